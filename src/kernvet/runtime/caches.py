@@ -1,0 +1,15 @@
+"""Where kernvet keeps what it can make again."""
+
+import os
+import tempfile
+from pathlib import Path
+
+
+def cache_folder(name: str) -> Path:
+    """A folder under XDG_CACHE_HOME, or a temporary one where that cannot be written."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "kernvet", name).absolute()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return Path(tempfile.mkdtemp(prefix="kernvet-"))
+    return folder if os.access(folder, os.W_OK) else Path(tempfile.mkdtemp(prefix="kernvet-"))

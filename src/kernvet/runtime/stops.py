@@ -1,0 +1,29 @@
+"""The ways in which our own machinery stops a call.
+
+They derive from BaseException, so that a candidate's `except Exception` fallback cannot swallow them.
+"""
+
+
+class Stop(BaseException):
+    """The call was ended by kernvet, not by the code that it ran."""
+
+
+class NotEmulated(Stop):
+    """The code needs something that this machine lacks, or our emulation failed. Never the candidate's fault."""
+
+
+class OutOfBounds(Stop):
+    """An interpreted kernel touched memory outside the tensors that it was given."""
+
+
+class Deadlock(Stop):
+    """An interpreted kernel provably never ends, however its programs are scheduled."""
+
+
+class OverBudget(Stop):
+    """Interpreting the call costs more counted work than it was allowed."""
+
+    def __init__(self, projected: float, stuck_at: str | None = None) -> None:
+        super().__init__(f"interpreting this call takes about {projected:.0f} s or more")
+        self.projected = projected
+        self.stuck_at = stuck_at  # "file:line" of a `while` loop that used nearly all of the budget in one go
