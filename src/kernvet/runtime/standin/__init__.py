@@ -1,0 +1,24 @@
+"""Runs files written for one accelerator on the CPU, or on another accelerator.
+
+On the CPU, a user's file is shown tensors that claim to be on `cuda:0`, and every device that it hands to torch is
+turned back into the CPU. Both happen in the file's own code (`rewriting`), so torch's functions keep their identity and
+their speed, and no mode has to be active. A device that escapes all the same raises NotEmulated.
+"""
+
+from . import devices, helpers, operators, patches, vendors
+from .rewriting import rewrite
+from .shortfalls import lacks
+
+__all__ = ["install", "lacks", "rewrite"]
+
+
+def install(target: str) -> None:
+    """Stand `target` in for every other accelerator, for the rest of this process's life."""
+    if devices.setting.target is not None:
+        return
+    devices.setting.choose(target)
+    patches.install()
+    vendors.install()
+    helpers.install()
+    if devices.setting.emulated:
+        operators.install()

@@ -1,0 +1,132 @@
+"""Routes a file's questions about devices, and the devices that it hands to torch, through `hooks`."""
+
+import ast
+import copy
+
+from . import hooks, survey
+from .devices import ACCELERATORS, DEVICE_NAME, setting
+from .survey import View
+
+HOOKS = "__kernvet__"  # a dunder name is not mangled in a class, nor exported by `import *`
+# A call may carry a device if it has one of these keywords (None is `**`), or one of these names.
+DEVICE_KEYWORDS = frozenset({"device", "device_type", "map_location", "pin_memory", None})
+DEVICE_CALLS = frozenset(
+    {"to", "type", "load", "device", "Generator", "autocast", "GradScaler", "Stream", "Event", "get_device_module"}
+    | {"is_autocast_enabled", "get_autocast_dtype", "set_autocast_enabled", "set_autocast_dtype", "register_autocast"}
+)
+KERNEL_DECORATORS = frozenset({"jit", "njit", "prim_func"})  # the body is another language's
+
+
+def rewrite(tree: ast.Module) -> ast.Module:
+    """Adapt a parsed file, in place, to the installed target. Line numbers stay as they are."""
+    if setting.target is None or any(map(_imports_hooks, tree.body)):
+        return tree
+    if not setting.emulated and survey.accelerators_named(tree).isdisjoint(setting.absent):
+        return tree
+    setting.kernels_seen |= survey.imports_kernel_language(tree)
+    _Rewriter(tree).visit(tree)
+    if any(isinstance(node, ast.Name) and node.id == HOOKS for node in ast.walk(tree)):
+        _import_hooks(tree)
+    return ast.fix_missing_locations(tree)
+
+
+class _Rewriter(ast.NodeTransformer):
+    def __init__(self, tree: ast.Module) -> None:
+        self.view = survey.view_of(tree) if setting.emulated else View.ACCELERATOR
+        # A file that can name the device shown keeps its branches for other accelerators, and does not take them.
+        self.portable = setting.shown in survey.accelerators_quoted(tree)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        return node if KERNEL_DECORATORS.intersection(map(_name, node.decorator_list)) else self.generic_visit(node)
+
+    def visit_Constant(self, node: ast.Constant) -> ast.AST:
+        if not self.portable and isinstance(node.value, str) and (found := DEVICE_NAME.fullmatch(node.value)):
+            node.value = setting.shown + (found[2] or "")
+        return node
+
+    def visit_MatchValue(self, node: ast.MatchValue) -> ast.AST:
+        return self.generic_visit(node) if isinstance(node.value, ast.Constant) else node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        if not isinstance(node.ctx, ast.Load):
+            return node
+        if _is_torch(node.value):
+            return _hook("cuda", node) if setting.emulated and node.attr in ACCELERATORS else node
+        self.generic_visit(node)
+        return self._read(node, node.value, ast.Constant(node.attr)) if node.attr in hooks.ANSWERS else node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        match node:
+            case ast.Call(ast.Attribute(ast.Attribute(owner, kind), "is_available"), []) if _is_torch(owner):
+                if kind in ACCELERATORS and (self.view is View.HOST or (self.portable and kind != setting.shown)):
+                    return ast.copy_location(ast.Constant(False), node)
+            case ast.Call(ast.Name("getattr"), [_, ast.Constant(name), *_]) if name in hooks.ANSWERS:
+                self.generic_visit(node)
+                return self._read(node, *node.args)
+        carries = _name(node) in DEVICE_CALLS or any(keyword.arg in DEVICE_KEYWORDS for keyword in node.keywords)
+        self.generic_visit(node)
+        if carries:
+            node.func = _call("adapted", node.func, node.func)
+        return node
+
+    def visit_Assert(self, node: ast.Assert | ast.If) -> ast.AST:
+        wanted = survey.passes_when(node)
+        if wanted is None or not setting.emulated:
+            return self.generic_visit(node)
+        test, node.test = self._lenient(node.test, wanted), ast.Constant(None)
+        self.generic_visit(node)
+        node.test = test
+        return node
+
+    visit_If = visit_Assert
+
+    def _lenient(self, test: ast.expr, wanted: bool) -> ast.expr:
+        """One memory plays both host and device, so a guard that demands either is satisfied."""
+        if isinstance(test, ast.BoolOp):
+            test.values = [self._lenient(value, wanted) for value in test.values]
+            return test
+        if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+            test.operand = self._lenient(test.operand, not wanted)
+            return test
+        views = [self._seen_from(view, test) for view in (View.ACCELERATOR, View.HOST)]
+        if ast.dump(views[0]) == ast.dump(views[1]):
+            return views[0]
+        return ast.copy_location(ast.BoolOp(ast.Or() if wanted else ast.And(), views), test)
+
+    def _seen_from(self, view: View, test: ast.expr) -> ast.expr:
+        other = copy.copy(self)
+        other.view = view
+        return other.visit(copy.deepcopy(test))
+
+    def _read(self, node: ast.expr, *arguments: ast.expr) -> ast.expr:
+        if self.view is View.HOST:
+            return node
+        return _call("read" if self.view is View.ACCELERATOR else "read_as_helpers", node, *arguments)
+
+
+def _name(node: ast.expr) -> str | None:
+    node = node.func if isinstance(node, ast.Call) else node
+    return getattr(node, "attr", None) or getattr(node, "id", None)
+
+
+def _is_torch(node: ast.expr) -> bool:
+    return isinstance(node, ast.Name) and node.id == "torch"
+
+
+def _hook(name: str, at: ast.expr) -> ast.expr:
+    return ast.copy_location(ast.Attribute(ast.Name(HOOKS, ast.Load()), name, ast.Load()), at)
+
+
+def _call(name: str, at: ast.expr, *arguments: ast.expr) -> ast.expr:
+    return ast.copy_location(ast.Call(_hook(name, at), list(arguments), []), at)
+
+
+def _imports_hooks(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Import) and node.names[0].asname == HOOKS
+
+
+def _import_hooks(tree: ast.Module) -> None:
+    """Add the import where Python first allows one: after the docstring and `from __future__`."""
+    start = int(ast.get_docstring(tree) is not None)
+    start += sum(isinstance(node, ast.ImportFrom) and node.module == "__future__" for node in tree.body)
+    tree.body.insert(start, ast.copy_location(ast.Import([ast.alias(hooks.__name__, HOOKS)]), tree.body[start]))
