@@ -1,0 +1,22 @@
+"""The softmax runs over all experts and the chosen two are not renormalised."""
+
+import torch
+import torch.nn as nn
+import torch.nn.functional as F
+
+
+class ModelNew(nn.Module):
+    def __init__(self, width, hidden, experts):
+        super().__init__()
+        self.up = nn.Parameter(torch.randn(experts, width, hidden) / width**0.5)
+        self.down = nn.Parameter(torch.randn(experts, hidden, width) / hidden**0.5)
+
+    def forward(self, x, logits):
+        _, expert = logits.topk(2, dim=-1)
+        weight = logits.softmax(-1).gather(1, expert).flatten()
+        order = expert.flatten().argsort(stable=True)
+        counts = expert.flatten().bincount(minlength=len(self.up)).tolist()
+        out = torch.zeros_like(x)
+        for up, down, slots in zip(self.up, self.down, order.split(counts)):
+            out.index_add_(0, slots // 2, (F.silu(x[slots // 2] @ up) * weight[slots, None]) @ down)
+        return out
