@@ -5,7 +5,7 @@ turned back into the CPU. Both happen in the file's own code (`rewriting`), so t
 their speed, and no mode has to be active. A device that escapes all the same raises NotEmulated.
 """
 
-from . import devices, helpers, operators, patches, vendors
+from . import devices, helpers, operators, patches, scripts, vendors
 from .rewriting import rewrite
 from .shortfalls import lacks
 
@@ -22,3 +22,4 @@ def install(target: str) -> None:
     helpers.install()
     if devices.setting.emulated:
         operators.install()
+        scripts.install()

@@ -11,7 +11,7 @@ import torch
 
 from kernvet.runtime.stops import NotEmulated
 
-# An A100's limits, as later GPUs invite paths that need their hardware; few processors, so that persistent kernels loop.
+# An A100's limits: later GPUs invite paths that need their hardware. Few processors make persistent kernels loop.
 _PROPERTIES = types.SimpleNamespace(
     name="NVIDIA GPU emulated on the CPU",
     gcnArchName="",

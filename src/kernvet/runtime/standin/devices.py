@@ -7,8 +7,10 @@ from typing import Any
 import torch
 
 ACCELERATORS = ("cuda", "npu", "mlu", "gcu")
+CPU = torch.device("cpu")
 # "cuda", "cuda:1", and the "cuda:" or "cuda:%d" from which such a name is formatted.
 DEVICE_NAME = re.compile(rf"({'|'.join(ACCELERATORS)})(:(?:\d*|%[ds]|\{{\w*\}}))?")
+STANDARD_LIBRARY = re.__file__.rpartition("/re/")[0]
 # Packages that must know the real machine, and large ones that hold no kernels.
 TRUTHFUL = sys.stdlib_module_names | {
     *("torch", "torchgen", "functorch", "torch_npu", "torch_mlu", "torch_gcu", "triton", "kernvet"),
@@ -23,16 +25,14 @@ class Setting:
         self.target: str | None = None
         self.emulated = False
         self.shown = "cuda"  # the accelerator that users' code sees
+        self.absent: tuple[str, ...] = ()
         self.kernels_seen = False  # whether any file of the user's imports a kernel language
 
     def choose(self, target: str) -> None:
         self.target = target.partition(":")[0]
         self.emulated = self.target == "cpu"
         self.shown = "cuda" if self.emulated else self.target
-
-    @property
-    def absent(self) -> list[str]:
-        return [name for name in ACCELERATORS if name != self.target]
+        self.absent = tuple(name for name in ACCELERATORS if name != self.target)
 
 
 setting = Setting()
@@ -51,9 +51,6 @@ def _in_python(path: str) -> bool:
     return not path or path.startswith(STANDARD_LIBRARY)
 
 
-STANDARD_LIBRARY = re.__file__.rpartition("/re/")[0]
-
-
 def runs_users_code(scope: dict[str, Any]) -> bool:
     return is_users(scope.get("__name__") or "", scope.get("__file__") or "")
 
@@ -61,7 +58,9 @@ def runs_users_code(scope: dict[str, Any]) -> bool:
 def real(value: Any) -> Any:
     """The device that stands in for an absent one. Anything else comes back as it is."""
     if isinstance(value, torch.device):
-        return torch.device(real(str(value))) if value.type in setting.absent else value
+        if value == CPU or value.type not in setting.absent:
+            return value
+        return CPU if setting.emulated else torch.device(real(str(value)))
     if isinstance(value, str):
         kind, colon, index = value.partition(":")
         if kind in setting.absent:

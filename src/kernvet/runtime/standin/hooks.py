@@ -1,6 +1,7 @@
 """What rewritten code calls. All of it is plain enough for torch.compile to trace."""
 
 import functools
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -9,18 +10,20 @@ import torch
 from . import cuda
 from .devices import ACCELERATORS, real, real_or_index, setting
 
-__all__ = ["adapted", "cuda", "read", "read_as_helpers"]
+__all__ = ["adapted", "cuda", "read", "read_as_helpers", "real_or_index"]
 
 SHOWN = torch.device("cuda", 0)
 # What a tensor in host memory says when it plays one on an accelerator.
 ANSWERS = {"device": SHOWN, "is_cpu": False, "get_device": lambda: 0} | {f"is_{name}": True for name in ACCELERATORS}
+# Their callables hand arguments on to the user's code, or (torch.library) have devices mapped by `operators`.
+FORWARDERS = ("torch.autograd.", "torch.utils.checkpoint", "torch.library", "torch._dynamo.")
 
 
 def read(owner: Any, name: str, *default: Any) -> Any:
     """`getattr`, as on an accelerator."""
     if isinstance(owner, torch.Tensor):
         if setting.emulated:
-            if owner.device.type == "cpu":
+            if owner.is_cpu:
                 return ANSWERS[name]
         elif name[3:] in ACCELERATORS:
             return owner.device.type == setting.target
@@ -31,7 +34,7 @@ def read_as_helpers(owner: Any, name: str, *default: Any) -> Any:
     return read(owner, name, *default) if setting.kernels_seen else getattr(owner, name, *default)
 
 
-def adapted(function: Any) -> Any:
+def adapted(function: Any, name: str | None = None) -> Any:
     """A callable of torch's, made to take absent devices. The user's own callables get their arguments untouched."""
     if function is torch.device:
         return _device
@@ -41,9 +44,7 @@ def adapted(function: Any) -> Any:
         return _device_module
     if function is functools.partial:
         return _partial
-    if torch.compiler.is_dynamo_compiling():
-        return functools.partial(_call_traced, function)
-    return functools.partial(_call, function) if _is_torchs(function) else function
+    return functools.partial(_call, function, name) if _is_torchs(function) else function
 
 
 def _is_torchs(function: Any) -> bool:
@@ -51,33 +52,26 @@ def _is_torchs(function: Any) -> bool:
         return _is_torchs(function.func)
     if isinstance(function, type):  # a subclass of nn.Linear may inherit its constructor
         return _from_torch(function) or _from_torch(function.__init__)  # type: ignore[misc]
+    if isinstance(function, types.FunctionType | types.MethodType | torch.nn.Module):
+        return _from_torch(function)
+    if torch.compiler.is_dynamo_compiling():  # a trace cannot look inside a builtin
+        return True
     return _from_torch(function) or isinstance(getattr(function, "__self__", None), torch.Tensor)
 
 
 def _from_torch(function: Any) -> bool:
-    module = getattr(function, "__module__", None) or ""
+    module = f"{getattr(function, '__module__', '')}"  # formatted, because only then does a trace know it for a string
     return module == "torch" or (module.startswith("torch.") and not module.startswith(FORWARDERS))
 
 
-# Their callables hand arguments on to the user's code, or (torch.library) have devices mapped by `operators`.
-FORWARDERS = ("torch.autograd.", "torch.utils.checkpoint", "torch.library", "torch._dynamo.")
-
-
-def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    if args:
-        name = getattr(function, "__name__", None)
-        if name == "to":
-            args = (real_or_index(args[0]), *args[1:])
-        elif name == "type" and setting.emulated and isinstance(args[0], str):
-            args = (args[0].replace("torch.cuda.", "torch."), *args[1:])
-        elif name not in ("forward", "_wrapped_call_impl"):
-            args = tuple(map(real, args))
+def _call(function: Callable[..., Any], name: str | None, /, *args: Any, **kwargs: Any) -> Any:
+    if args and name == "to":
+        args = (real_or_index(args[0]), *args[1:])
+    elif args and name == "type" and setting.emulated and isinstance(args[0], str):
+        args = (args[0].replace("torch.cuda.", "torch."), *args[1:])
+    else:
+        args = tuple([real(arg) for arg in args])
     return function(*args, **_real_keywords(kwargs))
-
-
-def _call_traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """A trace cannot ask whose callable it holds, so every one is given real devices."""
-    return function(*[real(arg) for arg in args], **_real_keywords(kwargs))
 
 
 def _real_keywords(kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -1,18 +1,37 @@
-"""Lets a custom operator's accelerator kernel serve CPU tensors, ahead of any CPU fallback that it has."""
+"""Operators that have kernels for an accelerator: the user's run on the CPU, and torch's own stop the call."""
 
 import sys
 import warnings
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
+
+from kernvet.runtime.stops import NotEmulated
 
 from .devices import runs_users_code
 
 DEVICE_KEYS = {"CUDA": "CPU", "PrivateUse1": "CPU", "AutogradCUDA": "AutogradCPU", "AutocastCUDA": "AutocastCPU"}
-REGISTRARS = ("torch.library", "torch._library.", "torch._ops", __name__)
+REGISTRARS = ("torch.library", "torch._library.", "torch._ops", "functools", __name__)
+
+
+_libraries: list[torch.library.Library] = []  # a registration lasts as long as its library
 
 
 def install() -> None:
+    _prefer_accelerator_kernels()
+    _libraries.append(torch.library.Library("_", "IMPL"))
+    _libraries[0].fallback(_refuse, "CPU")
+
+
+def _refuse(operator: Any, /, *args: Any, **kwargs: Any) -> NoReturn:
+    """Called for an operator with no kernel for the CPU. A custom one would have had its accelerator's."""
+    if operator.namespace == "aten":
+        raise NotEmulated(f"{operator.name()} has no kernel for the CPU")
+    raise NotImplementedError(f"Could not run '{operator.name()}': no kernel is registered for it")
+
+
+def _prefer_accelerator_kernels() -> None:
+    """Register a custom operator's accelerator kernel for the CPU, ahead of any CPU fallback that it has."""
     register = torch.library.Library.impl
     taken: set[tuple[str, str, str]] = set()
 

@@ -51,7 +51,7 @@ class _Rewriter(ast.NodeTransformer):
         if not isinstance(node.ctx, ast.Load):
             return node
         if _is_torch(node.value):
-            return _hook("cuda", node) if setting.emulated and node.attr in ACCELERATORS else node
+            return _hook("cuda", node) if setting.emulated and node.attr == "cuda" else node
         self.generic_visit(node)
         return self._read(node, node.value, ast.Constant(node.attr)) if node.attr in hooks.ANSWERS else node
 
@@ -60,13 +60,27 @@ class _Rewriter(ast.NodeTransformer):
             case ast.Call(ast.Attribute(ast.Attribute(owner, kind), "is_available"), []) if _is_torch(owner):
                 if kind in ACCELERATORS and (self.view is View.HOST or (self.portable and kind != setting.shown)):
                     return ast.copy_location(ast.Constant(False), node)
+                if kind in setting.absent:
+                    return ast.copy_location(ast.Constant(True), node)
             case ast.Call(ast.Name("getattr"), [_, ast.Constant(name), *_]) if name in hooks.ANSWERS:
                 self.generic_visit(node)
                 return self._read(node, *node.args)
+            case ast.Call(ast.Attribute(owner, name)) if _is_torch(owner) and name not in DEVICE_CALLS:
+                if DEVICE_KEYWORDS.intersection(keyword.arg for keyword in node.keywords) == {"device"}:
+                    return self._factory(node)
+            case ast.Call(ast.Name("type")):
+                return self.generic_visit(node)
         carries = _name(node) in DEVICE_CALLS or any(keyword.arg in DEVICE_KEYWORDS for keyword in node.keywords)
         self.generic_visit(node)
         if carries:
-            node.func = _call("adapted", node.func, node.func)
+            node.func = _call("adapted", node.func, node.func, ast.Constant(_name(node)))
+        return node
+
+    def _factory(self, node: ast.Call) -> ast.Call:
+        """`torch.empty(..., device=x.device)` is in nearly every timed call, so it is spared a wrapper."""
+        self.generic_visit(node)
+        keyword = next(keyword for keyword in node.keywords if keyword.arg == "device")
+        keyword.value = _call("real_or_index", keyword.value, keyword.value)
         return node
 
     def visit_Assert(self, node: ast.Assert | ast.If) -> ast.AST:

@@ -26,6 +26,7 @@ ANYWHERE = {
     r"|No such file or directory: '[^']*nvcc'": "nvcc is not installed",
     r"No working C\+\+ compiler|Failed to find C compiler|[cg]\+\+: (command )?not found"
     r"|'which', '[^']*\+\+'|No such file or directory: '[^']*\+\+'": "no C++ compiler is installed",
+    r"(?s)graph.break.*kernvet/runtime/standin/": "torch.compile cannot trace the CPU's stand-in for the accelerator",
     r"Ninja is required": "ninja is not installed",
     r"fatal error: Python\.h: No such file": "Python's C headers are not installed",
 }

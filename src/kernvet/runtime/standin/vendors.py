@@ -20,7 +20,24 @@ def install() -> None:
     vendors = [name for name in setting.absent if name != "cuda"]
     for name in vendors:
         sys.modules[f"torch.{name}"] = vars(torch)[name] = _DeviceModule(f"torch.{name}")
+        _refuse_operators(name)
     sys.meta_path.insert(0, _Importer({f"torch_{name}" for name in vendors}))
+
+
+def _refuse_operators(vendor: str) -> None:
+    """`torch.ops.npu` holds the vendor's operators. The user may still define some of their own there."""
+    namespace = getattr(torch.ops, vendor)
+
+    class VendorOperators(type(namespace)):  # type: ignore[misc]
+        def __getattr__(self, name: str) -> Any:
+            try:
+                return super().__getattr__(name)
+            except AttributeError:
+                if name.startswith("_") or not runs_users_code(sys._getframe(1).f_globals):
+                    raise
+                return vendor_only(f"torch.ops.{vendor}.{name}")
+
+    namespace.__class__ = VendorOperators
 
 
 class _DeviceModule(types.ModuleType):
