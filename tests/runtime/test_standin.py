@@ -94,6 +94,10 @@ RUNS = {
         scope = {'__name__': 'torch.anything', 'torch': torch}
         expect(eval('torch.cuda.is_available', scope) is not torch.cuda.is_available)
         expect(eval('torch.ones(1).is_cuda or torch.npu.is_available()', scope), False)""",
+    "torch may probe for a driver": """
+        scope = {'__name__': 'torch._inductor.anything', 'torch': torch}
+        exec('try: torch.cuda.current_device()\\nexcept (AssertionError, RuntimeError): pass\\nprobed = True', scope)
+        expect(scope['probed'])""",
     "properties": """
         expect(torch.cuda.get_device_properties(x.device).multi_processor_count > 0)
         expect(torch.cuda.get_device_capability() >= (8, 0) and torch.cuda.mem_get_info()[0] > 0)
@@ -207,6 +211,7 @@ STOPS = {
     "eval('torch.ones(1, device=d)', {'torch': torch, 'd': torch.device('cuda')})": "NotEmulated: the code reaches CUDA",
     "torch.cudnn_grid_sampler(x[None, None], x[None, None])": "NotEmulated: aten::cudnn_grid_sampler",
     "torch.ops.aten.cudnn_grid_sampler(x[None, None], x[None, None])": "NotEmulated: aten::cudnn_grid_sampler",
+    "torch.library.define('bare::f', '(Tensor x) -> Tensor'); torch.ops.bare.f(x)": "NotImplementedError: Could not",
     "torch.cuda.made_up()": "AttributeError",
 }
 # The meta device is the one real target that every machine has.

@@ -17,6 +17,7 @@ SHOWN = torch.device("cuda", 0)
 ANSWERS = {"device": SHOWN, "is_cpu": False, "get_device": lambda: 0} | {f"is_{name}": True for name in ACCELERATORS}
 # Their callables hand arguments on to the user's code, or (torch.library) have devices mapped by `operators`.
 FORWARDERS = ("torch.autograd.", "torch.utils.checkpoint", "torch.library", "torch._dynamo.")
+PYTHON_CALLABLES = (types.FunctionType, types.MethodType, torch.nn.Module)
 
 
 def read(owner: Any, name: str, *default: Any) -> Any:
@@ -52,11 +53,11 @@ def _is_torchs(function: Any) -> bool:
         return _is_torchs(function.func)
     if isinstance(function, type):  # a subclass of nn.Linear may inherit its constructor
         return _from_torch(function) or _from_torch(function.__init__)  # type: ignore[misc]
-    if isinstance(function, types.FunctionType | types.MethodType | torch.nn.Module):
+    if isinstance(function, PYTHON_CALLABLES):
         return _from_torch(function)
     if torch.compiler.is_dynamo_compiling():  # a trace cannot look inside a builtin
         return True
-    return _from_torch(function) or isinstance(getattr(function, "__self__", None), torch.Tensor)
+    return isinstance(getattr(function, "__self__", None), torch.Tensor) or _from_torch(function)
 
 
 def _from_torch(function: Any) -> bool:

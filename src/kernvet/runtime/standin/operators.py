@@ -24,8 +24,8 @@ def install() -> None:
 
 
 def _refuse(operator: Any, /, *args: Any, **kwargs: Any) -> NoReturn:
-    """Called for an operator with no kernel for the CPU. A custom one would have had its accelerator's."""
-    if operator.namespace == "aten":
+    """Called for an operator with no kernel for the CPU. A custom one with no kernel at all is a mistake."""
+    if operator.namespace == "aten" or torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), "CUDA"):
         raise NotEmulated(f"{operator.name()} has no kernel for the CPU")
     raise NotImplementedError(f"Could not run '{operator.name()}': no kernel is registered for it")
 

@@ -1,9 +1,10 @@
 """What is changed in torch itself: methods that name a device, and modules that answer users' code differently."""
 
+import functools
 import sys
 import types
 from collections.abc import Callable, Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 import torch.utils._device
@@ -14,6 +15,7 @@ from . import cuda, hooks
 from .devices import real_or_index, runs_users_code, setting
 
 CUDA_VERSION = "12.8"  # what torch 2.11 is built with; code reads `torch.version.cuda` to tell NVIDIA from the rest
+GO_BETWEENS = ("torch.cuda", "torch.nn.", "torch.utils._device", __package__)  # they only act for their caller
 
 
 def install() -> None:
@@ -54,7 +56,7 @@ def _emulate_cuda() -> None:
     tensor: Any = torch.Tensor
     tensor.pin_memory = lambda self, device=None: self
     tensor.record_stream = lambda self, stream: None
-    torch.cuda._lazy_init = _refuse_driver
+    torch.cuda._lazy_init = functools.partial(_guard_driver, torch.cuda._lazy_init)
     api = {name: value for name, value in vars(cuda).items() if not name.startswith("__")}
     api |= {name: getattr(cuda, name) for name in vars(torch.cuda) if name.endswith("Tensor")}
     for module in (torch.cuda, torch.cuda.memory, torch.cuda.random, torch.cuda.streams, torch.cuda.graphs):
@@ -66,8 +68,14 @@ def _emulate_cuda() -> None:
     _disguise(torch.version, {"cuda": CUDA_VERSION, "hip": None}.copy)
 
 
-def _refuse_driver() -> NoReturn:
-    raise NotEmulated("the code reaches CUDA in a way that the CPU cannot stand in for")
+def _guard_driver(start_driver: Callable[[], None]) -> None:
+    """Stop users' code that would start CUDA. torch's compiler probes for it, and expects the ordinary error."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(GO_BETWEENS):
+        frame = frame.f_back
+    if runs_users_code(frame.f_globals):
+        raise NotEmulated("the code reaches CUDA in a way that the CPU cannot stand in for")
+    start_driver()
 
 
 def _disguise(module: types.ModuleType, answers: Callable[[], Mapping[str, Any]]) -> None:
