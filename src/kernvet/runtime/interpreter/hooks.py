@@ -1,0 +1,96 @@
+"""The few places where Triton itself is changed. `triton.language` keeps its own functions."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import triton
+
+from kernvet.runtime.interpreter import meter
+from kernvet.runtime.stops import NotEmulated
+
+_failures: list[str] = []
+
+
+@functools.cache
+def install() -> None:
+    """Make every jit function run on the repaired interpreter. Never raises: a failure is reported by each launch."""
+    for repair in (_launches, _device_functions, _types, _autotuning, _driver):
+        try:
+            repair()
+        except Exception as error:
+            _failures.append(f"{repair.__name__.replace('_', ' ').strip()} ({error!r})")
+
+
+def _run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+    current = meter.current()
+    with current.on_launch():
+        if _failures:
+            raise _unsupported(_failures[0])
+        from kernvet.runtime.interpreter import launch, selfcheck, target
+
+        if broken := selfcheck.broken_repair():
+            raise _unsupported(broken)
+        if not warmup:
+            launch.launch(kernel, args, kwargs, grid, current)
+        return target.Compiled(kernel, kwargs)
+
+
+def _unsupported(repair: str) -> NotEmulated:
+    return NotEmulated(f"on Triton {triton.__version__}, the interpreter's repair of {repair} does not hold")
+
+
+def _launches() -> None:
+    from triton.runtime.interpreter import InterpretedFunction
+
+    InterpretedFunction.run = _run
+    if not isinstance(triton.language.sum, InterpretedFunction):
+        raise RuntimeError("triton was imported without TRITON_INTERPRET=1")
+    from kernvet.runtime.interpreter import selfcheck  # noqa: F401  (loads everything before the server forks)
+
+
+def _device_functions() -> None:
+    from triton.runtime.interpreter import InterpretedFunction
+
+    from kernvet.runtime.interpreter.device import device
+    from kernvet.runtime.interpreter.rewriter import definition, rewritten
+
+    def call(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if device.scheduler is None:
+            raise RuntimeError("Cannot call @triton.jit'd outside of the scope of a kernel")
+        return rewritten(kernel)(*args, **kwargs)
+
+    InterpretedFunction.__call__ = call
+    for name in ("params", "constexprs", "signature", "src"):  # wrappers of kernels read these
+        setattr(InterpretedFunction, name, property(lambda kernel, name=name: getattr(definition(kernel), name)))  # type: ignore[misc]
+
+
+def _types() -> None:
+    """Our builder takes Triton's types as they are: the compiler's own forget whether an integer is signed."""
+    from kernvet.runtime.interpreter.builder import Builder
+
+    def unless_ours(to_ir: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        return lambda dtype, builder: dtype if type(builder) is Builder else to_ir(dtype, builder)
+
+    for kind in (triton.language.dtype, triton.language.pointer_type, triton.language.block_type):
+        kind.to_ir = unless_ours(kind.to_ir)
+
+
+def _autotuning() -> None:
+    from triton.runtime.autotuner import Autotuner
+
+    from kernvet.runtime.interpreter import autotune, target
+
+    prune = Autotuner.prune_configs
+    Autotuner.prune_configs = lambda tuner, kwargs: [autotune.choose(tuner, prune(tuner, kwargs), kwargs)]
+    Autotuner._bench = lambda tuner, /, *args, config, **kwargs: [target.NOMINAL_MILLISECONDS] * 3
+
+
+def _driver() -> None:
+    import triton.testing
+
+    from kernvet.runtime.interpreter import target
+
+    triton.runtime.driver.set_active(target.Driver())
+    triton.testing.do_bench = target.do_bench
+    triton.testing.do_bench_cudagraph = target.do_bench_cudagraph

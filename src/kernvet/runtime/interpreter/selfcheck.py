@@ -1,0 +1,64 @@
+"""The repairs lean on Triton's private names, so each version must show that they hold before it judges anything."""
+
+import contextlib
+import functools
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import triton
+
+from kernvet.runtime.caches import cache_folder
+from kernvet.runtime.interpreter import arguments, samples
+from kernvet.runtime.interpreter.launch import execute
+from kernvet.runtime.interpreter.meter import Meter
+from kernvet.runtime.interpreter.rewriter import definition
+from kernvet.runtime.stops import OutOfBounds, Stop
+
+START = 3.0  # what each sample finds in its one-element tensor
+# The sample, its number of programs, and what it must leave there or raise.
+CHECKS: list[tuple[Any, int, object]] = [
+    (samples.bfloat16_arithmetic, 1, 264.0),
+    (samples.float8_casts, 1, 452.0),
+    (samples.tf32_dot, 1, 48.0),
+    (samples.reductions, 1, 21.0),
+    (samples.loop_counters, 1, -1.0),
+    (samples.math_functions, 1, 10.0),
+    (samples.waiting_programs, 2, 7.0),
+    (samples.bounds_checks, 1, OutOfBounds),
+]
+
+
+@functools.cache
+def broken_repair() -> str | None:
+    """The first repair that does not hold here. Success is remembered on disk."""
+    marker = cache_folder("interpreter") / _fingerprint()
+    if marker.exists():
+        return None
+    for sample, programs, expected in CHECKS:
+        outcome = _outcome(sample, programs)
+        if outcome != expected and type(outcome) is not expected:
+            return f"{sample.__name__.replace('_', ' ')} (expected {expected!r}, got {outcome!r})"
+    with contextlib.suppress(OSError):
+        marker.touch()
+    return None
+
+
+def _outcome(sample: Any, programs: int) -> object:
+    cell = np.array([START], np.float32)
+    try:
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            values = arguments.on_device(definition(sample), {"x": torch.from_numpy(cell)})
+        execute(sample, values, (programs,), Meter())
+    except (Exception, Stop) as error:
+        return error
+    return cell.item()
+
+
+def _fingerprint() -> str:
+    digest = hashlib.sha256(f"{triton.__version__} {triton.__file__} {np.__version__}".encode())
+    for source in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()
