@@ -4,6 +4,7 @@ It is asked in a forked child, where every interpreted function can be turned in
 """
 
 import gc
+import inspect
 import json
 import os
 import signal
@@ -82,19 +83,23 @@ def _leave_the_interpreter() -> list[JITFunction]:
     gc.unfreeze()
     triton.knobs.runtime.interpret = False
     functions: list[Any] = [x for x in gc.get_referrers(InterpretedFunction) if type(x) is InterpretedFunction]
-    converted = [function for function in functions if _convert(function)]
+    # Python lets an object change only to a class of the same layout: one that also derives from its own.
+    members = {name: inspect.getattr_static(JITFunction, name, None) for name in vars(InterpretedFunction)}
+    overrides = {name: member for name, member in members.items() if name not in ("__name__", "__orig_bases__")}
+    compiled_class = type("JITFunction", (InterpretedFunction, JITFunction), overrides)
+    converted = [function for function in functions if _convert(function, compiled_class)]
     for function in converted:
         if function.__module__.startswith("triton.language") and function.__name__ in vars(tl.tensor):
             setattr(tl.tensor, function.__name__, function)
     return converted
 
 
-def _convert(function: Any) -> bool:
+def _convert(function: Any, compiled_class: type) -> bool:
     try:
         compiled = JITFunction(function.fn, **function.kwargs)
     except (ValueError, OSError, AttributeError, SyntaxError):  # some other module's, whose source has gone
         return False
-    function.__class__, function.__dict__ = JITFunction, vars(compiled)
+    function.__class__, function.__dict__ = compiled_class, vars(compiled)
     return True
 
 
