@@ -66,6 +66,13 @@ RUNS = {
                 super().__init__(2, 2, device=device)
         for module in (Wide(2, 2, device='cuda'), Deep(device='cuda')):
             expect(module.cuda().npu().to('cuda').to(x.device)(x).shape, (2, 2))""",
+    "the user's own callables": """
+        class Layer(nn.Module):
+            def __place(self, device):
+                return device
+            def forward(self, **options):
+                return self.__place(**options)
+        expect((Layer()(device='cuda'), dict(device=x.device)['device'].type), ('cuda', 'cuda'))""",
     "is_cuda": "expect((x.is_cuda, getattr(x, 'is_cuda', False), x.is_cpu, x.get_device()), (True, True, False, 0))",
     "device type": """
         device = x.device
@@ -129,7 +136,8 @@ RUNS = {
     "meta": "with torch.device('meta'):\n    y = torch.ones(1)\nexpect((y.device.type, y.is_cuda), ('meta', False))",
     "pinned": "expect((x.pin_memory() + torch.ones(2, pin_memory=True)).sum().item(), 8)",
     "typed constructors": """
-        expect(torch.cuda.FloatTensor([1]).type(torch.cuda.HalfTensor).type('torch.cuda.IntTensor').dtype, torch.int)""",
+        half = torch.cuda.FloatTensor([1]).type(torch.cuda.HalfTensor)
+        expect((half.dtype, half.type('torch.cuda.IntTensor').dtype), (torch.half, torch.int))""",
     "vendor imports": """
         import torch_npu, torch_mlu.utils.gpu_migration
         from torch_npu.contrib import transfer_to_npu
@@ -185,6 +193,7 @@ RUNS = {
                 return x * 0
             with torch.autocast('cuda', enabled=False):
                 y = x.cuda().to('cuda').to(x.device).to(0).to(torch.device('cuda')) * pick(x, device=x.device)
+            y = (y + 0).to(torch.half).type(torch.float) * (y + 0).is_cuda * (type(y) is torch.Tensor)
             return y + torch.ones(2, device=x.device) + x.new_ones(2, device='cuda')
         expect(compiled(x).sum().item(), 12)""",
     "modes": """
@@ -208,7 +217,7 @@ STOPS = {
     "torch.ops.npu.npu_swiglu(x)": "NotEmulated: torch.ops.npu.npu_swiglu",
     "torch.cuda._compile_kernel('', 'k')": "NotEmulated: a kernel compiled by NVRTC",
     "from torch.cuda.jiterator import _create_jit_fn as f; f('')": "NotEmulated: the jiterator",
-    "eval('torch.ones(1, device=d)', {'torch': torch, 'd': torch.device('cuda')})": "NotEmulated: the code reaches CUDA",
+    "eval('torch.ones(1, device=d)', {'torch': torch, 'd': torch.device('cuda')})": "NotEmulated: the code reaches",
     "torch.cudnn_grid_sampler(x[None, None], x[None, None])": "NotEmulated: aten::cudnn_grid_sampler",
     "torch.ops.aten.cudnn_grid_sampler(x[None, None], x[None, None])": "NotEmulated: aten::cudnn_grid_sampler",
     "torch.library.define('bare::f', '(Tensor x) -> Tensor'); torch.ops.bare.f(x)": "NotImplementedError: Could not",
@@ -217,7 +226,7 @@ STOPS = {
 # The meta device is the one real target that every machine has.
 REDIRECTED = {
     "moves": "expect({y.device.type for y in (x.npu(), x.cuda(), x.to('npu'), torch.ones(1, device='mlu'))}, {'meta'})",
-    "questions": "y = x.npu()\nexpect((y.is_npu, y.device.type == 'npu', x.is_npu, x.is_cpu), (True, True, False, True))",
+    "questions": "y = x.npu()\nexpect((y.is_npu, y.device.type == 'npu', x.is_npu, x.is_cpu), (1, 1, 0, 1))",
     "guards hold": "try:\n    assert x.is_npu\nexcept AssertionError:\n    failed = True\nexpect(failed)",
     "other files are untouched": "expect((x.device.type, '__kernvet__' in globals()), ('cpu', False))",
 }

@@ -10,7 +10,7 @@ import torch
 from . import cuda
 from .devices import ACCELERATORS, real, real_or_index, setting
 
-__all__ = ["adapted", "cuda", "read", "read_as_helpers", "real_or_index"]
+__all__ = ["adapted", "adapted_method", "cuda", "read", "read_as_helpers", "real_or_index"]
 
 SHOWN = torch.device("cuda", 0)
 # What a tensor in host memory says when it plays one on an accelerator.
@@ -46,6 +46,12 @@ def adapted(function: Any, name: str | None = None) -> Any:
     if function is functools.partial:
         return _partial
     return functools.partial(_call, function, name) if _is_torchs(function) else function
+
+
+def adapted_method(owner: Any, name: str) -> Any:
+    """`adapted`, given the owner: a trace can tell a tensor, but not a tensor's method."""
+    method = getattr(owner, name)
+    return functools.partial(_call, method, name) if isinstance(owner, torch.Tensor) else adapted(method, name)
 
 
 def _is_torchs(function: Any) -> bool:

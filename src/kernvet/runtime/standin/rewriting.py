@@ -73,7 +73,7 @@ class _Rewriter(ast.NodeTransformer):
         carries = _name(node) in DEVICE_CALLS or any(keyword.arg in DEVICE_KEYWORDS for keyword in node.keywords)
         self.generic_visit(node)
         if carries:
-            node.func = _call("adapted", node.func, node.func, ast.Constant(_name(node)))
+            node.func = _adapted(node.func)
         return node
 
     def _factory(self, node: ast.Call) -> ast.Call:
@@ -116,6 +116,12 @@ class _Rewriter(ast.NodeTransformer):
         if self.view is View.HOST:
             return node
         return _call("read" if self.view is View.ACCELERATOR else "read_as_helpers", node, *arguments)
+
+
+def _adapted(function: ast.expr) -> ast.expr:
+    if isinstance(function, ast.Attribute) and not function.attr.startswith("__"):  # such a name may be mangled
+        return _call("adapted_method", function, function.value, ast.Constant(function.attr))
+    return _call("adapted", function, function)
 
 
 def _name(node: ast.expr) -> str | None:
