@@ -32,6 +32,7 @@ def _fails_assertion(tuner: Autotuner, config: Config, kwargs: dict[str, Any]) -
         kernel = kernel.fn
     if not isinstance(kernel, InterpretedFunction) or not _asserts(kernel, set()):
         return False
+    arguments = {name: value for name, value in arguments.items() if name not in ("grid", "warmup")}
     with meter.current().on_launch():
         return compiler.opinion(kernel, (), arguments).static_assert
 

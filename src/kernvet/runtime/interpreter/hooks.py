@@ -15,7 +15,7 @@ _failures: list[str] = []
 @functools.cache
 def install() -> None:
     """Make every jit function run on the repaired interpreter. Never raises: a failure is reported by each launch."""
-    for repair in (_launches, _device_functions, _types, _autotuning, _driver):
+    for repair in _REPAIRS:
         try:
             repair()
         except Exception as error:
@@ -94,3 +94,6 @@ def _driver() -> None:
     triton.runtime.driver.set_active(target.Driver())
     triton.testing.do_bench = target.do_bench
     triton.testing.do_bench_cudagraph = target.do_bench_cudagraph
+
+
+_REPAIRS = (_launches, _device_functions, _types, _autotuning, _driver)
