@@ -45,8 +45,8 @@ def test_with_no_valid_config_the_kernel_does_not_compile():
 
 def test_pruning_and_resetting_are_honoured():
     x = torch.ones(1)
-    tuned(prune_configs_by={"early_config_prune": lambda c, *_, **__: c[:1]}, reset_to_zero=["x"])[(1,)](x, 100)
-    assert x.item() == 16
+    tuned(prune_configs_by={"early_config_prune": lambda c, *_, **__: c[::2]}, reset_to_zero=["x"])[(1,)](x, 100)
+    assert x.item() == 32
 
 
 def test_a_warmed_up_kernel_can_be_sized_and_launched():

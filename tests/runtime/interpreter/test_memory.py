@@ -93,15 +93,16 @@ def test_atomics_apply_lane_after_lane(dtype):
 
 def test_float_atomics():
     @triton.jit
-    def kernel(x):
-        tl.atomic_max(x, -2.0)
-        tl.atomic_min(x + 1, -4.0)
+    def kernel(x, found):
+        tl.store(found, tl.atomic_max(x, -2.0))
+        tl.store(found + 1, tl.atomic_min(x + 1, -4.0))
         tl.atomic_xchg(x + 2, 1.5)
         tl.atomic_cas(x + 3, -3.0, 2.5)
         tl.atomic_cas(x + 3, -3.0, 9.0)
 
-    x = torch.full((4,), -3.0)
-    kernel[(1,)](x)
+    x, found = torch.full((4,), -3.0), torch.empty(2)
+    kernel[(1,)](x, found)
+    assert found.tolist() == [-3, -3]
     assert x.tolist() == [-2, -4, 1.5, 2.5]
 
 

@@ -134,6 +134,19 @@ def test_a_counting_spin_gives_way_or_runs_out_of_budget(in_memory):
     assert "test_waiting.py:" in stop.value.stuck_at
 
 
+def test_a_loop_that_moves_through_memory_is_not_stuck():
+    @triton.jit
+    def kernel(x, n):
+        i = 0
+        while i < n:
+            tl.load(x + i)
+            i += 1
+
+    with pytest.raises(OverBudget) as stop, metered(0.05):
+        kernel[(1,)](zeros(10**5), 10**5)
+    assert stop.value.stuck_at is None
+
+
 def test_a_fault_in_a_later_program_ends_those_that_wait():
     @triton.jit
     def kernel(flag):

@@ -24,6 +24,9 @@ _UPDATES: dict[str, Callable[..., np.ndarray]] = {
 
 
 class Accesses:
+    def create_addptr(self, pointers: Handle, offsets: Handle) -> Handle:
+        return handle(memory.advance(pointers.data, offsets.data, pointers.dtype), pointers.dtype)
+
     def create_load(self, pointers: Handle, *_: Any) -> Handle:
         return self.create_masked_load(pointers, None, None)
 
@@ -38,10 +41,12 @@ class Accesses:
         memory.store(pointers, values.data, _array(mask))
 
     def create_tensor_pointer_load(self, block: Any, checked_axes: Any, padding: Any, *_: Any) -> Handle:
-        return _padded_load(*block.materialize_pointers(checked_axes), padding)
+        pointers, mask = block.materialize_pointers(checked_axes)
+        return _padded_load(pointers, mask, padding)
 
     def create_descriptor_load(self, descriptor: Any, offsets: list[Handle], *_: Any) -> Handle:
-        return _padded_load(*descriptor.materialize_pointers(offsets), descriptor.padding)
+        pointers, mask = descriptor.materialize_pointers(offsets)
+        return _padded_load(pointers, mask, descriptor.padding)
 
     def create_descriptor_reduce(self, kind: Any, descriptor: Any, values: Handle, offsets: list[Handle]) -> None:
         pointers, mask = descriptor.materialize_pointers(offsets)

@@ -13,7 +13,7 @@ from triton.runtime.jit import JITFunction, mangle_type
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from kernvet.runtime.interpreter import bounds, formats, target
-from kernvet.runtime.interpreter.builder import semantic
+from kernvet.runtime.interpreter.semantics import semantic
 from kernvet.runtime.interpreter.values import plain, scalar, tensor
 from kernvet.runtime.stops import NotEmulated
 

@@ -12,10 +12,11 @@ from kernvet.runtime.interpreter import compiler, meter
 _NOT_A_TILE_SIZE = re.compile("group|split|stage|warp|unroll|swizzle", re.IGNORECASE)
 
 
-def choose(tuner: Autotuner, configs: list[Config], kwargs: dict[str, Any]) -> Config:
-    """The largest tile whose static assertions hold; of equals, the first listed."""
+def ranking(tuner: Autotuner, configs: list[Config], kwargs: dict[str, Any]) -> list[Config]:
+    """First the largest tile whose static assertions hold; of equals, the first listed."""
     ranked = sorted(configs, key=_tile, reverse=True)
-    return next((config for config in ranked if not _fails_assertion(tuner, config, kwargs)), ranked[0])
+    best = next((config for config in ranked if not _fails_assertion(tuner, config, kwargs)), ranked[0])
+    return [best, *(config for config in ranked if config is not best)]
 
 
 def _tile(config: Config) -> int:

@@ -52,9 +52,12 @@ class Budget:
         return OverBudget(self._before + (device.ticks + ahead) / costs.TICKS_PER_UNIT, stuck_at)
 
     def _culprit(self) -> str | None:
-        """The innermost `while` loop in which unfinished programs have spent nearly all of the limit."""
+        """The innermost `while` loop in which unfinished programs have spent nearly all of the limit.
+
+        A loop that is still moving through memory is only long.
+        """
         spent: Counter[str] = Counter()
         for loop in device.loops:
-            spent[loop.place] += loop.spent()
+            spent[loop.place] += loop.spent() if loop.repeating else 0
         enough = NEARLY_ALL * self._limit * costs.TICKS_PER_UNIT
         return next((place for place in reversed(spent) if spent[place] >= enough), None)

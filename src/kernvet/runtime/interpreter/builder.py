@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton.language.semantic import TritonSemantic
 from triton.runtime.interpreter import InterpreterBuilder
 from triton.runtime.interpreter import TensorHandle as Handle
 
@@ -107,7 +106,9 @@ class Builder(Accesses, InterpreterBuilder):
         return self.unary_op(operand, special.from_torch("erf"))
 
     def create_select(self, condition: Handle, left: Handle, right: Handle) -> Handle:
-        return handle(np.where(condition.data, left.data, right.data), bounds.either(left.dtype, right.dtype))
+        # Compiled integers have no sign, and Triton's atomic_min relies on that to choose between two kinds.
+        chosen = np.where(condition.data, left.data, right.data.view(left.data.dtype))
+        return handle(chosen, bounds.either(left.dtype, right.dtype))
 
     def create_join(self, left: Handle, right: Handle) -> Handle:
         return handle(np.stack([left.data, right.data], axis=-1), bounds.either(left.dtype, right.dtype))
@@ -131,7 +132,7 @@ class Builder(Accesses, InterpreterBuilder):
             device.tf32 = True
             left, right = formats.truncate_to_tf32(left), formats.truncate_to_tf32(right)
         device.ticks += total.data.size * left.shape[-1] // costs.PRODUCTS_PER_TICK
-        device.ticks += (left.size + right.size) * costs.ELEMENT
+        device.ticks += costs.DOT + (left.size + right.size) * costs.ELEMENT
         # Sums of int8 products are exact in float64, which has a fast matmul.
         working = np.float32 if total.dtype.name in ("fp16", "fp32") else np.float64
         product = left.astype(working, copy=False) @ right.astype(working, copy=False)
@@ -145,6 +146,3 @@ class Builder(Accesses, InterpreterBuilder):
 
     def create_inline_asm(self, *_: Any) -> None:
         raise NotEmulated(f"the inline assembly at {source_line()} needs a GPU")
-
-
-semantic = TritonSemantic(Builder())

@@ -10,10 +10,11 @@ import triton.language as tl
 from triton.language import core
 from triton.language.extra import libdevice as portable_libdevice
 from triton.language.extra.cuda import libdevice as cuda_libdevice
+from triton.runtime.jit import JITCallable
 
 from kernvet.runtime.interpreter import loops, reductions
-from kernvet.runtime.interpreter.builder import semantic
 from kernvet.runtime.interpreter.operators import charged
+from kernvet.runtime.interpreter.semantics import semantic
 from kernvet.runtime.interpreter.values import plain
 
 Function = Callable[..., Any]
@@ -22,7 +23,8 @@ Function = Callable[..., Any]
 def callee(function: Any) -> Function:
     if type(function) is MethodType:
         return functools.partial(_resolved(function.__func__), function.__self__)
-    return _resolved(function)
+    # Hashing a constexpr function would analyse its source, and a partial holds on to its tensors.
+    return _host(function) if isinstance(function, (JITCallable, functools.partial)) else _resolved(function)
 
 
 @functools.cache
@@ -35,6 +37,10 @@ def _resolved(function: Any) -> Function:
         return _with_wrapped_constants(_builtin(function))
     if isinstance(function, FunctionType) and "_semantic" in inspect.signature(function).parameters:
         return _builtin(function)
+    return _host(function)
+
+
+def _host(function: Function) -> Function:
     return lambda *args, **kwargs: plain(function(*args, **kwargs))
 
 
@@ -80,13 +86,14 @@ def _hint(input: Any, values: Any) -> Any:
 
 
 def _ignored(*_: Any, **__: Any) -> None:
-    """Printing changes no result, and a GPU skips assertions unless it is debugging."""
+    """Printing changes no result, a GPU skips assertions unless it is debugging, and launches never overlap here."""
 
 
 _REPLACED: dict[Any, Function] = {
     **dict.fromkeys([range, tl.range], loops.device_range),
     **dict.fromkeys([tl.multiple_of, tl.max_contiguous, tl.max_constancy], _hint),
     **dict.fromkeys([print, tl.device_print, tl.static_print, tl.device_assert, tl.assume], _ignored),
+    **dict.fromkeys([tl.extra.cuda.gdc_wait, tl.extra.cuda.gdc_launch_dependents], _ignored),
     **dict.fromkeys([core.reduce, tl.tensor.reduce], _counted(reductions.reduce)),
     **dict.fromkeys([core.associative_scan, tl.tensor.associative_scan], _counted(reductions.associative_scan)),
     core._reduce_with_indices: _counted(reductions.reduce_with_indices),

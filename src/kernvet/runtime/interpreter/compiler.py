@@ -7,6 +7,7 @@ import gc
 import inspect
 import json
 import os
+import re
 import signal
 import warnings
 from dataclasses import asdict, dataclass
@@ -128,7 +129,8 @@ def _rejection(error: Exception, kernel: JITFunction, functions: list[JITFunctio
     asserted = isinstance(error, CompileTimeAssertionFailure)
     if asserted:
         reason = f"static assertion failed: {error.error_message}".removesuffix(": ")  # type: ignore[attr-defined]
-    return Opinion(f"{kernel.__name__} does not compile: {' '.join(reason.split())[:MAX_REASON]} ({place})", asserted)
+    reason = re.sub(r" at 0x[0-9a-f]+", "", " ".join(reason.split()))  # addresses differ from run to run
+    return Opinion(f"{kernel.__name__} does not compile: {reason[:MAX_REASON]} ({place})", asserted)
 
 
 def _place(function: JITFunction, line: int) -> str:

@@ -1,6 +1,7 @@
 """The few places where Triton itself is changed. `triton.language` keeps its own functions."""
 
 import functools
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -43,10 +44,13 @@ def _unsupported(repair: str) -> NotEmulated:
 def _launches() -> None:
     from triton.runtime.interpreter import InterpretedFunction
 
+    _run.__module__, _run.__qualname__ = "triton", "JITFunction.run"  # Python's complaints about arguments quote these
     InterpretedFunction.run = _run
     if not isinstance(triton.language.sum, InterpretedFunction):
         raise RuntimeError("triton was imported without TRITON_INTERPRET=1")
-    from kernvet.runtime.interpreter import selfcheck  # noqa: F401  (loads everything before the server forks)
+    # Load now what each forked worker would otherwise load at its first launch.
+    importlib.import_module("kernvet.runtime.interpreter.selfcheck")
+    importlib.import_module("triton.compiler.code_generator")
 
 
 def _device_functions() -> None:
@@ -60,9 +64,12 @@ def _device_functions() -> None:
             raise RuntimeError("Cannot call @triton.jit'd outside of the scope of a kernel")
         return rewritten(kernel)(*args, **kwargs)
 
+    def defined(name: str, kernel: Any) -> Any:
+        return getattr(definition(kernel), name)
+
     InterpretedFunction.__call__ = call
     for name in ("params", "constexprs", "signature", "src"):  # wrappers of kernels read these
-        setattr(InterpretedFunction, name, property(lambda kernel, name=name: getattr(definition(kernel), name)))  # type: ignore[misc]
+        setattr(InterpretedFunction, name, property(functools.partial(defined, name)))
 
 
 def _types() -> None:
@@ -77,12 +84,13 @@ def _types() -> None:
 
 
 def _autotuning() -> None:
+    """Every config gets the same time without being run, so the first of the ranking wins."""
     from triton.runtime.autotuner import Autotuner
 
     from kernvet.runtime.interpreter import autotune, target
 
     prune = Autotuner.prune_configs
-    Autotuner.prune_configs = lambda tuner, kwargs: [autotune.choose(tuner, prune(tuner, kwargs), kwargs)]
+    Autotuner.prune_configs = lambda tuner, kwargs: autotune.ranking(tuner, prune(tuner, kwargs), kwargs)
     Autotuner._bench = lambda tuner, /, *args, config, **kwargs: [target.NOMINAL_MILLISECONDS] * 3
 
 

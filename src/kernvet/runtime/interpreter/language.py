@@ -8,11 +8,11 @@ import triton.language as tl
 from triton.runtime.interpreter import InterpretedFunction
 
 from kernvet.runtime.interpreter import costs
-from kernvet.runtime.interpreter.builder import semantic
 from kernvet.runtime.interpreter.calls import callee
 from kernvet.runtime.interpreter.device import device
 from kernvet.runtime.interpreter.loops import While
 from kernvet.runtime.interpreter.operators import binary, boolean, charged, unary
+from kernvet.runtime.interpreter.semantics import semantic
 from kernvet.runtime.interpreter.values import as_tensor, integer, plain, tensor, truth
 
 __all__ = [

@@ -11,8 +11,8 @@ import triton.language as tl
 
 from kernvet.runtime.interpreter import costs
 from kernvet.runtime.interpreter.budget import SAMPLE
-from kernvet.runtime.interpreter.builder import semantic
 from kernvet.runtime.interpreter.device import device, source_line
+from kernvet.runtime.interpreter.semantics import semantic
 from kernvet.runtime.interpreter.values import as_tensor, integer, scalar, truth
 from kernvet.runtime.stops import Deadlock
 
@@ -58,6 +58,7 @@ class While:
 
     def __init__(self) -> None:
         self.place = source_line()
+        self.repeating = False
         self._program = device.program
         self._entered = self._latest = device.ticks - self._program.away
         self._trail = self._program.trail
@@ -86,7 +87,7 @@ class While:
         self._latest = device.ticks - self._program.away
         self._iterations += 1
         reads, self._trail = self._program.trail - self._trail, self._program.trail
-        repeated = reads in self._reads_seen
+        self.repeating = repeated = reads in self._reads_seen
         self._reads_seen.add(reads)
         stuck = repeated and self._has_been_here(sys._getframe(1).f_locals)
         if stuck or (reads and (repeated or self._iterations % TIME_SLICE == 0)):

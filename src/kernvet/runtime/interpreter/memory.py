@@ -4,6 +4,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 
 import numpy as np
+import triton.language as tl
 from triton.runtime.interpreter import TensorHandle
 
 from kernvet.runtime.interpreter import bounds, costs, formats
@@ -12,15 +13,19 @@ from kernvet.runtime.interpreter.device import device
 Mask = np.ndarray | None
 
 
+def advance(addresses: np.ndarray, offsets: np.ndarray, dtype: tl.pointer_type) -> np.ndarray:
+    step = formats.storage(dtype.element_ty).itemsize
+    return (addresses.view(np.int64) + np.multiply(offsets, step, dtype=np.int64, casting="unsafe")).view(np.uint64)
+
+
 def load(pointers: TensorHandle, mask: Mask, other: np.ndarray | None) -> np.ndarray:
     """Lanes that are masked off take `other`, or zero."""
     mask = _unless_full(mask)
     window, offsets = _open("load", pointers, mask)
     if mask is None:
         return window[offsets]
-    result = np.zeros(pointers.data.shape, window.dtype)
-    if other is not None:
-        result[...] = other
+    result = np.empty(pointers.data.shape, window.dtype)
+    result[...] = 0 if other is None else other
     result[mask] = window[offsets]
     return result
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import triton.language as tl
 
-from kernvet.runtime.interpreter import costs, formats
-from kernvet.runtime.interpreter.builder import semantic
+from kernvet.runtime.interpreter import costs, formats, memory
 from kernvet.runtime.interpreter.device import device
+from kernvet.runtime.interpreter.semantics import semantic
 from kernvet.runtime.interpreter.values import fits_float32, tensor
 
 Tensor = tl.tensor
@@ -65,8 +65,7 @@ def direct(name: str, left: Any, right: Any) -> tl.tensor | None:
         data = ufunc(a, b)
         dtype = _RESULT_TYPES[data.dtype]
     elif name == "add" and a_type.is_ptr() and b_type.name in ("int32", "int64"):
-        step = formats.storage(a_type.element_ty).itemsize
-        data, dtype = (a.view(np.int64) + b.astype(np.int64) * step).view(formats.ADDRESS), a_type
+        data, dtype = memory.advance(a, b, a_type), a_type
     else:
         return None
     device.ticks += costs.QUICK_OP + data.size * costs.ELEMENT

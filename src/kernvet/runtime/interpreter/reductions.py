@@ -8,8 +8,8 @@ import triton.language as tl
 from triton.language import standard
 
 from kernvet.runtime.interpreter import costs, formats
-from kernvet.runtime.interpreter.builder import semantic
 from kernvet.runtime.interpreter.device import device
+from kernvet.runtime.interpreter.semantics import semantic
 from kernvet.runtime.interpreter.values import Divergent, as_tensor, tensor
 
 Arrays = list[np.ndarray]
@@ -84,7 +84,9 @@ def _rows(inputs: Sequence[tl.tensor], axis: int | None) -> Arrays:
     device.ticks += sum(x.handle.data.size for x in inputs) * costs.ELEMENT
     if axis is None:
         return [x.handle.data.reshape(-1) for x in inputs]
-    return [np.ascontiguousarray(np.moveaxis(x.handle.data, axis, -1)) for x in inputs]
+    axes = list(range(inputs[0].handle.data.ndim))
+    axes.append(axes.pop(axis))
+    return [np.ascontiguousarray(x.handle.data.transpose(axes)) for x in inputs]
 
 
 def _reduced_shape(shape: tuple[int, ...], axis: int | None, keep_dims: bool) -> tuple[int, ...]:

@@ -39,7 +39,7 @@ def reductions(x: tl.tensor) -> None:
 @triton.jit
 def loop_counters(x: tl.tensor) -> None:
     for i in range(-3, -2):
-        tl.store(x, (i // 2).to(tl.float32))
+        tl.store(x, tl.cast(i // 2, tl.float32))
 
 
 @triton.jit
@@ -54,7 +54,7 @@ def waiting_programs(x: tl.tensor) -> None:
     tries = 0
     while (tl.load(x) < 5.0) & (tries < 8):
         tries += 1
-    tl.atomic_add(x, (tries < 8).to(tl.float32))
+    tl.atomic_add(x, tl.cast(tries < 8, tl.float32))
 
 
 @triton.jit

@@ -49,10 +49,18 @@ def do_bench_cudagraph(fn: Callable[[], Any], *args: Any, **kwargs: Any) -> floa
     return do_bench(fn, 0, *args, **kwargs)
 
 
+class _Utilities:
+    def get_device_properties(self, device: Any = None) -> dict[str, int]:
+        return dict(PROPERTIES)
+
+    def __getattr__(self, name: str) -> Any:
+        raise _missing("the driver", name)
+
+
 class Driver:
     """Stands in for `triton.runtime.driver.active`."""
 
-    utils = SimpleNamespace(get_device_properties=lambda device=0: dict(PROPERTIES))
+    utils = _Utilities()
 
     def get_current_target(self) -> GPUTarget:
         return TARGET

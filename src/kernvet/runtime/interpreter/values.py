@@ -12,6 +12,7 @@ from kernvet.runtime.interpreter import formats
 _new = object.__new__
 _templates: dict[tuple[str, tuple[int, ...]], dict[str, Any]] = {}
 _LITERAL_TYPES = (bool, int, float)
+_WRAPPERS = (tl.constexpr, tl.tuple, list, tuple)
 
 
 class Divergent(ValueError):
@@ -64,10 +65,12 @@ def fits_float32(value: float) -> bool:
 
 def plain(value: Any) -> Any:
     """Strip Triton's constant wrappers, so that Python's own operators apply."""
+    if not isinstance(value, _WRAPPERS):
+        return value
     if isinstance(value, tl.constexpr):
         return plain(value.value)
     if isinstance(value, (tl.tuple, list)) or type(value) is tuple:
-        named = isinstance(value, tl.tuple) and value.type.fields
+        named = isinstance(value, tl.tuple) and any(value.type.fields or ())
         return value if named else tuple(map(plain, value))
     return value
 
