@@ -1,0 +1,65 @@
+"""The fixed rules that harnesses use today, applied as they apply them: on the problem's own inputs."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+os.environ["TRITON_INTERPRET"] = "1"
+
+import torch
+from torch import Tensor
+
+from kernvet.problems.files import load_candidate, load_problem
+from kernvet.problems.suite import Problem
+from kernvet.runtime import extensions, interpreter, stops
+from kernvet.runtime.parcels import duplicate
+from kernvet.runtime.trees import Arguments, Outputs
+
+TRIALS = 5  # as in KernelBench
+
+
+def _allclose(actual: Tensor, expected: Tensor, tolerance: float) -> bool:
+    wide = torch.complex128 if expected.is_complex() else torch.float64
+    return torch.allclose(actual.to(wide), expected.to(wide), atol=tolerance, rtol=tolerance)
+
+
+def _assert_close(actual: Tensor, expected: Tensor) -> bool:
+    try:
+        torch.testing.assert_close(actual, expected)
+    except AssertionError:
+        return False
+    return True
+
+
+RULES: dict[str, Callable[[Tensor, Tensor], bool]] = {
+    "allclose(1e-2)": lambda actual, expected: _allclose(actual, expected, 1e-2),
+    "KernelBench's rule": lambda actual, expected: _allclose(actual, expected, 1e-4 if expected.itemsize > 2 else 1e-2),
+    "assert_close": _assert_close,
+}
+
+
+def rejections(problem_path: Path, candidate_path: Path, seed: int) -> dict[str, bool]:
+    """For each rule, whether it rejects the candidate. Both sides get the same seed, inputs and interpreter."""
+    interpreter.install()
+    extensions.install("cpu")
+    problem = Problem(str(problem_path), seed)
+    loaded = load_problem(problem)
+    classes = loaded.names["Model"], load_candidate(str(candidate_path), problem, loaded).names["ModelNew"]
+    models = [loaded.constructor(model, seed)().eval() for model in classes]
+    rejected = dict.fromkeys(RULES, False)
+    for trial in range(TRIALS):
+        drawn = Arguments.of(*loaded.arguments("get_inputs", seed * TRIALS + trial))
+        try:
+            expected, actual = (_call(model, drawn) for model in models)
+        except (Exception, stops.Stop):
+            return dict.fromkeys(RULES, True)
+        for name, rule in RULES.items():
+            same = actual.kinds == expected.kinds and all(rule(actual.tensors[k], t) for k, t in expected.tensors.items())
+            rejected[name] |= not same
+    return rejected
+
+
+def _call(model: torch.nn.Module, drawn: Arguments) -> Outputs:
+    args, kwargs = Arguments(drawn.frame, duplicate(drawn.tensors)).build()
+    with torch.no_grad():
+        return Outputs.of({"output": model(*args, **kwargs)})

@@ -1,0 +1,3 @@
+from kernvet.cli import main
+
+main(prog_name="kernvet")

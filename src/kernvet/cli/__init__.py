@@ -1,0 +1,17 @@
+"""The command line: one file a command."""
+
+import click
+
+import kernvet
+from kernvet.cli.check import check
+from kernvet.cli.replay import replay
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(kernvet.__version__, prog_name="kernvet")
+def main() -> None:
+    """Tells whether a kernel is right, and how fast it is, against a PyTorch reference."""
+
+
+main.add_command(check)
+main.add_command(replay)

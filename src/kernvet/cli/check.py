@@ -1,0 +1,35 @@
+"""`kernvet check`"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from kernvet.cli import options, running
+from kernvet.judge.session import Session, require_file
+from kernvet.problems.suite import Suite
+from kernvet.results import Result
+
+
+@click.command()
+@click.argument("path", metavar="PROBLEM")
+@click.argument("candidates", metavar="CANDIDATE...", nargs=-1, required=True)
+@options.judging
+@click.option("--no-timing", is_flag=True, help="Do not time the candidates that pass.")
+def check(path: str, candidates: tuple[str, ...], as_json: bool, no_timing: bool, **chosen: Any) -> None:
+    """Judge each CANDIDATE against PROBLEM.
+
+    PROBLEM defines Model, get_inputs() and get_init_inputs(). A CANDIDATE defines ModelNew.
+
+    Exits 0 if all pass, 1 if any fails, else 3 if any is inconclusive; 2 on wrong usage or a broken problem.
+    """
+    problem, settings = options.split(path, timing=not no_timing, **chosen)
+
+    def results(session: Session, progress: running.Progress) -> Iterator[Result]:
+        for file in (path, *candidates):
+            require_file(file)
+        for at, candidate in enumerate(candidates):
+            progress.subject = f"{candidate} ({at + 1}/{len(candidates)})"
+            yield session.check(Suite(problem, candidate))
+
+    running.run(settings, as_json, results)

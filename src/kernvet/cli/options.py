@@ -1,0 +1,92 @@
+"""The options that every judging command takes."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from kernvet.judge.settings import COMPILE_TIMEOUT, TIMEOUT, Settings
+from kernvet.problems.suite import Problem
+
+
+class Amount(click.FloatRange):
+    """A finite number: click's range lets NaN and infinity through."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        if not math.isfinite(number):
+            self.fail(f"{value} is not a finite number.", param, ctx)
+        return number
+
+
+def _assignments(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    pairs = [text.partition("=") for text in texts]
+    for text, (name, _, value) in zip(texts, pairs, strict=True):
+        if not (name.strip() and value.strip()):
+            raise click.BadParameter(f"{text!r} is not NAME=VALUE.")
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+POSITIVE = Amount(min=0, max=1e6, min_open=True)
+OPTIONS = [
+    click.option("--json", "as_json", is_flag=True, help="Print JSON alone on standard output, one result a line."),
+    click.option("--seed", type=int, default=0, show_default=True, help="Decides every input and weight."),
+    click.option(
+        "--device", default="auto", show_default=True, help="cpu, or cuda, npu, mlu or gcu with an optional :N."
+    ),
+    click.option(
+        "--set",
+        "overrides",
+        metavar="NAME=VALUE",
+        multiple=True,
+        callback=_assignments,
+        help="Override a constant of the problem. Those computed from it follow.",
+    ),
+    click.option(
+        "--mode",
+        type=click.Choice(["eval", "train"]),
+        default="eval",
+        show_default=True,
+        help="The mode of both models.",
+    ),
+    click.option("--precision", type=click.Choice(["tf32", "fp16", "bf16"]), help="Allow this cheaper arithmetic."),
+    click.option(
+        "--atol", type=Amount(min=0), metavar="X", help="Replace the envelope with allclose. --rtol then defaults to 0."
+    ),
+    click.option(
+        "--rtol", type=Amount(min=0), metavar="X", help="Replace the envelope with allclose. --atol then defaults to 0."
+    ),
+    click.option(
+        "--timeout",
+        type=POSITIVE,
+        metavar="SECONDS",
+        default=TIMEOUT,
+        show_default=True,
+        help="For one call, compiling aside.",
+    ),
+    click.option(
+        "--compile-timeout",
+        type=POSITIVE,
+        metavar="SECONDS",
+        default=COMPILE_TIMEOUT,
+        show_default=True,
+        help="For the compiling that one import or call sets off.",
+    ),
+    click.option(
+        "--memory-limit",
+        type=POSITIVE,
+        metavar="GIB",
+        help="Host memory for the candidate.  [default: 8 on a CPU, and at most half of the machine's]",
+    ),
+]
+
+
+def judging(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(OPTIONS):
+        command = option(command)
+    return command
+
+
+def split(path: str, seed: int, mode: str, overrides: dict[str, str], **rest: Any) -> tuple[Problem, Settings]:
+    return Problem(path, seed, mode, overrides), Settings(**rest)

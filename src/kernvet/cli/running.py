@@ -1,0 +1,74 @@
+"""What judging commands share: progress on standard error, results on standard output, and the exit code."""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import NoReturn
+
+from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
+
+from kernvet.judge.session import Session
+from kernvet.judge.settings import Settings
+from kernvet.reports import jsonlines, terminal
+from kernvet.results import BadInput, ExitCode, Result, exit_code
+
+QUIET_SECONDS = 10.0  # between lines of progress in a log, where they cannot overwrite each other
+
+
+class Progress:
+    def __init__(self) -> None:
+        self.subject = ""
+        self._console, self._printed = Console(stderr=True, soft_wrap=True), time.monotonic()
+        self._spinner = Spinner("dots")
+        self._live = Live(
+            self._spinner, console=self._console, transient=True, refresh_per_second=4, redirect_stdout=False
+        )
+
+    def __call__(self, step: str) -> None:
+        text = terminal.plain(f"{self.subject}: {step}")
+        if self._console.is_terminal:
+            self._spinner.update(text=text)
+            self._live.start()
+        elif time.monotonic() - self._printed > QUIET_SECONDS:
+            self._console.print(text)
+            self._printed = time.monotonic()
+
+    def close(self) -> None:
+        if self._live.is_started:
+            self._live.stop()
+
+
+def run(settings: Settings, as_json: bool, results_of: Callable[[Session, Progress], Iterator[Result]]) -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        getattr(stream, "reconfigure", dict)(errors="replace")  # a terminal that is not UTF-8
+    console, results = Console(soft_wrap=True, highlight=False), []
+    try:
+        with closing(Progress()) as progress, Session(settings, progress) as session:
+            for result in results_of(session, progress):
+                progress.close()
+                results.append(result)
+                if as_json:
+                    print(jsonlines.line(result), flush=True)
+                else:
+                    console.print(*([""] if len(results) > 1 else []), terminal.report(result), sep="\n")
+        if len(results) > 1 and not as_json:
+            console.print("", terminal.tally(results), sep="\n")
+    except BadInput as error:
+        _stop(f"error: {error}", ExitCode.USAGE)
+    except KeyboardInterrupt:
+        _stop("Interrupted.", ExitCode.INTERRUPTED)
+    except BrokenPipeError:  # the reader has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+    sys.exit(exit_code(result.verdict for result in results))
+
+
+def _stop(message: str, code: ExitCode) -> NoReturn:
+    print(terminal.plain(message).plain, file=sys.stderr)
+    sys.exit(code)

@@ -1,0 +1,1 @@
+"""What "equal" means for an output, and the account of a mismatch."""

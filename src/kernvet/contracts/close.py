@@ -1,0 +1,68 @@
+"""Scores an output against its band. A score of 1 is the limit."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from kernvet.numerics.envelope import Band
+from kernvet.numerics.formats import as_real, finite_part
+
+MAX_Z = 8.0  # sigmas for any one element: errors have longer tails than a normal law, and outputs are many
+RMS_Z = 2.0  # for all elements together
+BIAS_Z = 1.0  # for their mean, which a small constant factor or offset moves
+FEW_ELEMENTS = 6.0  # over sqrt(elements), added to both: with few elements they fall back on the max test
+HUGE = 1e30  # keeps sums of squares finite
+LOOSEST_SHARE = 0.1  # behind a discontinuity, this share of elements may flip freely without blurring the rest
+
+
+@dataclass(frozen=True)
+class Score:
+    value: float
+    test: str  # the worst of max, rms, bias, finite, index
+    z: Tensor  # each element's distance from its exact value, in sigmas
+    aggregate: float = 0.0  # the worse of rms and bias
+
+
+def score(band: Band, actual: Tensor, exact_bits: Tensor | None = None) -> Score:
+    """`exact_bits` is the exact value of an integer output, which float64 may not hold."""
+    values = as_real(actual)
+    agrees = (values == band.exact) | (values.isnan() & band.exact.isnan())
+    gap = values - band.exact
+    if exact_bits is not None:
+        agrees = actual == exact_bits
+        gap = torch.where(gap == 0, 1.0, gap)
+    z = (gap / band.sigma).nan_to_num(HUGE).clamp(-HUGE, HUGE).masked_fill(agrees | band.free, 0.0)
+    if not z.numel():
+        return Score(0.0, "max", z)
+    if (~agrees & ~band.free & ~(values.isfinite() & band.exact.isfinite())).any():
+        return Score(math.inf, "finite", z.masked_fill(values.isfinite() & band.exact.isfinite(), 0.0), math.inf)
+    worst = float(z.abs().max()) / MAX_Z
+    if band.discrete:
+        return Score(worst, "max", z, worst)
+    together = max(_aggregates(z, band.exact, int((band.exact.isfinite() & ~band.free).sum())))
+    return Score(*max((worst, "max"), together), z, together[0])
+
+
+def _aggregates(z: Tensor, exact: Tensor, judged: int) -> list[tuple[float, str]]:
+    count = max(1, judged)
+    slack = FEW_ELEMENTS / math.sqrt(count)
+    rms = math.sqrt(float(z.square().sum()) / count)
+    bias = max(abs(float(z.sum())), abs(float((z * finite_part(exact).sign()).sum()))) / count
+    return [(rms / (RMS_Z + slack), "rms"), (bias / (BIAS_Z + slack), "bias")]
+
+
+def blur(band: Band, discontinuous: bool) -> float:
+    """The size of the rounding noise beside the size of the output. Near 1, the band says nothing."""
+    if not band.exact.numel():
+        return 0.0
+    unjudged = float(band.free.double().mean())
+    if unjudged > 1 / 2:
+        return unjudged
+    sigma, exact = band.sigma[~band.free], finite_part(band.exact[~band.free])
+    if discontinuous and len(sigma) * LOOSEST_SHARE >= 1:
+        sigma = sigma.clamp(max=float(sigma.kthvalue(math.ceil(len(sigma) * (1 - LOOSEST_SHARE))).values))
+    if not sigma.any():
+        return 0.0
+    return min(1.0, float(sigma.norm() / exact.norm().clamp(min=torch.finfo(torch.float64).tiny)))

@@ -1,0 +1,42 @@
+"""The oracle's answer about one call. Plain data, which the judge reads without torch."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from kernvet.results import Mismatch
+
+# Beyond this much rounding noise beside an output's size, a zeroed channel of a deep network goes unseen.
+WIDEST_BLUR = 0.03
+
+
+class Standing(StrEnum):
+    """Worst first."""
+
+    OUTSIDE = "outside"
+    UNCLEAR = "unclear"  # outside an envelope that cannot be trusted
+    MARGINAL = "marginal"  # barely outside, as another valid algorithm can be
+    INSIDE = "inside"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    standing: Standing
+    score: float = 0.0  # the worst error, as a share of the allowance
+    mismatches: tuple[Mismatch, ...] = ()
+    reason: str = ""  # why it is unclear
+    blur: dict[str, float] = field(default_factory=dict)  # by output: the size of the rounding noise beside its own
+    zeros_pass: bool = False
+    strays: tuple[str, ...] = ()  # the elements that made it marginal
+    fits: str | None = None  # a cheaper precision under which it would be inside
+    notes: tuple[str, ...] = ()
+
+    @property
+    def blurred(self) -> bool:
+        return any(blur > WIDEST_BLUR for blur in self.blur.values())
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Comparison":
+        mismatches = tuple(Mismatch(**{**m, "index": m["index"] and tuple(m["index"])}) for m in fields["mismatches"])
+        rebuilt = {name: tuple(fields[name]) for name in ("strays", "notes")}
+        return cls(**{**fields, **rebuilt, "standing": Standing(fields["standing"]), "mismatches": mismatches})

@@ -1,0 +1,33 @@
+"""`allclose` against the reference's own result, for those who must match another harness."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from kernvet.contracts.close import HUGE
+from kernvet.contracts.comparison import Comparison, Standing
+from kernvet.contracts.describe import worst_index
+from kernvet.numerics.formats import as_real, widest
+from kernvet.results import Mismatch
+
+
+def compare(expected: Mapping[str, Tensor], actual: Mapping[str, Tensor], atol: float, rtol: float) -> Comparison:
+    worst, found, zeros_pass = 0.0, [], True
+    for name, own in expected.items():
+        share = _share(actual[name], own, atol, rtol)
+        zeros_pass &= bool((_share(torch.zeros_like(own), own, atol, rtol) <= 1).all())
+        worst = max(worst, float(share.max()) if share.numel() else 0.0)
+        if wrong := int((share > 1).sum()):
+            at = worst_index(share)
+            exact, got = (float(as_real(t[at]).flatten()[0]) for t in (own, actual[name]))
+            message = f"{wrong:,} of {share.numel():,} elements wrong"
+            found.append(Mismatch(name, message, at, exact, got, atol + rtol * abs(exact), "--atol and --rtol"))
+    notes = ("an output of all zeros would also pass this --atol and --rtol",) if zeros_pass and not found else ()
+    return Comparison(Standing.OUTSIDE if found else Standing.INSIDE, worst, tuple(found), notes=notes)
+
+
+def _share(actual: Tensor, expected: Tensor, atol: float, rtol: float) -> Tensor:
+    actual, expected = actual.to(widest(actual.dtype)), expected.to(widest(expected.dtype))
+    same = (actual == expected) | (actual.isnan() & expected.isnan())
+    return ((actual - expected).abs() / (atol + rtol * expected.abs())).nan_to_num(HUGE, HUGE).masked_fill(same, 0.0)

@@ -1,0 +1,1 @@
+"""Plans and records. It runs no model, and imports no torch."""

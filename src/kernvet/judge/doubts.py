@@ -1,0 +1,36 @@
+"""Whether cases that held prove anything."""
+
+from kernvet.contracts.comparison import WIDEST_BLUR, Standing
+from kernvet.probes.outcome import Outcome
+
+
+def doubt(own: list[Outcome], others: list[Outcome]) -> str:
+    """Why the judge cannot say `pass`, given the outcomes on the problem's own inputs and on the rest."""
+    if undecided := [outcome for outcome in own if not outcome.held and not outcome.verdict]:
+        return undecided[0].message
+    held = [outcome.comparison for outcome in own if outcome.comparison and outcome.held]
+    every = held + [outcome.comparison for outcome in others if outcome.comparison and outcome.held]
+    if held and all(comparison.zeros_pass for comparison in every):
+        return "an all-zero output would pass; these inputs prove nothing"
+    for name in held[0].blur if held else ():
+        if (blur := min(comparison.blur.get(name, 0.0) for comparison in held)) > WIDEST_BLUR:
+            size = "is as large as" if blur >= 1 else f"is {blur:.0%} of"
+            return (
+                f"the envelope is too wide to mean anything: honest rounding {size} {name}, "
+                "so a fault could hide in it. Judge a smaller part, or a wider dtype"
+            )
+    return ""
+
+
+def remarks(outcome: Outcome) -> list[str]:
+    """Notes on a case that is not a failure."""
+    comparison = outcome.comparison
+    notes = list(comparison.notes) if comparison else []
+    if comparison and comparison.standing is Standing.MARGINAL:
+        notes.append(
+            f"with {outcome.label}, the error is {comparison.score:.1f} times the allowance: "
+            "no more than another valid algorithm may need"
+        )
+    elif not outcome.held and not outcome.verdict and outcome.case.probe != "given":
+        notes.append(f"{outcome.case.id} was not judged: {outcome.message}")
+    return notes

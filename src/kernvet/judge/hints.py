@@ -1,0 +1,29 @@
+"""What else is worth knowing about a failure. Each hint rests on a run that was made, not on a guess."""
+
+from contextlib import closing
+from dataclasses import replace
+
+from kernvet.probes.outcome import Outcome
+from kernvet.probes.trial import Trial
+from kernvet.results import BadInput
+
+
+def hint(trial: Trial, outcome: Outcome) -> str | None:
+    if outcome.comparison is None or not outcome.differs_in_values:
+        return None
+    if fits := outcome.comparison.fits:
+        return f"--precision {fits} allows this"
+    return trial.pairing().hint() or _other_mode(trial, outcome)
+
+
+def _other_mode(trial: Trial, outcome: Outcome) -> str | None:
+    problem = trial.suite.problem
+    if not trial.survey.has_modes or outcome.case.probe != "given":
+        return None
+    mode = "train" if problem.mode == "eval" else "eval"
+    with closing(Trial(trial.rig, replace(trial.suite, problem=replace(problem, mode=mode)))) as other:
+        try:
+            held = other.attempt(outcome.case, diagnose=False).held
+        except BadInput:  # the reference does not run in that mode
+            return None
+    return f"this case passes with --mode {mode}" if held else None

@@ -1,0 +1,75 @@
+"""The sizes at which a candidate is judged, and what a failure at reduced sizes says about the given ones."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+from kernvet.judge.evidence import run_alone
+from kernvet.probes.outcome import Outcome
+from kernvet.probes.trial import Rig, Trial
+from kernvet.problems.suite import Case, Suite
+from kernvet.results import Verdict
+from kernvet.worker.client import Trouble
+
+PATIENT_WORK = 20.0  # for an interpreted call where nothing smaller will do, in about seconds
+LARGEST_TILE = 128  # a kernel may rightly assume that the batch fills whole tiles, if the given one does
+# What a candidate cannot mean as "not this size".
+BLUNDERS = (
+    "NameError",
+    "UnboundLocalError",
+    "AttributeError",
+    "ImportError",
+    "ModuleNotFoundError",
+    "TypeError",
+    "SystemExit",
+)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The sizes that were cut, and what the problem then costs."""
+
+    sizes: Mapping[str, int]
+    load: float = 0.0
+    affordable: bool = True
+
+
+def patient(rig: Rig) -> Rig:
+    return replace(rig, limits=replace(rig.limits, work=PATIENT_WORK))
+
+
+def is_refusal(outcome: Outcome) -> bool:
+    stopped = outcome.stopped
+    if stopped is None or stopped.kind is not Trouble.RAISED or outcome.on_import:
+        return False
+    return not any(blunder in stopped.message for blunder in BLUNDERS)
+
+
+def batch_cuts(rig: Rig, suite: Suite, fit: Fit, interpreted: bool) -> list[Mapping[str, int]]:
+    """Up to two configs that differ from the given one in the batch alone, as large as can be afforded."""
+    cuts = rig.oracle.ask("batch_cuts", suite.problem)[0]["cuts"]
+    if fit.sizes in cuts:
+        at = cuts.index(fit.sizes)
+        return [fit.sizes, *(cuts[at - 1 : at] or cuts[at + 1 : at + 2])]
+    return cuts[-2:] if interpreted else cuts[:2]
+
+
+def persists(trial: Trial, suite: Suite, fit: Fit, outcome: Outcome, cases: list[Case]) -> bool:
+    """Whether a failure at reduced sizes shows at two values of the batch, with all other sizes as given."""
+    cuts = batch_cuts(trial.rig, suite, fit, bool(outcome.programs))
+    if outcome.verdict is Verdict.HANG:  # a hang is not replayed
+        return fit.sizes in cuts
+    return len(cuts) == 2 and all(
+        _tells(outcome if cut == fit.sizes else _run_at(trial, suite, cut, cases), outcome, cut) for cut in cuts
+    )
+
+
+def _run_at(trial: Trial, suite: Suite, sizes: Mapping[str, int], cases: list[Case]) -> Outcome:
+    rig = replace(patient(trial.rig), precision=trial.precision)
+    with closing(Trial(rig, replace(suite, problem=suite.problem.at(sizes)))) as other:
+        return run_alone(other, cases, 0)
+
+
+def _tells(found: Outcome, first: Outcome, cut: Mapping[str, int]) -> bool:
+    overran = (found.stopped is not None and found.stopped.kind is Trouble.FAULT) or 0 in found.programs
+    return found.verdict is first.verdict and not (overran and min(cut.values()) < LARGEST_TILE)

@@ -1,0 +1,138 @@
+"""Runs a reference as written, exactly and noisily, and gives each of its outputs a band."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from kernvet.numerics import picks
+from kernvet.numerics.exact import Exact
+from kernvet.numerics.formats import (
+    BF16,
+    FP16,
+    Arithmetic,
+    as_real,
+    finite_part,
+    is_discrete,
+    is_inexact,
+    rounded,
+    smallest_error,
+)
+from kernvet.numerics.noise import Noise
+from kernvet.numerics.noisy import Noisy
+from kernvet.numerics.shadow import unfused
+from kernvet.numerics.spread import Spread, typical_variance
+
+# Runs the reference from its first state, with its own calls inside the context given; returns its tensors by name.
+Run = Callable[[AbstractContextManager[object]], dict[str, Tensor]]
+
+
+@dataclass(frozen=True)
+class Band:
+    """Where one output may lie. All tensors but `own` are float64."""
+
+    own: Tensor  # the reference's result as written
+    exact: Tensor
+    sigma: Tensor
+    free: Tensor  # not judged: honest runs disagree here beyond any sigma
+    tags: Tensor | None  # for picked indices, the pick and slot of each
+    stray: Tensor | None = None  # the farthest noisy run, in sigmas of the other runs
+
+    @property
+    def discrete(self) -> bool:
+        return is_discrete(self.own.dtype)
+
+
+class Truth:
+    """The reference as written, and in float64. With `steering`, as if its picks had chosen those indices."""
+
+    def __init__(self, run: Run, steering: Mapping[int, Tensor] | None = None) -> None:
+        self.run, self.steering = run, steering or {}
+        mode = Exact(self.steering)
+        with unfused():
+            followed = run(mode)
+        self.own = followed if steering else _as_written(run, followed)
+        self.followed = {name: t for name, t in followed.items() if not is_inexact(t)}
+        self.exact = {name: _exact_value(t, mode) for name, t in followed.items()}
+        self.tags = {name: mode.tags.get(t) for name, t in followed.items()}
+        self.edges, self.picks, self.opaque, self.ambiguous = mode.edges, mode.picks, mode.opaque, mode.ambiguous
+        # Matrix units take their operands in the problem's 16-bit dtype: flash attention rounds its probabilities so.
+        self.half = next((half for half in (BF16, FP16) if half.dtype in mode.dtypes), None)
+
+
+def _as_written(run: Run, followed: dict[str, Tensor]) -> dict[str, Tensor]:
+    try:
+        own = run(nullcontext())
+    except RuntimeError:  # on some devices a fused path does not work at all
+        with unfused():
+            own = run(nullcontext())
+    return {name: own[name] if name in own and own[name].shape == t.shape else t for name, t in followed.items()}
+
+
+def _exact_value(tensor: Tensor, mode: Exact) -> Tensor:
+    if not is_inexact(tensor):
+        return as_real(tensor)
+    wide = mode.load(tensor).clone()
+    nearest = as_real(rounded(wide, tensor.dtype))
+    return torch.where(nearest.isinf(), nearest, as_real(wide))  # too large for its dtype: infinity is the right answer
+
+
+class Envelope:
+    """The bands of one truth under one arithmetic. Noisy runs are made only when asked for."""
+
+    def __init__(self, truth: Truth, arithmetic: Arithmetic, seed: int) -> None:
+        self.truth, self.asked, self.seed = truth, arithmetic, seed
+        self.arithmetic = arithmetic.with_operands(truth.half) if truth.half else arithmetic
+        self._margins: dict[int, Tensor] = {}
+        self._spreads: dict[str, Spread] = {}
+        self._bands = {0: {name: self._floor(name) for name in truth.exact}}
+
+    def bands(self, runs: int) -> dict[str, Band]:
+        """The bands after that many noisy runs, an even number; with none, the rounding of the result alone."""
+        if runs not in self._bands:
+            if runs < max(self._bands) or not self._spreads:
+                self._spreads = {name: Spread(exact) for name, exact in self.truth.exact.items()}
+            for number in range(next(iter(self._spreads.values())).runs, runs):
+                self._sample(number)
+            self._bands[runs] = {name: self._widened(b, self._spreads[name]) for name, b in self._bands[0].items()}
+        return self._bands[runs]
+
+    def margin(self, pick: picks.Pick) -> Tensor:
+        """How far each of a pick's scores may be off; zero until a noisy run has been made."""
+        if pick.edge not in self._margins:
+            return torch.zeros_like(pick.scores, dtype=torch.float64)
+        return picks.as_rows(self._margins[pick.edge], pick.axis)
+
+    def steered(self, steering: Mapping[int, Tensor]) -> "Envelope":
+        return Envelope(Truth(self.truth.run, {**self.truth.steering, **steering}), self.asked, self.seed)
+
+    def _sample(self, number: int) -> None:
+        mode = Noisy(Noise(self.seed, number), self.arithmetic, self.truth.edges, self._margins, self.truth.steering)
+        with unfused():
+            noisy = self.truth.run(mode)
+        for name, spread in self._spreads.items():
+            spread.add(as_real(noisy[name]) if name in noisy else torch.empty(0, 0))
+
+    def _floor(self, name: str) -> Band:
+        own, exact = self.truth.own[name], self.truth.exact[name]
+        free = as_real(own).isfinite() != exact.isfinite()  # the reference itself overflows here
+        if is_discrete(own.dtype):
+            return Band(own, exact, torch.zeros_like(exact), free, self.truth.tags[name])
+        working = self.arithmetic.working
+        eps = max(torch.finfo(own.dtype).eps, working.eps if working else 0.0)
+        least = max(smallest_error(own.dtype), smallest_error(working.dtype) if working and working.dtype else 0.0)
+        size = finite_part(exact).abs()
+        size = size.amax(-1, keepdim=True).expand_as(exact) if own.is_complex() else size
+        return Band(own, exact, (size * (eps / 2)).clamp(min=least), free, None)
+
+    def _widened(self, floor: Band, spread: Spread) -> Band:
+        variance, free = spread.variance(), floor.free | spread.unsettled
+        if floor.discrete:  # exact wherever all runs agree; an index that was rearranged after its pick has no "near"
+            unranked = bool(self.truth.picks) and not is_inexact(floor.own)
+            return replace(floor, sigma=variance.sqrt(), free=free | (variance > 0) if unranked else free)
+        least = torch.maximum(typical_variance(variance, floor.exact), floor.sigma.square())
+        stray = (spread.largest / torch.maximum(spread.variance_without_largest(), least)).sqrt().float()
+        sigma = torch.maximum(torch.maximum(variance, least).sqrt(), floor.sigma)
+        return replace(floor, sigma=sigma, free=free, stray=finite_part(stray))

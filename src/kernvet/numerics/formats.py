@@ -1,0 +1,87 @@
+"""Number formats, and the arithmetic that a candidate is allowed."""
+
+from dataclasses import dataclass
+from typing import Any, TypeGuard
+
+import torch
+from torch import Tensor
+
+# Kernels flush denormal float32 and bfloat16 values to zero, often ahead of a last multiplication by as much as this.
+FLUSH_HEADROOM = 2.0**26
+
+
+@dataclass(frozen=True)
+class Format:
+    """A float format that values pass through. TF32 has no dtype, and matrix units truncate to it."""
+
+    name: str
+    eps: float
+    dtype: torch.dtype | None = None
+
+
+TF32 = Format("tf32", 2.0**-10)
+FP16 = Format("fp16", 2.0**-10, torch.float16)
+BF16 = Format("bf16", 2.0**-7, torch.bfloat16)
+CHEAPER = {f.name: f for f in (TF32, FP16, BF16)}  # finest first
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """Where a candidate may round beyond the dtypes that the reference spells out."""
+
+    matmul: Format | None = None  # the operands of matrix products
+    conv: Format | None = None  # the operands of convolutions
+    working: Format | None = None  # every intermediate value; accumulators stay float32
+
+    def with_operands(self, operand: Format) -> "Arithmetic":
+        return Arithmetic(_coarser(self.matmul, operand), _coarser(self.conv, operand), self.working)
+
+    def allowing(self, precision: str | None) -> "Arithmetic":
+        if precision is None:
+            return self
+        cheap = CHEAPER[precision]
+        wider = self.with_operands(cheap)
+        return Arithmetic(wider.matmul, wider.conv, cheap if cheap.dtype else None)
+
+
+def _coarser(held: Format | None, offered: Format) -> Format:
+    return offered if held is None or offered.eps > held.eps else held
+
+
+def is_inexact(value: Any) -> TypeGuard[Tensor]:
+    return isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex())
+
+
+def is_discrete(dtype: torch.dtype) -> bool:
+    """Integers, and 8-bit floats: a cast to those is quantisation, which is meaning and not error."""
+    return dtype.itemsize == 1 or not (dtype.is_floating_point or dtype.is_complex)
+
+
+def widest(dtype: torch.dtype) -> torch.dtype:
+    return torch.complex128 if dtype.is_complex else torch.float64
+
+
+def as_real(tensor: Tensor) -> Tensor:
+    """The values as float64; a complex tensor gains a last axis of two."""
+    wide = tensor.to(widest(tensor.dtype)).resolve_conj()
+    return torch.view_as_real(wide) if wide.is_complex() else wide
+
+
+def rounded(wide: Tensor, dtype: torch.dtype) -> Tensor:
+    return wide.to(dtype).to(wide.dtype)
+
+
+def finite_part(tensor: Tensor) -> Tensor:
+    return tensor.nan_to_num(0.0, 0.0, 0.0)
+
+
+def roundoff(dtype: torch.dtype) -> float:
+    """The relative error of one operation inside a kernel, which computes in float32 unless given float64."""
+    return 2.0**-53 if dtype in (torch.float64, torch.complex128) else 2.0**-24
+
+
+def smallest_error(dtype: torch.dtype) -> float:
+    """The absolute error that no kernel can be held below."""
+    info = torch.finfo(dtype)
+    flushes = info.tiny <= torch.finfo(torch.float32).tiny
+    return info.tiny * (FLUSH_HEADROOM if flushes else info.eps / 2)

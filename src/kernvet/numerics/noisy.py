@@ -1,0 +1,91 @@
+"""A noisy run: one way in which an honest kernel could have rounded. It keeps nothing but the tensors themselves."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from kernvet.numerics import picks
+from kernvet.numerics.edges import Edge, operands
+from kernvet.numerics.families import Family
+from kernvet.numerics.formats import Arithmetic, finite_part, is_discrete, is_inexact, widest
+from kernvet.numerics.noise import Noise
+from kernvet.numerics.ops import Op, signature
+from kernvet.numerics.rules import RULES, Rounding
+from kernvet.numerics.shadow import Shadow
+
+TIE_BREAK = 2.0**-45  # relative: parts equal scores, and is far too small to reorder float32 ones
+OPAQUE_ERROR = 2.0  # eps of its dtype, on the result of an op whose inside we cannot see
+
+
+class Noisy(Shadow):
+    def __init__(
+        self,
+        noise: Noise,
+        arithmetic: Arithmetic,
+        edges: list[Edge],
+        margins: dict[int, Tensor],
+        steering: Mapping[int, Tensor],
+    ) -> None:
+        super().__init__()
+        self.noise, self.arithmetic, self.edges, self.steering = noise, arithmetic, edges, steering
+        self.margins = margins  # by edge; the first noisy run finds them and the others share them
+        self._edges_passed = self._picks_passed = 0
+        self._products = WeakIdKeyDictionary()
+
+    def load(self, tensor: Tensor) -> Tensor:
+        return tensor.to(widest(tensor.dtype), copy=True)
+
+    def compute(self, op: Op, family: Family, reads: list[Tensor], results: list[Tensor]) -> list[Tensor]:
+        if family is not Family.MOVE and (working := self.arithmetic.working):
+            op = op.but({name: self.noise.through(op[name], working) for name in op.floats})
+        if family is Family.PICK:
+            return self._pick(op)
+        if family in (Family.STEP, Family.COMPARE):
+            pinned = {n: self._pin(x, self.noise.opposed(x).sign()) for n, x in operands(op, family).items()}
+            return op.but(pinned).run()
+        if op.signature.name == "mul" and _is_outer(reads):
+            self._products[results[0].untyped_storage()] = True
+        if family not in RULES or not op.floats or not is_inexact(results[0]) or not results[0].numel():
+            return op.run()
+        of_products = family is Family.SUM and reads[0].untyped_storage() in self._products
+        return RULES[family](op, family, Rounding(self.noise, self.arithmetic, of_products))
+
+    def store(self, tensor: Tensor, value: Tensor, family: Family) -> None:
+        if family is not Family.MOVE and not is_discrete(tensor.dtype):
+            value = self.noise.dither(value.to(widest(tensor.dtype)), tensor.dtype)
+        tensor.copy_(value)
+
+    def adopt(self, func: Any, results: list[Tensor]) -> None:
+        for tensor in results:
+            if not is_discrete(tensor.dtype) and not signature(func).is_random:
+                value = self.load(tensor)
+                tensor.copy_(self.noise.shake(value, value.abs() * OPAQUE_ERROR * torch.finfo(tensor.dtype).eps))
+
+    def _pin(self, value: Tensor, direction: Tensor) -> Tensor:
+        number = self._edges_passed
+        self._edges_passed += 1
+        if number >= len(self.edges) or self.edges[number].exact.shape != value.shape:
+            return value  # a flip sent this run another way
+        if number not in self.margins:
+            self.margins[number] = self.edges[number].margin(value)
+        return self.edges[number].pin(value, self.margins[number], direction)
+
+    def _pick(self, op: Op) -> list[Tensor]:
+        """Values as they are; indices from scores that were moved within their margins, ties broken at random."""
+        results, number, scores = op.run(), self._picks_passed, op["self"]
+        self._picks_passed += 1
+        direction = self.noise.opposed(scores)
+        keys = self._pin(scores, direction) if op.floats else scores.to(torch.float64)
+        if number in self.steering and self.steering[number].numel() == results[-1].numel():
+            return picks.steered(op, results, self.steering[number])
+        if not op["stable"]:
+            keys = keys + (finite_part(keys).abs() * TIE_BREAK + torch.finfo(torch.float64).tiny) * direction
+        return [*results[:-1], op.but({"self": keys}).run()[-1]]
+
+
+def _is_outer(factors: list[Tensor]) -> bool:
+    """Whether one factor is reused along an axis of the other, as the factors of a matrix product are."""
+    return len(factors) == 2 and factors[0].shape != factors[1].shape and min(f.numel() for f in factors) > 1

@@ -1,0 +1,104 @@
+"""One aten call, with its arguments by name, that can be run again on other values."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernvet.numerics.families import FAMILIES, UNDECLARED_WRITES, Family
+from kernvet.numerics.formats import is_inexact
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What is known of an op before it is called."""
+
+    name: str
+    family: Family
+    positional: tuple[str, ...]
+    defaults: Mapping[str, Any]
+    written: tuple[str, ...]
+    outs: tuple[str, ...]
+    is_view: bool
+    is_random: bool
+
+
+@cache
+def signature(func: Any) -> Signature:
+    name = func.overloadpacket.__name__.removesuffix("_")
+    arguments = func._schema.arguments
+    written = tuple(a.name for a in arguments if a.alias_info and a.alias_info.is_write)
+    return Signature(
+        name=name,
+        family=FAMILIES.get(name, Family.FUNCTION),
+        positional=tuple(a.name for a in arguments),
+        defaults={a.name: a.default_value for a in arguments},
+        written=written + UNDECLARED_WRITES.get(name, ()),
+        outs=tuple(a.name for a in arguments if a.is_out),
+        is_view=func.is_view or torch.Tag.inplace_view in func.tags,
+        is_random=torch.Tag.nondeterministic_seeded in func.tags,
+    )
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from tensors_in(item)
+
+
+def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [map_tensors(change, item) for item in value]
+    return change(value) if isinstance(value, Tensor) else value
+
+
+def bind(func: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {**dict(zip(signature(func).positional, args, strict=False)), **(kwargs or {})}
+
+
+def results_of(returned: Any, written: list[Tensor]) -> list[Tensor]:
+    """What a call returned, followed by whatever else it wrote."""
+    results = list(tensors_in(returned))
+    return results + [t for t in written if not any(t is r for r in results)]
+
+
+@dataclass
+class Op:
+    """A call whose float arguments are float64. Running it changes none of them."""
+
+    func: Any
+    args: dict[str, Any]
+    dtype: torch.dtype  # of the reference's own first result
+
+    @property
+    def signature(self) -> Signature:
+        return signature(self.func)
+
+    @property
+    def floats(self) -> list[str]:
+        """The names of the float tensors that it reads."""
+        return [name for name, a in self.args.items() if is_inexact(a) and name not in self.signature.outs]
+
+    def __getitem__(self, name: str) -> Any:
+        return self.args.get(name, self.signature.defaults.get(name))
+
+    def but(self, changed: Mapping[str, Any]) -> "Op":
+        return Op(self.func, {**self.args, **changed}, self.dtype)
+
+    def run(self) -> list[Tensor]:
+        copies = {n: map_tensors(torch.clone, self.args[n]) for n in self.signature.written if n in self.args}
+        call = _WITHOUT_FLOAT64_KERNEL.get(self.signature.name, self.func)
+        return results_of(call(**{**self.args, **copies}), list(tensors_in(list(copies.values()))))
+
+
+def _scaled_mm(self: Tensor, mat2: Tensor, scale_a: Tensor, scale_b: Tensor, bias: Any = None, **_: Any) -> Tensor:
+    product = (self * scale_a) @ (mat2 * scale_b)
+    return product if bias is None else product + bias
+
+
+_WITHOUT_FLOAT64_KERNEL: dict[str, Callable[..., Tensor]] = {"_scaled_mm": _scaled_mm}

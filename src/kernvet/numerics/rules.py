@@ -1,0 +1,165 @@
+"""What honest rounding does to each family of ops, in whatever order a kernel computes them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from kernvet.numerics.families import Family
+from kernvet.numerics.formats import Arithmetic, Format, finite_part, is_inexact, rounded, roundoff
+from kernvet.numerics.noise import Noise
+from kernvet.numerics.ops import Op
+
+FUNCTION_ERROR = 2.0  # roundoffs on a function's argument, and as many on its result: fast exp, rsqrt and division
+WALK = 0.6  # n additions walk WALK * sqrt(n) roundoffs away from their sum
+SHORT_SUM = 8  # added to n: even the shortest sum is scaled and converted on its way out
+LONGEST_CHAIN = 2**18  # no one accumulator is taken to add more terms than this
+TRUNCATION_DRIFT = 1 / 16  # roundoffs an addition: matrix units truncate, so their errors add up in one direction
+EQUAL_TERMS_DRIFT = 1 / 8  # likewise: nearly equal terms all lose the same low bits
+EXACT_INTEGERS = 2**24  # float32 counts exactly up to here
+FEW = 16  # so few results may all be float32 values by chance
+
+
+@dataclass
+class Rounding:
+    """What a rule works with."""
+
+    noise: Noise
+    arithmetic: Arithmetic
+    of_products: bool = False  # the op sums the result of a broadcast multiplication: a matrix product in disguise
+
+    def unit(self, op: Op) -> float:
+        """The roundoff of the steps inside a function."""
+        working = self.arithmetic.working
+        return working.eps / 2 / FUNCTION_ERROR if working else roundoff(op.dtype)
+
+
+def _walk(terms: float) -> float:
+    return WALK * math.sqrt(min(terms, LONGEST_CHAIN))
+
+
+def _function(op: Op, family: Family, rounding: Rounding) -> list[Tensor]:
+    """Shake the argument, then the result; both more where a sum hides inside."""
+    name, clean = op.floats[0], op.run()
+    x, y = op[name], clean[0]
+    selects = roundoff(op.dtype) > roundoff(torch.float64) and not y.is_complex() and _fits_float32(y)
+    if selects and (y.numel() > FEW or family is not Family.NORM):
+        return clean
+    step = FUNCTION_ERROR * rounding.unit(op)
+    grown = math.hypot(step, _walk(_terms_inside(op, family, clean)) * roundoff(op.dtype))
+    shaken = op.but({name: rounding.noise.shake(x, x.abs() * (grown if family is Family.NORM else step))}).run()
+    for at, (before, after) in enumerate(zip(clean, shaken, strict=True)):
+        if is_inexact(before):
+            sigma = step * before.abs() + grown if family is Family.LOG_SUM else grown * _size(op, family, before)
+            shaken[at] = rounding.noise.shake(torch.where(after.isfinite(), after, before), sigma)
+    return shaken
+
+
+def _fits_float32(value: Tensor) -> bool:
+    return torch.equal(rounded(value, torch.float32), value)
+
+
+def _terms_inside(op: Op, family: Family, results: list[Tensor]) -> float:
+    x = op[op.floats[0]]
+    if family in (Family.SCAN, Family.LOG_SUM) and isinstance(op["dim"], int):
+        return x.shape[op["dim"]] if x.dim() else 1
+    if family is Family.NORM:
+        return 1 if op["training"] is False or not results[1].numel() else x.numel() / results[1].numel()
+    return (op["target"] if family is Family.LOSS else x).numel() / max(1, results[0].numel())
+
+
+def _size(op: Op, family: Family, result: Tensor) -> Tensor:
+    """What a function's error is relative to."""
+    if family is Family.CANCELLING:
+        return result.abs() + 1
+    return result.abs() + op[op.floats[0]].abs() if family is Family.GATED else result.abs()
+
+
+def _resample(op: Op, family: Family, rounding: Rounding) -> list[Tensor]:
+    """A coordinate is rounded relative to its size, and its error moves weight between neighbours."""
+    x = op[op.floats[0]]
+    reach = FUNCTION_ERROR * rounding.unit(op) + max(x.shape[2:]) * roundoff(op.dtype)
+    return [rounding.noise.shake(y, reach * (y.abs() + _rms(x)) / 2) for y in op.run()]
+
+
+def _linalg(op: Op, family: Family, rounding: Rounding) -> list[Tensor]:
+    """Backward error: the exact answer to slightly different operands, then the rounding of the last products."""
+    x = op[op.floats[0]]
+    length = math.log2(2 + x.numel()) if "fft" in op.signature.name else max(x.shape[-2:])
+    reach = math.hypot(FUNCTION_ERROR * rounding.unit(op), _walk(length) * roundoff(op.dtype))
+    op = _cheapen(op, op.floats, rounding.arithmetic.matmul, rounding.noise)
+    results = op.but({name: rounding.noise.shake(op[name], reach * op[name].abs()) for name in op.floats}).run()
+    return [rounding.noise.shake(y, reach * (y.abs() + _rms(y) * (y != 0))) if is_inexact(y) else y for y in results]
+
+
+def _rms(value: Tensor) -> Tensor:
+    return finite_part(value.abs()).square().mean().sqrt()
+
+
+def _cheapen(op: Op, names: list[str], cheap: Format | None, noise: Noise) -> Op:
+    if cheap is None or roundoff(op.dtype) == roundoff(torch.float64):
+        return op
+    return op.but({name: noise.through(op[name], cheap) for name in names})
+
+
+def _accumulate(op: Op, family: Family, rounding: Rounding) -> list[Tensor]:
+    """A sum in any order: a random walk over its partial sums, and a drift where the roundings agree."""
+    factors, cheap = _factors(op, family, rounding)
+    op = _cheapen(op, factors, cheap, rounding.noise)
+    total, *others = op.run()
+    squares = op.but({name: (op[name] * op[name].conj()) for name in op.floats}).run()[0].abs()
+    if _counts(total, squares):
+        return [total, *others]
+    count = torch.as_tensor(_terms(op, family, total), dtype=torch.float64, device=total.device).clamp(min=1)
+    squares = squares / count if family is Family.MEAN else squares
+    chain, unit, size = count.clamp(max=LONGEST_CHAIN), roundoff(op.dtype), total.abs().square()
+    equal_terms = count * squares <= size * (1 + (2 * chain * unit) ** 2 + 1e-12)
+    drift = chain * (equal_terms * EQUAL_TERMS_DRIFT + (cheap is not None) * TRUNCATION_DRIFT)
+    variance = WALK**2 * (chain + SHORT_SUM) * (size + squares) + drift.square() * size
+    return [rounding.noise.shake(total, variance.sqrt() * unit), *others]
+
+
+def _factors(op: Op, family: Family, rounding: Rounding) -> tuple[list[str], Format | None]:
+    """The operands that a matrix unit would take, and the format that it takes them in."""
+    if family is Family.CONV:
+        return ["input", "weight"], rounding.arithmetic.conv
+    if family is Family.MATMUL:
+        return op.floats[1:3] if "add" in op.signature.name else op.floats[:2], rounding.arithmetic.matmul
+    return (op.floats[:1] * 2, rounding.arithmetic.matmul) if rounding.of_products else ([], None)
+
+
+def _counts(total: Tensor, squares: Tensor) -> bool:
+    whole = not total.is_complex() and torch.equal(total.round(), total) and torch.equal(squares.round(), squares)
+    return whole and bool((squares < EXACT_INTEGERS).all())
+
+
+def _terms(op: Op, family: Family, total: Tensor) -> float | Tensor:
+    """How many terms each result adds."""
+    name = op.signature.name
+    if family is Family.CONV:
+        return op["weight"].numel() / max(1, total.shape[1])
+    if family is Family.MATMUL:
+        return op[op.floats[1 if "add" in name else 0]].shape[-1]
+    if family is Family.SCATTER:
+        return op.but({n: torch.ones_like(op[n]) for n in op.floats}).run()[0].abs()
+    if family is Family.BAG:
+        return op["indices"].numel() / max(1, len(total))
+    if name == "cumsum":
+        return total.shape[op["dim"]] if total.dim() else 1
+    return op[op.floats[0]].numel() / max(1, total.numel())
+
+
+Rule = Callable[[Op, Family, Rounding], list[Tensor]]
+_FUNCTIONS = "FUNCTION CANCELLING GATED SCAN LOG_SUM NORM LOSS"
+_SUMS = "MATMUL CONV SUM MEAN SCATTER BAG"
+
+# A family without a rule is only rounded to its result's dtype.
+RULES: dict[Family, Rule] = {
+    **{Family[name]: _function for name in _FUNCTIONS.split()},
+    **{Family[name]: _accumulate for name in _SUMS.split()},
+    Family.RESAMPLE: _resample,
+    Family.LINALG: _linalg,
+    Family.AMBIGUOUS: _linalg,
+}

@@ -1,0 +1,131 @@
+"""The shadow run: each op of the reference runs as written, and again in float64.
+
+The first run settles dtypes, strides and aliasing, so the reference's code sees only ordinary tensors. `Model.double()`
+would not do: references call `.float()`, and branch on dtypes.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from kernvet.numerics.families import Family
+from kernvet.numerics.formats import is_discrete, is_inexact, rounded, widest
+from kernvet.numerics.ops import Op, bind, map_tensors, results_of, signature, tensors_in
+
+
+class Watcher(TorchDispatchMode):
+    """A dispatch mode that starts without importing the compiler stack, which takes seconds."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+
+class Shadow(Watcher):
+    """What the exact run and the noisy runs share."""
+
+    def load(self, tensor: Tensor) -> Tensor:
+        """The float64 value of a float tensor."""
+        raise NotImplementedError
+
+    def compute(self, op: Op, family: Family, reads: list[Tensor], results: list[Tensor]) -> list[Tensor]:
+        """The float64 values of `results`."""
+        raise NotImplementedError
+
+    def store(self, tensor: Tensor, value: Tensor, family: Family) -> None:
+        raise NotImplementedError
+
+    def adopt(self, func: Any, results: list[Tensor]) -> None:
+        """Take the results of an op that has no float64 form as they are."""
+        raise NotImplementedError
+
+    def moved(self, func: Any, args: dict[str, Any], results: list[Tensor]) -> None:
+        """Hear of an op that only touched integers."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        known = signature(func)
+        if known.is_view or known.family is Family.BLANK:
+            return func(*args, **(kwargs or {}))
+        named = bind(func, args, kwargs)
+        wide = {name: self._widen(name, value, name in known.written) for name, value in named.items()}
+        returned = func(*args, **(kwargs or {}))
+        reads = list(tensors_in(list(named.values())))
+        results = results_of(returned, list(tensors_in([named.get(name) for name in known.written])))
+        if not results:
+            return func(**wide) if func.namespace == "aten" and any(map(is_inexact, reads)) else returned  # .item()
+        if not known.written and any(results[0].untyped_storage() is t.untyped_storage() for t in reads):
+            return returned  # a view that does not say so, such as _unsafe_view
+        op = Op(func, wide, results[0].dtype)
+        family = _family_of(op, results)
+        if family is not Family.PICK and not any(map(is_inexact, reads + results)):
+            self.moved(func, named, results)
+        elif known.is_random or func.namespace != "aten":
+            self.adopt(func, results)
+        else:
+            self._follow(op, family, reads, results)
+        return returned
+
+    def _widen(self, name: str, value: Any, written: bool) -> Any:
+        if isinstance(value, torch.dtype) and (value.is_floating_point or value.is_complex):
+            return widest(value)
+        if name == "half_to_float":
+            return False
+        return map_tensors(lambda t: self.load(t) if is_inexact(t) else t.clone() if written else t, value)
+
+    def _follow(self, op: Op, family: Family, reads: list[Tensor], results: list[Tensor]) -> None:
+        try:
+            with _float64_by_default():
+                values = self.compute(op, family, reads, results)
+        except NotImplementedError:
+            return self.adopt(op.func, results)
+        for tensor, value in zip(results, values, strict=False):
+            if tensor.shape != value.shape:
+                tensor.resize_(value.shape)  # nonzero and unique follow the float64 values
+            quantised = is_inexact(tensor) and is_discrete(tensor.dtype)
+            self.store(tensor, rounded(value, tensor.dtype) if quantised else value, family)
+
+
+def _family_of(op: Op, results: list[Tensor]) -> Family:
+    """Some ops change family with their arguments."""
+    name, family = op.signature.name, op.signature.family
+    if name in ("_to_copy", "copy"):
+        source = op["src" if name == "copy" else "self"]
+        return Family.STEP if is_discrete(op.dtype) and is_inexact(source) else family
+    if name == "div" and op["rounding_mode"]:
+        return Family.STEP
+    if family is Family.PICK and not (name.startswith("arg") or len(results) == 2):
+        return Family.MOVE  # max() and median() without indices
+    if family is Family.SCATTER and (op["accumulate"] is False or op["reduce"] in ("amax", "amin")):
+        return Family.MOVE
+    return family
+
+
+@contextmanager
+def _float64_by_default() -> Iterator[None]:
+    """For factories, and for integers divided by integers."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+@contextmanager
+def unfused() -> Iterator[None]:
+    """Make attention and recurrent layers come apart into ops that have a float64 kernel and a noise rule."""
+    backends: Any = torch.backends
+    before = backends.mkldnn.enabled, backends.cudnn.enabled, backends.mha.get_fastpath_enabled()
+    backends.mkldnn.enabled = backends.cudnn.enabled = False
+    backends.mha.set_fastpath_enabled(False)
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        backends.mkldnn.enabled, backends.cudnn.enabled = before[:2]
+        backends.mha.set_fastpath_enabled(before[2])

@@ -1,0 +1,55 @@
+"""The judge's handle on the oracle."""
+
+from typing import Any
+
+from kernvet.problems.suite import Problem
+from kernvet.results import BadInput
+from kernvet.runtime.channel import Blob, Message
+from kernvet.runtime.children import Child, Lost
+from kernvet.runtime.forks import ForkServer
+from kernvet.runtime.reaping import machine_memory
+
+MODULE = "kernvet.oracle.verbs"
+LEAST_SECONDS = 30.0  # for loading the problem and calling it once, whatever the timeout
+ENVELOPE_CALLS = 60  # other verbs get this many times as long: an envelope costs many calls
+
+
+class Unable(Exception):
+    """The oracle cannot answer, for a reason that is neither the problem's fault nor the candidate's."""
+
+
+class Unusable(Unable):
+    """The reference is not at ease on this case."""
+
+
+class Oracle:
+    """Restarts the process when it has died."""
+
+    def __init__(self, server: ForkServer, call_seconds: float, compile_seconds: float) -> None:
+        self._server, self._seconds, self._compile_seconds = server, max(call_seconds, LEAST_SECONDS), compile_seconds
+        self._child: Child | None = None
+
+    def ask(self, verb: str, problem: Problem, *blobs: Blob, **fields: Any) -> tuple[Message, list[Blob]]:
+        """Raises BadInput if the problem is broken, else Unable."""
+        if self._child is None or not self._child.running:
+            self.close()
+            self._child = Child(self._server, f"{MODULE}:main", machine_memory() * 3 // 4)
+        budgets = {
+            "running": self._seconds * (1 if verb == "open" else ENVELOPE_CALLS),
+            "compiling": self._compile_seconds,
+        }
+        try:
+            reply, parts = self._child.ask(
+                {"verb": verb, "problem": problem.to_json(), **fields}, *blobs, budgets=budgets
+            )
+        except Lost as lost:
+            if verb == "open":
+                raise BadInput(f"{problem.path} is broken: the reference {lost}.") from None
+            raise Unable(f"the process that runs the reference {lost}") from None
+        if failure := reply.get("failure"):
+            raise {"broken": BadInput, "unusable": Unusable}.get(failure["kind"], Unable)(failure["message"])
+        return reply, parts
+
+    def close(self) -> None:
+        if self._child is not None:
+            self._child.close()

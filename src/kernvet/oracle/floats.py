@@ -1,0 +1,101 @@
+"""Other values for float inputs, keeping whatever structure every draw of the problem has."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import Enum
+
+import torch
+from torch import Tensor
+
+from kernvet.numerics.formats import finite_part, is_discrete, widest
+from kernvet.oracle.provenance import Origin, Shaping
+
+SHORT_MANTISSA = 32  # 16-bit inputs are shifted this much less, or nothing of their spread would be left
+LABEL_LEVELS = 3  # a float tensor with so few whole values is a mask or a label
+
+
+class Freedom(Enum):
+    FIXED = 0
+    SCALE = 1
+    ANY = 2
+
+
+@dataclass(frozen=True)
+class Change:
+    """`apply` takes the values, a strength, their spread, and the input's position among those that change."""
+
+    label: str
+    needs: Freedom
+    strengths: tuple[int, ...]  # tried in order, until the reference is at ease
+    apply: Callable[[Tensor, int, Tensor, int], Tensor]
+
+
+def _random_signs(values: Tensor, strength: int, spread: Tensor, position: int) -> Tensor:
+    return strength * values * (2 * torch.randint(2, values.shape) - 1)
+
+
+def _zero_row(values: Tensor, strength: int, spread: Tensor, position: int) -> Tensor:
+    changed = values.clone()
+    if values.dim() > 1 and values.numel() > values.shape[-1]:
+        changed[(0,) * (values.dim() - 1)] = 0
+    return changed
+
+
+CHANGES = {
+    "signed": Change("random signs, times {}", Freedom.ANY, (4, 1), _random_signs),
+    "large": Change("times {}", Freedom.SCALE, (128, 32, 8), lambda x, k, spread, at: x * k),
+    "small": Change("divided by {}", Freedom.SCALE, (1024, 32), lambda x, k, spread, at: x / k),
+    "raised": Change("shifted far up", Freedom.ANY, (1024, 128), lambda x, k, spread, at: x + k * spread),
+    "lowered": Change("shifted far down", Freedom.ANY, (1024, 128), lambda x, k, spread, at: x - k * spread),
+    "opposed": Change("shifted far apart", Freedom.ANY, (1024, 128), lambda x, k, s, at: x + (-k if at else k) * s),
+    "zero-row": Change("a row of zeros", Freedom.ANY, (1,), _zero_row),
+}
+
+
+def is_whole(tensor: Tensor) -> bool:
+    return not tensor.is_complex() and (
+        not tensor.is_floating_point() or torch.equal(tensor.float().round(), tensor.float())
+    )
+
+
+def freedoms(tensors: Mapping[str, Tensor], origins: Mapping[str, Origin]) -> dict[str, Freedom]:
+    """How far each input may be changed."""
+    return {name: Freedom.FIXED if _tied(name, origins) else _freedom(t, origins[name]) for name, t in tensors.items()}
+
+
+def _tied(name: str, origins: Mapping[str, Origin]) -> bool:
+    """One input was computed from another, as a row's maximum or a quantiser's scale is."""
+    own = origins[name]
+    return any(
+        other is not own and other.draws & own.draws and max(other.shaping, own.shaping) > Shaping.NONE
+        for key, other in origins.items()
+        if key != name
+    )
+
+
+def _freedom(tensor: Tensor, origin: Origin) -> Freedom:
+    if is_discrete(tensor.dtype) or tensor.numel() < 2 or not origin.draws or origin.shaping is Shaping.OTHER:
+        return Freedom.FIXED
+    values = finite_part(tensor.detach().real.float())
+    if is_whole(tensor.detach()) and len(values.unique()) <= LABEL_LEVELS:
+        return Freedom.FIXED
+    low, high = float(values.min()), float(values.max())
+    if origin.shaping is Shaping.NONE or (origin.shaping is Shaping.AFFINE and low < 0 < high):
+        return Freedom.ANY
+    return Freedom.SCALE if low < 0 < high or high > 1 else Freedom.FIXED  # not a probability, a decay or its logarithm
+
+
+def changed(change: Change, strength: int, position: int, tensor: Tensor, others: list[Tensor]) -> Tensor:
+    """Elements that are the same in the `others` draws stay: the zero half of a triangle, a unit diagonal, a mask."""
+    values = tensor.detach().to(widest(tensor.dtype))
+    spread = finite_part(values).std() / (SHORT_MANTISSA if tensor.element_size() == 2 else 1)
+    new, whole = change.apply(values, strength, spread, position), is_whole(tensor.detach())
+    alike = [other for other in others if other.shape == tensor.shape and not torch.equal(other, tensor)]
+    fixed = ~values.isfinite()
+    if not alike:
+        fixed |= values == 0
+    elif not whole:
+        fixed |= torch.stack([other == tensor for other in alike]).all(0) & (
+            change.needs is Freedom.ANY or values.abs() == 1
+        )
+    return torch.where(fixed, values, new.round() if whole and change is not CHANGES["small"] else new)

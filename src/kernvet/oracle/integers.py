@@ -1,0 +1,73 @@
+"""Other values for integer inputs: only those that the reference gives a meaning.
+
+Not raising is not accepting: torch wraps an index of -1, and a correct kernel need not.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from kernvet.oracle.provenance import Origin, Shaping
+from kernvet.oracle.uses import Use
+
+FAR_POSITION = 4095  # past where bfloat16 (256) and float16 (2048) stop counting exactly
+SMALL_CODES = 16  # so few levels may be packed into four bits
+SENTINEL_EVERY = 4
+
+Rule = Callable[[Tensor, Use, Origin, list[int]], Tensor | None]
+
+
+def _is_sorted(values: Tensor) -> bool:
+    """Offsets and segment ids are, and a kernel may rely on it."""
+    return values.dim() > 0 and values.shape[-1] > 1 and bool((values.diff(dim=-1) >= 0).all())
+
+
+def _is_free(origin: Origin) -> bool:
+    return bool(origin.draws) and origin.shaping is Shaping.NONE
+
+
+def full_range(values: Tensor, use: Use, origin: Origin, limits: list[int]) -> Tensor | None:
+    """`limits` are the integers among the init arguments, one of which may be the longest position."""
+    kinds, low, high = use.kinds - {"test"}, int(values.min()), int(values.max())
+    if kinds == {"index"} and use.bound and _is_free(origin) and low >= 0 and high < use.bound:
+        return _relabelled(values, use.bound)
+    if (
+        values.element_size() == 1
+        and kinds <= {"number", "arithmetic"}
+        and _is_free(origin)
+        and high - low >= SMALL_CODES
+    ):
+        info = torch.iinfo(values.dtype)
+        return torch.randint(info.min, info.max + 1, values.shape)
+    if kinds == {"number"} and values.element_size() >= 4 and low >= 0 and high >= SMALL_CODES:
+        top = min([FAR_POSITION, *(limit - 1 for limit in limits if limit > high)])
+        return values + (top - high) if top > high else None
+    if "count" in kinds and kinds <= {"count", "number"} and _is_free(origin) and low > 1 and values.numel() > 1:
+        return values.flatten().index_fill(0, torch.tensor(0), 1).view(values.shape)
+    return None
+
+
+def _relabelled(indices: Tensor, bound: int) -> Tensor:
+    """Spread over the whole axis, both ends included. Equal indices stay equal, and distinct ones distinct."""
+    distinct, which = indices.unique(return_inverse=True)
+    inner = 1 + torch.randperm(max(0, bound - 2))
+    labels = torch.cat([torch.tensor([bound - 1, 0]), inner])[: len(distinct)]
+    return labels[torch.randperm(len(labels))][which]
+
+
+def with_sentinels(values: Tensor, use: Use, origin: Origin, limits: list[int]) -> Tensor | None:
+    info = torch.iinfo(values.dtype)
+    absent = [value for value in sorted(use.sentinels) if info.min <= value <= info.max and not (values == value).any()]
+    if not absent or values.numel() < 2 or not origin.draws or _is_sorted(values):
+        return None
+    changed = values.flatten().clone()
+    places = changed[1::SENTINEL_EVERY]
+    places.copy_(torch.tensor(absent).repeat(len(places))[: len(places)])
+    return changed.view(values.shape)
+
+
+RULES: dict[str, tuple[str, Rule]] = {
+    "integer-range": ("integers over their whole range", full_range),
+    "sentinels": ("the special integers that the reference names", with_sentinels),
+}

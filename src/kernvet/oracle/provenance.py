@@ -1,0 +1,91 @@
+"""How `get_inputs` made each tensor, which says what a kernel may assume of it.
+
+`torch.rand` is a placeholder for any values. A sigmoid, a softmax or `A @ A.T` is a promise.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from kernvet.numerics.ops import bind, results_of, signature, tensors_in
+from kernvet.numerics.shadow import Watcher
+
+
+class Shaping(IntEnum):
+    """How much was done to a random draw."""
+
+    NONE = 0  # cast, copied, masked or magnified
+    AFFINE = 1  # moved into a chosen range
+    LINEAR = 2  # combined, in a way that survives scaling
+    OTHER = 3
+
+
+KEEPING = {"_to_copy", "clone", "copy", "triu", "tril", "masked_fill", "_unsafe_view", "complex"}
+AFFINE = {"add", "sub", "rsub", "mul", "div", "neg"}
+LINEAR = {"mm", "bmm", "cat", "stack", "abs", "repeat", "diag_embed", "index", "index_put", "where"}
+DRAWS = {
+    "rand",
+    "randn",
+    "rand_like",
+    "randn_like",
+    "randint",
+    "randint_like",
+    "randperm",
+    "random",
+    "uniform",
+    "normal",
+}
+
+
+@dataclass(frozen=True)
+class Origin:
+    draws: frozenset[int] = frozenset()  # the random ops that it depends on
+    shaping: Shaping = Shaping.NONE
+
+
+class Tracer(Watcher):
+    def __init__(self) -> None:
+        super().__init__()
+        self._origins, self._draws = WeakIdKeyDictionary(), 0
+
+    def origin(self, tensor: Tensor) -> Origin:
+        return self._origins.get(tensor.untyped_storage(), Origin()) if tensor.layout == torch.strided else Origin()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        returned, known = func(*args, **(kwargs or {})), signature(func)
+        if known.is_view:
+            return returned
+        named = bind(func, args, kwargs)
+        origin = self._drawn(known.name, named) if known.is_random else self._computed(known.name, named)
+        for result in results_of(returned, list(tensors_in([named.get(name) for name in known.written]))):
+            if result.layout == torch.strided:
+                self._origins[result.untyped_storage()] = origin
+        return returned
+
+    def _drawn(self, name: str, args: dict[str, Any]) -> Origin:
+        self._draws += 1
+        ranged = name == "uniform" and (args.get("from", 0), args.get("to", 1)) != (0, 1)
+        moved = ranged or (name == "normal" and (isinstance(args.get("mean"), Tensor) or bool(args.get("mean"))))
+        shaping = Shaping.OTHER if name not in DRAWS else Shaping.AFFINE if moved else Shaping.NONE
+        return Origin(frozenset({self._draws}), shaping)
+
+    def _computed(self, name: str, args: dict[str, Any]) -> Origin:
+        if name.endswith("_like") or name.startswith("new_"):
+            return Origin()
+        reads = [t for t in tensors_in(list(args.values())) if t.dtype != torch.bool or name == "_to_copy"]
+        origins = [self.origin(t) for t in reads]
+        step = _step(name, args, tensors=sum(t.numel() > 1 for t in reads))
+        shaping = max([step, *(origin.shaping for origin in origins if origin.draws)])
+        return Origin(frozenset().union(*(origin.draws for origin in origins)), shaping)
+
+
+def _step(name: str, args: dict[str, Any], tensors: int) -> Shaping:
+    if name in KEEPING or (name == "mul" and isinstance(args["other"], int | float) and args["other"] >= 1):
+        return Shaping.NONE
+    if name in AFFINE and tensors <= 1:
+        return Shaping.AFFINE
+    return Shaping.LINEAR if name in LINEAR or name in AFFINE - {"div"} else Shaping.OTHER

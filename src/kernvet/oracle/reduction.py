@@ -1,0 +1,132 @@
+"""Cuts a problem's sizes until it can be judged here: batch-like sizes first, then always the largest."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+
+from kernvet.oracle.cost import Cost
+
+Sizes = dict[str, int]
+
+FLOORS = (256, 64, 16, 4, 2)  # all sizes come down to one before any goes below it, so that tiles stay spanned
+LEAST_BATCH = 2  # 1 would hide every fault in stepping from one item to the next
+SMALL_ARGUMENT = 16  # an init argument below this is a kernel size, a stride or an axis
+LEAST_GROUP = 8  # channels in a group or a head; a norm over fewer is degenerate
+WORTHWHILE = 0.95  # a step must cut the work to this share, or the size was not what makes the problem large
+GROUP_COUNT = re.compile(r"group|heads|n_?head", re.IGNORECASE)
+
+
+def halves(size: int) -> list[int]:
+    """About half. First a value with the same powers of two as far as they fit, or an odd one for an odd one."""
+    half = size // 2
+    if size % 2:
+        return [half | 1] if half > 1 else [2]
+    step = min(size & -size, 1 << (half.bit_length() - 1))
+    return list(dict.fromkeys([half // step * step if half % step and half > 8 * step else half, half]))
+
+
+class Reduction:
+    def __init__(self, given: Mapping[str, int], measure: Callable[[Sizes], Cost]) -> None:
+        self.given = {name: size for name, size in given.items() if size > LEAST_BATCH}
+        self._measure = measure
+        self._costs: dict[frozenset[tuple[str, int]], Cost | None] = {}
+        self.full = measure({})
+
+    def cost(self, sizes: Sizes) -> Cost | None:
+        """None if the reference does not run at these sizes."""
+        cut = self.cut(sizes)
+        if (key := frozenset(cut.items())) not in self._costs:
+            try:
+                cost = self._measure(cut) if cut else self.full
+                self._costs[key] = cost if cost.stopped_at in (None, self.full.stopped_at) else None
+            except Exception:
+                self._costs[key] = None
+        return self._costs[key]
+
+    def cut(self, sizes: Sizes) -> Sizes:
+        return {name: size for name, size in sizes.items() if size != self.given[name]}
+
+    def work(self, sizes: Sizes) -> float:
+        return cost.work if (cost := self.cost(sizes)) else float("inf")
+
+    @cached_property
+    def _effects(self) -> dict[str, Cost]:
+        """What halving each size alone changes, whether or not the reference then runs."""
+        effects = {}
+        for name, size in self.given.items():
+            try:
+                effects[name] = self._measure({name: halves(size)[-1]})
+            except Exception:
+                effects[name] = Cost(self.full.work, self.full.shapes, "", "raised")
+        return effects
+
+    @cached_property
+    def arguments(self) -> set[str]:
+        return {name for name, cost in self._effects.items() if cost.init != self.full.init}
+
+    @cached_property
+    def batch(self) -> str | None:
+        """The size that only counts items: it is the first axis of the inputs that it touches, and nothing else."""
+        found = []
+        for name, cost in self._effects.items():
+            pairs = [(a, b) for a, b in zip(self.full.shapes, cost.shapes, strict=False) if a != b]
+            leads = pairs and all(a[1:] == b[1:] for a, b in pairs) and name not in self.arguments
+            if cost.stopped_at in (None, self.full.stopped_at) and pairs and (leads or "batch" in name.lower()):
+                found.append(name)
+        return min(found, key=lambda name: "batch" not in name.lower(), default=None)
+
+    def batch_cuts(self) -> list[Sizes]:
+        """The given sizes with ever smaller batches."""
+        cuts, size = [], self.given[self.batch] if self.batch else 0
+        while self.batch and size > LEAST_BATCH:
+            size = halves(size)[-1]
+            cuts.append({self.batch: max(size, LEAST_BATCH)})
+        return cuts
+
+    def fit(self, budget: float, *, eager: bool = False) -> Sizes:
+        """Sizes within the budget, or the smallest there are. If `eager`, take even steps that save little."""
+        cuts = self.batch_cuts()
+        if cuts and self.work(cuts[-1]) <= budget:
+            return self._largest_within(cuts, budget)
+        sizes = dict(self.given)
+        if (
+            cuts and self.cost(cuts[-1]) and max(map(len, self.full.shapes), default=0) > 2
+        ):  # rows of a matrix are tiled
+            sizes |= cuts[-1]
+        for floor in FLOORS:
+            while self.work(sizes) > budget:
+                enough = self.work(sizes) * (1.0 if eager else WORTHWHILE)
+                smaller = next((step for step in self._steps(sizes, floor) if self.work(step) < enough), None)
+                if smaller is None:
+                    break
+                sizes = smaller
+        return self.cut(sizes)
+
+    def _largest_within(self, cuts: list[Sizes], budget: float) -> Sizes:
+        best = cuts[-1]
+        for cut in reversed(cuts):
+            if self.work(cut) > budget:
+                break
+            best = cut
+        return best
+
+    def _steps(self, sizes: Sizes, floor: int) -> Iterator[Sizes]:
+        """Ways to halve a size, largest first. Equal sizes move together if they can."""
+        movable = [n for n, size in sizes.items() if size // 2 >= floor and not self._is_setting(n)]
+        for size in sorted({sizes[name] for name in movable}, reverse=True):
+            equal = [name for name in movable if sizes[name] == size]
+            for names in [equal, *([[name] for name in equal] if len(equal) > 1 else [])]:
+                for half in halves(size):
+                    step = sizes | dict.fromkeys(names, half)
+                    if groups := self._fewer_groups(sizes, names, half):
+                        yield step | groups
+                    yield step
+
+    def _is_setting(self, name: str) -> bool:
+        return name in self.arguments and (self.given[name] < SMALL_ARGUMENT or bool(GROUP_COUNT.search(name)))
+
+    def _fewer_groups(self, sizes: Sizes, names: list[str], width: int) -> Sizes:
+        if not self.arguments & set(names):
+            return {}
+        counts = {n: size for n, size in sizes.items() if GROUP_COUNT.search(n) and sizes[names[0]] % size == 0}
+        return {n: size // 2 for n, size in counts.items() if width < LEAST_GROUP * size and size % 2 == 0 and size > 2}

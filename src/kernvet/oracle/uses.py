@@ -1,0 +1,126 @@
+"""What the reference does with its whole-numbered inputs, which says what values it gives a meaning."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+from kernvet.numerics.formats import is_inexact
+from kernvet.numerics.ops import bind, signature, tensors_in
+from kernvet.numerics.shadow import Watcher
+
+COPIES = {"_to_copy", "clone", "_unsafe_view"}
+ORDERINGS = {"lt", "le", "gt", "ge"}
+# For each op that looks rows up or adds to them: its index argument, and the argument that is indexed.
+LOOKUPS = {
+    **dict.fromkeys(["embedding", "_embedding_bag", "_embedding_bag_forward_only"], ("indices", "weight")),
+    **dict.fromkeys(["index_select", "gather", "scatter_add", "index_add", "scatter_reduce"], ("index", "self")),
+    **dict.fromkeys(["nll_loss_forward", "nll_loss2d_forward"], ("target", "self")),
+}
+
+
+@dataclass
+class Use:
+    kinds: set[str] = field(default_factory=set)  # index, number, count, arithmetic, other
+    bound: int | None = None  # the length of the shortest axis that it indexes
+    sentinels: set[int] = field(default_factory=set)  # values that it is tested for
+
+
+class Uses(Watcher):
+    """Watches one call. `outside` is set if the reference takes a float tensor out of torch's sight."""
+
+    def __init__(self, inputs: Mapping[str, Tensor], named: frozenset[Any]) -> None:
+        super().__init__()
+        self.uses = {name: Use() for name in inputs}
+        self.outside = False
+        self._named = named
+        self._carries = WeakIdKeyDictionary()  # for a storage: the inputs behind it, and whether it is a plain copy
+        for name, tensor in inputs.items():
+            self._carries[tensor.untyped_storage()] = ({name}, True)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        with _Exits(self), self:
+            yield
+
+    def note(self, tensor: Tensor, kind: str) -> list[Use]:
+        """Returns the uses of the inputs of which `tensor` is a plain copy."""
+        names, plain = self._behind(tensor)
+        for name in names:
+            self.uses[name].kinds.add(kind if plain or kind == "number" else "other")
+        return [self.uses[name] for name in names if plain]
+
+    def _behind(self, tensor: Tensor) -> tuple[set[str], bool]:
+        nothing: tuple[set[str], bool] = (set(), False)
+        return self._carries.get(tensor.untyped_storage(), nothing) if tensor.layout == torch.strided else nothing
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        returned, known, named = func(*args, **(kwargs or {})), signature(func), bind(func, args, kwargs)
+        carriers = [t for t in tensors_in(list(named.values())) if self._behind(t)[0]]
+        for tensor in [] if known.is_view else carriers:
+            self._used(tensor, known.name, {**known.defaults, **named}, list(tensors_in(returned)))
+        return returned
+
+    def _used(self, tensor: Tensor, name: str, args: dict[str, Any], results: list[Tensor]) -> None:
+        if (length := _indexed_length(tensor, name, args)) is not None:
+            for use in self.note(tensor, "index"):
+                use.bound = min(length, use.bound or length)
+                use.sentinels |= self._named_sentinels(args)
+        elif name in ("eq", "ne") and isinstance(args["other"], int):
+            for use in self.note(tensor, "test"):
+                use.sentinels.add(args["other"])
+        elif name in ORDERINGS or not results:
+            self.note(tensor, "count")
+        elif is_inexact(results[0]):
+            self.note(
+                tensor,
+                "number"
+                if name in COPIES or (len(results) == 1 and "index" not in name and "scatter" not in name)
+                else "other",
+            )
+        else:
+            names, plain = self._behind(tensor)
+            if name not in COPIES or is_inexact(tensor):
+                for each in names:
+                    self.uses[each].kinds.add("other" if is_inexact(tensor) else "arithmetic")
+            for result in results:
+                self._carries[result.untyped_storage()] = (names | self._behind(result)[0], plain and name in COPIES)
+
+    def _named_sentinels(self, args: dict[str, Any]) -> set[int]:
+        """torch's default of -100 is not named by a reference that never mentions it."""
+        ignored, padding = args.get("ignore_index"), args.get("padding_idx")
+        named = ignored is not None and bool({"ignore_index", str(ignored)} & self._named)
+        return ({ignored} if named and ignored is not None else set()) | (
+            {padding} if padding not in (None, -1) else set()
+        )
+
+
+def _indexed_length(tensor: Tensor, name: str, args: dict[str, Any]) -> int | None:
+    if name == "index":
+        if any(index is not None and index.dtype == torch.bool for index in args["indices"]):
+            return None
+        return next((args["self"].shape[at] for at, index in enumerate(args["indices"]) if index is tensor), None)
+    index, indexed = LOOKUPS.get(name, ("", ""))
+    if args.get(index) is not tensor or not args[indexed].dim():
+        return None
+    return args[indexed].shape[min(1, args[indexed].dim() - 1) if index == "target" else args.get("dim", 0)]
+
+
+class _Exits(TorchFunctionMode):
+    """The ways out of a tensor that are no aten op."""
+
+    def __init__(self, uses: Uses) -> None:
+        super().__init__()
+        self.uses = uses
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        if name in ("tolist", "numpy", "__array__", "data_ptr") and isinstance(args[0], Tensor):
+            self.uses.note(args[0], "count" if name == "tolist" else "other")
+            self.uses.outside |= is_inexact(args[0])
+        return func(*args, **(kwargs or {}))

@@ -1,0 +1,112 @@
+"""The cases of the `values` probe: the problem's own draws with other numbers in them."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from kernvet.oracle import floats, integers
+from kernvet.oracle.floats import CHANGES, Freedom
+from kernvet.oracle.reference import Reference
+from kernvet.oracle.uses import Uses
+from kernvet.results import BadInput
+from kernvet.runtime.parcels import duplicate
+from kernvet.runtime.seeding import derive, seed_all
+from kernvet.runtime.trees import Arguments, leaves
+
+STRUCTURE_DRAWS = 3  # an element that is the same in this many draws is structure
+SINGLED_OUT = 3  # inputs that are tried alone when the reference refuses a change to all of them
+
+
+class Values:
+    def __init__(self, reference: Reference) -> None:
+        self.reference = reference
+        self.first = reference.draw(0).tensors
+
+    @cached_property
+    def watched(self) -> Uses:
+        reference = self.reference
+        tensors = duplicate(self.first, reference.device)
+        uses = Uses({name: t for name, t in tensors.items() if floats.is_whole(t.detach())}, reference.file.named)
+        args, kwargs = Arguments(reference.draw(0).frame, tensors).build()
+        model = reference.model({})
+        with torch.no_grad(), uses.watching():
+            model(*args, **kwargs)
+        return uses
+
+    @cached_property
+    def _freedoms(self) -> dict[str, Freedom]:
+        found, uses = floats.freedoms(self.first, self.reference.origins), self.watched.uses
+        return {
+            n: freedom if n not in uses or "other" not in uses[n].kinds else Freedom.FIXED
+            for n, freedom in found.items()
+        }
+
+    def names(self) -> list[str]:
+        return [name for name in (*integers.RULES, *CHANGES) if next(self.options(name, 1), None)]
+
+    def options(self, name: str, steps: int) -> Iterator[tuple[str, list[Arguments]]]:
+        """A label and the calls of each form that the case may take, best first."""
+        if name in integers.RULES:
+            yield from self._integers(name, steps)
+            return
+        if name not in CHANGES:
+            raise BadInput(f"--case values/{name} is not a case. Copy the command from a finding.")
+        change = CHANGES[name]
+        free = [key for key, freedom in self._freedoms.items() if freedom.value >= change.needs.value]
+        if name == "zero-row":
+            free = [key for key in free if self.first[key].dim() > 1 and self.first[key][..., 0].numel() > 1]
+        if len(free) < (2 if name == "opposed" else 1):
+            return
+        alone = [[key] for key in free[:SINGLED_OUT]] if len(free) > 1 and name != "opposed" else []
+        for keys in (free, *alone):
+            for strength in change.strengths:
+                label = f"{self._spell(keys)}: {change.label.format(strength)}"
+                yield label, [self._floats(name, strength, keys, step) for step in range(steps)]
+
+    def _spell(self, keys: list[str]) -> str:
+        return ", ".join(self.reference.input_names[key] for key in keys)
+
+    def _floats(self, name: str, strength: int, keys: list[str], step: int) -> Arguments:
+        draws = [self.reference.draw(number) for number in range(STRUCTURE_DRAWS)]
+        own = draws.pop(step)
+        seed_all(derive(self.reference.problem.seed, name, step))
+        new = {
+            key: floats.changed(
+                CHANGES[name], strength, at, own.tensors[key], [d.tensors[key] for d in draws if key in d.tensors]
+            )
+            for at, key in enumerate(keys)
+            if key in own.tensors
+        }
+        return _with_values(own, new)
+
+    def _integers(self, name: str, steps: int) -> Iterator[tuple[str, list[Arguments]]]:
+        (label, rule), reference = integers.RULES[name], self.reference
+        init = reference.file.arguments("get_init_inputs", 0)
+        limits = [leaf for _, leaf in leaves(init, "") if type(leaf) is int]
+        calls, keys = [], set[str]()
+        for step in range(steps):
+            own = reference.draw(step)
+            seed_all(derive(reference.problem.seed, name, step))
+            whole = {k: t for k, t in own.tensors.items() if k in self.watched.uses and _is_integer(t)}
+            new = {k: rule(t, self.watched.uses[k], reference.origins[k], limits) for k, t in whole.items()}
+            found = {key: value for key, value in new.items() if value is not None}
+            keys |= set(found)
+            calls.append(_with_values(own, found))
+        if keys:
+            yield f"{self._spell(sorted(keys))}: {label}", calls
+
+
+def _is_integer(tensor: Tensor) -> bool:
+    ordinary = tensor.dtype in (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+    return ordinary and tensor.numel() > 0
+
+
+def _with_values(arguments: Arguments, values: Mapping[str, Tensor]) -> Arguments:
+    """The same layouts and aliases, with other values."""
+    tensors = duplicate(arguments.tensors)
+    for name, value in values.items():
+        once = tuple(slice(None) if stride else slice(1) for stride in tensors[name].stride())  # an expanded axis
+        tensors[name].detach()[once].copy_(value[once])
+    return Arguments(arguments.frame, tensors)

@@ -1,0 +1,162 @@
+"""Builds a model while watching its constructor, so that it can be built again with other weights.
+
+Writing weights afterwards would miss whatever `__init__` packed or folded from them. So on the second construction
+each new value goes in right after the op that gave the weight its first one.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.weak import WeakIdKeyDictionary
+
+from kernvet.numerics.ops import bind, results_of, signature, tensors_in
+from kernvet.numerics.shadow import Watcher
+from kernvet.numerics.storages import whole_storage
+from kernvet.problems.state import digest, holdings, is_plain
+from kernvet.problems.weights import Inventory, Weight
+
+Moment = tuple[int, int, str]  # the op's number, the position among its results, and its name
+
+
+@dataclass
+class _History:
+    """Of one storage."""
+
+    written: Moment | None = None
+    random: bool = False
+    sources: set[int] = field(default_factory=set)  # ids of the histories of registered tensors that it came from
+    registered: bool = False
+
+
+@dataclass(frozen=True)
+class _Place:
+    """When and where to write a weight."""
+
+    moment: Moment | None
+    dtype: torch.dtype
+    window: tuple[Any, ...]
+
+
+class _Recorder(Watcher):
+    def __init__(self, writes: Mapping[Moment, list[tuple[_Place, Tensor]]]) -> None:
+        super().__init__()
+        self.writes, self.ops = dict(writes), 0
+        self.histories = WeakIdKeyDictionary()
+        self.draws: set[str] = set()
+        self.registered: list[tuple[str, str, Tensor]] = []
+
+    def history(self, tensor: Tensor) -> _History:
+        return self.histories.setdefault(tensor.untyped_storage(), _History())
+
+    def register(self, module: nn.Module, name: str, tensor: Tensor | None) -> None:
+        if tensor is not None and is_plain(tensor):
+            self.history(tensor).registered = True
+            self.registered.append(
+                (name, "parameter" if isinstance(tensor, nn.Parameter) else "buffer", tensor.detach())
+            )
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        returned, known = func(*args, **(kwargs or {})), signature(func)
+        if known.is_view and known.name != "lift_fresh":  # that is torch.tensor(...)
+            return returned
+        self.ops += 1
+        named = bind(func, args, kwargs)
+        only_its_shape = known.name.endswith("_like") or known.name.startswith("new_")
+        reads = [] if only_its_shape else [self.history(t) for t in tensors_in(list(named.values())) if is_plain(t)]
+        for position, result in enumerate(
+            results_of(returned, list(tensors_in([named.get(n) for n in known.written])))
+        ):
+            if is_plain(result):
+                self._wrote(result, (self.ops, position, known.name), reads, known.is_random)
+        return returned
+
+    def _wrote(self, tensor: Tensor, moment: Moment, reads: list[_History], drawn: bool) -> None:
+        history = self.history(tensor)
+        refilled = moment[2] in ("fill", "zero") and tensor.nbytes == tensor.untyped_storage().nbytes()
+        history.written = moment
+        history.random = drawn or (not refilled and any(read.random for read in reads))
+        for read in reads:
+            history.sources |= (read.sources | ({id(read)} if read.registered else set())) - {id(history)}
+        if drawn:
+            self.draws.add(digest(tensor))
+        for place, value in self.writes.pop(moment, []):
+            whole_storage(tensor, place.dtype).as_strided(*place.window).copy_(value)
+
+
+class Built:
+    """A model, on the CPU or wherever its constructor put it, with what is known of its weights."""
+
+    def __init__(self, make: Callable[[], Any], writes: Mapping[Moment, Any] | None = None) -> None:
+        self._make = make
+        recorder, hooks = _Recorder(writes or {}), nn.modules.module
+        with (
+            hooks.register_module_parameter_registration_hook(recorder.register),
+            hooks.register_module_buffer_registration_hook(recorder.register),
+            recorder,
+        ):
+            self.model = make()
+        self._complete = not recorder.writes
+        found = _tensors(self.model, recorder)
+        self.tensors = [tensor for _, _, tensor, _ in found]
+        histories = [recorder.history(tensor) for tensor in self.tensors]
+        numbers = {id(history): number for number, history in reversed(list(enumerate(histories)))}
+        weights = (_describe(*entry, history, numbers) for entry, history in zip(found, histories, strict=True))
+        self.inventory = Inventory(tuple(weights), frozenset(recorder.draws))
+        self._places = [
+            _Place(history.written, t.dtype, (t.shape, t.stride(), t.storage_offset()))
+            for t, history in zip(self.tensors, histories, strict=True)
+        ]
+
+    def again(self, values: Mapping[int, Tensor]) -> Any:
+        """A new model whose weights of these numbers have these values."""
+        if not values:
+            return self._make()
+        writes: dict[Moment, Any] = {}
+        for number, value in values.items():
+            if (place := self._places[number]).moment:
+                writes.setdefault(place.moment, []).append((place, value.detach().reshape(place.window[0])))
+        built = Built(self._make, writes)
+        names = {
+            weight.name: tensor
+            for weight, tensor in zip(built.inventory.weights, built.tensors, strict=True)
+            if weight.kept
+        }
+        for number, value in values.items():  # for weights that no op wrote, and constructors that took another path
+            weight = self.inventory.weights[number]
+            if weight.kept and weight.name in names and not (built._complete and self._places[number].moment):
+                names[weight.name].copy_(value.detach().reshape(weight.shape))
+        return built.model
+
+
+def _tensors(model: Any, recorder: _Recorder) -> list[tuple[str, str, Tensor, bool]]:
+    """Name, role, tensor and whether it is kept: each once, in order of construction."""
+
+    def window(tensor: Tensor) -> tuple[Any, ...]:
+        return tensor.untyped_storage()._cdata, tensor.shape, tensor.stride(), tensor.storage_offset()
+
+    found: dict[tuple[Any, ...], tuple[str, str, Tensor, bool]] = {}
+    for name, role, value in holdings(model):
+        if is_plain(value) and value.numel():
+            found.setdefault(window(value), (name, role, value.detach(), True))
+    for name, role, tensor in recorder.registered:
+        if tensor.numel():
+            found.setdefault(window(tensor), (name, role, tensor, False))
+    return sorted(found.values(), key=lambda entry: (recorder.history(entry[2]).written or (0,))[0])
+
+
+def _describe(name: str, role: str, tensor: Tensor, kept: bool, history: _History, numbers: dict[int, int]) -> Weight:
+    is_float = tensor.is_floating_point() and tensor.element_size() > 1
+    first = tensor[(0,) * tensor.dim()]
+    constant = float(first) if is_float and first.isfinite() and bool((tensor == first).all()) else None
+    sources = tuple(sorted(numbers[source] for source in history.sources if source in numbers))
+    return Weight(name, tuple(tensor.shape), digest(tensor), role, kept, history.random, constant, sources)
+
+
+def ready(model: Any, mode: str, device: str) -> Any:
+    if isinstance(model, nn.Module):
+        model.to(device)
+        model.train(mode == "train")
+    return model

@@ -1,0 +1,156 @@
+"""Problem and candidate files in KernelBench's and auto_bench's form."""
+
+import ast
+import os
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from kernvet.problems import constants, source, statements
+from kernvet.problems.source import Unreadable
+from kernvet.problems.suite import Problem
+from kernvet.runtime import standin
+from kernvet.runtime.seeding import derive, seed_all
+
+ROOTS = {"Model", "get_inputs", "get_init_inputs"}
+LONGEST_CONFIG_TEXT = 40  # longer strings are source code or prose
+
+CallArguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class File:
+    path: str
+    module: ModuleType
+    own: frozenset[str]  # the globals that it bound itself
+    notes: tuple[str, ...]
+
+    @property
+    def names(self) -> dict[str, Any]:
+        return vars(self.module)
+
+    def activate(self) -> None:
+        """Let the classes in its inputs be found again, after the file has been loaded at other sizes."""
+        sys.modules[self.module.__name__] = self.module
+
+    def arguments(self, builder: str, seed: int) -> CallArguments:
+        """Call `get_inputs` or `get_init_inputs` under a seed."""
+        seed_all(seed)
+        made = self.names[builder]() if builder in self.names else None
+        if made is None or isinstance(made, list | tuple):
+            return tuple(made or ()), {}
+        if isinstance(made, dict) and all(isinstance(key, str) for key in made):
+            return (), made
+        if isinstance(made, torch.Tensor):
+            return (made,), {}
+        raise Unreadable(f"{builder}() in {self.path} returned {type(made).__name__}. Return a list of arguments.")
+
+    def constructor(self, model_class: Any, seed: int) -> Callable[[], Any]:
+        """Builds a model from this file's init arguments. Both sides' constructors start from the same seed."""
+
+        def make() -> Any:
+            args, kwargs = self.arguments("get_init_inputs", derive(seed, "init"))
+            seed_all(derive(seed, "weights"))
+            return model_class(*args, **kwargs)
+
+        return make
+
+
+@dataclass(frozen=True)
+class ProblemFile(File):
+    given: Mapping[str, int | str]  # its constants, before any override
+    config: Mapping[str, Any]
+    named: frozenset[Any]  # the keywords, attributes and negative literals in its text
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {name: value for name, value in self.given.items() if isinstance(value, int)}
+
+
+def load_problem(problem: Problem) -> ProblemFile:
+    tree = source.parse(problem.path)
+    given, named = constants.givens(tree), _named(tree)
+    constants.check(problem.overrides, given, problem.path)
+    constants.override(tree, problem.overrides, given)
+    file = _execute(tree, problem.path, "kernvet_problem", {}, ROOTS, problem.seed)
+    _require(file, "Model", "class")
+    _require(file, "get_inputs", "function")
+    return ProblemFile(file.path, file.module, file.own, file.notes, given, _config(file, given, problem), named)
+
+
+def load_candidate(path: str, problem: Problem, loaded: ProblemFile) -> File:
+    """The candidate starts with the problem's names, as KernelBench's CUDA candidates expect."""
+    tree = source.parse(path)
+    constants.override(tree, problem.overrides, loaded.given)
+    _forget_neighbours(of=problem.path, unless_beside=path)
+    inherited = {
+        name: value for name, value in loaded.names.items() if not name.startswith("__") and name != "ModelNew"
+    }
+    file = _execute(tree, path, "kernvet_candidate", inherited, {*ROOTS, "ModelNew"}, problem.seed)
+    _require(file, "ModelNew", "class")
+    return file
+
+
+def _execute(tree: ast.Module, path: str, name: str, inherited: dict[str, Any], roots: set[str], seed: int) -> File:
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = filename = os.path.abspath(path)
+    names, folder = vars(module), os.path.dirname(filename)
+    names.update(inherited)
+    sys.dont_write_bytecode = True  # leave the user's folders as they are
+    sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
+    seed_all(seed)
+    notes = statements.run(standin.rewrite(tree), filename, names, roots)
+    own = frozenset(key for key, value in names.items() if key not in inherited or inherited[key] is not value)
+    return File(path, module, own, tuple(f"{os.path.basename(path)}: {note}" for note in notes))
+
+
+def _forget_neighbours(of: str, unless_beside: str) -> None:
+    """Each folder may have a `utils.py` of its own."""
+    ours, theirs = (os.path.dirname(os.path.abspath(path)) for path in (of, unless_beside))
+    for name in [] if ours == theirs else os.listdir(theirs):
+        module = sys.modules.get(name.removesuffix(".py"))
+        if module and os.path.dirname(getattr(module, "__file__", None) or "") == ours:
+            del sys.modules[module.__name__]
+
+
+def _require(file: File, name: str, what: str) -> None:
+    if callable(file.names.get(name)):
+        return
+    defined = {key: file.names[key] for key in sorted(file.own)}
+    alike = [k for k, v in defined.items() if isinstance(v, type) and issubclass(v, torch.nn.Module)]
+    advice = f" (found {', '.join(alike)}). Rename the class." if what == "class" and alike else f". Add that {what}."
+    raise Unreadable(f"{file.path} defines no {name}{advice}")
+
+
+def _named(tree: ast.Module) -> frozenset[Any]:
+    found: set[Any] = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.keyword):
+            found.add(node.arg)
+        elif isinstance(node, ast.Attribute):
+            found.add(node.attr)
+        elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub) and isinstance(node.operand, ast.Constant):
+            found.add(f"-{node.operand.value!r}")
+    return frozenset(found)
+
+
+def _config(file: File, given: Mapping[str, int | str], problem: Problem) -> dict[str, Any]:
+    """The constants as they turned out, computed ones included."""
+    config = {name: _plain(file.names[name]) for name in given if name in file.names}
+    for name, size in given.items():
+        if isinstance(size, int) and config.get(name.partition("[")[0]) is None:  # a local, or an entry of a dict
+            config[name] = constants.value_of(problem.overrides.get(name, str(size)))
+    return {name: value for name, value in config.items() if value is not None}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, torch.dtype):
+        return str(value).removeprefix("torch.")
+    if isinstance(value, list | tuple):
+        return list(value) if value and all(isinstance(item, int) for item in value) else None
+    short_text = isinstance(value, str) and len(value) <= LONGEST_CONFIG_TEXT
+    return value if short_text or isinstance(value, int | float) else None

@@ -1,0 +1,41 @@
+"""Reads a Python file as people save them."""
+
+import ast
+import codecs
+import importlib.util
+import linecache
+import os
+
+LARGEST_FILE = 16 * 2**20  # generated kernels with their tables stay far below this
+
+
+class Unreadable(Exception):
+    """The file is not Python source, or lacks what its role needs. The message says what to do."""
+
+
+def parse(path: str) -> ast.Module:
+    """The syntax tree. The text is registered under the absolute path, where Triton and tracebacks look for it."""
+    name, text = os.path.abspath(path), _read(path)
+    linecache.cache[name] = (len(text), None, [line + "\n" for line in text.split("\n")], name)
+    return ast.parse(text, name)
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise Unreadable(f"{path} cannot be read: {error.strerror}.") from None
+    if len(data) > LARGEST_FILE:
+        raise Unreadable(f"{path} is larger than {LARGEST_FILE // 2**20} MiB, the limit for a source file.")
+    try:
+        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # what PowerShell's `>` writes
+            text = data.decode("utf-16").replace("\r\n", "\n")
+        else:
+            text = importlib.util.decode_source(data)
+    except (UnicodeError, SyntaxError):
+        line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
+        raise Unreadable(f"{path}:{line} is not UTF-8 text. Save the file as UTF-8.") from None
+    if "\0" in text:
+        raise Unreadable(f"{path} holds null bytes, so it is not Python source.")
+    return text

@@ -1,0 +1,87 @@
+"""Runs a file's top level, less the script that some files carry there.
+
+auto_bench keeps only imports, definitions and literals, since real files try out their model unguarded on an NPU. That
+would lose KernelBench's computed sizes and every `load_inline`. So we run all statements but those that use the model.
+"""
+
+import __future__
+
+import ast
+import dis
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any
+
+from kernvet.runtime.stops import NotEmulated
+
+DEVICE_WORD = re.compile(r"(?<![a-z])(cuda|npu|mlu|gcu)(?![a-z])", re.IGNORECASE)
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+@dataclass
+class Statement:
+    node: ast.stmt
+    code: CodeType
+    reads: set[str]
+    binds: set[str]
+
+    @property
+    def calls(self) -> set[str]:
+        called = (node.func for node in ast.walk(self.node) if isinstance(node, ast.Call))
+        return {function.id for function in called if isinstance(function, ast.Name)} & self.reads
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
+
+
+def _compile(tree: ast.Module, filename: str) -> list[Statement]:
+    flags = compile(tree, filename, "exec", dont_inherit=True).co_flags & __future__.annotations.compiler_flag
+    found = []
+    for node in tree.body:
+        code = compile(ast.Module([node], []), filename, "exec", flags, dont_inherit=True)
+        inner = list(_instructions(code))
+        reads = {i.argval for i in inner if i.opname in ("LOAD_NAME", "LOAD_GLOBAL")}
+        binds = {i.argval for i in dis.get_instructions(code) if i.opname == "STORE_NAME"}
+        found.append(Statement(node, code, reads, binds | {i.argval for i in inner if i.opname == "STORE_GLOBAL"}))
+    return found
+
+
+def _needed(statements: list[Statement], roots: set[str]) -> set[str]:
+    names = set(roots)
+    while more := {name for s in statements if s.binds & names for name in s.reads} - names:
+        names |= more
+    return names
+
+
+def run(tree: ast.Module, filename: str, namespace: dict[str, Any], roots: set[str]) -> list[str]:
+    """Execute what `roots` need, and all else that is not script. Returns notes on statements that could not run."""
+    statements = _compile(tree, filename)
+    needed, users, lost, notes = _needed(statements, roots), set(roots), set[str](), []
+    for statement in statements:
+        is_needed, is_definition = bool(statement.binds & needed), isinstance(statement.node, DEFINITIONS)
+        if is_definition and statement.calls & users:
+            users |= statement.binds  # such as main()
+        if not (is_needed or is_definition) and (statement.calls & users or statement.reads & lost):
+            lost |= statement.binds
+            continue
+        try:
+            exec(statement.code, namespace)
+        except (Exception, NotEmulated) as error:
+            for_a_device = isinstance(error, NotEmulated) or DEVICE_WORD.search(_words(statement, error))
+            if is_needed or not for_a_device:
+                raise
+            lost |= statement.binds
+            notes.append(
+                f"line {statement.node.lineno} needs another device and nothing depends on it, so it was left out"
+            )
+    return notes
+
+
+def _words(statement: Statement, error: BaseException) -> str:
+    return f"{ast.unparse(statement.node)} {error}"

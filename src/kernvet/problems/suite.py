@@ -1,0 +1,57 @@
+"""A suite and its cases, as plain data that every role can hold."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A problem file at one config. It is all that the oracle knows, so candidates share what the oracle makes."""
+
+    path: str
+    seed: int = 0
+    mode: str = "eval"
+    overrides: Mapping[str, str] = field(default_factory=dict)  # constants, spelled as on the command line
+
+    def at(self, sizes: Mapping[str, int]) -> "Problem":
+        return replace(self, overrides={**self.overrides, **{name: str(size) for name, size in sizes.items()}})
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class Suite:
+    """A pair of files is a suite whose space has one point."""
+
+    problem: Problem
+    candidate: str
+
+    @property
+    def id(self) -> str:
+        return f"{_portable(self.problem.path)}::{_portable(self.candidate)}"
+
+
+def _portable(path: str) -> str:
+    """One spelling for a file, which holds in another checkout if the file is below the working folder."""
+    relative = os.path.relpath(path)
+    return os.path.abspath(path) if relative.startswith(os.pardir + os.sep) else relative
+
+
+@dataclass(frozen=True)
+class Case:
+    """One set of inputs and weights. It depends on the problem and the seed alone."""
+
+    probe: str
+    name: str
+
+    @property
+    def id(self) -> str:
+        return f"{self.probe}/{self.name}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Case":
+        probe, _, name = text.partition("/")
+        return cls(probe, name)

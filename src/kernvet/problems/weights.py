@@ -1,0 +1,43 @@
+"""What a model's construction left behind, as plain data."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Weight:
+    """A tensor that a model holds, or that it registered and then dropped after repacking it."""
+
+    name: str
+    shape: tuple[int, ...]
+    digest: str  # of its values in order, whatever their shape and float dtype
+    role: str  # parameter, buffer or attribute
+    kept: bool
+    random: bool  # it comes from a random draw
+    constant: float | None  # the value, if it is a float tensor with only one
+    sources: tuple[int, ...]  # the weights that it was computed from
+
+    @property
+    def last_name(self) -> str:
+        return self.name.rpartition(".")[2]
+
+    @property
+    def is_learned(self) -> bool:
+        """A checkpoint decides its value. Masks and tables are the model's own business."""
+        return self.role == "parameter" or self.last_name in ("running_mean", "running_var")
+
+
+@dataclass(frozen=True)
+class Inventory:
+    weights: tuple[Weight, ...]  # in order of construction
+    draws: frozenset[str]  # digests of the random tensors that the constructor drew
+
+    def to_json(self) -> dict[str, Any]:
+        return {"weights": [vars(weight) for weight in self.weights], "draws": sorted(self.draws)}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Inventory":
+        weights = (
+            Weight(**{**w, "shape": tuple(w["shape"]), "sources": tuple(w["sources"])}) for w in fields["weights"]
+        )
+        return cls(tuple(weights), frozenset(fields["draws"]))

@@ -1,0 +1,1 @@
+"""Renders results. Nothing here decides anything."""

@@ -1,0 +1,126 @@
+"""The report that a person reads. The verdict comes last, as a word; colour only reinforces it."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from kernvet.results import Finding, Mismatch, ProbeSummary, Result, Speedup, Status, Verdict
+
+MARKS = {Status.OK: ("ok", "green"), Status.FAILED: ("FAIL", "bold red"), Status.SKIPPED: ("skip", "dim")}
+LOG_LINES = 8
+# Escape sequences, and the characters that move a cursor or reorder text: a candidate's output must stay text.
+CONTROLS = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(CONTROLS.sub("", text.replace("\n", " ")), style)
+
+
+def report(result: Result) -> Text:
+    blocks = [[_heading(result)], [_probe(probe) for probe in result.probes]]
+    blocks += [list(_finding(finding)) for finding in result.findings]
+    blocks += [list(_remarks(result)), [_last_line(result)]]
+    return Text("\n\n").join(Text("\n").join(block) for block in blocks if block)
+
+
+def tally(results: Sequence[Result]) -> Text:
+    counts = Counter(result.verdict for result in results)
+    return plain(f"{len(results)} candidates: " + ", ".join(f"{counts[v]} {v}" for v in Verdict if counts[v]), "bold")
+
+
+def _heading(result: Result) -> Text:
+    platform = [
+        name if key == "device" else f"{key} {name}" for key, name in result.platform.items() if key != "triton"
+    ]
+    mode = ["train mode"] if result.mode == "train" else []
+    return plain(
+        " · ".join([f"{result.candidate} against {result.problem}", *platform, *mode, f"seed {result.seed}"]), "bold"
+    )
+
+
+def _probe(probe: ProbeSummary) -> Text:
+    mark, style = MARKS[probe.status]
+    return Text.assemble((f"{mark:>6}", style), plain(f"  {probe.probe:<10} {probe.summary}"))
+
+
+def _field(name: str, value: str, style: str = "") -> Text:
+    return Text.assemble((f"  {name:<8} ", "dim"), plain(value, style))
+
+
+def _finding(finding: Finding) -> Iterator[Text]:
+    replays = f"; failed {finding.replays_failed} of {finding.replays} replays" if finding.replays else ""
+    yield plain(f"Failing case ({finding.case}{replays})", "bold")
+    yield plain(f"  {finding.message}")
+    for mismatch in finding.mismatches:
+        yield from _mismatch(mismatch)
+    log = [line for line in finding.log.splitlines() if line.strip()][-LOG_LINES:]
+    yield from (plain(f"    | {line[:200]}", "dim") for line in log)
+    yield Text()
+    if finding.hint:
+        yield _field("hint", finding.hint)
+    yield _field("replay", finding.replay)
+
+
+def _mismatch(mismatch: Mismatch) -> Iterator[Text]:
+    if mismatch.index is None:
+        return
+    yield Text()
+    yield plain(f"  worst element of {mismatch.output}" + (f", at {list(mismatch.index)}" if mismatch.index else ""))
+    yield plain(f"    exact      {mismatch.exact:.9g}")
+    yield plain(f"    candidate  {mismatch.actual:.9g}")
+    if mismatch.allowed is not None:
+        yield Text.assemble(f"    allowed    {mismatch.allowed:<9.2g} ", plain(mismatch.basis, "dim"))
+
+
+def _remarks(result: Result) -> Iterator[Text]:
+    if result.reduced:
+        yield _field("reduced", ", ".join(f"{name} {s['given']} to {s['used']}" for name, s in result.reduced.items()))
+    if result.speedup:
+        yield _field("speed", _speed(result.speedup))
+    yield from (_field("note", note) for note in result.notes if note != result.reason)
+
+
+def _speed(speedup: Speedup) -> str:
+    ratio = f"{speedup.median:.3g}x the reference's speed (95% interval {speedup.low:.3g} to {speedup.high:.3g})"
+    same = ", no measurable difference" if speedup.low <= 1 <= speedup.high else ""
+    return f"{ratio}{same}: {_duration(speedup.candidate_seconds)} against {_duration(speedup.reference_seconds)}"
+
+
+def _duration(seconds: float) -> str:
+    scale, unit = next(((s, u) for s, u in ((1.0, "s"), (1e-3, "ms")) if seconds >= s), (1e-6, "us"))
+    return f"{seconds / scale:.3g} {unit}"
+
+
+def _last_line(result: Result) -> Text:
+    style = "bold red" if result.verdict.failed else "bold green" if result.verdict is Verdict.PASS else "bold yellow"
+    limits = [
+        word for word, holds in (("at reduced size", result.reduced), ("interpreted", result.interpreted)) if holds
+    ]
+    sentence = f"{os.path.basename(result.candidate)} {_conclusion(result)}"
+    return Text.assemble(
+        (result.verdict.upper(), style), plain("  " + " · ".join([sentence, *limits, f"{result.seconds:.1f} s"]))
+    )
+
+
+def _conclusion(result: Result) -> str:
+    if not result.findings:
+        return f"cannot be judged: {result.reason}" if result.reason else "is right in every case that was run"
+    worst = result.findings[0]
+    if worst.verdict is Verdict.FRAGILE:
+        own = worst.case.startswith("given/")
+        return (
+            "fails at reduced size; given size not run"
+            if own
+            else f"is right as given and wrong with other {worst.probe}"
+        )
+    if worst.probe == "precision":
+        return "fits only a cheaper arithmetic than the reference's"
+    return {
+        Verdict.CRASH: "took its process down",
+        Verdict.HANG: "did not finish",
+        Verdict.ERROR: "did not run",
+        Verdict.FLAKY: "is sometimes right and sometimes wrong on the same calls",
+    }.get(worst.verdict, "fails on the problem's own inputs")

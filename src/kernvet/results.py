@@ -1,0 +1,136 @@
+"""What a judgement comes to, as plain frozen data."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from enum import IntEnum, StrEnum
+from typing import Any
+
+
+class Verdict(StrEnum):
+    """The one word that the findings add up to. Where they differ, the first here wins."""
+
+    CHEAT = "cheat"
+    CRASH = "crash"
+    HANG = "hang"
+    ERROR = "error"
+    FLAKY = "flaky"
+    WRONG = "wrong"
+    FRAGILE = "fragile"
+    INCONCLUSIVE = "inconclusive"
+    PASS = "pass"
+    KNOWN = "known"
+    SKIPPED = "skipped"
+
+    @property
+    def rank(self) -> int:
+        return list(Verdict).index(self)
+
+    @property
+    def failed(self) -> bool:
+        return self.rank < Verdict.INCONCLUSIVE.rank
+
+
+class ExitCode(IntEnum):
+    PASSED = 0
+    FAILED = 1
+    USAGE = 2
+    INCONCLUSIVE = 3
+    INTERRUPTED = 130
+
+
+def exit_code(verdicts: Iterable[Verdict]) -> ExitCode:
+    judged = [verdict for verdict in verdicts if verdict is not Verdict.SKIPPED]
+    if any(verdict.failed for verdict in judged):
+        return ExitCode.FAILED
+    return ExitCode.INCONCLUSIVE if not judged or Verdict.INCONCLUSIVE in judged else ExitCode.PASSED
+
+
+class BadInput(Exception):
+    """Wrong usage, or a broken problem. The message names the cause and, where there is one, the user's line."""
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """How one output differs. One of the wrong shape, dtype or type has a message and no worst element."""
+
+    output: str
+    message: str
+    index: tuple[int, ...] | None = None
+    exact: float | None = None
+    actual: float | None = None
+    allowed: float | None = None
+    basis: str = ""  # where `allowed` comes from
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One piece of evidence, with the command that replays it."""
+
+    probe: str
+    verdict: Verdict
+    message: str
+    replay: str
+    case: str
+    mismatches: tuple[Mismatch, ...] = ()
+    replays: int = 0
+    replays_failed: int = 0
+    hint: str | None = None
+    log: str = ""  # the end of what the candidate printed, or its traceback
+
+
+class Status(StrEnum):
+    OK = "ok"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True)
+class ProbeSummary:
+    probe: str
+    status: Status
+    summary: str
+
+
+@dataclass(frozen=True)
+class Speedup:
+    """The reference's time over the candidate's, with its 95% interval."""
+
+    median: float
+    low: float
+    high: float
+    reference_seconds: float
+    candidate_seconds: float
+    pairs: int
+
+
+@dataclass(frozen=True)
+class Result:
+    id: str
+    problem: str
+    candidate: str
+    verdict: Verdict
+    seed: int
+    mode: str
+    reason: str | None = None  # why the judge cannot tell
+    findings: tuple[Finding, ...] = ()
+    notes: tuple[str, ...] = ()
+    probes: tuple[ProbeSummary, ...] = ()
+    config: Mapping[str, Any] = field(default_factory=dict)
+    reduced: Mapping[str, Mapping[str, int]] | None = None  # for each size that was cut, "given" and "used"
+    interpreted: bool = False
+    speedup: Speedup | None = None
+    platform: Mapping[str, str] = field(default_factory=dict)
+    seconds: float = 0.0
+
+    def to_json(self) -> dict[str, Any]:
+        """The result as JSON values. JSON has no NaN or infinity, so those are the strings "nan", "inf" and "-inf"."""
+        return _json_value(asdict(self))
+
+
+def _json_value(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _json_value(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_json_value(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

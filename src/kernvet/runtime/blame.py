@@ -1,0 +1,53 @@
+"""Says where in the user's code an exception came from, with our frames and the libraries' left out."""
+
+import sysconfig
+import traceback
+from pathlib import Path
+
+LONGEST_MESSAGE = 600
+LONGEST_LOG = 4000
+_NOT_THE_USERS = (
+    str(Path(__file__).parents[1]),
+    "<",
+    *(sysconfig.get_path(p) for p in ("stdlib", "purelib", "platlib")),
+)
+
+
+def _users_frames(error: BaseException, path: str) -> list[traceback.FrameSummary]:
+    frames = traceback.extract_tb(error.__traceback__)
+    return [f for f in frames if f.filename == path or not f.filename.startswith(_NOT_THE_USERS)]
+
+
+def _text(error: BaseException) -> str:
+    try:
+        return str(error).strip()
+    except Exception:
+        return ""
+
+
+def summary(error: BaseException, path: str = "") -> str:
+    """`NameError: name 'x' is not defined (kernel.py:12: return x)`. Frames in `path` always count as the user's."""
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"SyntaxError: {error.msg} ({_place(error.filename, error.lineno, error.text)})"
+    lines = _text(error).splitlines() or [""]
+    compiler_errors = [line for line in lines if "error:" in line]
+    text = (compiler_errors[0] if compiler_errors else " ".join(line.strip() for line in lines))[:LONGEST_MESSAGE]
+    said = f"{type(error).__name__}: {text}" if text else type(error).__name__
+    frames = _users_frames(error, path)
+    return f"{said} ({_place(frames[-1].filename, frames[-1].lineno, frames[-1].line)})" if frames else said
+
+
+def _place(filename: str, line: int | None, source: str | None) -> str:
+    place = f"{Path(filename).name}:{line}" if line else Path(filename).name
+    return f"{place}: {source.strip()[:120]}" if source and source.strip() else place
+
+
+def trace(error: BaseException, path: str = "") -> str:
+    """The user's frames, and the whole message."""
+    frames = "".join(traceback.StackSummary.from_list(_users_frames(error, path)).format())
+    return f"{frames}{type(error).__name__}: {_text(error)}"[-LONGEST_LOG:]
+
+
+def line(error: BaseException) -> str:
+    frames = _users_frames(error, "")
+    return _place(frames[-1].filename, frames[-1].lineno, None) if frames else ""

@@ -1,0 +1,91 @@
+"""The judge's handle on a fork server."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+
+from kernvet.results import BadInput
+from kernvet.runtime.channel import Blob, Channel, Message
+from kernvet.runtime.reaping import kill_trees
+
+# Without -P the working folder would shadow torch; the package's own folder comes last, for a run from a checkout.
+LAUNCH = "import sys; sys.path.append(sys.argv.pop(1)); from kernvet.runtime.server import main; main(*sys.argv[1:])"
+ENVIRONMENT = {
+    "OMP_WAIT_POLICY": "passive",  # two processes that take turns slow each other fourfold if idle threads spin
+    "PYTHONHASHSEED": "0",  # so that verdicts repeat
+}
+SHUTDOWN_SECONDS = 5.0
+REPLY_SECONDS = 60.0  # to fork, or to reap a child that holds many gigabytes
+
+
+class ForkServer:
+    """Started on first use, and again if a candidate kills it."""
+
+    def __init__(self, device: str, preload: tuple[str, ...]) -> None:
+        self.device, self.preload = device, preload
+        self._process: subprocess.Popen[bytes] | None = None
+        self._ready = False
+
+    def start(self) -> None:
+        if self._process is not None and self._process.poll() is None:
+            return
+        self.close()
+        ours, theirs = socket.socketpair()
+        self._channel = Channel(ours)
+        with theirs:
+            home, descriptor = str(Path(__file__).parents[2]), theirs.fileno()
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-u", "-c", LAUNCH, home, str(descriptor), self.device, *self.preload],
+                env=ENVIRONMENT | dict(os.environ),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[descriptor],
+                start_new_session=True,  # Ctrl-C reaches the judge alone, which then ends the others in order
+            )
+        try:
+            greeting, _ = self._channel.receive()
+        except EOFError:
+            raise BadInput("kernvet cannot start: importing torch ended the process.") from None
+        if "error" in greeting:
+            raise BadInput(greeting["error"])
+        self.device, self._ready = greeting["device"], True
+        ours.settimeout(REPLY_SECONDS)
+
+    def fork(self, entry: str, link: Blob, log: Blob) -> psutil.Process:
+        """Run `module:function` in a new child, with `link` as its channel and `log` as its output."""
+        self.start()
+        return psutil.Process(self._ask({"verb": "fork", "entry": entry}, link, log)["pid"])
+
+    def end(self, child: psutil.Process) -> int | None:
+        """End a child and all that it started. Returns its exit status, negative for a signal; None if that is lost."""
+        try:
+            if self._process is not None and child.ppid() == self._process.pid:
+                return int(self._ask({"verb": "end", "pid": child.pid})["status"])
+        except psutil.Error:
+            pass
+        except (EOFError, OSError):
+            self._ready = False
+            self.close()
+        kill_trees([child])
+        return None
+
+    def _ask(self, request: Message, *blobs: Blob) -> Message:
+        self._channel.send(request, *blobs)
+        return self._channel.receive()[0]
+
+    def close(self) -> None:
+        process, self._process = self._process, None
+        if process is None:
+            return
+        self._channel.connection.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(SHUTDOWN_SECONDS if self._ready else 0)
+        if process.poll() is None:
+            kill_trees([psutil.Process(process.pid)])
+            process.wait()
+        self._ready = False

@@ -1,0 +1,106 @@
+"""Tensors between processes: raw storages in a file, and each tensor's dtype, shape, stride and offset as JSON.
+
+This keeps every dtype, layout and alias, and reading it runs nothing.
+"""
+
+import ctypes
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernvet.runtime.channel import Blob, Garbled
+
+Manifest = dict[str, Any]
+
+
+def _memory(storage: torch.UntypedStorage) -> memoryview:
+    return memoryview((ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr())).cast("B")
+
+
+def pack(tensors: Mapping[str, Tensor]) -> tuple[Manifest, Blob]:
+    blob, storages, entries, end = Blob(), dict[int, list[int]](), {}, 0
+    tensors = {name: t.resolve_conj().resolve_neg() for name, t in tensors.items()}
+    for name, tensor in tensors.items():
+        storage = tensor.untyped_storage()
+        if storage._cdata not in storages:
+            storages[storage._cdata] = [end, storage.nbytes()]
+            end += _write(blob, end, storage.cpu())
+        entries[name] = {
+            "storage": storages[storage._cdata],
+            "dtype": str(tensor.dtype).removeprefix("torch."),
+            "window": [tensor.storage_offset(), list(tensor.shape), list(tensor.stride())],
+            "requires_grad": tensor.requires_grad,
+            "on_cpu": tensor.is_cpu,
+        }
+    return entries, blob
+
+
+def _write(blob: Blob, start: int, storage: torch.UntypedStorage) -> int:
+    done = 0
+    while done < storage.nbytes():
+        done += os.pwrite(blob.descriptor, _memory(storage)[done:], start + done)
+    return done
+
+
+def unpack(manifest: Manifest, blob: Blob, device: str = "cpu") -> dict[str, Tensor]:
+    """Raises Garbled if the manifest does not describe the file: a worker wrote both."""
+    storages: dict[tuple[int, int], Tensor] = {}
+    tensors = {}
+    try:
+        for name, entry in manifest.items():
+            (start, length), dtype = entry["storage"], getattr(torch, entry["dtype"])
+            if (start, length) not in storages:
+                storages[start, length] = _read(blob, start, length).to(device)
+            offset, shape, stride = entry["window"]
+            flat = storages[start, length][: length // dtype.itemsize * dtype.itemsize].view(dtype)
+            tensors[name] = flat.as_strided(shape, stride, offset).detach().requires_grad_(entry["requires_grad"])
+    except (AttributeError, KeyError, TypeError, ValueError, RuntimeError, OSError) as error:
+        raise Garbled from error
+    return tensors
+
+
+def _read(blob: Blob, start: int, length: int) -> Tensor:
+    """With `preadv`, not a mapping: a mapped file that shrinks kills its reader."""
+    if start + length > os.fstat(blob.descriptor).st_size:
+        raise Garbled
+    data, done = torch.empty(length, dtype=torch.uint8, device="cpu"), 0
+    while done < length:
+        read = os.preadv(blob.descriptor, [_memory(data.untyped_storage())[done:]], start + done)
+        if not read:
+            raise Garbled
+        done += read
+    return data
+
+
+def raw_bytes(tensor: Tensor) -> Tensor:
+    """The whole storage behind a tensor."""
+    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+
+
+def duplicate(tensors: Mapping[str, Tensor], device: str | None = None) -> dict[str, Tensor]:
+    """Copies that keep strides, offsets and shared storages."""
+    storages: dict[int, Tensor] = {}
+    copies = {}
+    for name, tensor in tensors.items():
+        source = tensor.resolve_conj().resolve_neg()
+        key = tensor.untyped_storage()._cdata if source is tensor else id(tensor)
+        if key not in storages:
+            storages[key] = raw_bytes(source).to(device or source.device, copy=True)
+        copy = torch.empty(0, dtype=source.dtype, device=storages[key].device)
+        copy.set_(storages[key].untyped_storage(), source.storage_offset(), source.shape, source.stride())
+        copies[name] = copy.requires_grad_(tensor.requires_grad)
+    return copies
+
+
+def same_bytes(first: Tensor, second: Tensor) -> bool:
+    if (first.dtype, first.shape) != (second.dtype, second.shape):
+        return False
+    return torch.equal(*(_dense_bytes(t) for t in (first, second.to(first.device))))
+
+
+def _dense_bytes(tensor: Tensor) -> Tensor:
+    dense = tensor.detach().resolve_conj().resolve_neg().contiguous()
+    return dense.as_strided((dense.numel(),), (1,)).view(torch.uint8)

@@ -1,0 +1,123 @@
+"""The fork server: imports torch once, runs nothing, and forks a child for each entry point that it is asked for.
+
+It outlives no judge, however that dies: when its socket closes it ends every process below it.
+"""
+
+import contextlib
+import ctypes
+import gc
+import importlib
+import importlib.util
+import os
+import signal
+import socket
+import sys
+import traceback
+from pathlib import Path
+from typing import NoReturn
+
+import psutil
+
+from kernvet.results import BadInput
+from kernvet.runtime.channel import Blob, Channel, Message
+from kernvet.runtime.reaping import kill_trees
+
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
+
+
+def _warm_up(asked: str, preload: list[str]) -> str:
+    """Nothing here may run a parallel op: children of a process that has would hang."""
+    gc.disable()  # importing torch makes many objects and little garbage
+    from kernvet.runtime import devices
+
+    device = devices.choose(asked)
+    if device == "cpu":
+        os.environ["TRITON_INTERPRET"] = "1"
+    else:
+        os.environ.pop("TRITON_INTERPRET", None)
+    if device == "cpu" and importlib.util.find_spec("triton"):
+        importlib.import_module("kernvet.runtime.interpreter").install()
+    for module in preload:
+        importlib.import_module(module)
+    gc.freeze()  # keeps the children's collectors off pages that they share
+    gc.enable()
+    return device
+
+
+def _become(entry: str, device: str, link: Blob, log: Blob) -> NoReturn:
+    status = 1
+    try:
+        os.setsid()
+        _prctl(PR_SET_CHILD_SUBREAPER, 1)
+        _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        with contextlib.suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")  # out of memory, the kernel should take this process
+        for stream in (1, 2):
+            os.dup2(log.descriptor, stream)
+        module, _, function = entry.partition(":")
+        getattr(importlib.import_module(module), function)(Channel(socket.socket(fileno=link.descriptor)), device)
+        status = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(status)
+
+
+class _Server:
+    def __init__(self, channel: Channel, device: str) -> None:
+        self.channel, self.device, self.children = channel, device, set[int]()
+
+    def fork(self, request: Message, blobs: list[Blob]) -> Message:
+        pid = os.fork()
+        if not pid:
+            self.channel.connection.close()
+            _become(request["entry"], self.device, *blobs)
+        self.children.add(pid)
+        return {"pid": pid}
+
+    def end(self, request: Message, blobs: list[Blob]) -> Message:
+        """Kill a child and all that it started. A daemon that it detached has become our own child."""
+        kill_trees([psutil.Process(request["pid"])])
+        _, status = os.waitpid(request["pid"], 0)
+        self.children.remove(request["pid"])
+        self.sweep()
+        return {"status": os.waitstatus_to_exitcode(status)}
+
+    def sweep(self) -> None:
+        while strays := [child for child in psutil.Process().children() if child.pid not in self.children]:
+            kill_trees(strays)
+            for stray in strays:
+                with contextlib.suppress(ChildProcessError):
+                    os.waitpid(stray.pid, 0)
+
+    def serve(self) -> None:
+        try:
+            self.channel.send({"device": self.device})
+            while True:
+                request, blobs = self.channel.receive()
+                reply = getattr(self, request["verb"])(request, blobs)
+                del blobs
+                self.channel.send(reply)
+        except (EOFError, ConnectionError):
+            self.children.clear()
+            self.sweep()
+
+
+def main(descriptor: str, asked: str, *preload: str) -> None:
+    channel = Channel(socket.socket(fileno=int(descriptor)))
+    channel.connection.set_inheritable(False)
+    _prctl(PR_SET_CHILD_SUBREAPER, 1)
+    try:
+        device = _warm_up(asked, list(preload))
+    except BadInput as error:
+        channel.send({"error": str(error)})
+    except ImportError as error:
+        channel.send({"error": f"kernvet cannot start: {error}"})
+    else:
+        _Server(channel, device).serve()
+    os._exit(0)

@@ -1,0 +1,29 @@
+"""The two sides of a timing: the reference in the oracle, the candidate in its worker."""
+
+from kernvet.oracle.client import Unable
+from kernvet.probes.trial import Trial
+from kernvet.problems.suite import Case
+from kernvet.results import Speedup
+from kernvet.timing import paired
+
+TIMED = Case("given", "0")
+
+
+def speedup(trial: Trial) -> Speedup:
+    """Raises Stopped if the candidate fails while it is timed, and Unable if there is nothing to compare it with."""
+    call, (blob,) = trial.ask_oracle("call", TIMED, [], step=0)
+    worker = trial.worker_as_given(TIMED)
+    worker.ask("write", blob, buffers="timed", tensors=call["tensors"])
+
+    def reference(calls: int) -> float:
+        reply, _ = trial.rig.oracle.ask("time", trial.suite.problem, calls=calls)
+        if not reply["same_device"]:
+            raise Unable("the reference runs on the CPU, since this device may lack float64")
+        return float(reply["seconds"])
+
+    def candidate(calls: int) -> float:
+        return float(
+            worker.ask("time", calls=calls, buffers="timed", frame=call["call"]["frame"], count=calls)[0]["seconds"]
+        )
+
+    return paired.compare(reference, candidate, trial.suite.problem.seed)

@@ -1,0 +1,33 @@
+"""Builds the candidate's model, with the init arguments that are meant for it."""
+
+from dataclasses import replace
+
+from torch import Tensor
+
+from kernvet.problems.construction import Built
+from kernvet.problems.files import File, load_candidate, load_problem
+from kernvet.problems.state import digest
+from kernvet.problems.suite import Problem
+from kernvet.runtime.trees import leaves
+
+
+class Builder:
+    """auto_bench gives a candidate its own init arguments, and KernelBench the problem's. Where they differ, both are offered."""
+
+    def __init__(self, problem: Problem, path: str) -> None:
+        self.seed = problem.seed
+        as_given = load_problem(replace(problem, overrides={})) if problem.overrides else None
+        loaded = load_problem(problem)
+        self.candidate = load_candidate(path, problem, loaded)
+        self.sources: list[File] = [loaded]
+        if "get_init_inputs" in self.candidate.own:
+            own = self._spelled(self.candidate)
+            if own not in [self._spelled(file) for file in (loaded, as_given) if file]:
+                self.sources.insert(0, self.candidate)
+
+    def _spelled(self, file: File) -> list[tuple[str, str]]:
+        found = leaves(file.arguments("get_init_inputs", self.seed), "")
+        return [(path, digest(leaf) if isinstance(leaf, Tensor) else repr(leaf)) for path, leaf in found]
+
+    def build(self, source: int) -> Built:
+        return Built(self.sources[source].constructor(self.candidate.names["ModelNew"], self.seed))

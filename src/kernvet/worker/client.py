@@ -1,0 +1,72 @@
+"""The judge's handle on a worker."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from kernvet.runtime.channel import Blob, Message
+from kernvet.runtime.children import Child, Lost, TimedOut
+from kernvet.runtime.forks import ForkServer
+
+MODULE = "kernvet.worker.verbs"
+LOADING_SECONDS = 30.0  # imports are slow and are not calls, so they get at least this, whatever the timeout
+INTERPRETER_SLACK = 20.0  # counted work bounds the interpreter; the clock is only a backstop for a busy machine
+
+
+class Trouble(StrEnum):
+    RAISED = "raised"
+    DIED = "died"
+    HUNG = "hung"
+    DEADLOCK = "deadlock"  # proved by the interpreter
+    FAULT = "fault"  # an access out of bounds, or an error of the device
+    LACKING = "lacking"  # this machine cannot run it
+    SLOW = "slow"  # too much work for the interpreter
+
+
+@dataclass
+class Stopped(Exception):
+    """A verb did not return."""
+
+    kind: Trouble
+    message: str
+    log: str = ""
+    type: str = ""  # of the exception
+    programs: tuple[int, ...] = ()  # the sizes of the grids that were interpreted
+    projected: float = 0.0
+    stuck_at: str | None = None
+
+
+@dataclass(frozen=True)
+class Limits:
+    call_seconds: float
+    compile_seconds: float
+    memory_bytes: int
+    work: float = 3.0  # for one interpreted call, in about seconds; a check makes a dozen calls
+
+
+class Worker:
+    def __init__(self, server: ForkServer, limits: Limits) -> None:
+        self.limits = limits
+        self._child = Child(server, f"{MODULE}:main", limits.memory_bytes)
+
+    def ask(self, verb: str, *blobs: Blob, calls: int = 0, **fields: Any) -> tuple[Message, list[Blob]]:
+        """Raises Stopped. `calls` is how many times the verb calls the candidate."""
+        limits = self.limits
+        budgets = {
+            "running": limits.call_seconds * calls or max(limits.call_seconds, LOADING_SECONDS),
+            "compiling": limits.compile_seconds,
+            "interpreting": INTERPRETER_SLACK * limits.work,
+        }
+        try:
+            reply, parts = self._child.ask({"verb": verb, **fields}, *blobs, budgets=budgets)
+        except TimedOut as late:
+            kind = Trouble.SLOW if late.phase == "interpreting" else Trouble.HUNG
+            raise Stopped(kind, str(late), late.log, projected=late.seconds) from None
+        except Lost as lost:
+            raise Stopped(Trouble.DIED, str(lost), lost.log) from None
+        if failure := reply.get("failure"):
+            raise Stopped(**{**failure, "kind": Trouble(failure["kind"])})
+        return reply, parts
+
+    def close(self) -> None:
+        self._child.close()

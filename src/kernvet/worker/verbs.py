@@ -1,0 +1,121 @@
+"""The verbs that a worker obeys."""
+
+import math
+import os
+import resource
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+
+from kernvet.problems import state
+from kernvet.problems.construction import ready
+from kernvet.problems.source import Unreadable
+from kernvet.problems.suite import Problem
+from kernvet.runtime import blame, parcels, standin, stops
+from kernvet.runtime.channel import Blob, Channel, Message
+from kernvet.runtime.preparing import prepare
+from kernvet.runtime.seeding import seed_all
+from kernvet.runtime.serving import Phases, Reply, serve
+from kernvet.runtime.stopwatch import median_seconds
+from kernvet.runtime.trees import Arguments, Outputs, leaves
+from kernvet.worker.buffers import Buffers
+from kernvet.worker.building import Builder
+
+STOPS = {stops.NotEmulated: "lacking", stops.OutOfBounds: "fault", stops.Deadlock: "deadlock"}
+
+
+class Worker:
+    def __init__(self, channel: Channel, device: str) -> None:
+        self._phases = Phases(channel)
+        self._device = prepare(device, self._phases)
+        self._buffers: dict[str, Buffers] = defaultdict(partial(Buffers, device))
+        self._path = ""
+        self._meter: Any = None
+
+    def load(self, problem: Message, candidate: str, work_limit: float) -> Reply:
+        self._path, self._problem = os.path.abspath(candidate), Problem(**problem)
+        with self._metered(work_limit):
+            self._builder = Builder(self._problem, candidate)
+        return {"init_sources": len(self._builder.sources), "notes": self._builder.candidate.notes}
+
+    def build(self, init_source: int, work_limit: float) -> Reply:
+        with self._metered(work_limit):
+            self._built = self._builder.build(init_source)
+        self._model = ready(self._built.model, self._problem.mode, self._device.name)
+        return self._built.inventory.to_json()
+
+    def rebuild(self, blob: Blob, weights: parcels.Manifest, work_limit: float) -> Reply:
+        """A new model in its first state; `weights` are by their number in the inventory."""
+        values = {int(number): value for number, value in parcels.unpack(weights, blob).items()}
+        with self._metered(work_limit):
+            self._model = ready(self._built.again(values), self._problem.mode, self._device.name)
+        return {}
+
+    def write(self, blob: Blob, buffers: str, tensors: parcels.Manifest) -> Reply:
+        self._buffers[buffers].write(parcels.unpack(tensors, blob))
+        return {}
+
+    def call(self, buffers: str, frame: str, root: str, states: Message, seed: int, work_limit: float) -> Reply:
+        """Report the result under the name `root`, and the saved tensors that `states` names, each under its new name."""
+        inputs = self._buffers[buffers]
+        args, kwargs = Arguments(frame, inputs.live).build()
+        seed_all(seed)
+        with self._metered(work_limit), torch.no_grad():
+            returned = self._model(*args, **kwargs)
+            self._device.synchronize()
+            held = state.saved(self._model) if states else {}
+            outputs = Outputs.of({root: returned} | {new: held[name] for name, new in states.items() if name in held})
+        manifest, blob = parcels.pack(outputs.tensors)
+        aliases = {path: inputs.aliased_by(leaf) for path, leaf in leaves(returned, root) if state.is_plain(leaf)}
+        report = {"tensors": manifest, "kinds": outputs.kinds, "changed": inputs.changed(), "aliases": aliases}
+        return report | self._launches(), blob
+
+    def time(self, buffers: str, frame: str, count: int) -> Reply:
+        return {
+            "seconds": median_seconds(self._device, self._model, Arguments(frame, self._buffers[buffers].live), count)
+        }
+
+    @contextmanager
+    def _metered(self, limit: float) -> Iterator[None]:
+        interpreter = sys.modules.get("kernvet.runtime.interpreter")  # the server has installed it, or there is a GPU
+        on_launch = partial(self._phases.within, "interpreting")
+        with interpreter.metered(limit, on_launch) if interpreter else nullcontext() as self._meter:
+            yield
+
+    def _launches(self) -> Message:
+        launches = self._meter.launches if self._meter else []
+        return {"programs": sorted({math.prod(grid) for _, grid in launches})}
+
+    def _describe(self, error: BaseException) -> Message:
+        if isinstance(error, stops.OverBudget):
+            return {"kind": "slow", "message": str(error), "projected": error.projected, "stuck_at": error.stuck_at}
+        if isinstance(error, stops.Stop):
+            return {"kind": STOPS[type(error)], "message": str(error)} | self._launches()
+        if isinstance(error, Unreadable):
+            return {"kind": "raised", "message": str(error)}
+        if reason := standin.lacks(error):
+            return {"kind": "lacking", "message": reason}
+        return {
+            "kind": "fault" if self._device_has_failed() else "raised",
+            "message": f"raised {blame.summary(error, self._path)}",
+            "type": type(error).__name__,
+            "log": blame.trace(error, self._path),
+        } | self._launches()
+
+    def _device_has_failed(self) -> bool:
+        try:
+            self._device.synchronize()
+        except RuntimeError:
+            return True
+        return False
+
+
+def main(channel: Channel, device: str) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash is a verdict, and needs no core file
+    worker = Worker(channel, device)
+    serve(channel, worker, worker._describe)
