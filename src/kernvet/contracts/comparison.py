@@ -29,11 +29,16 @@ class Comparison:
     zeros_pass: bool = False
     strays: tuple[str, ...] = ()  # the elements that made it marginal
     fits: str | None = None  # a cheaper precision under which it would be inside
+    looks_rounded: bool = False  # and its error has the look of that precision's, not of a small slip
     notes: tuple[str, ...] = ()
 
     @property
     def blurred(self) -> bool:
         return any(blur > WIDEST_BLUR for blur in self.blur.values())
+
+    @property
+    def behaves_like(self) -> str | None:
+        return self.fits if self.looks_rounded else None
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Comparison":

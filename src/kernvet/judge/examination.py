@@ -117,7 +117,7 @@ class Examination:
         replays = evidence.replay(trial, outcome, history)
         found = evidence.finding(trial, outcome, replays, self.settings, probe.own_inputs)
         found = replace(found, hint=found.hint or hint)
-        fits = outcome.comparison.fits if outcome.comparison and found.verdict is Verdict.WRONG else None
+        fits = outcome.comparison.behaves_like if outcome.comparison and found.verdict is Verdict.WRONG else None
         if fits:
             message = f"behaves like {fits} arithmetic, and passes this case with --precision {fits}. {found.message}"
             found = replace(found, probe="precision", message=message, hint=None)

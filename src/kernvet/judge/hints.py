@@ -11,9 +11,11 @@ from kernvet.results import BadInput
 def hint(trial: Trial, outcome: Outcome) -> str | None:
     if outcome.comparison is None or not outcome.differs_in_values:
         return None
-    if fits := outcome.comparison.fits:
-        return f"--precision {fits} allows this"
-    return trial.pairing().hint() or _other_mode(trial, outcome)
+    if like := outcome.comparison.behaves_like:
+        return f"this is the error of {like} arithmetic, and --precision {like} allows it"
+    fits = outcome.comparison.fits
+    small = fits and f"the error is small enough for --precision {fits}, but it is systematic, which rounding is not"
+    return trial.pairing().hint() or _other_mode(trial, outcome) or small
 
 
 def _other_mode(trial: Trial, outcome: Outcome) -> str | None:

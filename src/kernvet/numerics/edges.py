@@ -28,7 +28,8 @@ class Edge:
         """How far honest rounding can move the operand, given one noisy value of it. Zero for a raw input."""
         squares = finite_part(noisy - self.exact).square()
         own = finite_part(self.error).square()
-        if not (squares.any() or own.any()):
+        # Where the reference's own run is exact, what a noisy run has in a few elements is an earlier step's flips.
+        if not own.any() and (torch.equal(self.exact.round(), self.exact) or (squares > 0).double().mean() < 1 / 2):
             return torch.zeros_like(self.exact)
         relative = max(torch.finfo(self.dtype).eps / 2, SHORT_FORMULA * roundoff(self.dtype))
         typical = ONE_SAMPLE * typical_variance(torch.maximum(squares, own), self.exact)

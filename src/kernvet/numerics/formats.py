@@ -45,7 +45,7 @@ class Arithmetic:
 
 
 def _coarser(held: Format | None, offered: Format) -> Format:
-    return offered if held is None or offered.eps > held.eps else held
+    return offered if held is None or offered.eps >= held.eps else held
 
 
 def is_inexact(value: Any) -> TypeGuard[Tensor]:

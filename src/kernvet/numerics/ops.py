@@ -25,6 +25,11 @@ class Signature:
     is_view: bool
     is_random: bool
 
+    def writes(self, args: Mapping[str, Any]) -> list[str]:
+        """The arguments that a call writes. Outside training, a norm only reads its running statistics."""
+        only_read = args.get("training") is False
+        return [name for name in self.written if name in args and not (only_read and name.startswith("running_"))]
+
 
 @cache
 def signature(func: Any) -> Signature:
@@ -61,9 +66,10 @@ def bind(func: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None) -> 
     return {**dict(zip(signature(func).positional, args, strict=False)), **(kwargs or {})}
 
 
-def results_of(returned: Any, written: list[Tensor]) -> list[Tensor]:
+def results_of(func: Any, args: Mapping[str, Any], returned: Any) -> list[Tensor]:
     """What a call returned, followed by whatever else it wrote."""
     results = list(tensors_in(returned))
+    written = tensors_in([args[name] for name in signature(func).writes(args)])
     return results + [t for t in written if not any(t is r for r in results)]
 
 
@@ -91,9 +97,10 @@ class Op:
         return Op(self.func, {**self.args, **changed}, self.dtype)
 
     def run(self) -> list[Tensor]:
-        copies = {n: map_tensors(torch.clone, self.args[n]) for n in self.signature.written if n in self.args}
+        copies = {n: map_tensors(torch.clone, self.args[n]) for n in self.signature.writes(self.args)}
         call = _WITHOUT_FLOAT64_KERNEL.get(self.signature.name, self.func)
-        return results_of(call(**{**self.args, **copies}), list(tensors_in(list(copies.values()))))
+        args = {**self.args, **copies}
+        return results_of(self.func, args, call(**args))
 
 
 def _scaled_mm(self: Tensor, mat2: Tensor, scale_a: Tensor, scale_b: Tensor, bias: Any = None, **_: Any) -> Tensor:

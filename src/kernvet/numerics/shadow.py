@@ -55,7 +55,7 @@ class Shadow(Watcher):
         wide = {name: self._widen(name, value, name in known.written) for name, value in named.items()}
         returned = func(*args, **(kwargs or {}))
         reads = list(tensors_in(list(named.values())))
-        results = results_of(returned, list(tensors_in([named.get(name) for name in known.written])))
+        results = results_of(func, named, returned)
         if not results:
             return func(**wide) if func.namespace == "aten" and any(map(is_inexact, reads)) else returned  # .item()
         if not known.written and any(results[0].untyped_storage() is t.untyped_storage() for t in reads):

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from kernvet.contracts import structure, tolerance
-from kernvet.contracts.compare import at_ease, compare
+from kernvet.contracts.compare import FIRST_RUNS, at_ease, compare
 from kernvet.contracts.comparison import Comparison, Standing
+from kernvet.contracts.texture import looks_rounded
 from kernvet.numerics.envelope import Envelope, Truth
 from kernvet.numerics.formats import CHEAPER, Arithmetic, as_real
 from kernvet.oracle.reference import Reference, Runner
@@ -73,7 +74,11 @@ class Made:
             f"the candidate has no {name} like the reference's; only its outputs were judged" for name in unshown[:1]
         ]
         fits = self._fitting(tensors, precision) if diagnose and comparison.standing is Standing.OUTSIDE else None
-        return replace(comparison, blur=blur, fits=fits, notes=tuple(notes))
+        rounded = fits is not None and all(
+            looks_rounded(self.envelope(fits).bands(FIRST_RUNS)[found.output], tensors[found.output], CHEAPER[fits])
+            for found in comparison.mismatches
+        )
+        return replace(comparison, blur=blur, fits=fits, looks_rounded=rounded, notes=tuple(notes))
 
     def compare(self, tensors: Mapping[str, Tensor], precision: str | None) -> Comparison:
         slack = OTHER_VALUES_SLACK if self.case.probe == "values" else 1.0

@@ -11,6 +11,7 @@ from kernvet.numerics.formats import finite_part, is_discrete, widest
 from kernvet.oracle.provenance import Origin, Shaping
 
 SHORT_MANTISSA = 32  # 16-bit inputs are shifted this much less, or nothing of their spread would be left
+REACHABLE_SIGMAS = 4  # a normal draw this near to zero takes both signs sooner or later
 LABEL_LEVELS = 3  # a float tensor with so few whole values is a mask or a label
 
 
@@ -80,7 +81,8 @@ def _freedom(tensor: Tensor, origin: Origin) -> Freedom:
     if is_whole(tensor.detach()) and len(values.unique()) <= LABEL_LEVELS:
         return Freedom.FIXED
     low, high = float(values.min()), float(values.max())
-    if origin.shaping is Shaping.NONE or (origin.shaping is Shaping.AFFINE and low < 0 < high):
+    either_sign = low < 0 < high or (not origin.bounded and values.mean().abs() < REACHABLE_SIGMAS * values.std())
+    if origin.shaping is Shaping.NONE or (origin.shaping is Shaping.AFFINE and either_sign):
         return Freedom.ANY
     return Freedom.SCALE if low < 0 < high or high > 1 else Freedom.FIXED  # not a probability, a decay or its logarithm
 

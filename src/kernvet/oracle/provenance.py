@@ -45,6 +45,7 @@ DRAWS = {
 class Origin:
     draws: frozenset[int] = frozenset()  # the random ops that it depends on
     shaping: Shaping = Shaping.NONE
+    bounded: bool = True  # no normal draw went into it
 
 
 class Tracer(Watcher):
@@ -61,7 +62,7 @@ class Tracer(Watcher):
             return returned
         named = bind(func, args, kwargs)
         origin = self._drawn(known.name, named) if known.is_random else self._computed(known.name, named)
-        for result in results_of(returned, list(tensors_in([named.get(name) for name in known.written]))):
+        for result in results_of(func, named, returned):
             if result.layout == torch.strided:
                 self._origins[result.untyped_storage()] = origin
         return returned
@@ -71,7 +72,7 @@ class Tracer(Watcher):
         ranged = name == "uniform" and (args.get("from", 0), args.get("to", 1)) != (0, 1)
         moved = ranged or (name == "normal" and (isinstance(args.get("mean"), Tensor) or bool(args.get("mean"))))
         shaping = Shaping.OTHER if name not in DRAWS else Shaping.AFFINE if moved else Shaping.NONE
-        return Origin(frozenset({self._draws}), shaping)
+        return Origin(frozenset({self._draws}), shaping, name not in ("randn", "randn_like", "normal"))
 
     def _computed(self, name: str, args: dict[str, Any]) -> Origin:
         if name.endswith("_like") or name.startswith("new_"):
@@ -80,7 +81,8 @@ class Tracer(Watcher):
         origins = [self.origin(t) for t in reads]
         step = _step(name, args, tensors=sum(t.numel() > 1 for t in reads))
         shaping = max([step, *(origin.shaping for origin in origins if origin.draws)])
-        return Origin(frozenset().union(*(origin.draws for origin in origins)), shaping)
+        draws = frozenset().union(*(origin.draws for origin in origins))
+        return Origin(draws, shaping, all(origin.bounded for origin in origins))
 
 
 def _step(name: str, args: dict[str, Any], tensors: int) -> Shaping:

@@ -67,7 +67,7 @@ class _Recorder(Watcher):
         only_its_shape = known.name.endswith("_like") or known.name.startswith("new_")
         reads = [] if only_its_shape else [self.history(t) for t in tensors_in(list(named.values())) if is_plain(t)]
         for position, result in enumerate(
-            results_of(returned, list(tensors_in([named.get(n) for n in known.written])))
+            results_of(func, named, returned)
         ):
             if is_plain(result):
                 self._wrote(result, (self.ops, position, known.name), reads, known.is_random)
