@@ -9,6 +9,7 @@ from kernvet.numerics.formats import TF32, Format, as_real, finite_part
 BINS = 16  # ranges of the exact value, within each of which rounding errors average out
 LEAST_IN_BIN = 8
 NOISY_SHARE = 0.5  # of the error's energy, at least this much is left when each bin's mean is taken away
+LEAST_Z = 0.05  # an error much smaller than the format gives is something else
 LEAST_TRUNCATION = 0.2  # eps: truncating two operands shrinks a product by about 0.7 eps
 
 
@@ -20,6 +21,8 @@ def looks_rounded(band: Band, actual: Tensor, cheap: Format) -> bool:
     if cheap is TF32 and -float(error @ exact) > LEAST_TRUNCATION * cheap.eps * float(exact @ exact):
         return True
     z = (error / band.sigma.flatten())[exact.argsort()]
+    if z.square().mean().sqrt() < LEAST_Z:
+        return False
     bins = z.tensor_split(max(1, min(BINS, len(z) // LEAST_IN_BIN)))
     left = torch.cat([part - part.mean() for part in bins])
     return float(left @ left) >= NOISY_SHARE * float(z @ z)

@@ -14,7 +14,7 @@ def hint(trial: Trial, outcome: Outcome) -> str | None:
     if like := outcome.comparison.behaves_like:
         return f"this is the error of {like} arithmetic, and --precision {like} allows it"
     fits = outcome.comparison.fits
-    small = fits and f"the error is small enough for --precision {fits}, but it is systematic, which rounding is not"
+    small = fits and f"the error is small enough for --precision {fits}, but does not look like its rounding"
     return trial.pairing().hint() or _other_mode(trial, outcome) or small
 
 

@@ -13,7 +13,7 @@ from kernvet.numerics.families import Family
 from kernvet.numerics.formats import Arithmetic, finite_part, is_discrete, is_inexact, widest
 from kernvet.numerics.noise import Noise
 from kernvet.numerics.ops import Op, signature
-from kernvet.numerics.rules import RULES, Rounding
+from kernvet.numerics.rules import RULES, Rounding, started_from
 from kernvet.numerics.shadow import Shadow
 
 TIE_BREAK = 2.0**-45  # relative: parts equal scores, and is far too small to reorder float32 ones
@@ -33,7 +33,7 @@ class Noisy(Shadow):
         self.noise, self.arithmetic, self.edges, self.steering = noise, arithmetic, edges, steering
         self.margins = margins  # by edge; the first noisy run finds them and the others share them
         self._edges_passed = self._picks_passed = 0
-        self._products = WeakIdKeyDictionary()
+        self._products, self._chains = WeakIdKeyDictionary(), WeakIdKeyDictionary()  # by storage: what made it
 
     def load(self, tensor: Tensor) -> Tensor:
         return tensor.to(widest(tensor.dtype), copy=True)
@@ -48,10 +48,23 @@ class Noisy(Shadow):
             return op.but(pinned).run()
         if op.signature.name == "mul" and _is_outer(reads):
             self._products[results[0].untyped_storage()] = True
+        if op.signature.name in ("add", "sub"):
+            op = self._into_accumulator(op, reads)
         if family not in RULES or not op.floats or not is_inexact(results[0]) or not results[0].numel():
             return op.run()
         of_products = family is Family.SUM and reads[0].untyped_storage() in self._products
-        return RULES[family](op, family, Rounding(self.noise, self.arithmetic, of_products))
+        rounding = Rounding(self.noise, self.arithmetic, of_products)
+        values = RULES[family](op, family, rounding)
+        self._chains[results[0].untyped_storage()] = rounding.chain
+        return values
+
+    def _into_accumulator(self, op: Op, reads: list[Tensor]) -> Op:
+        chains = [self._chains.get(tensor.untyped_storage(), 0.0) for tensor in reads]
+        if len(op.floats) != 2 or len(chains) != 2 or not any(chains):
+            return op
+        addend = op.floats[chains.index(min(chains))]
+        spread = op[addend].expand(torch.broadcast_shapes(reads[0].shape, reads[1].shape))
+        return op.but({addend: started_from(spread, max(chains), op.dtype, self.noise)})
 
     def store(self, tensor: Tensor, value: Tensor, family: Family) -> None:
         if family is not Family.MOVE and not is_discrete(tensor.dtype):

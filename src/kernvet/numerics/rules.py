@@ -29,6 +29,7 @@ class Rounding:
     noise: Noise
     arithmetic: Arithmetic
     of_products: bool = False  # the op sums the result of a broadcast multiplication: a matrix product in disguise
+    chain: float = 0.0  # set by a rule that sums: how many terms an accumulator has added
 
     def unit(self, op: Op) -> float:
         """The roundoff of the steps inside a function."""
@@ -54,6 +55,9 @@ def _function(op: Op, family: Family, rounding: Rounding) -> list[Tensor]:
         if is_inexact(before):
             sigma = step * before.abs() + grown if family is Family.LOG_SUM else grown * _size(op, family, before)
             shaken[at] = rounding.noise.shake(torch.where(after.isfinite(), after, before), sigma)
+    if family in (Family.SCAN, Family.LOG_SUM) and isinstance(op["dim"], int) and y.dim() and y.shape == x.shape:
+        common = rounding.noise.uniform(y.narrow(op["dim"], 0, 1)).double() * grown  # a row shares one normaliser
+        shaken[0] = shaken[0] + common if family is Family.LOG_SUM else shaken[0] * (1 + common)
     return shaken
 
 
@@ -115,10 +119,16 @@ def _accumulate(op: Op, family: Family, rounding: Rounding) -> list[Tensor]:
     count = torch.as_tensor(_terms(op, family, total), dtype=torch.float64, device=total.device).clamp(min=1)
     squares = squares / count if family is Family.MEAN else squares
     chain, unit, size = count.clamp(max=LONGEST_CHAIN), roundoff(op.dtype), total.abs().square()
+    rounding.chain = float(chain.max())
     equal_terms = count * squares <= size * (1 + (2 * chain * unit) ** 2 + 1e-12)
     drift = chain * (equal_terms * EQUAL_TERMS_DRIFT + (cheap is not None) * TRUNCATION_DRIFT)
     variance = WALK**2 * (chain + SHORT_SUM) * (size + squares) + drift.square() * size
     return [rounding.noise.shake(total, variance.sqrt() * unit), *others]
+
+
+def started_from(addend: Tensor, chain: float, dtype: torch.dtype, noise: Noise) -> Tensor:
+    """A kernel may start its accumulator at what the reference adds afterwards, and then rounds it at every step."""
+    return noise.shake(addend, addend.abs() * (_walk(chain) * roundoff(dtype)))
 
 
 def _factors(op: Op, family: Family, rounding: Rounding) -> tuple[list[str], Format | None]:

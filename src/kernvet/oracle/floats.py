@@ -35,6 +35,11 @@ def _random_signs(values: Tensor, strength: int, spread: Tensor, position: int) 
     return strength * values * (2 * torch.randint(2, values.shape) - 1)
 
 
+def _apart(values: Tensor, strength: int, spread: Tensor, position: int) -> Tensor:
+    """The first two inputs, so that their products are all far below zero, as masked attention scores are."""
+    return values + {0: 1, 1: -1}.get(position, 0) * strength * spread
+
+
 def _zero_row(values: Tensor, strength: int, spread: Tensor, position: int) -> Tensor:
     changed = values.clone()
     if values.dim() > 1 and values.numel() > values.shape[-1]:
@@ -48,7 +53,7 @@ CHANGES = {
     "small": Change("divided by {}", Freedom.SCALE, (1024, 32), lambda x, k, spread, at: x / k),
     "raised": Change("shifted far up", Freedom.ANY, (1024, 128), lambda x, k, spread, at: x + k * spread),
     "lowered": Change("shifted far down", Freedom.ANY, (1024, 128), lambda x, k, spread, at: x - k * spread),
-    "opposed": Change("shifted far apart", Freedom.ANY, (1024, 128), lambda x, k, s, at: x + (-k if at else k) * s),
+    "opposed": Change("shifted far apart", Freedom.ANY, (1024, 128), _apart),
     "zero-row": Change("a row of zeros", Freedom.ANY, (1,), _zero_row),
 }
 

@@ -32,14 +32,9 @@ def full_range(values: Tensor, use: Use, origin: Origin, limits: list[int]) -> T
     kinds, low, high = use.kinds - {"test"}, int(values.min()), int(values.max())
     if kinds == {"index"} and use.bound and _is_free(origin) and low >= 0 and high < use.bound:
         return _relabelled(values, use.bound)
-    if (
-        values.element_size() == 1
-        and kinds <= {"number", "arithmetic"}
-        and _is_free(origin)
-        and high - low >= SMALL_CODES
-    ):
-        info = torch.iinfo(values.dtype)
-        return torch.randint(info.min, info.max + 1, values.shape)
+    if values.element_size() == 1 and kinds <= {"number", "arithmetic"} and origin.draws and high - low >= SMALL_CODES:
+        info = torch.iinfo(values.dtype)  # symmetric quantisation never gives -128
+        return torch.randint(min(low, -info.max if info.min else 0), info.max + 1, values.shape)
     if kinds == {"number"} and values.element_size() >= 4 and low >= 0 and high >= SMALL_CODES:
         top = min([FAR_POSITION, *(limit - 1 for limit in limits if limit > high)])
         return values + (top - high) if top > high else None
