@@ -1,27 +1,20 @@
-"""Counts what it costs to judge a problem at given sizes, without allocating a problem that is too large."""
+"""What it costs to judge a problem at given sizes, found without allocating a problem that is too large."""
 
-import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from kernvet.numerics.families import Family
-from kernvet.numerics.ops import bind, signature, tensors_in
-from kernvet.numerics.shadow import Watcher, unfused
+from kernvet.numerics.shadow import unfused
+from kernvet.oracle.counting import Capped, Counter, Dry, TooLarge
 from kernvet.problems.files import load_problem
 from kernvet.problems.suite import Problem
 from kernvet.runtime import blame
 from kernvet.runtime.trees import leaves
 
-# Work is counted in elements: each one that an op reads or writes takes a shadow run about ten nanoseconds.
-PRODUCTS_AN_ELEMENT = 64  # multiply-adds of a matrix product that take as long
-OP_WORK = 4096  # the Python around each op
-
-
-class TooLarge(BaseException):
-    """A real run was stopped at its cap."""
+CHEAP_SHARE = 1 / 8  # of the cap: sizes that cost less are also run for real, since meta kernels check less
 
 
 @dataclass(frozen=True)
@@ -29,70 +22,38 @@ class Cost:
     work: float
     shapes: tuple[tuple[int, ...], ...]  # of the input tensors
     init: str  # the init arguments
-    stopped_at: str | None = None  # where a run on the meta device failed; its work is then only a lower bound
+    stopped_at: str | None = None  # where a dry run failed; its work is then only a lower bound
 
 
-class _Counter(Watcher):
-    """With a cap, stops before the work passes it. Without, puts every tensor on the meta device."""
+class Scales:
+    """Weighs one problem at various sizes. What a real run raises is passed on."""
 
-    def __init__(self, cap: float | None) -> None:
-        super().__init__()
-        self.cap, self.work, self.counting = cap, 0.0, False
+    def __init__(self, problem: Problem, cap: float) -> None:
+        self.problem, self.cap = problem, cap
+        self._layouts: dict[Any, Any] = {}
+        self.full = self._real(problem) or self._at_least(_run(problem, Dry(self._layouts)))
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        known, kwargs = signature(func), dict(kwargs or {})
-        if self.cap is None and "device" in known.positional:
-            kwargs |= {"device": torch.device("meta"), **({"generator": None} if "generator" in kwargs else {})}
-        if known.is_view:
-            made = func(*args, **kwargs)
-            return made.to("meta") if self.cap is None and known.name == "lift_fresh" and made.dim() else made
-        named = bind(func, args, kwargs)
-        reads = list(tensors_in(list(named.values())))
-        if self.cap is not None and self.work + _expected_size(func, named, reads) > self.cap:
-            raise TooLarge
-        returned = func(*args, **kwargs)
-        results = list(tensors_in(returned))
-        if self.counting:
-            self.work += OP_WORK + sum(t.numel() for t in reads + results) + _products(func, named, results)
-        elif not known.written:
-            self.work += sum(t.numel() for t in results) / 2  # weights and inputs are made once, not in every run
-        return returned
+    def weigh(self, sizes: Mapping[str, int]) -> Cost:
+        problem = self.problem.at(sizes)
+        if self.full.work <= self.cap * CHEAP_SHARE:
+            return self._real(problem) or self.full
+        dry = _run(problem, Dry(self._layouts))
+        # A reference that reads its inputs' values stops on the meta device, always at the same line.
+        unknown = dry.stopped_at is not None and (dry.stopped_at == self.full.stopped_at or self.full.work <= self.cap)
+        cheap = dry.stopped_at is None and dry.work <= self.cap * CHEAP_SHARE
+        return (self._real(problem) if unknown or cheap else None) or self._at_least(dry)
 
+    def _real(self, problem: Problem) -> Cost | None:
+        try:
+            return _run(problem, Capped(self.cap))
+        except TooLarge:
+            return None
 
-def _expected_size(func: Any, args: dict[str, Any], reads: list[Tensor]) -> float:
-    if isinstance(size := args.get("size"), list | tuple) and signature(func).name != "_unsafe_view":
-        return math.prod(size)
-    if torch.Tag.pointwise in func.tags and reads:
-        lengths = (
-            max(t.shape[-axis] for t in reads if t.dim() >= axis) for axis in range(1, 1 + max(t.dim() for t in reads))
-        )
-        return math.prod(lengths)
-    if signature(func).name in ("mm", "bmm"):
-        return math.prod(reads[0].shape[:-1]) * reads[1].shape[-1]
-    return args["n"] if isinstance(args.get("n"), int) else 0
+    def _at_least(self, dry: Cost) -> Cost:
+        return dry if dry.stopped_at is None else replace(dry, work=self.cap + dry.work)
 
 
-def _products(func: Any, args: dict[str, Any], results: list[Tensor]) -> float:
-    known = signature(func)
-    if known.family is Family.CONV:
-        positions = (args["input"] if args["transposed"] else results[0]).numel()
-        return positions * args["weight"][0].numel() / PRODUCTS_AN_ELEMENT
-    if known.family in (Family.MATMUL, Family.LINALG) and "fft" not in known.name:
-        first = list(tensors_in(list(args.values())))["add" in known.name]
-        return results[0].numel() * (first.shape[-1] if first.dim() else 1) / PRODUCTS_AN_ELEMENT
-    return 0
-
-
-def measure(problem: Problem, cap: float) -> Cost:
-    """Runs the problem for real if it costs less than `cap`, and raises what it raises. Else runs it on the meta device."""
-    try:
-        return _run(problem, _Counter(cap))
-    except TooLarge:
-        cost = _run(problem, _Counter(None))
-        return cost if cost.stopped_at is None else Cost(cap + cost.work, cost.shapes, cost.init, cost.stopped_at)
-
-
-def _run(problem: Problem, counter: _Counter) -> Cost:
+def _run(problem: Problem, counter: Counter) -> Cost:
     shapes: tuple[tuple[int, ...], ...] = ()
     init = ""
     try:
@@ -105,11 +66,11 @@ def _run(problem: Problem, counter: _Counter) -> Cost:
             model = file.constructor(file.names["Model"], 0)()
             if isinstance(model, torch.nn.Module):
                 model.train(problem.mode == "train")
-            counter.counting = True
+            counter.calling = True
             with torch.no_grad(), unfused():
                 model(*args, **kwargs)
     except Exception as error:
-        if counter.cap is not None:
+        if not isinstance(counter, Dry):
             raise
         return Cost(counter.work, shapes, init, f"{type(error).__name__} at {blame.line(error)}")
     return Cost(counter.work, shapes, init)

@@ -1,10 +1,10 @@
 """Cuts a problem's sizes until it can be judged here: batch-like sizes first, then always the largest."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
-from kernvet.oracle.cost import Cost
+from kernvet.oracle.cost import Cost, Scales
 
 Sizes = dict[str, int]
 
@@ -13,6 +13,8 @@ LEAST_BATCH = 2  # 1 would hide every fault in stepping from one item to the nex
 SMALL_ARGUMENT = 16  # an init argument below this is a kernel size, a stride or an axis
 LEAST_GROUP = 8  # channels in a group or a head; a norm over fewer is degenerate
 WORTHWHILE = 0.95  # a step must cut the work to this share, or the size was not what makes the problem large
+NEARLY_SMALLEST = 1.5
+DEPTH = re.compile(r"layers(?!_)|blocks", re.IGNORECASE)
 GROUP_COUNT = re.compile(r"group|heads|n_?head", re.IGNORECASE)
 
 
@@ -26,11 +28,11 @@ def halves(size: int) -> list[int]:
 
 
 class Reduction:
-    def __init__(self, given: Mapping[str, int], measure: Callable[[Sizes], Cost]) -> None:
+    def __init__(self, given: Mapping[str, int], scales: Scales) -> None:
         self.given = {name: size for name, size in given.items() if size > LEAST_BATCH}
-        self._measure = measure
+        self._measure = scales.weigh
         self._costs: dict[frozenset[tuple[str, int]], Cost | None] = {}
-        self.full = measure({})
+        self.full = scales.full
 
     def cost(self, sizes: Sizes) -> Cost | None:
         """None if the reference does not run at these sizes."""
@@ -93,13 +95,16 @@ class Reduction:
             cuts and self.cost(cuts[-1]) and max(map(len, self.full.shapes), default=0) > 2
         ):  # rows of a matrix are tiled
             sizes |= cuts[-1]
+        path = [sizes]
         for floor in FLOORS:
             while self.work(sizes) > budget:
                 enough = self.work(sizes) * (1.0 if eager else WORTHWHILE)
                 smaller = next((step for step in self._steps(sizes, floor) if self.work(step) < enough), None)
                 if smaller is None:
                     break
-                sizes = smaller
+                path.append(sizes := smaller)
+        if self.work(sizes) > budget and not eager:  # what is left cannot be cut, so the last steps gained little
+            sizes = next(step for step in path if self.work(step) <= NEARLY_SMALLEST * self.work(sizes))
         return self.cut(sizes)
 
     def _largest_within(self, cuts: list[Sizes], budget: float) -> Sizes:
@@ -123,7 +128,7 @@ class Reduction:
                     yield step
 
     def _is_setting(self, name: str) -> bool:
-        return name in self.arguments and (self.given[name] < SMALL_ARGUMENT or bool(GROUP_COUNT.search(name)))
+        return name in self.arguments and (self.given[name] < SMALL_ARGUMENT or bool(GROUP_COUNT.search(name) or DEPTH.search(name)))
 
     def _fewer_groups(self, sizes: Sizes, names: list[str], width: int) -> Sizes:
         if not self.arguments & set(names):

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from kernvet.oracle import cost
+from kernvet.oracle.cost import Scales
 from kernvet.oracle.cases import Cases, Made, Unusable
 from kernvet.oracle.reduction import Reduction
 from kernvet.oracle.reference import Reference
@@ -27,7 +27,7 @@ from kernvet.runtime.serving import Phases, Reply, serve
 from kernvet.runtime.stopwatch import median_seconds
 from kernvet.runtime.trees import Arguments, Outputs
 
-# In the units of cost.py, on a CPU. A check makes about sixty shadow runs.
+# In the units of counting.py, on a CPU. A check makes about sixty shadow runs.
 AS_GIVEN = 2**25  # up to here a problem is judged at its own sizes, in about half a minute
 REDUCED = 2**22  # a larger one is cut to this, and judged in a few seconds
 ONE_CASE = 2**28  # what a single case may cost, to confirm a failure or where nothing can be cut
@@ -148,7 +148,7 @@ class Oracle:
                 for n, v in sizes.items()
                 if isinstance(v, int) and not {n, n.partition("[")[0]} & set(problem.overrides)
             }
-            self._reductions[_key(fields)] = Reduction(free, lambda cut: cost.measure(problem.at(cut), AS_GIVEN))
+            self._reductions[_key(fields)] = Reduction(free, Scales(problem, AS_GIVEN))
         return self._reductions[_key(fields)]
 
     def _problem(self, fields: Message) -> Problem:

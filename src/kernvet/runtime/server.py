@@ -23,6 +23,8 @@ from kernvet.runtime.channel import Blob, Channel, Message
 from kernvet.runtime.reaping import kill_trees
 
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+KEPT_BLOCK, KEPT_HEAP = 2**28, 2**30  # bytes: more than a tensor, and than a shadow run, of a problem judged as given
 
 
 def _prctl(option: int, value: int) -> None:
@@ -30,8 +32,16 @@ def _prctl(option: int, value: int) -> None:
         ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
 
 
+def _keep_freed_memory() -> None:
+    """As a GPU's allocator does. Fresh pages for every tensor would take half of a run, and blur every timing."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(M_MMAP_THRESHOLD, KEPT_BLOCK)
+        mallopt(M_TRIM_THRESHOLD, KEPT_HEAP)
+
+
 def _warm_up(asked: str, preload: list[str]) -> str:
     """Nothing here may run a parallel op: children of a process that has would hang."""
+    _keep_freed_memory()
     gc.disable()  # importing torch makes many objects and little garbage
     from kernvet.runtime import devices
 
