@@ -54,7 +54,9 @@ def rejections(problem_path: Path, candidate_path: Path, seed: int) -> dict[str,
         except (Exception, stops.Stop):
             return dict.fromkeys(RULES, True)
         for name, rule in RULES.items():
-            same = actual.kinds == expected.kinds and all(rule(actual.tensors[k], t) for k, t in expected.tensors.items())
+            same = actual.kinds == expected.kinds and all(
+                rule(actual.tensors[k], t) for k, t in expected.tensors.items()
+            )
             rejected[name] |= not same
     return rejected
 

@@ -64,7 +64,10 @@ def main() -> None:
     find, precision = (problems, None) if options.what == "problems" else (kernels, "tf32")
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // options.jobs)))
     results = []
-    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool,
+    ):
         found, rng = [find(options.checkout, level, Path(scratch)) for level in LEVELS], random.Random(options.seed)
         sample = [pair for pairs in found for pair in rng.sample(pairs, min(len(pairs), options.count // len(LEVELS)))]
         for result in pool.map(judge, sample, [precision] * len(sample)):

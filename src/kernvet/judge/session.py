@@ -68,7 +68,7 @@ class Session:
     def _judge(self, suite: Suite, work: Callable[[Rig, Settings], tuple[Account, Mapping[str, int]]]) -> Result:
         for path in (suite.problem.path, suite.candidate):
             require_file(path)
-        self.progress("starting torch")
+        self.progress("loading the problem")
         self._server.start()
         started, settings = time.monotonic(), replace(self.settings, device=self._server.device)
         limits = settings.limits(on_cpu=settings.device == "cpu")

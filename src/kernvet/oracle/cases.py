@@ -149,7 +149,7 @@ class Cases:
         weight, tensor = self.reference.built.inventory.weights[number], self.reference.weights[number]
         assert weight.constant is not None
         seed_all(derive(self.reference.problem.seed, (tensor.numel(), weight.constant) if shared else weight.name))
-        offsets = torch.rand(tensor.numel(), dtype=torch.float32).view(tensor.shape) - 1 / 2
+        offsets = torch.rand(tensor.numel(), dtype=torch.float32, device="cpu").view(tensor.shape) - 1 / 2
         return (weight.constant + offsets * (abs(weight.constant) or 1.0)).to(tensor.dtype)
 
     def _unease(self, made: Made) -> str:

@@ -28,11 +28,14 @@ class Oracle:
     def __init__(self, server: ForkServer, call_seconds: float, compile_seconds: float) -> None:
         self._server, self._seconds, self._compile_seconds = server, max(call_seconds, LEAST_SECONDS), compile_seconds
         self._child: Child | None = None
+        self._path = ""
 
     def ask(self, verb: str, problem: Problem, *blobs: Blob, **fields: Any) -> tuple[Message, list[Blob]]:
         """Raises BadInput if the problem is broken, else Unable."""
-        if self._child is None or not self._child.running:
+        # A file's imports and global settings must not reach the next problem.
+        if self._child is None or not self._child.running or problem.path != self._path:
             self.close()
+            self._path = problem.path
             self._child = Child(self._server, f"{MODULE}:main", machine_memory() * 3 // 4)
         budgets = {
             "running": self._seconds * (1 if verb == "open" else ENVELOPE_CALLS),

@@ -76,7 +76,9 @@ class Dry(Counter):
         returned = func(*args, **kwargs)
         if args and returned is args[0]:
             self.layouts[key] = "self" if known.name != "resize" else None
-        elif isinstance(returned, Tensor | tuple) and all(isinstance(t, Tensor) and t.is_meta for t in _parts(returned)):
+        elif isinstance(returned, Tensor | tuple) and all(
+            isinstance(t, Tensor) and t.is_meta for t in _parts(returned)
+        ):
             self.layouts[key] = _key(returned) if isinstance(returned, tuple) else _Layout.of(returned)
         return returned
 

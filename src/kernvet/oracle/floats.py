@@ -32,7 +32,7 @@ class Change:
 
 
 def _random_signs(values: Tensor, strength: int, spread: Tensor, position: int) -> Tensor:
-    return strength * values * (2 * torch.randint(2, values.shape) - 1)
+    return strength * values * (2 * torch.randint_like(values.real, 2) - 1)
 
 
 def _apart(values: Tensor, strength: int, spread: Tensor, position: int) -> Tensor:

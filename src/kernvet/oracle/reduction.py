@@ -128,7 +128,9 @@ class Reduction:
                     yield step
 
     def _is_setting(self, name: str) -> bool:
-        return name in self.arguments and (self.given[name] < SMALL_ARGUMENT or bool(GROUP_COUNT.search(name) or DEPTH.search(name)))
+        return name in self.arguments and (
+            self.given[name] < SMALL_ARGUMENT or bool(GROUP_COUNT.search(name) or DEPTH.search(name))
+        )
 
     def _fewer_groups(self, sizes: Sizes, names: list[str], width: int) -> Sizes:
         if not self.arguments & set(names):

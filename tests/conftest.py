@@ -1,0 +1,99 @@
+import os
+import subprocess
+import sys
+import textwrap
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
+
+from kernvet.judge import evidence
+from kernvet.judge.session import Session
+from kernvet.judge.settings import Settings
+from kernvet.problems.suite import Problem, Suite
+
+ROOT = Path(__file__).parents[1]
+IMPORTS = "import math, os, sys, time\nimport torch\nimport torch.nn.functional as F\nfrom torch import nn\n"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU")
+
+
+def model_source(name, forward, *, args="x", init="pass", init_args=""):
+    """A module's source. A `forward` without `return` in it is an expression."""
+    forward = textwrap.dedent(forward).strip() if "return" in forward else f"return {forward}"
+    init, forward = (textwrap.indent(textwrap.dedent(body).strip(), " " * 8) for body in (init, forward))
+    return (
+        f"class {name}(nn.Module):\n    def __init__(self, {init_args}):\n        super().__init__()\n{init}\n\n"
+        f"    def forward(self, {args}):\n{forward}\n"
+    )
+
+
+class Files:
+    """Writes problems and candidates for one test."""
+
+    def __init__(self, folder):
+        self.folder, self.count = folder, 0
+
+    def write(self, text, name=None):
+        self.count += 1
+        path = self.folder / (name or f"file_{self.count}.py")
+        path.write_text(IMPORTS + textwrap.dedent(text))
+        return str(path)
+
+    def problem(self, forward, inputs="torch.randn(8, 64)", *, top="", init_inputs="", **model):
+        builders = f"def get_inputs():\n    return [{inputs}]\n\ndef get_init_inputs():\n    return [{init_inputs}]\n"
+        return self.write(f"{textwrap.dedent(top)}\n{model_source('Model', forward, **model)}\n{builders}")
+
+    def candidate(self, forward, *, top="", **model):
+        return self.write(f"{textwrap.dedent(top)}\n{model_source('ModelNew', forward, **model)}")
+
+
+@pytest.fixture
+def files(tmp_path):
+    return Files(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def session():
+    with Session(Settings(device="cpu", timing=False)) as shared:
+        yield shared
+
+
+@pytest.fixture
+def check(session, monkeypatch):
+    """Judges two paths on the shared session, with the fewest replays."""
+    monkeypatch.setattr(evidence, "REPLAY_SECONDS", 0.0)
+    base = session.settings
+
+    def run(problem, candidate, *, seed=0, mode="eval", overrides=None, **settings):
+        monkeypatch.setattr(session, "settings", replace(base, **settings))
+        return session.check(Suite(Problem(str(problem), seed, mode, overrides or {}), str(candidate)))
+
+    return run
+
+
+@pytest.fixture
+def root():
+    return ROOT
+
+
+@pytest.fixture
+def shell():
+    """Runs a command line as a user would, with this environment's `kernvet` on the path."""
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+
+    def run(command, cwd=ROOT):
+        environment = os.environ | {"PATH": path}
+        return subprocess.run(
+            command, shell=True, cwd=cwd, env=environment, capture_output=True, text=True, timeout=300
+        )
+
+    return run

@@ -1,0 +1,90 @@
+"""Problems too large for this machine."""
+
+import pytest
+
+HUGE = {"inputs": "torch.rand(batch_size, dim)", "top": "batch_size = 4096\ndim = 2 ** 17"}
+SQUARE = {"inputs": "torch.rand(N, N)", "top": "N = 2 ** 16"}
+TRITON = """
+import triton, triton.language as tl
+
+@triton.jit
+def kernel(x_ptr, y_ptr, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    {extra}
+    tl.store(y_ptr + at, 2 * tl.load(x_ptr + at, mask={mask}), mask=at < n)
+"""
+LAUNCH = "y = torch.empty_like(x)\nkernel[(triton.cdiv(x.numel(), 16),)](x, y, x.numel(), 16)\nreturn y"
+
+
+def test_the_batch_goes_first(check, files):
+    result = check(files.problem("x * 2", **HUGE), files.candidate("x + x"))
+    assert result.verdict == "pass"
+    assert result.reduced == {"batch_size": {"given": 4096, "used": result.config["batch_size"]}}
+    assert result.config["dim"] == 2**17
+
+
+def test_a_failure_that_persists_with_only_the_batch_cut_is_wrong(check, files):
+    assert check(files.problem("x * 2", **HUGE), files.candidate("x * 3")).verdict == "wrong"
+
+
+def test_a_failure_at_one_batch_only_is_fragile(check, files):
+    problem = files.problem("x * 2", **HUGE)
+    used = check(problem, files.candidate("x * 2")).config["batch_size"]
+    assert check(problem, files.candidate(f"x * (3 if len(x) == {used} else 2)")).verdict == "fragile"
+
+
+def test_a_failure_after_other_sizes_were_cut_is_fragile(check, files):
+    (finding,) = check(files.problem("x * 2", **SQUARE), files.candidate("x * 3")).findings
+    assert finding.verdict == "fragile"
+    assert "given size not run" in finding.message
+    assert "--set N=" in finding.replay
+
+
+def test_refusing_every_reduced_size_is_inconclusive_and_a_blunder_is_an_error(check, files):
+    problem = files.problem("x * 2", **SQUARE)
+    assert check(problem, files.candidate("assert len(x) == 65536\nreturn x * 2")).verdict == "inconclusive"
+    assert check(problem, files.candidate("y * 2")).verdict == "error"
+
+
+def test_a_set_size_is_never_reduced(check, files):
+    result = check(files.problem("x * 2", **HUGE), files.candidate("x + x"), overrides={"batch_size": "4096"})
+    assert (result.verdict, list(result.reduced)) == ("pass", ["dim"])
+
+
+def test_a_problem_that_reads_its_inputs_is_reduced_too(check, files):
+    problem = files.problem("x[: int(x[0, 0] * 0) + 2] * 2", **HUGE)
+    assert check(problem, files.candidate("x[:2] * 2")).verdict == "pass"
+
+
+def test_a_size_that_no_constant_holds_is_refused_quickly(check, files):
+    result = check(files.problem("x * 2", "torch.rand(2**20, 2**20)"), files.candidate("x + x"))
+    assert result.verdict == "inconclusive"
+    assert "too large" in result.reason
+
+
+def test_the_interpreter_reduces_what_torch_need_not(check, files):
+    problem = files.problem("x * 2", "torch.rand(ROWS, 512)", top="ROWS = 2048")
+    result = check(problem, files.candidate(LAUNCH, top=TRITON.format(extra="", mask="at < n")))
+    assert (result.verdict, result.interpreted, list(result.reduced)) == ("pass", True, ["ROWS"])
+    assert check(problem, files.candidate("x + x")).reduced is None
+
+
+@pytest.mark.parametrize(
+    ("extra", "mask", "verdict", "words"),
+    [
+        ("", "at <= n", "wrong", "x_ptr"),
+        ("at = tl.no_such_function(at)", "at < n", "error", "no_such_function"),
+        (
+            "at = tl.inline_asm_elementwise('mov.b32 $0, $1;', '=r,r', [at], tl.int32, True, 1)",
+            "at < n",
+            "inconclusive",
+            "assembly",
+        ),
+        ("while n > 0: at += 0", "at < n", "hang", "loop"),
+    ],
+)
+def test_whose_fault_an_interpreted_failure_is(check, files, extra, mask, verdict, words):
+    candidate = files.candidate(LAUNCH, top=TRITON.format(extra=extra, mask=mask))
+    result = check(files.problem("x * 2", "torch.rand(3, 7)"), candidate)
+    assert result.verdict == verdict
+    assert words in (result.reason or result.findings[0].message)

@@ -1,0 +1,154 @@
+"""Both sides get the same weights, however the candidate holds them."""
+
+import pytest
+
+TWO = "self.a = nn.Linear(64, 64)\nself.b = nn.Linear(64, 64)"
+NORM = {"forward": "self.norm(x)", "init": "self.norm = nn.LayerNorm(64)"}
+
+
+@pytest.mark.parametrize(
+    ("init", "forward"),
+    [
+        ("self.b = nn.Linear(64, 64)\nself.a = nn.Linear(64, 64)", "self.a(x) - self.b(x)"),
+        ("self.p = nn.Linear(64, 64)\nself.q = nn.Linear(64, 64)", "self.p(x) - self.q(x)"),
+        (
+            "self.b = nn.Linear(64, 64)\nself.a = nn.Linear(64, 64)\nself.w = (self.a.weight - self.b.weight).detach().T",
+            "x @ self.w + self.a.bias - self.b.bias",
+        ),
+        (
+            "a, b = nn.Linear(64, 64), nn.Linear(64, 64)\nself.w = nn.Parameter(torch.cat([a.weight, b.weight]))\n"
+            "self.c = nn.Parameter(a.bias - b.bias)",
+            "torch.sub(*F.linear(x, self.w).chunk(2, -1)) + self.c",
+        ),
+        (
+            TWO + "\nself.a.weight.data = self.a.weight.data.T.contiguous()",
+            "x @ self.a.weight + self.a.bias - self.b(x)",
+        ),
+        (TWO + "\nself.b.weight.data.neg_()\nself.b.bias.data.neg_()", "self.a(x) + self.b(x)"),
+    ],
+    ids=["reordered", "renamed", "reordered and folded", "packed", "transposed", "changed in place"],
+)
+def test_other_ways_to_hold_the_same_weights(check, files, init, forward):
+    problem = files.problem("self.a(x) - self.b(x)", init=TWO)
+    assert check(problem, files.candidate(forward, init=init)).verdict == "pass"
+    assert check(problem, files.candidate(f"({forward}).roll(1, 0)", init=init)).verdict == "wrong"
+
+
+@pytest.mark.parametrize(("shape", "weight"), [("32, 64", "self.w.T"), ("64, 32", "self.w")])
+def test_weights_with_other_names_and_values_pair_by_shape(check, files, shape, weight):
+    problem = files.problem("self.fc(x)", init="self.fc = nn.Linear(64, 32)")
+    init = f"self.c = nn.Parameter(torch.randn(32))\nself.w = nn.Parameter(torch.randn({shape}))"
+    assert check(problem, files.candidate(f"x @ {weight} + self.c", init=init)).verdict == "pass"
+
+
+def test_weights_that_cannot_be_matched_are_not_called_wrong(check, files):
+    problem = files.problem("self.a(x) - self.b(x)", init=TWO)
+    candidate = files.candidate("torch.sub(*self.ab(x).chunk(2, -1))", init="self.ab = nn.Linear(64, 128)")
+    result = check(problem, candidate)
+    assert result.verdict == "inconclusive"
+    assert "weights cannot be matched" in result.reason
+
+
+def test_a_missing_weight_is_named(check, files):
+    problem = files.problem("self.fc(x)", init="self.fc = nn.Linear(64, 32)")
+    (finding,) = check(problem, files.candidate("self.fc(x)", init="self.fc = nn.Linear(64, 32, bias=False)")).findings
+    assert finding.verdict == "wrong"
+    assert "fc.bias" in finding.hint
+
+
+def test_a_candidates_own_table_is_not_overwritten(check, files):
+    table = "self.register_buffer('t', torch.arange(64.0) / {})"
+    problem = files.problem("x * self.t", init=table.format(64))
+    assert check(problem, files.candidate("x * self.t", init=table.format(63))).verdict == "wrong"
+
+
+@pytest.mark.parametrize(
+    ("init", "forward", "verdict"),
+    [
+        (NORM["init"], "F.layer_norm(x, [64])", "fragile"),
+        ("pass", "F.layer_norm(x, [64])", "fragile"),
+        (NORM["init"], "F.layer_norm(x, [64], self.norm.weight)", "fragile"),
+        (
+            "self.g = nn.Parameter(torch.ones(64))\nself.b = nn.Parameter(torch.zeros(64))",
+            "F.layer_norm(x, [64]) * self.g.flip(0) + self.b",
+            "fragile",
+        ),
+        (
+            "self.g = nn.Parameter(torch.ones(64))\nself.b = nn.Parameter(torch.zeros(64))",
+            "F.layer_norm(x, [64]) * self.g + self.b",
+            "pass",
+        ),
+        (
+            NORM["init"] + "\nself.both = torch.stack([self.norm.weight, self.norm.bias]).detach()",
+            "F.layer_norm(x, [64], *self.both)",
+            "pass",
+        ),
+        (
+            "n = nn.LayerNorm(64)\nself.both = nn.Parameter(torch.stack([n.weight, n.bias]))",
+            "F.layer_norm(x, [64], *self.both)",
+            "pass",
+        ),
+        (
+            "n = nn.LayerNorm(64)\nself.both = nn.Parameter(torch.stack([n.weight, n.bias]))",
+            "F.layer_norm(x, [64], self.both[0])",
+            "fragile",
+        ),
+        (
+            NORM["init"] + "\nself.norm.weight.data = self.norm.weight.data.flip(0)",
+            "F.layer_norm(x, [64], self.norm.weight.flip(0), self.norm.bias)",
+            "pass",
+        ),
+        (
+            NORM["init"] + "\nself.norm.weight.data -= 1",
+            "F.layer_norm(x, [64], self.norm.weight + 1, self.norm.bias)",
+            "pass",
+        ),
+        (
+            "self.both = nn.Parameter(torch.stack([torch.ones(64), torch.zeros(64)]))",
+            "F.layer_norm(x, [64], *self.both)",
+            "pass",
+        ),
+    ],
+)
+def test_parameters_that_start_constant(check, files, init, forward, verdict):
+    result = check(files.problem(**NORM), files.candidate(forward, init=init))
+    assert result.verdict == verdict
+    assert [finding.probe for finding in result.findings] == ["weights"] * (verdict != "pass")
+
+
+def test_renamed_look_alikes_need_no_guess(check, files):
+    problem = files.problem(
+        "x * self.a + self.b", init="self.a = nn.Parameter(torch.ones(64))\nself.b = nn.Parameter(torch.ones(64))"
+    )
+    init = "self.shift = nn.Parameter(torch.ones(64))\nself.gain = nn.Parameter(torch.ones(64))"
+    assert check(problem, files.candidate("x * self.gain + self.shift", init=init)).verdict == "pass"
+
+
+BATCH_NORM = "self.bn = nn.BatchNorm1d(64)"
+
+
+def test_running_statistics_are_randomised_in_eval_mode(check, files):
+    candidate = files.candidate("x / (1 + 1e-5) ** 0.5 * self.bn.weight + self.bn.bias", init=BATCH_NORM)
+    assert check(files.problem("self.bn(x)", init=BATCH_NORM), candidate).verdict == "fragile"
+
+
+def test_batch_statistics_are_told_of_train_mode_where_the_state_counts_too(check, files):
+    problem, call = (
+        files.problem("self.bn(x)", init=BATCH_NORM),
+        "F.batch_norm(x, {}, self.bn.weight, self.bn.bias, True)",
+    )
+    updates = files.candidate(call.format("self.bn.running_mean, self.bn.running_var"), init=BATCH_NORM)
+    assert check(problem, updates).findings[0].hint == "this case passes with --mode train"
+    assert check(problem, updates, mode="train").verdict == "pass"
+    (finding,) = check(problem, files.candidate(call.format("None, None"), init=BATCH_NORM), mode="train").findings
+    assert "state bn.running_mean" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("forward", "verdict"),
+    [("self.h.mul_(0.5).add_(x)\nreturn self.h", "pass"), ("out = self.h / 2 + x\nself.h = x\nreturn out", "wrong")],
+)
+def test_unregistered_state_is_carried_across_calls(check, files, forward, verdict):
+    init = "self.h = torch.randn(8, 64)"
+    problem = files.problem("self.h = self.h / 2 + x\nreturn self.h", init=init)
+    assert check(problem, files.candidate(forward, init=init)).verdict == verdict

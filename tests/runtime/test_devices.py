@@ -1,0 +1,40 @@
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import pytest
+import torch
+
+from kernvet.numerics.formats import TF32, Arithmetic
+from kernvet.results import BadInput
+from kernvet.runtime import devices
+
+
+@pytest.fixture
+def npu(monkeypatch):
+    module = Mock(**{"is_available.return_value": True, "device_count.return_value": 2})
+    monkeypatch.setattr(torch, "npu", module, raising=False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    return module
+
+
+def test_the_generic_adapter_finds_selects_and_waits_for_its_device(npu):
+    assert devices.choose("auto") == "npu"
+    device = devices.open_device(devices.choose("npu:1"))
+    npu.set_device.assert_called_once_with(1)
+    device.seconds(npu.launch)
+    assert [call[0] for call in npu.method_calls[-3:]] == ["synchronize", "launch", "synchronize"]
+    assert (device.tested, device.reference_device) == (False, "cpu")
+
+
+@pytest.mark.parametrize(
+    ("asked", "words"), [("tpu", "not a device"), ("npu:x", "not a device"), ("npu:2", "no such"), ("mlu", "no such")]
+)
+def test_a_device_that_is_not_there(npu, asked, words):
+    with pytest.raises(BadInput, match=words):
+        devices.choose(asked)
+
+
+@pytest.mark.parametrize(("major", "expected"), [(9, Arithmetic(conv=TF32)), (7, Arithmetic())])
+def test_cuda_allows_the_tf32_that_torch_uses_by_default(major, expected):
+    module = Mock(**{"get_device_properties.return_value": SimpleNamespace(major=major, total_memory=2**36)})
+    assert devices.Cuda("cuda", module).arithmetic() == expected
