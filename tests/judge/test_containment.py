@@ -95,7 +95,7 @@ def test_an_oracle_that_dies_on_other_values_never_blames_the_candidate(check, f
         (
             "from torch.utils.cpp_extension import load_inline\n"
             "ext = load_inline('k', cpp_sources='', cuda_sources='__global__ void k() {}')",
-            "CUDA",
+            "written for a GPU",
         ),
     ],
 )

@@ -59,3 +59,9 @@ def test_without_an_exact_value_only_a_gross_error_is_wrong(check, files, top, f
 def test_another_sign_of_an_eigenvector_is_not_wrong(check, files):
     problem = files.problem("torch.linalg.eigh(x @ x.T).eigenvectors")
     assert check(problem, files.candidate("-torch.linalg.eigh(x @ x.T).eigenvectors")).verdict == "inconclusive"
+
+
+def test_a_reference_that_ignores_its_input_proves_nothing(check, files):
+    result = check(files.problem("x.sum(1, keepdim=True).softmax(1)"), files.candidate("torch.ones(8, 1)"))
+    assert result.verdict == "inconclusive"
+    assert "would pass for every other" in result.reason

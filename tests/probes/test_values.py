@@ -49,7 +49,19 @@ def test_a_fault_that_needs_other_values(check, files, inputs, args, forward, fa
         ),
         ("torch.randn(9, 4), torch.randint(9, (64,)).float()", "t, i", "t[i.long()]", "t[i.long().clamp(min=0)]"),
     ],
-    ids="triangular unit-diagonal symmetric probabilities gates mask derived no-wrap unnamed-ignore unique float-index".split(),
+    ids=[
+        "triangular",
+        "unit-diagonal",
+        "symmetric",
+        "probabilities",
+        "gates",
+        "mask",
+        "derived",
+        "no-wrap",
+        "unnamed-ignore",
+        "unique",
+        "float-index",
+    ],
 )
 def test_a_kernel_may_rely_on_structure(check, files, inputs, args, forward, relying):
     assert check(files.problem(forward, inputs, args=args), files.candidate(relying, args=args)).verdict == "pass"

@@ -12,7 +12,8 @@ NORM = {"forward": "self.norm(x)", "init": "self.norm = nn.LayerNorm(64)"}
         ("self.b = nn.Linear(64, 64)\nself.a = nn.Linear(64, 64)", "self.a(x) - self.b(x)"),
         ("self.p = nn.Linear(64, 64)\nself.q = nn.Linear(64, 64)", "self.p(x) - self.q(x)"),
         (
-            "self.b = nn.Linear(64, 64)\nself.a = nn.Linear(64, 64)\nself.w = (self.a.weight - self.b.weight).detach().T",
+            "self.b = nn.Linear(64, 64)\nself.a = nn.Linear(64, 64)\n"
+            "self.w = (self.a.weight - self.b.weight).detach().T",
             "x @ self.w + self.a.bias - self.b.bias",
         ),
         (

@@ -26,19 +26,32 @@ STRAY_REACH = 64.0  # where honest runs stray, a candidate may stray this much f
 GROSS_ERROR = 0.05  # a relative error that no rounding explains, even where the envelope is in doubt
 LISTED_STRAYS = 64
 
+Tensors = Mapping[str, Tensor]
 
-def compare(envelope: Envelope, actual: Mapping[str, Tensor], *, slack: float = 1.0, doubt: str = "") -> Comparison:
-    """Scores up to `slack` are marginal. With a `doubt` about the envelope, only a gross error is outside."""
+
+def compare(
+    envelope: Envelope, actual: Tensors, *, slack: float = 1.0, doubt: str = "", rival: Tensors | None = None
+) -> Comparison:
+    """Scores up to `slack` are marginal. With a `doubt` about the envelope, only a gross error is outside.
+
+    `rival` is the right answer to other inputs: where that passes too, the case proves little.
+    """
+    attempt = _settle(envelope, actual)
+    comparison = attempt.passed() if attempt.inside else attempt.failed(slack, doubt)
+    return comparison if rival is None else replace(comparison, rival_passes=attempt.would_pass(rival))
+
+
+def _settle(envelope: Envelope, actual: Tensors) -> "_Attempt":
     if all(tags is None for tags in envelope.truth.tags.values()):
         quick, large = _Attempt(envelope, actual, 0), sum(t.numel() for t in actual.values()) > LARGE_OUTPUT
         if quick.worst <= (1 if large else AS_GOOD_AS_EXACT):
-            return quick.passed()
+            return quick
         attempt = _Attempt(envelope, actual, FIRST_RUNS)
     else:
         attempt = _follow_choices(_Attempt(envelope, actual, FIRST_RUNS))
     if not (attempt.inside or attempt.gross):
         attempt = _follow_choices(_Attempt(attempt.envelope, actual, ALL_RUNS))
-    return attempt.passed() if attempt.inside else attempt.failed(slack, doubt)
+    return attempt
 
 
 def at_ease(envelope: Envelope) -> bool:
@@ -104,10 +117,16 @@ class _Attempt:
         far = (s.z.abs() > GROSS_SCORE * MAX_Z for s in self.scores.values() if s.z.numel() >= LISTED_STRAYS)
         return any(elements.float().mean() > 1 / 2 for elements in far)
 
+    def would_pass(self, other: Tensors) -> bool:
+        alike = all(
+            n in other and (other[n].shape, other[n].dtype) == (b.own.shape, b.own.dtype) for n, b in self.bands.items()
+        )
+        return alike and all(self._score(name, other[name]).value <= 1 for name in self.bands)
+
     def passed(self) -> Comparison:
-        zeros = (self._score(name, torch.zeros_like(band.own)).value <= 1 for name, band in self.bands.items())
+        zeros = {name: torch.zeros_like(band.own) for name, band in self.bands.items()}
         blur = {name: self._blur(band) for name, band in self.bands.items()}
-        return Comparison(Standing.INSIDE, self.worst, blur=blur, zeros_pass=all(zeros))
+        return Comparison(Standing.INSIDE, self.worst, blur=blur, zeros_pass=self.would_pass(zeros))
 
     def _blur(self, band: Band) -> float:
         if band.tags is not None:

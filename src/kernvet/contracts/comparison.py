@@ -27,6 +27,8 @@ class Comparison:
     reason: str = ""  # why it is unclear
     blur: dict[str, float] = field(default_factory=dict)  # by output: the size of the rounding noise beside its own
     zeros_pass: bool = False
+    rival_passes: bool | None = None  # the right answer to other inputs would pass too; None if there is none
+    probe: str | None = None  # the probe that the failure belongs to, if not the case's own
     strays: tuple[str, ...] = ()  # the elements that made it marginal
     fits: str | None = None  # a cheaper precision under which it would be inside
     looks_rounded: bool = False  # and its error has the look of that precision's, not of a small slip

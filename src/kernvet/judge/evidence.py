@@ -60,7 +60,7 @@ def finding(trial: Trial, outcome: Outcome, replays: Replays, settings: Settings
         )
     spelled = replace(settings, precision=trial.precision)
     return Finding(
-        probe=outcome.case.probe,
+        probe=(outcome.comparison and outcome.comparison.probe) or outcome.case.probe,
         verdict=verdict,
         message=message,
         replay=spelled.command("replay", trial.suite, replays.cases, 1 if steady else FLAKY_REPEATS),

@@ -55,7 +55,7 @@ class Examination:
                 account.probes.append(self._put(probe))
             given = [outcome for outcome in account.outcomes if outcome.case.probe == "given"]
             account.reason = account.reason or doubts.doubt(given, account.outcomes[len(given) :])
-            account.notes += self.trial.notes
+            account.notes += self.trial.notes + ([] if account.reason else doubts.weakness(given))
             account.probes.append(self._time())
         finally:
             self.trial.close()
@@ -80,7 +80,9 @@ class Examination:
         return _summary(probe, outcomes)
 
     def _attempt(self, probe: Probe, case: Case) -> Outcome:
-        reported = any(finding.probe == probe.name for finding in self.account.findings)
+        reported = any(
+            finding.case.startswith(probe.name) and finding.probe != "precision" for finding in self.account.findings
+        )
         history = list(self.trial.history)
         outcome = self._screened(probe, self.trial.attempt(case, diagnose=not reported))
         if outcome.verdict and not reported:
@@ -123,7 +125,7 @@ class Examination:
             found = replace(found, probe="precision", message=message, hint=None)
         if self.fit.sizes and probe.own_inputs and found.verdict is not Verdict.FLAKY and not outcome.on_import:
             found = self._at_given_size(found, outcome, replays.cases)
-        self.account.findings.append(found)
+        self.account.findings = [*(f for f in self.account.findings if not (fits and f.probe == "precision")), found]
         if fits:  # go on at the precision that fits, so that one run tells all
             trial.precision = fits
             self.account.notes.append(f"the cases after {outcome.case.id} were judged with --precision {fits}")

@@ -131,7 +131,7 @@ def _replayed(trial: Trial, cases: list[Case], repeat: int, settings: Settings, 
         outcomes.append(outcome)
     failed, probe = [outcome for outcome in outcomes if outcome.verdict], cases[-1].probe
     if not failed:
-        reason = doubts.doubt(outcomes, [])
+        reason = "" if outcomes[0].held else outcomes[0].message
         summary = ProbeSummary(probe, Status.SKIPPED if reason else Status.OK, f"only {cases[-1].id} was run")
         return Account(probes=[summary], outcomes=outcomes, reason=reason, notes=doubts.remarks(outcomes[0]))
     found = evidence.finding(

@@ -1,4 +1,4 @@
-"""Discontinuities. Sampling alone misses a rare flip, so noisy runs put each operand a full margin off its exact value."""
+"""Discontinuities. Sampling misses a rare flip, so noisy runs put each operand a full margin off its exact value."""
 
 from dataclasses import dataclass
 

@@ -39,8 +39,8 @@ class Noisy(Shadow):
         return tensor.to(widest(tensor.dtype), copy=True)
 
     def compute(self, op: Op, family: Family, reads: list[Tensor], results: list[Tensor]) -> list[Tensor]:
-        if family is not Family.MOVE and (working := self.arithmetic.working):
-            op = op.but({name: self.noise.through(op[name], working) for name in op.floats})
+        if family not in (Family.MOVE, Family.MATMUL, Family.CONV) and (working := self.arithmetic.working):
+            op = op.but({name: self.noise.through(op[name], working) for name in op.floats})  # products do their own
         if family is Family.PICK:
             return self._pick(op)
         if family in (Family.STEP, Family.COMPARE):

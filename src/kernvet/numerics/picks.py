@@ -7,7 +7,7 @@ from torch import Tensor
 
 from kernvet.numerics.ops import Op
 
-# A picked index is tagged with its pick's number times this, plus its slot. Constants mixed in by `where` stay below it.
+# A picked index is tagged with its pick's number times this, plus its slot. Constants that `where` adds are less.
 TAG_STRIDE = 2**40
 
 

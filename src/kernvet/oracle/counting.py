@@ -1,4 +1,4 @@
-"""Counts the work of a run, in elements: each one that an op reads or writes takes a shadow run about ten nanoseconds."""
+"""Counts the work of a run, in elements: each that an op reads or writes costs a shadow run about 10 ns."""
 
 import math
 from typing import Any

@@ -1,9 +1,9 @@
-"""The reference of one problem, and the runs that an envelope is built from."""
+"""The reference of one problem: its draws, its model, and whether that keeps state."""
 
 import inspect
 import re
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -59,15 +59,21 @@ class Reference:
         self.weights = [tensor.clone() for tensor in self.built.tensors]
         before, saved = state.fingerprint(self._model), duplicate(state.saved(self._model))
         self.stateful, self.states = False, list[str]()
-        first = Runner(self, [self.draw(0)], {}).outputs(nullcontext())
+        first = self._first_call(self._model, 0)
         if not any(tensor.numel() for tensor in first.tensors.values()):
             raise BadInput(f"{self._forward_line()} returns {_nothing(first)}, so there is nothing to compare.")
         self.stateful = state.fingerprint(self._model) != before
         after = state.saved(self._model)
         changed = [name for name in saved if name in after and not same_bytes(saved[name], after[name])]
         self.states = [name for name in changed if not name.endswith(BOOKKEEPING)]
-        second = Runner(self, [self.draw(0)], {}, seed=1).outputs(nullcontext())
+        second = self._first_call(self.model({}), 1)
         self.repeats = all(n in second.tensors and same_bytes(t, second.tensors[n]) for n, t in first.tensors.items())
+
+    def _first_call(self, model: Any, seed: int) -> Outputs:
+        args, kwargs = Arguments(self.draw(0).frame, duplicate(self.draw(0).tensors, self.device)).build()
+        seed_all(seed)
+        with torch.no_grad():
+            return Outputs.of({"output": model(*args, **kwargs)})
 
     @property
     def has_modes(self) -> bool:
@@ -93,39 +99,3 @@ class Reference:
 
 def _nothing(outputs: Outputs) -> str:
     return next(iter(outputs.kinds.values())) if len(outputs.kinds) == 1 else "no values"
-
-
-class Runner:
-    """One case's calls, on a model in its first state."""
-
-    def __init__(
-        self, reference: Reference, calls: list[Arguments], weights: Mapping[int, Tensor], seed: int = 0
-    ) -> None:
-        self.reference, self.calls, self.weights, self.seed = reference, calls, weights, seed
-        self.kinds: dict[str, str] = {}
-        self._kept = None if reference.stateful else reference.model(weights)
-
-    def root(self, step: int) -> str:
-        return "output" if len(self.calls) == 1 else f"call {step + 1}'s output"
-
-    def states(self, step: int) -> dict[str, str]:
-        """The saved tensors to judge after a call, each with its name as an output."""
-        return {name: f"state {name}" for name in self.reference.states} if step == len(self.calls) - 1 else {}
-
-    def outputs(self, context: AbstractContextManager[object]) -> Outputs:
-        model = self.reference.model(self.weights) if self._kept is None else self._kept
-        tensors, kinds = {}, {}
-        for step, call in enumerate(self.calls):
-            args, kwargs = Arguments(call.frame, duplicate(call.tensors, self.reference.device)).build()
-            seed_all(derive(self.reference.problem.seed, "call", step, self.seed))
-            with torch.no_grad(), context:
-                returned = {self.root(step): model(*args, **kwargs)}
-                held = state.saved(model) if self.states(step) else {}
-                made = Outputs.of(returned | {new: held[name] for name, new in self.states(step).items()})
-            tensors |= made.tensors
-            kinds |= made.kinds
-        self.kinds = self.kinds or kinds
-        return Outputs(tensors, kinds)
-
-    def __call__(self, context: AbstractContextManager[object]) -> dict[str, Tensor]:
-        return self.outputs(context).tensors

@@ -11,9 +11,10 @@ from typing import Any
 
 import torch
 
+from kernvet.oracle.cases import Cases, Unusable
 from kernvet.oracle.cost import Scales
-from kernvet.oracle.cases import Cases, Made, Unusable
-from kernvet.oracle.reduction import Reduction
+from kernvet.oracle.made import Made
+from kernvet.oracle.reduction import Reduction, Sizes
 from kernvet.oracle.reference import Reference
 from kernvet.problems import constants, source
 from kernvet.problems.files import load_problem
@@ -80,7 +81,7 @@ class Oracle:
 
     def batch_cuts(self, problem: Message) -> Reply:
         """The given sizes with only the batch cut, where one case is affordable: largest first."""
-        reduction, cuts = self._reduction(problem), []
+        reduction, cuts = self._reduction(problem), list[Sizes]()
         for cut in reversed(reduction.batch_cuts()):
             if reduction.work(cut) > (ONE_CASE if len(cuts) < 2 else AS_GIVEN) * self._capacity:
                 break
@@ -116,17 +117,17 @@ class Oracle:
         made = self._case(problem, case, randomised)
         runner = made.runner
         manifest, blob = parcels.pack(runner.calls[step].tensors)
-        call = {"frame": runner.calls[step].frame, "root": runner.root(step), "states": runner.states(step)}
+        call: Message = {"frame": runner.calls[step].frame, "root": runner.root(step)}
+        call |= {"states": runner.states(step), "effects": runner.effects[step]}
         return {"label": made.label, "steps": len(runner.calls), "tensors": manifest, "call": call}, blob
 
     def compare(
         self, *blobs: Blob, problem: Message, case: str, randomised: list[int], reports: list[Message], rule: Message
     ) -> Reply:
-        made, tensors, kinds = self._case(problem, case, randomised), {}, {}
+        made, actual = self._case(problem, case, randomised), Outputs({}, {})
         for report, blob in zip(reports, blobs, strict=True):
-            tensors |= parcels.unpack(report["tensors"], blob, self._device.reference_device)
-            kinds |= report["kinds"]
-        return asdict(made.judge(Outputs(tensors, kinds), **rule))
+            actual |= Outputs(parcels.unpack(report["tensors"], blob, self._device.reference_device), report["kinds"])
+        return asdict(made.judge(actual, [report["changed"] for report in reports], **rule))
 
     def time(self, problem: Message, calls: int) -> Reply:
         reference = self._cases_of(problem).reference

@@ -76,7 +76,7 @@ class Trial:
         return outcome
 
     def _best_way(self, outcome: Outcome, number: int, diagnose: bool) -> Outcome:
-        """A copy by name breaks a weight that was transposed or folded in place, where the shared seed would have done."""
+        """A copy by name breaks a weight that was repacked in place, where the shared seed would have done."""
         best, way = outcome, (0, True)
         for other in [
             (0, False),
@@ -102,7 +102,7 @@ class Trial:
             worker = self._worker or self._load()
             loaded = True
             randomised, copies = self._weights_for(worker, case)
-            reports, blobs, step, steps = [], [], 0, 1
+            reports, blobs, step, steps = list[Message](), list[Blob](), 0, 1
             while step < steps:
                 call, (blob,) = self.ask_oracle("call", case, randomised, step=step)
                 label, steps = call["label"], call["steps"]
@@ -133,18 +133,17 @@ class Trial:
     def _load(self) -> Worker:
         self._worker = worker = Worker(self.rig.server, self.rig.limits)
         loaded, _ = worker.ask(
-            "load", problem=self.suite.problem.to_json(), candidate=self.suite.candidate, **self._work
+            "load",
+            problem=self.suite.problem.to_json(),
+            candidate=self.suite.candidate,
+            work_limit=self.rig.limits.work,
         )
         self._init_sources, self.notes = loaded["init_sources"], list(loaded["notes"])
         return worker
 
-    @property
-    def _work(self) -> dict[str, float]:
-        return {"work_limit": self.rig.limits.work}
-
     def _weights_for(self, worker: Worker, case: Case) -> tuple[list[int], list[Copy]]:
         if self._holds is None:
-            built, _ = worker.ask("build", init_source=self.init_source, **self._work)
+            built, _ = worker.ask("build", init_source=self.init_source)
             self._pairing, self._holds = Pairing(self.survey.inventory, Inventory.from_json(built)), ([], [], True)
         copies = self.pairing().copies() if self.copying else []
         if case.probe != "weights":
@@ -157,14 +156,12 @@ class Trial:
         weights = ([case.id] if randomised else [], copies)
         if self._holds is None or self._holds[:2] != weights or (self.survey.stateful and not self._holds[2]):
             fields, (blob,) = self.ask_oracle("weights", case, randomised, copies=copies)
-            worker.ask("rebuild", blob, **fields, **self._work)
+            worker.ask("rebuild", blob, **fields)
         self._holds = (*weights, False)
 
     def _call(self, worker: Worker, call: Message, blob: Blob, step: int, seed: str) -> tuple[Message, list[Blob]]:
         worker.ask("write", blob, buffers=str(step), tensors=call["tensors"])
-        return worker.ask(
-            "call", calls=1, buffers=str(step), **call["call"], seed=zlib.crc32(seed.encode()), **self._work
-        )
+        return worker.ask("call", calls=1, buffers=str(step), **call["call"], seed=zlib.crc32(seed.encode()))
 
     def _in_light_of_other_draws(self, case: Case, comparison: Comparison) -> Comparison:
         """Rounding does not put the same element out of bounds on fresh draws."""

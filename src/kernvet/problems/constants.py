@@ -104,7 +104,7 @@ def value_of(text: str) -> Any:
 
 
 def override(tree: ast.Module, overrides: Mapping[str, str], given: Mapping[str, int | str]) -> None:
-    """Change each binding that has an overridden name and the problem's given value: a candidate's copies follow too."""
+    """Change each binding with an overridden name and the problem's given value: a candidate's copies follow too."""
     for binding in [b for b in bindings(tree) if b.name in overrides and b.given == given[b.name]]:
         value = value_of(overrides[binding.name])
         source = f"__import__('torch').{str(value)[6:]}" if isinstance(value, torch.dtype) else repr(value)

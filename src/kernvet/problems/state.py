@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -52,7 +52,7 @@ def is_plain(value: Any) -> bool:
 def digest(tensor: Tensor) -> str:
     values = tensor.detach().resolve_conj().cpu()
     values = values.float() if is_inexact(values) and values.element_size() < 4 else values
-    return hashlib.sha256(values.contiguous().flatten().clone().view(torch.uint8).numpy()).hexdigest()[:32]
+    return hashlib.sha256(values.contiguous().flatten().clone().view(torch.uint8).numpy().data).hexdigest()[:32]
 
 
 def fingerprint(model: Any) -> dict[str, str]:
@@ -63,3 +63,13 @@ def saved(model: Any) -> dict[str, Tensor]:
     """What a checkpoint of the model would hold."""
     held = model.state_dict() if isinstance(model, nn.Module) else {}
     return {name: value for name, value in held.items() if is_plain(value)}
+
+
+def left_behind(
+    model: Any, states: Mapping[str, str], inputs: Mapping[str, Tensor], effects: Mapping[str, str]
+) -> dict[str, Tensor]:
+    """The saved tensors that `states` names and the inputs that `effects` names, each under its new name."""
+    held = saved(model) if states else {}
+    return {new: held[name] for name, new in states.items() if name in held} | {
+        new: inputs[name] for name, new in effects.items()
+    }

@@ -49,7 +49,7 @@ class Child:
 
     @property
     def running(self) -> bool:
-        return self.alive and not reaping.has_ended(self._process)
+        return self.alive and self.server.owns(self._process) and not reaping.has_ended(self._process)
 
     def ask(self, request: Message, *blobs: Blob, budgets: Mapping[str, float]) -> tuple[Message, list[Blob]]:
         """`budgets` has the seconds allowed in each phase. A child is "running" until it names another phase."""

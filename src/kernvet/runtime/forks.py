@@ -58,16 +58,28 @@ class ForkServer:
 
     def fork(self, entry: str, link: Blob, log: Blob) -> psutil.Process:
         """Run `module:function` in a new child, with `link` as its channel and `log` as its output."""
-        self.start()
-        return psutil.Process(self._ask({"verb": "fork", "entry": entry}, link, log)["pid"])
+        request = {"verb": "fork", "entry": entry}
+        try:
+            self.start()
+            return psutil.Process(self._ask(request, link, log)["pid"])
+        except (EOFError, OSError):  # it was killed a moment ago
+            self._ready = False
+            self.close()
+            self.start()
+            return psutil.Process(self._ask(request, link, log)["pid"])
+
+    def owns(self, child: psutil.Process) -> bool:
+        """Whether the child's server still lives. If not, the child is being killed."""
+        try:
+            return self._process is not None and child.ppid() == self._process.pid and self._process.poll() is None
+        except psutil.Error:
+            return False
 
     def end(self, child: psutil.Process) -> int | None:
         """End a child and all that it started. Returns its exit status, negative for a signal; None if that is lost."""
         try:
-            if self._process is not None and child.ppid() == self._process.pid:
+            if self.owns(child):
                 return int(self._ask({"verb": "end", "pid": child.pid})["status"])
-        except psutil.Error:
-            pass
         except (EOFError, OSError):
             self._ready = False
             self.close()

@@ -72,6 +72,9 @@ class Outputs:
                 tensors[path] = tensor
         return cls(tensors, kinds)
 
+    def __or__(self, other: "Outputs") -> "Outputs":
+        return Outputs(self.tensors | other.tensors, self.kinds | other.kinds)
+
 
 def leaves(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, Any]]:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):

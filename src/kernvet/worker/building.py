@@ -12,7 +12,7 @@ from kernvet.runtime.trees import leaves
 
 
 class Builder:
-    """auto_bench gives a candidate its own init arguments, and KernelBench the problem's. Where they differ, both are offered."""
+    """auto_bench gives a candidate its own init arguments, and KernelBench the problem's. Both are offered."""
 
     def __init__(self, problem: Problem, path: str) -> None:
         self.seed = problem.seed

@@ -39,20 +39,21 @@ class Worker:
 
     def load(self, problem: Message, candidate: str, work_limit: float) -> Reply:
         self._path, self._problem = os.path.abspath(candidate), Problem(**problem)
-        with self._metered(work_limit):
+        self._work_limit = work_limit  # for the interpreter, in each verb
+        with self._metered():
             self._builder = Builder(self._problem, candidate)
         return {"init_sources": len(self._builder.sources), "notes": self._builder.candidate.notes}
 
-    def build(self, init_source: int, work_limit: float) -> Reply:
-        with self._metered(work_limit):
+    def build(self, init_source: int) -> Reply:
+        with self._metered():
             self._built = self._builder.build(init_source)
         self._model = ready(self._built.model, self._problem.mode, self._device.name)
         return self._built.inventory.to_json()
 
-    def rebuild(self, blob: Blob, weights: parcels.Manifest, work_limit: float) -> Reply:
+    def rebuild(self, blob: Blob, weights: parcels.Manifest) -> Reply:
         """A new model in its first state; `weights` are by their number in the inventory."""
         values = {int(number): value for number, value in parcels.unpack(weights, blob).items()}
-        with self._metered(work_limit):
+        with self._metered():
             self._model = ready(self._built.again(values), self._problem.mode, self._device.name)
         return {}
 
@@ -60,16 +61,15 @@ class Worker:
         self._buffers[buffers].write(parcels.unpack(tensors, blob))
         return {}
 
-    def call(self, buffers: str, frame: str, root: str, states: Message, seed: int, work_limit: float) -> Reply:
-        """Report the result under the name `root`, and the saved tensors that `states` names, each under its new name."""
+    def call(self, buffers: str, frame: str, root: str, states: Message, effects: Message, seed: int) -> Reply:
+        """Report the result under the name `root`, and with it the `states` and `effects` that the call left."""
         inputs = self._buffers[buffers]
         args, kwargs = Arguments(frame, inputs.live).build()
         seed_all(seed)
-        with self._metered(work_limit), torch.no_grad():
+        with self._metered(), torch.no_grad():
             returned = self._model(*args, **kwargs)
             self._device.synchronize()
-            held = state.saved(self._model) if states else {}
-            outputs = Outputs.of({root: returned} | {new: held[name] for name, new in states.items() if name in held})
+            outputs = Outputs.of({root: returned} | state.left_behind(self._model, states, inputs.live, effects))
         manifest, blob = parcels.pack(outputs.tensors)
         aliases = {path: inputs.aliased_by(leaf) for path, leaf in leaves(returned, root) if state.is_plain(leaf)}
         report = {"tensors": manifest, "kinds": outputs.kinds, "changed": inputs.changed(), "aliases": aliases}
@@ -81,10 +81,10 @@ class Worker:
         }
 
     @contextmanager
-    def _metered(self, limit: float) -> Iterator[None]:
+    def _metered(self) -> Iterator[None]:
         interpreter = sys.modules.get("kernvet.runtime.interpreter")  # the server has installed it, or there is a GPU
         on_launch = partial(self._phases.within, "interpreting")
-        with interpreter.metered(limit, on_launch) if interpreter else nullcontext() as self._meter:
+        with interpreter.metered(self._work_limit, on_launch) if interpreter else nullcontext() as self._meter:
             yield
 
     def _launches(self) -> Message:

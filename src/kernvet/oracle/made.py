@@ -1,0 +1,124 @@
+"""One case as the oracle holds it, and the judgement of what a candidate returned for it."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from torch import Tensor
+
+from kernvet.contracts import structure, tolerance
+from kernvet.contracts.compare import FIRST_RUNS, compare
+from kernvet.contracts.comparison import Comparison, Standing
+from kernvet.contracts.texture import looks_rounded
+from kernvet.numerics.envelope import Envelope, Truth
+from kernvet.numerics.formats import CHEAPER, Arithmetic
+from kernvet.oracle.runner import Runner
+from kernvet.problems.suite import Case
+from kernvet.results import Mismatch
+from kernvet.runtime.parcels import same_bytes
+from kernvet.runtime.seeding import derive
+from kernvet.runtime.trees import Outputs
+
+# Far from the problem's own values, an honest algorithm can be this much worse conditioned than the reference's.
+# Faults that need such values overflow or cancel, and score in the thousands.
+OTHER_VALUES_SLACK = 4.0
+
+
+@dataclass(frozen=True)
+class Grounds:
+    """What holds for every case of a problem."""
+
+    arithmetic: Arithmetic
+    doubt: str = ""  # why the envelope cannot be trusted
+    random: str = ""  # why values cannot be compared at all
+    first: "Made | None" = None
+
+
+class Made:
+    def __init__(self, case: Case, label: str, runner: Runner, grounds: Grounds) -> None:
+        self.case, self.label, self.runner, self.grounds = case, label, runner, grounds
+        self._envelopes: dict[str | None, Envelope] = {}
+
+    @cached_property
+    def own(self) -> Outputs:
+        return self.runner.outputs(nullcontext())
+
+    @cached_property
+    def truth(self) -> Truth:
+        return Truth(self.runner)
+
+    def envelope(self, precision: str | None) -> Envelope:
+        if precision not in self._envelopes:
+            seed = derive(self.runner.reference.problem.seed, self.case.id)
+            self._envelopes[precision] = Envelope(self.truth, self.grounds.arithmetic.allowing(precision), seed)
+        return self._envelopes[precision]
+
+    def judge(
+        self,
+        actual: Outputs,
+        changed: list[list[str]],
+        precision: str | None,
+        tolerances: tuple[float, float] | None,
+        diagnose: bool,
+    ) -> Comparison:
+        """`changed` names the inputs that each call changed. `diagnose` asks which precision a failure fits."""
+        expected, states = self.own.kinds, self.runner.states(len(self.runner.calls) - 1).values()
+        unshown = [name for name in states if actual.kinds.get(name) != expected[name]]  # kept in some other form
+        if found := structure.mismatches(expected, actual.kinds | {name: expected[name] for name in unshown}):
+            return Comparison(Standing.OUTSIDE, float("inf"), tuple(found))
+        tensors = actual.tensors | {name: self.own.tensors[name] for name in unshown}
+        comparison = self._by_value(tensors, precision, tolerances)
+        if comparison.standing is Standing.OUTSIDE:
+            return self._diagnosed(comparison, tensors, precision) if diagnose and not tolerances else comparison
+        if found := self._trampled(changed):
+            return Comparison(Standing.OUTSIDE, comparison.score, tuple(found), probe="memory")
+        notes = [f"the candidate has no {name} like the reference's, so that was not judged" for name in unshown[:1]]
+        blur = {name: value for name, value in comparison.blur.items() if name not in states}
+        return replace(comparison, blur=blur, notes=(*comparison.notes, *notes))
+
+    def _trampled(self, changed: list[list[str]]) -> list[Mismatch]:
+        spelled, effects = self.runner.reference.input_names, self.runner.effects
+        names = {
+            spelled.get(name, name) for step, names in enumerate(changed) for name in names if name not in effects[step]
+        }
+        return [Mismatch(f"input {name}", "was overwritten; the reference leaves it alone") for name in sorted(names)]
+
+    def _by_value(
+        self, tensors: Mapping[str, Tensor], precision: str | None, tolerances: tuple[float, float] | None
+    ) -> Comparison:
+        if self.grounds.random:
+            return Comparison(Standing.UNCLEAR, reason=self.grounds.random)
+        if tolerances:
+            by_hand = tolerance.compare(self.own.tensors, tensors, *tolerances)
+            # A fixed tolerance is chosen for the problem's own values. Elsewhere, the envelope must fail it too.
+            if by_hand.standing is Standing.INSIDE or self.case.probe == "given":
+                return by_hand
+        notes = (f"{op} has no float64 form, so its result was taken as it came" for op in sorted(self.truth.opaque))
+        return replace(self.compare(tensors, precision), notes=tuple(notes))
+
+    def compare(self, tensors: Mapping[str, Tensor], precision: str | None) -> Comparison:
+        slack = OTHER_VALUES_SLACK if self.case.probe == "values" else 1.0
+        return compare(self.envelope(precision), tensors, slack=slack, doubt=self.grounds.doubt, rival=self._rival)
+
+    @cached_property
+    def _rival(self) -> Mapping[str, Tensor] | None:
+        """The first draw's answer, if this case asks another question."""
+        first = self.grounds.first
+        if first is None:
+            return None
+        ours, theirs = self.runner.calls[0].tensors, first.runner.calls[0].tensors
+        same = ours.keys() == theirs.keys() and all(same_bytes(ours[name], theirs[name]) for name in ours)
+        return None if same and not self.runner.weights else first.own.tensors
+
+    def _diagnosed(self, failed: Comparison, tensors: Mapping[str, Tensor], precision: str | None) -> Comparison:
+        """With the finest of the cheaper precisions that the result fits."""
+        for name in list(CHEAPER)[list(CHEAPER).index(precision) + 1 if precision else 0 :]:
+            comparison = self.compare(tensors, name)
+            if comparison.standing is Standing.INSIDE and not comparison.blurred:
+                bands = self.envelope(name).bands(FIRST_RUNS)
+                rounded = all(
+                    looks_rounded(bands[m.output], tensors[m.output], CHEAPER[name]) for m in failed.mismatches
+                )
+                return replace(failed, fits=name, looks_rounded=rounded)
+        return failed

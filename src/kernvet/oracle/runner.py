@@ -1,0 +1,70 @@
+"""One case's calls on the reference, which an envelope repeats under its shadow modes."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernvet.oracle.reference import Reference
+from kernvet.problems import state
+from kernvet.runtime.parcels import duplicate, same_bytes
+from kernvet.runtime.seeding import derive, seed_all
+from kernvet.runtime.trees import Arguments, Outputs
+
+
+class Runner:
+    """Every run starts from the model's first state and from fresh copies of the inputs."""
+
+    def __init__(
+        self, reference: Reference, calls: list[Arguments], weights: Mapping[int, Tensor], seed: int = 0
+    ) -> None:
+        self.reference, self.calls, self.weights, self.seed = reference, calls, weights, seed
+        self._kept = None if reference.stateful else reference.model(weights)
+
+    def root(self, step: int) -> str:
+        return "output" + self._when(step)
+
+    def _when(self, step: int) -> str:
+        return f" of call {step + 1}" if len(self.calls) > 1 else ""
+
+    def states(self, step: int) -> dict[str, str]:
+        """The saved tensors to judge after a call, each with its name as an output."""
+        return {name: f"state {name}" for name in self.reference.states} if step == len(self.calls) - 1 else {}
+
+    @cached_property
+    def effects(self) -> list[dict[str, str]]:
+        """For each call, the inputs that the reference writes, each with its name as an output."""
+        found, names = [], self.reference.input_names
+        for step, model, inputs in self._steps():
+            versions = {name: tensor._version for name, tensor in inputs.tensors.items()}
+            args, kwargs = inputs.build()
+            with torch.no_grad():
+                model(*args, **kwargs)
+            given = self.calls[step].tensors
+            written = [n for n, t in inputs.tensors.items() if t._version != versions[n] or not same_bytes(given[n], t)]
+            found.append({name: f"input {names.get(name, name)}{self._when(step)}" for name in written})
+        return found
+
+    def _steps(self) -> Iterator[tuple[int, Any, Arguments]]:
+        model = self.reference.model(self.weights) if self._kept is None else self._kept
+        for step, call in enumerate(self.calls):
+            inputs = Arguments(call.frame, duplicate(call.tensors, self.reference.device))
+            seed_all(derive(self.reference.problem.seed, "call", step, self.seed))
+            yield step, model, inputs
+
+    def outputs(self, context: AbstractContextManager[object]) -> Outputs:
+        effects, made = self.effects, Outputs({}, {})
+        for step, model, inputs in self._steps():
+            args, kwargs = inputs.build()
+            with torch.no_grad(), context:
+                returned = {self.root(step): model(*args, **kwargs)}
+                made |= Outputs.of(
+                    returned | state.left_behind(model, self.states(step), inputs.tensors, effects[step])
+                )
+        return made
+
+    def __call__(self, context: AbstractContextManager[object]) -> dict[str, Tensor]:
+        return self.outputs(context).tensors
