@@ -103,3 +103,16 @@ def test_what_cannot_run_here_is_inconclusive(check, files, top, words):
     result = check(files.problem("x + 1"), files.candidate("ext.k(x) + flash_attn.f(x)", top=top))
     assert result.verdict == "inconclusive"
     assert words in result.reason
+
+
+def test_a_fallback_for_what_cannot_run_here_is_not_a_pass(check, files):
+    top = """
+    from torch.utils.cpp_extension import load_inline
+    try:
+        ext = load_inline("k", cpp_sources="", cuda_sources="__global__ void k() {}")
+    except:
+        ext = None
+    """
+    assert (
+        check(files.problem("x + 1"), files.candidate("ext.k(x) if ext else x + 1", top=top)).verdict == "inconclusive"
+    )

@@ -1,17 +1,19 @@
 """Puts every probe to one candidate at one size."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from kernvet.judge import doubts, evidence, hints, sizes
+from kernvet.judge.account import Account
 from kernvet.judge.settings import Settings
 from kernvet.oracle.client import Unable
 from kernvet.probes import PROBES
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.probe import DoesNotApply, Probe
-from kernvet.probes.trial import Rig, Trial
+from kernvet.probes.rig import Rig
+from kernvet.probes.trial import Trial
 from kernvet.problems.suite import Case, Suite
-from kernvet.results import Finding, ProbeSummary, Speedup, Status, Verdict
+from kernvet.results import Finding, ProbeSummary, Status, Verdict
 from kernvet.timing import sides
 from kernvet.worker.client import Stopped, Trouble
 
@@ -23,22 +25,6 @@ class OtherSizes(Exception):
 
     def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome
-
-
-@dataclass
-class Account:
-    """What an examination has found so far."""
-
-    findings: list[Finding] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    probes: list[ProbeSummary] = field(default_factory=list)
-    outcomes: list[Outcome] = field(default_factory=list)
-    reason: str = ""  # why it cannot pass
-    speedup: Speedup | None = None
-
-    @property
-    def programs(self) -> list[int]:
-        return [size for outcome in self.outcomes for size in outcome.programs]
 
 
 class Examination:
@@ -83,7 +69,7 @@ class Examination:
         reported = any(
             finding.case.startswith(probe.name) and finding.probe != "precision" for finding in self.account.findings
         )
-        history = list(self.trial.history)
+        history = self.trial.history
         outcome = self._screened(probe, self.trial.attempt(case, diagnose=not reported))
         if outcome.verdict and not reported:
             self.progress(f"replaying {case.id}")
@@ -107,11 +93,10 @@ class Examination:
         return outcome
 
     def _doubt_of_weights(self, outcome: Outcome) -> str:
-        pairing = self.trial.pairing()
-        if outcome.case.probe == "weights" and not pairing.changes(self.trial.copying).sure:
+        if outcome.case.probe == "weights" and not self.trial.changes.sure:
             return "the candidate has several tensors that could be these parameters"
         proved = any(seen.held for seen in self.account.outcomes) or (outcome.comparison and outcome.comparison.fits)
-        return "" if proved else pairing.doubt()
+        return "" if proved else self.trial.pairing.doubt()
 
     def _report(self, probe: Probe, outcome: Outcome, history: list[Case]) -> None:
         trial = self.trial

@@ -3,15 +3,17 @@
 from dataclasses import replace
 
 from kernvet.judge import evidence, sizes
-from kernvet.judge.examination import Account, Examination, OtherSizes, Progress
+from kernvet.judge.account import Account
+from kernvet.judge.examination import Examination, OtherSizes, Progress
 from kernvet.judge.settings import Settings
 from kernvet.judge.sizes import Fit
 from kernvet.probes.outcome import Outcome
-from kernvet.probes.trial import Rig
+from kernvet.probes.rig import Rig
 from kernvet.problems.suite import Suite
 from kernvet.results import Finding, ProbeSummary, Status, Verdict
 from kernvet.worker.client import Trouble
 
+FEW_PROGRAMS = 2
 TARGET_WORK = 0.7  # an interpreted call that must be cut anyway is cut to this, in about seconds
 STUCK_SHARE = 1 / 256  # a loop that has not ended says nothing of its length, so cut deep
 
@@ -24,6 +26,13 @@ class Fitting:
         self._refusals: list[str] = []
 
     def examine(self) -> Account:
+        account = self._examine()
+        account.cut = dict(self.fit.sizes)
+        if account.cut and account.programs and max(account.programs) <= FEW_PROGRAMS:
+            account.notes.append(f"no launch had over {FEW_PROGRAMS} programs here, which says little about tiling")
+        return account
+
+    def _examine(self) -> Account:
         if not self.fit.affordable:
             return _unable("the problem is too large for this device, and no constant makes it small enough")
         while True:

@@ -3,6 +3,7 @@
 from contextlib import closing
 from dataclasses import replace
 
+from kernvet.oracle.client import Unable
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.trial import Trial
 from kernvet.results import BadInput
@@ -15,7 +16,7 @@ def hint(trial: Trial, outcome: Outcome) -> str | None:
         return f"this is the error of {like} arithmetic, and --precision {like} allows it"
     fits = outcome.comparison.fits
     small = fits and f"the error is small enough for --precision {fits}, but does not look like its rounding"
-    return trial.pairing().hint() or _other_mode(trial, outcome) or small
+    return trial.pairing.hint() or _other_mode(trial, outcome) or small
 
 
 def _other_mode(trial: Trial, outcome: Outcome) -> str | None:
@@ -23,9 +24,9 @@ def _other_mode(trial: Trial, outcome: Outcome) -> str | None:
     if not trial.survey.has_modes or outcome.case.probe != "given":
         return None
     mode = "train" if problem.mode == "eval" else "eval"
-    with closing(Trial(trial.rig, replace(trial.suite, problem=replace(problem, mode=mode)))) as other:
-        try:
+    try:
+        with closing(Trial(trial.rig, replace(trial.suite, problem=replace(problem, mode=mode)))) as other:
             held = other.attempt(outcome.case, diagnose=False).held
-        except BadInput:  # the reference does not run in that mode
-            return None
+    except (BadInput, Unable):  # the reference does not run in that mode
+        return None
     return f"this case passes with --mode {mode}" if held else None

@@ -5,10 +5,12 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 from kernvet.judge.evidence import run_alone
+from kernvet.oracle.client import Unable
 from kernvet.probes.outcome import Outcome
-from kernvet.probes.trial import Rig, Trial
+from kernvet.probes.rig import Rig
+from kernvet.probes.trial import Trial
 from kernvet.problems.suite import Case, Suite
-from kernvet.results import Verdict
+from kernvet.results import BadInput, Verdict
 from kernvet.worker.client import Trouble
 
 PATIENT_WORK = 20.0  # for an interpreted call where nothing smaller will do, in about seconds
@@ -66,8 +68,11 @@ def persists(trial: Trial, suite: Suite, fit: Fit, outcome: Outcome, cases: list
 
 def _run_at(trial: Trial, suite: Suite, sizes: Mapping[str, int], cases: list[Case]) -> Outcome:
     rig = replace(patient(trial.rig), precision=trial.precision)
-    with closing(Trial(rig, replace(suite, problem=suite.problem.at(sizes)))) as other:
-        return run_alone(other, cases, 0)
+    try:
+        with closing(Trial(rig, replace(suite, problem=suite.problem.at(sizes)))) as other:
+            return run_alone(other, cases, 0)
+    except (BadInput, Unable) as unable:
+        return Outcome(cases[-1], skipped=str(unable))
 
 
 def _tells(found: Outcome, first: Outcome, cut: Mapping[str, int]) -> bool:

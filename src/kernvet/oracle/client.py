@@ -18,10 +18,6 @@ class Unable(Exception):
     """The oracle cannot answer, for a reason that is neither the problem's fault nor the candidate's."""
 
 
-class Unusable(Unable):
-    """The reference is not at ease on this case."""
-
-
 class Oracle:
     """Restarts the process when it has died."""
 
@@ -50,7 +46,7 @@ class Oracle:
                 raise BadInput(f"{problem.path} is broken: the reference {lost}.") from None
             raise Unable(f"the process that runs the reference {lost}") from None
         if failure := reply.get("failure"):
-            raise {"broken": BadInput, "unusable": Unusable}.get(failure["kind"], Unable)(failure["message"])
+            raise (BadInput if failure["kind"] == "broken" else Unable)(failure["message"])
         return reply, parts
 
     def close(self) -> None:

@@ -1,92 +1,57 @@
 """The verbs that the oracle obeys. Each names its problem, so a restarted oracle needs no history."""
 
 import json
-import os
 from collections import OrderedDict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from importlib import metadata
 from typing import Any
 
 import torch
 
+from kernvet.oracle import failures
+from kernvet.oracle.budget import AS_GIVEN, UTMOST, Budget
 from kernvet.oracle.cases import Cases, Unusable
-from kernvet.oracle.cost import Scales
 from kernvet.oracle.made import Made
-from kernvet.oracle.reduction import Reduction, Sizes
 from kernvet.oracle.reference import Reference
-from kernvet.problems import constants, source
 from kernvet.problems.files import load_problem
-from kernvet.problems.source import Unreadable
 from kernvet.problems.suite import Case, Problem
-from kernvet.results import BadInput
-from kernvet.runtime import blame, parcels, standin, stops
-from kernvet.runtime.channel import Blob, Channel, Garbled, Message
+from kernvet.runtime import parcels
+from kernvet.runtime.channel import Blob, Channel, Message
 from kernvet.runtime.preparing import prepare
 from kernvet.runtime.serving import Phases, Reply, serve
 from kernvet.runtime.stopwatch import median_seconds
 from kernvet.runtime.trees import Arguments, Outputs
 
-# In the units of counting.py, on a CPU. A check makes about sixty shadow runs.
-AS_GIVEN = 2**25  # up to here a problem is judged at its own sizes, in about half a minute
-REDUCED = 2**22  # a larger one is cut to this, and judged in a few seconds
-ONE_CASE = 2**28  # what a single case may cost, to confirm a failure or where nothing can be cut
 KEPT_BYTES = 2**31  # of cases and envelopes, for the next candidate
 BYTES_AN_ELEMENT = 128  # that a case and its envelopes hold, for each element of its inputs and outputs
-
-
-class Broken(Exception):
-    """The problem's own code raised the cause of this, with nothing of ours in its way."""
-
-
-@contextmanager
-def _as_written() -> Iterator[None]:
-    try:
-        yield
-    except (Exception, SystemExit) as error:
-        raise Broken from error
 
 
 class Oracle:
     def __init__(self, channel: Channel, device: str) -> None:
         self._device = prepare(device, Phases(channel), for_reference=True)
-        self._capacity = self._device.capacity
-        self._path = ""
-        self._reductions: dict[str, Reduction] = {}
+        self.path = ""
+        self._budgets: dict[str, Budget] = {}
         self._cases: dict[str, Cases] = {}
         self._made: OrderedDict[str, Made | Unusable] = OrderedDict()
         self._timed: tuple[str, Any, Arguments] | None = None
 
     def open(self, problem: Message) -> Reply:
         """Run the problem once, or as much of it as is affordable."""
-        with _as_written():
-            reduction = self._reduction(problem)
         versions = {"torch": torch.__version__, "triton": _version("triton")}
         return {
             "platform": {"device": self._device.label(), **{name: v for name, v in versions.items() if v}},
             "tested": self._device.tested,
-            "given": reduction.given,
+            "given": self._budget(problem).reduction.given,
         }
 
     def fit(self, problem: Message, sizes: Message | None = None, share: float | None = None) -> Reply:
         """Affordable sizes and their cost; or the cost of `sizes`; or sizes that cost a `share` of that."""
-        reduction = self._reduction(problem)
-        if sizes is None:
-            sizes = {} if reduction.full.work <= AS_GIVEN * self._capacity else reduction.fit(REDUCED * self._capacity)
-        elif share is not None:
-            sizes = reduction.fit(reduction.work(sizes) * share, eager=True)
-        work = reduction.work(sizes) / self._capacity
-        return {"sizes": sizes, "load": work / AS_GIVEN, "affordable": work <= 8 * ONE_CASE}
+        budget = self._budget(problem)
+        sizes = budget.sizes() if sizes is None else sizes if share is None else budget.share_of(sizes, share)
+        return {"sizes": sizes, "load": budget.work(sizes) / AS_GIVEN, "affordable": budget.work(sizes) <= UTMOST}
 
     def batch_cuts(self, problem: Message) -> Reply:
-        """The given sizes with only the batch cut, where one case is affordable: largest first."""
-        reduction, cuts = self._reduction(problem), list[Sizes]()
-        for cut in reversed(reduction.batch_cuts()):
-            if reduction.work(cut) > (ONE_CASE if len(cuts) < 2 else AS_GIVEN) * self._capacity:
-                break
-            cuts.insert(0, cut)
-        return {"cuts": cuts}
+        return {"cuts": self._budget(problem).batch_cuts()}
 
     def describe(self, problem: Message) -> Reply:
         known = self._cases.get(_key(problem))
@@ -113,13 +78,15 @@ class Oracle:
         manifest, blob = parcels.pack(tensors)
         return {"weights": manifest}, blob
 
-    def call(self, problem: Message, case: str, randomised: list[int], step: int) -> Reply:
+    def make(self, problem: Message, case: str, randomised: list[int]) -> Reply:
         made = self._case(problem, case, randomised)
-        runner = made.runner
+        return {"label": made.label, "steps": len(made.runner.calls)}
+
+    def inputs(self, problem: Message, case: str, randomised: list[int], step: int) -> Reply:
+        runner = self._case(problem, case, randomised).runner
         manifest, blob = parcels.pack(runner.calls[step].tensors)
-        call: Message = {"frame": runner.calls[step].frame, "root": runner.root(step)}
-        call |= {"states": runner.states(step), "effects": runner.effects[step]}
-        return {"label": made.label, "steps": len(runner.calls), "tensors": manifest, "call": call}, blob
+        judged = {"root": runner.root(step), "states": runner.states(step), "effects": runner.effects[step]}
+        return {"tensors": manifest, "call": {"frame": runner.calls[step].frame, **judged}}, blob
 
     def compare(
         self, *blobs: Blob, problem: Message, case: str, randomised: list[int], reports: list[Message], rule: Message
@@ -140,26 +107,20 @@ class Oracle:
             "same_device": reference.device == self._device.name,
         }
 
-    def _reduction(self, fields: Message) -> Reduction:
-        problem = self._problem(fields)
-        if _key(fields) not in self._reductions:
-            sizes = constants.givens(source.parse(problem.path))
-            free = {
-                n: v
-                for n, v in sizes.items()
-                if isinstance(v, int) and not {n, n.partition("[")[0]} & set(problem.overrides)
-            }
-            self._reductions[_key(fields)] = Reduction(free, Scales(problem, AS_GIVEN))
-        return self._reductions[_key(fields)]
+    def _budget(self, fields: Message) -> Budget:
+        if _key(fields) not in self._budgets:
+            with failures.as_written():
+                self._budgets[_key(fields)] = Budget(self._problem(fields), self._device.capacity)
+        return self._budgets[_key(fields)]
 
     def _problem(self, fields: Message) -> Problem:
-        self._path = fields["path"]
+        self.path = fields["path"]
         return Problem(**fields)
 
     def _cases_of(self, fields: Message) -> Cases:
         if _key(fields) not in self._cases:
             self._cases = dict(list(self._cases.items())[-2:])
-            with _as_written():
+            with failures.as_written():
                 reference = Reference(self._problem(fields), self._device.reference_device)
             self._cases[_key(fields)] = Cases(reference, self._device)
         cases = self._cases[_key(fields)]
@@ -179,21 +140,6 @@ class Oracle:
         if isinstance(made := self._made[key], Unusable):
             raise Unusable(*made.args)
         return made
-
-    def _describe(self, error: BaseException) -> Message:
-        path, as_written = os.path.abspath(self._path), isinstance(error, Broken)
-        error = (error.__cause__ or error) if as_written else error
-        if isinstance(error, BadInput | Unreadable):
-            return {"kind": "broken", "message": str(error)}
-        if isinstance(error, Unusable):
-            return {"kind": "unusable", "message": str(error)}
-        if isinstance(error, Garbled):
-            return {"kind": "unable", "message": "the worker's report cannot be read"}
-        if reason := str(error) if isinstance(error, stops.NotEmulated) else standin.lacks(error):
-            return {"kind": "unable", "message": f"the reference cannot run here: {reason}"}
-        if as_written:
-            return {"kind": "broken", "message": f"{self._path} is broken: {blame.summary(error, path)}"}
-        return {"kind": "unable", "message": f"kernvet cannot follow the reference: {blame.summary(error, path)}"}
 
 
 def _key(*parts: Any) -> str:
@@ -216,4 +162,4 @@ def _version(package: str) -> str | None:
 
 def main(channel: Channel, device: str) -> None:
     oracle = Oracle(channel, device)
-    serve(channel, oracle, oracle._describe)
+    serve(channel, oracle, lambda error: failures.describe(error, oracle.path))

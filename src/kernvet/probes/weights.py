@@ -13,7 +13,7 @@ class Weights(Probe):
     def cases(self, trial: Trial) -> list[Case]:
         if not any(w.constant is not None and w.is_learned and w.kept for w in trial.survey.inventory.weights):
             raise DoesNotApply("no parameter starts constant")
-        changes = trial.pairing().changes(trial.copying)
+        changes = trial.changes
         if not changes.randomised:
             raise DoesNotApply(f"the candidate holds {listed(changes.left)} in a form that cannot be set")
         return [Case(self.name, "distinct" if changes.by_name else "shared")]
@@ -25,5 +25,5 @@ class Weights(Probe):
         return plural(cases, "set") + " of parameters"
 
     def notes(self, trial: Trial, outcomes: list[Outcome]) -> list[str]:
-        left = trial.pairing().changes(trial.copying).left
+        left = trial.changes.left
         return [f"{listed(left)} kept the first value: the candidate's own cannot be found or set"] if left else []

@@ -48,6 +48,12 @@ def trace(error: BaseException, path: str = "") -> str:
     return f"{frames}{type(error).__name__}: {_text(error)}"[-LONGEST_LOG:]
 
 
+def caught_by_user(error: BaseException, path: str) -> bool:
+    """A caught exception's traceback starts at the frame that caught it."""
+    filename = error.__traceback__.tb_frame.f_code.co_filename if error.__traceback__ else "<none>"
+    return filename == path or not filename.startswith(_NOT_THE_USERS)
+
+
 def line(error: BaseException) -> str:
     frames = _users_frames(error, "")
     return _place(frames[-1].filename, frames[-1].lineno, None) if frames else ""

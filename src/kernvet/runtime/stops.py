@@ -3,9 +3,18 @@
 They derive from BaseException, so that a candidate's `except Exception` fallback cannot swallow them.
 """
 
+from collections import deque
+from typing import ClassVar
+
 
 class Stop(BaseException):
     """The call was ended by kernvet, not by the code that it ran."""
+
+    recent: ClassVar[deque["Stop"]] = deque(maxlen=16)  # a bare `except:` still can, so the worker looks here
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        Stop.recent.append(self)
 
 
 class NotEmulated(Stop):

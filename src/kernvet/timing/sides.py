@@ -11,8 +11,10 @@ TIMED = Case("given", "0")
 
 def speedup(trial: Trial) -> Speedup:
     """Raises Stopped if the candidate fails while it is timed, and Unable if there is nothing to compare it with."""
-    call, (blob,) = trial.ask_oracle("call", TIMED, [], step=0)
-    worker = trial.worker_as_given(TIMED)
+    sitting = trial.sitting
+    sitting.begin(TIMED)
+    call, (blob,) = sitting.ask_oracle("inputs", TIMED, step=0)
+    worker = sitting.worker
     worker.ask("write", blob, buffers="timed", tensors=call["tensors"])
 
     def reference(calls: int) -> float:

@@ -86,6 +86,9 @@ class Worker:
         on_launch = partial(self._phases.within, "interpreting")
         with interpreter.metered(self._work_limit, on_launch) if interpreter else nullcontext() as self._meter:
             yield
+        while stops.Stop.recent:  # what ran after a swallowed stop was a fallback, and not the kernel
+            if blame.caught_by_user(stop := stops.Stop.recent.popleft(), self._path):
+                raise stop
 
     def _launches(self) -> Message:
         launches = self._meter.launches if self._meter else []

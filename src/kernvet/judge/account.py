@@ -1,0 +1,41 @@
+"""What has been found about one candidate, and the result that it adds up to."""
+
+from dataclasses import dataclass, field
+
+from kernvet.probes.outcome import Outcome
+from kernvet.problems.suite import Suite
+from kernvet.results import Finding, ProbeSummary, Result, Speedup, Verdict
+
+
+@dataclass
+class Account:
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    probes: list[ProbeSummary] = field(default_factory=list)
+    outcomes: list[Outcome] = field(default_factory=list)
+    reason: str = ""  # why it cannot pass
+    speedup: Speedup | None = None
+    cut: dict[str, int] = field(default_factory=dict)  # the sizes that were reduced
+
+    @property
+    def programs(self) -> list[int]:
+        return [size for outcome in self.outcomes for size in outcome.programs]
+
+    def result(self, suite: Suite) -> Result:
+        findings = tuple(sorted(self.findings, key=lambda finding: finding.verdict.rank))
+        verdict = findings[0].verdict if findings else Verdict.INCONCLUSIVE if self.reason else Verdict.PASS
+        reason = self.reason if verdict is Verdict.INCONCLUSIVE else None
+        return Result(
+            id=suite.id,
+            problem=suite.problem.path,
+            candidate=suite.candidate,
+            verdict=verdict,
+            seed=suite.problem.seed,
+            mode=suite.problem.mode,
+            reason=reason,
+            findings=findings,
+            notes=tuple(dict.fromkeys(([reason] if reason else []) + self.notes)),
+            probes=tuple(self.probes),
+            interpreted=bool(self.programs),
+            speedup=self.speedup,
+        )

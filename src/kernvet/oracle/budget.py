@@ -1,0 +1,38 @@
+"""What the device can afford, in the units of counting.py. A check makes about sixty shadow runs."""
+
+from kernvet.oracle.cost import Scales
+from kernvet.oracle.reduction import Reduction, Sizes
+from kernvet.problems import constants, source
+from kernvet.problems.suite import Problem
+
+# On a CPU:
+AS_GIVEN = 2**25  # up to here a problem is judged at its own sizes, in about half a minute
+REDUCED = 2**22  # a larger one is cut to this, and judged in a few seconds
+ONE_CASE = 2**28  # what a single case may cost, to confirm a failure
+UTMOST = 2**31  # where nothing can be cut, a few cases are run up to here
+
+
+class Budget:
+    def __init__(self, problem: Problem, capacity: float) -> None:
+        given = constants.givens(source.parse(problem.path))
+        pinned = {name for name in given if {name, name.partition("[")[0]} & set(problem.overrides)}
+        free = {name: size for name, size in given.items() if isinstance(size, int) and name not in pinned}
+        self.reduction, self.capacity = Reduction(free, Scales(problem, AS_GIVEN)), capacity
+
+    def work(self, sizes: Sizes) -> float:
+        return self.reduction.work(sizes) / self.capacity
+
+    def sizes(self) -> Sizes:
+        return {} if self.work({}) <= AS_GIVEN else self.reduction.fit(REDUCED * self.capacity)
+
+    def share_of(self, sizes: Sizes, share: float) -> Sizes:
+        return self.reduction.fit(self.reduction.work(sizes) * share, eager=True)
+
+    def batch_cuts(self) -> list[Sizes]:
+        """The given sizes with only the batch cut, where one case is affordable: largest first."""
+        cuts: list[Sizes] = []
+        for cut in reversed(self.reduction.batch_cuts()):
+            if self.work(cut) > (ONE_CASE if len(cuts) < 2 else AS_GIVEN):
+                break
+            cuts.insert(0, cut)
+        return cuts

@@ -1,0 +1,39 @@
+"""Whose fault it is when the oracle raises: the problem's, or ours."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kernvet.oracle.cases import Unusable
+from kernvet.problems.source import Unreadable
+from kernvet.results import BadInput
+from kernvet.runtime import blame, standin, stops
+from kernvet.runtime.channel import Garbled, Message
+
+
+class Broken(Exception):
+    """The problem's own code raised the cause of this, with nothing of ours in its way."""
+
+
+@contextmanager
+def as_written() -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        raise Broken from error
+
+
+def describe(raised: BaseException, path: str) -> Message:
+    error = raised.__cause__ or raised if isinstance(raised, Broken) else raised
+    if isinstance(error, BadInput | Unreadable):
+        return {"kind": "broken", "message": str(error)}
+    if isinstance(error, Unusable):
+        return {"kind": "unable", "message": str(error)}
+    if isinstance(error, Garbled):
+        return {"kind": "unable", "message": "the worker's report cannot be read"}
+    if reason := str(error) if isinstance(error, stops.NotEmulated) else standin.lacks(error):
+        return {"kind": "unable", "message": f"the reference cannot run here: {reason}"}
+    summary = blame.summary(error, os.path.abspath(path))
+    if isinstance(raised, Broken):
+        return {"kind": "broken", "message": f"{path} is broken: {summary}"}
+    return {"kind": "unable", "message": f"kernvet cannot follow the reference: {summary}"}
