@@ -9,6 +9,7 @@ from torch import Tensor
 from kernvet.numerics.formats import FP16, Format, finite_part, rounded, smallest_error
 
 DITHER = 0.75  # a value moves by up to this many eps before it is rounded: about two roundings in another order
+TRUNCATION = 0.4  # eps to either side of its mean: 1/2 at the foot of a binade, and 1/4 at its head
 
 
 class Noise:
@@ -46,8 +47,8 @@ class Noise:
 
     def through(self, value: Tensor, cheap: Format) -> Tensor:
         """The error of passing a value through a cheaper format, overflow aside."""
-        if cheap.dtype is None:  # truncation, so that part of the error is common to all elements
-            return value * (1 + (DITHER * self.uniform(value).real.double() + self.side / 2) * cheap.eps)
+        if cheap.dtype is None:  # truncation takes between 0 and 1 eps, so half an eps is common to all elements
+            return value * (1 + (TRUNCATION * self.uniform(value).real.double() + self.side / 2) * cheap.eps)
         if value.is_complex():
             return torch.complex(self.through(value.real, cheap), self.through(value.imag, cheap))
         moved = self.dither(value, cheap.dtype)
