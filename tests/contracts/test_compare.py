@@ -178,3 +178,66 @@ def test_torch_and_float64_are_inside_and_a_thousandth_is_not(name):
     assert passes(reference, reference, x)
     assert passes(reference, lambda x: reference(x.double()).float(), x)
     assert fails(reference, lambda x: reference(x) * 1.001, x)
+
+
+@pytest.mark.parametrize(
+    "then",
+    [
+        lambda i: i + 64 * torch.arange(8)[:, None],
+        lambda i: (i // 8, i % 8),
+        lambda i: (torch.arange(64) * 7 % 64)[i].int(),
+    ],
+    ids=["offset", "split", "looked up"],
+)
+@pytest.mark.parametrize("ordered", [True, False])
+def test_integers_computed_from_a_pick_are_traced_to_it(then, ordered):
+    def reference(x):
+        return then(x.topk(5, sorted=ordered).indices)
+
+    assert passes(reference, lambda x: then(last_first(x, 5)), tied())
+    assert fails(reference, lambda x: then(last_first(x, 5)[:, [0, 1, 2, 3, 3]]), tied())
+    assert fails(reference, lambda x: then(last_first(-x, 5)), tied())
+
+
+def test_a_map_of_many_indices_to_one_still_finds_distinct_ones():
+    assert passes(lambda x: x.topk(5).indices // 16, lambda x: last_first(x, 5) // 16, tied())
+
+
+def test_ties_that_no_output_shows_may_break_lowest_first():
+    ids, rows = torch.randint(4, (512,)), torch.randn(512, 8)
+    assert passes(lambda i, x: x[i.argsort()], lambda i, x: x[i.argsort(stable=True)], ids, rows)
+    assert not passes(lambda i, x: x[i.argsort()], lambda i, x: x, ids, rows)
+
+
+def test_a_residual_of_rounding_is_not_zero():
+    assert not passes(lambda x: (x + 1, x - x.bfloat16().float()), lambda x: (x + 1, x * 0), torch.randn(64))
+
+
+def test_a_scale_may_be_folded_into_a_16_bit_operand():
+    q, k = torch.randn(2, 64, 64).bfloat16()
+    assert passes(lambda q, k: q.float() @ k.float() * 0.3, lambda q, k: (q * 0.3).float() @ k.float(), q, k)
+    assert fails(lambda q, k: q.float() @ k.float(), lambda q, k: (q @ k).float(), q, k)
+
+
+def test_a_recurrence_may_be_one_product_of_16_bit_operands():
+    def reference(k, v):
+        state = torch.zeros(16, 16)
+        for row, column in zip(k.float(), v.float(), strict=True):
+            state = 0.9 * state + row[:, None] * column
+        return state
+
+    def chunked(k, v):
+        return (k * 0.9 ** torch.arange(31.0, -1, -1)[:, None]).bfloat16().float().T @ v.float()
+
+    assert passes(reference, chunked, *torch.randn(2, 32, 16).bfloat16())
+
+
+def test_a_row_of_masked_logits_does_not_blur_the_rest():
+    def reference(x):
+        return x.masked_fill(torch.arange(8)[:, None] > 4, -1e9).softmax(-1)
+
+    assert passes(reference, lambda x: reference(x) * (1 + 4e-7), torch.randn(8, 64))
+
+
+def test_a_sigmoid_may_go_through_tanh():
+    assert passes(torch.sigmoid, lambda x: (x / 2).tanh() / 2 + 0.5, 16 * torch.randn(256))

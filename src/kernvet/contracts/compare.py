@@ -1,32 +1,18 @@
 """Holds a candidate's outputs against an envelope, making only as many noisy runs as the answer needs."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
-import torch
-from torch import Tensor
-
-from kernvet.contracts import close, indices
-from kernvet.contracts.close import MAX_Z, Score
-from kernvet.contracts.comparison import Comparison, Standing
-from kernvet.contracts.describe import mismatch
-from kernvet.numerics.envelope import Band, Envelope
-from kernvet.numerics.formats import as_real, finite_part, is_inexact
+from kernvet.contracts import choices, indices
+from kernvet.contracts.attempt import Attempt, Tensors
+from kernvet.contracts.comparison import Comparison
+from kernvet.numerics.envelope import Envelope
+from kernvet.numerics.formats import as_real, finite_part
 
 FIRST_RUNS = 4  # enough to pass an honest kernel
 ALL_RUNS = 16  # before any but a gross failure is reported
 AS_GOOD_AS_EXACT = 0.5  # of the band that rounding the result alone gives: such a candidate needs no noisy run
 LARGE_OUTPUT = 2**18  # elements: beyond this, noisy runs are not made just to report a truer score
-GROSS_SCORE = 50.0  # with half of the elements outside, no further noisy run would help
-OWN_HEADROOM = 2.0  # the band widens until the reference's own result has this much room
-WIDEST_ALLOWANCE = 16.0  # and no further: beyond it, the noise model does not describe this reference
 EASY_SCORE = 0.75  # the reference is at ease on inputs where its own result scores below this
-MARGINAL_SCORE = 2.0  # another valid algorithm rounds elsewhere, and can put a few elements this far out
-STRAY_REACH = 64.0  # where honest runs stray, a candidate may stray this much farther before it is evidence
-GROSS_ERROR = 0.05  # a relative error that no rounding explains, even where the envelope is in doubt
-LISTED_STRAYS = 64
-
-Tensors = Mapping[str, Tensor]
 
 
 def compare(
@@ -41,141 +27,46 @@ def compare(
     return comparison if rival is None else replace(comparison, rival_passes=attempt.would_pass(rival))
 
 
-def _settle(envelope: Envelope, actual: Tensors) -> "_Attempt":
-    if all(tags is None for tags in envelope.truth.tags.values()):
-        quick, large = _Attempt(envelope, actual, 0), sum(t.numel() for t in actual.values()) > LARGE_OUTPUT
+def _settle(envelope: Envelope, actual: Tensors) -> Attempt:
+    truth = envelope.truth
+    if not (truth.tags or truth.computed_tags or _lives_on_rounding(envelope)):
+        quick, large = Attempt(envelope, actual, 0), sum(t.numel() for t in actual.values()) > LARGE_OUTPUT
         if quick.worst <= (1 if large else AS_GOOD_AS_EXACT):
             return quick
-        attempt = _Attempt(envelope, actual, FIRST_RUNS)
-    else:
-        attempt = _follow_choices(_Attempt(envelope, actual, FIRST_RUNS))
+    attempt = _follow_choices(Attempt(envelope, actual, FIRST_RUNS))
     if not (attempt.inside or attempt.gross):
-        attempt = _follow_choices(_Attempt(attempt.envelope, actual, ALL_RUNS))
+        attempt = _follow_choices(Attempt(attempt.envelope, actual, ALL_RUNS))
+    if attempt.inside and truth.picks and attempt.passed().blurred:  # by ties that no output shows
+        ways = (
+            Attempt(attempt.envelope.steered(way), actual, attempt.runs)
+            for way in choices.conventional(attempt.envelope)
+        )
+        return next((way for way in ways if way.inside), attempt)
     return attempt
+
+
+def _lives_on_rounding(envelope: Envelope) -> bool:
+    """An output such as `x - x.half()` is exactly zero, but zero is not what the reference means."""
+    pairs = (
+        (finite_part(as_real(band.own) - band.exact), finite_part(band.exact)) for band in envelope.bands(0).values()
+    )
+    return any(error.norm() > exact.norm() / 2 for error, exact in pairs)
 
 
 def at_ease(envelope: Envelope) -> bool:
     """Whether the reference's own result is well inside its envelope."""
     own = envelope.truth.own
-    attempts = (_Attempt(envelope, own, runs, lenient=False) for runs in (0, FIRST_RUNS))
+    attempts = (Attempt(envelope, own, runs, lenient=False) for runs in (0, FIRST_RUNS))
     return any(attempt.worst <= EASY_SCORE for attempt in attempts)
 
 
-def _follow_choices(attempt: "_Attempt") -> "_Attempt":
+def _follow_choices(attempt: Attempt) -> Attempt:
     """Where the candidate's indices are valid, judge its other outputs as if the reference had chosen them too."""
     while any(band.tags is None for band in attempt.bands.values()) or not attempt.inside:
         valid = {name: attempt.actual[name] for name, score in attempt.scores.items() if score.value <= 1}
-        if not (steering := indices.steering(attempt.envelope, valid)):
+        if not (
+            steering := indices.steering(attempt.envelope, valid) or choices.recovered(attempt.envelope, attempt.actual)
+        ):
             break
-        attempt = _Attempt(attempt.envelope.steered(steering), attempt.actual, attempt.runs)
+        attempt = Attempt(attempt.envelope.steered(steering), attempt.actual, attempt.runs)
     return attempt
-
-
-class _Attempt:
-    """The scores of some outputs after a given number of noisy runs."""
-
-    def __init__(self, envelope: Envelope, actual: Mapping[str, Tensor], runs: int, *, lenient: bool = True) -> None:
-        self.envelope, self.actual, self.runs, self.bands = envelope, actual, runs, envelope.bands(runs)
-        self.scores = {name: self._score(name, actual[name]) for name in self.bands}
-        self.own = {name: self._score(name, band.own).value for name, band in self.bands.items() if lenient and runs}
-        self.shares = {name: self._share(name) for name in self.bands}
-        self.worst = max(self.shares.values())
-        self.inside = self.worst <= 1
-
-    def _score(self, name: str, actual: Tensor) -> Score:
-        band, truth = self.bands[name], self.envelope.truth
-        score = close.score(band, actual, truth.followed.get(name))
-        if band.tags is not None:
-            return indices.score(self.envelope, band, actual, score)
-        if score.value > 1 and is_inexact(actual) and (axis := self._unordered_axis(band)) is not None:
-            rank = band.exact.argsort(dim=axis).argsort(dim=axis)
-            return close.score(band, as_real(actual).sort(dim=axis).values.gather(axis, rank))
-        return score
-
-    def _unordered_axis(self, band: Band) -> int | None:
-        """The axis along which an output holds the results of a `topk(sorted=False)` whose indices are not shown."""
-        for number, pick in enumerate(self.envelope.truth.picks):
-            loose = pick.unordered and number not in self.envelope.truth.steering
-            if loose and pick.axis is not None and pick.indices.numel() == band.exact.numel() > 1:
-                return pick.axis if -band.exact.dim() <= pick.axis < band.exact.dim() else -1
-        return None
-
-    def allowance(self, name: str) -> float:
-        exact_or_nothing = self.bands[name].discrete
-        return 1.0 if exact_or_nothing else min(WIDEST_ALLOWANCE, max(1.0, OWN_HEADROOM * self.own.get(name, 0.0)))
-
-    def _share(self, name: str) -> float:
-        share = self.scores[name].value / self.allowance(name)
-        is_own = (
-            name in self.own and share > 1 and torch.equal(as_real(self.actual[name]), as_real(self.bands[name].own))
-        )
-        return 1.0 if is_own else share
-
-    @property
-    def gross(self) -> bool:
-        """An output with enough elements to rule out chance is far off in most of them."""
-        far = (s.z.abs() > GROSS_SCORE * MAX_Z for s in self.scores.values() if s.z.numel() >= LISTED_STRAYS)
-        return any(elements.float().mean() > 1 / 2 for elements in far)
-
-    def would_pass(self, other: Tensors) -> bool:
-        alike = all(
-            n in other and (other[n].shape, other[n].dtype) == (b.own.shape, b.own.dtype) for n, b in self.bands.items()
-        )
-        return alike and all(self._score(name, other[name]).value <= 1 for name in self.bands)
-
-    def passed(self) -> Comparison:
-        zeros = {name: torch.zeros_like(band.own) for name, band in self.bands.items()}
-        blur = {name: self._blur(band) for name, band in self.bands.items()}
-        return Comparison(Standing.INSIDE, self.worst, blur=blur, zeros_pass=self.would_pass(zeros))
-
-    def _blur(self, band: Band) -> float:
-        if band.tags is not None:
-            return indices.blur(self.envelope, band.tags)
-        if not self.runs:
-            return 0.0  # the candidate is as good as exact, however noisy the reference may be
-        return close.blur(band, bool(self.envelope.truth.edges))
-
-    def failed(self, slack: float, doubt: str) -> Comparison:
-        outside = [name for name, share in self.shares.items() if share > 1]
-        weighed = [self._weigh(name, slack, doubt) for name in outside]
-        standing, reason = min(weighed, key=lambda pair: list(Standing).index(pair[0]))
-        found = [mismatch(n, self.bands[n], self.actual[n], self.scores[n], self.allowance(n)) for n in outside]
-        strays = (
-            f"{name}{index}"
-            for name in outside
-            for index in (self.scores[name].z.abs() > MAX_Z).nonzero()[:LISTED_STRAYS].tolist()
-        )
-        base = self.passed() if standing is Standing.MARGINAL else Comparison(standing, self.worst)
-        return replace(base, standing=standing, mismatches=tuple(found), reason=reason, strays=tuple(strays))
-
-    def _weigh(self, name: str, slack: float, doubt: str) -> tuple[Standing, str]:
-        """How much an output's being outside its band is worth as evidence."""
-        truth, band, score, share = self.envelope.truth, self.bands[name], self.scores[name], self.shares[name]
-        if truth.ambiguous:
-            return Standing.UNCLEAR, f"{min(truth.ambiguous)} has several right answers, and this may be another one"
-        if truth.opaque:
-            doubt = f"{min(truth.opaque)} has no float64 form, so the exact value is not known"
-        elif self.own[name] > WIDEST_ALLOWANCE and not band.discrete:
-            doubt = "the reference's own result is far outside its envelope"
-        if doubt and not _far_from_both(band, self.actual[name]):
-            return Standing.UNCLEAR, doubt
-        few_and_near = share < MARGINAL_SCORE and score.aggregate <= self.allowance(name)
-        if not band.discrete and (share <= slack or few_and_near):
-            return Standing.MARGINAL, ""
-        if _honest_runs_stray(band, score):
-            return Standing.UNCLEAR, "honest rounding sometimes moves a few elements of this output very far"
-        return Standing.OUTSIDE, ""
-
-
-def _far_from_both(band: Band, actual: Tensor) -> bool:
-    values, rights = as_real(actual), (band.exact, as_real(band.own))
-    errors = ((values - right).nan_to_num(close.HUGE, close.HUGE, close.HUGE)[right.isfinite()] for right in rights)
-    return all(error.norm() > GROSS_ERROR * finite_part(band.exact).norm() for error in errors)
-
-
-def _honest_runs_stray(band: Band, score: Score) -> bool:
-    """Whether the noisy runs, held against each other, fail in as many elements and about as badly."""
-    if band.stray is None or score.test == "finite":
-        return False
-    as_many = (score.z.abs() > MAX_Z).sum() <= (band.stray > MAX_Z).sum()
-    return bool(as_many and MAX_Z < score.z.abs().max() <= STRAY_REACH * band.stray.max())

@@ -13,7 +13,7 @@ from kernvet.numerics.formats import finite_part
 from kernvet.numerics.picks import TAG_STRIDE, Pick
 
 
-def _by_pick(envelope: Envelope, tags: Tensor) -> Iterator[tuple[int, Pick, Tensor, Tensor]]:
+def by_pick(envelope: Envelope, tags: Tensor) -> Iterator[tuple[int, Pick, Tensor, Tensor]]:
     """For each pick that an output shows: its number, itself, the elements that hold it, and their slots."""
     numbers = tags // TAG_STRIDE - 1
     for number in numbers[numbers >= 0].unique().tolist():
@@ -35,7 +35,7 @@ def _repeated(rows: Tensor, shown: Tensor) -> Tensor:
     return torch.zeros_like(again).scatter(1, order, again)
 
 
-def _distances(pick: Pick, margin: Tensor, rows: Tensor, shown: Tensor) -> Tensor:
+def distances(pick: Pick, margin: Tensor, rows: Tensor, shown: Tensor) -> Tensor:
     """How far each chosen score is from the right one for its slot, in margins."""
     invalid = (rows < 0) | (rows >= pick.scores.shape[1]) | _repeated(rows, shown)
     rows, right = rows.clamp(0, pick.scores.shape[1] - 1), pick.indices
@@ -55,9 +55,9 @@ def score(envelope: Envelope, band: Band, actual: Tensor, plain: Score) -> Score
     """`plain` is the output's score by value, which stands for elements that no pick chose."""
     assert band.tags is not None
     z = plain.z.clone()
-    for _, pick, held, slots in _by_pick(envelope, band.tags):
+    for _, pick, held, slots in by_pick(envelope, band.tags):
         rows, shown = _choice(pick, slots, actual[held].long())
-        distance = _distances(pick, envelope.margin(pick), rows, shown).flatten()[slots]
+        distance = distances(pick, envelope.margin(pick), rows, shown).flatten()[slots]
         z[held] = MAX_Z * distance.masked_fill(rows.flatten()[slots] != actual[held].long(), HUGE)
     worst = float(z.abs().max()) / MAX_Z if z.numel() else 0.0
     return Score(worst, "index", z, worst)
@@ -70,15 +70,15 @@ def steering(envelope: Envelope, valid: Mapping[str, Tensor]) -> dict[int, Tenso
     """
     found: dict[int, Tensor] = {}
     for name, actual in valid.items():
-        tags = envelope.truth.tags[name]
-        for number, pick, held, slots in _by_pick(envelope, tags) if tags is not None else ():
+        tags = envelope.truth.tags.get(name)
+        for number, pick, held, slots in by_pick(envelope, tags) if tags is not None else ():
             rows, shown = _choice(pick, slots, actual[held].long())
             if number not in envelope.truth.steering:
-                found[number] = _completed(pick, rows, shown)
+                found[number] = completed(pick, rows, shown)
     return found
 
 
-def _completed(pick: Pick, rows: Tensor, shown: Tensor) -> Tensor:
+def completed(pick: Pick, rows: Tensor, shown: Tensor) -> Tensor:
     """Fill the slots that no output shows with the reference's remaining indices, in their order."""
     taken = torch.zeros_like(pick.scores, dtype=torch.int64).scatter_add(1, rows, shown.long()) > 0
     remaining = pick.indices.gather(1, taken.gather(1, pick.indices).long().argsort(dim=1, stable=True))
@@ -88,7 +88,7 @@ def _completed(pick: Pick, rows: Tensor, shown: Tensor) -> Tensor:
 def blur(envelope: Envelope, tags: Tensor) -> float:
     """The rounding of the scores beside their range. Near 1, any index would pass."""
     worst = 0.0
-    for _, pick, _, _ in _by_pick(envelope, tags):
+    for _, pick, _, _ in by_pick(envelope, tags):
         scores, error = finite_part(pick.scores.double()), float(envelope.margin(pick).median()) / MARGIN
         extent = float((scores.amax(1) - scores.amin(1)).median())
         worst = max(worst, min(1.0, error / extent) if extent else math.ceil(min(1.0, error)))

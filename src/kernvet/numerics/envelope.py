@@ -56,10 +56,16 @@ class Truth:
         self.own = followed if steering else _as_written(run, followed)
         self.followed = {name: t for name, t in followed.items() if not is_inexact(t)}
         self.exact = {name: _exact_value(t, mode) for name, t in followed.items()}
-        self.tags = {name: mode.tags.get(t) for name, t in followed.items()}
+        tagged = {name: tags for name, t in followed.items() if (tags := mode.tags.get(t)) is not None}
+        self.tags = _some({name: tags * (tags < picks.COMPUTED) for name, tags in tagged.items()})
+        self.computed_tags = _some({name: (tags - picks.COMPUTED).clamp(min=0) for name, tags in tagged.items()})
         self.edges, self.picks, self.opaque, self.ambiguous = mode.edges, mode.picks, mode.opaque, mode.ambiguous
         # Matrix units take their operands in the problem's 16-bit dtype: flash attention rounds its probabilities so.
         self.half = next((half for half in (BF16, FP16) if half.dtype in mode.dtypes), None)
+
+
+def _some(tagged: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tags for name, tags in tagged.items() if (tags >= picks.TAG_STRIDE).any()}
 
 
 def _as_written(run: Run, followed: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -119,7 +125,7 @@ class Envelope:
         own, exact = self.truth.own[name], self.truth.exact[name]
         free = as_real(own).isfinite() != exact.isfinite()  # the reference itself overflows here
         if is_discrete(own.dtype):
-            return Band(own, exact, torch.zeros_like(exact), free, self.truth.tags[name])
+            return Band(own, exact, torch.zeros_like(exact), free, self.truth.tags.get(name))
         working = self.arithmetic.working
         eps = max(torch.finfo(own.dtype).eps, working.eps if working else 0.0)
         least = max(smallest_error(own.dtype), smallest_error(working.dtype) if working and working.dtype else 0.0)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from kernvet.numerics import picks
 from kernvet.numerics.edges import Edge, operands
-from kernvet.numerics.families import CARRIERS, Family
+from kernvet.numerics.families import CARRIERS, LOOKUPS, Family
 from kernvet.numerics.formats import is_inexact
 from kernvet.numerics.ops import Op, bind, map_tensors, signature, tensors_in
 from kernvet.numerics.shadow import Shadow
@@ -66,10 +66,24 @@ class Exact(Shadow):
         result, name = results[0], signature(func).name
         self.shadows.forget(result)  # the bits of a float may have been written through an integer view
         tagged = any(self.tags.get(t) is not None for t in tensors_in(list(args.values())))
+        if tagged and name not in CARRIERS and (computed := self._computed_tags(func, args, result)) is not None:
+            return self.tags.put(result, computed)
         if not tagged or name not in CARRIERS or result.dtype == torch.bool:
             return self.tags.clear(result)
         carried = {key: map_tensors(self._tags_or_none, value) for key, value in args.items() if key != "dtype"}
         self.tags.put(result, Op(func, carried, torch.int64).run()[0])
+
+    def _computed_tags(self, func: Any, args: dict[str, Any], result: Tensor) -> Tensor | None:
+        """If each element of the result depends on one picked index alone."""
+        name, pointwise = signature(func).name, torch.Tag.pointwise in func.tags
+        found = [(t, tags) for t in tensors_in(list(args.values())) if (tags := self.tags.get(t)) is not None]
+        source, tags = found[0]
+        if result.dtype == torch.bool or not (pointwise or name in LOOKUPS) or tags.shape != result.shape:
+            return None
+        is_table = not pointwise and name != "floor_divide" and source is args["self"]
+        if is_table or not all(torch.equal(tags % picks.COMPUTED, other % picks.COMPUTED) for _, other in found):
+            return None
+        return torch.where(tags >= picks.TAG_STRIDE, tags % picks.COMPUTED + picks.COMPUTED, 0)
 
     def _tags_or_none(self, tensor: Tensor) -> Tensor:
         tags = tensor if tensor.dtype == torch.bool else self.tags.get(tensor)

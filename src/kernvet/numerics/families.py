@@ -43,8 +43,8 @@ _TABLE = {
     Family.BASIC: """add sub rsub mul _to_copy copy fill full full_like new_full scalar_tensor arange clamp clamp_min
         clamp_max hardtanh leaky_relu""",
     Family.CANCELLING: """tanh erf erfc elu celu softplus expm1 log1p log log2 log10 sin cos sinh asinh atanh
-        log_sigmoid_forward hardsigmoid special_ndtr logit logaddexp logaddexp2""",
-    Family.GATED: "gelu mish hardswish",
+        log_sigmoid_forward hardsigmoid special_ndtr logit logaddexp logaddexp2 sigmoid""",
+    Family.GATED: "gelu silu mish hardswish",
     Family.MATMUL: "mm bmm addmm baddbmm addbmm mv addmv dot vdot _addmm_activation _scaled_mm _trilinear",
     Family.CONV: "convolution _convolution",
     Family.SUM: "sum nansum cumsum trace",
@@ -71,6 +71,9 @@ FAMILIES = {name: family for family, names in _TABLE.items() for name in names.s
 
 # Ops that carry a picked index along unchanged, so that an output can be traced to the scores behind it.
 CARRIERS = {"clone", "_to_copy", "copy", "cat", "stack", "flip", "where", "masked_fill", "constant_pad_nd"}
+
+# Ops, beside the pointwise ones, that give one integer for each picked index.
+LOOKUPS = {"index", "gather", "index_select", "take", "floor_divide"}
 
 # Arguments that an op writes although its schema does not say so.
 UNDECLARED_WRITES = {"native_batch_norm": ("running_mean", "running_var")}

@@ -5,15 +5,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from kernvet.numerics import picks
 from kernvet.numerics.edges import Edge, operands
 from kernvet.numerics.families import Family
 from kernvet.numerics.formats import Arithmetic, finite_part, is_discrete, is_inexact, widest
+from kernvet.numerics.fusions import Fusions
 from kernvet.numerics.noise import Noise
 from kernvet.numerics.ops import Op, signature
-from kernvet.numerics.rules import RULES, Rounding, started_from
+from kernvet.numerics.rules import RULES, Rounding
 from kernvet.numerics.shadow import Shadow
 
 TIE_BREAK = 2.0**-45  # relative: parts equal scores, and is far too small to reorder float32 ones
@@ -33,7 +33,7 @@ class Noisy(Shadow):
         self.noise, self.arithmetic, self.edges, self.steering = noise, arithmetic, edges, steering
         self.margins = margins  # by edge; the first noisy run finds them and the others share them
         self._edges_passed = self._picks_passed = 0
-        self._products, self._chains = WeakIdKeyDictionary(), WeakIdKeyDictionary()  # by storage: what made it
+        self._fusions = Fusions(noise, arithmetic.matmul)
 
     def load(self, tensor: Tensor) -> Tensor:
         return tensor.to(widest(tensor.dtype), copy=True)
@@ -46,25 +46,13 @@ class Noisy(Shadow):
         if family in (Family.STEP, Family.COMPARE):
             pinned = {n: self._pin(x, self.noise.opposed(x).sign()) for n, x in operands(op, family).items()}
             return op.but(pinned).run()
-        if op.signature.name == "mul" and _is_outer(reads):
-            self._products[results[0].untyped_storage()] = True
-        if op.signature.name in ("add", "sub"):
-            op = self._into_accumulator(op, reads)
+        op = self._fusions.before(op, reads, results[0])
         if family not in RULES or not op.floats or not is_inexact(results[0]) or not results[0].numel():
             return op.run()
-        of_products = family is Family.SUM and reads[0].untyped_storage() in self._products
-        rounding = Rounding(self.noise, self.arithmetic, of_products)
+        rounding = Rounding(self.noise, self.arithmetic, family is Family.SUM and self._fusions.is_product(reads[0]))
         values = RULES[family](op, family, rounding)
-        self._chains[results[0].untyped_storage()] = rounding.chain
+        self._fusions.summed(results[0], rounding)
         return values
-
-    def _into_accumulator(self, op: Op, reads: list[Tensor]) -> Op:
-        chains = [self._chains.get(tensor.untyped_storage(), 0.0) for tensor in reads]
-        if len(op.floats) != 2 or len(chains) != 2 or not any(chains):
-            return op
-        addend = op.floats[chains.index(min(chains))]
-        spread = op[addend].expand(torch.broadcast_shapes(reads[0].shape, reads[1].shape))
-        return op.but({addend: started_from(spread, max(chains), op.dtype, self.noise)})
 
     def store(self, tensor: Tensor, value: Tensor, family: Family) -> None:
         if family is not Family.MOVE and not is_discrete(tensor.dtype):
@@ -97,8 +85,3 @@ class Noisy(Shadow):
         if not op["stable"]:
             keys = keys + (finite_part(keys).abs() * TIE_BREAK + torch.finfo(torch.float64).tiny) * direction
         return [*results[:-1], op.but({"self": keys}).run()[-1]]
-
-
-def _is_outer(factors: list[Tensor]) -> bool:
-    """Whether one factor is reused along an axis of the other, as the factors of a matrix product are."""
-    return len(factors) == 2 and factors[0].shape != factors[1].shape and min(f.numel() for f in factors) > 1

@@ -9,6 +9,7 @@ from kernvet.numerics.ops import Op
 
 # A picked index is tagged with its pick's number times this, plus its slot. Constants that `where` adds are less.
 TAG_STRIDE = 2**40
+COMPUTED = 2**61  # added to the tag of an integer that was computed from a picked index
 
 
 @dataclass

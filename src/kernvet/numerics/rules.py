@@ -19,6 +19,7 @@ LONGEST_CHAIN = 2**18  # no one accumulator is taken to add more terms than this
 TRUNCATION_DRIFT = 1 / 16  # roundoffs an addition: matrix units truncate, so their errors add up in one direction
 EQUAL_TERMS_DRIFT = 1 / 8  # likewise: nearly equal terms all lose the same low bits
 EXACT_INTEGERS = 2**24  # float32 counts exactly up to here
+MASKED = -1e4  # a logit this low is a mask's constant, which rounds alike wherever it stands
 FEW = 16  # so few results may all be float32 values by chance
 
 
@@ -30,6 +31,7 @@ class Rounding:
     arithmetic: Arithmetic
     of_products: bool = False  # the op sums the result of a broadcast multiplication: a matrix product in disguise
     chain: float = 0.0  # set by a rule that sums: how many terms an accumulator has added
+    unrounded_terms: Tensor | None = None  # likewise: the norm of a product's terms, if no operand needed rounding
 
     def unit(self, op: Op) -> float:
         """The roundoff of the steps inside a function."""
@@ -37,7 +39,7 @@ class Rounding:
         return working.eps / 2 / FUNCTION_ERROR if working else roundoff(op.dtype)
 
 
-def _walk(terms: float) -> float:
+def walk(terms: float) -> float:
     return WALK * math.sqrt(min(terms, LONGEST_CHAIN))
 
 
@@ -49,8 +51,9 @@ def _function(op: Op, family: Family, rounding: Rounding) -> list[Tensor]:
     if selects and (y.numel() > FEW or family is not Family.NORM):
         return clean
     step = FUNCTION_ERROR * rounding.unit(op)
-    grown = math.hypot(step, _walk(_terms_inside(op, family, clean)) * roundoff(op.dtype))
-    shaken = op.but({name: rounding.noise.shake(x, x.abs() * (grown if family is Family.NORM else step))}).run()
+    grown = math.hypot(step, walk(_terms_inside(op, family, clean)) * roundoff(op.dtype))
+    reach = x.abs() * (x > MASKED) if family in (Family.SCAN, Family.LOG_SUM) and not x.is_complex() else x.abs()
+    shaken = op.but({name: rounding.noise.shake(x, reach * (grown if family is Family.NORM else step))}).run()
     for at, (before, after) in enumerate(zip(clean, shaken, strict=True)):
         if is_inexact(before):
             sigma = step * before.abs() + grown if family is Family.LOG_SUM else grown * _size(op, family, before)
@@ -92,7 +95,7 @@ def _linalg(op: Op, family: Family, rounding: Rounding) -> list[Tensor]:
     """Backward error: the exact answer to slightly different operands, then the rounding of the last products."""
     x = op[op.floats[0]]
     length = math.log2(2 + x.numel()) if "fft" in op.signature.name else max(x.shape[-2:])
-    reach = math.hypot(FUNCTION_ERROR * rounding.unit(op), _walk(length) * roundoff(op.dtype))
+    reach = math.hypot(FUNCTION_ERROR * rounding.unit(op), walk(length) * roundoff(op.dtype))
     op = _cheapen(op, op.floats, rounding.arithmetic.matmul, rounding.noise)
     results = op.but({name: rounding.noise.shake(op[name], reach * op[name].abs()) for name in op.floats}).run()
     return [rounding.noise.shake(y, reach * (y.abs() + _rms(y) * (y != 0))) if is_inexact(y) else y for y in results]
@@ -111,7 +114,7 @@ def _cheapen(op: Op, names: list[str], cheap: Format | None, noise: Noise) -> Op
 def _accumulate(op: Op, family: Family, rounding: Rounding) -> list[Tensor]:
     """A sum in any order: a random walk over its partial sums, and a drift where the roundings agree."""
     factors, cheap = _factors(op, family, rounding)
-    op = _cheapen(op, factors, cheap, rounding.noise)
+    given, op = op, _cheapen(op, factors, cheap, rounding.noise)
     total, *others = op.run()
     squares = op.but({name: (op[name] * op[name].conj()) for name in op.floats}).run()[0].abs()
     if _counts(total, squares):
@@ -120,15 +123,12 @@ def _accumulate(op: Op, family: Family, rounding: Rounding) -> list[Tensor]:
     squares = squares / count if family is Family.MEAN else squares
     chain, unit, size = count.clamp(max=LONGEST_CHAIN), roundoff(op.dtype), total.abs().square()
     rounding.chain = float(chain.max())
+    if family is Family.MATMUL and cheap and all(op[name] is given[name] for name in factors):
+        rounding.unrounded_terms = squares.sqrt()
     equal_terms = count * squares <= size * (1 + (2 * chain * unit) ** 2 + 1e-12)
     drift = chain * (equal_terms * EQUAL_TERMS_DRIFT + (cheap is not None) * TRUNCATION_DRIFT)
     variance = WALK**2 * (chain + SHORT_SUM) * (size + squares) + drift.square() * size
     return [rounding.noise.shake(total, variance.sqrt() * unit), *others]
-
-
-def started_from(addend: Tensor, chain: float, dtype: torch.dtype, noise: Noise) -> Tensor:
-    """A kernel may start its accumulator at what the reference adds afterwards, and then rounds it at every step."""
-    return noise.shake(addend, addend.abs() * (_walk(chain) * roundoff(dtype)))
 
 
 def _factors(op: Op, family: Family, rounding: Rounding) -> tuple[list[str], Format | None]:

@@ -89,7 +89,8 @@ def _freedom(tensor: Tensor, origin: Origin) -> Freedom:
     either_sign = low < 0 < high or (not origin.bounded and values.mean().abs() < REACHABLE_SIGMAS * values.std())
     if origin.shaping is Shaping.NONE or (origin.shaping is Shaping.AFFINE and either_sign):
         return Freedom.ANY
-    return Freedom.SCALE if low < 0 < high or high > 1 else Freedom.FIXED  # not a probability, a decay or its logarithm
+    is_fraction = low >= 0 and 1 / 2 < high <= 1  # a probability or a decay
+    return Freedom.FIXED if is_fraction else Freedom.SCALE
 
 
 def changed(change: Change, strength: int, position: int, tensor: Tensor, others: list[Tensor]) -> Tensor:

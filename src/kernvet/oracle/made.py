@@ -95,7 +95,8 @@ class Made:
             if by_hand.standing is Standing.INSIDE or self.case.probe == "given":
                 return by_hand
         notes = (f"{op} has no float64 form, so its result was taken as it came" for op in sorted(self.truth.opaque))
-        return replace(self.compare(tensors, precision), notes=tuple(notes))
+        comparison = self.compare(tensors, precision)
+        return replace(comparison, notes=(*comparison.notes, *notes))
 
     def compare(self, tensors: Mapping[str, Tensor], precision: str | None) -> Comparison:
         slack = OTHER_VALUES_SLACK if self.case.probe == "values" else 1.0

@@ -26,6 +26,7 @@ class Shaping(IntEnum):
 
 KEEPING = {"_to_copy", "clone", "copy", "triu", "tril", "masked_fill", "_unsafe_view", "complex"}
 AFFINE = {"add", "sub", "rsub", "mul", "div", "neg"}
+UNBOUNDED = {"softplus", "exp", "log_sigmoid_forward"}  # step sizes and log-gates: one-signed, of any size
 LINEAR = {"mm", "bmm", "cat", "stack", "abs", "repeat", "diag_embed", "index", "index_put", "where"}
 DRAWS = {
     "rand",
@@ -90,4 +91,4 @@ def _step(name: str, args: dict[str, Any], tensors: int) -> Shaping:
         return Shaping.NONE
     if name in AFFINE and tensors <= 1:
         return Shaping.AFFINE
-    return Shaping.LINEAR if name in LINEAR or name in AFFINE - {"div"} else Shaping.OTHER
+    return Shaping.LINEAR if name in LINEAR | UNBOUNDED or name in AFFINE - {"div"} else Shaping.OTHER

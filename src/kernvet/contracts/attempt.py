@@ -1,0 +1,142 @@
+"""The scores of some outputs after a given number of noisy runs, and what they are worth as evidence."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from kernvet.contracts import close, indices
+from kernvet.contracts.close import MAX_Z, Score
+from kernvet.contracts.comparison import Comparison, Standing
+from kernvet.contracts.describe import mismatch
+from kernvet.numerics.envelope import Band, Envelope
+from kernvet.numerics.formats import as_real, finite_part, is_inexact
+
+GROSS_SCORE = 50.0  # with half of the elements outside, no further noisy run would help
+OWN_HEADROOM = 2.0  # the band widens until the reference's own result has this much room
+WIDEST_ALLOWANCE = 16.0  # and no further: beyond it, the noise model does not describe this reference
+MARGINAL_SCORE = 2.0  # another valid algorithm rounds elsewhere, and can put a few elements this far out
+STRAY_REACH = 64.0  # where honest runs stray, a candidate may stray this much farther before it is evidence
+GROSS_ERROR = 0.05  # a relative error that no rounding explains, even where the envelope is in doubt
+LISTED_STRAYS = 64
+LOST_DIGITS = 1e-3  # relative: on other values, a worse-conditioned algorithm may lose this much
+
+Tensors = Mapping[str, Tensor]
+
+
+class Attempt:
+    def __init__(self, envelope: Envelope, actual: Mapping[str, Tensor], runs: int, *, lenient: bool = True) -> None:
+        self.envelope, self.actual, self.runs, self.bands = envelope, actual, runs, envelope.bands(runs)
+        self.scores = {name: self._score(name, actual[name]) for name in self.bands}
+        self.own = {name: self._score(name, band.own).value for name, band in self.bands.items() if lenient and runs}
+        self.shares = {name: self._share(name) for name in self.bands}
+        self.worst = max(self.shares.values())
+        self.inside = self.worst <= 1
+
+    def _score(self, name: str, actual: Tensor) -> Score:
+        band, truth = self.bands[name], self.envelope.truth
+        score = close.score(band, actual, truth.followed.get(name))
+        if band.tags is not None:
+            return indices.score(self.envelope, band, actual, score)
+        if score.value > 1 and is_inexact(actual) and (axis := self._unordered_axis(band)) is not None:
+            rank = band.exact.argsort(dim=axis).argsort(dim=axis)
+            return close.score(band, as_real(actual).sort(dim=axis).values.gather(axis, rank))
+        return score
+
+    def _unordered_axis(self, band: Band) -> int | None:
+        """The axis along which an output holds the results of a `topk(sorted=False)` whose indices are not shown."""
+        for number, pick in enumerate(self.envelope.truth.picks):
+            loose = pick.unordered and number not in self.envelope.truth.steering
+            if loose and pick.axis is not None and pick.indices.numel() == band.exact.numel() > 1:
+                return pick.axis if -band.exact.dim() <= pick.axis < band.exact.dim() else -1
+        return None
+
+    def allowance(self, name: str) -> float:
+        exact_or_nothing = self.bands[name].discrete
+        return 1.0 if exact_or_nothing else min(WIDEST_ALLOWANCE, max(1.0, OWN_HEADROOM * self.own.get(name, 0.0)))
+
+    def _share(self, name: str) -> float:
+        share = self.scores[name].value / self.allowance(name)
+        is_own = (
+            name in self.own and share > 1 and torch.equal(as_real(self.actual[name]), as_real(self.bands[name].own))
+        )
+        return 1.0 if is_own else share
+
+    @property
+    def gross(self) -> bool:
+        """An output with enough elements to rule out chance is far off in most of them."""
+        far = (s.z.abs() > GROSS_SCORE * MAX_Z for s in self.scores.values() if s.z.numel() >= LISTED_STRAYS)
+        return any(elements.float().mean() > 1 / 2 for elements in far)
+
+    def would_pass(self, other: Tensors) -> bool:
+        alike = all(
+            n in other and (other[n].shape, other[n].dtype) == (b.own.shape, b.own.dtype) for n, b in self.bands.items()
+        )
+        return alike and all(self._score(name, other[name]).value <= 1 for name in self.bands)
+
+    def passed(self) -> Comparison:
+        zeros = {name: torch.zeros_like(band.own) for name, band in self.bands.items()}
+        blur = {name: self._blur(band) for name, band in self.bands.items()}
+        free = [name for name, band in self.bands.items() if band.tags is None and band.free.any()]
+        notes = [f"some elements of {name} were not judged: honest runs disagree on them" for name in free]
+        return Comparison(Standing.INSIDE, self.worst, blur=blur, zeros_pass=self.would_pass(zeros), notes=tuple(notes))
+
+    def _blur(self, band: Band) -> float:
+        if band.tags is not None:
+            return indices.blur(self.envelope, band.tags)
+        if not self.runs:
+            return 0.0  # the candidate is as good as exact, however noisy the reference may be
+        return close.blur(band, bool(self.envelope.truth.edges))
+
+    def failed(self, slack: float, doubt: str) -> Comparison:
+        outside = [name for name, share in self.shares.items() if share > 1]
+        weighed = [self._weigh(name, slack, doubt) for name in outside]
+        standing, reason = min(weighed, key=lambda pair: list(Standing).index(pair[0]))
+        found = [mismatch(n, self.bands[n], self.actual[n], self.scores[n], self.allowance(n)) for n in outside]
+        strays = (
+            f"{name}{index}"
+            for name in outside
+            for index in (self.scores[name].z.abs() > MAX_Z).nonzero()[:LISTED_STRAYS].tolist()
+        )
+        base = self.passed() if standing is Standing.MARGINAL else Comparison(standing, self.worst)
+        return replace(base, standing=standing, mismatches=tuple(found), reason=reason, strays=tuple(strays))
+
+    def _weigh(self, name: str, slack: float, doubt: str) -> tuple[Standing, str]:
+        """How much an output's being outside its band is worth as evidence."""
+        truth, band, score, share = self.envelope.truth, self.bands[name], self.scores[name], self.shares[name]
+        if truth.ambiguous:
+            return Standing.UNCLEAR, f"{min(truth.ambiguous)} has several right answers, and this may be another one"
+        if truth.opaque:
+            doubt = f"{min(truth.opaque)} has no float64 form, so the exact value is not known"
+        elif self.own[name] > WIDEST_ALLOWANCE and not band.discrete:
+            doubt = "the reference's own result is far outside its envelope"
+        if doubt and not _far_from_both(band, self.actual[name]):
+            return Standing.UNCLEAR, doubt
+        few_and_near = share < MARGINAL_SCORE and score.aggregate <= self.allowance(name)
+        conditioned = slack > 1 and (share <= slack or _loses_few_digits(band, self.actual[name], score))
+        if not band.discrete and (conditioned or few_and_near):
+            return Standing.MARGINAL, ""
+        if _honest_runs_stray(band, score):
+            return Standing.UNCLEAR, "honest rounding sometimes moves a few elements of this output very far"
+        return Standing.OUTSIDE, ""
+
+
+def _far_from_both(band: Band, actual: Tensor) -> bool:
+    values, rights = as_real(actual), (band.exact, as_real(band.own))
+    errors = ((values - right).nan_to_num(close.HUGE, close.HUGE, close.HUGE)[right.isfinite()] for right in rights)
+    return all(error.norm() > GROSS_ERROR * finite_part(band.exact).norm() for error in errors)
+
+
+def _loses_few_digits(band: Band, actual: Tensor, score: Score) -> bool:
+    size, outside = finite_part(band.exact).abs(), score.z.abs() > close.RMS_Z
+    within = (as_real(actual) - band.exact).abs() <= LOST_DIGITS * size.clamp(min=float(size.median()))
+    return bool(within[outside].all())
+
+
+def _honest_runs_stray(band: Band, score: Score) -> bool:
+    """Whether the noisy runs, held against each other, fail in as many elements and about as badly."""
+    if band.stray is None or score.test == "finite":
+        return False
+    as_many = (score.z.abs() > MAX_Z).sum() <= (band.stray > MAX_Z).sum()
+    return bool(as_many and MAX_Z < score.z.abs().max() <= STRAY_REACH * band.stray.max())
