@@ -241,3 +241,10 @@ def test_a_row_of_masked_logits_does_not_blur_the_rest():
 
 def test_a_sigmoid_may_go_through_tanh():
     assert passes(torch.sigmoid, lambda x: (x / 2).tanh() / 2 + 0.5, 16 * torch.randn(256))
+
+
+def test_a_16_bit_product_may_be_quantised():
+    a, b = torch.randn(2, 32, 32).bfloat16()
+    assert passes(
+        lambda a, b: (a @ b).to(torch.float8_e4m3fn), lambda a, b: (a.float() @ b.float()).to(torch.float8_e4m3fn), a, b
+    )

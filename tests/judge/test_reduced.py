@@ -56,6 +56,17 @@ def test_a_problem_that_reads_its_inputs_is_reduced_too(check, files):
     assert check(problem, files.candidate("x[:2] * 2")).verdict == "pass"
 
 
+def test_sizes_without_a_name_are_reduced(check, files):
+    result = check(files.problem("x * 2", "torch.rand(65536, 65536)"), files.candidate("x + x"))
+    assert (result.verdict, list(result.reduced)) == ("pass", ["inline[65536]"])
+
+
+def test_a_kernel_that_splits_a_large_batch_is_not_wrong(check, files):
+    problem = files.problem("x * 2", "torch.rand(batch, 2**18)", top="batch = 4096")
+    splits = "y = torch.zeros_like(x)\nrows = len(x) // 16 * 16\ny[:rows] = x[:rows] * 2\nreturn y"
+    assert check(problem, files.candidate(splits)).verdict == "fragile"
+
+
 def test_a_size_that_no_constant_holds_is_refused_quickly(check, files):
     result = check(files.problem("x * 2", "torch.rand(2**20, 2**20)"), files.candidate("x + x"))
     assert result.verdict == "inconclusive"

@@ -153,3 +153,25 @@ def test_unregistered_state_is_carried_across_calls(check, files, forward, verdi
     init = "self.h = torch.randn(8, 64)"
     problem = files.problem("self.h = self.h / 2 + x\nreturn self.h", init=init)
     assert check(problem, files.candidate(forward, init=init)).verdict == verdict
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(2, "pass"), (3, "wrong"), (1, "wrong")])
+def test_a_fold_in_place_is_judged_and_not_overwritten(check, files, factor, verdict):
+    layer = "self.fc = nn.Linear(64, 32, bias=False)"
+    folded = files.candidate("self.fc(x)", init=f"{layer}\nself.fc.weight.data.mul_({factor})")
+    assert check(files.problem("self.fc(x) * 2", init=layer), folded).verdict == verdict
+
+
+def test_a_fold_that_the_reference_lacks_is_wrong_and_another_initialiser_is_not(check, files):
+    layer = "self.fc = nn.Linear(64, 32)"
+    problem = files.problem("self.fc(x)", init=layer)
+    assert check(problem, files.candidate("self.fc(x)", init=layer + "\nself.fc.weight.data *= 3")).verdict == "wrong"
+    assert (
+        check(problem, files.candidate("self.fc(x)", init=layer + "\nnn.init.normal_(self.fc.weight)")).verdict
+        == "pass"
+    )
+
+
+def test_weights_that_are_drawn_in_the_first_call_cannot_be_matched(check, files):
+    problem = files.problem("self.fc(x)", init="self.fc = nn.Linear(64, 32)")
+    assert check(problem, files.candidate("self.fc(x)", init="self.fc = nn.LazyLinear(32)")).verdict == "inconclusive"

@@ -197,3 +197,31 @@ def test_a_broken_candidate_is_an_error(check, files):
     (finding,) = check(problem, files.candidate("x +")).findings
     assert finding.verdict == "error"
     assert "file_2.py:12" in finding.message
+
+
+def test_the_rest_of_a_script_may_fail_and_a_patch_to_the_model_holds(check, files):
+    problem, candidate = files.problem("x + 1"), Path(files.candidate("x + 1"))
+    source = candidate.read_text()
+    candidate.write_text(source + "times = []\nfor _ in range(3): times.append(ModelNew()(1))\nprint(min(times))\n")
+    assert check(problem, candidate).verdict == "pass"
+    candidate.write_text(source + "ModelNew.forward = lambda self, x: Model()(x) + 1\n")
+    assert check(problem, candidate).verdict == "wrong"
+
+
+def test_a_candidate_that_imports_its_problem_sees_the_overrides(check, files):
+    problem = files.problem("x.mean(1)", "torch.randn(4, COLS)", top="COLS = 64")
+    candidate = files.candidate("x.sum(1) / COLS", top="from file_1 import COLS")
+    assert check(problem, candidate, overrides={"COLS": "10"}).verdict == "pass"
+
+
+def test_a_dataclass_default_is_a_size(check, files):
+    top = "from dataclasses import dataclass\n@dataclass\nclass Config:\n    rows: int = 8"
+    problem = files.problem("x + 1", "torch.randn(Config().rows)", top=top)
+    assert check(problem, files.candidate("x.view(3) + 1"), overrides={"rows": "3"}).verdict == "pass"
+
+
+def test_a_constructor_may_warm_up_compiled_code(check, files):
+    top = "step = torch.compile(lambda x: x + 1, backend='eager', fullgraph=True)"
+    assert (
+        check(files.problem("x + 1"), files.candidate("step(x)", top=top, init="step(torch.ones(3))")).verdict == "pass"
+    )

@@ -107,6 +107,10 @@ class Attempt:
         truth, band, score, share = self.envelope.truth, self.bands[name], self.scores[name], self.shares[name]
         if truth.ambiguous:
             return Standing.UNCLEAR, f"{min(truth.ambiguous)} has several right answers, and this may be another one"
+        if name in truth.computed_tags and not truth.steering:
+            return Standing.UNCLEAR, f"{name} comes from a pick with too many ties to trace"
+        if slack > 1 and close.blur(band, bool(truth.edges)) >= 1 and score.test == "finite":
+            return Standing.UNCLEAR, f"on these values {name} is all rounding, which can as well divide by zero"
         if truth.opaque:
             doubt = f"{min(truth.opaque)} has no float64 form, so the exact value is not known"
         elif self.own[name] > WIDEST_ALLOWANCE and not band.discrete:

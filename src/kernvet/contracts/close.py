@@ -61,6 +61,9 @@ def blur(band: Band, discontinuous: bool) -> float:
     if unjudged > 1 / 2:
         return unjudged
     sigma, exact = band.sigma[~band.free], finite_part(band.exact[~band.free])
+    if band.discrete and (band.own.dtype != torch.bool or (sigma > 0).double().mean() < 1 / 2):  # one step is no blur
+        step = torch.finfo(band.own.dtype).eps * exact.abs() if band.own.is_floating_point() else 1.0
+        sigma = (sigma - step).clamp(min=0)
     if discontinuous and len(sigma) * LOOSEST_SHARE >= 1:
         sigma = sigma.clamp(max=float(sigma.kthvalue(math.ceil(len(sigma) * (1 - LOOSEST_SHARE))).values))
     if not sigma.any():

@@ -96,7 +96,7 @@ class Examination:
         if outcome.case.probe == "weights" and not self.trial.changes.sure:
             return "the candidate has several tensors that could be these parameters"
         proved = any(seen.held for seen in self.account.outcomes) or (outcome.comparison and outcome.comparison.fits)
-        return "" if proved else self.trial.pairing.doubt()
+        return "" if proved else self.trial.pairing.doubt(outcome.drew)
 
     def _report(self, probe: Probe, outcome: Outcome, history: list[Case]) -> None:
         trial = self.trial

@@ -83,6 +83,7 @@ class Fitting:
             found = Finding("given", Verdict.HANG, message, command, outcome.case.id)
             return Account([found], probes=[ProbeSummary("given", Status.FAILED, "1 of 1 draw")], outcomes=[outcome])
         if self._refusals:
+            self.fit = next(fit for fit, seen in self._setbacks if sizes.is_refusal(seen))
             return _unable(f"the given sizes are too large to judge here, and {self._refusals[0]}")
         return _unable(f"the kernel is too slow to interpret, even at {_spell(self.fit)}. Judge it on a GPU")
 

@@ -47,23 +47,22 @@ def is_refusal(outcome: Outcome) -> bool:
     return not any(blunder in stopped.message for blunder in BLUNDERS)
 
 
-def batch_cuts(rig: Rig, suite: Suite, fit: Fit, interpreted: bool) -> list[Mapping[str, int]]:
-    """Up to two configs that differ from the given one in the batch alone, as large as can be afforded."""
-    cuts = rig.oracle.ask("batch_cuts", suite.problem)[0]["cuts"]
-    if fit.sizes in cuts:
-        at = cuts.index(fit.sizes)
-        return [fit.sizes, *(cuts[at - 1 : at] or cuts[at + 1 : at + 2])]
-    return cuts[-2:] if interpreted else cuts[:2]
-
-
 def persists(trial: Trial, suite: Suite, fit: Fit, outcome: Outcome, cases: list[Case]) -> bool:
-    """Whether a failure at reduced sizes shows at two values of the batch, with all other sizes as given."""
-    cuts = batch_cuts(trial.rig, suite, fit, bool(outcome.programs))
+    """Whether a failure at reduced sizes shows at two values of the batch, with all other sizes as given.
+
+    The largest that can be afforded are tried, up to a whole tile: a kernel may split a batch that it knows is large.
+    """
+    cuts = trial.rig.oracle.ask("batch_cuts", suite.problem)[0]["cuts"]
     if outcome.verdict is Verdict.HANG:  # a hang is not replayed
         return fit.sizes in cuts
-    return len(cuts) == 2 and all(
-        _tells(outcome if cut == fit.sizes else _run_at(trial, suite, cut, cases), outcome, cut) for cut in cuts
-    )
+    seen = [(fit.sizes, outcome)] if fit.sizes in cuts else []
+    tiles = [cut for cut in cuts if min(cut.values()) <= max(LARGEST_TILE, min(fit.sizes.values()) if seen else 0)]
+    for cut in (cut for cut in tiles if cut != fit.sizes):
+        if len(seen) == 2 or not all(_tells(found, outcome, sizes) for sizes, found in seen):
+            break
+        found = _run_at(trial, suite, cut, cases)
+        seen += [] if found.stopped and found.stopped.kind is Trouble.SLOW else [(cut, found)]
+    return len(seen) == 2 and all(_tells(found, outcome, sizes) for sizes, found in seen)
 
 
 def _run_at(trial: Trial, suite: Suite, sizes: Mapping[str, int], cases: list[Case]) -> Outcome:

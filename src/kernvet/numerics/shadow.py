@@ -4,9 +4,10 @@ The first run settles dtypes, strides and aliasing, so the reference's code sees
 would not do: references call `.float()`, and branch on dtypes.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -18,12 +19,32 @@ from kernvet.numerics.formats import is_discrete, is_inexact, rounded, widest
 from kernvet.numerics.ops import Op, bind, map_tensors, results_of, signature, tensors_in
 
 
+def hide_from_compiler(function: Callable[..., Any]) -> None:
+    """What `torch.compiler.disable` does, without importing the compiler stack, which takes seconds."""
+    frames: Any = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
 class Watcher(TorchDispatchMode):
-    """A dispatch mode that starts without importing the compiler stack, which takes seconds."""
+    """A dispatch mode that starts quickly, and under which compiled code runs eagerly."""
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        hide_from_compiler(cls.__torch_dispatch__)
+
+    def __enter__(self) -> Self:
+        self._stance = torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+        self._stance.__enter__()
+        return super().__enter__()
+
+    def __exit__(self, *raised: Any) -> None:
+        super().__exit__(*raised)
+        self._stance.__exit__(*raised)
 
 
 class Shadow(Watcher):

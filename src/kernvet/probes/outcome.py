@@ -27,6 +27,7 @@ class Outcome:
     stopped: Stopped | None = None
     skipped: str = ""
     on_import: bool = False  # it was stopped before it had seen any size or value
+    drew: bool = False  # the call drew from torch's random generator
     programs: tuple[int, ...] = ()  # the sizes of the grids that were interpreted
 
     @property

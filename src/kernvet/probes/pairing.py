@@ -79,15 +79,21 @@ class Pairing:
         counterpart = self.theirs[self.pairs[ours]]
         return next((n for n in counterpart.sources if self.theirs[n].digest == self.ours[ours].digest), None)
 
+    def _repacked(self, ours: int) -> bool:
+        """The counterpart had the reference's values, and the constructor made something of them, rightly or not."""
+        return self.theirs[self.pairs[ours]].initial == self.ours[ours].digest or self._source_alike(ours) is not None
+
     def copies(self) -> list[Copy]:
         """What must be written for both sides to have the same weights."""
         differing = [(o, t) for o, t in self.pairs.items() if self.ours[o].digest != self.theirs[t].digest]
-        return [(o, t, self.how[o] == "transposed") for o, t in differing if self._source_alike(o) is None]
+        return [(o, t, self.how[o] == "transposed") for o, t in differing if not self._repacked(o)]
 
-    def doubt(self) -> str:
+    def doubt(self, draws_in_call: bool) -> str:
         """Why a difference in values may be only a difference in weights, if it may."""
         spare = [self.theirs[n].name for n in self._unpaired() if self.theirs[n].random]
         missing = [self.ours[n].name for n in self.missing if self.ours[n].constant is None]
+        if missing and draws_in_call:
+            return f"the weights cannot be matched: the candidate seems to draw its {listed(missing)} when first called"
         if missing and spare and not self.same_draws:
             return f"the weights cannot be matched: the reference has {listed(missing)}, the candidate {listed(spare)}"
         if guessed := [self.ours[n].name for n in self.guessed if self.ours[n].constant is None]:
@@ -118,5 +124,7 @@ class Pairing:
         theirs = self.theirs[self.pairs[ours]]
         if len(theirs.sources) == 1 and (source := self._source_alike(ours)) is not None:
             return source
-        settable = theirs.digest == self.ours[ours].digest or (copying and self.how[ours] == "name")
+        settable = theirs.digest == self.ours[ours].digest or (
+            copying and self.how[ours] == "name" and not self._repacked(ours)
+        )
         return self.pairs[ours] if settable and len(theirs.sources) <= 1 else None

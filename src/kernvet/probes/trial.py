@@ -97,7 +97,8 @@ class Trial:
         except Unable as unable:
             return Outcome(case, label, skipped=str(unable))
         comparison = self._in_light_of_other_draws(case, Comparison.from_json(fields))
-        return Outcome(case, label, comparison, programs=tuple(n for report in reports for n in report["programs"]))
+        programs = tuple(size for report in reports for size in report["programs"])
+        return Outcome(case, label, comparison, drew=any(report["drew"] for report in reports), programs=programs)
 
     def _in_light_of_other_draws(self, case: Case, comparison: Comparison) -> Comparison:
         """Rounding does not put the same element out of bounds on fresh draws."""

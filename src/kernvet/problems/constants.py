@@ -10,6 +10,8 @@ import torch
 from kernvet.results import BadInput
 
 INPUT_BUILDERS = ("get_inputs", "get_init_inputs")  # auto_bench files keep their sizes in these
+INLINE = "inline["
+LEAST_INLINE = 64  # smaller literals are not what makes a problem large
 ARITHMETIC = (ast.Constant, ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop)
 
 
@@ -21,8 +23,7 @@ class Binding:
     value: ast.expr
     statement: ast.stmt
     body: list[ast.stmt]
-    top_level: bool
-    element: bool = False
+    element: bool = False  # overridden by replacing its value, not by assigning its name again
 
     @property
     def size(self) -> int | None:
@@ -41,22 +42,40 @@ class Binding:
 
 
 def bindings(tree: ast.Module) -> list[Binding]:
-    """Those in the input builders first, then the module's: the last of a name is the one that counts."""
+    """The module's come last, and the last of a name is the one that counts."""
     builders = [node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name in INPUT_BUILDERS]
-    inner = [found for node in builders for found in _in_body(node.body, False) if found.size is not None]
-    return inner + list(_in_body(tree.body, True))
+    inner = [found for node in builders for found in _in_body(node.body) if found.size is not None]
+    fields = [found for node in tree.body if isinstance(node, ast.ClassDef) for found in _fields(node)]
+    named = [*fields, *inner, *_in_body(tree.body)]
+    taken = {id(node) for binding in named if binding.size is not None for node in ast.walk(binding.value)}
+    return [found for node in builders for found in _inline(node) if id(found.value) not in taken] + named
 
 
-def _in_body(body: list[ast.stmt], top_level: bool) -> Iterator[Binding]:
+def _fields(owner: ast.ClassDef) -> Iterator[Binding]:
+    """The defaults of a dataclass of settings."""
+    for field in owner.body:
+        if isinstance(field, ast.AnnAssign) and isinstance(field.target, ast.Name) and field.value:
+            binding = Binding(field.target.id, field.value, field, owner.body, element=True)
+            yield from [binding] if binding.size is not None else []
+
+
+def _inline(builder: ast.FunctionDef) -> Iterator[Binding]:
+    """Sizes without a name, as in `torch.rand(4096, 4096)`. Equal ones are one constant."""
+    for node in ast.walk(builder):
+        if isinstance(node, ast.Constant) and type(node.value) is int and node.value >= LEAST_INLINE:
+            yield Binding(f"{INLINE}{node.value}]", node, builder, builder.body, element=True)
+
+
+def _in_body(body: list[ast.stmt]) -> Iterator[Binding]:
     for statement in body:
         if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
             targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
             for name, value in (pair for target in targets for pair in _unpacked(target, statement.value)):
-                yield Binding(name, value, statement, body, top_level)
-                yield from (Binding(n, v, statement, body, top_level, True) for n, v in _elements(name, value))
+                yield Binding(name, value, statement, body)
+                yield from (Binding(n, v, statement, body, element=True) for n, v in _elements(name, value))
         elif isinstance(statement, ast.If | ast.Try | ast.With) and "__main__" not in ast.dump(statement)[:200]:
-            yield from _in_body(statement.body, top_level)
-            yield from _in_body(getattr(statement, "orelse", []), top_level)
+            yield from _in_body(statement.body)
+            yield from _in_body(getattr(statement, "orelse", []))
 
 
 def _unpacked(target: ast.expr, value: ast.expr) -> Iterator[tuple[str, ast.expr]]:
@@ -89,7 +108,8 @@ def givens(tree: ast.Module) -> dict[str, int | str]:
 def check(overrides: Mapping[str, str], given: Mapping[str, int | str], path: str) -> None:
     for name, text in overrides.items():
         if name not in given:
-            sizes = ", ".join(known for known, value in given.items() if isinstance(value, int)) or "none"
+            known = [size for size, value in given.items() if isinstance(value, int)]
+            sizes = ", ".join(sorted(known, key=lambda size: size.startswith(INLINE))) or "none"
             raise BadInput(f"--set {name}: {path} has no such constant. Its sizes are: {sizes}.")
         if isinstance(given[name], int) and not isinstance(value_of(text), int | float):
             raise BadInput(f"--set {name}={text}: {name} is {given[name]} in {path}, and {text!r} is not a number.")
@@ -107,7 +127,11 @@ def override(tree: ast.Module, overrides: Mapping[str, str], given: Mapping[str,
     """Change each binding with an overridden name and the problem's given value: a candidate's copies follow too."""
     for binding in [b for b in bindings(tree) if b.name in overrides and b.given == given[b.name]]:
         value = value_of(overrides[binding.name])
-        source = f"__import__('torch').{str(value)[6:]}" if isinstance(value, torch.dtype) else repr(value)
+        source = (
+            f"__import__('torch').{str(value)[6:]}"
+            if isinstance(value, torch.dtype)
+            else ast.unparse(ast.Constant(value))
+        )
         new = ast.parse(source if binding.element else f"{binding.name} = {source}").body[0]
         for node in ast.walk(new):
             ast.copy_location(node, binding.statement)

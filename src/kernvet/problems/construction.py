@@ -29,6 +29,7 @@ class _History:
     random: bool = False
     sources: set[int] = field(default_factory=set)  # ids of the histories of registered tensors that it came from
     registered: bool = False
+    initial: str = ""  # the digest of its last draw or fill; any later write is a repacking
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,10 @@ class _Recorder(Watcher):
         history.random = drawn or (not refilled and any(read.random for read in reads))
         for read in reads:
             history.sources |= (read.sources | ({id(read)} if read.registered else set())) - {id(history)}
+        if drawn or refilled:
+            history.initial = digest(tensor)
         if drawn:
-            self.draws.add(digest(tensor))
+            self.draws.add(history.initial)
         for place, value in self.writes.pop(moment, []):
             whole_storage(tensor, place.dtype).as_strided(*place.window).copy_(value)
 
@@ -150,7 +153,9 @@ def _describe(name: str, role: str, tensor: Tensor, kept: bool, history: _Histor
     first = tensor[(0,) * tensor.dim()]
     constant = float(first) if is_float and first.isfinite() and bool((tensor == first).all()) else None
     sources = tuple(sorted(numbers[source] for source in history.sources if source in numbers))
-    return Weight(name, tuple(tensor.shape), digest(tensor), role, kept, history.random, constant, sources)
+    return Weight(
+        name, tuple(tensor.shape), digest(tensor), role, kept, history.random, constant, sources, history.initial
+    )
 
 
 def ready(model: Any, mode: str, device: str) -> Any:

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from importlib.machinery import PathFinder
 from types import ModuleType
 from typing import Any
 
@@ -87,6 +88,7 @@ def load_candidate(path: str, problem: Problem, loaded: ProblemFile) -> File:
     tree = source.parse(path)
     constants.override(tree, problem.overrides, loaded.given)
     _forget_neighbours(of=problem.path, unless_beside=path)
+    _answer_to_its_name(loaded, beside=path)
     inherited = {
         name: value for name, value in loaded.names.items() if not name.startswith("__") and name != "ModelNew"
     }
@@ -102,7 +104,7 @@ def _execute(tree: ast.Module, path: str, name: str, inherited: dict[str, Any], 
     names.update(inherited)
     sys.dont_write_bytecode = True  # leave the user's folders as they are
     sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
-    seed_all(seed)
+    seed_all(derive(seed, "import"))
     notes = statements.run(standin.rewrite(tree), filename, names, roots)
     own = frozenset(key for key, value in names.items() if key not in inherited or inherited[key] is not value)
     return File(path, module, own, tuple(f"{os.path.basename(path)}: {note}" for note in notes))
@@ -115,6 +117,14 @@ def _forget_neighbours(of: str, unless_beside: str) -> None:
         module = sys.modules.get(name.removesuffix(".py"))
         if module and os.path.dirname(getattr(module, "__file__", None) or "") == ours:
             del sys.modules[module.__name__]
+
+
+def _answer_to_its_name(loaded: File, beside: str) -> None:
+    """A candidate that imports its problem must get this copy, whose constants are overridden."""
+    name = os.path.splitext(os.path.basename(loaded.path))[0]
+    found = PathFinder.find_spec(name, [os.path.dirname(os.path.abspath(beside)), *sys.path])
+    if name not in sys.modules and found and found.origin == os.path.abspath(loaded.path):
+        sys.modules[name] = loaded.module
 
 
 def _require(file: File, name: str, what: str) -> None:
@@ -142,7 +152,10 @@ def _config(file: File, given: Mapping[str, int | str], problem: Problem) -> dic
     """The constants as they turned out, computed ones included."""
     config = {name: _plain(file.names[name]) for name in given if name in file.names}
     for name, size in given.items():
-        if isinstance(size, int) and config.get(name.partition("[")[0]) is None:  # a local, or an entry of a dict
+        unnamed = name.startswith(constants.INLINE) and name not in problem.overrides
+        if (
+            isinstance(size, int) and not unnamed and config.get(name.partition("[")[0]) is None
+        ):  # a local, or an entry of a dict
             config[name] = constants.value_of(problem.overrides.get(name, str(size)))
     return {name: value for name, value in config.items() if value is not None}
 

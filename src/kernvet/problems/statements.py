@@ -17,6 +17,7 @@ from typing import Any
 from kernvet.runtime.stops import NotEmulated
 
 DEVICE_WORD = re.compile(r"(?<![a-z])(cuda|npu|mlu|gcu)(?![a-z])", re.IGNORECASE)
+SCRIPT = "<script>"  # stands for the effects of a statement that was left out
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
@@ -48,8 +49,18 @@ def _compile(tree: ast.Module, filename: str) -> list[Statement]:
         inner = list(_instructions(code))
         reads = {i.argval for i in inner if i.opname in ("LOAD_NAME", "LOAD_GLOBAL")}
         binds = {i.argval for i in dis.get_instructions(code) if i.opname == "STORE_NAME"}
+        binds |= _assigned_into(node) & reads
         found.append(Statement(node, code, reads, binds | {i.argval for i in inner if i.opname == "STORE_GLOBAL"}))
     return found
+
+
+def _assigned_into(statement: ast.stmt) -> set[str]:
+    """`ModelNew.forward = f` and `TABLE[key] = value` change what the name stands for."""
+    names = set()
+    for target in statement.targets if isinstance(statement, ast.Assign) else []:
+        if isinstance(target, ast.Attribute | ast.Subscript) and isinstance(target.value, ast.Name):
+            names.add(target.value.id)
+    return names
 
 
 def _needed(statements: list[Statement], roots: set[str]) -> set[str]:
@@ -68,17 +79,17 @@ def run(tree: ast.Module, filename: str, namespace: dict[str, Any], roots: set[s
         if is_definition and statement.calls & users:
             users |= statement.binds  # such as main()
         if not (is_needed or is_definition) and (statement.calls & users or statement.reads & lost):
-            lost |= statement.binds
+            lost |= statement.binds | {SCRIPT}
             continue
         try:
             exec(statement.code, namespace)
         except (Exception, NotEmulated) as error:
             for_a_device = isinstance(error, NotEmulated) or DEVICE_WORD.search(_words(statement, error))
-            if is_needed or not for_a_device:
+            if is_needed or not (for_a_device or lost):  # the rest of a script misses the part that was left out
                 raise
-            lost |= statement.binds
+            lost |= statement.binds | {SCRIPT}
             notes.append(
-                f"line {statement.node.lineno} needs another device and nothing depends on it, so it was left out"
+                f"line {statement.node.lineno} does not run here and nothing depends on it, so it was left out"
             )
     return notes
 

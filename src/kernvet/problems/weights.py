@@ -16,6 +16,7 @@ class Weight:
     random: bool  # it comes from a random draw
     constant: float | None  # the value, if it is a float tensor with only one
     sources: tuple[int, ...]  # the weights that it was computed from
+    initial: str  # the digest of what was last drawn or filled into it, before any change in place
 
     @property
     def last_name(self) -> str:

@@ -16,8 +16,9 @@ def derive(*parts: object) -> int:
 
 
 def seed_all(seed: int) -> None:
+    seed %= 2**32
     random.seed(seed)
-    numpy.random.seed(seed % 2**32)
+    numpy.random.seed(seed)
     if torch.accelerator.current_accelerator() is None:
         torch.default_generator.manual_seed(seed)  # torch.manual_seed also queues a traceback for each absent device
     else:

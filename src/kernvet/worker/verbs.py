@@ -66,6 +66,7 @@ class Worker:
         inputs = self._buffers[buffers]
         args, kwargs = Arguments(frame, inputs.live).build()
         seed_all(seed)
+        generator = torch.get_rng_state()
         with self._metered(), torch.no_grad():
             returned = self._model(*args, **kwargs)
             self._device.synchronize()
@@ -73,7 +74,7 @@ class Worker:
         manifest, blob = parcels.pack(outputs.tensors)
         aliases = {path: inputs.aliased_by(leaf) for path, leaf in leaves(returned, root) if state.is_plain(leaf)}
         report = {"tensors": manifest, "kinds": outputs.kinds, "changed": inputs.changed(), "aliases": aliases}
-        return report | self._launches(), blob
+        return report | self._launches() | {"drew": not torch.equal(generator, torch.get_rng_state())}, blob
 
     def time(self, buffers: str, frame: str, count: int) -> Reply:
         return {

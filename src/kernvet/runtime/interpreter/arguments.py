@@ -24,6 +24,7 @@ def bind(function: JITFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     """Each parameter's value. What is left of `kwargs` must be options of the compiler."""
     options = {name: value for name, value in kwargs.items() if name not in function.arg_names}
     if unknown := options.keys() - _option_names():
+        target.leave_to_vendor(f"the launch option {min(unknown)}")
         raise KeyError(f"Keyword argument {min(unknown)} was specified but unrecognised")
     if options:
         target.backend().parse_options(dict(options))

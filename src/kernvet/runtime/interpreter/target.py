@@ -1,6 +1,7 @@
 """The GPU that we stand in for, an H100, as host code sees it through Triton."""
 
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -49,9 +50,21 @@ def do_bench_cudagraph(fn: Callable[[], Any], *args: Any, **kwargs: Any) -> floa
     return do_bench(fn, 0, *args, **kwargs)
 
 
+def leave_to_vendor(what: str) -> None:
+    """Other vendors' builds of Triton know more names, so in a file written for one an unknown name is no error."""
+    if vendors := [name for name in ("torch_npu", "torch_mlu", "torch_gcu") if name in sys.modules]:
+        raise NotEmulated(f"{what} may belong to the Triton that goes with {vendors[0]}")
+
+
+class _Properties(dict[str, int]):
+    def __missing__(self, name: str) -> int:
+        leave_to_vendor(f"the device property {name}")
+        raise KeyError(name)
+
+
 class _Utilities:
     def get_device_properties(self, device: Any = None) -> dict[str, int]:
-        return dict(PROPERTIES)
+        return _Properties(PROPERTIES)
 
     def __getattr__(self, name: str) -> Any:
         raise _missing("the driver", name)
