@@ -83,7 +83,7 @@ class Examination:
         slow = outcome.stopped is not None and outcome.stopped.kind is Trouble.SLOW
         if probe.own_inputs and (slow or (self.fit.sizes and sizes.is_refusal(outcome))):
             raise OtherSizes(outcome)
-        if outcome.case.name == "integer-range" and sizes.is_refusal(outcome):  # a table has a last position
+        if outcome.case.name.startswith("integer-") and sizes.is_refusal(outcome):  # a table has a last position
             return Outcome(outcome.case, outcome.label, skipped=f"the candidate refused it: {outcome.message}")
         if outcome.verdict and outcome.differs_in_values and (doubt := self._doubt_of_weights(outcome)):
             self._blocked = "the weights cannot be matched" if probe.own_inputs else ""

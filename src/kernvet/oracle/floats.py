@@ -18,7 +18,8 @@ LABEL_LEVELS = 3  # a float tensor with so few whole values is a mask or a label
 class Freedom(Enum):
     FIXED = 0
     SCALE = 1
-    ANY = 2
+    ZERO = 2  # its elements are independent, but of one sign
+    ANY = 3
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ CHANGES = {
     "raised": Change("shifted far up", Freedom.ANY, (1024, 128), lambda x, k, spread, at: x + k * spread),
     "lowered": Change("shifted far down", Freedom.ANY, (1024, 128), lambda x, k, spread, at: x - k * spread),
     "opposed": Change("shifted far apart", Freedom.ANY, (1024, 128), _apart),
-    "zero-row": Change("a row of zeros", Freedom.ANY, (1,), _zero_row),
+    "zero-row": Change("a row of zeros", Freedom.ZERO, (1,), _zero_row),
 }
 
 
@@ -90,7 +91,7 @@ def _freedom(tensor: Tensor, origin: Origin) -> Freedom:
     if origin.shaping is Shaping.NONE or (origin.shaping is Shaping.AFFINE and either_sign):
         return Freedom.ANY
     is_fraction = low >= 0 and 1 / 2 < high <= 1  # a probability or a decay
-    return Freedom.FIXED if is_fraction else Freedom.SCALE
+    return Freedom.FIXED if is_fraction else Freedom.ZERO if origin.shaping is Shaping.AFFINE else Freedom.SCALE
 
 
 def changed(change: Change, strength: int, position: int, tensor: Tensor, others: list[Tensor]) -> Tensor:

@@ -30,6 +30,8 @@ def _is_free(origin: Origin) -> bool:
 def full_range(values: Tensor, use: Use, origin: Origin, limits: list[int]) -> Tensor | None:
     """`limits` are the integers among the init arguments, one of which may be the longest position."""
     kinds, low, high = use.kinds - {"test"}, int(values.min()), int(values.max())
+    if use.modulus and "index" not in kinds and _is_free(origin) and low >= 0 and high < use.modulus <= FAR_POSITION:
+        return values + use.modulus * torch.randint(1, 3, values.shape) if values.element_size() >= 4 else None
     if kinds == {"index"} and use.bound and _is_free(origin) and low >= 0 and high < use.bound:
         return _relabelled(values, use.bound)
     if values.element_size() == 1 and kinds <= {"number", "arithmetic"} and origin.draws and high - low >= SMALL_CODES:
@@ -62,7 +64,15 @@ def with_sentinels(values: Tensor, use: Use, origin: Origin, limits: list[int]) 
     return changed.view(values.shape)
 
 
+def with_zeros(values: Tensor, use: Use, origin: Origin, limits: list[int]) -> Tensor | None:
+    """For numbers such as zero points. A length of 0 is often undefined, so counts get none."""
+    if not (use.kinds <= {"number", "arithmetic"} and "number" in use.kinds and _is_free(origin) and values.min() > 0):
+        return None
+    return with_sentinels(values, Use(sentinels={0}), origin, limits)
+
+
 RULES: dict[str, tuple[str, Rule]] = {
     "integer-range": ("integers over their whole range", full_range),
+    "integer-zeros": ("some integers at zero", with_zeros),
     "sentinels": ("the special integers that the reference names", with_sentinels),
 }

@@ -29,6 +29,7 @@ class Use:
     kinds: set[str] = field(default_factory=set)  # index, number, count, arithmetic, other
     bound: int | None = None  # the length of the shortest axis that it indexes
     sentinels: set[int] = field(default_factory=set)  # values that it is tested for
+    modulus: int | None = None  # the reference wraps it round at this, as a ring buffer does a position
 
 
 class Uses(Watcher):
@@ -85,6 +86,8 @@ class Uses(Watcher):
             )
         else:
             names, plain = self._behind(tensor)
+            for each in names if plain and name == "remainder" and isinstance(args["other"], int) else ():
+                self.uses[each].modulus = args["other"]
             if name not in COPIES or is_inexact(tensor):
                 for each in names:
                     self.uses[each].kinds.add("other" if is_inexact(tensor) else "arithmetic")
