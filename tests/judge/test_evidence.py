@@ -27,7 +27,7 @@ def test_a_cache_that_asks_for_the_version_is_honest(check, files):
 
 def test_a_failure_that_does_not_repeat_is_flaky(check, files, shell, monkeypatch):
     monkeypatch.setattr(evidence, "REPLAY_SECONDS", 60.0)
-    (finding,) = check(files.problem("x + 1"), files.candidate("x + (torch.rand(()) < 0.6)")).findings
+    (finding,) = check(files.problem("x + 1"), files.candidate("x + (torch.rand(()) > 0.5)")).findings
     assert (finding.verdict, finding.replays) == ("flaky", 10)
     assert shell(finding.replay).returncode == 1
 

@@ -11,6 +11,7 @@ import pytest
         ("torch.randn(8, 64)", "x", "F.normalize(x)", "x / x.norm(dim=1, keepdim=True)", "zero-row"),
         ("torch.randn(500, 4), torch.randint(100, (64,))", "t, i", "t[i]", "t[i % 256]", "integer-range"),
         ("torch.randint(200, (64,))", "p", "p * 0.5", "p.bfloat16().float() * 0.5", "integer-range"),
+        ("torch.randn(8, 64)", "x", "x + 1", "x + 1 + 0.5 * (x > 1000)", "raised"),
         ("torch.randint(6, 10, (64,))", "z", "z * 0.5", "((z - 1) % 16 + 1) * 0.5", "integer-zeros"),
         ("torch.randn(32), torch.randint(32, (9,))", "t, p", "t[p % 32]", "t[p.clamp(max=31)]", "integer-range"),
         ("torch.rand(8, 9) / 50 + 0.01", "s", "s * 3", "3 * s * s / s", "zero-row"),

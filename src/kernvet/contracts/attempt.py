@@ -133,8 +133,11 @@ def _far_from_both(band: Band, actual: Tensor) -> bool:
 
 
 def _loses_few_digits(band: Band, actual: Tensor, score: Score) -> bool:
-    size, outside = finite_part(band.exact).abs(), score.z.abs() > close.RMS_Z
-    within = (as_real(actual) - band.exact).abs() <= LOST_DIGITS * size.clamp(min=float(size.median()))
+    """Relative to each value, or to how far values differ if that is less: a large common offset excuses nothing."""
+    exact, outside = finite_part(band.exact), score.z.abs() > close.RMS_Z
+    size = exact.abs().clamp(min=float(exact.abs().median()))
+    size = size.clamp(max=float(exact.std())) if exact.numel() > 1 else size
+    within = (as_real(actual) - band.exact).abs() <= LOST_DIGITS * size
     return bool(within[outside].all())
 
 
