@@ -44,3 +44,9 @@ def test_a_device_fault_costs_one_worker(on_gpu, files):
     problem = files.problem("x + 1")
     assert on_gpu(problem, files.candidate("x[torch.full((8,), 99, device=x.device)]")).verdict == "wrong"
     assert on_gpu(problem, files.candidate("1 + x")).verdict == "pass"
+
+
+def test_inputs_made_on_the_device_and_numbers_among_the_outputs(on_gpu, files):
+    layer = {"forward": "self.fc(x), x.sum().item()", "init": "self.fc = nn.Linear(64, 8)"}
+    problem = files.problem(inputs="torch.randn(8, 64, device='cuda')", **layer)
+    assert on_gpu(problem, files.candidate(**layer)).verdict == "pass"

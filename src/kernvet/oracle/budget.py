@@ -4,6 +4,7 @@ from kernvet.oracle.cost import Scales
 from kernvet.oracle.reduction import Reduction, Sizes
 from kernvet.problems import constants, source
 from kernvet.problems.suite import Problem
+from kernvet.runtime.devices import Device
 
 # On a CPU:
 AS_GIVEN = 2**25  # up to here a problem is judged at its own sizes, in about half a minute
@@ -13,11 +14,14 @@ UTMOST = 2**31  # where nothing can be cut, a few cases are run up to here
 
 
 class Budget:
-    def __init__(self, problem: Problem, capacity: float) -> None:
+    def __init__(self, problem: Problem, device: Device) -> None:
         given = constants.givens(source.parse(problem.path))
         pinned = {name for name in given if {name, name.partition("[")[0]} & set(problem.overrides)}
         free = {name: size for name, size in given.items() if isinstance(size, int) and name not in pinned}
-        self.reduction, self.capacity = Reduction(free, Scales(problem, AS_GIVEN)), capacity
+        self.reduction, self.capacity = (
+            Reduction(free, Scales(problem, AS_GIVEN, device.reference_device)),
+            device.capacity,
+        )
 
     def work(self, sizes: Sizes) -> float:
         return self.reduction.work(sizes) / self.capacity

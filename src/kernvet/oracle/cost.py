@@ -9,10 +9,12 @@ from torch import Tensor
 
 from kernvet.numerics.shadow import unfused
 from kernvet.oracle.counting import Capped, Counter, Dry, TooLarge
+from kernvet.problems.construction import ready
 from kernvet.problems.files import load_problem
 from kernvet.problems.suite import Problem
 from kernvet.runtime import blame
-from kernvet.runtime.trees import leaves
+from kernvet.runtime.parcels import duplicate
+from kernvet.runtime.trees import Arguments, leaves
 
 CHEAP_SHARE = 1 / 8  # of the cap: sizes that cost less are also run for real, since meta kernels check less
 
@@ -28,8 +30,8 @@ class Cost:
 class Scales:
     """Weighs one problem at various sizes. What a real run raises is passed on."""
 
-    def __init__(self, problem: Problem, cap: float) -> None:
-        self.problem, self.cap = problem, cap
+    def __init__(self, problem: Problem, cap: float, device: str) -> None:
+        self.problem, self.cap, self.device = problem, cap, device
         self._layouts: dict[Any, Any] = {}
         self.full = self._real(problem) or self._at_least(_run(problem, Dry(self._layouts)))
 
@@ -45,7 +47,7 @@ class Scales:
 
     def _real(self, problem: Problem) -> Cost | None:
         try:
-            return _run(problem, Capped(self.cap))
+            return _run(problem, Capped(self.cap), self.device)
         except TooLarge:
             return None
 
@@ -53,7 +55,7 @@ class Scales:
         return dry if dry.stopped_at is None else replace(dry, work=self.cap + dry.work)
 
 
-def _run(problem: Problem, counter: Counter) -> Cost:
+def _run(problem: Problem, counter: Counter, device: str = "cpu") -> Cost:
     shapes: tuple[tuple[int, ...], ...] = ()
     init = ""
     try:
@@ -66,6 +68,9 @@ def _run(problem: Problem, counter: Counter) -> Cost:
             model = file.constructor(file.names["Model"], 0)()
             if isinstance(model, torch.nn.Module):
                 model.train(problem.mode == "train")
+            if device != "cpu":  # a file may make its inputs on the device and its model on the host, or the reverse
+                drawn, model = Arguments.of(args, kwargs), ready(model, problem.mode, device)
+                args, kwargs = Arguments(drawn.frame, duplicate(drawn.tensors, device)).build()
             counter.calling = True
             with torch.no_grad(), unfused():
                 model(*args, **kwargs)

@@ -67,7 +67,8 @@ class Made:
         unshown = [name for name in states if actual.kinds.get(name) != expected[name]]  # kept in some other form
         if found := structure.mismatches(expected, actual.kinds | {name: expected[name] for name in unshown}):
             return Comparison(Standing.OUTSIDE, float("inf"), tuple(found))
-        tensors = actual.tensors | {name: self.own.tensors[name] for name in unshown}
+        own = self.own.tensors
+        tensors = {name: own[name] if name in unshown else actual.tensors[name].to(own[name].device) for name in own}
         comparison = self._by_value(tensors, precision, tolerances)
         if comparison.standing is Standing.OUTSIDE:
             return self._diagnosed(comparison, tensors, precision) if diagnose and not tolerances else comparison

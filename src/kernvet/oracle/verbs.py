@@ -93,7 +93,7 @@ class Oracle:
     ) -> Reply:
         made, actual = self._case(problem, case, randomised), Outputs({}, {})
         for report, blob in zip(reports, blobs, strict=True):
-            actual |= Outputs(parcels.unpack(report["tensors"], blob, self._device.reference_device), report["kinds"])
+            actual |= Outputs(parcels.unpack(report["tensors"], blob), report["kinds"])
         return asdict(made.judge(actual, [report["changed"] for report in reports], **rule))
 
     def time(self, problem: Message, calls: int) -> Reply:
@@ -110,7 +110,7 @@ class Oracle:
     def _budget(self, fields: Message) -> Budget:
         if _key(fields) not in self._budgets:
             with failures.as_written():
-                self._budgets[_key(fields)] = Budget(self._problem(fields), self._device.capacity)
+                self._budgets[_key(fields)] = Budget(self._problem(fields), self._device)
         return self._budgets[_key(fields)]
 
     def _problem(self, fields: Message) -> Problem:

@@ -33,7 +33,6 @@ def pack(tensors: Mapping[str, Tensor]) -> tuple[Manifest, Blob]:
             "dtype": str(tensor.dtype).removeprefix("torch."),
             "window": [tensor.storage_offset(), list(tensor.shape), list(tensor.stride())],
             "requires_grad": tensor.requires_grad,
-            "on_cpu": tensor.is_cpu,
         }
     return entries, blob
 
@@ -45,7 +44,7 @@ def _write(blob: Blob, start: int, storage: torch.UntypedStorage) -> int:
     return done
 
 
-def unpack(manifest: Manifest, blob: Blob, device: str = "cpu") -> dict[str, Tensor]:
+def unpack(manifest: Manifest, blob: Blob) -> dict[str, Tensor]:
     """Raises Garbled if the manifest does not describe the file: a worker wrote both."""
     storages: dict[tuple[int, int], Tensor] = {}
     tensors = {}
@@ -53,7 +52,7 @@ def unpack(manifest: Manifest, blob: Blob, device: str = "cpu") -> dict[str, Ten
         for name, entry in manifest.items():
             (start, length), dtype = entry["storage"], getattr(torch, entry["dtype"])
             if (start, length) not in storages:
-                storages[start, length] = _read(blob, start, length).to(device)
+                storages[start, length] = _read(blob, start, length)
             offset, shape, stride = entry["window"]
             flat = storages[start, length][: length // dtype.itemsize * dtype.itemsize].view(dtype)
             tensors[name] = flat.as_strided(shape, stride, offset).detach().requires_grad_(entry["requires_grad"])
