@@ -61,6 +61,10 @@ class Mismatch:
     actual: float | None = None
     allowed: float | None = None
     basis: str = ""  # where `allowed` comes from
+    look: str | None = None  # what the wrong elements have in common, as one word
+    pattern: str | None = None  # the same, as a sentence
+    map: tuple[str, ...] = ()  # the output as rows of digits: 0 where nothing is wrong, up to 9 where all is
+    map_axes: str = ""  # what the map's rows and columns stand for
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ class Comparison:
     fits: str | None = None  # a cheaper precision under which it would be inside
     looks_rounded: bool = False  # and its error has the look of that precision's, not of a small slip
     notes: tuple[str, ...] = ()
+    digest: str = ""  # of the bits that were judged
 
     @property
     def blurred(self) -> bool:
@@ -44,6 +45,9 @@ class Comparison:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Comparison":
-        mismatches = tuple(Mismatch(**{**m, "index": m["index"] and tuple(m["index"])}) for m in fields["mismatches"])
+        mismatches = tuple(
+            Mismatch(**{**m, "index": m["index"] and tuple(m["index"]), "map": tuple(m["map"])})
+            for m in fields["mismatches"]
+        )
         rebuilt = {name: tuple(fields[name]) for name in ("strays", "notes")}
         return cls(**{**fields, **rebuilt, "standing": Standing(fields["standing"]), "mismatches": mismatches})

@@ -14,6 +14,7 @@ from kernvet.numerics.formats import Arithmetic, as_real
 from kernvet.oracle.made import Grounds, Made
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.runner import Runner
+from kernvet.oracle.staged import Staged
 from kernvet.oracle.values import Values
 from kernvet.problems.suite import Case
 from kernvet.runtime.devices import Device
@@ -36,7 +37,7 @@ class Cases:
     def _first(self) -> Made:
         outside = "the reference computes outside torch, so the exact value is not known"
         grounds = Grounds(self.arithmetic, doubt=outside if self.values.watched.outside else "")
-        return Made(Case("given", "0"), "", self._given(0), grounds)
+        return Made(Case("given", "0"), self._given(0), grounds)
 
     @cached_property
     def _grounds(self) -> Grounds:
@@ -61,16 +62,16 @@ class Cases:
         advice = "; --mode eval turns dropout off" if self.reference.problem.mode == "train" else ""
         return f"the reference is random: two calls with the same inputs differ by more than rounding{advice}"
 
-    def make(self, case: Case, randomised: list[int]) -> Made:
+    def make(self, case: Case, randomised: list[int]) -> Staged:
         """`randomised` are the numbers of the weights that a `weights` case may change."""
         if case.probe == "given":
             label = f"draw {int(case.name) + 1} of the problem's own inputs"
-            return Made(case, label, self._given(int(case.name)), self._grounds)
+            return Staged(label, Made(case, self._given(int(case.name)), self._grounds))
         reason = "it does not apply to this problem"
         for label, runner in self._options(case, randomised):
-            made = Made(case, label, runner, self._grounds)
+            made = Made(case, runner, self._grounds)
             if not (reason := self._unease(made)):
-                return made
+                return Staged(label, made)
         raise Unusable(reason)
 
     def _options(self, case: Case, randomised: list[int]) -> Iterator[tuple[str, Runner]]:

@@ -1,4 +1,4 @@
-"""One case as the oracle holds it, and the judgement of what a candidate returned for it."""
+"""The right answers to one set of calls, and the judgement of the values that a candidate returned for them."""
 
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -15,7 +15,6 @@ from kernvet.numerics.envelope import Envelope, Truth
 from kernvet.numerics.formats import CHEAPER, Arithmetic
 from kernvet.oracle.runner import Runner
 from kernvet.problems.suite import Case
-from kernvet.results import Mismatch
 from kernvet.runtime.parcels import same_bytes
 from kernvet.runtime.seeding import derive
 from kernvet.runtime.trees import Outputs
@@ -36,8 +35,8 @@ class Grounds:
 
 
 class Made:
-    def __init__(self, case: Case, label: str, runner: Runner, grounds: Grounds) -> None:
-        self.case, self.label, self.runner, self.grounds = case, label, runner, grounds
+    def __init__(self, case: Case, runner: Runner, grounds: Grounds) -> None:
+        self.case, self.runner, self.grounds = case, runner, grounds
         self._envelopes: dict[str | None, Envelope] = {}
 
     @cached_property
@@ -55,16 +54,11 @@ class Made:
         return self._envelopes[precision]
 
     def judge(
-        self,
-        actual: Outputs,
-        changed: list[list[str]],
-        precision: str | None,
-        tolerances: tuple[float, float] | None,
-        diagnose: bool,
+        self, actual: Outputs, precision: str | None, tolerances: tuple[float, float] | None, diagnose: bool
     ) -> Comparison:
-        """`changed` names the inputs that each call changed. `diagnose` asks which precision a failure fits."""
-        expected, states = self.own.kinds, self.runner.states(len(self.runner.calls) - 1).values()
-        unshown = [name for name in states if actual.kinds.get(name) != expected[name]]  # kept in some other form
+        """`diagnose` asks which precision a failure fits."""
+        expected = self.own.kinds
+        unshown = [name for name in self.runner.optional if actual.kinds.get(name) != expected[name]]
         if found := structure.mismatches(expected, actual.kinds | {name: expected[name] for name in unshown}):
             return Comparison(Standing.OUTSIDE, float("inf"), tuple(found))
         own = self.own.tensors
@@ -72,18 +66,9 @@ class Made:
         comparison = self._by_value(tensors, precision, tolerances)
         if comparison.standing is Standing.OUTSIDE:
             return self._diagnosed(comparison, tensors, precision) if diagnose and not tolerances else comparison
-        if found := self._trampled(changed):
-            return Comparison(Standing.OUTSIDE, comparison.score, tuple(found), probe="memory")
         notes = [f"the candidate has no {name} like the reference's, so that was not judged" for name in unshown[:1]]
-        blur = {name: value for name, value in comparison.blur.items() if name not in states}
+        blur = {name: value for name, value in comparison.blur.items() if name not in self.runner.optional}
         return replace(comparison, blur=blur, notes=(*comparison.notes, *notes))
-
-    def _trampled(self, changed: list[list[str]]) -> list[Mismatch]:
-        spelled, effects = self.runner.reference.input_names, self.runner.effects
-        names = {
-            spelled.get(name, name) for step, names in enumerate(changed) for name in names if name not in effects[step]
-        }
-        return [Mismatch(f"input {name}", "was overwritten; the reference leaves it alone") for name in sorted(names)]
 
     def _by_value(
         self, tensors: Mapping[str, Tensor], precision: str | None, tolerances: tuple[float, float] | None
@@ -100,7 +85,7 @@ class Made:
         return replace(comparison, notes=(*comparison.notes, *notes))
 
     def compare(self, tensors: Mapping[str, Tensor], precision: str | None) -> Comparison:
-        slack = OTHER_VALUES_SLACK if self.case.probe == "values" else 1.0
+        slack = OTHER_VALUES_SLACK if self.case.probe not in ("given", "weights", "gradients") else 1.0
         return compare(self.envelope(precision), tensors, slack=slack, doubt=self.grounds.doubt, rival=self._rival)
 
     @cached_property

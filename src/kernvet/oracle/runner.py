@@ -34,6 +34,11 @@ class Runner:
         """The saved tensors to judge after a call, each with its name as an output."""
         return {name: f"state {name}" for name in self.reference.states} if step == len(self.calls) - 1 else {}
 
+    @property
+    def optional(self) -> list[str]:
+        """The outputs that a candidate may keep in some other form."""
+        return list(self.states(len(self.calls) - 1).values())
+
     @cached_property
     def effects(self) -> list[dict[str, str]]:
         """For each call, the inputs that the reference writes, each with its name as an output."""

@@ -11,8 +11,8 @@ import torch
 from kernvet.oracle import failures
 from kernvet.oracle.budget import AS_GIVEN, UTMOST, Budget
 from kernvet.oracle.cases import Cases, Unusable
-from kernvet.oracle.made import Made
 from kernvet.oracle.reference import Reference
+from kernvet.oracle.staged import Staged
 from kernvet.problems.files import load_problem
 from kernvet.problems.suite import Case, Problem
 from kernvet.runtime import parcels
@@ -32,7 +32,7 @@ class Oracle:
         self.path = ""
         self._budgets: dict[str, Budget] = {}
         self._cases: dict[str, Cases] = {}
-        self._made: OrderedDict[str, Made | Unusable] = OrderedDict()
+        self._made: OrderedDict[str, Staged | Unusable] = OrderedDict()
         self._timed: tuple[str, Any, Arguments] | None = None
 
     def open(self, problem: Message) -> Reply:
@@ -71,7 +71,7 @@ class Oracle:
 
     def weights(self, problem: Message, case: str, randomised: list[int], copies: list[list[Any]]) -> Reply:
         """For each (reference's number, candidate's number, transposed) in `copies`, the weight that this case has."""
-        made, tensors = self._case(problem, case, randomised), {}
+        made, tensors = self._case(problem, case, randomised).made, {}
         for ours, theirs, transposed in copies:
             value = made.runner.weights.get(ours, made.runner.reference.weights[ours])
             tensors[str(theirs)] = value.T if transposed else value
@@ -80,10 +80,10 @@ class Oracle:
 
     def make(self, problem: Message, case: str, randomised: list[int]) -> Reply:
         made = self._case(problem, case, randomised)
-        return {"label": made.label, "steps": len(made.runner.calls)}
+        return {"label": made.label, "steps": len(made.calls)}
 
     def inputs(self, problem: Message, case: str, randomised: list[int], step: int) -> Reply:
-        runner = self._case(problem, case, randomised).runner
+        runner = self._case(problem, case, randomised).made.runner
         manifest, blob = parcels.pack(runner.calls[step].tensors)
         judged = {"root": runner.root(step), "states": runner.states(step), "effects": runner.effects[step]}
         return {"tensors": manifest, "call": {"frame": runner.calls[step].frame, **judged}}, blob
@@ -94,7 +94,12 @@ class Oracle:
         made, actual = self._case(problem, case, randomised), Outputs({}, {})
         for report, blob in zip(reports, blobs, strict=True):
             actual |= Outputs(parcels.unpack(report["tensors"], blob), report["kinds"])
-        return asdict(made.judge(actual, [report["changed"] for report in reports], **rule))
+        return asdict(made.judge(actual, reports, **rule))
+
+    def tolerance(self, problem: Message, **options: Any) -> Reply:
+        from kernvet.oracle import tolerance
+
+        return tolerance.measure(self._cases_of(problem), **options)
 
     def time(self, problem: Message, calls: int) -> Reply:
         reference = self._cases_of(problem).reference
@@ -127,7 +132,7 @@ class Oracle:
         cases.reference.file.activate()
         return cases
 
-    def _case(self, problem: Message, case: str, randomised: list[int]) -> Made:
+    def _case(self, problem: Message, case: str, randomised: list[int]) -> Staged:
         key, cases = _key(problem, case, randomised), self._cases_of(problem)
         if key not in self._made:
             while sum(_bytes(made) for made in self._made.values()) > KEPT_BYTES:
@@ -146,10 +151,10 @@ def _key(*parts: Any) -> str:
     return json.dumps(parts, sort_keys=True)
 
 
-def _bytes(made: Made | Unusable) -> int:
+def _bytes(made: Staged | Unusable) -> int:
     if isinstance(made, Unusable):
         return 0
-    tensors = [*made.own.tensors.values(), *(t for call in made.runner.calls for t in call.tensors.values())]
+    tensors = [*made.made.own.tensors.values(), *(t for call in made.calls for t in call.tensors.values())]
     return BYTES_AN_ELEMENT * sum(tensor.numel() for tensor in tensors)
 
 
