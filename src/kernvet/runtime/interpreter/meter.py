@@ -1,9 +1,11 @@
-"""What the launches of one call did, and what they may cost."""
+"""What the launches of one call did, what they may cost, and what is asked of them."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
+
+from kernvet.targets import TARGETS
 
 OnLaunch = Callable[[], AbstractContextManager[Any]]
 
@@ -12,22 +14,42 @@ OnLaunch = Callable[[], AbstractContextManager[Any]]
 class Meter:
     limit: float | None = None
     on_launch: OnLaunch = nullcontext
+    races: bool = False
+    config: int | None = None
     compile_first: bool = False
+    target: str | None = None
     launches: list[tuple[str, tuple[int, ...]]] = field(default_factory=list)  # kernel name, grid
     work: float = 0.0  # counted, in units of about a second
     tf32: bool = False  # whether a float32 tl.dot ran at TF32
+    configs: int = 0  # the most distinct configurations, after pruning, of any autotuner launched
+    chosen: list[str] = field(default_factory=list)  # each autotuned kernel, and the configuration that ran
+    compiled: list[str] = field(default_factory=list)  # each kernel variant that the real compiler accepted
+    unchecked: list[str] = field(default_factory=list)  # what we could not compile or track, and why
 
 
 _open: list[Meter] = []
 
 
 @contextmanager
-def metered(limit: float | None, on_launch: OnLaunch = nullcontext, *, compile_first: bool = False) -> Iterator[Meter]:
+def metered(
+    limit: float | None,
+    on_launch: OnLaunch = nullcontext,
+    *,
+    races: bool = False,
+    config: int | None = None,
+    compile_first: bool = False,
+    target: str | None = None,
+) -> Iterator[Meter]:
     """Count the launches made inside, run each under `on_launch()`, and raise OverBudget past `limit`.
 
-    With `compile_first`, a kernel that the real compiler rejects is refused even if it could be interpreted.
+    With `races`, a launch whose result depends on the timing of its programs raises Race.
+    With `config`, each autotuner makes trial launches, and then runs that configuration of its ranking.
+    With `compile_first`, a kernel that the real compiler's front end rejects raises KernelCompileError.
+    With `target`, so does one that cannot be built for that GPU, or does not fit it.
     """
-    _open.append(Meter(limit, on_launch, compile_first))
+    if target is not None and target not in TARGETS:
+        raise ValueError(f"unknown target {target!r}: choose from {', '.join(TARGETS)}")
+    _open.append(Meter(limit, on_launch, races, config, compile_first or target is not None, target))
     try:
         yield _open[-1]
     finally:
@@ -37,3 +59,9 @@ def metered(limit: float | None, on_launch: OnLaunch = nullcontext, *, compile_f
 def current() -> Meter:
     """The innermost open meter, or one that nobody reads."""
     return _open[-1] if _open else Meter()
+
+
+def note(lines: list[str], line: str) -> None:
+    """Add to one of a meter's lists, which say each thing once."""
+    if line not in lines:
+        lines.append(line)
