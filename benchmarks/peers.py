@@ -17,6 +17,9 @@ from kernvet.runtime.trees import Arguments, Outputs
 
 TRIALS = 5  # as in KernelBench
 
+interpreter.install()
+extensions.install("cpu")
+
 
 def _allclose(actual: Tensor, expected: Tensor, tolerance: float) -> bool:
     wide = torch.complex128 if expected.is_complex() else torch.float64
@@ -40,8 +43,6 @@ RULES: dict[str, Callable[[Tensor, Tensor], bool]] = {
 
 def rejections(problem_path: Path, candidate_path: Path, seed: int) -> dict[str, bool]:
     """For each rule, whether it rejects the candidate. Both sides get the same seed, inputs and interpreter."""
-    interpreter.install()
-    extensions.install("cpu")
     problem = Problem(str(problem_path), seed)
     loaded = load_problem(problem)
     classes = loaded.names["Model"], load_candidate(str(candidate_path), problem, loaded).names["ModelNew"]
