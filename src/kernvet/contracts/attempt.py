@@ -6,12 +6,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from kernvet.contracts import close, indices
+from kernvet.contracts import close, diagnosis, indices
 from kernvet.contracts.close import MAX_Z, Score
 from kernvet.contracts.comparison import Comparison, Standing
 from kernvet.contracts.describe import mismatch
 from kernvet.numerics.envelope import Band, Envelope
 from kernvet.numerics.formats import as_real, finite_part, is_inexact
+from kernvet.results import Mismatch
 
 GROSS_SCORE = 50.0  # with half of the elements outside, no further noisy run would help
 OWN_HEADROOM = 2.0  # the band widens until the reference's own result has this much room
@@ -93,7 +94,7 @@ class Attempt:
         outside = [name for name, share in self.shares.items() if share > 1]
         weighed = [self._weigh(name, slack, doubt) for name in outside]
         standing, reason = min(weighed, key=lambda pair: list(Standing).index(pair[0]))
-        found = [mismatch(n, self.bands[n], self.actual[n], self.scores[n], self.allowance(n)) for n in outside]
+        found = [self._mismatch(name, own is Standing.OUTSIDE) for name, (own, _) in zip(outside, weighed, strict=True)]
         strays = (
             f"{name}{index}"
             for name in outside
@@ -101,6 +102,12 @@ class Attempt:
         )
         base = self.passed() if standing is Standing.MARGINAL else Comparison(standing, self.worst)
         return replace(base, standing=standing, mismatches=tuple(found), reason=reason, strays=tuple(strays))
+
+    def _mismatch(self, name: str, certain: bool) -> Mismatch:
+        facts = self.bands[name], self.actual[name], self.scores[name], self.allowance(name)
+        found = mismatch(name, *facts)
+        in_any_order = is_inexact(self.actual[name]) and self._unordered_axis(self.bands[name]) is not None
+        return diagnosis.against_band(found, self.envelope.truth, *facts) if certain and not in_any_order else found
 
     def _weigh(self, name: str, slack: float, doubt: str) -> tuple[Standing, str]:
         """How much an output's being outside its band is worth as evidence."""

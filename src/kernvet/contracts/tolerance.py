@@ -5,10 +5,11 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from kernvet.contracts import diagnosis
 from kernvet.contracts.close import HUGE
 from kernvet.contracts.comparison import Comparison, Standing
 from kernvet.contracts.describe import worst_index
-from kernvet.numerics.formats import as_real, widest
+from kernvet.numerics.formats import as_real, finite_part, widest
 from kernvet.results import Mismatch
 
 
@@ -22,9 +23,15 @@ def compare(expected: Mapping[str, Tensor], actual: Mapping[str, Tensor], atol: 
             at = worst_index(share)
             exact, got = (float(as_real(t[at]).flatten()[0]) for t in (own, actual[name]))
             message = f"{wrong:,} of {share.numel():,} elements wrong"
-            found.append(Mismatch(name, message, at, exact, got, atol + rtol * abs(exact), "--atol and --rtol"))
+            plain = Mismatch(name, message, at, exact, got, atol + rtol * abs(exact), "--atol and --rtol")
+            found.append(diagnosis.against_values(plain, actual[name], as_real(own), _limit(own, atol, rtol)))
     notes = ("an output of all zeros would also pass this --atol and --rtol",) if zeros_pass and not found else ()
     return Comparison(Standing.OUTSIDE if found else Standing.INSIDE, worst, tuple(found), notes=notes)
+
+
+def _limit(expected: Tensor, atol: float, rtol: float) -> Tensor:
+    limit = atol + rtol * finite_part(expected.to(widest(expected.dtype)).abs())
+    return limit[..., None].expand(*limit.shape, 2) if expected.is_complex() else limit
 
 
 def _share(actual: Tensor, expected: Tensor, atol: float, rtol: float) -> Tensor:

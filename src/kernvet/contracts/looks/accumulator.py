@@ -1,0 +1,106 @@
+"""The error of a 16-bit accumulator.
+
+Its size proves nothing, since a dropped term or rounded operands can give as much. So the reference is run again with
+such an accumulator, and the claim is made only if that gives the candidate's own errors, element by element.
+"""
+
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+
+from kernvet.contracts.looks.evidence import Evidence, Look, shares
+from kernvet.numerics.accumulators import MOST_WORK, Accumulating, Accumulator
+from kernvet.numerics.envelope import Truth
+from kernvet.numerics.formats import as_real, finite_part, is_discrete
+from kernvet.numerics.shadow import unfused
+
+PRODUCT_STEPS = (256, 128, 64, 32, 16, 8, 1)  # the usual tiles of a reduced axis, cheapest to try first
+SUM_STEPS = (4096, 2048, 1024, 512, *PRODUCT_STEPS)
+SEARCH_WORK = 2 * MOST_WORK  # for all the runs together
+SIZES = (1 / 8, 128)  # in eps of the accumulator: a relative error outside these is something else
+LARGEST = 1 / 4  # and so is one above this
+OVERSHOOT = 3.0  # once a run is this many times worse than the candidate, shorter steps are worse still
+ALIKE = 3 / 4  # of the candidate's error may be left, for the other way of adding to be worth a run
+LEAST_ELEMENTS = 8  # fewer can match one of the runs by luck
+LANDED = 0.9  # of the elements: a kernel's own order within a step flips a rounding in a few
+REMAINDER = 1 / 4  # of the scatter of the candidate's error may be left
+
+# Replays and the search for a precision ask about the same values many times.
+_last: WeakKeyDictionary[Truth, dict[str, tuple[Tensor, Look | None]]] = WeakKeyDictionary()
+
+
+def accumulated(evidence: Evidence, truth: Truth, name: str) -> Look | None:
+    if is_discrete(evidence.raw.dtype) or evidence.raw.is_complex() or evidence.raw.numel() < LEAST_ELEMENTS:
+        return None
+    known = _last.setdefault(truth, {})
+    if name not in known or not torch.equal(known[name][0], evidence.raw):
+        known[name] = evidence.raw.clone(), _Search(evidence, truth, name).find()
+    return known[name][1]
+
+
+class _Search:
+    def __init__(self, evidence: Evidence, truth: Truth, name: str) -> None:
+        self.evidence, self.truth, self.name, self.work = evidence, truth, name, 0
+        self.error = self._distance(evidence.values, evidence.right)
+        self.met = {"product", "sum"}  # until a run has shown which the reference has
+
+    def find(self) -> Look | None:
+        relative = self.error / max(float(finite_part(self.evidence.right).norm()), torch.finfo(torch.float64).tiny)
+        if not torch.equal(self.evidence.values.isfinite(), self.evidence.right.isfinite()) or relative > LARGEST:
+            return None
+        own = self.truth.half.dtype if self.truth.half else None
+        for dtype in [own] if own else [torch.float16, torch.bfloat16]:
+            plausible = SIZES[0] <= relative / torch.finfo(dtype).eps <= SIZES[1]
+            for lanes in (False, True) if plausible else ():
+                if found := self._steps(dtype, lanes):
+                    return Look("accumulator", _sentence(found))
+        return None
+
+    def _steps(self, dtype: torch.dtype, lanes: bool) -> Accumulator | None:
+        for step in SUM_STEPS:
+            applies = "sum" in self.met or ("product" in self.met and step in PRODUCT_STEPS and not lanes)
+            tried = Accumulator(dtype, step, lanes)
+            if not applies or (values := self._run(tried)) is None:
+                continue
+            if self._reproduces(values):
+                return tried
+            if self._distance(values, self.evidence.values) < ALIKE * self.error:
+                other = self._run(replace(tried, rounds_addend=True))
+                if other is not None and self._reproduces(other):
+                    return tried
+            if self._distance(values, self.evidence.right) > OVERSHOOT * self.error:
+                break
+        return None
+
+    def _run(self, accumulator: Accumulator) -> Tensor | None:
+        if self.work > SEARCH_WORK:
+            return None
+        mode = Accumulating(accumulator)
+        try:
+            with unfused():
+                output = self.truth.run(mode).get(self.name)
+        except Exception:  # the reference's own checks may refuse such sums
+            self.met = set()
+            return None
+        self.met, self.work = mode.met, self.work + mode.work
+        return as_real(output) if mode.work and output is not None and output.shape == self.evidence.raw.shape else None
+
+    def _reproduces(self, values: Tensor) -> bool:
+        """The scatter must match, not just a common loss: a sum that stalls looks like one that stops early."""
+        evidence = self.evidence
+        left, error = finite_part(evidence.values - values), finite_part(evidence.values - evidence.right)
+        landed = shares(evidence.values, values, evidence.limit).abs() <= 1
+        return bool(landed.double().mean() >= LANDED and left.norm() < REMAINDER * (error - error.mean()).norm())
+
+    @staticmethod
+    def _distance(values: Tensor, others: Tensor) -> float:
+        return float(finite_part(values - others).norm())
+
+
+def _sentence(found: Accumulator) -> str:
+    name = str(found.dtype).removeprefix("torch.")
+    steps = "one term" if found.step == 1 else f"{found.step} terms"
+    how = f"in {found.step} lanes" if found.lanes else f"{steps} at a time"
+    return f"the reference gives these same errors when it adds into a {name} accumulator, {how}"
