@@ -8,3 +8,4 @@ from kernvet.runtime import interpreter
 @pytest.fixture(autouse=True)
 def _repaired_interpreter():
     interpreter.install()
+    interpreter.compiler._known.clear()

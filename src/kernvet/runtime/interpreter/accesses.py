@@ -1,6 +1,6 @@
 """The builder's memory instructions: plain and block pointers, tensor descriptors and atomics.
 
-Triton's releases pass different cache and ordering hints after the operands. None of them matters here.
+Triton's releases pass different cache and ordering hints after the operands. Only `volatile` matters here.
 """
 
 from collections.abc import Callable
@@ -10,6 +10,7 @@ import numpy as np
 from triton.runtime.interpreter import TensorHandle as Handle
 
 from kernvet.runtime.interpreter import formats, memory
+from kernvet.runtime.interpreter.device import device
 from kernvet.runtime.interpreter.values import handle
 
 _UPDATES: dict[str, Callable[..., np.ndarray]] = {
@@ -27,14 +28,15 @@ class Accesses:
     def create_addptr(self, pointers: Handle, offsets: Handle) -> Handle:
         return handle(memory.advance(pointers.data, offsets.data, pointers.dtype), pointers.dtype)
 
-    def create_load(self, pointers: Handle, *_: Any) -> Handle:
-        return self.create_masked_load(pointers, None, None)
+    def create_load(self, pointers: Handle, *hints: Any) -> Handle:
+        return self.create_masked_load(pointers, None, None, *hints)
 
     def create_store(self, pointers: Handle, values: Handle, *_: Any) -> None:
         memory.store(pointers, values.data, None)
 
-    def create_masked_load(self, pointers: Handle, mask: Any, other: Handle | None, *_: Any, **__: Any) -> Handle:
-        loaded = memory.load(pointers, _array(mask), _array(other))
+    def create_masked_load(self, pointers: Handle, mask: Any, other: Handle | None, *hints: Any, **_: Any) -> Handle:
+        volatile = device.watch is not None and any(hint is True or getattr(hint, "name", "") == "CV" for hint in hints)
+        loaded = memory.load(pointers, _array(mask), _array(other), volatile=volatile)
         return handle(loaded, pointers.dtype.element_ty)
 
     def create_masked_store(self, pointers: Handle, values: Handle, mask: Any, *_: Any) -> None:

@@ -23,7 +23,7 @@ MAX_GRID = (2**31 - 1, 65535, 65535)  # CUDA's limits
 def bind(function: JITFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     """Each parameter's value. What is left of `kwargs` must be options of the compiler."""
     options = {name: value for name, value in kwargs.items() if name not in function.arg_names}
-    if unknown := options.keys() - _option_names():
+    if unknown := options.keys() - _option_names(target.backend()):
         target.leave_to_vendor(f"the launch option {min(unknown)}")
         raise KeyError(f"Keyword argument {min(unknown)} was specified but unrecognised")
     if options:
@@ -37,8 +37,8 @@ def bind(function: JITFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 
 
 @functools.cache
-def _option_names() -> frozenset[str]:
-    return frozenset(field.name for field in dataclasses.fields(target.backend().parse_options({})))
+def _option_names(backend: Any) -> frozenset[str]:
+    return frozenset(field.name for field in dataclasses.fields(backend.parse_options({})))
 
 
 def grid_of(grid: Any, arguments: dict[str, Any]) -> tuple[int, ...]:

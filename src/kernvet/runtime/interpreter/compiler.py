@@ -1,137 +1,134 @@
-"""Asks Triton's real compiler whether a kernel is valid. That needs no GPU.
+"""Asks Triton's real compiler whether a kernel is valid, and whether it fits a target. That needs no GPU.
 
-It is asked in a forked child, where every interpreted function can be turned into a compiled one for good.
+It is asked in a forked child, where it may crash, and where interpreted functions can be turned into compiled ones.
 """
 
-import gc
-import inspect
+import contextlib
 import json
 import os
-import re
 import signal
+import tempfile
+import time
 import warnings
-from dataclasses import asdict, dataclass
-from typing import Any, NoReturn
+from dataclasses import asdict
+from typing import IO, Any, NoReturn
 
 import torch
-import triton
 import triton.language as tl
-from triton._C.libtriton import ir
-from triton.compiler import ASTSource
-from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 from triton.runtime.interpreter import InterpretedFunction
-from triton.runtime.jit import JITFunction, create_function_from_signature
+from triton.runtime.jit import create_function_from_signature
 
-from kernvet.runtime.interpreter import samples, target
-from kernvet.runtime.interpreter.rewriter import def_line
+from kernvet.runtime.compiling import compilation
+from kernvet.runtime.interpreter import stages, target
+from kernvet.runtime.interpreter.errors import KernelCompileError
+from kernvet.runtime.interpreter.meter import Meter, note
+from kernvet.runtime.interpreter.opinions import Opinion, brief
+from kernvet.runtime.interpreter.rewriter import definition
 
-PATIENCE_SECONDS = 60  # the front end takes well under a second, unless it unrolls a vast static loop
-MAX_REASON = 300  # characters: some of the compiler's messages list every overload
-_VERIFIER_FAILED = "error encountered during parsing"
+PATIENCE_SECONDS = 60  # for one variant: most take a second or two, unless a vast static loop is unrolled
+METER_SECONDS = 180  # for all the variants of one call: well inside a worker's time for compiling, which ends in `hang`
 
-
-@dataclass(frozen=True)
-class Opinion:
-    """Without a `rejection`, the compiler accepts the kernel or could not be asked."""
-
-    rejection: str | None = None
-    static_assert: bool = False
+_known: dict[tuple[Any, ...], Opinion] = {}
+_binders: dict[tuple[InterpretedFunction, str | None], Any] = {}
 
 
-def opinion(kernel: InterpretedFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Opinion:
+def vet(kernel: InterpretedFunction, args: tuple[Any, ...], kwargs: dict[str, Any], meter: Meter) -> None:
+    """Raise if the compiler rejects this launch, and otherwise tell the meter what it said."""
+    found = opinion(kernel, args, kwargs, meter)
+    if found.rejection and (vendor := target.vendor()):
+        found = Opinion(unchecked=f"it may be meant for the Triton that goes with {vendor}")
+    if found.rejection:
+        raise KernelCompileError(found.rejection, passed_over=found.passed_over)
+    if found.unchecked:
+        note(meter.unchecked, f"{kernel.__name__} was not compiled: {found.unchecked}")
+    elif found.accepted and not any(found is counted for counted in meter.opinions):
+        meter.opinions.append(found)
+        meter.compiled.append(found.accepted)
+
+
+def opinion(kernel: InterpretedFunction, args: tuple[Any, ...], kwargs: dict[str, Any], meter: Meter) -> Opinion:
+    """Each variant is asked about once in a process."""
     try:
-        reading, writing = os.pipe()
-        with open(reading, "rb") as answer:
-            with open(writing, "wb"), warnings.catch_warnings():
-                warnings.simplefilter("ignore", DeprecationWarning)  # forking with threads: the child needs none
-                if (child := os.fork()) == 0:
-                    _answer(writing, kernel, args, kwargs)
-            text = answer.read()
-        os.waitpid(child, 0)
-        return Opinion(**json.loads(text))
-    except (OSError, ValueError):
-        return Opinion()
+        variant = kernel, meter.target, _variant(kernel, args, kwargs, meter.target)
+    except Exception as error:  # if the arguments are at fault, the launch will say so
+        return Opinion(unchecked=brief(repr(error)))
+    if variant not in _known:
+        if meter.compile_seconds >= METER_SECONDS:
+            return Opinion(unchecked=f"this call has already spent {METER_SECONDS} s on compiling")
+        started = time.monotonic()
+        with compilation():
+            _known[variant] = _ask(kernel, args, kwargs, meter.target)
+        meter.compile_seconds += time.monotonic() - started
+    return _known[variant]
 
 
-def _answer(pipe: int, kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NoReturn:
+def _variant(kernel: InterpretedFunction, args: tuple[Any, ...], kwargs: dict[str, Any], name: str | None) -> str:
+    """What compiling depends on: types, constants and options, and for a binary also what is divisible by 16."""
+    if (kernel, name) not in _binders:
+        function = definition(kernel)
+        _binders[kernel, name] = create_function_from_signature(function.signature, function.params, target.backend())
+    named = {key: _specialisable(value) for key, value in kwargs.items()}
+    with torch._C.DisableTorchFunction():
+        _, traits, options = _binders[kernel, name](*map(_specialisable, args), **named)
+    if name is None:
+        traits = [kind if isinstance(kind, str) and kind != "constexpr" else (kind, hint) for kind, hint in traits]
+    return repr((traits, options))
+
+
+def _specialisable(value: Any) -> Any:
+    """Triton cannot describe an interpreted function as an argument, unless it is marked as a constant."""
+    if type(value) is tuple:
+        return tuple(map(_specialisable, value))
+    return tl.constexpr(value) if isinstance(value, InterpretedFunction) else value
+
+
+def _ask(kernel: InterpretedFunction, args: tuple[Any, ...], kwargs: dict[str, Any], name: str | None) -> Opinion:
     try:
+        with tempfile.TemporaryFile() as answer, warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # forking with threads: the child needs none
+            if (child := os.fork()) == 0:
+                _answer(answer, kernel, args, kwargs, name)
+            status = _wait(child)
+            answer.seek(0)
+            if text := answer.read():
+                return Opinion(**json.loads(text))
+    except (OSError, ValueError) as error:
+        return Opinion(unchecked=f"the compiler could not be started ({error})")
+    if status == -signal.SIGALRM:
+        return Opinion(unchecked=f"the compiler took more than {PATIENCE_SECONDS} s")
+    return Opinion(unchecked=f"the compiler ended without an answer (status {status})")
+
+
+def _wait(child: int) -> int:
+    """The child leads a group of its own, so that an assembler does not outlive it."""
+    status = None
+    try:
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        return status
+    finally:
+        if status != 0:
+            with contextlib.suppress(OSError):
+                os.killpg(child, signal.SIGKILL)
+
+
+def _answer(file: IO[bytes], kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any], name: str | None) -> NoReturn:
+    try:
+        os.setpgid(0, 0)
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.alarm(PATIENCE_SECONDS)
-        for stream in (1, 2):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         warnings.simplefilter("ignore")
-        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-            os.write(pipe, json.dumps(asdict(_judge(kernel, args, kwargs))).encode())
+        with tempfile.TemporaryFile() as log, torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            for stream in (1, 2):
+                os.dup2(log.fileno(), stream)
+            try:
+                found = stages.judge(kernel, args, kwargs, name, lambda: _contents(log))
+            except Exception as error:
+                found = Opinion(unchecked=f"the compiler failed: {brief(f'{type(error).__name__}: {error}')}")
+        os.write(file.fileno(), json.dumps(asdict(found)).encode())
     finally:
         os._exit(0)
 
 
-def _judge(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Opinion:
-    functions = _leave_the_interpreter()
-    try:
-        _compile(kernel, args, kwargs)
-    except (CompilationError, RuntimeError) as error:
-        if not isinstance(error, CompilationError) and _VERIFIER_FAILED not in str(error):
-            raise
-        # A rejection counts only if the compiler, set up this way, accepts a kernel that is known to be valid.
-        _compile(samples.control, (torch.empty(1),), {})
-        return _rejection(error, kernel, functions)
-    return Opinion()
-
-
-def _leave_the_interpreter() -> list[JITFunction]:
-    gc.disable()
-    gc.unfreeze()
-    triton.knobs.runtime.interpret = False
-    functions: list[Any] = [x for x in gc.get_referrers(InterpretedFunction) if type(x) is InterpretedFunction]
-    # Python lets an object change only to a class of the same layout: one that also derives from its own.
-    members = {name: inspect.getattr_static(JITFunction, name, None) for name in vars(InterpretedFunction)}
-    overrides = {name: member for name, member in members.items() if name not in ("__name__", "__orig_bases__")}
-    compiled_class = type("JITFunction", (InterpretedFunction, JITFunction), overrides)
-    converted = [function for function in functions if _convert(function, compiled_class)]
-    for function in converted:
-        if function.__module__.startswith("triton.language") and function.__name__ in vars(tl.tensor):
-            setattr(tl.tensor, function.__name__, function)
-    return converted
-
-
-def _convert(function: Any, compiled_class: type) -> bool:
-    try:
-        compiled = JITFunction(function.fn, **function.kwargs)
-    except (ValueError, OSError, AttributeError, SyntaxError):  # some other module's, whose source has gone
-        return False
-    function.__class__, function.__dict__ = compiled_class, vars(compiled)
-    return True
-
-
-def _compile(kernel: JITFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    backend = target.backend()
-    bound = create_function_from_signature(kernel.signature, kernel.params, backend)(*args, **kwargs)
-    options, signature, constants, attributes = kernel._pack_args(backend, kwargs, *bound)
-    context = ir.context()
-    ir.load_dialects(context)
-    backend.load_dialects(context)
-    source = ASTSource(kernel, signature, constants, attributes)
-    source.make_ir(
-        target.TARGET, options, backend.get_codegen_implementation(options), backend.get_module_map(), context
-    )
-
-
-def _rejection(error: Exception, kernel: JITFunction, functions: list[JITFunction]) -> Opinion:
-    """The innermost reason, at the innermost line that is the user's."""
-    own = {f.src: f for f in [*functions, kernel] if f is kernel or not f.__module__.startswith("triton.")}
-    place, reason, cause = _place(kernel, 1), "its operations do not verify", error
-    while isinstance(cause, CompilationError):
-        if cause.src in own:
-            place = _place(own[cause.src], getattr(cause.node, "lineno", 1))
-        error, reason = cause, cause.error_message or reason
-        cause = cause.__cause__  # type: ignore[assignment]
-    asserted = isinstance(error, CompileTimeAssertionFailure)
-    if asserted:
-        reason = f"static assertion failed: {error.error_message}".removesuffix(": ")  # type: ignore[attr-defined]
-    reason = re.sub(r" at 0x[0-9a-f]+", "", " ".join(reason.split()))  # addresses differ from run to run
-    return Opinion(f"{kernel.__name__} does not compile: {reason[:MAX_REASON]} ({place})", asserted)
-
-
-def _place(function: JITFunction, line: int) -> str:
-    return f"{function.fn.__code__.co_filename}:{def_line(function) + line - 1}"
+def _contents(log: IO[bytes]) -> str:
+    log.seek(0)
+    return log.read().decode(errors="replace")

@@ -31,6 +31,7 @@ class Device:
     loops: list[Any] = field(default_factory=list)  # the `while` loops that unfinished programs are inside
     budget: Any = None
     scheduler: Any = None
+    watch: Any = None  # told of every access, while races are looked for
 
 
 device = Device()

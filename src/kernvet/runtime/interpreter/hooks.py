@@ -84,14 +84,11 @@ def _types() -> None:
 
 
 def _autotuning() -> None:
-    """Every config gets the same time without being run, so the first of the ranking wins."""
     from triton.runtime.autotuner import Autotuner
 
-    from kernvet.runtime.interpreter import autotune, target
+    from kernvet.runtime.interpreter import autotune
 
-    prune = Autotuner.prune_configs
-    Autotuner.prune_configs = lambda tuner, kwargs: autotune.ranking(tuner, prune(tuner, kwargs), kwargs)
-    Autotuner._bench = lambda tuner, /, *args, config, **kwargs: [target.NOMINAL_MILLISECONDS] * 3
+    Autotuner.run, Autotuner.prune_configs, Autotuner._bench = autotune.run, autotune.prune, autotune.bench
 
 
 def _driver() -> None:

@@ -18,10 +18,10 @@ def advance(addresses: np.ndarray, offsets: np.ndarray, dtype: tl.pointer_type) 
     return (addresses.view(np.int64) + np.multiply(offsets, step, dtype=np.int64, casting="unsafe")).view(np.uint64)
 
 
-def load(pointers: TensorHandle, mask: Mask, other: np.ndarray | None) -> np.ndarray:
+def load(pointers: TensorHandle, mask: Mask, other: np.ndarray | None, *, volatile: bool = False) -> np.ndarray:
     """Lanes that are masked off take `other`, or zero."""
     mask = _unless_full(mask)
-    window, offsets = _open("load", pointers, mask)
+    window, offsets = _open("load", pointers, mask, volatile=volatile)
     if mask is None:
         return window[offsets]
     result = np.empty(pointers.data.shape, window.dtype)
@@ -72,7 +72,7 @@ def _lanes(values: np.ndarray, pointers: TensorHandle, mask: Mask) -> np.ndarray
     return values if mask is None else values[mask]
 
 
-def _open(kind: str, pointers: TensorHandle, mask: Mask) -> tuple[np.ndarray, np.ndarray]:
+def _open(kind: str, pointers: TensorHandle, mask: Mask, *, volatile: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """An array with an element at every byte of the range accessed, and the active lanes' places in it."""
     dtype = formats.storage(pointers.dtype.element_ty)
     addresses = (pointers.data if mask is None else pointers.data[mask]).view(np.int64)
@@ -80,6 +80,8 @@ def _open(kind: str, pointers: TensorHandle, mask: Mask) -> tuple[np.ndarray, np
     if not addresses.size:
         return np.empty(0, dtype), addresses
     low, high = bounds.check(kind, pointers.dtype, addresses, dtype.itemsize)
+    if device.watch is not None:
+        device.watch.entering("poll" if volatile else kind, addresses, (low, high), dtype.itemsize)
     if kind != "store":
         device.program.trail += hash((low, high)) | 1
     layout = {"version": 3, "data": (low, False), "shape": (high - low + 1,), "strides": (1,), "typestr": dtype.str}
@@ -87,6 +89,8 @@ def _open(kind: str, pointers: TensorHandle, mask: Mask) -> tuple[np.ndarray, np
 
 
 def _write(window: np.ndarray, offsets: np.ndarray, values: np.ndarray) -> None:
+    if device.watch is not None and offsets.size:
+        device.watch.writing(window, offsets, values)
     # A failed attempt on a lock rewrites what was there. It matters only while some program may be waiting.
     if not device.loops or window[offsets].tobytes() != values.tobytes():
         device.writes += 1

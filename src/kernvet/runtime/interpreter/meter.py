@@ -18,6 +18,7 @@ class Meter:
     config: int | None = None
     compile_first: bool = False
     target: str | None = None
+    unlucky: bool = False
     launches: list[tuple[str, tuple[int, ...]]] = field(default_factory=list)  # kernel name, grid
     work: float = 0.0  # counted, in units of about a second
     tf32: bool = False  # whether a float32 tl.dot ran at TF32
@@ -25,6 +26,10 @@ class Meter:
     chosen: list[str] = field(default_factory=list)  # each autotuned kernel, and the configuration that ran
     compiled: list[str] = field(default_factory=list)  # each kernel variant that the real compiler accepted
     unchecked: list[str] = field(default_factory=list)  # what we could not compile or track, and why
+    raced: list[str] = field(default_factory=list)  # the races that an `unlucky` meter let happen
+    opinions: list[Any] = field(default_factory=list)  # those behind `compiled`
+    replayed: float = 0.0  # work spent on confirming races, which has a limit of its own
+    compile_seconds: float = field(default=0.0, compare=False)
 
 
 _open: list[Meter] = []
@@ -39,17 +44,21 @@ def metered(
     config: int | None = None,
     compile_first: bool = False,
     target: str | None = None,
+    unlucky: bool = False,
 ) -> Iterator[Meter]:
     """Count the launches made inside, run each under `on_launch()`, and raise OverBudget past `limit`.
 
     With `races`, a launch whose result depends on the timing of its programs raises Race.
+    With `unlucky`, it leaves the other timing's result in memory instead, so that the call's outputs can be judged.
     With `config`, each autotuner makes trial launches, and then runs that configuration of its ranking.
     With `compile_first`, a kernel that the real compiler's front end rejects raises KernelCompileError.
     With `target`, so does one that cannot be built for that GPU, or does not fit it.
     """
     if target is not None and target not in TARGETS:
         raise ValueError(f"unknown target {target!r}: choose from {', '.join(TARGETS)}")
-    _open.append(Meter(limit, on_launch, races, config, compile_first or target is not None, target))
+    _open.append(
+        Meter(limit, on_launch, races or unlucky, config, compile_first or target is not None, target, unlucky)
+    )
     try:
         yield _open[-1]
     finally:

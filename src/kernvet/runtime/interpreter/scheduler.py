@@ -57,15 +57,20 @@ class Scheduler:
     def suspend(self, place: str, *, stuck: bool) -> None:
         """Let other programs run. `stuck` says that this one cannot move until memory changes."""
         self._raise_if_failed()
-        program, since = device.program, device.ticks
-        alone = self._begun == self._size and not self._waiting and not self._sweep
-        if alone and not stuck:
+        if self._begun == self._size and not self._suspended() and not stuck:
             return
-        self.interleaved = True
         waiter = _Waiter(place, device.writes if stuck else None)
         self._waiting.append(waiter)
+        self._sleep(waiter.wake)
+
+    def _suspended(self) -> int:
+        return len(self._waiting) + len(self._sweep)
+
+    def _sleep(self, wake: threading.Event) -> None:
+        program, since = device.program, device.ticks
+        self.interleaved = True
         self._hand_over()
-        waiter.wake.wait()
+        wake.wait()
         self._raise_if_failed()
         program.away += device.ticks - since
         device.program = program
@@ -91,15 +96,18 @@ class Scheduler:
         device.budget.program_finished()
 
     def _hand_over(self) -> None:
-        suspended = len(self._waiting) + len(self._sweep)
+        suspended = self._suspended()
         if self._begun < self._size and suspended < MAX_RESIDENT:
             thread = threading.Thread(target=self._serve, daemon=True)
             self._threads.append(thread)
             self._start(thread)
         elif suspended:
-            self._next_waiter().wake.set()
+            self._wake_one()
         else:
             self._over.set()
+
+    def _wake_one(self) -> None:
+        self._next_waiter().wake.set()
 
     def _start(self, thread: threading.Thread) -> None:
         try:

@@ -12,7 +12,7 @@ import triton
 
 from kernvet.runtime.caches import cache_folder
 from kernvet.runtime.interpreter import arguments, samples
-from kernvet.runtime.interpreter.launch import execute
+from kernvet.runtime.interpreter.execution import execute
 from kernvet.runtime.interpreter.meter import Meter
 from kernvet.runtime.interpreter.rewriter import definition
 from kernvet.runtime.stops import OutOfBounds, Stop

@@ -1,4 +1,4 @@
-"""The GPU that we stand in for, an H100, as host code sees it through Triton."""
+"""The GPU that we stand in for, as host code sees it through Triton: an H100, unless the meter names another."""
 
 import functools
 import sys
@@ -10,14 +10,14 @@ import torch
 from triton.backends.compiler import GPUTarget
 from triton.compiler import make_backend
 
+from kernvet.runtime.interpreter import meter
 from kernvet.runtime.stops import NotEmulated
+from kernvet.targets import TARGETS
 
-TARGET = GPUTarget("cuda", 90, 32)
+DEFAULT = "sm_90"
 PROPERTIES = {
-    "max_shared_mem": 232448,
     "max_num_regs": 65536,
     "multiprocessor_count": 132,
-    "warpSize": 32,
     "sm_clock_rate": 1980000,
     "mem_clock_rate": 2619000,
     "mem_bus_width": 5120,
@@ -27,9 +27,19 @@ NOMINAL_MILLISECONDS = 1.0  # what every benchmark reports: interpreted speed me
 NOMINAL_REGISTERS, NOMINAL_SHARED_BYTES = 32, 1024
 
 
-@functools.cache
+def _name() -> str:
+    return meter.current().target or DEFAULT
+
+
 def backend() -> Any:
-    return make_backend(TARGET)
+    return _backend(_name())
+
+
+@functools.cache
+def _backend(name: str) -> Any:
+    if name.startswith("sm_"):
+        return make_backend(GPUTarget("cuda", int(name.removeprefix("sm_")), 32))
+    return make_backend(GPUTarget("hip", name, 64 if name.startswith("gfx9") else 32))
 
 
 def do_bench(
@@ -50,10 +60,15 @@ def do_bench_cudagraph(fn: Callable[[], Any], *args: Any, **kwargs: Any) -> floa
     return do_bench(fn, 0, *args, **kwargs)
 
 
+def vendor() -> str | None:
+    """The other vendor's torch that the running file was written for, if any."""
+    return next((name for name in ("torch_npu", "torch_mlu", "torch_gcu") if name in sys.modules), None)
+
+
 def leave_to_vendor(what: str) -> None:
     """Other vendors' builds of Triton know more names, so in a file written for one an unknown name is no error."""
-    if vendors := [name for name in ("torch_npu", "torch_mlu", "torch_gcu") if name in sys.modules]:
-        raise NotEmulated(f"{what} may belong to the Triton that goes with {vendors[0]}")
+    if name := vendor():
+        raise NotEmulated(f"{what} may belong to the Triton that goes with {name}")
 
 
 class _Properties(dict[str, int]):
@@ -64,7 +79,7 @@ class _Properties(dict[str, int]):
 
 class _Utilities:
     def get_device_properties(self, device: Any = None) -> dict[str, int]:
-        return _Properties(PROPERTIES)
+        return _Properties(PROPERTIES, max_shared_mem=TARGETS[_name()], warpSize=backend().target.warp_size)
 
     def __getattr__(self, name: str) -> Any:
         raise _missing("the driver", name)
@@ -76,7 +91,7 @@ class Driver:
     utils = _Utilities()
 
     def get_current_target(self) -> GPUTarget:
-        return TARGET
+        return backend().target
 
     def get_current_device(self) -> int:
         return 0
@@ -88,7 +103,8 @@ class Driver:
         return 0
 
     def get_device_capability(self, device: Any = None) -> tuple[int, int]:
-        return divmod(TARGET.arch, 10)
+        arch = backend().target.arch  # AMD's gfx942 calls itself 9.4
+        return divmod(arch, 10) if isinstance(arch, int) else (int(arch[3:-2]), int(arch[-2]))
 
     def get_active_torch_device(self) -> torch.device:
         return torch.device("cpu")

@@ -1,0 +1,37 @@
+"""One pass over a kernel's grid."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from triton.runtime.interpreter import InterpretedFunction
+
+from kernvet.runtime.interpreter import bounds, costs
+from kernvet.runtime.interpreter.budget import Budget
+from kernvet.runtime.interpreter.device import Index, device
+from kernvet.runtime.interpreter.meter import Meter
+from kernvet.runtime.interpreter.rewriter import rewritten
+from kernvet.runtime.interpreter.scheduler import Scheduler
+
+
+def execute(
+    kernel: InterpretedFunction,
+    values: dict[str, Any],
+    sizes: tuple[int, ...],
+    meter: Meter,
+    *,
+    watch: Any = None,
+    scheduler: Callable[[Callable[[], object], Index], Scheduler] = Scheduler,
+) -> None:
+    body = rewritten(kernel)
+    x, y, z = (max(size, 0) for size in (*sizes, 1, 1)[:3])
+    device.ticks, device.tf32, device.grid, device.loops = costs.LAUNCH, False, (x, y, z), []
+    device.budget = Budget(meter, math.prod(device.grid))
+    device.scheduler, device.watch = scheduler(lambda: body(**values), device.grid), watch
+    bounds.mapped_memory.cache_clear()
+    try:
+        device.scheduler.run()
+    finally:
+        device.scheduler = device.watch = None
+        meter.work += device.ticks / costs.TICKS_PER_UNIT
+        meter.tf32 |= device.tf32
