@@ -46,9 +46,10 @@ def poisoned(like, pattern):
     ("shape", "part", "look", "words"),
     [
         ((8, 1000), (slice(None), slice(960, None)), "tile", "indices 960 to 999 of axis 1 (the last partial tile"),
-        ((8, 1000), (slice(None), slice(701, None)), "tail", "indices 701 to 999 of axis 1"),
-        ((8, 1024), (slice(None), slice(960, None)), "tail", "indices 960 to 1023 of axis 1"),
-        ((8, 1000), (7, slice(168, None)), "tile", "indices 7168 to 7999 of the flattened output"),
+        ((8, 1000), (slice(None), slice(701, None)), "tail", "index 701 and later of axis 1 (of 1000)"),
+        ((8, 1024), (slice(None), slice(960, None)), "tail", "index 960 and later of axis 1"),
+        ((8, 48), (slice(None), slice(32, None)), "tail", "index 32 and later of axis 1"),
+        ((7, 1000), (6, slice(144, None)), "tile", "indices 6144 to 6999 of the flattened output"),
         ((8, 100), (3,), "slice", "index 3 of axis 0"),
         ((2, 4, 16, 8), (slice(None), 2), "slice", "index 2 of axis 1"),
     ],
@@ -162,6 +163,14 @@ def test_a_16_bit_accumulator_is_told_from_errors_of_its_size(given):
     rounded_operands = (a.bfloat16().float() @ b.bfloat16().float()).to(given)
     assert failure(torch.mm, rounded_operands, a, b).look is None
     assert failure(torch.mm, a[:, 1:] @ b[1:], a, b).look is None
+
+
+def test_16_bit_lanes_are_told_from_a_sum_that_stops_early():
+    x, lanes = torch.rand(8, 2**14), torch.zeros(8, 128, dtype=torch.float16)
+    for block in x.split(128, 1):
+        lanes += block
+    assert failure(lambda x: x.sum(1), lanes.float().sum(1), x).pattern.endswith("in 128 lanes")
+    assert failure(lambda x: x.sum(1), x[:, :-2].sum(1), x).look is None
 
 
 def test_rounded_operands_and_a_rounded_result_are_no_accumulator():

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Concatenate, ParamSpec
+from weakref import WeakKeyDictionary
 
+import torch
 from torch import Tensor
 
 from kernvet.contracts import errormap, looks
@@ -15,6 +17,17 @@ from kernvet.numerics.envelope import Band, Truth
 from kernvet.results import Mismatch
 
 P = ParamSpec("P")
+
+
+@dataclass(frozen=True)
+class _Seen:
+    bits: Tensor
+    width: float  # of the band: what held against a narrow one holds against a wider one
+    told: Mismatch
+
+
+# Replays, and the search for a precision that fits, ask about the same values many times.
+_seen: WeakKeyDictionary[Truth, dict[str, _Seen]] = WeakKeyDictionary()
 
 
 def _optional(diagnose: Callable[Concatenate[Mismatch, P], Mismatch]) -> Callable[Concatenate[Mismatch, P], Mismatch]:
@@ -31,12 +44,18 @@ def _optional(diagnose: Callable[Concatenate[Mismatch, P], Mismatch]) -> Callabl
 
 @_optional
 def against_band(found: Mismatch, truth: Truth, band: Band, actual: Tensor, score: Score, allowance: float) -> Mismatch:
-    evidence = Evidence.of(actual, band.exact, (band.sigma * (MAX_Z * allowance)).masked_fill(band.free, math.inf))
+    limit = band.sigma * (MAX_Z * allowance)
     if band.tags is not None:  # picked indices have several right answers, so only what they hold can be told
         wrong = score.z.abs() > MAX_Z
-        return _with(found, fills.unwritten(evidence, wrong), wrong)
-    look = looks.find(evidence) or accumulator.accumulated(evidence, truth, found.output)
-    return _with(found, look, _elements(evidence))
+        return _with(found, fills.unwritten(Evidence.of(actual, band.exact, limit), wrong), wrong)
+    seen, width = _seen.setdefault(truth, {}), float(limit.sum())
+    bits = actual.resolve_conj().flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8)
+    last = seen.get(found.output)
+    if last is None or not (last.width <= width and torch.equal(last.bits, bits)):
+        evidence = Evidence.of(actual, band.exact, limit.masked_fill_(band.free, math.inf))
+        look = looks.find(evidence) or accumulator.accumulated(evidence, truth, found.output)
+        last = seen[found.output] = _Seen(bits, width, _with(found, look, _elements(evidence)))
+    return replace(found, **{name: getattr(last.told, name) for name in ("look", "pattern", "map", "map_axes")})
 
 
 @_optional

@@ -5,7 +5,6 @@ such an accumulator, and the claim is made only if that gives the candidate's ow
 """
 
 from dataclasses import replace
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -19,7 +18,7 @@ from kernvet.numerics.shadow import unfused
 PRODUCT_STEPS = (256, 128, 64, 32, 16, 8, 1)  # the usual tiles of a reduced axis, cheapest to try first
 SUM_STEPS = (4096, 2048, 1024, 512, *PRODUCT_STEPS)
 SEARCH_WORK = 2 * MOST_WORK  # for all the runs together
-SIZES = (1 / 8, 128)  # in eps of the accumulator: a relative error outside these is something else
+SIZES = (1 / 64, 128)  # in eps of the accumulator: a relative error outside these is something else
 LARGEST = 1 / 4  # and so is one above this
 OVERSHOOT = 3.0  # once a run is this many times worse than the candidate, shorter steps are worse still
 ALIKE = 3 / 4  # of the candidate's error may be left, for the other way of adding to be worth a run
@@ -27,17 +26,11 @@ LEAST_ELEMENTS = 8  # fewer can match one of the runs by luck
 LANDED = 0.9  # of the elements: a kernel's own order within a step flips a rounding in a few
 REMAINDER = 1 / 4  # of the scatter of the candidate's error may be left
 
-# Replays and the search for a precision ask about the same values many times.
-_last: WeakKeyDictionary[Truth, dict[str, tuple[Tensor, Look | None]]] = WeakKeyDictionary()
-
 
 def accumulated(evidence: Evidence, truth: Truth, name: str) -> Look | None:
     if is_discrete(evidence.raw.dtype) or evidence.raw.is_complex() or evidence.raw.numel() < LEAST_ELEMENTS:
         return None
-    known = _last.setdefault(truth, {})
-    if name not in known or not torch.equal(known[name][0], evidence.raw):
-        known[name] = evidence.raw.clone(), _Search(evidence, truth, name).find()
-    return known[name][1]
+    return _Search(evidence, truth, name).find()
 
 
 class _Search:

@@ -29,8 +29,9 @@ class Span:
 
     @property
     def tiles(self) -> list[int]:
-        """The powers of two for which it is the last, partial tile."""
-        powers = (2**n for n in range(self.start.bit_length()) if self.stop == self.length)
+        """The powers of two for which it is the last, partial tile. None if it may as well be whole, smaller tiles."""
+        ragged = self.stop == self.length and self.length % SMALLEST_TILE
+        powers = (2**n for n in range(self.start.bit_length()) if ragged)
         return [tile for tile in powers if tile >= SMALLEST_TILE and tile > self.size and self.start % tile == 0]
 
     @property
@@ -47,7 +48,11 @@ class Span:
         indices = f"index {self.start}" if self.size == 1 else f"indices {self.start} to {self.stop - 1}"
         if tiles := self.tiles:
             size = tiles[0] if len(tiles) == 1 else f"{tiles[0]} to {tiles[-1]}"
-            return f"{indices} of {axis} (the last partial tile, for tiles of {size})"
+            # What is carried from one tile to the next first matters in the second.
+            or_second = f"; or all but a first tile of {self.start}" if self.start in tiles else ""
+            return f"{indices} of {axis} (the last partial tile, for tiles of {size}{or_second})"
+        if self.size > 1:
+            return f"index {self.start} and later of {axis} (of {self.length})"
         return f"{indices} of {axis}" + (" (the last)" if self.stop == self.length else "")
 
 
@@ -56,12 +61,11 @@ def confined(evidence: Evidence) -> tuple[Look, Evidence] | None:
     if evidence.count < 2 or evidence.count == evidence.wrong.numel():
         return None
     axes, shape = evidence.raw.dim(), evidence.raw.shape
-    energy = evidence.errors.abs().clamp(max=CEILING).square().reshape(*shape, -1).mean(-1)
-    wrong = evidence.wrong.reshape(*shape, -1).any(-1)
-    found = ((axis, _span(_along(wrong, axis).any(1), _along(energy, axis).mean(1))) for axis in range(axes))
+    errors, wrong = evidence.errors.reshape(*shape, -1), evidence.wrong.reshape(*shape, -1).any(-1)
+    found = ((axis, _span(wrong.movedim(axis, 0), errors.movedim(axis, 0))) for axis in range(axes))
     spans = {axis: span for axis, span in found if span}
     size = math.prod(spans[axis].size if axis in spans else length for axis, length in enumerate(shape))
-    flat = _span(wrong.flatten(), energy.flatten()) if axes > 1 else None
+    flat = _span(wrong.flatten(), errors.flatten(0, -2)) if axes > 1 else None
     if flat and (flat.size < size or (flat.size == size and len(spans) > 1 and flat.tiles)):
         rows = (t.reshape(wrong.numel(), -1) for t in (evidence.values, evidence.right, evidence.limit))
         flattened = Evidence(evidence.raw.flatten(), *(t.squeeze(1) for t in rows))
@@ -69,20 +73,17 @@ def confined(evidence: Evidence) -> tuple[Look, Evidence] | None:
     return _claim(evidence, spans, {axis: axis_name(axis, axes) for axis in spans}, int(wrong.sum()))
 
 
-def _along(tensor: Tensor, axis: int) -> Tensor:
-    return tensor.movedim(axis, 0).reshape(tensor.shape[axis], -1)
-
-
-def _span(wrong: Tensor, energy: Tensor) -> Span | None:
-    """From whether each index of an axis has a wrong element, and from its mean squared error."""
-    start, length = int(wrong.byte().argmax()), len(wrong)
-    stop = start + 1 if wrong.sum() == 1 else length
-    if stop - start == length:
+def _span(elements: Tensor, errors: Tensor) -> Span | None:
+    """The part of their first axis that the wrong elements keep to."""
+    wrong = elements.reshape(len(elements), -1).any(1)
+    start, count = int(wrong.byte().argmax()), int(wrong.sum())
+    span = Span(start, start + 1 if count == 1 else len(wrong), len(wrong))
+    if span.size == span.length or count < FULL * span.size or not span.striking:
         return None
-    others = torch.cat([energy[:start], energy[stop:]])
-    worse = wrong[start:stop] & (energy[start:stop] > CONTRAST**2 * others.max())
-    span = Span(start, stop, length)
-    return span if worse[0] and worse.double().mean() >= FULL and span.striking else None
+    energy = errors.abs().clamp_(max=CEILING).square_().mean(list(range(1, errors.dim())))
+    others = torch.cat([energy[: span.start], energy[span.stop :]])
+    worse = (wrong & (energy > CONTRAST**2 * others.max()))[span.start : span.stop]
+    return span if worse[0] and worse.double().mean() >= FULL else None
 
 
 def _claim(
@@ -100,6 +101,6 @@ def _claim(
     if not inside(evidence.errors[rest], evidence.right[rest]):
         return None
     words = [span.word for span in spans.values()]
-    where = " and ".join(span.spell(names[axis]) for axis, span in spans.items())
+    where = ", and ".join(span.spell(names[axis]) for axis, span in spans.items())
     word = next(word for word in ("tile", "slice", "tail") if word in words)
     return Look(word, f"the errors are all at {where}"), evidence.cropped(window)
