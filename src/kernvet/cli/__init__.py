@@ -5,6 +5,7 @@ import click
 import kernvet
 from kernvet.cli.check import check
 from kernvet.cli.replay import replay
+from kernvet.cli.tolerance import tolerance
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -15,3 +16,4 @@ def main() -> None:
 
 main.add_command(check)
 main.add_command(replay)
+main.add_command(tolerance)

@@ -1,0 +1,69 @@
+"""Holds the corpus's correct candidates to the pairs that `kernvet tolerance` gives, on draws that it has not seen.
+
+python benchmarks/tolerance.py [--only NAME,...] [--draws 5] [--backends torch,triton]
+"""
+
+import argparse
+from collections import defaultdict
+from contextlib import closing
+from pathlib import Path
+
+import peers  # installs the interpreter
+import torch
+from detection import read_manifest
+
+from kernvet.contracts.advice import Pair
+from kernvet.judge.settings import Settings
+from kernvet.judge.tolerance import ask
+from kernvet.oracle import client as oracle
+from kernvet.problems.files import load_candidate, load_problem
+from kernvet.problems.suite import Problem
+from kernvet.runtime.forks import ForkServer
+from kernvet.runtime.trees import Arguments
+
+CORPUS = Path(__file__).with_name("corpus")
+SETTINGS = Settings(device="cpu")
+
+
+def used(path: Path, candidate: Path, pairs: dict[str, Pair], seed: int) -> float:
+    """The largest share of its tolerance that any element takes, with new weights and inputs."""
+    problem = Problem(str(path), seed)
+    loaded = load_problem(problem)
+    classes = loaded.names["Model"], load_candidate(str(candidate), problem, loaded).names["ModelNew"]
+    drawn = Arguments.of(*loaded.arguments("get_inputs", seed))
+    expected, actual = (peers._call(loaded.constructor(model, seed)().eval(), drawn).tensors for model in classes)
+    worst = 0.0
+    for name in pairs.keys() & expected.keys():
+        right, got = (side[name].to(torch.complex128) for side in (expected, actual))
+        share = (got - right).abs() / (pairs[name].atol + pairs[name].rtol * right.abs())
+        worst = max(worst, float(share.nan_to_num(torch.inf).masked_fill(got == right, 0.0).max()))
+    return worst
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--only", type=lambda text: text.split(","), help="problems")
+    parser.add_argument("--draws", type=int, default=5)
+    parser.add_argument("--backends", type=lambda text: text.split(","), default=["torch", "triton"])
+    options = parser.parse_args()
+    problems, shares = defaultdict(list), []
+    for row in read_manifest(CORPUS):
+        chosen = row["problem"] in (options.only or [row["problem"]]) and row["backend"] in options.backends
+        if chosen and row["kind"] == "correct":
+            problems[CORPUS / row["problem"] / "problem.py"].append(row["file"])
+    with closing(ForkServer("cpu", (oracle.MODULE,))) as server:
+        asked = oracle.Oracle(server, SETTINGS.timeout, SETTINGS.compile_timeout)
+        for path, files in problems.items():
+            advice = ask(asked, Problem(str(path)), SETTINGS, lambda text: None)
+            pairs = {need.output: need.needed for need in advice.outputs if need.needed}
+            spelled = "; ".join(f"atol={pair.atol:g}, rtol={pair.rtol:g}" for pair in pairs.values())
+            print(f"{path.parent.name}: {spelled or advice.reason or 'no tolerance is meaningful'}")
+            for file in files if pairs else ():
+                found = [used(path, path.with_name(file), pairs, seed + 1) for seed in range(options.draws)]
+                shares += found
+                print(f"  {max(found):5.2f}  {file}", flush=True)
+    print(f"{sum(share > 1 for share in shares)} of {len(shares)} runs of correct kernels fail allclose")
+
+
+if __name__ == "__main__":
+    main()

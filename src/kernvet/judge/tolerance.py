@@ -1,0 +1,53 @@
+"""Asks an oracle what tolerance a problem needs. No candidate runs."""
+
+from contextlib import closing
+from dataclasses import replace
+
+from kernvet.contracts.advice import Advice, Need
+from kernvet.judge.examination import Progress
+from kernvet.judge.session import require_file
+from kernvet.judge.settings import Settings
+from kernvet.oracle import client as oracle
+from kernvet.problems.suite import Problem
+from kernvet.runtime.forks import ForkServer
+
+TOO_LARGE = "the problem is too large for this device, and no constant makes it small enough"
+REDUCED = "these figures hold at the reduced sizes; longer sums need more. --set NAME=VALUE keeps a size from being cut"
+
+
+def advise(problem: Problem, settings: Settings, progress: Progress = lambda text: None) -> Advice:
+    """Raises BadInput if the problem is broken."""
+    require_file(problem.path)
+    with closing(ForkServer(settings.device, (oracle.MODULE,))) as server:
+        server.start()
+        return ask(oracle.Oracle(server, settings.timeout, settings.compile_timeout), problem, settings, progress)
+
+
+def ask(asked: oracle.Oracle, problem: Problem, settings: Settings, progress: Progress) -> Advice:
+    advice = Advice(problem.path, problem.seed, problem.mode, settings.precision)
+    try:
+        progress("loading and sizing the problem")
+        opened, _ = asked.ask("open", problem)
+        advice = replace(advice, platform=opened["platform"])
+        fit, _ = asked.ask("fit", problem)
+        if not fit["affordable"]:
+            return replace(advice, reason=TOO_LARGE)
+        progress("measuring the rounding")
+        sized = problem.at(fit["sizes"])
+        measured, _ = asked.ask("tolerance", sized, precision=settings.precision, tolerances=settings.tolerances)
+        described, _ = asked.ask("describe", sized)
+    except oracle.Unable as unable:
+        return replace(advice, reason=str(unable))
+    reduced = {name: {"given": opened["given"][name], "used": size} for name, size in fit["sizes"].items()}
+    notes = [*([REDUCED] if reduced else []), *measured.get("notes", ()), *described["notes"]]
+    if not opened["tested"]:
+        notes.append("kernvet's support for this device has not been tested on a real one")
+    return replace(
+        advice,
+        outputs=tuple(Need.from_json(need) for need in measured.get("outputs", ())),
+        reason=measured.get("reason"),
+        draws=measured.get("draws", 0),
+        notes=tuple(notes),
+        config=described["config"],
+        reduced=reduced or None,
+    )
