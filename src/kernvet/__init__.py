@@ -1,3 +1,33 @@
 """Tells whether an accelerator kernel is right, and how fast it is, against a PyTorch reference."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from kernvet.contracts.declared.quantised import Quantised as Quantised
+    from kernvet.contracts.declared.regions import Close as Close
+    from kernvet.contracts.declared.regions import Exact as Exact
+    from kernvet.contracts.declared.topk import TopK as TopK
+    from kernvet.contracts.declared.unordered import Unordered as Unordered
+
+# The public names, each with its module. That is imported on first use, so that `import kernvet` imports no torch.
+_HOMES = {
+    "Close": "contracts.declared.regions",
+    "Exact": "contracts.declared.regions",
+    "Quantised": "contracts.declared.quantised",
+    "TopK": "contracts.declared.topk",
+    "Unordered": "contracts.declared.unordered",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'kernvet' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"kernvet.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

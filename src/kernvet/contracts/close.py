@@ -1,7 +1,7 @@
 """Scores an output against its band. A score of 1 is the limit."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -25,23 +25,34 @@ class Score:
     aggregate: float = 0.0  # the worse of rms and bias
 
 
+@dataclass(frozen=True)
+class Region(Band):
+    """The band of an output that has a meaning only in part."""
+
+    defined: Tensor = field(kw_only=True)
+
+
+def _unjudged(band: Band) -> Tensor:
+    return band.free | ~band.defined if isinstance(band, Region) else band.free
+
+
 def score(band: Band, actual: Tensor, exact_bits: Tensor | None = None) -> Score:
     """`exact_bits` is the exact value of an integer output, which float64 may not hold."""
-    values = as_real(actual)
+    values, unjudged = as_real(actual), _unjudged(band)
     agrees = (values == band.exact) | (values.isnan() & band.exact.isnan())
     gap = values - band.exact
     if exact_bits is not None:
         agrees = actual == exact_bits
         gap = torch.where(gap == 0, 1.0, gap)
-    z = (gap / band.sigma).nan_to_num(HUGE).clamp(-HUGE, HUGE).masked_fill(agrees | band.free, 0.0)
+    z = (gap / band.sigma).nan_to_num(HUGE).clamp(-HUGE, HUGE).masked_fill(agrees | unjudged, 0.0)
     if not z.numel():
         return Score(0.0, "max", z)
-    if (~agrees & ~band.free & ~(values.isfinite() & band.exact.isfinite())).any():
+    if (~agrees & ~unjudged & ~(values.isfinite() & band.exact.isfinite())).any():
         return Score(math.inf, "finite", z.masked_fill(values.isfinite() & band.exact.isfinite(), 0.0), math.inf)
     worst = float(z.abs().max()) / MAX_Z
     if band.discrete:
         return Score(worst, "max", z, worst)
-    together = max(_aggregates(z, band.exact, int((band.exact.isfinite() & ~band.free).sum())))
+    together = max(_aggregates(z, band.exact, int((band.exact.isfinite() & ~unjudged).sum())))
     return Score(*max((worst, "max"), together), z, together[0])
 
 
@@ -55,12 +66,13 @@ def _aggregates(z: Tensor, exact: Tensor, judged: int) -> list[tuple[float, str]
 
 def blur(band: Band, discontinuous: bool) -> float:
     """The size of the rounding noise beside the size of the output. Near 1, the band says nothing."""
-    if not band.exact.numel():
+    free = band.free[band.defined] if isinstance(band, Region) else band.free
+    if not free.numel():
         return 0.0
-    unjudged = float(band.free.double().mean())
+    unjudged, judged = float(free.double().mean()), ~_unjudged(band)
     if unjudged > 1 / 2:
         return unjudged
-    sigma, exact = band.sigma[~band.free], finite_part(band.exact[~band.free])
+    sigma, exact = band.sigma[judged], finite_part(band.exact[judged])
     if band.discrete and (band.own.dtype != torch.bool or (sigma > 0).double().mean() < 1 / 2):  # one step is no blur
         step = torch.finfo(band.own.dtype).eps * exact.abs() if band.own.is_floating_point() else 1.0
         sigma = (sigma - step).clamp(min=0)

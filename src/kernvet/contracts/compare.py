@@ -57,13 +57,14 @@ def at_ease(envelope: Envelope) -> bool:
     """Whether the reference's own result is well inside its envelope."""
     own = envelope.truth.own
     attempts = (Attempt(envelope, own, runs, lenient=False) for runs in (0, FIRST_RUNS))
-    return any(attempt.worst <= EASY_SCORE for attempt in attempts)
+    return not envelope.bands(0) or any(attempt.worst <= EASY_SCORE for attempt in attempts)
 
 
 def _follow_choices(attempt: Attempt) -> Attempt:
     """Where the candidate's indices are valid, judge its other outputs as if the reference had chosen them too."""
     while any(band.tags is None for band in attempt.bands.values()) or not attempt.inside:
-        valid = {name: attempt.actual[name] for name, score in attempt.scores.items() if score.value <= 1}
+        # An output without a score has passed a contract of its own.
+        valid = {n: t for n, t in attempt.actual.items() if n not in attempt.scores or attempt.scores[n].value <= 1}
         if not (
             steering := indices.steering(attempt.envelope, valid) or choices.recovered(attempt.envelope, attempt.actual)
         ):

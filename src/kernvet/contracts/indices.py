@@ -28,7 +28,7 @@ def _choice(pick: Pick, slots: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
     return rows, shown.view_as(rows)
 
 
-def _repeated(rows: Tensor, shown: Tensor) -> Tensor:
+def repeated(rows: Tensor, shown: Tensor) -> Tensor:
     distinct = -1 - torch.arange(rows.shape[1], device=rows.device)
     ordered, order = torch.where(shown, rows, distinct).sort(dim=1, stable=True)
     again = torch.cat([torch.zeros_like(shown[:, :1]), ordered.diff(dim=1) == 0], dim=1)
@@ -37,7 +37,7 @@ def _repeated(rows: Tensor, shown: Tensor) -> Tensor:
 
 def distances(pick: Pick, margin: Tensor, rows: Tensor, shown: Tensor) -> Tensor:
     """How far each chosen score is from the right one for its slot, in margins."""
-    invalid = (rows < 0) | (rows >= pick.scores.shape[1]) | _repeated(rows, shown)
+    invalid = (rows < 0) | (rows >= pick.scores.shape[1]) | repeated(rows, shown)
     rows, right = rows.clamp(0, pick.scores.shape[1] - 1), pick.indices
     if pick.unordered:  # give each choice the right index of its own rank
         rank = pick.scores.gather(1, rows).argsort(dim=1).argsort(dim=1)
@@ -73,7 +73,8 @@ def steering(envelope: Envelope, valid: Mapping[str, Tensor]) -> dict[int, Tenso
         tags = envelope.truth.tags.get(name)
         for number, pick, held, slots in by_pick(envelope, tags) if tags is not None else ():
             rows, shown = _choice(pick, slots, actual[held].long())
-            if number not in envelope.truth.steering:
+            sound = not (shown & ((rows < 0) | (rows >= pick.scores.shape[1]) | repeated(rows, shown))).any()
+            if sound and number not in envelope.truth.steering:  # a contract may accept padding in a picked slot
                 found[number] = completed(pick, rows, shown)
     return found
 
@@ -86,10 +87,11 @@ def completed(pick: Pick, rows: Tensor, shown: Tensor) -> Tensor:
 
 
 def blur(envelope: Envelope, tags: Tensor) -> float:
+    return max((pick_blur(pick, envelope.margin(pick)) for _, pick, _, _ in by_pick(envelope, tags)), default=0.0)
+
+
+def pick_blur(pick: Pick, margin: Tensor) -> float:
     """The rounding of the scores beside their range. Near 1, any index would pass."""
-    worst = 0.0
-    for _, pick, _, _ in by_pick(envelope, tags):
-        scores, error = finite_part(pick.scores.double()), float(envelope.margin(pick).median()) / MARGIN
-        extent = float((scores.amax(1) - scores.amin(1)).median())
-        worst = max(worst, min(1.0, error / extent) if extent else math.ceil(min(1.0, error)))
-    return worst
+    scores, error = finite_part(pick.scores.double()), float(margin.median()) / MARGIN
+    extent = float((scores.amax(1) - scores.amin(1)).median())
+    return min(1.0, error / extent) if extent else math.ceil(min(1.0, error))

@@ -1,7 +1,7 @@
 """The right answers to one set of calls, and the judgement of the values that a candidate returned for them."""
 
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,11 +10,15 @@ from torch import Tensor
 from kernvet.contracts import structure, tolerance
 from kernvet.contracts.compare import FIRST_RUNS, compare
 from kernvet.contracts.comparison import Comparison, Standing
+from kernvet.contracts.declared.agreement import Agreement
+from kernvet.contracts.declared.terms import Misfit
 from kernvet.contracts.texture import looks_rounded
 from kernvet.numerics.envelope import Envelope, Truth
 from kernvet.numerics.formats import CHEAPER, Arithmetic
+from kernvet.oracle import agreeing
 from kernvet.oracle.runner import Runner
 from kernvet.problems.suite import Case
+from kernvet.results import BadInput
 from kernvet.runtime.parcels import same_bytes
 from kernvet.runtime.seeding import derive
 from kernvet.runtime.trees import Outputs
@@ -22,6 +26,10 @@ from kernvet.runtime.trees import Outputs
 # Far from the problem's own values, an honest algorithm can be this much worse conditioned than the reference's.
 # Faults that need such values overflow or cancel, and score in the thousands.
 OTHER_VALUES_SLACK = 4.0
+
+
+class Unfit(Exception):
+    """The problem's contracts do not hold up on inputs that a probe made, so the case can prove nothing."""
 
 
 @dataclass(frozen=True)
@@ -40,17 +48,36 @@ class Made:
         self._envelopes: dict[str | None, Envelope] = {}
 
     @cached_property
-    def own(self) -> Outputs:
+    def _returned(self) -> Outputs:
         return self.runner.outputs(nullcontext())
 
     @cached_property
+    def agreement(self) -> Agreement:
+        with self._contracts():
+            return agreeing.agreement(self.runner, self._returned)
+
+    @cached_property
+    def own(self) -> Outputs:
+        """With zeros wherever a contract leaves them undefined."""
+        return Outputs(self.agreement.blanked(self._returned.tensors), self._returned.kinds)
+
+    @contextmanager
+    def _contracts(self) -> Iterator[None]:
+        try:
+            yield
+        except Misfit as misfit:
+            complaint = agreeing.complaint(misfit, self.runner.reference)
+            raise (BadInput if self.case.probe == "given" else Unfit)(complaint) from None
+
+    @cached_property
     def truth(self) -> Truth:
-        return Truth(self.runner)
+        return Truth(self.agreement.following(self.runner))
 
     def envelope(self, precision: str | None) -> Envelope:
         if precision not in self._envelopes:
             seed = derive(self.runner.reference.problem.seed, self.case.id)
-            self._envelopes[precision] = Envelope(self.truth, self.grounds.arithmetic.allowing(precision), seed)
+            arithmetic = self.grounds.arithmetic.allowing(precision)
+            self._envelopes[precision] = self.agreement.envelope(self.truth, arithmetic, seed)
         return self._envelopes[precision]
 
     def judge(
@@ -76,7 +103,8 @@ class Made:
         if self.grounds.random:
             return Comparison(Standing.UNCLEAR, reason=self.grounds.random)
         if tolerances:
-            by_hand = tolerance.compare(self.own.tensors, tensors, *tolerances)
+            own = {n: t for n, t in self.agreement.recast(self.own.tensors).items() if n not in self.agreement.apart}
+            by_hand = self._agreed(tensors, precision, lambda recast: tolerance.compare(own, recast, *tolerances), None)
             # A fixed tolerance is chosen for the problem's own values. Elsewhere, the envelope must fail it too.
             if by_hand.standing is Standing.INSIDE or self.case.probe == "given":
                 return by_hand
@@ -86,7 +114,22 @@ class Made:
 
     def compare(self, tensors: Mapping[str, Tensor], precision: str | None) -> Comparison:
         slack = OTHER_VALUES_SLACK if self.case.probe not in ("given", "weights", "gradients") else 1.0
-        return compare(self.envelope(precision), tensors, slack=slack, doubt=self.grounds.doubt, rival=self._rival)
+
+        def by_envelope(recast: Mapping[str, Tensor]) -> Comparison:
+            rival = self._rival and self.agreement.recast(self._rival)
+            return compare(self.envelope(precision), recast, slack=slack, doubt=self.grounds.doubt, rival=rival)
+
+        return self._agreed(tensors, precision, by_envelope, self._rival)
+
+    def _agreed(
+        self,
+        tensors: Mapping[str, Tensor],
+        precision: str | None,
+        by_value: Callable[[Mapping[str, Tensor]], Comparison],
+        rival: Mapping[str, Tensor] | None,
+    ) -> Comparison:
+        with self._contracts():
+            return self.agreement.judge(tensors, self.grounds.arithmetic.allowing(precision), by_value, rival)
 
     @cached_property
     def _rival(self) -> Mapping[str, Tensor] | None:
@@ -103,9 +146,8 @@ class Made:
         for name in list(CHEAPER)[list(CHEAPER).index(precision) + 1 if precision else 0 :]:
             comparison = self.compare(tensors, name)
             if comparison.standing is Standing.INSIDE and not comparison.blurred:
-                bands = self.envelope(name).bands(FIRST_RUNS)
-                rounded = all(
-                    looks_rounded(bands[m.output], tensors[m.output], CHEAPER[name]) for m in failed.mismatches
-                )
+                bands, recast = self.envelope(name).bands(FIRST_RUNS), self.agreement.recast(tensors, candidate=True)
+                banded = [m.output for m in failed.mismatches if m.output in bands]
+                rounded = all(looks_rounded(bands[output], recast[output], CHEAPER[name]) for output in banded)
                 return replace(failed, fits=name, looks_rounded=rounded)
         return failed

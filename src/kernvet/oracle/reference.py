@@ -30,6 +30,7 @@ class Reference:
         self.problem, self.device = problem, device
         self.file = load_problem(problem)
         self.built = Built(self.file.constructor(self.file.names["Model"], problem.seed))
+        self.contracts = self.file.contracts()
         self.origins: dict[str, Origin] = {}  # of the first draw's tensors
         self._draws: dict[int, Arguments] = {}
         self._look()

@@ -17,7 +17,7 @@ from kernvet.problems.suite import Problem
 from kernvet.runtime import standin
 from kernvet.runtime.seeding import derive, seed_all
 
-ROOTS = {"Model", "get_inputs", "get_init_inputs"}
+ROOTS = {"Model", "get_inputs", "get_init_inputs", "get_contracts"}
 LONGEST_CONFIG_TEXT = 40  # longer strings are source code or prose
 
 CallArguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -70,6 +70,14 @@ class ProblemFile(File):
     @property
     def sizes(self) -> dict[str, int]:
         return {name: value for name, value in self.given.items() if isinstance(value, int)}
+
+    def contracts(self) -> Any:
+        return self.names["get_contracts"]() if "get_contracts" in self.names else None
+
+    @property
+    def contracts_line(self) -> str:
+        code = getattr(self.names.get("get_contracts"), "__code__", None)
+        return f"{self.path}:{code.co_firstlineno}: get_contracts" if code else f"{self.path}: get_contracts"
 
 
 def load_problem(problem: Problem) -> ProblemFile:

@@ -1,0 +1,1 @@
+"""The contracts that users declare. A new one is a file with a `Contract` and its `Terms`, and a public name."""

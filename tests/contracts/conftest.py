@@ -1,0 +1,37 @@
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from kernvet.numerics.formats import Arithmetic
+from kernvet.oracle.made import Grounds, Made
+from kernvet.oracle.runner import Runner
+from kernvet.problems.suite import Case
+from kernvet.runtime.trees import Arguments, Outputs
+
+
+@pytest.fixture
+def under():
+    """`under(contracts, reference, *args)` gives a function that judges an output, with no process."""
+
+    def bind(contracts, function, *args):
+        reference = SimpleNamespace(
+            contracts=contracts,
+            device="cpu",
+            stateful=False,
+            states=[],
+            input_names={},
+            model=lambda weights: function,
+            problem=SimpleNamespace(seed=0, path="problem.py"),
+            file=SimpleNamespace(contracts_line="problem.py:1: get_contracts"),
+        )
+        made = Made(Case("given", "0"), Runner(reference, [Arguments.of(args, {})], {}), Grounds(Arithmetic()))
+
+        def judge(output, precision=None, tolerances=None):
+            with torch.random.fork_rng([]):
+                return made.judge(Outputs.of({"output": output}), precision, tolerances, True)
+
+        return judge
+
+    torch.manual_seed(0)
+    return bind
