@@ -77,6 +77,8 @@ def _describe(config: Config) -> str:
 def prune(tuner: Autotuner, kwargs: dict[str, Any]) -> list[Config]:
     """All get the same time, so the first wins."""
     current, history, configs = meter.current(), _history(tuner), list(_prune(tuner, kwargs))
+    if not configs:  # Triton will complain in its own words
+        return configs
     ranked = ranking.ranked(tuner, configs, with_options=current.target is not None)
     history.counts[history.key, current.target is not None] = len(ranked)
     start = (current.config or 0) % len(ranked)
@@ -86,8 +88,7 @@ def prune(tuner: Autotuner, kwargs: dict[str, Any]) -> list[Config]:
         # One trial shows a missing reset. That of another configuration also shows what it leaves in a workspace.
         history.trial = next(usable, best)
     best = best or ranked[start]
-    if not kwargs.get("warmup"):
-        history.tuned.add(history.key)
+    history.tuned.add(history.key)
     return [best, *(config for config in configs if config is not best)]
 
 
