@@ -68,6 +68,16 @@ class Mismatch:
 
 
 @dataclass(frozen=True)
+class Size:
+    """One size of the smallest failing case, and how the other values tried for it came out."""
+
+    name: str
+    value: int
+    passes: tuple[int, ...] = ()
+    fails: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
 class Finding:
     """One piece of evidence, with the command that replays it."""
 
@@ -81,6 +91,20 @@ class Finding:
     replays_failed: int = 0
     hint: str | None = None
     log: str = ""  # the end of what the candidate printed, or its traceback
+    sizes: tuple[Size, ...] = ()
+    pattern: str | None = None  # what the failing sizes have in common
+    saved: str | None = None  # the stand-alone script that shows it
+
+
+@dataclass(frozen=True)
+class Rate:
+    """How often one kind of failure showed when one case was run again and again, with its 95% interval."""
+
+    kind: str
+    count: int
+    runs: int
+    low: float
+    high: float
 
 
 class Status(StrEnum):
@@ -123,6 +147,8 @@ class Result:
     config: Mapping[str, Any] = field(default_factory=dict)
     reduced: Mapping[str, Mapping[str, int]] | None = None  # for each size that was cut, "given" and "used"
     interpreted: bool = False
+    refusals: int = 0  # other sizes and layouts on which the candidate raised
+    rates: tuple[Rate, ...] = ()
     speedup: Speedup | None = None
     platform: Mapping[str, str] = field(default_factory=dict)
     seconds: float = 0.0

@@ -15,6 +15,16 @@ from kernvet.results import Result
 @click.argument("path", metavar="PROBLEM")
 @click.argument("candidates", metavar="CANDIDATE...", nargs=-1, required=True)
 @options.judging
+@options.probe_list("--probe", "probes", "Run only these probes, after `given`.")
+@options.probe_list("--allow", "allow", "Make notes of these probes' failures, as with sizes,layout for a benchmark.")
+@click.option("--nonfinite", is_flag=True, help="Also pass NaN and infinity in.")
+@click.option(
+    "--repeat",
+    type=click.IntRange(min=2),
+    metavar="N",
+    help="Rerun the failing case, or the first draw, this often, and give each kind of failure its rate.",
+)
+@click.option("--first-failure", is_flag=True, help="End each candidate's check at its first finding.")
 @click.option("--no-timing", is_flag=True, help="Do not time the candidates that pass.")
 def check(path: str, candidates: tuple[str, ...], as_json: bool, no_timing: bool, **chosen: Any) -> None:
     """Judge each CANDIDATE against PROBLEM.

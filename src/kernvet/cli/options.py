@@ -6,8 +6,10 @@ from typing import Any
 
 import click
 
+from kernvet import probes
 from kernvet.judge.settings import COMPILE_TIMEOUT, TIMEOUT, Settings
 from kernvet.problems.suite import Problem
+from kernvet.targets import TARGETS
 
 
 class Amount(click.FloatRange):
@@ -26,6 +28,20 @@ def _assignments(ctx: click.Context, param: click.Parameter, texts: tuple[str, .
         if not (name.strip() and value.strip()):
             raise click.BadParameter(f"{text!r} is not NAME=VALUE.")
     return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def _probes(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
+    names = tuple(name.strip() for text in texts for name in text.split(",") if name.strip())
+    for name in names:
+        if name not in probes.NAMES:
+            raise click.BadParameter(f"{name!r} is not a probe. They are: {', '.join(probes.NAMES)}.")
+        if name == "given" and param.name != "probes":
+            raise click.BadParameter("every verdict rests on `given`.")
+    return names
+
+
+def probe_list(flag: str, name: str, text: str) -> Callable[..., Any]:
+    return click.option(flag, name, metavar="NAME,...", multiple=True, callback=_probes, help=text)
 
 
 POSITIVE = Amount(min=0, max=1e6, min_open=True)
@@ -56,6 +72,15 @@ OPTIONS = [
     ),
     click.option(
         "--rtol", type=Amount(min=0), metavar="X", help="Replace the envelope with allclose. --atol then defaults to 0."
+    ),
+    probe_list("--skip", "skip", "Do not run these probes."),
+    click.option("--backward", is_flag=True, help="Demand gradients, even of a candidate with no backward of its own."),
+    click.option("--deterministic", is_flag=True, help="Demand the same bits from identical calls."),
+    click.option(
+        "--target",
+        type=click.Choice(list(TARGETS)),
+        metavar="GPU",
+        help="Without a GPU, also build Triton kernels for this one, such as sm_90 or gfx942.",
     ),
     click.option(
         "--timeout",
@@ -89,4 +114,8 @@ def judging(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def split(path: str, seed: int, mode: str, overrides: dict[str, str], **rest: Any) -> tuple[Problem, Settings]:
+    demanded = {"backward": "gradients", "deterministic": "repeat", "target": "compile", "nonfinite": "nonfinite"}
+    for flag, probe in demanded.items():
+        if rest.get(flag) and probe in rest.get("skip", ()):
+            raise click.UsageError(f"--{flag} needs the probe that --skip {probe} turns off.")
     return Problem(path, seed, mode, overrides), Settings(**rest)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from kernvet.probes.outcome import Outcome
 from kernvet.problems.suite import Suite
-from kernvet.results import Finding, ProbeSummary, Result, Speedup, Verdict
+from kernvet.results import Finding, ProbeSummary, Rate, Result, Speedup, Verdict
 
 
 @dataclass
@@ -15,11 +15,12 @@ class Account:
     outcomes: list[Outcome] = field(default_factory=list)
     reason: str = ""  # why it cannot pass
     speedup: Speedup | None = None
+    rates: list[Rate] = field(default_factory=list)
     cut: dict[str, int] = field(default_factory=dict)  # the sizes that were reduced
 
     @property
     def programs(self) -> list[int]:
-        return [size for outcome in self.outcomes for size in outcome.programs]
+        return [size for outcome in self.outcomes for size in outcome.launches.programs]
 
     def result(self, suite: Suite) -> Result:
         findings = tuple(sorted(self.findings, key=lambda finding: finding.verdict.rank))
@@ -37,5 +38,7 @@ class Account:
             notes=tuple(dict.fromkeys(([reason] if reason else []) + self.notes)),
             probes=tuple(self.probes),
             interpreted=bool(self.programs),
+            refusals=sum(outcome.refused for outcome in self.outcomes),
+            rates=tuple(self.rates),
             speedup=self.speedup,
         )

@@ -1,6 +1,6 @@
 """Whether cases that held prove anything."""
 
-from kernvet.contracts.comparison import WIDEST_BLUR, Standing
+from kernvet.contracts.comparison import WIDEST_BLUR
 from kernvet.probes.outcome import Outcome
 
 
@@ -34,17 +34,3 @@ def weakness(own: list[Outcome]) -> list[str]:
     return (
         ["on its own inputs, the reference's output does not depend on them beyond rounding"] if _unmoved(own) else []
     )
-
-
-def remarks(outcome: Outcome) -> list[str]:
-    """Notes on a case that is not a failure."""
-    comparison = outcome.comparison
-    notes = list(comparison.notes) if comparison else []
-    if comparison and comparison.standing is Standing.MARGINAL:
-        notes.append(
-            f"with {outcome.label}, the error is {comparison.score:.1f} times the allowance: "
-            "no more than another valid algorithm may need"
-        )
-    elif not outcome.held and not outcome.verdict and outcome.case.probe != "given":
-        notes.append(f"{outcome.case.id} was not judged: {outcome.message}")
-    return notes

@@ -5,24 +5,25 @@ from dataclasses import dataclass, replace
 
 from kernvet.judge.settings import Settings
 from kernvet.probes.outcome import Outcome
+from kernvet.probes.question import FIRST, Question
 from kernvet.probes.trial import Trial
-from kernvet.problems.suite import Case
 from kernvet.results import Finding, Verdict
 
 MOST_REPLAYS = 10
 REPLAY_SECONDS = 1.0  # further replays are no longer cheap
 FLAKY_REPEATS = 50  # a fault that showed once in eleven runs shows again in these, 99 times in 100
-FIRST = Case("given", "0")
+SHORT_HISTORY = 4  # cases; a fault that does not come back after a longer one is replayed alone
 
 
 @dataclass(frozen=True)
 class Replays:
-    cases: list[Case]  # the failing one last
+    cases: list[Question]  # the failing one last
     runs: int = 0
     failed: int = 0
+    needs_history: bool = False
 
 
-def run_alone(trial: Trial, cases: list[Case], number: int, *, diagnose: bool = False) -> Outcome:
+def run_alone(trial: Trial, cases: list[Question], number: int, *, diagnose: bool = False) -> Outcome:
     """The outcome of the last of `cases`, in a fresh worker."""
     trial.close()
     for case in cases:
@@ -30,50 +31,48 @@ def run_alone(trial: Trial, cases: list[Case], number: int, *, diagnose: bool = 
     return outcome
 
 
-def replay(trial: Trial, outcome: Outcome, history: list[Case]) -> Replays:
+def spelled(trial: Trial, cases: list[Question]) -> list[Question]:
+    """The first case settles how the candidate gets its weights, so a command must run it too."""
+    return [FIRST, *cases] if trial.had_to_choose and cases[0] != FIRST else cases
+
+
+def replay(trial: Trial, outcome: Outcome, history: list[Question]) -> Replays:
     """Find whether the case fails by itself or after the calls before it, and how reliably."""
-    # The first case settles how the candidate gets its weights, so the command must run it too.
-    alone = [FIRST, outcome.case] if trial.had_to_choose and outcome.case != FIRST else [outcome.case]
+    alone, whole = spelled(trial, [outcome.case]), spelled(trial, [*history, outcome.case])
     if outcome.verdict is Verdict.HANG:
-        return Replays([*history, outcome.case])
+        return Replays(whole)
     deadline = time.monotonic() + REPLAY_SECONDS
-    failures = [run_alone(trial, alone, 1).verdict is not None]
-    cases = alone if failures[0] or not history else [*history, outcome.case]
-    failures = failures if cases is alone else []
+    options = [alone, *([spelled(trial, [history[-1], outcome.case])] if len(history) > SHORT_HISTORY else [])]
+    options += [whole] if history else []
+    shown = next((cases for cases in options if run_alone(trial, cases, 1).verdict), None)
+    cases, failures = shown or (whole if len(history) <= SHORT_HISTORY else alone), [shown is not None]
     least = 2 if outcome.verdict is Verdict.WRONG else 1
     while len(failures) < least or (len(failures) < MOST_REPLAYS and time.monotonic() < deadline):
         failures.append(run_alone(trial, cases, len(failures) + 1).verdict is not None)
     trial.close()
-    return Replays(cases, len(failures), sum(failures))
+    return Replays(cases, len(failures), sum(failures), cases != alone and all(failures))
 
 
-def finding(trial: Trial, outcome: Outcome, replays: Replays, settings: Settings, own_inputs: bool) -> Finding:
+def finding(trial: Trial, outcome: Outcome, replays: Replays, settings: Settings) -> Finding:
     assert outcome.verdict is not None
-    verdict, message = outcome.verdict if own_inputs else Verdict.FRAGILE, outcome.message
-    if not own_inputs:
-        message = f"with {outcome.label}: {message}"
+    case, comparison = outcome.case, outcome.comparison
+    verdict = outcome.verdict if case.own else Verdict.FRAGILE
+    plain = case.probe in ("given", "races", "compile") or case.id == "gradients/own" or outcome.unsteady
+    message = outcome.message if plain else f"with {outcome.label or case.name}: {outcome.message}"
     steady = replays.failed == replays.runs
     if not steady and verdict.rank > Verdict.FLAKY.rank:
-        verdict, message = (
-            Verdict.FLAKY,
-            f"in {replays.failed + 1} of {replays.runs + 1} runs of the same calls, {message}",
-        )
-    spelled = replace(settings, precision=trial.precision)
+        verdict = Verdict.FLAKY
+        message = f"in {replays.failed + 1} of {replays.runs + 1} runs of the same calls, {message}"
+    repeat = 1 if steady and not outcome.unsteady else FLAKY_REPEATS
     return Finding(
-        probe=(outcome.comparison and outcome.comparison.probe) or outcome.case.probe,
+        probe=(case.own and comparison and comparison.probe) or case.probe,
         verdict=verdict,
         message=message,
-        replay=spelled.command("replay", trial.suite, replays.cases, 1 if steady else FLAKY_REPEATS),
-        case=outcome.case.id,
-        mismatches=outcome.comparison.mismatches if outcome.comparison else (),
+        replay=replace(settings, precision=trial.precision).command("replay", trial.suite, replays.cases, repeat),
+        case=case.id,
+        mismatches=comparison.mismatches if comparison else (),
         replays=replays.runs,
         replays_failed=replays.failed,
-        hint="it passes in a fresh process, and fails after the calls before it"
-        if _needs_history(trial, replays)
-        else None,
+        hint="it passes in a fresh process, and fails after the calls before it" if replays.needs_history else None,
         log=outcome.stopped.log if outcome.stopped else "",
     )
-
-
-def _needs_history(trial: Trial, replays: Replays) -> bool:
-    return len(replays.cases) > 1 + trial.had_to_choose and 0 < replays.runs == replays.failed

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
-from kernvet.judge import evidence, sizes
+from kernvet.judge import sizes
 from kernvet.judge.account import Account
 from kernvet.judge.examination import Examination, OtherSizes, Progress
 from kernvet.judge.settings import Settings
 from kernvet.judge.sizes import Fit
 from kernvet.probes.outcome import Outcome
+from kernvet.probes.question import FIRST
 from kernvet.probes.rig import Rig
 from kernvet.problems.suite import Suite
 from kernvet.results import Finding, ProbeSummary, Status, Verdict
@@ -28,7 +29,8 @@ class Fitting:
     def examine(self) -> Account:
         account = self._examine()
         account.cut = dict(self.fit.sizes)
-        if account.cut and account.programs and max(account.programs) <= FEW_PROGRAMS:
+        programs = [size for outcome in account.outcomes if outcome.case.own for size in outcome.launches.programs]
+        if account.cut and programs and max(programs) <= FEW_PROGRAMS:
             account.notes.append(f"no launch had over {FEW_PROGRAMS} programs here, which says little about tiling")
         return account
 
@@ -79,7 +81,7 @@ class Fitting:
         if all(o.stopped and o.stopped.stuck_at for _, o in self._setbacks) and not self.first.sizes:
             self.fit = self.first
             message = f"never left the loop at {outcome.stopped.stuck_at}, at the given sizes or the smallest"
-            command = self.settings.command("replay", self.suite, [evidence.FIRST])
+            command = self.settings.command("replay", self.suite, [FIRST])
             found = Finding("given", Verdict.HANG, message, command, outcome.case.id)
             return Account([found], probes=[ProbeSummary("given", Status.FAILED, "1 of 1 draw")], outcomes=[outcome])
         if self._refusals:

@@ -1,41 +1,79 @@
-"""Runs the cases that a finding's command spells."""
+"""Runs the cases that a finding's command spells, as often as asked."""
 
+import math
+from collections import defaultdict
 from contextlib import closing
 from dataclasses import replace
 
-from kernvet.judge import doubts, evidence, sizes
+from kernvet.judge import evidence, remarks, sizes
 from kernvet.judge.account import Account
 from kernvet.judge.settings import Settings
 from kernvet.probes import PROBES
 from kernvet.probes.outcome import Outcome
-from kernvet.probes.probe import Probe
-from kernvet.probes.rig import Rig
+from kernvet.probes.question import Question
+from kernvet.probes.rig import Demands, Rig
 from kernvet.probes.trial import Trial
 from kernvet.problems.suite import Case, Suite
-from kernvet.results import BadInput, ProbeSummary, Status
+from kernvet.results import BadInput, Finding, ProbeSummary, Rate, Status
 from kernvet.worker.client import Stopped, Trouble
 
+Z_95 = 1.96
 
-def probe_of(case: Case) -> Probe:
+
+def question_of(case: Case, demands: Demands) -> Question:
     for probe in PROBES:
-        if probe.name == case.probe and probe.knows(case.name):
-            return probe
+        if probe.name == case.probe and (question := probe.question(case.name, demands)):
+            return question
     raise BadInput(f"--case {case.id} is not a case. Copy the command from a finding.")
 
 
-def rerun(rig: Rig, suite: Suite, settings: Settings, cases: list[Case], repeat: int) -> Account:
-    """Run `cases` in order in a fresh worker, `repeat` times, and judge the last of them."""
-    probe = probe_of(cases[-1])
+def rerun(rig: Rig, suite: Suite, settings: Settings, cases: list[Question], repeat: int) -> Account:
     with closing(Trial(sizes.patient(rig), suite)) as trial:
-        outcomes = [_stuck_is_hung(evidence.run_alone(trial, cases, number)) for number in range(repeat)]
-    if failed := [outcome for outcome in outcomes if outcome.verdict]:
-        replays = evidence.Replays(cases, repeat - 1, len(failed) - 1)
-        found = evidence.finding(trial, failed[0], replays, settings, probe.own_inputs)
-        summary = ProbeSummary(probe.name, Status.FAILED, f"{len(failed)} of {repeat}")
-        return Account([found], probes=[summary], outcomes=outcomes)
-    reason = "" if outcomes[0].held else outcomes[0].message
-    summary = ProbeSummary(probe.name, Status.SKIPPED if reason else Status.OK, f"only {cases[-1].id} was run")
-    return Account(probes=[summary], outcomes=outcomes, reason=reason, notes=doubts.remarks(outcomes[0]))
+        return repeated(trial, settings, cases, repeat)
+
+
+def repeated(trial: Trial, settings: Settings, cases: list[Question], repeat: int) -> Account:
+    """Run `cases` in order in a fresh worker, `repeat` times, and judge the last. Each kind of failure counts apart."""
+    outcomes = [_stuck_is_hung(evidence.run_alone(trial, cases, number)) for number in range(repeat)]
+    kinds: dict[str, list[Outcome]] = defaultdict(list)
+    for outcome in outcomes:
+        if outcome.verdict:
+            kinds[outcome.verdict].append(outcome)
+    account, probe = Account(outcomes=outcomes[:1]), cases[-1].probe
+    account.findings = [_finding(trial, settings, cases, failed, outcomes) for failed in kinds.values()]
+    account.rates = [rate(kind, len(failed), repeat) for kind, failed in kinds.items() if repeat > 1]
+    if kinds:
+        account.probes = [ProbeSummary(probe, Status.FAILED, f"{sum(map(len, kinds.values()))} of {repeat}")]
+        return account
+    account.rates = [rate("any failure", 0, repeat)] if repeat > 1 else []
+    account.reason = next((outcome.message for outcome in outcomes if not outcome.held), "")
+    account.probes = [
+        ProbeSummary(probe, Status.SKIPPED if account.reason else Status.OK, f"only {cases[-1].id} was run")
+    ]
+    account.notes = remarks.on_held(outcomes[:1])
+    return account
+
+
+def _finding(
+    trial: Trial, settings: Settings, cases: list[Question], failed: list[Outcome], outcomes: list[Outcome]
+) -> Finding:
+    runs = len(failed) + sum(outcome.held for outcome in outcomes)  # a run that failed otherwise was not right either
+    found = evidence.finding(trial, failed[0], evidence.Replays(cases, runs - 1, len(failed) - 1), settings)
+    if len(failed) == len(outcomes):
+        return found
+    repeat = max(evidence.FLAKY_REPEATS, len(outcomes))
+    return replace(
+        found,
+        message=f"in {len(failed)} of {len(outcomes)} runs of the same calls, {failed[0].message}",
+        replay=replace(settings, precision=trial.precision).command("replay", trial.suite, cases, repeat),
+    )
+
+
+def rate(kind: str, count: int, runs: int) -> Rate:
+    """With Wilson's interval, which holds at counts near 0."""
+    middle, weight = count + Z_95**2 / 2, runs + Z_95**2
+    half = Z_95 * math.sqrt(count * (runs - count) / runs + Z_95**2 / 4)
+    return Rate(str(kind), count, runs, max(0.0, (middle - half) / weight), min(1.0, (middle + half) / weight))
 
 
 def _stuck_is_hung(outcome: Outcome) -> Outcome:

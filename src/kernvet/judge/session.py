@@ -9,7 +9,7 @@ from typing import Self
 from kernvet.judge.account import Account
 from kernvet.judge.examination import Progress
 from kernvet.judge.fitting import Fitting
-from kernvet.judge.rerun import probe_of, rerun
+from kernvet.judge.rerun import question_of, rerun
 from kernvet.judge.settings import Settings
 from kernvet.oracle import client as oracle
 from kernvet.probes.rig import Rig
@@ -29,9 +29,11 @@ def require_file(path: str) -> None:
 class Session:
     """Its methods raise BadInput if the problem is broken."""
 
-    def __init__(self, settings: Settings, progress: Progress = lambda text: None) -> None:
+    def __init__(
+        self, settings: Settings, progress: Progress = lambda text: None, server: ForkServer | None = None
+    ) -> None:
         self.settings, self.progress = settings, progress
-        self._server = ForkServer(settings.device, (oracle.MODULE, worker.MODULE))
+        self._server = server or ForkServer(settings.device, (oracle.MODULE, worker.MODULE))
         self._oracle = oracle.Oracle(self._server, settings.timeout, settings.compile_timeout)
 
     def __enter__(self) -> Self:
@@ -44,9 +46,8 @@ class Session:
         return self._judge(suite, lambda rig, settings: Fitting(rig, suite, settings, self.progress).examine())
 
     def replay(self, suite: Suite, cases: list[Case], repeat: int) -> Result:
-        for case in cases:
-            probe_of(case)
-        return self._judge(suite, lambda rig, settings: rerun(rig, suite, settings, cases, repeat))
+        questions = [question_of(case, self.settings.demands) for case in cases]
+        return self._judge(suite, lambda rig, settings: rerun(rig, suite, settings, questions, repeat))
 
     def _judge(self, suite: Suite, work: Work) -> Result:
         for path in (suite.problem.path, suite.candidate):
@@ -63,7 +64,8 @@ class Session:
     def _result(self, suite: Suite, work: Work, settings: Settings) -> Result:
         opened, _ = self._oracle.ask("open", suite.problem)
         limits = settings.limits(on_cpu=settings.device == "cpu")
-        account = work(Rig(self._server, self._oracle, limits, settings.precision, settings.tolerances), settings)
+        rig = Rig(self._server, self._oracle, limits, settings.precision, settings.tolerances, settings.demands)
+        account = work(rig, settings)
         described, _ = self._oracle.ask("describe", suite.problem.at(account.cut))
         account.notes += described["notes"]
         if not opened["tested"]:

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from kernvet.probes.rig import Demands
 from kernvet.problems.suite import Case, Suite
 from kernvet.runtime.reaping import machine_memory
 from kernvet.worker.client import Limits
@@ -23,6 +24,43 @@ class Settings:
     compile_timeout: float = COMPILE_TIMEOUT
     memory_limit: float | None = None  # GiB
     timing: bool = True
+    probes: tuple[str, ...] = ()  # if any are named, only these run, after `given`
+    skip: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
+    backward: bool = False
+    deterministic: bool = False
+    nonfinite: bool = False
+    target: str | None = None
+    repeat: int | None = None
+    first_failure: bool = False
+    save: str | None = None
+
+    def unchosen(self, probe: str) -> str | None:
+        """The flag that turns a probe off, if one does."""
+        if probe in self.skip:
+            return "--skip"
+        asked = {
+            "gradients": self.backward,
+            "nonfinite": self.nonfinite,
+            "compile": self.target,
+            "repeat": self.deterministic,
+        }
+        return "--probe" if self.probes and probe not in ("given", *self.probes) and not asked.get(probe) else None
+
+    def _holds_to(self, probe: str) -> bool:
+        return probe not in self.allow and probe not in self.skip
+
+    @property
+    def demands(self) -> Demands:
+        return Demands(
+            backward=self.backward,
+            deterministic=self.deterministic,
+            nonfinite=self.nonfinite or "nonfinite" in self.probes,
+            target=self.target,
+            memory=self._holds_to("memory") and not self.unchosen("memory"),
+            other_sizes=self._holds_to("sizes"),
+            other_layouts=self._holds_to("layout"),
+        )
 
     @property
     def tolerances(self) -> tuple[float, float] | None:
@@ -41,7 +79,9 @@ class Settings:
         words = ["kernvet", name, *paths, *(word for case in cases for word in ("--case", case.id))]
         words += ["--seed", str(problem.seed), "--mode", problem.mode, "--device", self.device]
         words += [word for constant, value in problem.overrides.items() for word in ("--set", f"{constant}={value}")]
-        for option in ("precision", "atol", "rtol", "timeout", "compile_timeout", "memory_limit"):
+        for option in ("precision", "atol", "rtol", "timeout", "compile_timeout", "memory_limit", "target"):
             if (value := getattr(self, option)) != getattr(Settings, option):
                 words += [f"--{option.replace('_', '-')}", str(value)]
+        words += [f"--{flag}" for flag in ("backward", "deterministic") if getattr(self, flag)]
+        words += [] if self.demands.memory else ["--skip", "memory"]
         return shlex.join(words + (["--repeat", str(repeat)] if repeat > 1 else []))

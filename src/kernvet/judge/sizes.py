@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from kernvet.judge.evidence import run_alone
 from kernvet.oracle.client import Unable
 from kernvet.probes.outcome import Outcome
+from kernvet.probes.question import Question
 from kernvet.probes.rig import Rig
 from kernvet.probes.trial import Trial
-from kernvet.problems.suite import Case, Suite
+from kernvet.problems.suite import Suite
 from kernvet.results import BadInput, Verdict
 from kernvet.worker.client import Trouble
 
@@ -47,7 +48,7 @@ def is_refusal(outcome: Outcome) -> bool:
     return not any(blunder in stopped.message for blunder in BLUNDERS)
 
 
-def persists(trial: Trial, suite: Suite, fit: Fit, outcome: Outcome, cases: list[Case]) -> bool:
+def persists(trial: Trial, suite: Suite, fit: Fit, outcome: Outcome, cases: list[Question]) -> bool:
     """Whether a failure at reduced sizes shows at two values of the batch, with all other sizes as given.
 
     The largest that can be afforded are tried, up to a whole tile: a kernel may split a batch that it knows is large.
@@ -65,7 +66,7 @@ def persists(trial: Trial, suite: Suite, fit: Fit, outcome: Outcome, cases: list
     return len(seen) == 2 and all(_tells(found, outcome, sizes) for sizes, found in seen)
 
 
-def _run_at(trial: Trial, suite: Suite, sizes: Mapping[str, int], cases: list[Case]) -> Outcome:
+def _run_at(trial: Trial, suite: Suite, sizes: Mapping[str, int], cases: list[Question]) -> Outcome:
     rig = replace(patient(trial.rig), precision=trial.precision)
     try:
         with closing(Trial(rig, replace(suite, problem=suite.problem.at(sizes)))) as other:
@@ -75,5 +76,5 @@ def _run_at(trial: Trial, suite: Suite, sizes: Mapping[str, int], cases: list[Ca
 
 
 def _tells(found: Outcome, first: Outcome, cut: Mapping[str, int]) -> bool:
-    overran = (found.stopped is not None and found.stopped.kind is Trouble.FAULT) or 0 in found.programs
+    overran = (found.stopped is not None and found.stopped.kind is Trouble.FAULT) or 0 in found.launches.programs
     return found.verdict is first.verdict and not (overran and min(cut.values()) < LARGEST_TILE)

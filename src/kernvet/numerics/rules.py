@@ -134,7 +134,7 @@ def _accumulate(op: Op, family: Family, rounding: Rounding) -> list[Tensor]:
 def _factors(op: Op, family: Family, rounding: Rounding) -> tuple[list[str], Format | None]:
     """The operands that a matrix unit would take, and the format that it takes them in."""
     if family is Family.CONV:
-        return ["input", "weight"], rounding.arithmetic.conv
+        return [name for name in op.floats if name != "bias"], rounding.arithmetic.conv
     if family is Family.MATMUL:
         return op.floats[1:3] if "add" in op.signature.name else op.floats[:2], rounding.arithmetic.matmul
     return (op.floats[:1] * 2, rounding.arithmetic.matmul) if rounding.of_products else ([], None)
@@ -148,6 +148,8 @@ def _counts(total: Tensor, squares: Tensor) -> bool:
 def _terms(op: Op, family: Family, total: Tensor) -> float | Tensor:
     """How many terms each result adds."""
     name = op.signature.name
+    if name == "convolution_backward" and op["output_mask"][1]:
+        return max(op[side][:, 0].numel() for side in ("grad_output", "input"))
     if family is Family.CONV:
         return op["weight"].numel() / max(1, total.shape[1])
     if family is Family.MATMUL:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from kernvet.oracle.cases import Unusable
+from kernvet.oracle.staged import Unusable
 from kernvet.problems.source import Unreadable
 from kernvet.results import BadInput
 from kernvet.runtime import blame, standin, stops

@@ -59,6 +59,45 @@ CHANGES = {
 }
 
 
+def _few_levels(values: Tensor, strength: int, spread: Tensor, position: int) -> Tensor:
+    flat = values.flatten()
+    return flat[torch.randint(len(flat), (strength,), device="cpu")][
+        torch.randint(strength, values.shape, device="cpu")
+    ]
+
+
+def _twice(values: Tensor, axis: int) -> Tensor:
+    """Each item along the axis has one twin, somewhere else."""
+    order = torch.randperm(values.shape[axis], device="cpu") if values.dim() >= -axis else None
+    return values if order is None else values.index_select(axis, order // 2)
+
+
+def _sprinkled(special: float) -> Callable[[Tensor, int, Tensor, int], Tensor]:
+    def apply(values: Tensor, strength: int, spread: Tensor, position: int) -> Tensor:
+        places = torch.randint(values.numel(), (strength,), device="cpu")
+        return values.flatten().index_fill(0, places, special).view(values.shape)
+
+    return apply
+
+
+def _masked(values: Tensor, strength: int, spread: Tensor, position: int) -> Tensor:
+    return values.masked_fill(torch.arange(values.shape[-1], device="cpu") < values.shape[-1] // 2, -torch.inf)
+
+
+TIES = {
+    "levels": Change("only {} distinct values", Freedom.ZERO, (5, 32), _few_levels),
+    "pairs": Change("each value twice in its row", Freedom.ZERO, (1,), lambda x, k, spread, at: _twice(x, -1)),
+    "rows": Change("each row twice", Freedom.ZERO, (1,), lambda x, k, spread, at: _twice(x, -2)),
+}
+NONFINITE = {
+    "nan": Change("NaN in up to {} places", Freedom.SCALE, (2,), _sprinkled(torch.nan)),
+    "inf": Change("infinity in up to {} places", Freedom.SCALE, (2,), _sprinkled(torch.inf)),
+    "minus-inf": Change("minus infinity in up to {} places", Freedom.SCALE, (2,), _sprinkled(-torch.inf)),
+    "masked": Change("minus infinity in the first half of each row", Freedom.SCALE, (1,), _masked),
+}
+TABLES = {"values": CHANGES, "ties": TIES, "nonfinite": NONFINITE}
+
+
 def is_whole(tensor: Tensor) -> bool:
     return not tensor.is_complex() and (
         not tensor.is_floating_point() or torch.equal(tensor.float().round(), tensor.float())
@@ -105,6 +144,6 @@ def changed(change: Change, strength: int, position: int, tensor: Tensor, others
         fixed |= values == 0
     elif not whole:
         fixed |= torch.stack([other == tensor for other in alike]).all(0) & (
-            change.needs is Freedom.ANY or values.abs() == 1
+            change.needs is not Freedom.SCALE or values.abs() == 1
         )
     return torch.where(fixed, values, new.round() if whole and change is not CHANGES["small"] else new)

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from kernvet.oracle.reference import Reference
 from kernvet.problems import state
+from kernvet.results import Mismatch
+from kernvet.runtime.channel import Message
 from kernvet.runtime.parcels import duplicate, same_bytes
 from kernvet.runtime.seeding import derive, seed_all
 from kernvet.runtime.trees import Arguments, Outputs
@@ -39,11 +41,19 @@ class Runner:
         """The outputs that a candidate may keep in some other form."""
         return list(self.states(len(self.calls) - 1).values())
 
+    def lacking(self, kinds: Mapping[str, str]) -> list[Mismatch]:
+        """Those of the optional outputs that a candidate with these kinds of outputs should have had."""
+        return []
+
+    def call(self, step: int) -> Message:
+        """What a worker must know to make the same call."""
+        return {"root": self.root(step), "states": self.states(step), "effects": self.effects[step]}
+
     @cached_property
     def effects(self) -> list[dict[str, str]]:
         """For each call, the inputs that the reference writes, each with its name as an output."""
         found, names = [], self.reference.input_names
-        for step, model, inputs in self._steps():
+        for step, model, inputs in self.steps(self.calls):
             versions = {name: tensor._version for name, tensor in inputs.tensors.items()}
             args, kwargs = inputs.build()
             with torch.no_grad():
@@ -53,16 +63,16 @@ class Runner:
             found.append({name: f"input {names.get(name, name)}{self._when(step)}" for name in written})
         return found
 
-    def _steps(self) -> Iterator[tuple[int, Any, Arguments]]:
+    def steps(self, calls: list[Arguments]) -> Iterator[tuple[int, Any, Arguments]]:
         model = self.reference.model(self.weights) if self._kept is None else self._kept
-        for step, call in enumerate(self.calls):
+        for step, call in enumerate(calls):
             inputs = Arguments(call.frame, duplicate(call.tensors, self.reference.device))
             seed_all(derive(self.reference.problem.seed, "call", step, self.seed))
             yield step, model, inputs
 
     def outputs(self, context: AbstractContextManager[object]) -> Outputs:
         effects, made = self.effects, Outputs({}, {})
-        for step, model, inputs in self._steps():
+        for step, model, inputs in self.steps(self.calls):
             args, kwargs = inputs.build()
             with torch.no_grad(), context:
                 returned = {self.root(step): model(*args, **kwargs)}

@@ -1,31 +1,64 @@
 """A case as the worker is given it, and the judgement of all that its calls did."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from kernvet.contracts.comparison import Comparison, Standing
+from kernvet.oracle.conduct import Conduct
 from kernvet.oracle.made import Made
-from kernvet.results import Mismatch
+from kernvet.oracle.runner import Runner
+from kernvet.problems.state import digest
 from kernvet.runtime.channel import Message
+from kernvet.runtime.seeding import derive
 from kernvet.runtime.trees import Arguments, Outputs
+
+REMEMBERED = 8  # comparisons for each set of answers: replays and other layouts mostly return the same bits
+
+_comparisons: WeakKeyDictionary[Made, dict[str, Comparison]] = WeakKeyDictionary()
+
+
+class Unusable(Exception):
+    """The reference is not at ease on this case, so it can prove nothing."""
 
 
 @dataclass
 class Staged:
     label: str
     made: Made
+    instead: list[Arguments] | None = None  # calls in another form that have the same answers
+    before: list[Arguments] = field(default_factory=list)  # calls that come first, and are not judged
+
+    @property
+    def runner(self) -> Runner:
+        return self.made.runner
 
     @property
     def calls(self) -> list[Arguments]:
-        return self.made.runner.calls
+        return self.instead or self.runner.calls
 
-    def judge(self, actual: Outputs, reports: Sequence[Message], **rule: Any) -> Comparison:
-        comparison = self.made.judge(actual, **rule)
-        runner = self.made.runner
-        spelled, effects = runner.reference.input_names, runner.effects
-        names = {spelled.get(n, n) for at, r in enumerate(reports) for n in r["changed"] if n not in effects[at]}
-        found = [Mismatch(f"input {name}", "was overwritten; the reference leaves it alone") for name in sorted(names)]
-        if found and comparison.standing is not Standing.OUTSIDE:
+    @cached_property
+    def conduct(self) -> Conduct:
+        return Conduct(self.runner, self.before)
+
+    def judge(self, actual: Outputs, reports: Sequence[Message], conduct: str | None, **rule: Any) -> Comparison:
+        """`conduct` is how much else to hold the calls to: "inputs", "all", or nothing."""
+        comparison = self._by_value(actual, rule)
+        if comparison.standing is Standing.OUTSIDE:
+            return comparison
+        if lacking := self.runner.lacking(actual.kinds):
+            return replace(comparison, standing=Standing.OUTSIDE, mismatches=tuple(lacking))
+        if found := self.conduct.faults(reports, conduct):
             return replace(comparison, standing=Standing.OUTSIDE, mismatches=tuple(found), probe="memory")
         return comparison
+
+    def _by_value(self, actual: Outputs, rule: Message) -> Comparison:
+        bits = {name: digest(tensor) for name, tensor in actual.tensors.items()}
+        known, key = _comparisons.setdefault(self.made, {}), repr((actual.kinds, bits, rule))
+        if key not in known:
+            if len(known) >= REMEMBERED:
+                del known[next(iter(known))]
+            known[key] = replace(self.made.judge(actual, **rule), digest=f"{derive(bits):x}")
+        return known[key]

@@ -38,7 +38,7 @@ class Uses(Watcher):
     def __init__(self, inputs: Mapping[str, Tensor], named: frozenset[Any]) -> None:
         super().__init__()
         self.uses = {name: Use() for name in inputs}
-        self.outside = False
+        self.outside, self.ops = False, set[str]()
         self._named = named
         self._carries = WeakIdKeyDictionary()  # for a storage: the inputs behind it, and whether it is a plain copy
         for name, tensor in inputs.items():
@@ -62,6 +62,7 @@ class Uses(Watcher):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         returned, known, named = func(*args, **(kwargs or {})), signature(func), bind(func, args, kwargs)
+        self.ops.add(known.name)
         carriers = [t for t in tensors_in(list(named.values())) if self._behind(t)[0]]
         for tensor in [] if known.is_view else carriers:
             self._used(tensor, known.name, {**known.defaults, **named}, list(tensors_in(returned)))

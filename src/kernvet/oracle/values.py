@@ -1,4 +1,4 @@
-"""The cases of the `values` probe: the problem's own draws with other numbers in them."""
+"""The cases of the probes that change values: the problem's own draws with other numbers in them."""
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kernvet.oracle import floats, integers
-from kernvet.oracle.floats import CHANGES, Freedom
+from kernvet.oracle.floats import TABLES, Change, Freedom
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.uses import Uses
 from kernvet.results import BadInput
@@ -36,50 +36,51 @@ class Values:
         return uses
 
     @cached_property
-    def _freedoms(self) -> dict[str, Freedom]:
+    def freedoms(self) -> dict[str, Freedom]:
         found, uses = floats.freedoms(self.first, self.reference.origins), self.watched.uses
         return {
             n: freedom if n not in uses or "other" not in uses[n].kinds else Freedom.FIXED
             for n, freedom in found.items()
         }
 
-    def names(self) -> list[str]:
-        return [name for name in (*integers.RULES, *CHANGES) if next(self.options(name, 1), None)]
+    def names(self, probe: str) -> list[str]:
+        names = (*(integers.RULES if probe == "values" else ()), *TABLES[probe])
+        return [name for name in names if next(self.options(probe, name, 1), None)]
 
-    def options(self, name: str, steps: int) -> Iterator[tuple[str, list[Arguments]]]:
+    def options(self, probe: str, name: str, steps: int) -> Iterator[tuple[str, list[Arguments]]]:
         """A label and the calls of each form that the case may take, best first."""
         if name in integers.RULES:
             yield from self._integers(name, steps)
             return
-        if name not in CHANGES:
-            raise BadInput(f"--case values/{name} is not a case. Copy the command from a finding.")
-        change = CHANGES[name]
-        free = [key for key, freedom in self._freedoms.items() if freedom.value >= change.needs.value]
-        if name == "zero-row":
+        if name not in TABLES[probe]:
+            raise BadInput(f"--case {probe}/{name} is not a case. Copy the command from a finding.")
+        change = TABLES[probe][name]
+        free = [key for key, freedom in self.freedoms.items() if freedom.value >= change.needs.value]
+        if name in ("zero-row", "rows"):
             free = [key for key in free if self.first[key].dim() > 1 and self.first[key][..., 0].numel() > 1]
         if len(free) < (2 if name == "opposed" else 1):
             return
         alone = [[key] for key in free[:SINGLED_OUT]] if len(free) > 1 and name != "opposed" else []
         for keys in (free, *alone):
             for strength in change.strengths:
-                label = f"{self._spell(keys)}: {change.label.format(strength)}"
-                yield label, [self._floats(name, strength, keys, step) for step in range(steps)]
+                label = f"{self.spell(keys)}: {change.label.format(strength)}"
+                yield label, [self._floats(name, change, strength, keys, step) for step in range(steps)]
 
-    def _spell(self, keys: list[str]) -> str:
+    def spell(self, keys: list[str]) -> str:
         return ", ".join(self.reference.input_names[key] for key in keys)
 
-    def _floats(self, name: str, strength: int, keys: list[str], step: int) -> Arguments:
+    def _floats(self, name: str, change: Change, strength: int, keys: list[str], step: int) -> Arguments:
         draws = [self.reference.draw(number) for number in range(STRUCTURE_DRAWS)]
         own = draws.pop(step)
         seed_all(derive(self.reference.problem.seed, name, step))
         new = {
             key: floats.changed(
-                CHANGES[name], strength, at, own.tensors[key], [d.tensors[key] for d in draws if key in d.tensors]
+                change, strength, at, own.tensors[key], [d.tensors[key] for d in draws if key in d.tensors]
             )
             for at, key in enumerate(keys)
             if key in own.tensors
         }
-        return _with_values(own, new)
+        return with_values(own, new)
 
     def _integers(self, name: str, steps: int) -> Iterator[tuple[str, list[Arguments]]]:
         (label, rule), reference = integers.RULES[name], self.reference
@@ -94,9 +95,9 @@ class Values:
                 new = {k: rule(t, self.watched.uses[k], reference.origins[k], limits) for k, t in whole.items()}
             found = {key: value for key, value in new.items() if value is not None}
             keys |= set(found)
-            calls.append(_with_values(own, found))
+            calls.append(with_values(own, found))
         if keys:
-            yield f"{self._spell(sorted(keys))}: {label}", calls
+            yield f"{self.spell(sorted(keys))}: {label}", calls
 
 
 def _is_integer(tensor: Tensor) -> bool:
@@ -104,7 +105,7 @@ def _is_integer(tensor: Tensor) -> bool:
     return ordinary and tensor.numel() > 0
 
 
-def _with_values(arguments: Arguments, values: Mapping[str, Tensor]) -> Arguments:
+def with_values(arguments: Arguments, values: Mapping[str, Tensor]) -> Arguments:
     """The same layouts and aliases, with other values."""
     tensors = duplicate(arguments.tensors)
     for name, value in values.items():

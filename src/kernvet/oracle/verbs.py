@@ -1,16 +1,19 @@
 """The verbs that the oracle obeys. Each names its problem, so a restarted oracle needs no history."""
 
 import json
-from collections import OrderedDict
 from dataclasses import asdict
+from functools import partial
 from importlib import metadata
 from typing import Any
 
 import torch
 
 from kernvet.oracle import failures
+from kernvet.oracle.backward import Backward, wanted_inputs
 from kernvet.oracle.budget import AS_GIVEN, UTMOST, Budget
-from kernvet.oracle.cases import Cases, Unusable
+from kernvet.oracle.cases import Cases, Variant
+from kernvet.oracle.keep import Keep
+from kernvet.oracle.makers import MAKERS
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.staged import Staged
 from kernvet.problems.files import load_problem
@@ -22,9 +25,6 @@ from kernvet.runtime.serving import Phases, Reply, serve
 from kernvet.runtime.stopwatch import median_seconds
 from kernvet.runtime.trees import Arguments, Outputs
 
-KEPT_BYTES = 2**31  # of cases and envelopes, for the next candidate
-BYTES_AN_ELEMENT = 128  # that a case and its envelopes hold, for each element of its inputs and outputs
-
 
 class Oracle:
     def __init__(self, channel: Channel, device: str) -> None:
@@ -32,7 +32,8 @@ class Oracle:
         self.path = ""
         self._budgets: dict[str, Budget] = {}
         self._cases: dict[str, Cases] = {}
-        self._made: OrderedDict[str, Staged | Unusable] = OrderedDict()
+        self._plans: dict[str, Message] = {}
+        self._kept = Keep()
         self._timed: tuple[str, Any, Arguments] | None = None
 
     def open(self, problem: Message) -> Reply:
@@ -59,42 +60,63 @@ class Oracle:
         return {"config": file.config, "notes": file.notes}
 
     def survey(self, problem: Message) -> Reply:
-        cases = self._cases_of(problem)
-        reference = cases.reference
-        return {
-            "inventory": reference.built.inventory.to_json(),
-            "stateful": reference.stateful,
-            "has_modes": reference.has_modes,
-            "random": cases.random,
-            "values": cases.values.names(),
-        }
+        return _survey(self._cases_of(problem))
 
-    def weights(self, problem: Message, case: str, randomised: list[int], copies: list[list[Any]]) -> Reply:
+    def plan(self, problem: Message, probe: str) -> Reply:
+        """The names of a probe's cases, and whatever else it needs to know."""
+        if (key := _key(problem, probe)) not in self._plans:
+            self._plans[key] = MAKERS[probe].plan(self._cases_of(problem), probe)
+        return self._plans[key]
+
+    def resize(self, problem: Message, case: str) -> Reply:
+        """The survey at the case's sizes."""
+        return _survey(self._resized(problem, Case.parse(case)))
+
+    def make(self, problem: Message, case: str, variant: Message) -> Reply:
+        staged = self._case(problem, case, variant)
+        unfed = sorted(staged.runner.unfed) if isinstance(staged.runner, Backward) else []
+        return {"label": staged.label, "before": len(staged.before), "steps": len(staged.calls), "unfed": unfed}
+
+    def weights(self, problem: Message, case: str, variant: Message, copies: list[list[Any]]) -> Reply:
         """For each (reference's number, candidate's number, transposed) in `copies`, the weight that this case has."""
-        made, tensors = self._case(problem, case, randomised).made, {}
+        runner, tensors = self._case(problem, case, variant).runner, {}
         for ours, theirs, transposed in copies:
-            value = made.runner.weights.get(ours, made.runner.reference.weights[ours])
+            value = runner.weights.get(ours, runner.reference.weights[ours])
             tensors[str(theirs)] = value.T if transposed else value
         manifest, blob = parcels.pack(tensors)
         return {"weights": manifest}, blob
 
-    def make(self, problem: Message, case: str, randomised: list[int]) -> Reply:
-        made = self._case(problem, case, randomised)
-        return {"label": made.label, "steps": len(made.calls)}
+    def inputs(self, problem: Message, case: str, variant: Message, step: int) -> Reply:
+        """The steps below zero are the calls that come before the judged ones."""
+        staged = self._case(problem, case, variant)
+        arguments = staged.before[step] if step < 0 else staged.calls[step]
+        manifest, blob = parcels.pack(arguments.tensors)
+        return {
+            "tensors": manifest,
+            "call": {"frame": arguments.frame} | ({} if step < 0 else staged.runner.call(step)),
+        }, blob
 
-    def inputs(self, problem: Message, case: str, randomised: list[int], step: int) -> Reply:
-        runner = self._case(problem, case, randomised).made.runner
-        manifest, blob = parcels.pack(runner.calls[step].tensors)
-        judged = {"root": runner.root(step), "states": runner.states(step), "effects": runner.effects[step]}
-        return {"tensors": manifest, "call": {"frame": runner.calls[step].frame, **judged}}, blob
+    def traceable(self, problem: Message, case: str) -> Reply:
+        """The inputs of a gradient case, before its outputs are known."""
+        cases = self._resized(problem, Case.parse(case))
+        first = cases.reference.draw(0)
+        manifest, blob = parcels.pack(first.tensors)
+        wanted = {"wanted": wanted_inputs(cases.reference), "written": list(cases.own.runner.effects[0])}
+        return {"tensors": manifest, "call": {"frame": first.frame, **wanted}}, blob
+
+    def upstream(self, problem: Message, case: str, variant: Message) -> Reply:
+        runner = self._case(problem, case, variant).runner
+        assert isinstance(runner, Backward)
+        manifest, blob = parcels.pack(runner.upstream)
+        return {"tensors": manifest}, blob
 
     def compare(
-        self, *blobs: Blob, problem: Message, case: str, randomised: list[int], reports: list[Message], rule: Message
+        self, *blobs: Blob, problem: Message, case: str, variant: Message, reports: list[Message], rule: Message
     ) -> Reply:
-        made, actual = self._case(problem, case, randomised), Outputs({}, {})
+        staged, actual = self._case(problem, case, variant), Outputs({}, {})
         for report, blob in zip(reports, blobs, strict=True):
             actual |= Outputs(parcels.unpack(report["tensors"], blob), report["kinds"])
-        return asdict(made.judge(actual, reports, **rule))
+        return asdict(staged.judge(actual, reports, **rule))
 
     def tolerance(self, problem: Message, **options: Any) -> Reply:
         from kernvet.oracle import tolerance
@@ -132,30 +154,33 @@ class Oracle:
         cases.reference.file.activate()
         return cases
 
-    def _case(self, problem: Message, case: str, randomised: list[int]) -> Staged:
-        key, cases = _key(problem, case, randomised), self._cases_of(problem)
-        if key not in self._made:
-            while sum(_bytes(made) for made in self._made.values()) > KEPT_BYTES:
-                self._made.popitem(last=False)
-            try:
-                self._made[key] = cases.make(Case.parse(case), randomised)
-            except Unusable as unusable:
-                self._made[key] = Unusable(*unusable.args)
-        self._made.move_to_end(key)
-        if isinstance(made := self._made[key], Unusable):
-            raise Unusable(*made.args)
-        return made
+    def _resized(self, problem: Message, case: Case) -> Cases:
+        cases = self._cases_of(problem)
+        if not case.sizes:
+            return cases
+        resized = self._kept.get(_key(problem, case.sizes), lambda: cases.resized(case))
+        resized.reference.file.activate()
+        return resized
+
+    def _case(self, problem: Message, name: str, variant: Message) -> Staged:
+        case = Case.parse(name)
+        cases = self._resized(problem, case)
+        make = partial(MAKERS[case.probe].make, cases, case, Variant(**variant))
+        return self._kept.get(_key(problem, name, variant), make)
 
 
 def _key(*parts: Any) -> str:
     return json.dumps(parts, sort_keys=True)
 
 
-def _bytes(made: Staged | Unusable) -> int:
-    if isinstance(made, Unusable):
-        return 0
-    tensors = [*made.made.own.tensors.values(), *(t for call in made.calls for t in call.tensors.values())]
-    return BYTES_AN_ELEMENT * sum(tensor.numel() for tensor in tensors)
+def _survey(cases: Cases) -> Message:
+    reference = cases.reference
+    return {
+        "inventory": reference.built.inventory.to_json(),
+        "stateful": reference.stateful,
+        "has_modes": reference.has_modes,
+        "random": cases.random,
+    }
 
 
 def _version(package: str) -> str | None:

@@ -1,8 +1,34 @@
 """The questions put to a candidate. A new probe is one file, and one line here."""
 
+from kernvet.probes.autotune import Autotune
+from kernvet.probes.compile import Compile
 from kernvet.probes.given import Given
+from kernvet.probes.gradients import Gradients
+from kernvet.probes.layout import Layout
+from kernvet.probes.memory import Memory
+from kernvet.probes.nonfinite import Nonfinite
 from kernvet.probes.probe import Probe
+from kernvet.probes.races import Races
+from kernvet.probes.repeat import Repeat
+from kernvet.probes.sizes import Sizes
+from kernvet.probes.ties import Ties
 from kernvet.probes.values import Values
 from kernvet.probes.weights import Weights
 
-PROBES: tuple[Probe, ...] = (Given(), Values(), Weights())
+# Those that can fail on the problem's own inputs come first, since such a failure ends the check.
+PROBES: tuple[Probe, ...] = (
+    Given(),
+    Memory(),
+    Repeat(),
+    Compile(),
+    Races(),
+    Autotune(),
+    Gradients(),
+    Values(),
+    Weights(),
+    Ties(),
+    Layout(),
+    Sizes(),
+    Nonfinite(),
+)
+NAMES = (*(probe.name for probe in PROBES), "timing")

@@ -1,23 +1,22 @@
 """Is it right on fresh draws of the problem's own inputs? The very first call counts: nothing warms up before it."""
 
-from kernvet.probes.probe import Probe, plural
+from dataclasses import replace
+
+from kernvet.probes.probe import Probe
+from kernvet.probes.question import FIRST, Question
+from kernvet.probes.rig import Demands
 from kernvet.probes.trial import Trial
-from kernvet.problems.suite import Case
 
 DRAWS = 3
 HEAVY_DRAWS = 2  # two still tell a marginal element from chance, and show a result kept from the call before
 
 
 class Given(Probe):
-    name = "given"
-    own_inputs = True
+    name, noun = "given", "draw"
 
-    def cases(self, trial: Trial) -> list[Case]:
+    def names(self, trial: Trial) -> list[str]:
         draws = 1 if trial.survey.random else DRAWS if trial.load <= 1 else HEAVY_DRAWS
-        return [Case(self.name, str(number)) for number in range(draws)]
+        return [str(number) for number in range(draws)]
 
-    def knows(self, name: str) -> bool:
-        return name.isdecimal()
-
-    def counted(self, cases: int) -> str:
-        return plural(cases, "draw")
+    def question(self, name: str, demands: Demands) -> Question | None:
+        return replace(FIRST, name=name) if name.isdecimal() else None

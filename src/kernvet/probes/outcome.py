@@ -1,12 +1,12 @@
 """What came of one case."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from kernvet.contracts.comparison import Comparison, Standing
-from kernvet.problems.suite import Case
+from kernvet.probes.question import Question
 from kernvet.results import Verdict
-from kernvet.worker.client import Stopped, Trouble
+from kernvet.worker.client import Launches, Stopped, Trouble
 
 VERDICTS = {
     Trouble.RAISED: Verdict.ERROR,
@@ -21,29 +21,39 @@ VERDICTS = {
 class Outcome:
     """A comparison; or the candidate was stopped; or the case was not run."""
 
-    case: Case
+    case: Question
     label: str = ""
     comparison: Comparison | None = None
     stopped: Stopped | None = None
     skipped: str = ""
     on_import: bool = False  # it was stopped before it had seen any size or value
     drew: bool = False  # the call drew from torch's random generator
-    programs: tuple[int, ...] = ()  # the sizes of the grids that were interpreted
+    refused: bool = False  # it raised where it may; `skipped` has its words
+    unsteady: str = ""  # how identical calls differed, where that is a failure
+    launches: Launches = field(default_factory=Launches)
+    effort: float = 0.0  # counted, in about seconds of interpreting or compiling
 
     @property
     def verdict(self) -> Verdict | None:
         """The failure that it is, on the problem's own inputs."""
+        if self.unsteady:
+            return Verdict.FLAKY
         if self.stopped:
             return VERDICTS.get(self.stopped.kind)
         return Verdict.WRONG if self.comparison and self.comparison.standing is Standing.OUTSIDE else None
 
     @property
     def held(self) -> bool:
-        return self.comparison is not None and self.comparison.standing in (Standing.INSIDE, Standing.MARGINAL)
+        inside = self.comparison is not None and self.comparison.standing in (Standing.INSIDE, Standing.MARGINAL)
+        return inside and not self.unsteady
 
     @property
     def differs_in_values(self) -> bool:
         return self.comparison is not None and any(m.index is not None for m in self.comparison.mismatches)
+
+    def set_aside(self, why: str, *, refused: bool = False) -> "Outcome":
+        """As no evidence either way."""
+        return replace(self, comparison=None, stopped=None, unsteady="", skipped=why, refused=refused)
 
     @property
     def score(self) -> float:
@@ -52,6 +62,8 @@ class Outcome:
     @property
     def message(self) -> str:
         """How it failed, or why it proved nothing."""
+        if self.unsteady:
+            return self.unsteady
         if self.stopped:
             return self.stopped.message
         if self.comparison is None:

@@ -1,9 +1,10 @@
 """Finds, for each of the reference's weights, the candidate's tensor that plays its part."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from kernvet.problems.weights import Inventory, Weight
 
@@ -99,6 +100,18 @@ class Pairing:
         if guessed := [self.ours[n].name for n in self.guessed if self.ours[n].constant is None]:
             return f"the weights cannot be matched for sure: {listed(guessed)} could only be paired by order"
         return ""
+
+    def parameters(self, copying: bool) -> dict[str, dict[str, Any]]:
+        """By the name of each of the reference's parameters, the candidate's that surely has the same gradient."""
+        alike = Counter(weight.digest for weight in self.ours if weight.kept)
+        found = {}
+        for number, other in self.pairs.items():
+            ours, theirs, how = self.ours[number], self.theirs[other], self.how[number]
+            same = ours.digest == theirs.digest or (copying and not self._repacked(number))
+            sure = how == "name" or (number not in self.guessed and alike[ours.digest] == 1)
+            if ours.role == theirs.role == "parameter" and theirs.kept and same and sure:
+                found[ours.name] = {"own": theirs.name, "shape": ours.shape, "transposed": how == "transposed"}
+        return found
 
     def hint(self) -> str:
         missing = [self.ours[n].name for n in self.missing]

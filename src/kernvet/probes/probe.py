@@ -1,8 +1,12 @@
 """What every probe is."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from kernvet.probes.outcome import Outcome
+from kernvet.probes.question import Question
+from kernvet.probes.rig import Demands
 from kernvet.probes.trial import Trial
-from kernvet.problems.suite import Case
 
 
 class DoesNotApply(Exception):
@@ -11,19 +15,43 @@ class DoesNotApply(Exception):
 
 class Probe:
     name: str
-    own_inputs = False  # whether a failure is on the problem's own inputs, or only makes the candidate fragile
+    noun = "case"
+    least = 0  # if set, only so many cases are sure to run; the rest while the probe's effort lasts
+    effort = 0.0  # in about seconds of interpreting or compiling
 
-    def cases(self, trial: Trial) -> list[Case]:
-        """Raises DoesNotApply."""
-        raise NotImplementedError
+    def names(self, trial: Trial) -> list[str]:
+        """Of its cases, most telling first. Raises DoesNotApply."""
+        plan = trial.plan(self.name)
+        if not plan["names"]:
+            raise DoesNotApply(plan["reason"])
+        return list(plan["names"])
 
-    def knows(self, name: str) -> bool:
-        """Whether a case of this name could exist."""
-        return True
+    def manner(self, name: str, demands: Demands) -> dict[str, Any] | None:
+        """The fields of the question of this name, or None if there can be no such."""
+        return {}
 
-    def counted(self, cases: int) -> str:
-        """Its cases in a few words, such as "3 draws"."""
-        raise NotImplementedError
+    def question(self, name: str, demands: Demands) -> Question | None:
+        manner = self.manner(name, demands)
+        return None if manner is None else Question(self.name, name, **manner)
+
+    def questions(self, trial: Trial) -> list[Question]:
+        return [q for name in self.names(trial) if (q := self.question(name, trial.rig.demands))]
+
+    def affordable(self, trial: Trial, count: int) -> int:
+        """How many of so many cases the size of the problem allows."""
+        return count
+
+    def demanded(self, demands: Demands) -> str | None:
+        """The flag that asked for it, if the candidate cannot pass without it."""
+        return None
+
+    def held(self, outcomes: Sequence[Outcome]) -> str:
+        """What the cases that held have shown."""
+        return f"{plural(len(outcomes), self.noun)}; worst error {max(o.score for o in outcomes):.2f} of the allowance"
+
+    def left_out(self, trial: Trial) -> list[str]:
+        """Cases that its plan could not afford."""
+        return []
 
     def notes(self, trial: Trial, outcomes: list[Outcome]) -> list[str]:
         return []
@@ -31,3 +59,8 @@ class Probe:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def by_load(trial: Trial, count: int, total: float, least: int) -> int:
+    """`total` is what all cases may cost, where 1 is the largest problem that is judged as given."""
+    return min(count, max(least, int(total / trial.load))) if trial.load else count

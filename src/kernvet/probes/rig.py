@@ -1,10 +1,11 @@
 """What the trials of a run share, and what the oracle tells them of a problem."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kernvet.oracle.client import Oracle
 from kernvet.problems.suite import Problem
 from kernvet.problems.weights import Inventory
+from kernvet.runtime.channel import Message
 from kernvet.runtime.forks import ForkServer
 from kernvet.worker.client import Limits
 
@@ -15,7 +16,23 @@ class Survey:
     stateful: bool
     has_modes: bool
     random: str  # why values cannot be compared, if so
-    values: list[str]  # the cases of the `values` probe that apply
+
+    @classmethod
+    def from_json(cls, fields: Message) -> "Survey":
+        return cls(**{**fields, "inventory": Inventory.from_json(fields["inventory"])})
+
+
+@dataclass(frozen=True)
+class Demands:
+    """What the user asks of a candidate, beyond or short of the default."""
+
+    backward: bool = False
+    deterministic: bool = False
+    nonfinite: bool = False
+    target: str | None = None
+    memory: bool = True  # every case is held to what the `memory` probe asks of inputs
+    other_sizes: bool = True
+    other_layouts: bool = True
 
 
 @dataclass(frozen=True)
@@ -25,7 +42,7 @@ class Rig:
     limits: Limits
     precision: str | None = None
     tolerances: tuple[float, float] | None = None  # atol and rtol, in place of the envelope
+    demands: Demands = field(default_factory=Demands)
 
     def survey(self, problem: Problem) -> Survey:
-        fields, _ = self.oracle.ask("survey", problem)
-        return Survey(**{**fields, "inventory": Inventory.from_json(fields["inventory"])})
+        return Survey.from_json(self.oracle.ask("survey", problem)[0])

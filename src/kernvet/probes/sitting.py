@@ -1,4 +1,4 @@
-"""The life of one worker: it loads the candidate, builds it, and is given each case's weights and inputs."""
+"""One loading of the candidate, at one size: it is built, and given each case's weights and inputs."""
 
 import zlib
 from dataclasses import dataclass
@@ -6,11 +6,15 @@ from functools import cached_property
 from typing import Any
 
 from kernvet.probes.pairing import Copy, Pairing
+from kernvet.probes.question import Question
 from kernvet.probes.rig import Rig, Survey
-from kernvet.problems.suite import Case, Suite
+from kernvet.problems.suite import Suite
 from kernvet.problems.weights import Inventory
 from kernvet.runtime.channel import Blob, Message
 from kernvet.worker.client import Worker
+
+ENLARGED_SECONDS = 3.0
+ENLARGED_WORK = 1.0  # for the interpreter, in about seconds
 
 
 @dataclass(frozen=True)
@@ -24,47 +28,79 @@ class Way:
 class Sitting:
     """Every method that reaches the worker may raise Stopped."""
 
-    def __init__(self, rig: Rig, suite: Suite, survey: Survey, way: Way) -> None:
-        self.rig, self.suite, self.survey, self.way = rig, suite, survey, way
-        self.worker = Worker(rig.server, rig.limits)
-        self.history: list[Case] = []
+    def __init__(self, rig: Rig, suite: Suite, survey: Survey, way: Way, worker: Worker, sizes: dict[str, int]) -> None:
+        self.rig, self.suite, self.survey, self.way, self.worker, self.sizes = rig, suite, survey, way, worker, sizes
+        self.history: list[Question] = []
         self._holds: tuple[str | None, list[Copy]] = (None, [])  # the weights of the worker's model
+        self._traced: Message | None = None
 
     @cached_property
     def loaded(self) -> Message:
-        fields = {"problem": self.suite.problem.to_json(), "candidate": self.suite.candidate}
-        return self.worker.ask("load", calls=0, work_limit=self.rig.limits.work, **fields)[0]
+        fields: Message = {"problem": self.suite.problem.at(self.sizes).to_json(), "candidate": self.suite.candidate}
+        return self.worker.ask("load", work_limit=self.rig.limits.work, **fields)[0]
 
     @cached_property
     def pairing(self) -> Pairing:
-        assert self.way.init_source < self.loaded["init_sources"]
-        built, _ = self.worker.ask("build", init_source=self.way.init_source)
+        built, _ = self.worker.ask("build", init_source=min(self.way.init_source, self.loaded["init_sources"] - 1))
         return Pairing(self.survey.inventory, Inventory.from_json(built))
 
-    def ask_oracle(self, verb: str, case: Case, *blobs: Blob, **fields: Any) -> tuple[Message, list[Blob]]:
-        randomised = self.pairing.changes(self.way.copying).randomised if case.probe == "weights" else []
-        return self.rig.oracle.ask(verb, self.suite.problem, *blobs, case=case.id, randomised=randomised, **fields)
+    def ask_oracle(self, verb: str, case: Question, *blobs: Blob, **fields: Any) -> tuple[Message, list[Blob]]:
+        variant: Message = {"randomised": self.pairing.changes(self.way.copying).randomised} if case.reweighted else {}
+        if case.probe == "gradients":
+            variant |= {"fed": self.traced(case)["outputs"], "demanded": self.rig.demands.backward}
+        return self.rig.oracle.ask(verb, self.suite.problem, *blobs, case=case.id, variant=variant, **fields)
 
-    def begin(self, case: Case) -> None:
+    def traced(self, case: Question) -> Message:
+        """Which of the candidate's outputs have a gradient, and whether it has a backward of its own."""
+        if self._traced is None:
+            fields, (blob,) = self.rig.oracle.ask("traceable", self.suite.problem, case=case.id)
+            self.worker.ask("write", blob, buffers="traced", tensors=fields["tensors"])
+            self._traced = self.worker.ask("trace", seconds=self._seconds(case), buffers="traced", call=fields["call"])[
+                0
+            ]
+            self._holds = ("traced", []) if self.survey.stateful else self._holds
+        return self._traced
+
+    def begin(self, case: Question) -> None:
         """A stateful model is built anew for each case, as the reference is. Any other lives on, and may go stale."""
-        weights = (case.id if case.probe == "weights" else None, self._copies(case))
+        weights = (case.id if case.reweighted else None, self._copies(case))
         if weights != self._holds or (self.survey.stateful and self.history):
             fields, (blob,) = self.ask_oracle("weights", case, copies=weights[1])
             self.worker.ask("rebuild", blob, **fields)
         self._holds = weights
-        self.history.append(case)
+        self.history += [] if self.history[-1:] == [case] else [case]
 
-    def _copies(self, case: Case) -> list[Copy]:
+    def _copies(self, case: Question) -> list[Copy]:
         pairing = self.pairing
         copies = pairing.copies() if self.way.copying else []
-        if case.probe != "weights":
+        if not case.reweighted:
             return copies
         changes = pairing.changes(self.way.copying)
         return [copy for copy in copies if copy[0] not in changes.randomised] + changes.copies
 
-    def call(self, case: Case, step: int, number: int) -> tuple[Message, list[Blob]]:
+    def call(self, case: Question, step: int, number: str, first: bool) -> tuple[Message, list[Blob]]:
         """`number` varies what the candidate's own random generators draw."""
         inputs, (blob,) = self.ask_oracle("inputs", case, step=step)
         self.worker.ask("write", blob, buffers=str(step), tensors=inputs["tensors"])
-        seed = zlib.crc32(f"{self.suite.problem.seed} {case.id} {number} {step}".encode())
-        return self.worker.ask("call", calls=1, buffers=str(step), seed=seed, **inputs["call"])
+        call = inputs["call"] | {"poison": case.poison, "guarded": case.guarded}
+        if "gradients" in call:
+            call["gradients"] = self._gradients(case, call["gradients"])
+        return self.worker.ask(
+            "call",
+            seconds=self._seconds(case),
+            buffers=str(step),
+            seed=zlib.crc32(f"{self.suite.problem.seed} {case.id} {number} {step}".encode()),
+            call=call,
+            keep=None if case.conduct != "all" else "first" if first else "next",
+            interpreter=({"limit": ENLARGED_WORK} if case.enlarged else {}) | dict(case.interpreter),
+        )
+
+    def _gradients(self, case: Question, wanted: Message) -> Message:
+        fields, (blob,) = self.ask_oracle("upstream", case)
+        self.worker.ask("write", blob, buffers="upstream", **fields)
+        own = self.pairing.parameters(self.way.copying)
+        parameters = [own[ours] | {"name": name} for ours, name in wanted["parameters"].items() if ours in own]
+        return wanted | {"parameters": parameters}
+
+    def _seconds(self, case: Question) -> float:
+        return min(self.rig.limits.call_seconds, ENLARGED_SECONDS) if case.enlarged else self.rig.limits.call_seconds

@@ -1,4 +1,4 @@
-"""One candidate against one problem at one size: carries each case from the oracle to a worker and back."""
+"""One candidate against one problem: finds each case a sitting, in a new worker where it needs one."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,10 +7,13 @@ from kernvet.contracts.comparison import Comparison, Standing
 from kernvet.oracle.client import Unable
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.pairing import Changes, Pairing
-from kernvet.probes.rig import Rig
+from kernvet.probes.putting import put
+from kernvet.probes.question import Question
+from kernvet.probes.rig import Rig, Survey
 from kernvet.probes.sitting import Sitting, Way
-from kernvet.problems.suite import Case, Suite
-from kernvet.worker.client import Stopped, Trouble
+from kernvet.problems.suite import Suite
+from kernvet.runtime.channel import Message
+from kernvet.worker.client import Launches, Stopped, Trouble, Worker
 
 
 class Trial:
@@ -20,20 +23,46 @@ class Trial:
         self.survey = rig.survey(suite.problem)
         self.way, self._settled = Way(), False
         self.notes: list[str] = []
+        self.launches = Launches()  # of the problem's own draws
         self._init_sources = 1
         self._pairings: dict[int, Pairing] = {}  # by init source
+        self._worker: Worker | None = None
         self._sitting: Sitting | None = None
-        self._strays: dict[str, Case] = {}
+        self._reloaded, self._reloads = False, True  # the worker has loaded the candidate before; it may again
+        self._strays: dict[str, Question] = {}
 
-    @property
-    def sitting(self) -> Sitting:
-        self._sitting = self._sitting or Sitting(self.rig, self.suite, self.survey, self.way)
+    def plan(self, probe: str) -> Message:
+        return self.rig.oracle.ask("plan", self.suite.problem, probe=probe)[0]
+
+    def sitting(self, case: Question) -> Sitting:
+        """Raises Unable if the reference does not accept the case's sizes."""
+        if self._sitting and self._sitting.sizes == case.sizes and not (case.fresh and self._sitting.history):
+            return self._sitting
+        resized = case.sizes and self.rig.oracle.ask("resize", self.suite.problem, case=case.id)[0]
+        if not (self._worker and self._worker.slow_to_start and self._reloads):
+            self.close()
+        self._reloaded, self._worker = (
+            self._worker is not None,
+            self._worker or Worker(self.rig.server, self.rig.limits),
+        )
+        survey = Survey.from_json(resized) if resized else self.survey
+        self._sitting = Sitting(self.rig, self.suite, survey, self.way, self._worker, case.sizes)
         return self._sitting
 
-    @property
-    def history(self) -> list[Case]:
-        """What the present worker has run."""
-        return list(self._sitting.history) if self._sitting else []
+    def history(self, case: Question) -> list[Question]:
+        """What the model that would get this case has run."""
+        same = self._sitting and self._sitting.sizes == case.sizes and not case.fresh
+        return list(self._sitting.history) if self._sitting and same else []
+
+    def has_own_backward(self) -> bool:
+        case = Question("gradients", "own")
+        sitting = self.sitting(case)
+        try:
+            _ = sitting.pairing
+            return bool(sitting.worker.ask("could_differentiate")[0]["could"] and sitting.traced(case)["own"])
+        except Stopped:  # a kernel for inference may refuse inputs that want a gradient
+            self.close()
+            return False
 
     @property
     def pairing(self) -> Pairing:
@@ -49,7 +78,7 @@ class Trial:
         """Whether the first case settled how the candidate gets its weights."""
         return self.way != Way()
 
-    def attempt(self, case: Case, *, number: int = 0, diagnose: bool = True) -> Outcome:
+    def attempt(self, case: Question, *, number: int = 0, diagnose: bool = True) -> Outcome:
         """Run a case on the present worker. `number` varies what the candidate's own random generators draw."""
         best = self._attempt(case, number, diagnose)
         if self._settled:
@@ -78,29 +107,37 @@ class Trial:
         self.close()
         self.way = way
 
-    def _attempt(self, case: Case, number: int, diagnose: bool) -> Outcome:
-        sitting, label, imported = self.sitting, "", False
+    def _attempt(self, case: Question, number: int, diagnose: bool) -> Outcome:
         try:
-            self._init_sources, self.notes = sitting.loaded["init_sources"], list(sitting.loaded["notes"])
-            imported = True
-            self._pairings[self.way.init_source] = sitting.pairing
-            made, _ = sitting.ask_oracle("make", case)
-            label = made["label"]
-            sitting.begin(case)
-            calls = [sitting.call(case, step, number) for step in range(made["steps"])]
-            reports, blobs = [report for report, _ in calls], [blob for _, returned in calls for blob in returned]
-            rule = {"precision": self.precision, "tolerances": self.rig.tolerances, "diagnose": diagnose}
-            fields, _ = sitting.ask_oracle("compare", case, *blobs, reports=reports, rule=rule)
-        except Stopped as stopped:
-            self.close()  # whatever state it was left in must not touch the next case
-            return Outcome(case, label, stopped=stopped, on_import=not imported, programs=tuple(stopped.programs))
+            sitting = self.sitting(case)
         except Unable as unable:
-            return Outcome(case, label, skipped=str(unable))
-        comparison = self._in_light_of_other_draws(case, Comparison.from_json(fields))
-        programs = tuple(size for report in reports for size in report["programs"])
-        return Outcome(case, label, comparison, drew=any(report["drew"] for report in reports), programs=programs)
+            return Outcome(case, skipped=str(unable))
+        rule = {"precision": self.precision, "tolerances": self.rig.tolerances, "diagnose": diagnose}
+        outcome, reloaded = put(sitting, case, number, rule), self._reloaded
+        self._learn(sitting, outcome)
+        if reloaded and (outcome.on_import or (outcome.verdict and len(sitting.history) <= 1)):
+            self._reloads = not outcome.on_import  # loading a file twice is our doing: only a new process counts
+            self.close()
+            return self._attempt(case, number, diagnose)
+        if outcome.stopped or not sitting.worker.sound:
+            self.close()  # whatever state it was left in must not touch the next case
+        elif outcome.comparison is None:
+            self._sitting = None
+        if case.guarded and "resiz" in outcome.message and outcome.comparison is None:  # a guarded storage cannot grow
+            return replace(self._attempt(replace(case, guarded=False), number, diagnose), case=case)
+        return replace(
+            outcome, comparison=outcome.comparison and self._in_light_of_other_draws(case, outcome.comparison)
+        )
 
-    def _in_light_of_other_draws(self, case: Case, comparison: Comparison) -> Comparison:
+    def _learn(self, sitting: Sitting, outcome: Outcome) -> None:
+        if outcome.case.probe == "given":
+            self.launches += outcome.launches
+        if not sitting.sizes and "loaded" in vars(sitting):
+            self._init_sources, self.notes = sitting.loaded["init_sources"], list(sitting.loaded["notes"])
+        if not sitting.sizes and "pairing" in vars(sitting):
+            self._pairings[self.way.init_source] = sitting.pairing
+
+    def _in_light_of_other_draws(self, case: Question, comparison: Comparison) -> Comparison:
         """Rounding does not put the same element out of bounds on fresh draws."""
         if case.probe != "given" or comparison.standing is not Standing.MARGINAL:
             return comparison
@@ -109,9 +146,9 @@ class Trial:
 
     def close(self) -> None:
         """End the worker. The next case gets a fresh one."""
-        if self._sitting is not None:
-            self._sitting.worker.close()
-        self._sitting, self._strays = None, {}
+        if self._worker is not None:
+            self._worker.close()
+        self._worker, self._sitting, self._strays = None, None, {}
 
 
 def _merit(outcome: Outcome) -> tuple[bool, bool, bool]:

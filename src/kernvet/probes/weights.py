@@ -1,28 +1,29 @@
 """Is it right when the parameters that start at zero or one have other values, as they do after training?"""
 
+from typing import Any
+
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.pairing import listed
-from kernvet.probes.probe import DoesNotApply, Probe, plural
+from kernvet.probes.probe import DoesNotApply, Probe
+from kernvet.probes.rig import Demands
 from kernvet.probes.trial import Trial
-from kernvet.problems.suite import Case
+
+NAMES = ("distinct", "shared")
 
 
 class Weights(Probe):
-    name = "weights"
+    name, noun = "weights", "parameter set"
 
-    def cases(self, trial: Trial) -> list[Case]:
+    def names(self, trial: Trial) -> list[str]:
         if not any(w.constant is not None and w.is_learned and w.kept for w in trial.survey.inventory.weights):
             raise DoesNotApply("no parameter starts constant")
         changes = trial.changes
         if not changes.randomised:
             raise DoesNotApply(f"the candidate holds {listed(changes.left)} in a form that cannot be set")
-        return [Case(self.name, "distinct" if changes.by_name else "shared")]
+        return ["distinct" if changes.by_name else "shared"]
 
-    def knows(self, name: str) -> bool:
-        return name in ("distinct", "shared")
-
-    def counted(self, cases: int) -> str:
-        return plural(cases, "set") + " of parameters"
+    def manner(self, name: str, demands: Demands) -> dict[str, Any] | None:
+        return {"reweighted": True} if name in NAMES else None
 
     def notes(self, trial: Trial, outcomes: list[Outcome]) -> list[str]:
         left = trial.changes.left

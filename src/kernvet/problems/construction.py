@@ -15,8 +15,9 @@ from torch.utils.weak import WeakIdKeyDictionary
 from kernvet.numerics.ops import bind, results_of, signature, tensors_in
 from kernvet.numerics.shadow import Watcher
 from kernvet.numerics.storages import whole_storage
-from kernvet.problems.state import digest, holdings, is_plain
+from kernvet.problems.state import digest, holdings
 from kernvet.problems.weights import Inventory, Weight
+from kernvet.runtime.parcels import is_plain
 
 Moment = tuple[int, int, str]  # the op's number, the position among its results, and its name
 

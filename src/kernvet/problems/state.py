@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from kernvet.numerics.formats import is_inexact
+from kernvet.runtime.parcels import is_plain
 
 DEEPEST = 3  # levels of plain lists, dicts and objects that are searched for tensors
 _TORCHS_OWN = {*vars(nn.Module()), "_flat_weights", "_flat_weight_refs", "_flat_weights_names", "_all_weights"}
@@ -40,13 +41,6 @@ def _members(owner: Any) -> Iterator[tuple[Any, str, Any]]:
         yield from ((k, "attribute", v) for k, v in (owner.items() if isinstance(owner, dict) else enumerate(owner)))
     elif isinstance(owner, nn.Module) or type(owner).__module__.startswith("kernvet_"):  # the user's own classes
         yield from ((k, "attribute", v) for k, v in getattr(owner, "__dict__", {}).items() if k not in _TORCHS_OWN)
-
-
-def is_plain(value: Any) -> bool:
-    """An ordinary tensor, with values."""
-    if not isinstance(value, Tensor) or nn.parameter.is_lazy(value):
-        return False
-    return value.layout == torch.strided and not (value.is_meta or value.is_quantized or value.is_nested)
 
 
 def digest(tensor: Tensor) -> str:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+AFTER = "after:"  # starts the name of a case that follows a call at other sizes
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -40,6 +42,16 @@ def _portable(path: str) -> str:
     return os.path.abspath(path) if relative.startswith(os.pardir + os.sep) else relative
 
 
+def spell_sizes(sizes: Mapping[str, int]) -> str:
+    return ",".join(f"{name}={size}" for name, size in sizes.items())
+
+
+def read_sizes(text: str) -> dict[str, int]:
+    """Empty unless the whole text spells sizes."""
+    pairs = [part.rpartition("=") for part in text.split(",")]
+    return {name: int(size) for name, _, size in pairs} if all(n and s.isdecimal() for n, _, s in pairs) else {}
+
+
 @dataclass(frozen=True)
 class Case:
     """One set of inputs and weights. It depends on the problem and the seed alone."""
@@ -50,6 +62,11 @@ class Case:
     @property
     def id(self) -> str:
         return f"{self.probe}/{self.name}"
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The constants that it changes, on both sides."""
+        return {} if self.name.startswith(AFTER) else read_sizes(self.name)
 
     @classmethod
     def parse(cls, text: str) -> "Case":

@@ -7,10 +7,18 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from kernvet.results import Finding, Mismatch, ProbeSummary, Result, Speedup, Status, Verdict
+from kernvet.results import Finding, Mismatch, ProbeSummary, Result, Size, Speedup, Status, Verdict
 
 MARKS = {Status.OK: ("ok", "green"), Status.FAILED: ("FAIL", "bold red"), Status.SKIPPED: ("skip", "dim")}
 LOG_LINES = 8
+ELSEWHERE = {
+    "layout": "with other strides",
+    "ties": "with equal values",
+    "memory": "with NaN where the reference does not read",
+    "repeat": "after a call at other sizes",
+    "gradients": "in its gradients on other inputs",
+    "nonfinite": "with NaN or infinity",
+}
 # Escape sequences, and the characters that move a cursor or reorder text: a candidate's output must stay text.
 CONTROLS = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -52,16 +60,33 @@ def _field(name: str, value: str, style: str = "") -> Text:
 
 def _finding(finding: Finding) -> Iterator[Text]:
     replays = f"; failed {finding.replays_failed} of {finding.replays} replays" if finding.replays else ""
-    yield plain(f"Failing case ({finding.case}{replays})", "bold")
+    yield plain(f"{'Smallest failing' if finding.sizes else 'Failing'} case ({finding.case}{replays})", "bold")
+    width = max((len(size.name) for size in finding.sizes), default=0)
+    for size in finding.sizes:
+        yield Text.assemble(plain(f"  {size.name:<{width}}  {size.value:<5}  "), plain(_tried(size), "dim"))
     yield plain(f"  {finding.message}")
     for mismatch in finding.mismatches:
         yield from _mismatch(mismatch)
     log = [line for line in finding.log.splitlines() if line.strip()][-LOG_LINES:]
     yield from (plain(f"    | {line[:200]}", "dim") for line in log)
     yield Text()
+    patterns = [finding.pattern, *(_of_output(m, finding) for m in finding.mismatches if m.pattern)]
+    yield from (_field("pattern", pattern) for pattern in patterns if pattern)
     if finding.hint:
         yield _field("hint", finding.hint)
     yield _field("replay", finding.replay)
+    if finding.saved:
+        yield _field("saved", finding.saved)
+
+
+def _of_output(mismatch: Mismatch, finding: Finding) -> str | None:
+    return f"{mismatch.output}: {mismatch.pattern}" if len(finding.mismatches) > 1 else mismatch.pattern
+
+
+def _tried(size: Size) -> str:
+    if not size.passes:
+        return "any value tried" if len(size.fails) > 1 else ""
+    return f"passes at {', '.join(map(str, size.passes))}; fails at {', '.join(map(str, size.fails))}"
 
 
 def _mismatch(mismatch: Mismatch) -> Iterator[Text]:
@@ -78,6 +103,9 @@ def _mismatch(mismatch: Mismatch) -> Iterator[Text]:
 def _remarks(result: Result) -> Iterator[Text]:
     if result.reduced:
         yield _field("reduced", ", ".join(f"{name} {s['given']} to {s['used']}" for name, s in result.reduced.items()))
+    for rate in result.rates:
+        interval = f"95% interval {rate.low:.2%} to {rate.high:.2%}"
+        yield _field("rate", f"{rate.kind} in {rate.count:,} of {rate.runs:,} runs ({interval})")
     if result.speedup:
         yield _field("speed", _speed(result.speedup))
     yield from (_field("note", note) for note in result.notes if note != result.reason)
@@ -96,9 +124,9 @@ def _duration(seconds: float) -> str:
 
 def _last_line(result: Result) -> Text:
     style = "bold red" if result.verdict.failed else "bold green" if result.verdict is Verdict.PASS else "bold yellow"
-    limits = [
-        word for word, holds in (("at reduced size", result.reduced), ("interpreted", result.interpreted)) if holds
-    ]
+    refusals = f"refused {result.refusals} other {'case' if result.refusals == 1 else 'cases'}"
+    facts = {"at reduced size": result.reduced, "interpreted": result.interpreted, refusals: result.refusals}
+    limits = [words for words, holds in facts.items() if holds]
     sentence = f"{os.path.basename(result.candidate)} {_conclusion(result)}"
     return Text.assemble(
         (result.verdict.upper(), style), plain("  " + " · ".join([sentence, *limits, f"{result.seconds:.1f} s"]))
@@ -110,12 +138,9 @@ def _conclusion(result: Result) -> str:
         return f"cannot be judged: {result.reason}" if result.reason else "is right in every case that was run"
     worst = result.findings[0]
     if worst.verdict is Verdict.FRAGILE:
-        own = worst.case.startswith("given/")
-        return (
-            "fails at reduced size; given size not run"
-            if own
-            else f"is right as given and wrong with other {worst.probe}"
-        )
+        if "given size not run" in worst.message:
+            return "fails at reduced size; given size not run"
+        return f"is right as given and wrong {_when(worst)}"
     if worst.probe == "precision":
         return "fits only a cheaper arithmetic than the reference's"
     return {
@@ -124,3 +149,8 @@ def _conclusion(result: Result) -> str:
         Verdict.ERROR: "did not run",
         Verdict.FLAKY: "is sometimes right and sometimes wrong on the same calls",
     }.get(worst.verdict, "fails on the problem's own inputs")
+
+
+def _when(finding: Finding) -> str:
+    sizes = [f"{size.name}={size.value}" for size in finding.sizes if size.passes]
+    return f"when {', '.join(sizes)}" if sizes else ELSEWHERE.get(finding.probe, f"with other {finding.probe}")

@@ -74,6 +74,13 @@ def _read(blob: Blob, start: int, length: int) -> Tensor:
     return data
 
 
+def is_plain(value: Any) -> bool:
+    """An ordinary tensor, with values."""
+    if not isinstance(value, Tensor) or torch.nn.parameter.is_lazy(value):
+        return False
+    return value.layout == torch.strided and not (value.is_meta or value.is_quantized or value.is_nested)
+
+
 def raw_bytes(tensor: Tensor) -> Tensor:
     """The whole storage behind a tensor."""
     return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())

@@ -1,19 +1,17 @@
 """The two sides of a timing: the reference in the oracle, the candidate in its worker."""
 
 from kernvet.oracle.client import Unable
+from kernvet.probes.question import FIRST
 from kernvet.probes.trial import Trial
-from kernvet.problems.suite import Case
 from kernvet.results import Speedup
 from kernvet.timing import paired
-
-TIMED = Case("given", "0")
 
 
 def speedup(trial: Trial) -> Speedup:
     """Raises Stopped if the candidate fails while it is timed, and Unable if there is nothing to compare it with."""
-    sitting = trial.sitting
-    sitting.begin(TIMED)
-    call, (blob,) = sitting.ask_oracle("inputs", TIMED, step=0)
+    sitting = trial.sitting(FIRST)
+    sitting.begin(FIRST)
+    call, (blob,) = sitting.ask_oracle("inputs", FIRST, step=0)
     worker = sitting.worker
     worker.ask("write", blob, buffers="timed", tensors=call["tensors"])
 
@@ -25,7 +23,13 @@ def speedup(trial: Trial) -> Speedup:
 
     def candidate(calls: int) -> float:
         return float(
-            worker.ask("time", calls=calls, buffers="timed", frame=call["call"]["frame"], count=calls)[0]["seconds"]
+            worker.ask(
+                "time",
+                seconds=calls * trial.rig.limits.call_seconds,
+                buffers="timed",
+                frame=call["call"]["frame"],
+                count=calls,
+            )[0]["seconds"]
         )
 
     return paired.compare(reference, candidate, trial.suite.problem.seed)

@@ -42,12 +42,17 @@ class Buffers:
             self.live = duplicate(values, self.device)
         self._written = values
 
-    def changed(self) -> list[str]:
+    def changed(self, live: Mapping[str, Tensor]) -> list[str]:
         """By bytes: a kernel's writes do not bump a tensor's version."""
-        return [name for name, value in self._written.items() if not same_bytes(value, self.live[name])]
+        return [name for name, value in self._written.items() if not same_bytes(value, live[name])]
 
-    def aliased_by(self, tensor: Tensor) -> list[str]:
-        address = tensor.untyped_storage().data_ptr()
-        return [
-            name for name, held in self.live.items() if held.numel() and held.untyped_storage().data_ptr() == address
-        ]
+    def changed_beside(self, live: Mapping[str, Tensor]) -> list[str]:
+        """The inputs that are part of a larger tensor whose other elements were written."""
+        parts = [n for n, t in self._written.items() if t.nbytes < t.untyped_storage().nbytes() and all(t.stride())]
+        if not parts:
+            return []
+        undone = duplicate({name: tensor.detach() for name, tensor in live.items()}, "cpu")
+        for name, value in self._written.items():
+            if undone[name].shape == value.shape and all(undone[name].stride()):
+                undone[name].copy_(value.detach())
+        return [name for name in parts if not torch.equal(raw_bytes(undone[name]), raw_bytes(self._written[name]))]

@@ -1,6 +1,7 @@
 """The judge's handle on a worker."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
@@ -23,6 +24,29 @@ class Trouble(StrEnum):
     SLOW = "slow"  # too much work for the interpreter
 
 
+@dataclass(frozen=True)
+class Launches:
+    """What the interpreter saw of some calls."""
+
+    programs: Sequence[int] = ()  # the sizes of the grids
+    work: float = 0.0  # counted, in about seconds
+    configs: int = 0  # of the autotuner that has most
+    chosen: Sequence[str] = ()
+    compiled: Sequence[str] = ()
+    unchecked: Sequence[str] = ()
+
+    def __add__(self, other: "Launches") -> "Launches":
+        return Launches(
+            (*self.programs, *other.programs),
+            self.work + other.work,
+            max(self.configs, other.configs),
+            *(
+                tuple(dict.fromkeys([*getattr(self, n), *getattr(other, n)]))
+                for n in ("chosen", "compiled", "unchecked")
+            ),
+        )
+
+
 @dataclass
 class Stopped(Exception):
     """A verb did not return."""
@@ -31,7 +55,7 @@ class Stopped(Exception):
     message: str
     log: str = ""
     type: str = ""  # of the exception
-    programs: tuple[int, ...] = ()  # the sizes of the grids that were interpreted
+    launches: Launches = field(default_factory=Launches)
     projected: float = 0.0
     stuck_at: str | None = None
 
@@ -47,25 +71,30 @@ class Limits:
 class Worker:
     def __init__(self, server: ForkServer, limits: Limits) -> None:
         self.limits = limits
+        self.slow_to_start = False  # as its last call reported
+        self.sound = True  # nothing worse than an exception has stopped it
         self._child = Child(server, f"{MODULE}:main", limits.memory_bytes)
 
-    def ask(self, verb: str, *blobs: Blob, calls: int = 0, **fields: Any) -> tuple[Message, list[Blob]]:
-        """Raises Stopped. `calls` is how many times the verb calls the candidate."""
+    def ask(self, verb: str, *blobs: Blob, seconds: float = 0.0, **fields: Any) -> tuple[Message, list[Blob]]:
+        """Raises Stopped. A verb that calls the candidate is told its `seconds`."""
         limits = self.limits
         budgets = {
-            "running": limits.call_seconds * calls or max(limits.call_seconds, LOADING_SECONDS),
+            "running": seconds or max(limits.call_seconds, LOADING_SECONDS),
             "compiling": limits.compile_seconds,
             "interpreting": INTERPRETER_SLACK * limits.work,
         }
         try:
             reply, parts = self._child.ask({"verb": verb, **fields}, *blobs, budgets=budgets)
         except TimedOut as late:
-            kind = Trouble.SLOW if late.phase == "interpreting" else Trouble.HUNG
+            self.sound, kind = False, Trouble.SLOW if late.phase == "interpreting" else Trouble.HUNG
             raise Stopped(kind, str(late), late.log, projected=late.seconds) from None
         except Lost as lost:
+            self.sound = False
             raise Stopped(Trouble.DIED, str(lost), lost.log) from None
         if failure := reply.get("failure"):
-            raise Stopped(**{**failure, "kind": Trouble(failure["kind"])})
+            self.sound &= failure["kind"] == Trouble.RAISED
+            launches = Launches(**failure.get("launches", {}))
+            raise Stopped(**{**failure, "kind": Trouble(failure["kind"]), "launches": launches})
         return reply, parts
 
     def close(self) -> None:

@@ -12,21 +12,25 @@ from typing import Any
 
 import torch
 
-from kernvet.problems import state
 from kernvet.problems.construction import ready
 from kernvet.problems.source import Unreadable
 from kernvet.problems.suite import Problem
 from kernvet.runtime import blame, parcels, standin, stops
+from kernvet.runtime.aliases import Kept
 from kernvet.runtime.channel import Blob, Channel, Message
+from kernvet.runtime.gradients import differentiable, tracked
 from kernvet.runtime.preparing import prepare
 from kernvet.runtime.seeding import seed_all
 from kernvet.runtime.serving import Phases, Reply, serve
 from kernvet.runtime.stopwatch import median_seconds
-from kernvet.runtime.trees import Arguments, Outputs, leaves
+from kernvet.runtime.trees import Arguments
+from kernvet.worker import backward
 from kernvet.worker.buffers import Buffers
 from kernvet.worker.building import Builder
+from kernvet.worker.calling import Call, has_compiled
 
-STOPS = {stops.NotEmulated: "lacking", stops.OutOfBounds: "fault", stops.Deadlock: "deadlock"}
+MANY_MODULES = 100  # a worker that has imported this many more is worth keeping
+STOPS = {"NotEmulated": "lacking", "OutOfBounds": "fault", "Race": "fault", "Deadlock": "deadlock"}
 
 
 class Worker:
@@ -36,6 +40,7 @@ class Worker:
         self._buffers: dict[str, Buffers] = defaultdict(partial(Buffers, device))
         self._path = ""
         self._meter: Any = None
+        self._kept, self._modules = Kept(), len(sys.modules)
 
     def load(self, problem: Message, candidate: str, work_limit: float) -> Reply:
         self._path, self._problem = os.path.abspath(candidate), Problem(**problem)
@@ -61,20 +66,33 @@ class Worker:
         self._buffers[buffers].write(parcels.unpack(tensors, blob))
         return {}
 
-    def call(self, buffers: str, frame: str, root: str, states: Message, effects: Message, seed: int) -> Reply:
-        """Report the result under the name `root`, and with it the `states` and `effects` that the call left."""
-        inputs = self._buffers[buffers]
-        args, kwargs = Arguments(frame, inputs.live).build()
+    def call(self, buffers: str, seed: int, call: Message, keep: str | None, interpreter: Message) -> Reply:
+        """`keep` is "first" or "next" where results are held from call to call. `interpreter` has its options."""
+        self._kept = self._kept if keep == "next" else Kept()
+        inputs, upstream = self._buffers[buffers], self._buffers["upstream"].live
         seed_all(seed)
         generator = torch.get_rng_state()
-        with self._metered(), torch.no_grad():
-            returned = self._model(*args, **kwargs)
-            self._device.synchronize()
-            outputs = Outputs.of({root: returned} | state.left_behind(self._model, states, inputs.live, effects))
+        with self._metered(**interpreter):
+            outputs, seen = Call(**call).run(self._model, self._device, inputs, upstream, self._kept if keep else None)
         manifest, blob = parcels.pack(outputs.tensors)
-        aliases = {path: inputs.aliased_by(leaf) for path, leaf in leaves(returned, root) if state.is_plain(leaf)}
-        report = {"tensors": manifest, "kinds": outputs.kinds, "changed": inputs.changed(), "aliases": aliases}
-        return report | self._launches() | {"drew": not torch.equal(generator, torch.get_rng_state())}, blob
+        return seen | self._launches() | {
+            "tensors": manifest,
+            "kinds": outputs.kinds,
+            "drew": not torch.equal(generator, torch.get_rng_state()),
+            "compiled": has_compiled(),
+            "slow_to_start": self._device.kind != "cpu" or len(sys.modules) > self._modules + MANY_MODULES,
+        }, blob
+
+    def could_differentiate(self) -> Reply:
+        return {"could": backward.could_have_one()}
+
+    def trace(self, buffers: str, call: Message) -> Reply:
+        """Which outputs have a gradient, and whether any of it is the candidate's own work."""
+        tensors, _ = tracked(self._buffers[buffers].live, call["wanted"], call["written"])
+        args, kwargs = Arguments(call["frame"], tensors).build()
+        with self._metered(), torch.enable_grad():
+            outputs = differentiable(self._model(*args, **kwargs), "output")
+        return {"outputs": list(outputs), "own": backward.has_own(outputs.values())}
 
     def time(self, buffers: str, frame: str, count: int) -> Reply:
         return {
@@ -82,24 +100,26 @@ class Worker:
         }
 
     @contextmanager
-    def _metered(self) -> Iterator[None]:
+    def _metered(self, limit: float | None = None, **options: Any) -> Iterator[None]:
         interpreter = sys.modules.get("kernvet.runtime.interpreter")  # the server has installed it, or there is a GPU
-        on_launch = partial(self._phases.within, "interpreting")
-        with interpreter.metered(self._work_limit, on_launch) if interpreter else nullcontext() as self._meter:
+        on_launch, limit = partial(self._phases.within, "interpreting"), limit or self._work_limit
+        with interpreter.metered(limit, on_launch, **options) if interpreter else nullcontext() as self._meter:
             yield
         while stops.Stop.recent:  # what ran after a swallowed stop was a fallback, and not the kernel
             if blame.caught_by_user(stop := stops.Stop.recent.popleft(), self._path):
                 raise stop
 
     def _launches(self) -> Message:
-        launches = self._meter.launches if self._meter else []
-        return {"programs": sorted({math.prod(grid) for _, grid in launches})}
+        if (meter := self._meter) is None:
+            return {"launches": {}}
+        told = {name: getattr(meter, name) for name in ("work", "configs", "chosen", "compiled", "unchecked")}
+        return {"launches": told | {"programs": sorted({math.prod(grid) for _, grid in meter.launches})}}
 
     def _describe(self, error: BaseException) -> Message:
         if isinstance(error, stops.OverBudget):
             return {"kind": "slow", "message": str(error), "projected": error.projected, "stuck_at": error.stuck_at}
         if isinstance(error, stops.Stop):
-            return {"kind": STOPS[type(error)], "message": str(error)} | self._launches()
+            return {"kind": STOPS[type(error).__name__], "message": str(error)} | self._launches()
         if isinstance(error, Unreadable):
             return {"kind": "raised", "message": str(error)}
         if reason := standin.lacks(error):

@@ -1,0 +1,77 @@
+"""Enters a failure in the account: narrowed, replayed, and weighed against what the user allows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from kernvet.judge import evidence, hints, sizes
+from kernvet.judge.account import Account
+from kernvet.judge.narrowing import Narrowing
+from kernvet.judge.settings import Settings
+from kernvet.probes.outcome import Outcome
+from kernvet.probes.question import Question
+from kernvet.probes.trial import Trial
+from kernvet.problems.suite import Suite
+from kernvet.results import Finding, Verdict
+
+
+@dataclass
+class Reporting:
+    trial: Trial
+    suite: Suite  # at its given sizes
+    fit: sizes.Fit
+    settings: Settings
+    account: Account
+    progress: Callable[[str], None]
+    worst_cases: list[Question] = field(default_factory=list)  # that replay the worst finding
+    _known: set[tuple[str, bool]] = field(default_factory=set)
+
+    def knows(self, case: Question) -> bool:
+        """A probe reports its first failure, and its first on the problem's own inputs."""
+        return (case.probe, case.own) in self._known
+
+    def report(self, outcome: Outcome, history: list[Question]) -> str:
+        """Returns why the check ends here, if it does."""
+        trial, account, case = self.trial, self.account, outcome.case
+        if case.probe in self.settings.allow:
+            self._known.add((case.probe, case.own))
+            account.notes.append(f"{case.probe}, allowed: with {outcome.label or case.name}: {outcome.message}")
+            return ""
+        found, cases = self._finding(outcome, history)
+        if all(found.verdict.rank < old.verdict.rank for old in account.findings):
+            self.worst_cases = cases
+        fits = outcome.comparison.behaves_like if outcome.comparison and found.probe == "precision" else None
+        account.findings = [*(old for old in account.findings if not (fits and old.probe == "precision")), found]
+        if self.settings.first_failure:
+            return "--first-failure"
+        if fits:  # go on at the precision that fits, so that one run tells all
+            trial.precision = fits
+            account.notes.append(f"the cases after {case.id} were judged with --precision {fits}")
+            return ""
+        self._known.add((case.probe, case.own))
+        return "the candidate failed on the problem's own inputs" if case.own else ""
+
+    def _finding(self, outcome: Outcome, history: list[Question]) -> tuple[Finding, list[Question]]:
+        trial, narrowed = self.trial, dict[str, Any]()
+        if outcome.case.sizes and outcome.verdict is not Verdict.HANG and not self.settings.first_failure:
+            self.progress("finding the smallest failing size")
+            outcome, narrowed = Narrowing(trial, outcome).run()
+        self.progress(f"replaying {outcome.case.id}")
+        hint = hints.hint(trial, outcome)
+        replays = evidence.replay(trial, outcome, history)
+        found = evidence.finding(trial, outcome, replays, self.settings)
+        found = replace(found, hint=found.hint or hint, **narrowed)
+        if found.verdict is Verdict.WRONG and any(mismatch.look == "unwritten" for mismatch in found.mismatches):
+            found = replace(found, probe="memory") if found.probe == "given" else found
+        elif found.verdict is Verdict.WRONG and outcome.comparison and (fits := outcome.comparison.behaves_like):
+            message = f"behaves like {fits} arithmetic, and passes this case with --precision {fits}. {found.message}"
+            found = replace(found, probe="precision", message=message, hint=None)
+        if self.fit.sizes and outcome.case.own and found.verdict is not Verdict.FLAKY and not outcome.on_import:
+            found = self._at_given_size(found, outcome, replays.cases)
+        return found, replays.cases
+
+    def _at_given_size(self, found: Finding, outcome: Outcome, cases: list[Question]) -> Finding:
+        self.progress("trying the given sizes with a smaller batch")
+        if outcome.verdict is Verdict.ERROR or sizes.persists(self.trial, self.suite, self.fit, outcome, cases):
+            return found
+        return replace(found, verdict=Verdict.FRAGILE, message=f"at reduced size (given size not run): {found.message}")

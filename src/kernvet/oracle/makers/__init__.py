@@ -1,0 +1,16 @@
+"""Makes each probe's cases. A maker is a module with `plan(cases)` and `make(cases, case, variant)`."""
+
+from types import ModuleType
+
+from kernvet.oracle.makers import given, gradients, layout, memory, repeat, sizes, values, weights
+
+MAKERS: dict[str, ModuleType] = {
+    **dict.fromkeys(["given", "races", "autotune", "compile"], given),
+    **dict.fromkeys(["values", "ties", "nonfinite"], values),
+    "weights": weights,
+    "memory": memory,
+    "repeat": repeat,
+    "gradients": gradients,
+    "sizes": sizes,
+    "layout": layout,
+}

@@ -1,0 +1,23 @@
+"""Does Triton's real compiler accept what the interpreter ran, and does it fit the GPU that was named?"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kernvet.probes.interpreted import Interpreted
+from kernvet.probes.outcome import Outcome
+from kernvet.probes.pairing import listed
+from kernvet.probes.rig import Demands
+
+
+class Compile(Interpreted):
+    name = "compile"
+
+    def manner(self, name: str, demands: Demands) -> dict[str, Any] | None:
+        options = {"compile_first": True, "target": demands.target}
+        return {"own": True, "fresh": True, "interpreter": options} if name == "own" else None
+
+    def held(self, outcomes: Sequence[Outcome]) -> str:
+        case, launches = outcomes[0].case, outcomes[0].launches
+        if target := case.interpreter["target"]:
+            return f"for {target}: {listed(launches.compiled)}"
+        return "accepted by the compiler's front end; --target builds for a GPU"

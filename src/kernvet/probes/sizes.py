@@ -1,0 +1,32 @@
+"""Is it right at other sizes that the reference accepts: 1, primes, beside powers of two, and past 2^16?"""
+
+from dataclasses import replace
+from typing import Any
+
+from kernvet.probes.probe import Probe
+from kernvet.probes.question import Question
+from kernvet.probes.rig import Demands
+from kernvet.probes.trial import Trial
+from kernvet.problems.suite import read_sizes
+
+ENLARGED = 4  # times the given size; well beyond it, a slow call is not a hang
+
+
+class Sizes(Probe):
+    name, noun = "sizes", "size"
+    least, effort = 4, 6.0
+
+    def manner(self, name: str, demands: Demands) -> dict[str, Any] | None:
+        return {"refusable": True, "guarded": True} if read_sizes(name) else None
+
+    def questions(self, trial: Trial) -> list[Question]:
+        return [sized(trial, question) for question in super().questions(trial)]
+
+    def left_out(self, trial: Trial) -> list[str]:
+        return list(trial.plan(self.name)["left_out"])
+
+
+def sized(trial: Trial, question: Question) -> Question:
+    """With whether it is enlarged."""
+    given = {name: axis["given"] for axis in trial.plan("sizes")["axes"] for name in axis["names"]}
+    return replace(question, enlarged=any(size > ENLARGED * given[name] for name, size in question.sizes.items()))

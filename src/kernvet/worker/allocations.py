@@ -1,0 +1,106 @@
+"""Memory that a candidate has not written holds poison, and the memory around its tensors is watched."""
+
+import ctypes
+import itertools
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernvet.numerics.ops import signature
+from kernvet.numerics.shadow import Watcher
+from kernvet.runtime.parcels import is_plain, raw_bytes
+
+BLANK = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+FILLED = {"zeros", "zeros_like", "new_zeros", "ones", "ones_like", "new_ones", "full", "full_like", "new_full", "clone"}
+BAND_BYTES = 4096  # on each side; it keeps the allocator's alignment
+# Each band has the next of these bytes, or a copy that overruns two buffers alike would go unseen. As floats they are
+# large and finite, so that reading a band shows too.
+BAND_FILLS = range(0x51, 0x5B)
+MOST_BUFFERS, MOST_BYTES = 256, 2**30  # beyond these, the oldest buffer is checked and let go
+
+
+class Guards:
+    def __init__(self) -> None:
+        self._watched: deque[tuple[str, Tensor, int]] = deque()
+        self._fills, self._bytes = itertools.cycle(BAND_FILLS), 0
+        self._found: list[tuple[str, str]] = []
+
+    def around(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Copies with the same strides, offsets and aliases, whose storages lie between two bands."""
+        storages: dict[int, torch.UntypedStorage] = {}
+        copies = {}
+        for name, tensor in tensors.items():
+            if (key := tensor.untyped_storage()._cdata) not in storages:
+                storages[key] = self._storage(name, raw_bytes(tensor))
+            copy = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+            copy.set_(storages[key], tensor.storage_offset(), tensor.shape, tensor.stride())
+            copies[name] = copy.requires_grad_(tensor.requires_grad)
+        return copies
+
+    def _storage(self, name: str, content: Tensor) -> Any:
+        if not len(content):
+            return content.untyped_storage()
+        while self._watched and (len(self._watched) >= MOST_BUFFERS or self._bytes > MOST_BYTES):
+            self._check_oldest()
+        whole = content.new_full((len(content) + 2 * BAND_BYTES,), fill := next(self._fills))
+        whole[BAND_BYTES:-BAND_BYTES] = content
+        self._watched.append((name, whole, fill))
+        self._bytes += len(whole)
+        return whole.untyped_storage()[BAND_BYTES : BAND_BYTES + len(content)]
+
+    def _check_oldest(self) -> None:
+        name, whole, fill = self._watched.popleft()
+        self._bytes -= len(whole)
+        for side, band in (("past its end", whole[-BAND_BYTES:]), ("before its start", whole[:BAND_BYTES])):
+            if written := int((band != fill).sum()):
+                self._found.append((name, f"{written:,} bytes {side} were overwritten"))
+
+    def breached(self) -> list[tuple[str, str]]:
+        while self._watched:
+            self._check_oldest()
+        return self._found
+
+
+class Allocations(Watcher):
+    """Also covers what a C++ extension allocates through torch."""
+
+    def __init__(self, fill: int, guards: Guards | None) -> None:
+        super().__init__()
+        self.fill, self.guards = fill, guards
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        made, known = func(*args, **(kwargs or {})), signature(func)
+        if known.written or not (known.name in BLANK or known.name in FILLED) or not is_plain(made):
+            return made
+        if known.name in BLANK:
+            raw_bytes(made).fill_(self.fill)
+        if self.guards is None or type(made) is not Tensor or made.is_conj():
+            return made
+        name = f"its {known.name}() of shape {list(made.shape)}"
+        return self.guards.around({name: made})[name]
+
+
+@cache
+def _junk_flag() -> ctypes.c_bool:
+    """torch's own debugging switch. Where a build lacks it, a flag that nothing reads."""
+    with suppress(OSError, ValueError):
+        library = ctypes.CDLL(str(Path(torch.__file__).with_name("lib") / "libc10.so"))
+        return ctypes.c_bool.in_dll(library, "FLAGS_caffe2_cpu_allocator_do_junk_fill")
+    return ctypes.c_bool()
+
+
+@contextmanager
+def junk_on_the_host() -> Iterator[None]:
+    """Every new CPU tensor starts as JUNK_WORD, in compiled code too, so that no fault turns on the allocator."""
+    flag = _junk_flag()
+    before, flag.value = flag.value, True
+    try:
+        yield
+    finally:
+        flag.value = before
