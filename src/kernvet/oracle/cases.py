@@ -57,6 +57,10 @@ class Cases:
     def sizing(self) -> Sizing:
         return Sizing(self.reference, self.device.capacity)
 
+    def given(self, number: int) -> Made:
+        case = Case("given", str(number))
+        return Made(case, Runner(self.reference, self.draws(number), {}), self.grounds) if number else self.own
+
     def draws(self, number: int) -> list[Arguments]:
         return [self.reference.draw(number * self.steps + step) for step in range(self.steps)]
 

@@ -22,7 +22,6 @@ from kernvet.numerics.shadow import unfused
 from kernvet.oracle.cases import Cases
 from kernvet.oracle.made import Made
 from kernvet.oracle.needs import Draws
-from kernvet.problems.suite import Case
 from kernvet.runtime.channel import Message
 
 LEAST_DRAWS, MOST_DRAWS = 2, 12
@@ -38,14 +37,14 @@ FLIPPING = "its values are discrete, and honest rounding can change {share:.2g}%
 def measure(cases: Cases, precision: str | None = None, tolerances: list[float] | None = None) -> Message:
     if cases.random:
         return {"reason": cases.random}
-    first = cases.make(Case("given", "0"), []).made
+    first = cases.own
     bands = first.envelope(precision).bands(ALL_RUNS)
     discontinuous = any(edge.error.any() for edge in first.truth.edges)
     draws = {name: Draws(discontinuous) for name, band in bands.items() if not band.discrete and band.exact.numel()}
     fewest = min((bands[name].exact.numel() for name in draws), default=0)
     count = min(MOST_DRAWS, max(LEAST_DRAWS, math.ceil(WANTED_ELEMENTS / fewest))) if draws else 1
     for number in range(count if draws else 0):
-        made = cases.make(Case("given", str(number)), []).made if number else first
+        made = cases.given(number)
         _add(draws, made, precision, FIRST_RUNS if number else ALL_RUNS, cheaper=number < LEAST_DRAWS)
     path = os.path.abspath(cases.reference.problem.path)
     shares = sources.shares(first.envelope(precision), {name: bands[name] for name in draws}, path) if draws else {}

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from kernvet.oracle import failures
+from kernvet.oracle import failures, tolerance
 from kernvet.oracle.backward import Backward, wanted_inputs
 from kernvet.oracle.budget import AS_GIVEN, UTMOST, Budget
 from kernvet.oracle.cases import Cases, Variant
@@ -119,8 +119,6 @@ class Oracle:
         return asdict(staged.judge(actual, reports, **rule))
 
     def tolerance(self, problem: Message, **options: Any) -> Reply:
-        from kernvet.oracle import tolerance
-
         return tolerance.measure(self._cases_of(problem), **options)
 
     def time(self, problem: Message, calls: int) -> Reply:

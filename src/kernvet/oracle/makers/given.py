@@ -1,13 +1,10 @@
 """The problem's own draws. The probes of interpreted kernels all put the first."""
 
 from kernvet.oracle.cases import Cases, Variant
-from kernvet.oracle.made import Made
-from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Staged
 from kernvet.problems.suite import Case
 
 
 def make(cases: Cases, case: Case, variant: Variant) -> Staged:
     number = int(case.name) if case.probe == "given" else 0
-    made = Made(case, Runner(cases.reference, cases.draws(number), {}), cases.grounds) if number else cases.own
-    return Staged(f"draw {number + 1} of the problem's own inputs", made)
+    return Staged(f"draw {number + 1} of the problem's own inputs", cases.given(number))
