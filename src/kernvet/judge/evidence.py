@@ -57,8 +57,7 @@ def finding(trial: Trial, outcome: Outcome, replays: Replays, settings: Settings
     assert outcome.verdict is not None
     case, comparison = outcome.case, outcome.comparison
     verdict = outcome.verdict if case.own else Verdict.FRAGILE
-    plain = case.probe in ("given", "races", "compile") or case.id == "gradients/own" or outcome.unsteady
-    message = outcome.message if plain else f"with {outcome.label or case.name}: {outcome.message}"
+    message = _message(outcome)
     steady = replays.failed == replays.runs
     if not steady and verdict.rank > Verdict.FLAKY.rank:
         verdict = Verdict.FLAKY
@@ -76,3 +75,12 @@ def finding(trial: Trial, outcome: Outcome, replays: Replays, settings: Settings
         hint="it passes in a fresh process, and fails after the calls before it" if replays.needs_history else None,
         log=outcome.stopped.log if outcome.stopped else "",
     )
+
+
+def _message(outcome: Outcome) -> str:
+    case, comparison = outcome.case, outcome.comparison
+    if outcome.launches.raced:
+        return f"{outcome.label}. In the other order, {outcome.message}"
+    of_conduct = case.probe == "memory" and case.own and comparison is not None and comparison.probe == "memory"
+    plain = case.probe == "given" or case.name == "own" or outcome.unsteady or of_conduct
+    return outcome.message if plain else f"with {outcome.label or case.name}: {outcome.message}"

@@ -72,6 +72,7 @@ class Reporting:
 
     def _at_given_size(self, found: Finding, outcome: Outcome, cases: list[Question]) -> Finding:
         self.progress("trying the given sizes with a smaller batch")
-        if outcome.verdict is Verdict.ERROR or sizes.persists(self.trial, self.suite, self.fit, outcome, cases):
+        blunder = outcome.verdict is Verdict.ERROR and not sizes.is_refusal(outcome)
+        if blunder or sizes.persists(self.trial, self.suite, self.fit, outcome, cases):
             return found
         return replace(found, verdict=Verdict.FRAGILE, message=f"at reduced size (given size not run): {found.message}")

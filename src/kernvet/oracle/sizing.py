@@ -10,7 +10,8 @@ from kernvet.oracle.measure import Measure, measure
 from kernvet.oracle.reduction import DEPTH, halves
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.staged import Unusable
-from kernvet.problems.constants import value_of
+from kernvet.problems.constants import INLINE, value_of
+from kernvet.runtime.trees import leaves
 
 Sizes = dict[str, int]
 
@@ -77,7 +78,8 @@ class Sizing:
 
     @cached_property
     def axes(self) -> list[Axis]:
-        names = [name for name in self.given if not DEPTH.search(name)][:MOST_CONSTANTS]
+        literals = {f"{INLINE}{value}]" for value in _literals(self.reference.built.model)}  # the model knows them too
+        names = [name for name in self.given if not DEPTH.search(name) and name not in literals][:MOST_CONSTANTS]
         moved = {name: self._moved((name,)) for name in names}
         groups: list[tuple[str, ...]] = [(name,) for name in names if moved[name]]
         for size in dict.fromkeys(self.given[name] for name in names if not moved[name]):
@@ -103,6 +105,11 @@ class Sizing:
         axis = Axis(names, self.given[names[0]], 1, live and all(a[1:] == b[1:] for a, b in pairs), live)
         accepted = (step for step in _divisors(axis.given) if self.accepted(axis.at(_neighbour(axis.given, step))))
         return replace(axis, step=next(accepted, axis.given))
+
+
+def _literals(model: object) -> set[object]:
+    codes = [method.__code__ for method in vars(type(model)).values() if hasattr(method, "__code__")]
+    return {leaf for code in codes for _, leaf in leaves(code.co_consts, "")}
 
 
 def _divisors(size: int) -> Iterator[int]:

@@ -7,7 +7,7 @@ from kernvet.probes.probe import DoesNotApply
 from kernvet.probes.rig import Demands
 from kernvet.probes.trial import Trial
 
-PATIENCE = 8.0  # small tiles, and the trial launches, cost more than the call that fitted
+PATIENCE = 12.0  # small tiles, and the trial launches, cost more than the call that fitted
 
 
 class Autotune(Interpreted):

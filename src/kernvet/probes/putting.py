@@ -52,6 +52,7 @@ def _once(sitting: Sitting, case: Question, number: str, rule: Message) -> Outco
         rule = rule | {"conduct": case.conduct if sitting.rig.demands.memory or case.probe == "memory" else None}
         fields, _ = sitting.ask_oracle("compare", case, *blobs, reports=reports[made["before"] :], rule=rule)
     except Stopped as stopped:
+        sitting.interrupted = True
         outcome = _with_launches(replace(outcome, stopped=stopped), stopped.launches)
         is_other_size = step < 0 and not case.own
         return outcome.set_aside(f"the earlier call failed: {stopped.message}") if is_other_size else outcome
@@ -63,12 +64,11 @@ def _once(sitting: Sitting, case: Question, number: str, rule: Message) -> Outco
         comparison = replace(comparison, notes=(*comparison.notes, note))
     outcome = replace(outcome, comparison=comparison, drew=any(report["drew"] for report in reports))
     outcome = _with_launches(outcome, sum((Launches(**report["launches"]) for report in reports), Launches()))
-    sitting.worker.slow_to_start = reports[-1]["slow_to_start"]
     return replace(outcome, effort=outcome.effort + COMPILE_EFFORT * reports[-1]["compiled"])
 
 
 def _with_launches(outcome: Outcome, launches: Launches) -> Outcome:
-    label = "; ".join(launches.chosen) if "config" in outcome.case.interpreter else ""
+    label = "; ".join(launches.chosen if "config" in outcome.case.interpreter else launches.raced)
     return replace(outcome, launches=launches, effort=launches.work, label=label or outcome.label)
 
 

@@ -30,14 +30,16 @@ class Sitting:
 
     def __init__(self, rig: Rig, suite: Suite, survey: Survey, way: Way, worker: Worker, sizes: dict[str, int]) -> None:
         self.rig, self.suite, self.survey, self.way, self.worker, self.sizes = rig, suite, survey, way, worker, sizes
+        self.target: str | None = None  # the GPU that the candidate is told of when it is loaded
         self.history: list[Question] = []
         self._holds: tuple[str | None, list[Copy]] = (None, [])  # the weights of the worker's model
+        self.interrupted = False  # a verb did not return, so the model may be half changed
         self._traced: Message | None = None
 
     @cached_property
     def loaded(self) -> Message:
         fields: Message = {"problem": self.suite.problem.at(self.sizes).to_json(), "candidate": self.suite.candidate}
-        return self.worker.ask("load", work_limit=self.rig.limits.work, **fields)[0]
+        return self.worker.ask("load", work_limit=self.rig.limits.work, target=self.target, **fields)[0]
 
     @cached_property
     def pairing(self) -> Pairing:

@@ -36,10 +36,11 @@ class Trial:
 
     def sitting(self, case: Question) -> Sitting:
         """Raises Unable if the reference does not accept the case's sizes."""
-        if self._sitting and self._sitting.sizes == case.sizes and not (case.fresh and self._sitting.history):
-            return self._sitting
+        held, target = self._sitting, case.interpreter.get("target")
+        if held and (held.sizes, held.target) == (case.sizes, target) and not (case.fresh and held.history):
+            return held
         resized = case.sizes and self.rig.oracle.ask("resize", self.suite.problem, case=case.id)[0]
-        if not (self._worker and self._worker.slow_to_start and self._reloads):
+        if not self._reloads:
             self.close()
         self._reloaded, self._worker = (
             self._worker is not None,
@@ -47,6 +48,7 @@ class Trial:
         )
         survey = Survey.from_json(resized) if resized else self.survey
         self._sitting = Sitting(self.rig, self.suite, survey, self.way, self._worker, case.sizes)
+        self._sitting.target = target
         return self._sitting
 
     def history(self, case: Question) -> list[Question]:
@@ -115,13 +117,14 @@ class Trial:
         rule = {"precision": self.precision, "tolerances": self.rig.tolerances, "diagnose": diagnose}
         outcome, reloaded = put(sitting, case, number, rule), self._reloaded
         self._learn(sitting, outcome)
-        if reloaded and (outcome.on_import or (outcome.verdict and len(sitting.history) <= 1)):
-            self._reloads = not outcome.on_import  # loading a file twice is our doing: only a new process counts
+        # Loading a file twice is our doing, so only a new process can give a probe its first failure.
+        if reloaded and (outcome.on_import or (diagnose and outcome.verdict and len(sitting.history) <= 1)):
+            self._reloads = not outcome.on_import
             self.close()
             return self._attempt(case, number, diagnose)
         if outcome.stopped or not sitting.worker.sound:
             self.close()  # whatever state it was left in must not touch the next case
-        elif outcome.comparison is None:
+        elif sitting.interrupted:
             self._sitting = None
         if case.guarded and "resiz" in outcome.message and outcome.comparison is None:  # a guarded storage cannot grow
             return replace(self._attempt(replace(case, guarded=False), number, diagnose), case=case)

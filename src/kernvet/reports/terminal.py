@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
+from kernvet.reports import errormap
 from kernvet.results import Finding, Mismatch, ProbeSummary, Result, Size, Speedup, Status, Verdict
 
 MARKS = {Status.OK: ("ok", "green"), Status.FAILED: ("FAIL", "bold red"), Status.SKIPPED: ("skip", "dim")}
@@ -98,6 +99,8 @@ def _mismatch(mismatch: Mismatch) -> Iterator[Text]:
     yield plain(f"    candidate  {mismatch.actual:.9g}")
     if mismatch.allowed is not None:
         yield Text.assemble(f"    allowed    {mismatch.allowed:<9.2g} ", plain(mismatch.basis, "dim"))
+    if drawn := errormap.draw(mismatch):
+        yield from (Text(), *drawn)
 
 
 def _remarks(result: Result) -> Iterator[Text]:

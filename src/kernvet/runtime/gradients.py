@@ -29,5 +29,18 @@ def gradients(
     fed = [path for path, given in upstream.items() if path in outputs and outputs[path].shape == given.shape]
     if not fed or not roots:
         return dict.fromkeys(roots)
-    ends, seeds = [outputs[path] for path in fed], [upstream[path] for path in fed]
-    return dict(zip(roots, torch.autograd.grad(ends, list(roots.values()), seeds, allow_unused=True), strict=True))
+    end = _Feed.apply([upstream[path] for path in fed], *(outputs[path] for path in fed))
+    return dict(zip(roots, torch.autograd.grad(end, list(roots.values()), allow_unused=True), strict=True))
+
+
+class _Feed(torch.autograd.Function):
+    """Hands each output its upstream gradient as it is. Passing those to `grad` would import sympy, for a second."""
+
+    @staticmethod
+    def forward(ctx: Any, upstream: list[Tensor], *outputs: Tensor) -> Tensor:
+        ctx.upstream = upstream
+        return torch.zeros((), device="cpu")
+
+    @staticmethod
+    def backward(ctx: Any, *ignored: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *ctx.upstream

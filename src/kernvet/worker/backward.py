@@ -11,6 +11,7 @@ from torch.autograd.function import BackwardCFunction
 from kernvet.runtime.channel import Message
 from kernvet.runtime.gradients import gradients
 
+OURS = ("torch", "kernvet")
 CUSTOM_OPS = "torch._library.autograd"  # where the Function behind `register_autograd` is defined
 
 
@@ -28,7 +29,7 @@ def _subclasses(base: Any) -> Iterator[Any]:
 def could_have_one() -> bool:
     """Whether any code in this process, torch's own aside, defines a backward."""
     functions = _subclasses(torch.autograd.Function)
-    foreign = (f for f in functions if f.__module__ == CUSTOM_OPS or f.__module__.partition(".")[0] != "torch")
+    foreign = (f for f in functions if f.__module__ == CUSTOM_OPS or f.__module__.partition(".")[0] not in OURS)
     return any(map(_defines_backward, foreign)) or "torch.utils.cpp_extension" in sys.modules
 
 

@@ -34,6 +34,7 @@ class Launches:
     chosen: Sequence[str] = ()
     compiled: Sequence[str] = ()
     unchecked: Sequence[str] = ()
+    raced: Sequence[str] = ()  # races that were let come out the other way
 
     def __add__(self, other: "Launches") -> "Launches":
         return Launches(
@@ -42,7 +43,7 @@ class Launches:
             max(self.configs, other.configs),
             *(
                 tuple(dict.fromkeys([*getattr(self, n), *getattr(other, n)]))
-                for n in ("chosen", "compiled", "unchecked")
+                for n in ("chosen", "compiled", "unchecked", "raced")
             ),
         )
 
@@ -71,7 +72,6 @@ class Limits:
 class Worker:
     def __init__(self, server: ForkServer, limits: Limits) -> None:
         self.limits = limits
-        self.slow_to_start = False  # as its last call reported
         self.sound = True  # nothing worse than an exception has stopped it
         self._child = Child(server, f"{MODULE}:main", limits.memory_bytes)
 
@@ -92,7 +92,7 @@ class Worker:
             self.sound = False
             raise Stopped(Trouble.DIED, str(lost), lost.log) from None
         if failure := reply.get("failure"):
-            self.sound &= failure["kind"] == Trouble.RAISED
+            self.sound &= failure["kind"] in (Trouble.RAISED, Trouble.SLOW)
             launches = Launches(**failure.get("launches", {}))
             raise Stopped(**{**failure, "kind": Trouble(failure["kind"]), "launches": launches})
         return reply, parts

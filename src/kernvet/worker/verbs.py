@@ -29,7 +29,6 @@ from kernvet.worker.buffers import Buffers
 from kernvet.worker.building import Builder
 from kernvet.worker.calling import Call, has_compiled
 
-MANY_MODULES = 100  # a worker that has imported this many more is worth keeping
 STOPS = {"NotEmulated": "lacking", "OutOfBounds": "fault", "Race": "fault", "Deadlock": "deadlock"}
 
 
@@ -40,11 +39,11 @@ class Worker:
         self._buffers: dict[str, Buffers] = defaultdict(partial(Buffers, device))
         self._path = ""
         self._meter: Any = None
-        self._kept, self._modules = Kept(), len(sys.modules)
+        self._kept = Kept()
 
-    def load(self, problem: Message, candidate: str, work_limit: float) -> Reply:
+    def load(self, problem: Message, candidate: str, work_limit: float, target: str | None) -> Reply:
         self._path, self._problem = os.path.abspath(candidate), Problem(**problem)
-        self._work_limit = work_limit  # for the interpreter, in each verb
+        self._work_limit, self._target = work_limit, target  # for the interpreter, in each verb
         with self._metered():
             self._builder = Builder(self._problem, candidate)
         return {"init_sources": len(self._builder.sources), "notes": self._builder.candidate.notes}
@@ -80,7 +79,6 @@ class Worker:
             "kinds": outputs.kinds,
             "drew": not torch.equal(generator, torch.get_rng_state()),
             "compiled": has_compiled(),
-            "slow_to_start": self._device.kind != "cpu" or len(sys.modules) > self._modules + MANY_MODULES,
         }, blob
 
     def could_differentiate(self) -> Reply:
@@ -103,6 +101,7 @@ class Worker:
     def _metered(self, limit: float | None = None, **options: Any) -> Iterator[None]:
         interpreter = sys.modules.get("kernvet.runtime.interpreter")  # the server has installed it, or there is a GPU
         on_launch, limit = partial(self._phases.within, "interpreting"), limit or self._work_limit
+        options = {"target": self._target} | options
         with interpreter.metered(limit, on_launch, **options) if interpreter else nullcontext() as self._meter:
             yield
         while stops.Stop.recent:  # what ran after a swallowed stop was a fallback, and not the kernel
@@ -112,7 +111,7 @@ class Worker:
     def _launches(self) -> Message:
         if (meter := self._meter) is None:
             return {"launches": {}}
-        told = {name: getattr(meter, name) for name in ("work", "configs", "chosen", "compiled", "unchecked")}
+        told = {name: getattr(meter, name) for name in ("work", "configs", "chosen", "compiled", "unchecked", "raced")}
         return {"launches": told | {"programs": sorted({math.prod(grid) for _, grid in meter.launches})}}
 
     def _describe(self, error: BaseException) -> Message:
