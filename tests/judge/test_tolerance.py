@@ -64,6 +64,11 @@ def test_a_given_pair_is_assessed(advise, files, tolerance, room, precisions):
     assert (given.room, given.precisions, given.offset) == (room, precisions, tolerance)
 
 
+def test_a_precision_passes_only_if_a_result_in_it_would(advise, files):
+    path = files.problem("a @ b", "torch.rand(16, 4096), torch.rand(4096, 16)", args="a, b")
+    assert advise(path, rtol=1e-4).outputs[0].given.precisions == ()
+
+
 def test_what_a_pair_lets_through_does_pass_and_no_more(advise, files):
     x = torch.linspace(1, 10, 1000)
     given = advise(files.problem("x * 1", "torch.linspace(1, 10, 1000)"), atol=1.52, rtol=0.2).outputs[0].given

@@ -32,6 +32,7 @@ LEAST_SHARE = 0.01  # an op with less is not listed
 INDICES = "these are indices, and a tie has several right answers. Compare the scores that they point at"
 DISCRETE = "its values are discrete. Compare them exactly"
 FLIPPING = "its values are discrete, and honest rounding can change {share:.2g}% of them. The others must be equal"
+NEAR_TIES = "the reference rounds, compares or picks computed values: no tolerance covers what a near tie decides"
 
 
 def measure(cases: Cases, precision: str | None = None, tolerances: list[float] | None = None) -> Message:
@@ -57,7 +58,8 @@ def measure(cases: Cases, precision: str | None = None, tolerances: list[float] 
         given = drawn.under(*tolerances) if tolerances else None
         listed, notes = _sources(shares[name], path), tuple(_remarks(drawn, band, first))
         needs.append(Need(name, kind, None, drawn.under(*drawn.needed()), given, listed, notes))
-    return {"outputs": [asdict(need) for need in needs], "draws": count, "notes": list(_doubts(first))}
+    unseen_flips = [NEAR_TIES] if discontinuous and draws and not any(drawn.flips for drawn in draws.values()) else []
+    return {"outputs": [asdict(need) for need in needs], "draws": count, "notes": [*unseen_flips, *_doubts(first)]}
 
 
 def _add(draws: dict[str, Draws], made: Made, precision: str | None, runs: int, *, cheaper: bool) -> None:
@@ -72,9 +74,15 @@ def _add(draws: dict[str, Draws], made: Made, precision: str | None, runs: int, 
         for number, usual in enumerate(honest):
             run, dtype = _simulated(made.envelope(cheap), number), CHEAPER[cheap].dtype
             for name, band in bands.items():
-                overflows = dtype is not None and finite_part(band.exact).abs().max() > torch.finfo(dtype).max
-                if not overflows and not torch.equal(finite_part(run[name]), finite_part(usual[name])):
-                    draws[name].add_run(cheap, run[name], band.own)
+                result = _through(run[name], dtype) if dtype else run[name]
+                if not torch.equal(finite_part(result), finite_part(usual[name])):  # as TF32 is, without a product
+                    draws[name].add_run(cheap, result, band.own)
+
+
+def _through(result: Tensor, dtype: torch.dtype) -> Tensor:
+    if result.is_complex():
+        return torch.complex(_through(result.real, dtype), _through(result.imag, dtype))
+    return result.to(dtype).to(result.dtype)
 
 
 def _cheaper(made: Made, precision: str | None) -> list[str]:
@@ -113,8 +121,6 @@ def _remarks(drawn: Draws, band: Band, made: Made) -> Iterator[str]:
             f"{drawn.flips:,} of {drawn.elements:,} elements were left out: they depend on a rounding, comparison or"
             " pick that an honest kernel may decide the other way, and then it fails this tolerance"
         )
-    elif drawn.discontinuous:
-        yield "the reference rounds, compares or picks computed values: no tolerance covers what a near tie decides"
     if (blur := close.blur(band, bool(made.truth.edges))) > WIDEST_BLUR:
         yield f"rounding noise is {blur:.0%} of this output, so what passes honest kernels passes faults too"
     if drawn.has_nan:
