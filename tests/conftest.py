@@ -69,12 +69,14 @@ def session():
 
 @pytest.fixture
 def check(session, monkeypatch):
-    """Judges two paths on the shared session, with the fewest replays."""
+    """Judges two paths on the shared session, with the fewest replays. `probes=()` runs them all."""
     monkeypatch.setattr(evidence, "REPLAY_SECONDS", 0.0)
     base = session.settings
 
-    def run(problem, candidate, *, seed=0, mode="eval", overrides=None, **settings):
-        monkeypatch.setattr(session, "settings", replace(base, **settings))
+    def run(
+        problem, candidate, *, seed=0, mode="eval", overrides=None, probes=("values", "weights", "timing"), **settings
+    ):
+        monkeypatch.setattr(session, "settings", replace(base, probes=probes, **settings))
         return session.check(Suite(Problem(str(problem), seed, mode, overrides or {}), str(candidate)))
 
     return run

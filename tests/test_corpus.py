@@ -10,18 +10,21 @@ with open(CORPUS / "manifest.tsv", encoding="utf-8") as manifest:
     # The C++ files take a minute to build.
     ROWS = [row for row in csv.DictReader(manifest, delimiter="\t") if row["backend"] != "cpp"]
 
-OUT_OF_REACH = {
-    "logsumexp/bug_masked_block_nan.py",  # needs -inf among the inputs
-    "triangular_solve/bug_pivot_clamped.py",  # needs a negative diagonal, where the problem builds a positive one
+OUT_OF_REACH = {"triangular_solve/bug_pivot_clamped.py"}  # needs a negative diagonal; the problem builds a positive one
+PROBES = {
+    "given": ("given",),
+    "values": ("values", "weights", "nonfinite"),
+    "shape": ("sizes",),
+    "repeat": ("repeat", "memory"),
+    "grad": ("gradients",),
 }
+NAMED = {f"{row['problem']}/{row['file']}": row for row in ROWS}
 
 
-def cases(*needs):
-    named = {f"{row['problem']}/{row['file']}": row for row in ROWS if row["needs"] in needs}
-    return [pytest.param(row, id=name) for name, row in named.items() if name not in OUT_OF_REACH]
-
-
-@pytest.mark.parametrize("row", cases("-", "given", "values"))
-def test_verdict(check, row):
-    result = check(CORPUS / row["problem"] / "problem.py", CORPUS / row["problem"] / row["file"])
+@pytest.mark.parametrize("name", [name for name in NAMED if name not in OUT_OF_REACH])
+def test_verdict(check, name):
+    """A correct candidate meets every probe, and a faulty one those that its kind needs."""
+    row = NAMED[name]
+    probes = () if row["label"] == "ok" else PROBES.get(row["needs"], (row["needs"],))
+    result = check(CORPUS / row["problem"] / "problem.py", CORPUS / name, probes=probes, first_failure=True)
     assert result.verdict in (("pass",) if row["label"] == "ok" else ("wrong", "fragile")), result

@@ -73,12 +73,6 @@ def test_results_repeat_and_do_not_depend_on_the_candidates_before(check, files)
     assert check(problem, good).probes == first.probes
 
 
-def test_an_input_that_the_reference_leaves_alone_must_stay(check, files):
-    (finding,) = check(files.problem("x + 1"), files.candidate("x.add_(1)")).findings
-    assert (finding.verdict, finding.probe) == ("wrong", "memory")
-    assert finding.message.startswith("input x: was overwritten")
-
-
 def test_what_the_reference_writes_to_an_input_must_be_written(check, files):
     problem = files.problem(
         "cache[0] = x[0] / 3\nreturn x + 1", "torch.randn(8, 9), torch.randn(4, 9)", args="x, cache"

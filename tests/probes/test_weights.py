@@ -147,7 +147,10 @@ def test_batch_statistics_are_told_of_train_mode_where_the_state_counts_too(chec
 
 @pytest.mark.parametrize(
     ("forward", "verdict"),
-    [("self.h.mul_(0.5).add_(x)\nreturn self.h.clone()", "pass"), ("out = self.h / 2 + x\nself.h = x\nreturn out", "wrong")],
+    [
+        ("self.h.mul_(0.5).add_(x)\nreturn self.h.clone()", "pass"),
+        ("out = self.h / 2 + x\nself.h = x\nreturn out", "wrong"),
+    ],
 )
 def test_unregistered_state_is_carried_across_calls(check, files, forward, verdict):
     init = "self.h = torch.randn(8, 64)"

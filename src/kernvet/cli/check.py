@@ -25,6 +25,7 @@ from kernvet.results import Result
     help="Rerun the failing case, or the first draw, this often, and give each kind of failure its rate.",
 )
 @click.option("--first-failure", is_flag=True, help="End each candidate's check at its first finding.")
+@click.option("--save", metavar="DIR", help="Keep each failing case here, with a script that shows it without kernvet.")
 @click.option("--no-timing", is_flag=True, help="Do not time the candidates that pass.")
 def check(path: str, candidates: tuple[str, ...], as_json: bool, no_timing: bool, **chosen: Any) -> None:
     """Judge each CANDIDATE against PROBLEM.

@@ -4,15 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from kernvet.judge import evidence, hints, sizes
+from kernvet.judge import evidence, hints, saving, sizes
 from kernvet.judge.account import Account
 from kernvet.judge.narrowing import Narrowing
 from kernvet.judge.settings import Settings
+from kernvet.oracle.client import Unable
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import Question
 from kernvet.probes.trial import Trial
 from kernvet.problems.suite import Suite
 from kernvet.results import Finding, Verdict
+from kernvet.worker.client import Stopped
 
 
 @dataclass
@@ -68,7 +70,15 @@ class Reporting:
             found = replace(found, probe="precision", message=message, hint=None)
         if self.fit.sizes and outcome.case.own and found.verdict is not Verdict.FLAKY and not outcome.on_import:
             found = self._at_given_size(found, outcome, replays.cases)
-        return found, replays.cases
+        return (self._saved(found, outcome, replays.cases) if self.settings.save else found), replays.cases
+
+    def _saved(self, found: Finding, outcome: Outcome, cases: list[Question]) -> Finding:
+        self.progress(f"saving {found.case}")
+        try:
+            return replace(found, saved=saving.save(self.trial, found, outcome, cases, self.settings))
+        except (Unable, Stopped, OSError) as error:
+            self.account.notes.append(f"{found.case} could not be saved: {getattr(error, 'message', error)}")
+            return found
 
     def _at_given_size(self, found: Finding, outcome: Outcome, cases: list[Question]) -> Finding:
         self.progress("trying the given sizes with a smaller batch")

@@ -10,6 +10,7 @@ from kernvet.judge.account import Account
 from kernvet.judge.examination import Progress
 from kernvet.judge.fitting import Fitting
 from kernvet.judge.rerun import question_of, rerun
+from kernvet.judge.saving import require_folder
 from kernvet.judge.settings import Settings
 from kernvet.oracle import client as oracle
 from kernvet.probes.rig import Rig
@@ -52,6 +53,8 @@ class Session:
     def _judge(self, suite: Suite, work: Work) -> Result:
         for path in (suite.problem.path, suite.candidate):
             require_file(path)
+        if self.settings.save is not None:
+            require_folder(self.settings.save)
         self.progress("loading and sizing the problem")
         self._server.start()
         started = time.monotonic()

@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict
 from functools import partial
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from kernvet.oracle.cases import Cases, Variant
 from kernvet.oracle.keep import Keep
 from kernvet.oracle.makers import MAKERS
 from kernvet.oracle.reference import Reference
+from kernvet.oracle.saving import Bundle
 from kernvet.oracle.staged import Staged
 from kernvet.problems.files import load_problem
 from kernvet.problems.suite import Case, Problem
@@ -117,6 +119,21 @@ class Oracle:
         for report, blob in zip(reports, blobs, strict=True):
             actual |= Outputs(parcels.unpack(report["tensors"], blob), report["kinds"])
         return asdict(staged.judge(actual, reports, **rule))
+
+    def save(
+        self,
+        *blobs: Blob,
+        problem: Message,
+        case: str,
+        variant: Message,
+        earlier: list[str],
+        folder: str,
+        told: Message,
+    ) -> Reply:
+        before = [self._case(problem, name, {}) for name in earlier]
+        weights = parcels.unpack(told["weights"], blobs[0]) if blobs else {}
+        Bundle(self._case(problem, case, variant), before).write(Path(folder), told, weights)
+        return {}
 
     def tolerance(self, problem: Message, **options: Any) -> Reply:
         return tolerance.measure(self._cases_of(problem), **options)

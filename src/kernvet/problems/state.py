@@ -43,6 +43,10 @@ def _members(owner: Any) -> Iterator[tuple[Any, str, Any]]:
         yield from ((k, "attribute", v) for k, v in getattr(owner, "__dict__", {}).items() if k not in _TORCHS_OWN)
 
 
+def tensors(model: Any) -> dict[str, Tensor]:
+    return {name: value.detach() for name, _, value in holdings(model) if is_plain(value)}
+
+
 def digest(tensor: Tensor) -> str:
     values = tensor.detach().resolve_conj().cpu()
     values = values.float() if is_inexact(values) and values.element_size() < 4 else values

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from kernvet.problems import state
 from kernvet.problems.construction import ready
 from kernvet.problems.source import Unreadable
 from kernvet.problems.suite import Problem
@@ -80,6 +81,10 @@ class Worker:
             "drew": not torch.equal(generator, torch.get_rng_state()),
             "compiled": has_compiled(),
         }, blob
+
+    def weights(self) -> Reply:
+        manifest, blob = parcels.pack(state.tensors(self._model))
+        return {"weights": manifest}, blob
 
     def could_differentiate(self) -> Reply:
         return {"could": backward.could_have_one()}

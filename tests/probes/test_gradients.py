@@ -1,0 +1,101 @@
+import pytest
+
+FUNCTION = """
+class Scale(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, w):
+        ctx.save_for_backward(x, w)
+        return x * w
+
+    @staticmethod
+    def backward(ctx, g):
+        x, w = ctx.saved_tensors
+        {backward}
+"""
+RIGHT = "return g * w, (g * x).sum(0)"
+WEIGHT = "self.w = nn.Parameter(torch.ones(32))"
+PACKED = "g.as_strided(g.shape, (32, 1))"
+
+
+@pytest.fixture
+def gradients(check, files):
+    def run(body, marked=True, forward="Scale.apply(x, self.w)", **settings):
+        problem = files.problem(
+            "x * self.w", f"torch.randn(ROWS, 32, requires_grad={marked})", top="ROWS = 16", init=WEIGHT
+        )
+        candidate = files.candidate(forward, init=WEIGHT, top=FUNCTION.format(backward=body))
+        return check(problem, candidate, probes=("gradients",), **settings)
+
+    return run
+
+
+def status(result):
+    return next(probe.status for probe in result.probes if probe.probe == "gradients")
+
+
+@pytest.mark.parametrize("backward", [RIGHT, "dw = (g * x).flip(0).sum(0)\n        return g.mul_(w), dw"])
+def test_a_right_backward_passes(gradients, backward):
+    result = gradients(backward)
+    assert (result.verdict, status(result)) == ("pass", "ok")
+
+
+@pytest.mark.parametrize(
+    ("backward", "verdict", "case", "output"),
+    [
+        ("return g * w * 1.001, (g * x).sum(0)", "wrong", "own", "gradient of x"),
+        ("return g * w, x.sum(0)", "wrong", "own", "gradient of self.w"),
+        ("return g * w, None", "wrong", "own", "gradient of self.w"),
+        ("return g, (g * x).sum(0)", "fragile", "distinct", "gradient of x"),
+        (f"return {PACKED} * w, (g * x).sum(0)", "fragile", "strided", "gradient of x"),
+        ("return g * w, (g * x)[:64].sum(0)", "fragile", "ROWS=65", "gradient of self.w"),
+    ],
+)
+def test_a_wrong_backward_is_found(gradients, backward, verdict, case, output):
+    (finding,) = gradients(backward).findings
+    assert (finding.verdict, finding.case, finding.mismatches[0].output) == (verdict, f"gradients/{case}", output)
+
+
+@pytest.mark.parametrize(
+    ("backward", "forward", "demanded"),
+    [
+        (RIGHT, "(x * self.w).detach()", "wrong"),
+        ("raise NotImplementedError", "Scale.apply(x, self.w)", "error"),
+        (RIGHT, "self.w * x", "pass"),
+    ],
+)
+def test_without_a_backward_of_its_own_only_the_flag_asks(gradients, backward, forward, demanded):
+    result = gradients(backward, forward=forward)
+    assert (result.verdict, status(result)) == ("pass", "skipped")
+    assert gradients(backward, forward=forward, backward=True).verdict == demanded
+
+
+def test_an_input_that_the_problem_does_not_mark_may_go_without(gradients):
+    assert gradients("return None, (g * x).sum(0)", marked=False).verdict == "pass"
+    assert gradients("return 2 * g * w, (g * x).sum(0)", marked=False).verdict == "wrong"
+
+
+def test_a_demand_that_cannot_be_met_is_inconclusive(check, files):
+    result = check(files.problem("x.argmax(1)"), files.candidate("x.max(1).indices"), backward=True)
+    assert (result.verdict, result.reason) == (
+        "inconclusive",
+        "--backward could not be met: the reference has no gradient",
+    )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    ("layer", "other"),
+    [
+        ("nn.LayerNorm(16)", "(x - x.mean(-1, True)) / (x.var(-1, False, True) + 1e-5).sqrt() * w + b"),
+        ("nn.Conv1d(16, 16, 1)", "w[:, :, 0] @ x + b[:, None]"),
+        ("nn.Linear(16, 16)", "(x.unsqueeze(-2) * w).sum(-1) + b"),
+    ],
+)
+@pytest.mark.parametrize("after", ["relu()", "softmax(-1)", "tanh()"])
+def test_another_formula_has_the_same_gradients(check, files, layer, other, after, dtype):
+    init = f"self.layer = {layer}.to(torch.{dtype})"
+    problem = files.problem(f"self.layer(x).{after}", f"torch.randn(32, 16, 16).to(torch.{dtype})", init=init)
+    wide = "x, w, b = (t.float() for t in (x, self.layer.weight, self.layer.bias))"
+    candidate = files.candidate(f"{wide}\nreturn ({other}).{after}.to(torch.{dtype})", init=init)
+    result = check(problem, candidate, probes=("given",), backward=True)
+    assert (result.verdict, status(result)) == ("pass", "ok"), result

@@ -1,0 +1,62 @@
+"""The probes that only an interpreted Triton kernel meets."""
+
+import pytest
+
+pytest.importorskip("triton")
+
+KERNEL = """
+import triton, triton.language as tl
+
+{decorator}
+@triton.jit
+def kernel(x_ptr, y_ptr, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    part = tl.sum(tl.load(x_ptr + at, mask=at < n, other=0.0), 0)
+    {body}
+"""
+ATOMIC = "tl.atomic_add(y_ptr, part)"
+TUNED = "@triton.autotune([triton.Config({{'BLOCK': b}}) for b in (64, 128)], key=['n']{})"
+RESET = TUNED.format(", reset_to_zero=['y_ptr']")
+BY_CONFIG = "lambda meta: (triton.cdiv(512, meta['BLOCK']),)"
+
+
+@pytest.fixture
+def judge(check, files):
+    def run(body, decorator="", grid="(4,)", **settings):
+        launch = f"y = torch.zeros(())\nkernel[{grid}](x, y, 512{'' if decorator else ', 128'})\nreturn y"
+        candidate = files.candidate(launch, top=KERNEL.format(decorator=decorator, body=body))
+        return check(files.problem("x.sum()"), candidate, probes=("races", "autotune", "compile"), **settings)
+
+    return run
+
+
+def test_a_sum_that_is_not_atomic_races(judge):
+    (finding,) = judge("tl.store(y_ptr, tl.load(y_ptr) + part)").findings
+    assert (finding.verdict, finding.probe, "y_ptr" in finding.message) == ("wrong", "races", True)
+
+
+def test_every_configuration_is_run(judge):
+    result = judge(ATOMIC, RESET, BY_CONFIG)
+    assert (result.verdict, {p.probe: p.summary for p in result.probes}["autotune"][:16]) == (
+        "pass",
+        "2 configurations",
+    )
+    (finding,) = judge(ATOMIC, RESET).findings
+    assert (finding.verdict, finding.probe, "64" in finding.message) == ("wrong", "autotune", True)
+
+
+def test_trial_launches_show_a_missing_reset(judge):
+    assert judge(ATOMIC, TUNED.format(""), BY_CONFIG).findings[0].probe == "autotune"
+
+
+def test_what_only_the_interpreter_accepts_is_an_error(judge):
+    (finding,) = judge(f"for _ in range(n):\n        {ATOMIC}\n        break").findings
+    assert (finding.verdict, finding.probe) == ("error", "compile")
+
+
+def test_a_target_is_built_for(judge):
+    result = judge(ATOMIC, target="sm_90")
+    assert (result.verdict, {p.probe: p.summary for p in result.probes}["compile"][:17]) == (
+        "pass",
+        "for sm_90: kernel",
+    )

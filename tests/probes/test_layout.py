@@ -1,0 +1,61 @@
+import pytest
+import torch
+
+from kernvet.oracle import layouts
+
+PACKED = "x.as_strided(x.shape, torch.empty(x.shape).stride())"
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int8, torch.bool, torch.complex64, torch.float8_e4m3fn])
+@pytest.mark.parametrize("form", [form for form in layouts.FORMS if form != "contiguous"])
+def test_a_form_keeps_the_values(form, dtype):
+    tensor = torch.arange(120).remainder(7).view(2, 3, 4, 5).to(dtype)
+    other = layouts.relaid(tensor, form)
+    assert (other.stride(), other.storage_offset()) != (tensor.stride(), 0)
+    assert torch.equal(other.to(torch.complex64), tensor.to(torch.complex64))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "faulty", "case"),
+    [
+        ("torch.randn(8, 16)", PACKED, "transposed:0"),
+        ("torch.randn(8, 16)", f"{PACKED} if x.stride(1) == 1 and x.stride(0) else x", "sliced:0"),
+        ("torch.randn(64)", PACKED, "strided:0"),
+        ("torch.randn(8, 16)", "x.as_strided(x.shape, x.stride(), 0)", "offset:0"),
+        ("torch.randn(2, 3, 4, 5)", f"{PACKED} if x.stride(1) == 1 else x", "channels-last:0"),
+        ("torch.randn(8, 16)", "x if x.stride(0) else x * (torch.arange(8)[:, None] == 0)", "expanded:0"),
+    ],
+)
+def test_each_form_finds_its_fault(check, files, inputs, faulty, case):
+    (finding,) = check(files.problem("2 * x", inputs), files.candidate(f"2 * ({faulty})"), probes=("layout",)).findings
+    assert (finding.verdict, finding.case) == ("fragile", f"layout/{case}")
+
+
+def test_one_input_at_a_time(check, files):
+    problem = files.problem("x + y", "torch.randn(8, 8), torch.randn(8, 8)", args="x, y")
+    shared = files.candidate("x + (y if x.stride(0) != 1 or y.stride(0) == 1 else y.T)", args="x, y")
+    assert check(problem, shared, probes=("layout",)).findings[0].case == "layout/transposed:0"
+
+
+def test_a_layout_that_the_reference_refuses_does_not_count(check, files):
+    assert (
+        check(files.problem("x.view(-1) * 2"), files.candidate("x.view(-1) + x.view(-1)"), probes=("layout",)).refusals
+        == 0
+    )
+
+
+def test_a_candidate_may_refuse(check, files):
+    result = check(
+        files.problem("x * 2"), files.candidate("assert x.is_contiguous()\nreturn x + x"), probes=("layout",)
+    )
+    assert (result.verdict, result.refusals) == ("pass", 4)
+
+
+def test_an_effect_must_reach_the_callers_tensor_and_nothing_beside_it(check, files):
+    problem = files.problem("x.mul_(2).sum()")
+    copied = files.candidate("x.contiguous().mul_(2).sum()")
+    whole = files.candidate(
+        "x.as_strided((8, x.stride(0)), x.stride()).mul_(2) if x.stride(0) == 80 else x.mul_(2)\nreturn x.sum()"
+    )
+    assert check(problem, copied, probes=("layout",)).verdict == "fragile"
+    assert "larger tensor" in check(problem, whole, probes=("layout", "memory")).findings[0].message
