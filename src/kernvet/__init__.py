@@ -11,9 +11,21 @@ if TYPE_CHECKING:
     from kernvet.contracts.declared.regions import Exact as Exact
     from kernvet.contracts.declared.topk import TopK as TopK
     from kernvet.contracts.declared.unordered import Unordered as Unordered
+    from kernvet.results import BadInput as BadInput
+    from kernvet.results import Result as Result
+    from kernvet.verifying.verifier import Failure as Failure
+    from kernvet.verifying.verifier import assert_close as assert_close
+    from kernvet.verifying.verifier import using as using
+    from kernvet.verifying.verifier import verify as verify
 
 # The public names, each with its module. That is imported on first use, so that `import kernvet` imports no torch.
 _HOMES = {
+    "verify": "verifying.verifier",
+    "assert_close": "verifying.verifier",
+    "using": "verifying.verifier",
+    "Failure": "verifying.verifier",
+    "BadInput": "results",
+    "Result": "results",
     "Close": "contracts.declared.regions",
     "Exact": "contracts.declared.regions",
     "Quantised": "contracts.declared.quantised",

@@ -19,6 +19,7 @@ def under():
             contracts=contracts,
             device="cpu",
             stateful=False,
+            resized=False,
             states=[],
             input_names={},
             model=lambda weights: function,

@@ -3,6 +3,7 @@
 from kernvet.oracle.cost import Scales
 from kernvet.oracle.reduction import Reduction, Sizes
 from kernvet.problems import constants, source
+from kernvet.problems.files import LENT
 from kernvet.problems.suite import Problem
 from kernvet.runtime.devices import Device
 
@@ -15,7 +16,7 @@ UTMOST = 2**31  # where nothing can be cut, a few cases are run up to here
 
 class Budget:
     def __init__(self, problem: Problem, device: Device) -> None:
-        given = constants.givens(source.parse(problem.path))
+        given = {} if problem.path in LENT else constants.givens(source.parse(problem.path))  # a call is never cut
         pinned = {name for name in given if {name, name.partition("[")[0]} & set(problem.overrides)}
         free = {name: size for name, size in given.items() if isinstance(size, int) and name not in pinned}
         self.reduction, self.capacity = (

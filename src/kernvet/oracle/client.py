@@ -5,8 +5,7 @@ from typing import Any
 from kernvet.problems.suite import Problem
 from kernvet.results import BadInput
 from kernvet.runtime.channel import Blob, Message
-from kernvet.runtime.children import Child, Lost
-from kernvet.runtime.forks import ForkServer
+from kernvet.runtime.children import Handle, Lost, Server
 from kernvet.runtime.reaping import machine_memory
 
 MODULE = "kernvet.oracle.verbs"
@@ -21,9 +20,9 @@ class Unable(Exception):
 class Oracle:
     """Restarts the process when it has died."""
 
-    def __init__(self, server: ForkServer, call_seconds: float, compile_seconds: float) -> None:
+    def __init__(self, server: Server, call_seconds: float, compile_seconds: float) -> None:
         self._server, self._seconds, self._compile_seconds = server, max(call_seconds, LEAST_SECONDS), compile_seconds
-        self._child: Child | None = None
+        self._child: Handle | None = None
         self._path = ""
 
     def ask(self, verb: str, problem: Problem, *blobs: Blob, **fields: Any) -> tuple[Message, list[Blob]]:
@@ -32,7 +31,7 @@ class Oracle:
         if self._child is None or not self._child.running or problem.path != self._path:
             self.close()
             self._path = problem.path
-            self._child = Child(self._server, f"{MODULE}:main", machine_memory() * 3 // 4)
+            self._child = self._server.child(f"{MODULE}:main", machine_memory() * 3 // 4)
         budgets = {
             "running": self._seconds * (1 if verb == "open" else ENVELOPE_CALLS),
             "compiling": self._compile_seconds,

@@ -69,7 +69,7 @@ def _run(problem: Problem, counter: Counter, device: str = "cpu") -> Cost:
             if isinstance(model, torch.nn.Module):
                 model.train(problem.mode == "train")
             if device != "cpu":  # a file may make its inputs on the device and its model on the host, or the reverse
-                drawn, model = Arguments.of(args, kwargs), ready(model, problem.mode, device)
+                drawn, model = file.inputs(), ready(model, problem.mode, device)
                 args, kwargs = Arguments(drawn.frame, duplicate(drawn.tensors, device)).build()
             counter.calling = True
             with torch.no_grad(), unfused():

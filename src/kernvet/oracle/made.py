@@ -66,8 +66,9 @@ class Made:
         try:
             yield
         except Misfit as misfit:
-            complaint = agreeing.complaint(misfit, self.runner.reference)
-            raise (BadInput if self.case.probe == "given" else Unfit)(complaint) from None
+            reference = self.runner.reference
+            own_inputs = self.case.probe == "given" and not reference.resized
+            raise (BadInput if own_inputs else Unfit)(agreeing.complaint(misfit, reference)) from None
 
     @cached_property
     def truth(self) -> Truth:

@@ -13,6 +13,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from kernvet.numerics.ops import bind, results_of, signature, tensors_in
 from kernvet.numerics.shadow import Watcher
+from kernvet.problems.calls.likeness import Law
 
 
 class Shaping(IntEnum):
@@ -47,6 +48,16 @@ class Origin:
     draws: frozenset[int] = frozenset()  # the random ops that it depends on
     shaping: Shaping = Shaping.NONE
     bounded: bool = True  # no normal draw went into it
+    kept: bool = False  # a caller gave it, and nothing says what other values it could have
+
+
+def inferred(number: int, law: Law | None) -> Origin:
+    """Of a call's argument, from its values. Those of one sign keep it, and those within [0, 1] may be a promise."""
+    if law is None:
+        return Origin(frozenset({number}), Shaping.OTHER, kept=True)
+    if law.low < 0 < law.high:
+        return Origin(frozenset({number}), Shaping.AFFINE)
+    return Origin(frozenset({number}), Shaping.OTHER if max(-law.low, law.high) <= 1 else Shaping.LINEAR)
 
 
 class Tracer(Watcher):

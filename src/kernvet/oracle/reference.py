@@ -4,14 +4,16 @@ import inspect
 import re
 from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from kernvet.oracle.provenance import Origin, Tracer
+from kernvet.oracle.provenance import Origin, Tracer, inferred
 from kernvet.problems import state
+from kernvet.problems.calls.call import CallFile
 from kernvet.problems.construction import Built, ready
 from kernvet.problems.files import load_problem
 from kernvet.problems.suite import Problem
@@ -26,16 +28,32 @@ MODAL = re.compile("BatchNorm|InstanceNorm|Dropout")
 
 
 class Reference:
-    def __init__(self, problem: Problem, device: str) -> None:
+    def __init__(self, problem: Problem, device: str, *, resized: bool = False) -> None:
         self.problem, self.device = problem, device
+        self.resized = resized  # its sizes are a probe's choice
         self.file = load_problem(problem)
         self.built = Built(self.file.constructor(self.file.names["Model"], problem.seed))
         self.contracts = self.file.contracts()
         self.origins: dict[str, Origin] = {}  # of the first draw's tensors
         self._draws: dict[int, Arguments] = {}
+        self.redraws = True  # else every draw is the same
+        self.shares_weights = True  # else each side keeps its own
+        if isinstance(self.file, CallFile):
+            self._take_as_given(self.file)
         self._look()
 
+    def _take_as_given(self, file: CallFile) -> None:
+        laws, inventory = file.call.variation.laws, self.built.inventory
+        self.origins = {name: inferred(at, laws.get(name)) for at, name in enumerate(file.call.given.tensors)}
+        self.redraws, self.shares_weights = bool(laws), False
+        if not file.reweighted:
+            self.built.inventory = replace(
+                inventory, weights=tuple(replace(w, constant=None) for w in inventory.weights)
+            )
+
     def draw(self, number: int) -> Arguments:
+        if number not in self._draws and isinstance(self.file, CallFile):
+            self._draws[number] = self.file.draw(number)
         if number not in self._draws:
             tracer, seed = Tracer(), derive(self.problem.seed, "inputs", number)
             # The first draw at the default seed is the file's own, even where the file seeds itself.

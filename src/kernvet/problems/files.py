@@ -16,6 +16,7 @@ from kernvet.problems.source import Unreadable
 from kernvet.problems.suite import Problem
 from kernvet.runtime import standin
 from kernvet.runtime.seeding import derive, seed_all
+from kernvet.runtime.trees import Arguments
 
 ROOTS = {"Model", "get_inputs", "get_init_inputs", "get_contracts"}
 LONGEST_CONFIG_TEXT = 40  # longer strings are source code or prose
@@ -71,6 +72,10 @@ class ProblemFile(File):
     def sizes(self) -> dict[str, int]:
         return {name: value for name, value in self.given.items() if isinstance(value, int)}
 
+    def inputs(self) -> Arguments:
+        """Any one draw, for its shapes and its cost."""
+        return Arguments.of(*self.arguments("get_inputs", 0))
+
     def contracts(self) -> Any:
         return self.names["get_contracts"]() if "get_contracts" in self.names else None
 
@@ -80,7 +85,13 @@ class ProblemFile(File):
         return f"{self.path}:{code.co_firstlineno}: get_contracts" if code else f"{self.path}: get_contracts"
 
 
+# The problems that are no files, by the paths that stand for them.
+LENT: dict[str, Callable[[Problem], ProblemFile]] = {}
+
+
 def load_problem(problem: Problem) -> ProblemFile:
+    if problem.path in LENT:
+        return LENT[problem.path](problem)
     tree = source.parse(problem.path)
     given, named = constants.givens(tree), _named(tree)
     constants.check(problem.overrides, given, problem.path)

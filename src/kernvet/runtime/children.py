@@ -8,11 +8,13 @@ import socket
 import time
 from collections import Counter
 from collections.abc import Mapping
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn, Protocol
 
 from kernvet.runtime import reaping
 from kernvet.runtime.channel import Blob, Channel, Garbled, Message
-from kernvet.runtime.forks import ForkServer
+
+if TYPE_CHECKING:
+    from kernvet.runtime.forks import ForkServer
 
 GLANCE_SECONDS = 0.05  # between looks at a child: a runaway allocation gains some hundred megabytes in that time
 LOG_BYTES = 2000  # of a child's output, only the end is kept
@@ -36,8 +38,30 @@ class TimedOut(Lost):
         self.phase, self.seconds = phase, seconds
 
 
+class Handle(Protocol):
+    """An oracle or a worker, in a process of its own or in ours."""
+
+    @property
+    def running(self) -> bool: ...
+
+    def ask(self, request: Message, *blobs: Blob, budgets: Mapping[str, float]) -> tuple[Message, list[Blob]]: ...
+
+    def close(self) -> object: ...
+
+
+class Server(Protocol):
+    device: str
+    reads_files: bool  # else its problems are calls
+
+    def start(self) -> None: ...
+
+    def child(self, entry: str, memory_limit: int) -> Handle: ...
+
+    def close(self) -> None: ...
+
+
 class Child:
-    def __init__(self, server: ForkServer, entry: str, memory_limit: int) -> None:
+    def __init__(self, server: "ForkServer", entry: str, memory_limit: int) -> None:
         ours, theirs = socket.socketpair()
         reading, writing = os.pipe()
         self.server, self.memory_limit = server, memory_limit

@@ -11,6 +11,7 @@ import psutil
 
 from kernvet.results import BadInput
 from kernvet.runtime.channel import Blob, Channel, Message
+from kernvet.runtime.children import Child
 from kernvet.runtime.reaping import kill_trees
 
 # Without -P the working folder would shadow torch; the package's own folder comes last, for a run from a checkout.
@@ -25,6 +26,8 @@ REPLY_SECONDS = 60.0  # to fork, or to reap a child that holds many gigabytes
 
 class ForkServer:
     """Started on first use, and again if a candidate kills it."""
+
+    reads_files = True
 
     def __init__(self, device: str, preload: tuple[str, ...]) -> None:
         self.device, self.preload = device, preload
@@ -55,6 +58,9 @@ class ForkServer:
             raise BadInput(greeting["error"])
         self.device, self._ready = greeting["device"], True
         ours.settimeout(REPLY_SECONDS)
+
+    def child(self, entry: str, memory_limit: int) -> Child:
+        return Child(self, entry, memory_limit)
 
     def fork(self, entry: str, link: Blob, log: Blob) -> psutil.Process:
         """Run `module:function` in a new child, with `link` as its channel and `log` as its output."""

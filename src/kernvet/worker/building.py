@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from torch import Tensor
 
+from kernvet.problems.calls.call import CallFile
 from kernvet.problems.construction import Built
 from kernvet.problems.files import File, load_candidate, load_problem
 from kernvet.problems.state import digest
@@ -18,7 +19,7 @@ class Builder:
         self.seed = problem.seed
         as_given = load_problem(replace(problem, overrides={})) if problem.overrides else None
         loaded = load_problem(problem)
-        self.candidate = load_candidate(path, problem, loaded)
+        self.candidate = loaded.candidate if isinstance(loaded, CallFile) else load_candidate(path, problem, loaded)
         self.sources: list[File] = [loaded]
         if "get_init_inputs" in self.candidate.own:
             own = self._spelled(self.candidate)

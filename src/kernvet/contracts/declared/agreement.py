@@ -21,6 +21,9 @@ class Agreement:
         self.by_output = {name: terms for terms in self.terms for name in terms.subject.own}
         self.apart = {name for name, terms in self.by_output.items() if terms.apart}
 
+    def can_be_fed(self, name: str) -> bool:
+        return name not in self.by_output or self.by_output[name].positional
+
     def blanked(self, tensors: Tensors) -> dict[str, Tensor]:
         """With zeros where they are undefined."""
         blanked = dict(tensors)

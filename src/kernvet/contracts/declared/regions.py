@@ -41,6 +41,8 @@ class Exact(_Masked):
 
 
 class _Within(Terms):
+    positional = True
+
     def __init__(self, subject: Subject, what: str, where: Callable[..., Tensor] | None) -> None:
         super().__init__(subject)
         mask = subject.ask(what, where) if where else None

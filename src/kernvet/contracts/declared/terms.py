@@ -66,6 +66,7 @@ class Terms:
     """A contract either recasts its outputs for the envelope to judge, or judges them `apart`, by `faults`."""
 
     apart = False
+    positional = False  # each element means the same on both sides, so they can share an upstream gradient
     void = ""  # why nothing can be proved on this case, if so
 
     def __init__(self, subject: Subject) -> None:
