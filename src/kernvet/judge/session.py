@@ -16,6 +16,7 @@ from kernvet.oracle import client as oracle
 from kernvet.probes.rig import Rig
 from kernvet.problems.suite import Case, Suite
 from kernvet.results import BadInput, Result
+from kernvet.runtime.children import Server
 from kernvet.runtime.forks import ForkServer
 from kernvet.worker import client as worker
 
@@ -31,10 +32,10 @@ class Session:
     """Its methods raise BadInput if the problem is broken."""
 
     def __init__(
-        self, settings: Settings, progress: Progress = lambda text: None, server: ForkServer | None = None
+        self, settings: Settings, progress: Progress = lambda text: None, server: Server | None = None
     ) -> None:
         self.settings, self.progress = settings, progress
-        self._server = server or ForkServer(settings.device, (oracle.MODULE, worker.MODULE))
+        self._server: Server = server or ForkServer(settings.device, (oracle.MODULE, worker.MODULE))
         self._oracle = oracle.Oracle(self._server, settings.timeout, settings.compile_timeout)
 
     def __enter__(self) -> Self:
@@ -51,7 +52,7 @@ class Session:
         return self._judge(suite, lambda rig, settings: rerun(rig, suite, settings, questions, repeat))
 
     def _judge(self, suite: Suite, work: Work) -> Result:
-        for path in (suite.problem.path, suite.candidate):
+        for path in (suite.problem.path, suite.candidate) if self._server.reads_files else ():
             require_file(path)
         if self.settings.save is not None:
             require_folder(self.settings.save)

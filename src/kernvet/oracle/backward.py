@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernvet.contracts.declared.agreement import Agreement
 from kernvet.numerics.backward import Unfolding
 from kernvet.numerics.formats import is_discrete, widest
+from kernvet.oracle import agreeing
 from kernvet.oracle.floats import is_whole
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.runner import Runner
@@ -41,6 +43,7 @@ class Backward(Runner):
         self.inputs = {key: f"gradient of {reference.input_names[key]}" for key in wanted_inputs(reference)}
         self.upstream: dict[str, Tensor] = {}
         self.unfed: set[str] = set()
+        self._agreement: Agreement | None = None
         self.parameters: dict[str, str] = {}  # for each one's name, its gradient's
 
     @cached_property
@@ -77,8 +80,9 @@ class Backward(Runner):
             with context, unfolding:
                 returned = model(*args, **kwargs)
                 made = Outputs.of({"output": returned} | state.left_behind(model, self.states(0), tensors, effects))
-            ends = differentiable(returned, "output")
-            upstream = self._upstream(ends)
+            self._agreement = agreed = self._agreement or agreeing.agreement(self, made)
+            ends = {path: end for path, end in differentiable(returned, "output").items() if agreed.can_be_fed(path)}
+            upstream = self._upstream(ends, agreed)
             with context, unfolding:
                 found = gradients(ends, upstream, roots)
                 return made | Outputs.of({name: value for name, value in found.items() if value is not None})
@@ -88,7 +92,7 @@ class Backward(Runner):
         self.parameters = {own: f"gradient of self.{own}" for own, value in held.items() if value.requires_grad}
         return {name: held[own] for own, name in self.parameters.items()}
 
-    def _upstream(self, ends: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def _upstream(self, ends: Mapping[str, Tensor], agreed: Agreement) -> dict[str, Tensor]:
         """Drawn once, outside any shadow run, for both sides."""
         fed = {path: end for path, end in ends.items() if path in self.fed} or ends
         self.unfed = set(ends) - set(fed)
@@ -96,5 +100,5 @@ class Backward(Runner):
             if path not in self.upstream:
                 generator = torch.Generator().manual_seed(derive(self.reference.problem.seed, "upstream", path))
                 drawn = torch.randn(end.shape, generator=generator, dtype=widest(end.dtype), device="cpu")
-                self.upstream[path] = drawn.to(end.dtype)
+                self.upstream[path] = agreed.blanked({path: drawn.to(end)})[path].cpu()
         return {path: self.upstream[path].to(end.device, copy=True) for path, end in fed.items()}

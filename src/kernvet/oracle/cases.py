@@ -10,7 +10,7 @@ from torch import Tensor
 from kernvet.contracts.compare import at_ease
 from kernvet.contracts.comparison import Standing
 from kernvet.numerics.formats import Arithmetic, as_real
-from kernvet.oracle.made import Grounds, Made
+from kernvet.oracle.made import Grounds, Made, Unfit
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.sizing import Sizing
@@ -69,7 +69,9 @@ class Cases:
         if not case.sizes:
             return self
         self.sizing.require(case.sizes)
-        other = Cases(Reference(self.reference.problem.at(case.sizes), self.reference.device), self.device)
+        other = Cases(
+            Reference(self.reference.problem.at(case.sizes), self.reference.device, resized=True), self.device
+        )
         other.given_not_finite = self.given_not_finite and self.given_not_finite + other.given_not_finite
         return other
 
@@ -99,6 +101,8 @@ class Cases:
     def _unease(self, made: Made, finite: bool) -> str:
         try:
             own = made.own.tensors
+        except Unfit as unfit:
+            return str(unfit)
         except Exception:
             return "the reference raises"
         allowed = self.given_not_finite if finite else float("inf")

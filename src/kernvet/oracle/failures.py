@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from kernvet.contracts.declared.terms import Misfit
+from kernvet.oracle.made import Unfit
 from kernvet.oracle.staged import Unusable
 from kernvet.problems.source import Unreadable
 from kernvet.results import BadInput
@@ -27,7 +29,7 @@ def describe(raised: BaseException, path: str) -> Message:
     error = raised.__cause__ or raised if isinstance(raised, Broken) else raised
     if isinstance(error, BadInput | Unreadable):
         return {"kind": "broken", "message": str(error)}
-    if isinstance(error, Unusable):
+    if isinstance(error, Unusable | Unfit | Misfit):
         return {"kind": "unable", "message": str(error)}
     if isinstance(error, Garbled):
         return {"kind": "unable", "message": "the worker's report cannot be read"}

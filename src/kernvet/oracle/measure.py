@@ -38,7 +38,7 @@ def measure(problem: Problem, sizes: Mapping[str, int], cap: float, device: str)
     try:
         with counter:
             file = load_problem(problem.at(sizes))
-            drawn = Arguments.of(*file.arguments("get_inputs", 0))
+            drawn = file.inputs()
             given = leaves(file.arguments("get_init_inputs", 0), "")
             init = repr([tuple(leaf.shape) if isinstance(leaf, Tensor) else leaf for _, leaf in given])
             model = ready(file.constructor(file.names["Model"], 0)(), problem.mode, device)

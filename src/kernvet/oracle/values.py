@@ -91,6 +91,7 @@ class Values:
             own = reference.draw(step)
             seed_all(derive(reference.problem.seed, name, step))
             whole = {k: t for k, t in own.tensors.items() if k in self.watched.uses and _is_integer(t)}
+            whole = {k: t for k, t in whole.items() if not reference.origins[k].kept}
             with torch.device("cpu"):  # the file may have set another default
                 new = {k: rule(t, self.watched.uses[k], reference.origins[k], limits) for k, t in whole.items()}
             found = {key: value for key, value in new.items() if value is not None}

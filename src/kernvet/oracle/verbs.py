@@ -22,15 +22,16 @@ from kernvet.problems.files import load_problem
 from kernvet.problems.suite import Case, Problem
 from kernvet.runtime import parcels
 from kernvet.runtime.channel import Blob, Channel, Message
+from kernvet.runtime.devices import Device
 from kernvet.runtime.preparing import prepare
-from kernvet.runtime.serving import Phases, Reply, serve
+from kernvet.runtime.serving import Phases, Reply, Role, serve
 from kernvet.runtime.stopwatch import median_seconds
 from kernvet.runtime.trees import Arguments, Outputs
 
 
 class Oracle:
-    def __init__(self, channel: Channel, device: str) -> None:
-        self._device = prepare(device, Phases(channel), for_reference=True)
+    def __init__(self, device: Device) -> None:
+        self._device = device
         self.path = ""
         self._budgets: dict[str, Budget] = {}
         self._cases: dict[str, Cases] = {}
@@ -195,6 +196,8 @@ def _survey(cases: Cases) -> Message:
         "stateful": reference.stateful,
         "has_modes": reference.has_modes,
         "random": cases.random,
+        "redraws": reference.redraws,
+        "shares_weights": reference.shares_weights,
     }
 
 
@@ -205,6 +208,11 @@ def _version(package: str) -> str | None:
         return None
 
 
+def role(device: Device, phases: Phases) -> Role:
+    oracle = Oracle(device)
+    return oracle, lambda error: failures.describe(error, oracle.path)
+
+
 def main(channel: Channel, device: str) -> None:
-    oracle = Oracle(channel, device)
-    serve(channel, oracle, lambda error: failures.describe(error, oracle.path))
+    phases = Phases(channel)
+    serve(channel, *role(prepare(device, phases, for_reference=True), phases))

@@ -15,7 +15,7 @@ class Given(Probe):
     name, noun = "given", "draw"
 
     def names(self, trial: Trial) -> list[str]:
-        draws = 1 if trial.survey.random else DRAWS if trial.load <= 1 else HEAVY_DRAWS
+        draws = 1 if trial.survey.random or not trial.survey.redraws else DRAWS if trial.load <= 1 else HEAVY_DRAWS
         return [str(number) for number in range(draws)]
 
     def question(self, name: str, demands: Demands) -> Question | None:

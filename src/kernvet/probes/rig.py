@@ -6,7 +6,7 @@ from kernvet.oracle.client import Oracle
 from kernvet.problems.suite import Problem
 from kernvet.problems.weights import Inventory
 from kernvet.runtime.channel import Message
-from kernvet.runtime.forks import ForkServer
+from kernvet.runtime.children import Server
 from kernvet.worker.client import Limits
 
 
@@ -16,6 +16,8 @@ class Survey:
     stateful: bool
     has_modes: bool
     random: str  # why values cannot be compared, if so
+    redraws: bool  # else every draw is the same
+    shares_weights: bool  # else each side keeps its own
 
     @classmethod
     def from_json(cls, fields: Message) -> "Survey":
@@ -37,7 +39,7 @@ class Demands:
 
 @dataclass(frozen=True)
 class Rig:
-    server: ForkServer
+    server: Server
     oracle: Oracle
     limits: Limits
     precision: str | None = None

@@ -21,7 +21,7 @@ class Trial:
         self.rig, self.suite, self.precision = rig, suite, rig.precision
         self.load = load  # its cost, where 1 is the largest problem that is judged as given
         self.survey = rig.survey(suite.problem)
-        self.way, self._settled = Way(), False
+        self.way, self._settled = Way(copying=self.survey.shares_weights), False
         self.notes: list[str] = []
         self.launches = Launches()  # of the problem's own draws
         self._init_sources = 1

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from kernvet.runtime.channel import Blob, Channel, Message
 
 Reply = Message | tuple[Message, Blob]
+Role = tuple[object, Callable[[BaseException], Message]]  # what obeys the verbs, and what describes its errors
 
 
 def serve(channel: Channel, role: object, on_error: Callable[[BaseException], Message]) -> None:

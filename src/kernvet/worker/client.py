@@ -6,8 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 from kernvet.runtime.channel import Blob, Message
-from kernvet.runtime.children import Child, Lost, TimedOut
-from kernvet.runtime.forks import ForkServer
+from kernvet.runtime.children import Lost, Server, TimedOut
 
 MODULE = "kernvet.worker.verbs"
 LOADING_SECONDS = 30.0  # imports are slow and are not calls, so they get at least this, whatever the timeout
@@ -70,10 +69,10 @@ class Limits:
 
 
 class Worker:
-    def __init__(self, server: ForkServer, limits: Limits) -> None:
+    def __init__(self, server: Server, limits: Limits) -> None:
         self.limits = limits
         self.sound = True  # nothing worse than an exception has stopped it
-        self._child = Child(server, f"{MODULE}:main", limits.memory_bytes)
+        self._child = server.child(f"{MODULE}:main", limits.memory_bytes)
 
     def ask(self, verb: str, *blobs: Blob, seconds: float = 0.0, **fields: Any) -> tuple[Message, list[Blob]]:
         """Raises Stopped. A verb that calls the candidate is told its `seconds`."""

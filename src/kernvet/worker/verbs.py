@@ -19,10 +19,11 @@ from kernvet.problems.suite import Problem
 from kernvet.runtime import blame, parcels, standin, stops
 from kernvet.runtime.aliases import Kept
 from kernvet.runtime.channel import Blob, Channel, Message
+from kernvet.runtime.devices import Device
 from kernvet.runtime.gradients import differentiable, tracked
 from kernvet.runtime.preparing import prepare
 from kernvet.runtime.seeding import seed_all
-from kernvet.runtime.serving import Phases, Reply, serve
+from kernvet.runtime.serving import Phases, Reply, Role, serve
 from kernvet.runtime.stopwatch import median_seconds
 from kernvet.runtime.trees import Arguments
 from kernvet.worker import backward
@@ -34,10 +35,9 @@ STOPS = {"NotEmulated": "lacking", "OutOfBounds": "fault", "Race": "fault", "Dea
 
 
 class Worker:
-    def __init__(self, channel: Channel, device: str) -> None:
-        self._phases = Phases(channel)
-        self._device = prepare(device, self._phases)
-        self._buffers: dict[str, Buffers] = defaultdict(partial(Buffers, device))
+    def __init__(self, device: Device, phases: Phases) -> None:
+        self._device, self._phases = device, phases
+        self._buffers: dict[str, Buffers] = defaultdict(partial(Buffers, device.name))
         self._path = ""
         self._meter: Any = None
         self._kept = Kept()
@@ -143,7 +143,12 @@ class Worker:
         return False
 
 
+def role(device: Device, phases: Phases) -> Role:
+    worker = Worker(device, phases)
+    return worker, worker._describe
+
+
 def main(channel: Channel, device: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash is a verdict, and needs no core file
-    worker = Worker(channel, device)
-    serve(channel, worker, worker._describe)
+    phases = Phases(channel)
+    serve(channel, *role(prepare(device, phases), phases))
