@@ -29,6 +29,16 @@ def test_the_smallest_failing_size_and_its_pattern(sizes, faulty, smallest, patt
     assert not finding.sizes[0].passes
 
 
+def test_an_edge_that_depends_on_the_draw_gets_no_pattern(sizes):
+    (finding,) = sizes("x.amax(1)", "x[:, :256].amax(1)").findings
+    assert finding.pattern is None
+
+
+def test_a_short_tail_dropped_from_a_long_sum_is_no_rounding(sizes):
+    long = {"inputs": "torch.rand(4, COLS)", "top": "COLS = 4096"}
+    assert sizes("x.sum(1)", "x[:, : x.shape[1] - (x.shape[1] == 8193)].sum(1)", long).verdict == "fragile"
+
+
 def test_sizes_that_were_equal_become_unequal(sizes):
     square = {"inputs": "torch.randn(H, W)", "top": "H = 16\nW = 16"}
     (finding,) = sizes("x / x.shape[0]", "x / x.shape[1]", square).findings

@@ -1,7 +1,7 @@
 """The scores of some outputs after a given number of noisy runs, and what they are worth as evidence."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -24,6 +24,14 @@ LISTED_STRAYS = 64
 LOST_DIGITS = 1e-3  # relative: on other values, a worse-conditioned algorithm may lose this much
 
 Tensors = Mapping[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Leeway:
+    """How much worse conditioned than the reference's an honest algorithm may be on a case."""
+
+    slack: float = 1.0  # scores up to this are marginal
+    lossy_share: float = 0.0  # so is the loss of a few digits, in up to this share of the elements
 
 
 class Attempt:
@@ -90,9 +98,9 @@ class Attempt:
             return 0.0  # the candidate is as good as exact, however noisy the reference may be
         return close.blur(band, bool(self.envelope.truth.edges))
 
-    def failed(self, slack: float, doubt: str) -> Comparison:
+    def failed(self, leeway: Leeway, doubt: str) -> Comparison:
         outside = [name for name, share in self.shares.items() if share > 1]
-        weighed = [self._weigh(name, slack, doubt) for name in outside]
+        weighed = [self._weigh(name, leeway, doubt) for name in outside]
         standing, reason = min(weighed, key=lambda pair: list(Standing).index(pair[0]))
         found = [self._mismatch(name, own is Standing.OUTSIDE) for name, (own, _) in zip(outside, weighed, strict=True)]
         strays = (
@@ -109,14 +117,14 @@ class Attempt:
         in_any_order = is_inexact(self.actual[name]) and self._unordered_axis(self.bands[name]) is not None
         return diagnosis.against_band(found, self.envelope.truth, *facts) if certain and not in_any_order else found
 
-    def _weigh(self, name: str, slack: float, doubt: str) -> tuple[Standing, str]:
+    def _weigh(self, name: str, leeway: Leeway, doubt: str) -> tuple[Standing, str]:
         """How much an output's being outside its band is worth as evidence."""
         truth, band, score, share = self.envelope.truth, self.bands[name], self.scores[name], self.shares[name]
         if truth.ambiguous:
             return Standing.UNCLEAR, f"{min(truth.ambiguous)} has several right answers, and this may be another one"
         if name in truth.computed_tags and not truth.steering:
             return Standing.UNCLEAR, f"{name} comes from a pick with too many ties to trace"
-        if slack > 1 and close.blur(band, bool(truth.edges)) >= 1 and score.test == "finite":
+        if leeway.slack > 1 and close.blur(band, bool(truth.edges)) >= 1 and score.test == "finite":
             return Standing.UNCLEAR, f"on these values {name} is all rounding, which can as well divide by zero"
         if truth.opaque:
             doubt = f"{min(truth.opaque)} has no float64 form, so the exact value is not known"
@@ -125,7 +133,7 @@ class Attempt:
         if doubt and not _far_from_both(band, self.actual[name]):
             return Standing.UNCLEAR, doubt
         few_and_near = share < MARGINAL_SCORE and score.aggregate <= self.allowance(name)
-        conditioned = slack > 1 and (share <= slack or _loses_few_digits(band, self.actual[name], score))
+        conditioned = share <= leeway.slack or _loses_few_digits(band, self.actual[name], score, leeway.lossy_share)
         if not band.discrete and (conditioned or few_and_near):
             return Standing.MARGINAL, ""
         if _honest_runs_stray(band, score):
@@ -139,13 +147,13 @@ def _far_from_both(band: Band, actual: Tensor) -> bool:
     return all(error.norm() > GROSS_ERROR * finite_part(band.exact).norm() for error in errors)
 
 
-def _loses_few_digits(band: Band, actual: Tensor, score: Score) -> bool:
+def _loses_few_digits(band: Band, actual: Tensor, score: Score, share: float) -> bool:
     """Relative to each value, or to how far values differ if that is less: a large common offset excuses nothing."""
     exact, outside = finite_part(band.exact), score.z.abs() > close.RMS_Z
     size = exact.abs().clamp(min=float(exact.abs().median()))
     size = size.clamp(max=float(exact.std())) if exact.numel() > 1 else size
     within = (as_real(actual) - band.exact).abs() <= LOST_DIGITS * size
-    return bool(within[outside].all())
+    return bool(within[outside].all()) and share > 0 and float(outside.double().mean()) <= share
 
 
 def _honest_runs_stray(band: Band, score: Score) -> bool:

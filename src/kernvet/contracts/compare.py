@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from kernvet.contracts import choices, indices
-from kernvet.contracts.attempt import Attempt, Tensors
+from kernvet.contracts.attempt import Attempt, Leeway, Tensors
 from kernvet.contracts.comparison import Comparison
 from kernvet.numerics.envelope import Envelope
 from kernvet.numerics.formats import as_real, finite_part
@@ -12,18 +12,19 @@ FIRST_RUNS = 4  # enough to pass an honest kernel
 ALL_RUNS = 16  # before any but a gross failure is reported
 AS_GOOD_AS_EXACT = 0.5  # of the band that rounding the result alone gives: such a candidate needs no noisy run
 LARGE_OUTPUT = 2**18  # elements: beyond this, noisy runs are not made just to report a truer score
+STRICT = Leeway()
 EASY_SCORE = 0.75  # the reference is at ease on inputs where its own result scores below this
 
 
 def compare(
-    envelope: Envelope, actual: Tensors, *, slack: float = 1.0, doubt: str = "", rival: Tensors | None = None
+    envelope: Envelope, actual: Tensors, *, leeway: Leeway = STRICT, doubt: str = "", rival: Tensors | None = None
 ) -> Comparison:
-    """Scores up to `slack` are marginal. With a `doubt` about the envelope, only a gross error is outside.
+    """With a `doubt` about the envelope, only a gross error is outside.
 
     `rival` is the right answer to other inputs: where that passes too, the case proves little.
     """
     attempt = _settle(envelope, actual)
-    comparison = attempt.passed() if attempt.inside else attempt.failed(slack, doubt)
+    comparison = attempt.passed() if attempt.inside else attempt.failed(leeway, doubt)
     return comparison if rival is None else replace(comparison, rival_passes=attempt.would_pass(rival))
 
 

@@ -11,9 +11,8 @@ from kernvet.probes.trial import Trial
 from kernvet.problems.suite import spell_sizes
 from kernvet.results import Size
 
-MOST_RUNS = 48
+MOST_RUNS = 64
 MOST_EFFORT = 8.0  # in about seconds of interpreting or compiling
-CONFIRMATIONS = 2  # runs that could refute the one pattern that is left
 
 Point = tuple[int, ...]  # a value for each axis
 
@@ -36,18 +35,21 @@ class Narrowing:
         outcome = smallest if smallest.verdict is self.first.verdict else self._outcomes[self.point]
         return outcome, {
             "sizes": sizes,
-            "pattern": f"of the values tried, it fails where {pattern}" if pattern else None,
+            "pattern": f"in every run made, it fails where {pattern}" if pattern else None,
         }
 
     def _question(self, point: Point) -> Question:
         sizes = {name: value for axis, value in zip(self.axes, point, strict=True) for name in axis["names"]}
         return sized(self.trial, replace(self.first.case, name=spell_sizes(sizes)))
 
+    @property
+    def _affordable(self) -> bool:
+        return len(self._outcomes) < MOST_RUNS and sum(o.effort for o in self._outcomes.values()) < MOST_EFFORT
+
     def _fails(self, at: int, value: int) -> bool | None:
         """None where it was refused, not judged, or failed in another way."""
         point = (*self.point[:at], value, *self.point[at + 1 :])
-        affordable = len(self._outcomes) < MOST_RUNS and sum(o.effort for o in self._outcomes.values()) < MOST_EFFORT
-        if point not in self._outcomes and affordable:
+        if point not in self._outcomes and self._affordable:
             self._outcomes[point] = self.trial.attempt(self._question(point), diagnose=False)
         return self._standing(self._outcomes[point]) if point in self._outcomes else None
 
@@ -86,15 +88,18 @@ class Narrowing:
             {v for t in tiles for v in (t, 3 * t, 3 * t + axis["step"]) if v <= 2 * largest and v % axis["step"] == 0}
         )
         others = {a["names"][0]: value for a, value in zip(self.axes, self.point, strict=True) if a is not axis}
-        confirmations, unjudged = CONFIRMATIONS, list[int]()
+        unjudged, refuters = list[int](), None
         while found := patterns.standing(self._seen(at), largest, axis["given"], others):
-            values = [value for value in values if value not in self._seen(at)]
-            if (value := patterns.telling(found, values)) is None:
-                if not confirmations or not values:
+            untried = [value for value in values if value not in self._seen(at) and value not in unjudged]
+            if (value := patterns.telling(found, untried)) is None:
+                refuters = patterns.refuters(self._seen(at), axis["step"], largest) if refuters is None else refuters
+                if not refuters:
                     return "" if patterns.telling(found, unjudged) else found[0].words
-                value, confirmations = values[len(values) * confirmations // (CONFIRMATIONS + 1)], confirmations - 1
-            unjudged += [value] if self._fails(at, value) is None else []
-            values.remove(value)
+                value = refuters.pop(0)
+            if self._fails(at, value) is None:
+                if not self._affordable:
+                    break
+                unjudged.append(value)
         return ""
 
     def _size(self, at: int) -> Size:
