@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from kernvet.contracts.declared.regions import Exact as Exact
     from kernvet.contracts.declared.topk import TopK as TopK
     from kernvet.contracts.declared.unordered import Unordered as Unordered
+    from kernvet.problems.suitefiles.conditions import Gate as Gate
+    from kernvet.problems.suitefiles.conditions import Known as Known
+    from kernvet.problems.suitefiles.declaration import Suite as Suite
     from kernvet.results import BadInput as BadInput
     from kernvet.results import Result as Result
     from kernvet.verifying.verifier import Failure as Failure
@@ -24,6 +27,9 @@ _HOMES = {
     "assert_close": "verifying.verifier",
     "using": "verifying.verifier",
     "Failure": "verifying.verifier",
+    "Suite": "problems.suitefiles.declaration",
+    "Gate": "problems.suitefiles.conditions",
+    "Known": "problems.suitefiles.conditions",
     "BadInput": "results",
     "Result": "results",
     "Close": "contracts.declared.regions",

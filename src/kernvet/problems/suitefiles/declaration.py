@@ -1,0 +1,86 @@
+"""`kv.Suite`"""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from kernvet.problems.suitefiles.conditions import Gate, Known, Predicate
+
+if TYPE_CHECKING:
+    from kernvet.space import Space
+
+NAME = re.compile(r"\w[\w.+/-]*")  # what fits a shell word, a pytest id and a -k expression alike
+PRECISIONS = ("tf32", "fp16", "bf16")
+CASES = 32  # draws; top-ups for the pairs that they miss come on top
+
+Item = TypeVar("Item")
+
+
+class Suite:
+    """A kernel, its reference, and the space of configs on which they must agree.
+
+    `reference` and `kernel` are functions, modules, or module classes that `init(config)` gives arguments to.
+    `inputs(config)` returns the call's arguments: a tuple, or a dict of keywords. `outputs` and `gradients` are
+    contracts. `probes`, `allow`, `precision` and `backward` mean what `kernvet check`'s flags do; `backward` may also
+    be a function of the config.
+    """
+
+    __module__ = "kernvet"
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        reference: Callable[..., Any],
+        kernel: Callable[..., Any],
+        space: "Space",
+        inputs: Callable[[Any], Any],
+        init: Callable[[Any], Any] | None = None,
+        outputs: Any = None,
+        gradients: Mapping[str, Any] | None = None,
+        backward: bool | Predicate = False,
+        precision: str | None = None,
+        probes: str | Iterable[str] = (),
+        allow: str | Iterable[str] = (),
+        gates: Gate | Iterable[Gate] = (),
+        known: Known | Iterable[Known] = (),
+        family: str | None = None,
+        cases: int = CASES,
+    ) -> None:
+        if not isinstance(name, str) or not NAME.fullmatch(name):
+            raise ValueError(f"{name!r} cannot name a suite. Use letters, digits and _ . + / -")
+        self.name, self.space, self.family, self.cases = name, space, family, cases
+        self.reference, self.kernel, self.inputs, self.init = reference, kernel, inputs, init
+        self.outputs, self.gradients = outputs, {} if gradients is None else gradients
+        self.backward, self.precision = backward, precision
+        self.probes, self.allow = _listed("probes", probes, str), _listed("allow", allow, str)
+        self.gates, self.known = _listed("gates", gates, Gate), _listed("known", known, Known)
+        self._check()
+
+    def __repr__(self) -> str:
+        return f"<kv.Suite {self.name}>"
+
+    def _check(self) -> None:
+        classes = any(isinstance(called, type) for called in (self.reference, self.kernel))
+        demands = {
+            "reference": (callable(self.reference), "a function or a module"),
+            "kernel": (callable(self.kernel), "a function or a module"),
+            "space": (hasattr(self.space, "draw") and not isinstance(self.space, type), "a kv.Space"),
+            "inputs": (callable(self.inputs), "a function of the config"),
+            "init": (self.init is None or (callable(self.init) and classes), "a function, for a module's class"),
+            "gradients": (isinstance(self.gradients, Mapping), "a dict from arguments' names to contracts"),
+            "backward": (isinstance(self.backward, bool) or callable(self.backward), "a bool or a function"),
+            "precision": (self.precision in (None, *PRECISIONS), f"one of {', '.join(PRECISIONS)}"),
+            "family": (isinstance(self.family, str | None), "a name"),
+            "cases": (type(self.cases) is int and self.cases >= 0, "a number of draws"),
+        }
+        for option, (met, wanted) in demands.items():
+            if not met:
+                raise TypeError(f"kv.Suite({option}=) takes {wanted}, not {getattr(self, option)!r:.60}.")
+
+
+def _listed(option: str, given: Item | Iterable[Item], kind: type[Item]) -> tuple[Item, ...]:
+    items: tuple[Any, ...] = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    if not all(isinstance(item, kind) for item in items):
+        raise TypeError(f"kv.Suite({option}=) takes a list of {'names' if kind is str else f'kv.{kind.__name__}'}.")
+    return items

@@ -1,0 +1,80 @@
+"""The judge's import of a suite file, which serves only to plan."""
+
+import importlib
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+
+from kernvet.problems.source import Unreadable
+from kernvet.problems.suitefiles import importing
+from kernvet.problems.suitefiles.declaration import Suite
+from kernvet.results import BadInput
+from kernvet.runtime import blame
+
+_folders: list[str] = []  # that files have been imported from
+
+
+def load_suites(path: str) -> list[Suite]:
+    """The file's module-level suites, in order. Raises BadInput."""
+    if not os.path.isfile(path):
+        raise BadInput(f"{path} is a folder. Name a Python file." if os.path.isdir(path) else f"{path}: no such file.")
+    try:
+        with _quietly():
+            module = _imported(path)
+    except Unreadable as error:
+        raise BadInput(str(error)) from None
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # SystemExit and pytest's skips too
+        raise BadInput(f"{path} is broken: {blame.summary(error, os.path.abspath(path))}") from None
+    if not (found := importing.suites_in(vars(module), path)):
+        raise BadInput(f"{path} has no kv.Suite at its top level. Assign one to a name there.")
+    return list(found.values())
+
+
+def standing_in(path: str, error: BaseException) -> ModuleType | None:
+    """The file as the CPU runs it for an accelerator, if the lack of one is why its import raised `error`."""
+    if "torch" not in sys.modules and "triton" not in sys.modules:
+        return None
+    return importlib.import_module(f"{__package__}.standing_in").retry(path, error)
+
+
+def _imported(path: str) -> ModuleType:
+    """A file that another imports, or will, is one module, so that their suites share its kernel."""
+    folder, name = importing.place(path)
+    _forget_neighbours(folder)
+    held = sys.modules.get(name)
+    if held and held.__name__ == name and getattr(held, "__file__", None) == os.path.abspath(path):
+        return held
+    try:
+        module = importing.execute(importing.compiled(path))
+    except Exception as error:
+        if (retried := standing_in(path, error)) is None:
+            raise
+        module = retried
+    if name not in sys.stdlib_module_names and (held is None or held.__name__ == importing.MODULE):
+        sys.modules[name] = module
+    return module
+
+
+def _forget_neighbours(folder: str) -> None:
+    """Each folder may have a `kernels.py` of its own."""
+    others = set(_folders) - {folder}
+    for name in (entry.removesuffix(".py") for entry in (os.listdir(folder) if others else ())):
+        file = getattr(sys.modules.get(name), "__file__", None)
+        if file and importing.place(file)[0] in others:
+            for held in [held for held in sys.modules if held.partition(".")[0] == name]:
+                del sys.modules[held]
+    _folders.append(folder)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """What the file prints must not land among the JSON."""
+    kept, sys.stdout = sys.stdout, sys.stderr
+    try:
+        yield
+    finally:
+        sys.stdout = kept

@@ -1,0 +1,1 @@
+"""Collects each module-level `kv.Suite` under pytest."""
