@@ -99,3 +99,34 @@ def test_another_formula_has_the_same_gradients(check, files, layer, other, afte
     candidate = files.candidate(f"{wide}\nreturn ({other}).{after}.to(torch.{dtype})", init=init)
     result = check(problem, candidate, probes=("given",), backward=True)
     assert (result.verdict, status(result)) == ("pass", "ok"), result
+
+
+FUSED_ATTENTION = """
+def low(t):
+    return t.bfloat16().float()
+
+class Attend(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, q, k, v):
+        p = weights(q, k)
+        out = low(low(p) @ v.float())
+        ctx.save_for_backward(q.float(), k.float(), v.float(), p, out)
+        return out.bfloat16()
+
+    @staticmethod
+    def backward(ctx, g):
+        q, k, v, p, out = ctx.saved_tensors
+        ds = low(p * (g.float() @ v.mT - {row_term} * (g * out).sum(-1, True))) / 4
+        return ds @ k, ds.mT @ q, low(p).mT @ g.float()
+"""
+CAUSAL = (
+    "def weights(q, k):\n    return (q.float() @ k.float().mT / 4 + torch.full((6, 6), -math.inf).triu(1)).softmax(-1)"
+)
+
+
+@pytest.mark.parametrize(("row_term", "verdict"), [(1, "pass"), (0.9, "wrong")])
+def test_fused_attention_may_take_its_row_term_from_its_rounded_output(check, files, row_term, verdict):
+    inputs, args = "*torch.randn(3, 200, 6, 16).bfloat16().clone().unbind()", "q, k, v"
+    problem = files.problem("(weights(q, k) @ v.float()).bfloat16()", inputs, args=args, top=CAUSAL)
+    candidate = files.candidate("Attend.apply(q, k, v)", args=args, top=FUSED_ATTENTION.format(row_term=row_term))
+    assert check(problem, candidate, probes=("gradients",), skip=("sizes",)).verdict == verdict

@@ -108,3 +108,10 @@ def test_what_the_budget_leaves_out_is_listed(check, files):
     many = {"inputs": "torch.randn(A, B, C, D, E, G)", "top": "A, B, C, D, E, G = 2, 4, 2, 4, 6, 8"}
     result = check(files.problem("-x", **many), files.candidate("0 - x"), probes=("sizes",))
     assert any(note.startswith("sizes: the budget left out") for note in result.notes)
+
+
+def test_an_init_argument_that_divides_an_axis_is_a_size(check, files):
+    model = {"init": "self.window = window", "init_args": "window"}
+    problem = files.problem("x[:, : self.window].sum(1)", top="WINDOW = 32", init_inputs="WINDOW", **model)
+    tiled = files.candidate("x[:, : self.window // 16 * 16].sum(1)", **model)
+    assert check(problem, tiled, probes=("sizes",), first_failure=True).verdict == "fragile"

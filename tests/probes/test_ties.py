@@ -15,3 +15,9 @@ def test_nan_and_infinity_go_in_only_on_request(check, files):
     (finding,) = check(problem, drops_nan, nonfinite=True).findings
     assert (finding.verdict, finding.probe) == ("fragile", "nonfinite")
     assert check(problem, files.candidate("x.clamp(min=0)"), nonfinite=True).verdict == "pass"
+
+
+def test_an_input_of_one_sign_gets_ties_too(check, files):
+    problem = files.problem("x.amax(1)", "torch.randn(8, 64).sigmoid()")
+    twice = files.candidate("(x * (x == x.amax(1, True))).sum(1)")
+    assert check(problem, twice, probes=("ties",)).verdict == "fragile"

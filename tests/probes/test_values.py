@@ -77,3 +77,9 @@ def test_positions_stay_below_a_limit_that_the_model_is_told(check, files):
         "self.t[p % 128]", args="p", init_args="n", init="self.t = (torch.arange(n) * 0.5).sin()"
     )
     assert check(problem, candidate).verdict == "pass"
+
+
+def test_probabilities_get_zeros_and_still_sum_to_one(check, files):
+    problem = files.problem("torch.xlogy(x, x).sum(1) + x.sum(1)", "torch.randn(8, 64).softmax(1)")
+    assert check(problem, files.candidate("(x * x.log()).sum(1) + 1")).findings[0].case == "values/sparse"
+    assert check(problem, files.candidate("torch.xlogy(x, x).sum(1) + 1")).verdict == "pass"

@@ -66,7 +66,7 @@ def refuters(seen: Seen, step: int, largest: int) -> list[int]:
     A fault that only some draws show has a ragged edge, so the values beside the smallest failing one are among them.
     """
     smallest = min(value for value, failed in seen.items() if failed)
-    beside = [smallest + step * distance for distance in (1, -2, 2, -3, 3)] if smallest > 8 * step else []
+    beside = [smallest + step * distance for distance in (1, -2, 2, -3, 3, 4)]
     passing = [value for value, failed in seen.items() if not failed and value > smallest][:1]
     found = [*beside, *(v for value in passing for v in (3 * value, value // 2, 3 * value // 2)), largest + step]
     return [value for value in found if value > 0 and value % step == 0]

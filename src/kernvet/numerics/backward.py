@@ -1,6 +1,7 @@
 """Takes torch's fused backward ops apart, so that each sum and step inside them gets its own noise."""
 
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -12,6 +13,8 @@ from kernvet.numerics.ops import bind, signature
 from kernvet.numerics.shadow import Watcher
 
 aten = torch.ops.aten
+COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+ROW_TERM = 1.5  # the mean of the two products then has about the error of one of typical size
 WHOLE = ("max_pool", "upsample", "nll_loss")  # these only move and scale; their decompositions are slow
 
 
@@ -26,6 +29,9 @@ class Unfolding(Watcher):
         name, kwargs = signature(func).name, kwargs or {}
         if func.namespace == "prims":
             return func.impl_aten(*args, **kwargs)
+        if _is_composite(func):  # autograd takes these apart, and the parts of a backward op run below it
+            with self:
+                return func._op_dk(COMPOSITE, *args, **kwargs)
         if name == "relu":
             before, result = args[0].clone(), func(*args, **kwargs)
             self._before_relu[result.untyped_storage()] = before
@@ -50,11 +56,20 @@ class Unfolding(Watcher):
         return grad_output.masked_fill(operand <= threshold, 0)
 
 
+@cache
+def _is_composite(func: Any) -> bool:
+    has = partial(torch._C._dispatch_has_kernel_for_dispatch_key, func.name())
+    return func.namespace == "aten" and has(COMPOSITE) and not has(torch._C.DispatchKey.CPU)
+
+
 def _softmax(grad: Tensor, output: Tensor, dim: int, input_dtype: torch.dtype) -> Tensor:
-    """The row term is a product of 16-bit operands in fused attention, which takes it from its rounded output."""
+    """Fused attention takes the row term from its rounded output, so the term's error is that of a product of 16-bit
+    operands of typical size, however small this row's happen to be. Adding and subtracting that size gives it so.
+    """
     wide = torch.promote_types(grad.dtype, torch.float32)
     rows, weights = (torch.atleast_1d(t.to(wide)).movedim(dim, -1) for t in (grad, output))
-    term = (rows.unsqueeze(-2) @ weights.unsqueeze(-1)).squeeze(-1)
+    typical = ROW_TERM * rows.square().mean(list(range(rows.dim()))[-2:], keepdim=True).sqrt()
+    term = (torch.stack([rows + typical, rows - typical], -2) @ weights.unsqueeze(-1)).mean(-2)
     return (weights * (rows - term)).movedim(-1, dim).reshape(grad.shape).to(input_dtype).contiguous()
 
 

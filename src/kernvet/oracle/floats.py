@@ -12,6 +12,7 @@ from kernvet.oracle.provenance import Origin, Shaping
 
 SHORT_MANTISSA = 32  # 16-bit inputs are shifted this much less, or nothing of their spread would be left
 REACHABLE_SIGMAS = 4  # a normal draw this near to zero takes both signs sooner or later
+NEARLY_ONE = 0.01  # the sum of a row of 16-bit probabilities
 LABEL_LEVELS = 3  # a float tensor with so few whole values is a mask or a label
 
 
@@ -48,6 +49,11 @@ def _zero_row(values: Tensor, strength: int, spread: Tensor, position: int) -> T
     return changed
 
 
+def _sparse(values: Tensor, strength: int, spread: Tensor, position: int) -> Tensor:
+    kept = values * (values >= values.mean(-1, keepdim=True).minimum(values.amax(-1, keepdim=True)))
+    return kept / kept.sum(-1, keepdim=True)
+
+
 CHANGES = {
     "signed": Change("random signs, times {}", Freedom.ANY, (4, 1), _random_signs),
     "large": Change("times {}", Freedom.SCALE, (128, 32, 8), lambda x, k, spread, at: x * k),
@@ -56,6 +62,7 @@ CHANGES = {
     "lowered": Change("shifted far down", Freedom.ANY, (1024, 128), lambda x, k, spread, at: x - k * spread),
     "opposed": Change("shifted far apart", Freedom.ANY, (1024, 128), _apart),
     "zero-row": Change("a row of zeros", Freedom.ZERO, (1,), _zero_row),
+    "sparse": Change("probabilities of which most are zero", Freedom.FIXED, (1,), _sparse),
 }
 
 
@@ -107,6 +114,24 @@ def is_whole(tensor: Tensor) -> bool:
 def freedoms(tensors: Mapping[str, Tensor], origins: Mapping[str, Origin]) -> dict[str, Freedom]:
     """How far each input may be changed."""
     return {name: Freedom.FIXED if _tied(name, origins) else _freedom(t, origins[name]) for name, t in tensors.items()}
+
+
+def resamplable(tensors: Mapping[str, Tensor], origins: Mapping[str, Origin]) -> set[str]:
+    """Whatever range their elements were given, any of them may stand in any place."""
+    return {
+        n
+        for n, t in tensors.items()
+        if origins[n].elementwise and not _tied(n, origins) and not is_whole(t.detach()) and not is_discrete(t.dtype)
+    }
+
+
+def distributions(tensors: Mapping[str, Tensor], origins: Mapping[str, Origin]) -> set[str]:
+    """Those whose rows are probabilities."""
+    drawn = {n: t.detach() for n, t in tensors.items() if origins[n].draws and not _tied(n, origins)}
+    rows = {
+        n: t.float() for n, t in drawn.items() if t.is_floating_point() and t.dim() and t.shape[-1] > 1 and t.numel()
+    }
+    return {n for n, t in rows.items() if t.min() > 0 and (t.sum(-1) - 1).abs().max() < NEARLY_ONE}
 
 
 def _tied(name: str, origins: Mapping[str, Origin]) -> bool:

@@ -48,6 +48,7 @@ class Origin:
     draws: frozenset[int] = frozenset()  # the random ops that it depends on
     shaping: Shaping = Shaping.NONE
     bounded: bool = True  # no normal draw went into it
+    elementwise: bool = False  # each element is a function of draws that no other element has
     kept: bool = False  # a caller gave it, and nothing says what other values it could have
 
 
@@ -73,7 +74,7 @@ class Tracer(Watcher):
         if known.is_view:
             return returned
         named = bind(func, args, kwargs)
-        origin = self._drawn(known.name, named) if known.is_random else self._computed(known.name, named)
+        origin = self._drawn(known.name, named) if known.is_random else self._computed(func, named)
         for result in results_of(func, named, returned):
             if result.layout == torch.strided:
                 self._origins[result.untyped_storage()] = origin
@@ -84,9 +85,12 @@ class Tracer(Watcher):
         ranged = name == "uniform" and (args.get("from", 0), args.get("to", 1)) != (0, 1)
         moved = ranged or (name == "normal" and (isinstance(args.get("mean"), Tensor) or bool(args.get("mean"))))
         shaping = Shaping.OTHER if name not in DRAWS else Shaping.AFFINE if moved else Shaping.NONE
-        return Origin(frozenset({self._draws}), shaping, name not in ("randn", "randn_like", "normal"))
+        return Origin(
+            frozenset({self._draws}), shaping, name not in ("randn", "randn_like", "normal"), name != "randperm"
+        )
 
-    def _computed(self, name: str, args: dict[str, Any]) -> Origin:
+    def _computed(self, func: Any, args: dict[str, Any]) -> Origin:
+        name = signature(func).name
         if name.endswith("_like") or name.startswith("new_"):
             return Origin()
         reads = [t for t in tensors_in(list(args.values())) if t.dtype != torch.bool or name == "_to_copy"]
@@ -94,7 +98,9 @@ class Tracer(Watcher):
         step = _step(name, args, tensors=sum(t.numel() > 1 for t in reads))
         shaping = max([step, *(origin.shaping for origin in origins if origin.draws)])
         draws = frozenset().union(*(origin.draws for origin in origins))
-        return Origin(draws, shaping, all(origin.bounded for origin in origins))
+        apart = [origin.elementwise for origin in origins if origin.draws] == [True] and len(reads) == 1
+        elementwise = apart and (torch.Tag.pointwise in func.tags or name in ("_to_copy", "clone"))
+        return Origin(draws, shaping, all(origin.bounded for origin in origins), elementwise and all(reads[0].stride()))
 
 
 def _step(name: str, args: dict[str, Any], tensors: int) -> Shaping:

@@ -20,6 +20,8 @@ HEADROOM = 2.5  # times the given work: enough to double one size
 MOST_CONSTANTS = 12  # each costs several runs to understand
 MOST_STEPS = 8
 LEAST_OUTPUT_SIZE = 5  # a smaller constant that only shapes the output is an axis
+# Init arguments that shape no tensor, but say how an axis is divided.
+PARTS = re.compile(r"window|chunk|block|group|head|segment|span", re.IGNORECASE)
 # A kernel is written for one geometry, as it is for one formula.
 GEOMETRY = re.compile(r"kernel|stride|pad|dilation|pool|factor|expand|ratio|seed", re.IGNORECASE)
 
@@ -97,7 +99,8 @@ class Sizing:
         if other.inputs != self.full.inputs and (other.init == self.full.init or not GEOMETRY.search(names[0])):
             return True
         shapes_output = other.outputs != self.full.outputs and self.given[names[0]] >= LEAST_OUTPUT_SIZE
-        return not GEOMETRY.search(names[0]) and (other.weights != self.full.weights or shapes_output)
+        divides = other.init != self.full.init and bool(PARTS.search(names[0]))
+        return not GEOMETRY.search(names[0]) and (other.weights != self.full.weights or shapes_output or divides)
 
     def _axis(self, names: tuple[str, ...], other: Measure) -> Axis:
         live = (other.init, other.weights) == (self.full.init, self.full.weights)

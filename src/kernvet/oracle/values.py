@@ -55,9 +55,7 @@ class Values:
         if name not in TABLES[probe]:
             raise BadInput(f"--case {probe}/{name} is not a case. Copy the command from a finding.")
         change = TABLES[probe][name]
-        free = [key for key, freedom in self.freedoms.items() if freedom.value >= change.needs.value]
-        if name in ("zero-row", "rows"):
-            free = [key for key in free if self.first[key].dim() > 1 and self.first[key][..., 0].numel() > 1]
+        free = self._free(probe, name)
         if len(free) < (2 if name == "opposed" else 1):
             return
         alone = [[key] for key in free[:SINGLED_OUT]] if len(free) > 1 and name != "opposed" else []
@@ -65,6 +63,26 @@ class Values:
             for strength in change.strengths:
                 label = f"{self.spell(keys)}: {change.label.format(strength)}"
                 yield label, [self._floats(name, change, strength, keys, step) for step in range(steps)]
+
+    @cached_property
+    def resamplable(self) -> list[str]:
+        """The inputs whose elements are independent of each other."""
+        found = floats.resamplable(self.first, self.reference.origins)
+        return [key for key, freedom in self.freedoms.items() if key in found or freedom.value >= Freedom.ZERO.value]
+
+    def _free(self, probe: str, name: str) -> list[str]:
+        if name == "sparse":
+            return sorted(floats.distributions(self.first, self.reference.origins))
+        needs = TABLES[probe][name].needs
+        free = (
+            self.resamplable
+            if probe == "ties"
+            else [k for k, freedom in self.freedoms.items() if freedom.value >= needs.value]
+        )
+        by_rows = name in ("zero-row", "rows")
+        return [
+            key for key in free if not by_rows or (self.first[key].dim() > 1 and self.first[key][..., 0].numel() > 1)
+        ]
 
     def spell(self, keys: list[str]) -> str:
         return ", ".join(self.reference.input_names[key] for key in keys)

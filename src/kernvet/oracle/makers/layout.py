@@ -7,7 +7,6 @@ from torch import Tensor
 from kernvet.contracts.comparison import Standing
 from kernvet.oracle import layouts
 from kernvet.oracle.cases import Cases, Variant
-from kernvet.oracle.floats import Freedom
 from kernvet.oracle.layouts import FORMS
 from kernvet.oracle.made import Made
 from kernvet.oracle.runner import Runner
@@ -37,7 +36,7 @@ def plan(cases: Cases, probe: str) -> Message:
 def _changed(cases: Cases, form: str, key: str, tensor: Tensor) -> Tensor | None:
     if form != EXPANDED:
         return layouts.relaid(tensor, form)
-    free = cases.values.freedoms.get(key, Freedom.FIXED).value >= Freedom.ZERO.value
+    free = key in cases.values.resamplable
     return layouts.expanded(tensor) if free and not any(key in step for step in cases.own.runner.effects) else None
 
 
