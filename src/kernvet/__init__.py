@@ -16,6 +16,12 @@ if TYPE_CHECKING:
     from kernvet.problems.suitefiles.declaration import Suite as Suite
     from kernvet.results import BadInput as BadInput
     from kernvet.results import Result as Result
+    from kernvet.space.config import Config as Config
+    from kernvet.space.knobs import Choice as Choice
+    from kernvet.space.lengths import Lengths as Lengths
+    from kernvet.space.numbers import Float as Float
+    from kernvet.space.numbers import Int as Int
+    from kernvet.space.space import Space as Space
     from kernvet.verifying.verifier import Failure as Failure
     from kernvet.verifying.verifier import assert_close as assert_close
     from kernvet.verifying.verifier import using as using
@@ -37,6 +43,12 @@ _HOMES = {
     "Quantised": "contracts.declared.quantised",
     "TopK": "contracts.declared.topk",
     "Unordered": "contracts.declared.unordered",
+    "Config": "space.config",
+    "Choice": "space.knobs",
+    "Lengths": "space.lengths",
+    "Float": "space.numbers",
+    "Int": "space.numbers",
+    "Space": "space.space",
 }
 __all__ = list(_HOMES)
 

@@ -1,0 +1,1 @@
+"""Configuration spaces: knobs, draws, covering, holes and shrinking. Imports no torch."""

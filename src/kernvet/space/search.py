@@ -1,0 +1,117 @@
+"""Finds values that satisfy a space's rules, in counted steps.
+
+The search is depth first, over the knobs in the order in which the rules read them, and jumps back to the last knob
+that a failure depended on. So the knob read last gives way first, and a knob that no rule reads is never touched.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernvet.results import BadInput
+from kernvet.space.knobs import Knob
+from kernvet.space.rules import Rule, Unset, View, resolve
+
+Goal = Rule | str  # a constraint to satisfy, or a knob to give a value
+Options = Callable[[str, Knob, Mapping[str, Any]], Iterable[Any]]  # what to try for a knob, given the values so far
+
+
+class _Spent(Exception):
+    pass
+
+
+@dataclass
+class Outcome:
+    values: dict[str, Any] | None = None  # for the knobs that the goals needed; None if none were found
+    touched: set[str] = field(default_factory=set)  # every knob that was tried
+    blamed: dict[Rule, None] = field(default_factory=dict)  # every rule that refused something, in order
+    gave_up: bool = False
+
+
+class Search:
+    def __init__(self, knobs: Mapping[str, Knob | Rule], options: Options, steps: int) -> None:
+        self.knobs, self.options, self.steps = knobs, options, steps
+        self.values: dict[str, Any] = {}
+        self.outcome = Outcome()
+
+    def run(self, goals: Sequence[Goal]) -> Outcome:
+        try:
+            if self._extend(goals, 0) is None:
+                self.outcome.values = self.values
+        except _Spent:
+            self.outcome.gave_up = True
+        return self.outcome
+
+    def _extend(self, goals: Sequence[Goal], start: int) -> set[str] | None:
+        """Meets the goals from `start` on. If it cannot, returns the knobs whose values are the reason."""
+        for place in range(start, len(goals)):
+            goal, read = goals[place], set[str]()
+            if isinstance(goal, str):
+                if goal not in self.values:
+                    return self._branch(goal, goals, place)
+                continue
+            try:
+                held = goal(View(self.knobs, self.values, read))
+            except Unset as unset:
+                name = unset.name
+            else:
+                if held:
+                    continue
+                self.outcome.blamed[goal] = None
+                return read
+            return self._branch(name, goals, place)
+        return None
+
+    def _branch(self, wanted: str, goals: Sequence[Goal], place: int) -> set[str] | None:
+        name, knob, reasons = first_ready(self.knobs, self.values, wanted)
+        self.outcome.touched.add(name)
+        if knob is None and isinstance(rule := self.knobs[name], Rule):
+            self.outcome.blamed[rule] = None
+        for value in () if knob is None else self.options(name, knob, self.values):
+            self.steps -= 1
+            if self.steps < 0:
+                raise _Spent
+            self.values[name] = value
+            conflict = self._extend(goals, place)
+            if conflict is None:
+                return None
+            del self.values[name]
+            if name not in conflict:
+                return conflict
+            reasons |= conflict - {name}
+        return reasons
+
+
+def first_ready(
+    knobs: Mapping[str, Knob | Rule], values: Mapping[str, Any], name: str
+) -> tuple[str, Knob | None, set[str]]:
+    """`name`, or the unset knob that it waits for: its name, the knob as it is here, and the knobs that shaped it."""
+    chain = [name]
+    while True:
+        read: set[str] = set()
+        try:
+            return chain[-1], resolve(knobs[chain[-1]], View(knobs, values, read)), read
+        except Unset as unset:
+            if unset.name in chain:
+                circle = " -> ".join([*chain[chain.index(unset.name) :], unset.name])
+                raise BadInput(f"{knobs[unset.name]} depends on itself: {circle}.") from None
+            chain.append(unset.name)
+
+
+def apart(goals: Sequence[Goal], solve: Callable[[Sequence[Goal]], Outcome]) -> Outcome:
+    """Solves goals that share no knob separately, so that a hard one neither slows nor moves the others."""
+    groups: list[tuple[list[int], Outcome]] = []
+    for place in range(len(goals)):
+        members = [place]
+        while True:
+            outcome = solve([goals[member] for member in members])
+            if outcome.values is None:
+                return outcome
+            joined = [group for group in groups if group[1].touched & outcome.touched]
+            if not joined:
+                break
+            groups = [group for group in groups if group not in joined]
+            members = sorted(members + [member for group in joined for member in group[0]])
+        groups.append((members, outcome))
+    values = {name: value for _, outcome in groups for name, value in (outcome.values or {}).items()}
+    return Outcome(values, set[str]().union(*(outcome.touched for _, outcome in groups)))
