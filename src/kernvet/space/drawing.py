@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from kernvet.space.space import Space
 
 
-def goals_of(space: "Space") -> list[Goal]:
+def goals_of(knobs: Mapping[str, Knob | Rule], rules: Sequence[Rule]) -> list[Goal]:
     """The constraints as they were written, then the dependent knobs by name: the order of knobs decides nothing."""
-    return [*space.rules, *sorted(name for name, knob in space.knobs.items() if isinstance(knob, Rule))]
+    return [*rules, *sorted(name for name, knob in knobs.items() if isinstance(knob, Rule))]
 
 
 def draw(space: "Space", dice: Dice) -> Config:
@@ -27,7 +27,7 @@ def draw(space: "Space", dice: Dice) -> Config:
     def solve(goals: Sequence[Goal]) -> Outcome:
         return attempt(space.knobs, goals, options)
 
-    outcome = apart(goals_of(space), solve)
+    outcome = apart(goals_of(space.knobs, space.rules), solve)
     if outcome.values is None:
         raise BadInput(_unsatisfiable(outcome))
     return filled(space, outcome.values, dice)

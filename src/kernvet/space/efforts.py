@@ -76,6 +76,6 @@ def attempt(
     for effort in efforts:
         outcome = Search(knobs, options(effort.values), effort.steps).run(goals)
         outcome.touched = touched = touched | outcome.touched
-        if outcome.values is not None:
+        if outcome.values is not None or not (outcome.ranged or outcome.gave_up):
             break
     return outcome

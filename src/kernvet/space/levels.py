@@ -5,7 +5,7 @@ with other knobs, the ends are "low" and "high", wherever they then lie.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from kernvet.results import BadInput
@@ -18,15 +18,15 @@ from kernvet.space.numbers import Int, is_number
 from kernvet.space.rules import Rule, View, resolve
 from kernvet.space.search import Search
 
-SURVEY_STEPS = 2_000  # contexts in which a dependent knob is looked at, to learn its levels
+SURVEY_STEPS = 500  # contexts in which a dependent knob is looked at, to learn its levels
 MOST_LEVELS = 32  # a dependent knob with more is a number in disguise: only its extreme contexts count
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Level:
     kind: str  # "value", "low", "high" or "interior"
     key: str = ""
-    value: Any = field(default=None, compare=False)
+    value: Any = None
     outside: frozenset[Any] = frozenset()  # the numbers that the interior leaves to other levels
     moving: bool = False  # whether the interior also leaves out the ends of the moment
 
@@ -55,36 +55,43 @@ class Level:
         return (value for value in values if self.holds(knob, value))
 
 
-def levels_of(fixed: Sequence[Knob], moving: Sequence[Knob] = ()) -> list[Level]:
-    """The levels of one knob, from all its forms: those that stand as written, and those seen of a dependent knob."""
-    forms = [knob for knob in (*fixed, *moving) if not isinstance(knob, Derived)]
+Forms = Sequence[Knob]  # one knob of one space: as written, or for a dependent knob as it is in each context seen
+
+
+def levels_of(declarations: Sequence[Forms]) -> list[Level]:
+    """The levels of a knob that one or more spaces declare. Its ends are those of all their ranges together."""
+    forms = [knob for forms in declarations for knob in forms if not isinstance(knob, Derived)]
     listed = [value for knob in forms if isinstance(knob, Choice) for value in knob.listed.values()]
     ranges = [knob for knob in forms if knob.ends]
-    still = [knob for knob in fixed if knob.ends and not isinstance(knob, Lengths)]
-    points = {value for knob in ranges for value in knob.favourites}
-    if still:
-        points |= {min(knob.ends[0] for knob in still), max(knob.ends[1] for knob in still)}
-    levels = list(dict.fromkeys(map(Level.of, [*listed, *sorted(points)])))
-    if ranges and not still:
-        levels = [Level("low"), *levels, Level("high")]
+    lows, highs = (_still(declarations, end) for end in (0, 1))
+    points = {value for knob in ranges for value in knob.favourites} | {*sorted(lows)[:1], *sorted(highs)[-1:]}
+    levels = list({level.key: level for level in map(Level.of, [*listed, *sorted(points)])}.values())
+    if not ranges:
+        return levels
     outside = frozenset(points | {value for value in listed if is_number(value)})
-    interior = Level("interior", outside=outside, moving=not still)
-    return levels + [interior] * any(_has_interior(knob, interior) for knob in ranges)
+    interior = Level("interior", outside=outside, moving=not (lows and highs))
+    inside = any(_has_interior(knob, interior) for knob in ranges)
+    return [Level("low")] * (not lows) + levels + [Level("high")] * (not highs) + [interior] * inside
+
+
+def _still(declarations: Sequence[Forms], end: int) -> list[Any]:
+    """Where this end lies, in each declaration in which it does not move."""
+    ranges = ([knob for knob in forms if knob.ends and not isinstance(knob, Lengths)] for forms in declarations)
+    return [knobs[0].ends[end] for knobs in ranges if len({knob.ends[end] for knob in knobs}) == 1]
 
 
 def _has_interior(knob: Knob, interior: Level) -> bool:
-    enough = len(interior.outside) + 3 if isinstance(knob, Int) else None
+    enough = len(interior.outside) + len(knob.ends) + 1 if isinstance(knob, Int) else None
     return any(interior.holds(knob, value) for value in knob.ordered[:enough])
 
 
-def forms_of(knobs: Mapping[str, Knob | Rule], name: str) -> tuple[list[Knob], list[Knob]]:
-    """The arguments of `levels_of` for one knob of a space."""
+def forms_of(knobs: Mapping[str, Knob | Rule], name: str) -> Forms:
     knob = knobs[name]
     if isinstance(knob, Knob):
-        return [knob], []
+        return [knob]
     extremes = _survey(knobs, knob, extreme)
     forms = extremes + _survey(knobs, knob, every)
-    return [], forms if len(levels_of([], forms)) <= MOST_LEVELS else extremes
+    return forms if len(levels_of([forms])) <= MOST_LEVELS else extremes
 
 
 def _survey(knobs: Mapping[str, Knob | Rule], rule: Rule, values: Values) -> list[Knob]:

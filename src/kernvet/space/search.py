@@ -26,6 +26,7 @@ class Outcome:
     touched: set[str] = field(default_factory=set)  # every knob that was tried
     blamed: dict[Rule, None] = field(default_factory=dict)  # every rule that refused something, in order
     gave_up: bool = False
+    ranged: bool = False  # whether a number was among them, so that other values are left to try
 
 
 class Search:
@@ -65,6 +66,7 @@ class Search:
     def _branch(self, wanted: str, goals: Sequence[Goal], place: int) -> set[str] | None:
         name, knob, reasons = first_ready(self.knobs, self.values, wanted)
         self.outcome.touched.add(name)
+        self.outcome.ranged |= knob is not None and bool(knob.ends)
         if knob is None and isinstance(rule := self.knobs[name], Rule):
             self.outcome.blamed[rule] = None
         for value in () if knob is None else self.options(name, knob, self.values):
