@@ -1,0 +1,128 @@
+"""Group many failures into few causes, each with its smallest config and a condition tested by further runs."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from kernvet.space.blame_cause import Cause, explained, unexplained
+from kernvet.space.blame_inquiry import Inquiry, Settled
+from kernvet.space.blame_ledger import UNKNOWN, Fault, Ledger, Run, Spent, is_failure
+from kernvet.space.blame_moves import Moves
+from kernvet.space.blame_wording import stated
+from kernvet.space.conditions import holds
+from kernvet.space.config import Config
+from kernvet.space.shrinking import Shrinker
+from kernvet.space.space import Space
+
+__all__ = ["UNKNOWN", "Cause", "Fault", "causes"]
+
+MOST_CAUSES = 5  # of one signature: more are the pieces of something that a condition cannot say
+MOST_FRUITLESS = 2  # inquiries into one signature that may end with nothing
+MOST_THIN = 2  # conditions of one signature that may rest on a region too small for a full test
+
+
+def causes(space: Space, seen: Mapping[Config, Fault], run: Run, *, budget: int) -> list[Cause]:
+    """The causes of the failures in `seen`, those that explain most first, in at most `budget` further runs.
+
+    A fault is None for a pass, UNKNOWN for no evidence, or any hashable signature of the failure's kind.
+    """
+    blame = _Blame(Moves(space, seen), Ledger(seen, run, budget))
+    with suppress(Spent):
+        blame.investigate()
+    return sorted(blame.report(len(seen)), key=lambda cause: (-len(cause.members), cause.condition is None))
+
+
+class _Blame:
+    def __init__(self, moves: Moves, ledger: Ledger) -> None:
+        self.moves, self.ledger = moves, ledger
+        self.settled: list[Settled] = []
+        self.fruitless: dict[Fault, list[Config]] = {}
+        self.taken: Counter[Fault] = Counter()
+        self.given = len(ledger.configs)
+
+    def investigate(self) -> None:
+        """Every signature gets its smallest config before any gets a condition, which costs three times as much."""
+        anchors = [self._shrunk(self._loose(fault)) for fault in self._faults()]
+        for anchor in anchors:
+            self._inquire(anchor)
+        while fault := next(([fault] for fault in self._faults() if self._open(fault)), None):
+            self._inquire(self._shrunk(self._fresh(*fault)))
+
+    def _faults(self) -> list[Fault]:
+        given = Counter(self.ledger.faults[config] for config in self.ledger.configs[: self.given])
+        return sorted(filter(is_failure, dict.fromkeys(self.ledger.faults.values())), key=lambda fault: -given[fault])
+
+    def _standing(self, fault: Fault) -> list[Settled]:
+        """A run made for another cause can refute a condition that had settled."""
+        own = (settled for settled in self.settled if self.ledger.faults[settled.anchor] == fault)
+        return [settled for settled in own if not self.ledger.where(*settled.terms) & self.ledger.ending(None)]
+
+    def _left(self, fault: Fault, standing: list[Settled]) -> int:
+        left = self.ledger.ending(fault)
+        for settled in standing:
+            left &= ~self.ledger.where(*settled.terms)
+        return left
+
+    def _loose(self, fault: Fault) -> list[Config]:
+        return self.ledger.listed(self._left(fault, self._standing(fault)))
+
+    def _fresh(self, fault: Fault) -> list[Config]:
+        """After an inquiry that came to nothing, only the given failure least like its anchor is worth another."""
+        loose, tried = self._loose(fault), self.fruitless.get(fault, [])
+        if not tried:
+            return loose
+        given = [config for config in loose if config in self.ledger.configs[: self.given] and config not in tried]
+        return sorted(given, key=lambda config: self.moves.distance(config, tried[-1]))[-1:]
+
+    def _open(self, fault: Fault) -> bool:
+        hopeful = len(self.fruitless.get(fault, [])) < MOST_FRUITLESS and self.taken[fault] < MOST_CAUSES
+        return hopeful and bool(self._fresh(fault))
+
+    def _avoiding(self, start: Config) -> Callable[[Config], bool]:
+        known = [s.terms for fault in self._faults() for s in self._standing(fault) if not holds(s.terms, start)]
+        return lambda config: any(holds(terms, config) for terms in known)
+
+    def _reducible(self, config: Config) -> int:
+        return sum(bool(self.moves.simpler(name, config)) for name in self.moves.names)
+
+    def _shrunk(self, failures: list[Config]) -> Config:
+        start = min(failures, key=lambda config: (self._reducible(config), self.moves.rank(config)))
+        shrinker = Shrinker(self.moves, self.ledger, start, self._avoiding(start))
+        if not shrinker.finish():
+            raise Spent
+        return shrinker.best
+
+    def _inquire(self, anchor: Config) -> None:
+        fault = self.ledger.faults[anchor]
+        again = anchor in self.fruitless.get(fault, [])
+        settled = None if again else Inquiry(self.moves, self.ledger, anchor, self._avoiding(anchor)).settle()
+        self.taken[fault] += 1
+        if settled is None:
+            self.fruitless.setdefault(fault, []).append(anchor)
+            return
+        failures = self.ledger.listed(self.ledger.where(*settled.terms) & self.ledger.ending(fault))
+        terms = stated(self.moves, settled.terms, failures)
+        self.settled.append(replace(settled, terms=terms))
+        with suppress(Spent):  # the condition may know a way down that single steps did not find
+            self.ledger.ask(self.moves.simplest(min(failures, key=self.moves.rank), terms))
+
+    def _credible(self, fault: Fault) -> list[Settled]:
+        standing = self._standing(fault)
+        for settled in sorted(standing, key=lambda settled: self.ledger.where(*settled.terms).bit_count()):
+            others = [other for other in standing if other is not settled]
+            if self._left(fault, others) == self._left(fault, standing):
+                standing = others
+        thin = sum(settled.thin for settled in standing)
+        if thin > MOST_THIN or self._left(fault, standing) or self.taken[fault] > thin + MOST_THIN + 1:
+            return [settled for settled in standing if not settled.thin]
+        return standing
+
+    def report(self, given: int) -> list[Cause]:
+        found = []
+        for fault in self._faults():
+            credible = self._credible(fault)
+            found += [explained(self.moves, self.ledger, fault, settled.terms, given) for settled in credible]
+            if left := self._left(fault, credible):
+                found.append(unexplained(self.moves, self.ledger, fault, left, given, cut_short=self._open(fault)))
+        return found

@@ -1,0 +1,119 @@
+"""Guess a condition for one failure, try to refute it, and guess again until one survives."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from kernvet.space.blame_fitting import Fitter
+from kernvet.space.blame_inside import Inside
+from kernvet.space.blame_ledger import Ledger
+from kernvet.space.blame_moves import Moves
+from kernvet.space.blame_outside import Outside
+from kernvet.space.conditions import Term, Terms, holds, without
+from kernvet.space.config import Config
+
+STREAK = 16  # fresh failures in a row; a fault that shows three times in four gets that far once in a hundred
+MOST_INSIDE = 40  # runs after which values that are still untried inside a condition are let go
+FORETOLD = 2  # near misses that must pass after a term is proposed: the passes it was fitted to prove nothing
+MOST_MISSES = 4  # near misses that may fail, and stay unexplained, before the term is held to be an accident
+MOST_REFUTED = 8  # guesses that a pass inside them refuted; a steady fault of six terms needs fewer
+MOST_RUNS = 160  # three times what a usual inquiry takes
+
+
+@dataclass(frozen=True)
+class Settled:
+    anchor: Config
+    terms: Terms
+    thin: bool  # the space ran out of configs before the tests were complete
+
+
+class Inquiry:
+    def __init__(self, moves: Moves, ledger: Ledger, anchor: Config, avoid: Callable[[Config], bool]) -> None:
+        """`avoid` marks the configs that known causes explain: a failure there says nothing of this one."""
+        self.moves, self.ledger, self.anchor, self.avoid = moves, ledger, anchor, avoid
+        self.fault = ledger.faults[anchor]
+        self.fitter = Fitter(moves, ledger, anchor)
+        self.inside, self.outside = Inside(moves, ledger, anchor, avoid), Outside(moves, ledger, anchor, avoid)
+        self.start = len(ledger.configs)
+        self.terms: Terms = ()
+        self.streak = self.refuted = 0
+        self.foretold: Counter[Term] = Counter()
+        self.missed: Counter[Term] = Counter()
+        self._done: set[Term] = set()
+
+    def settle(self) -> Settled | None:
+        standing = self._refit()
+        while standing and self.refuted <= MOST_REFUTED and len(self.ledger.configs) < self.start + MOST_RUNS:
+            config = next(filter(None, self._trials()), None)
+            if config is None:
+                return self._verdict()
+            standing = self._try(config)
+        return None
+
+    def _unexplained(self) -> int:
+        return self.ledger.ending(self.fault) & ~self.ledger.where(self.avoid)
+
+    def _refit(self) -> bool:
+        failures = self._unexplained()
+        near = failures & self.ledger.since(self.start)
+        terms = self.fitter.fit(near, failures & ~near, self.terms)
+        if terms is not None and set(terms) != set(self.terms):
+            self.terms, self.streak, self._done = terms, 0, set()
+        return terms is not None
+
+    def _trials(self) -> Iterator[Config | None]:
+        """The tests that are likeliest to change the guess come first, since a change restarts the streak."""
+        terms, pending = self.terms, [term for term in self.terms if term not in self._done]
+        for test in (self.outside.twin, self.outside.edge, self.outside.sweep):
+            for term in pending:
+                yield from test(terms, term)
+        for term in pending:
+            members = self.ledger.where(*terms) & self._unexplained()
+            yield from self.outside.split(terms, term, self.fitter.wider(terms, term, members))
+            if self.foretold[term] < FORETOLD + self.missed[term] and self.missed[term] < MOST_MISSES:
+                yield from self.outside.repeat(terms, term)
+            self._done.add(term)
+        if self.streak < MOST_INSIDE:
+            yield self.inside.next(terms, only_new=self.streak >= STREAK)
+
+    def _try(self, config: Config) -> bool:
+        """Run one test and take in its result. False when no guess fits any more."""
+        fault = self.ledger.ask(config)
+        if fault not in (None, self.fault):
+            return True
+        if holds(self.terms, config):
+            if fault is not None:
+                self.streak += 1
+                return True
+            self.refuted += self.moves.distance(self.anchor, config) > 1
+            self._close_in(config)
+            return self._refit()
+        for term in self.terms:
+            if holds(without(self.terms, term), config):
+                (self.foretold if fault is None else self.missed)[term] += 1
+        return fault is None or self._refit()
+
+    def _close_in(self, passed: Config) -> None:
+        """Halve the difference between a pass and the nearest failure, until one knob decides."""
+        failed = self.outside.members(self.terms)
+        near = min(failed, key=lambda config: self.moves.distance(config, passed))
+        while len(names := self.moves.differing(near, passed)) > 1:
+            for part in (names[: len(names) // 2], names[len(names) // 2 :]):
+                between = self.moves.change(near, {name: passed[name] for name in part})
+                if between is None or not 0 < self.moves.distance(between, passed) < len(names) or self.avoid(between):
+                    continue
+                fault = self.ledger.ask(between)
+                if fault == self.fault:
+                    near = between
+                    break
+                if fault is None and self.moves.distance(near, between) < len(names):
+                    passed = between
+                    break
+            else:
+                return
+
+    def _verdict(self) -> Settled | None:
+        doubtful = [term for term in self.terms if self.foretold[term] < FORETOLD + self.missed[term]]
+        if any(self.missed[term] >= MOST_MISSES and self.foretold[term] < self.missed[term] for term in doubtful):
+            return None
+        return Settled(self.anchor, self.terms, thin=self.streak < STREAK or bool(doubtful))

@@ -1,0 +1,97 @@
+"""Runs that test whether a condition is enough: configs that satisfy it and are as unlike its failures as can be."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from itertools import combinations
+from typing import Any
+
+from kernvet.space.blame_ledger import Ledger
+from kernvet.space.blame_moves import Moves, shuffled
+from kernvet.space.conditions import Terms, holds
+from kernvet.space.config import Config
+
+INTERIOR = 4  # values of a long range to try besides its landmarks
+ATTEMPTS = 4  # configs built before a value is taken to be out of reach
+TRIES = 5  # values offered to a knob before it is left as it is
+RETRIES = 2  # runs that another fault or a gate may spoil before a value is given up
+PAIR_WORTH = 0.1  # an untried pair of values, against an untried value
+
+
+def _sign(left: Any, right: Any) -> int:
+    return (left > right) - (left < right)
+
+
+class Inside:
+    def __init__(self, moves: Moves, ledger: Ledger, anchor: Config, avoid: Callable[[Config], bool]) -> None:
+        self.moves, self.ledger, self.anchor, self.avoid = moves, ledger, anchor, avoid
+        self.targets = {
+            name: {*moves.landmarks(name), *shuffled(moves.ladder(name), name, INTERIOR)} for name in moves.comparable
+        }
+        self.brief = [name for name in moves.comparable if moves.short(name)]
+        self._traits: dict[Config, list[Hashable]] = {}
+
+    def next(self, terms: Terms, *, only_new: bool) -> Config | None:
+        """A config to run. With `only_new`, only one with a value or an order of sizes that was not yet tried."""
+        inside = self.ledger.listed(self.ledger.where(*terms))
+        fault = self.ledger.faults[self.anchor]
+        tried: Counter[Hashable] = Counter()
+        for config in inside:
+            counts = self.ledger.faults[config] == fault and not self.avoid(config)
+            tried.update(self.traits(config) * (RETRIES if counts else 1))
+        for attempt in range(ATTEMPTS):
+            config = self._built(terms, tried, ATTEMPTS * len(self.ledger.configs) + attempt)
+            new = any(tried[trait] < RETRIES for trait in self._singles(config))
+            if config not in self.ledger.faults and (new or not only_new):
+                return config
+        return None if only_new else next(self._neighbours(terms, inside), None)
+
+    def _singles(self, config: Config) -> Iterator[Hashable]:
+        yield from ((name, config[name]) for name in self.targets if config[name] in self.targets[name])
+        yield from ((a, b, _sign(config[a], config[b])) for a, b in combinations(self.moves.integers, 2))
+
+    def traits(self, config: Config) -> list[Hashable]:
+        if config not in self._traits:
+            pairs = ((a, config[a], b, config[b]) for a, b in combinations(self.brief, 2))
+            self._traits[config] = [*self._singles(config), *pairs]
+        return self._traits[config]
+
+    def _built(self, terms: Terms, tried: Counter[Hashable], salt: int) -> Config:
+        """Set each knob in turn to its least tried value. A draw comes first, for the knobs that have no ladder."""
+        config = self.moves.into(self.moves.draw(salt), terms, self.anchor) or self.anchor
+        if self.avoid(config):
+            config = self.anchor
+        for name in self.moves.comparable:
+            own = [term for term in terms if term.knobs == (name,)]
+            offered = [value for value in self._offers(name, config, salt) if holds(own, {name: value})]
+            offered.sort(key=lambda value: -self._worth(name, value, config, tried))
+            changed = (self.moves.within(config, name, value, terms) for value in offered[:TRIES])
+            config = next((new for new in changed if new is not None and not self.avoid(new)), config)
+        return config
+
+    def _offers(self, name: str, config: Config, salt: int) -> list[Any]:
+        """Among equals the first is taken, so values from anywhere in the range come before the targets."""
+        anywhere = shuffled(self.moves.ladder(name), f"{salt}/{name}", 2)
+        equal = [config[other] for other in self.moves.integers if other != name and name in self.moves.integers]
+        values = self.moves.ranges[name].values
+        targets = shuffled(self.moves.ordered(name, self.targets[name]), f"{salt}/{name}")
+        return [value for value in dict.fromkeys([*anywhere, *targets, *equal]) if value in values]
+
+    def _worth(self, name: str, value: Any, config: Config, tried: Counter[Hashable]) -> float:
+        worth = float(value in self.targets[name] and tried[name, value] < RETRIES)
+        earlier = self.moves.names[: self.moves.names.index(name)]  # the later knobs are yet to change
+        if name in self.moves.integers:
+            orders = [(other, name, _sign(config[other], value)) for other in earlier if other in self.moves.integers]
+            worth += sum(tried[order] < RETRIES for order in orders)
+        if name in self.brief:
+            pairs = [(other, config[other], name, value) for other in earlier if other in self.brief]
+            worth += PAIR_WORTH * sum(1 / (1 + tried[pair]) ** 2 for pair in pairs) / max(1, len(pairs))
+        return worth
+
+    def _neighbours(self, terms: Terms, inside: list[Config]) -> Iterator[Config]:
+        """What is left of a region so small that building configs keeps giving old ones."""
+        for config in inside:
+            for name in self.moves.comparable:
+                for value in self.moves.ordered(name, self.targets[name]):
+                    new = self.moves.within(config, name, value, terms)
+                    if new is not None and new not in self.ledger.faults and not self.avoid(new):
+                        yield new

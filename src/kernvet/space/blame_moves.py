@@ -1,0 +1,152 @@
+"""The space as shrinking and blame walk it: which config is simpler, and valid steps from one to another."""
+
+import bisect
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import Any, TypeVar
+
+from kernvet.space.blame_ranges import SHORT, Range, range_of
+from kernvet.space.conditions import Terms, holds
+from kernvet.space.config import Config
+from kernvet.space.dice import Dice
+from kernvet.space.editing import changed, knob_at
+from kernvet.space.knobs import Choice, Knob
+from kernvet.space.names import key_of
+from kernvet.space.numbers import Number
+from kernvet.space.rules import Rule, View
+from kernvet.space.space import Space
+
+T = TypeVar("T")
+
+SAMPLES = 48  # draws from which the forms of dependent knobs, and what each rule reads, are learnt
+SAMPLE_SEED = -1  # not a seed that a run is likely to have used
+REPAIRS = 12  # other changes tried beside one that a rule or a term refuses
+
+
+def shuffled(values: Sequence[T], salt: str, count: int | None = None) -> list[T]:
+    """The first `count` of an order that depends on the salt alone."""
+    left, number = list(values), Dice(salt).below(2**256)
+    found = []
+    for _ in range(len(left) if count is None else min(count, len(left))):
+        number, at = divmod(number, len(left))
+        found.append(left.pop(at))
+    return found
+
+
+class Moves:
+    def __init__(self, space: Space, seen: Iterable[Config]) -> None:
+        self.space, self.names = space, tuple(space.knobs)
+        self.rules = [*space.rules, *(knob for knob in space.knobs.values() if isinstance(knob, Rule))]
+        self.samples = [*seen, *(self.draw(index) for index in range(SAMPLES if self.rules else 0))]
+        ranges = {name: range_of(self._forms(name)) for name in self.names}
+        self.ranges: dict[str, Range] = {name: found for name, found in ranges.items() if found is not None}
+        self.comparable = [name for name, found in self.ranges.items() if len(found.ladder) > 1]
+        self.integers = [name for name in self.comparable if self.ranges[name].kind is int]
+        self.floats = [name for name in self.comparable if self.ranges[name].kind is float]
+        self.numbers = self.integers + self.floats
+
+    def _forms(self, name: str) -> list[Knob]:
+        knob = self.space.knobs[name]
+        return [knob] if isinstance(knob, Knob) else [self.knob(name, config) for config in self.samples]
+
+    @cached_property
+    def partners(self) -> dict[str, list[str]]:
+        """For each knob, those that share a rule with it."""
+        groups = []
+        for rule in self.rules:
+            read = {name for name, knob in self.space.knobs.items() if knob is rule}
+            for config in self.samples:
+                rule(View(self.names, config, read))
+            groups.append(read)
+        return {a: [b for b in self.names if a != b and any({a, b} <= g for g in groups)] for a in self.names}
+
+    def knob(self, name: str, config: Config) -> Knob:
+        return knob_at(self.space, config, name)
+
+    def draw(self, index: int) -> Config:
+        return self.space.draw(seed=SAMPLE_SEED, index=index)
+
+    def ladder(self, name: str) -> tuple[Any, ...]:
+        return self.ranges[name].ladder
+
+    def landmarks(self, name: str) -> frozenset[Any]:
+        return self.ranges[name].landmarks
+
+    def short(self, name: str) -> bool:
+        return len(self.ladder(name)) <= SHORT
+
+    def ordered(self, name: str, values: Collection[Any]) -> tuple[Any, ...]:
+        if name in self.numbers:
+            return tuple(sorted(values))
+        ladder = self.ladder(name)
+        return (*(v for v in ladder if v in values), *sorted((v for v in values if v not in ladder), key=key_of))
+
+    def between(self, name: str, low: float, high: float) -> Sequence[Any]:
+        """A number's values that lie strictly between two others, ascending."""
+        values = self.ranges[name].values
+        values = values if isinstance(values, range) else sorted(values)
+        return values[bisect.bisect_right(values, low) : bisect.bisect_left(values, high)]
+
+    def simpler(self, name: str, config: Config) -> Sequence[Any]:
+        """Simplest first. For a number these are all the smaller values."""
+        knob = self.knob(name, config)
+        if isinstance(knob, Number):
+            return knob.ordered[: bisect.bisect_left(knob.ordered, config[name])]
+        return knob.simpler(config[name])
+
+    def rank(self, config: Config) -> tuple[float, ...]:
+        knobs = ((self.knob(name, config), config[name]) for name in self.names)
+        return tuple(len(k.simpler(value)) if isinstance(k, Choice) else sum(k.parts(value)) for k, value in knobs)
+
+    def differing(self, left: Config, right: Config) -> list[str]:
+        unshared = (name for name in self.names if left[name] is not right[name])
+        return [
+            n for n in unshared if (left[n] != right[n] if n in self.ranges else key_of(left[n]) != key_of(right[n]))
+        ]
+
+    def distance(self, left: Config, right: Config) -> int:
+        return len(self.differing(left, right))
+
+    def change(self, config: Config, changes: Mapping[str, Any]) -> Config | None:
+        return changed(self.space, config, changes)
+
+    def within(self, config: Config, name: str, value: Any, terms: Terms) -> Config | None:
+        """`config` with this value, valid and satisfying the terms. One other knob gives way if it must."""
+        if not holds((term for term in terms if term.knobs == (name,)), {name: value}):
+            return None
+        options = ({name: value, **repair} for repair in self._repairs(name, value, terms))
+        for changes in islice((c for c in options if holds(terms, {**config, **c})), REPAIRS):
+            new = self.change(config, changes)
+            if new is not None and holds(terms, new):
+                return new
+        return None
+
+    def _repairs(self, name: str, value: Any, terms: Terms) -> Iterator[dict[str, Any]]:
+        yield {}
+        compared = [other for term in terms if name in term.knobs for other in term.knobs if other != name]
+        for other in dict.fromkeys([*compared, *self.partners[name]]):
+            if other in self.comparable:
+                ladder = self.ladder(other)
+                if other in self.integers and name in self.integers and value in self.ranges[other].values:
+                    yield {other: value}
+                yield from ({other: v} for v in (ladder if self.short(other) else (ladder[0], ladder[-1], ladder[1])))
+
+    def into(self, config: Config, terms: Terms, example: Config) -> Config | None:
+        """`config`, with the knobs of each term that it breaks taken from an example that satisfies them all."""
+        if holds(terms, config):
+            return config
+        new = self.change(config, {name: example[name] for term in terms for name in term.knobs})
+        return new if new is not None and holds(terms, new) else None
+
+    def simplest(self, config: Config, terms: Terms) -> Config:
+        """The simplest config that satisfies the terms, as far as one knob at a time can tell. It runs nothing."""
+        for name in self.comparable:
+            for value in self.ladder(name):
+                if value == config[name]:
+                    break
+                new = self.within(config, name, value, terms)
+                if new is not None and self.rank(new) < self.rank(config):
+                    config = new
+                    break
+        return config
