@@ -50,6 +50,13 @@ class BadInput(Exception):
     """Wrong usage, or a broken problem. The message names the cause and, where there is one, the user's line."""
 
 
+class Unsupported(Exception):
+    """A kernel raises this for a config that it does not claim to handle. The case is then `skipped`."""
+
+    __module__ = "kernvet"
+    TYPE = "kv.Unsupported"  # as a worker reports it; torch has an exception of the same name
+
+
 @dataclass(frozen=True)
 class Mismatch:
     """How one output differs. One of the wrong shape, dtype or type has a message and no worst element."""
@@ -133,6 +140,18 @@ class Speedup:
 
 
 @dataclass(frozen=True)
+class Cause:
+    """What several failures of a suite have in common."""
+
+    condition: str | None  # None if none held up
+    failed: int  # of the runs that meet the condition
+    runs: int
+    smallest: Mapping[str, Any]  # the smallest config that has the fault
+    irrelevant: tuple[str, ...]  # the knobs that did not matter there
+    replay: str  # of that config
+
+
+@dataclass(frozen=True)
 class Result:
     id: str
     problem: str
@@ -140,7 +159,7 @@ class Result:
     verdict: Verdict
     seed: int
     mode: str
-    reason: str | None = None  # why the judge cannot tell
+    reason: str | None = None  # why it is inconclusive, skipped or known
     findings: tuple[Finding, ...] = ()
     notes: tuple[str, ...] = ()
     probes: tuple[ProbeSummary, ...] = ()
@@ -152,6 +171,8 @@ class Result:
     speedup: Speedup | None = None
     platform: Mapping[str, str] = field(default_factory=dict)
     seconds: float = 0.0
+    suite: str | None = None
+    cause: Cause | None = None
 
     def to_json(self) -> dict[str, Any]:
         """The result as JSON values. JSON has no NaN or infinity, so those are the strings "nan", "inf" and "-inf"."""

@@ -15,6 +15,7 @@ from kernvet.oracle.budget import AS_GIVEN, UTMOST, Budget
 from kernvet.oracle.cases import Cases, Variant
 from kernvet.oracle.keep import Keep
 from kernvet.oracle.makers import MAKERS
+from kernvet.oracle.platform import architecture
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.saving import Bundle
 from kernvet.oracle.staged import Staged
@@ -47,6 +48,10 @@ class Oracle:
             "tested": self._device.tested,
             "given": self._budget(problem).reduction.given,
         }
+
+    def platform(self, problem: Message) -> Reply:
+        """Runs nothing of the problem's."""
+        return {"device": self._device.kind, "arch": architecture(self._device)}
 
     def fit(self, problem: Message, sizes: Message | None = None, share: float | None = None) -> Reply:
         """Affordable sizes and their cost; or the cost of `sizes`; or sizes that cost a `share` of that."""

@@ -61,7 +61,7 @@ class Verifier:
         return self._passed(replace(result, probes=result.probes[:1], findings=findings))
 
     def _passed(self, result: Result) -> Result:
-        if result.verdict.failed or (result.verdict is Verdict.INCONCLUSIVE and not self._may_be_inconclusive):
+        if result.verdict.failed or (result.verdict is not Verdict.PASS and not self._may_be_inconclusive):
             raise Failure(result)
         return result
 

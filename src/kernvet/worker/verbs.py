@@ -16,6 +16,7 @@ from kernvet.problems import state
 from kernvet.problems.construction import ready
 from kernvet.problems.source import Unreadable
 from kernvet.problems.suite import Problem
+from kernvet.results import Unsupported
 from kernvet.runtime import blame, parcels, standin, stops
 from kernvet.runtime.aliases import Kept
 from kernvet.runtime.channel import Blob, Channel, Message
@@ -124,6 +125,12 @@ class Worker:
             return {"kind": "slow", "message": str(error), "projected": error.projected, "stuck_at": error.stuck_at}
         if isinstance(error, stops.Stop):
             return {"kind": STOPS[type(error).__name__], "message": str(error)} | self._launches()
+        if isinstance(error, Unsupported):
+            return {
+                "kind": "lacking",
+                "message": f"the kernel does not support this: {error}",
+                "type": Unsupported.TYPE,
+            }
         if isinstance(error, Unreadable):
             return {"kind": "raised", "message": str(error)}
         if reason := standin.lacks(error):
