@@ -11,11 +11,16 @@ if TYPE_CHECKING:
     from kernvet.contracts.declared.regions import Exact as Exact
     from kernvet.contracts.declared.topk import TopK as TopK
     from kernvet.contracts.declared.unordered import Unordered as Unordered
+    from kernvet.problems.inputs import paged as paged
+    from kernvet.problems.inputs import poisoned as poisoned
+    from kernvet.problems.inputs import ragged as ragged
+    from kernvet.problems.inputs import tied as tied
     from kernvet.problems.suitefiles.conditions import Gate as Gate
     from kernvet.problems.suitefiles.conditions import Known as Known
     from kernvet.problems.suitefiles.declaration import Suite as Suite
     from kernvet.results import BadInput as BadInput
     from kernvet.results import Result as Result
+    from kernvet.results import Unsupported as Unsupported
     from kernvet.space.config import Config as Config
     from kernvet.space.knobs import Choice as Choice
     from kernvet.space.lengths import Lengths as Lengths
@@ -36,6 +41,11 @@ _HOMES = {
     "Suite": "problems.suitefiles.declaration",
     "Gate": "problems.suitefiles.conditions",
     "Known": "problems.suitefiles.conditions",
+    "Unsupported": "results",
+    "ragged": "problems.inputs",
+    "paged": "problems.inputs",
+    "tied": "problems.inputs",
+    "poisoned": "problems.inputs",
     "BadInput": "results",
     "Result": "results",
     "Close": "contracts.declared.regions",

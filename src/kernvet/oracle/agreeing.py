@@ -1,6 +1,7 @@
 """Holds a problem's declared contracts to the calls of one case."""
 
 import os
+from collections.abc import Iterator
 from functools import partial
 
 from kernvet.contracts.declared.agreement import Agreement
@@ -21,7 +22,21 @@ def agreement(runner: Runner, own: Outputs) -> Agreement:
         root, fresh = runner.root(step), partial(_fresh, call, reference.device)
         subject = Subject(root, within(root, own.kinds), within(root, own.tensors), fresh, reference.problem.seed)
         terms += terms_of(reference.contracts, subject)
-    return Agreement(terms)
+    return Agreement([*terms, *_of_gradients(runner, own)])
+
+
+def _of_gradients(runner: Runner, own: Outputs) -> Iterator[Terms]:
+    """An argument that has no gradient in this case, such as an optional one, needs no contract."""
+    reference = runner.reference
+    fresh = partial(_fresh, runner.calls[0], reference.device)
+    for name, declared in reference.file.gradient_contracts().items():
+        if name not in reference.arguments:
+            raise Misfit(f"gradients= names {name!r}, and the reference takes {', '.join(reference.arguments)}")
+        path = f"gradient of {name}"
+        if tensors := within(path, own.tensors):
+            yield from terms_of(
+                declared, Subject(path, within(path, own.kinds), tensors, fresh, reference.problem.seed)
+            )
 
 
 def _fresh(call: Arguments, device: str) -> CallArguments:

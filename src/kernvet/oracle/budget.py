@@ -16,7 +16,8 @@ UTMOST = 2**31  # where nothing can be cut, a few cases are run up to here
 
 class Budget:
     def __init__(self, problem: Problem, device: Device) -> None:
-        given = {} if problem.path in LENT else constants.givens(source.parse(problem.path))  # a call is never cut
+        as_given = problem.path in LENT or problem.suite is not None  # a call or a config is never cut
+        given = {} if as_given else constants.givens(source.parse(problem.path))
         pinned = {name for name in given if {name, name.partition("[")[0]} & set(problem.overrides)}
         free = {name: size for name, size in given.items() if isinstance(size, int) and name not in pinned}
         self.reduction, self.capacity = (

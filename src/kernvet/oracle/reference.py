@@ -17,6 +17,7 @@ from kernvet.problems.calls.call import CallFile
 from kernvet.problems.construction import Built, ready
 from kernvet.problems.files import load_problem
 from kernvet.problems.suite import Problem
+from kernvet.problems.suitefiles.drawn import DrawnFile
 from kernvet.results import BadInput
 from kernvet.runtime.parcels import duplicate, same_bytes
 from kernvet.runtime.seeding import derive, reseeding, seed_all
@@ -40,16 +41,15 @@ class Reference:
         self.shares_weights = True  # else each side keeps its own
         if isinstance(self.file, CallFile):
             self._take_as_given(self.file)
+        if isinstance(self.file, CallFile | DrawnFile) and not self.file.reweighted:
+            fixed = tuple(replace(weight, constant=None) for weight in self.built.inventory.weights)
+            self.built.inventory = replace(self.built.inventory, weights=fixed)
         self._look()
 
     def _take_as_given(self, file: CallFile) -> None:
-        laws, inventory = file.call.variation.laws, self.built.inventory
+        laws = file.call.variation.laws
         self.origins = {name: inferred(at, laws.get(name)) for at, name in enumerate(file.call.given.tensors)}
         self.redraws, self.shares_weights = bool(laws), False
-        if not file.reweighted:
-            self.built.inventory = replace(
-                inventory, weights=tuple(replace(w, constant=None) for w in inventory.weights)
-            )
 
     def draw(self, number: int) -> Arguments:
         if number not in self._draws and isinstance(self.file, CallFile):
@@ -101,18 +101,26 @@ class Reference:
         return "training" in self.file.named or any(MODAL.search(type(module).__name__) for module in modules)
 
     def _forward_line(self) -> str:
+        if self.problem.suite is not None:
+            return f"{self.problem.path}: the reference"
         code = getattr(getattr(self._model, "forward", None), "__code__", None)
         return f"{self.problem.path}:{code.co_firstlineno}: Model.forward" if code else f"{self.problem.path}: Model"
 
     @cached_property
-    def input_names(self) -> dict[str, str]:
-        """What the reference calls each tensor of a draw."""
+    def arguments(self) -> dict[str, Any]:
+        """The first draw, by the reference's names, with the defaults that it leaves to the reference."""
         args, kwargs = self.draw(0).build()
         try:
-            named = dict(inspect.signature(self._model.forward).bind(*args, **kwargs).arguments)
+            bound = inspect.signature(self._model.forward).bind(*args, **kwargs)
         except (AttributeError, TypeError, ValueError):
-            named = {f"input {at}": value for at, value in enumerate(args)} | kwargs
-        paths = {id(leaf): path for name, value in named.items() for path, leaf in leaves(value, name)}
+            return {f"input {at}": value for at, value in enumerate(args)} | kwargs
+        bound.apply_defaults()
+        return dict(bound.arguments)
+
+    @cached_property
+    def input_names(self) -> dict[str, str]:
+        """What the reference calls each tensor of a draw."""
+        paths = {id(leaf): path for name, value in self.arguments.items() for path, leaf in leaves(value, name)}
         return {name: paths.get(id(tensor), f"input {name}") for name, tensor in self.draw(0).tensors.items()}
 
 

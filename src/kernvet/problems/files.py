@@ -79,6 +79,10 @@ class ProblemFile(File):
     def contracts(self) -> Any:
         return self.names["get_contracts"]() if "get_contracts" in self.names else None
 
+    def gradient_contracts(self) -> Mapping[str, Any]:
+        """By the name of the argument."""
+        return {}
+
     @property
     def contracts_line(self) -> str:
         code = getattr(self.names.get("get_contracts"), "__code__", None)
@@ -92,8 +96,12 @@ LENT: dict[str, Callable[[Problem], ProblemFile]] = {}
 def load_problem(problem: Problem) -> ProblemFile:
     if problem.path in LENT:
         return LENT[problem.path](problem)
+    if problem.suite is not None:
+        from kernvet.problems.suitefiles import drawn  # which builds on this module
+
+        return drawn.load(problem)
     tree = source.parse(problem.path)
-    given, named = constants.givens(tree), _named(tree)
+    given, named = constants.givens(tree), named_in(tree)
     constants.check(problem.overrides, given, problem.path)
     constants.override(tree, problem.overrides, given)
     file = _execute(tree, problem.path, "kernvet_problem", {}, ROOTS, problem.seed)
@@ -155,7 +163,7 @@ def _require(file: File, name: str, what: str) -> None:
     raise Unreadable(f"{file.path} defines no {name}{advice}")
 
 
-def _named(tree: ast.Module) -> frozenset[Any]:
+def named_in(tree: ast.Module) -> frozenset[Any]:
     found: set[Any] = set()
     for node in ast.walk(tree):
         if isinstance(node, ast.keyword):

@@ -1,9 +1,11 @@
 """A suite and its cases, as plain data that every role can hold."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
+
+from kernvet.space.spelling import digest
 
 AFTER = "after:"  # starts the name of a case that follows a call at other sizes
 
@@ -16,6 +18,9 @@ class Problem:
     seed: int = 0
     mode: str = "eval"
     overrides: Mapping[str, str] = field(default_factory=dict)  # constants, spelled as on the command line
+    suite: str | None = None  # if the file declares suites, which one
+    config: Mapping[str, Any] = field(default_factory=dict)  # of that suite, spelled as JSON
+    imports: Sequence[str] = ()  # further folders that its file imports from
 
     def at(self, sizes: Mapping[str, int]) -> "Problem":
         return replace(self, overrides={**self.overrides, **{name: str(size) for name, size in sizes.items()}})
@@ -33,7 +38,14 @@ class Suite:
 
     @property
     def id(self) -> str:
+        if self.problem.suite is not None:
+            return case_id(self.problem.suite, self.problem.seed, digest(self.problem.config))
         return f"{_portable(self.problem.path)}::{_portable(self.candidate)}"
+
+
+def case_id(suite: str, seed: int, label: str) -> str:
+    """`label` is a draw's index, or a hash of the config."""
+    return f"{suite}::{seed}::{label}"
 
 
 def _portable(path: str) -> str:

@@ -9,6 +9,7 @@ from kernvet.problems.construction import Built
 from kernvet.problems.files import File, load_candidate, load_problem
 from kernvet.problems.state import digest
 from kernvet.problems.suite import Problem
+from kernvet.problems.suitefiles.drawn import DrawnFile
 from kernvet.runtime.trees import leaves
 
 
@@ -19,7 +20,9 @@ class Builder:
         self.seed = problem.seed
         as_given = load_problem(replace(problem, overrides={})) if problem.overrides else None
         loaded = load_problem(problem)
-        self.candidate = loaded.candidate if isinstance(loaded, CallFile) else load_candidate(path, problem, loaded)
+        self.candidate = (
+            loaded.candidate if isinstance(loaded, CallFile | DrawnFile) else load_candidate(path, problem, loaded)
+        )
         self.sources: list[File] = [loaded]
         if "get_init_inputs" in self.candidate.own:
             own = self._spelled(self.candidate)

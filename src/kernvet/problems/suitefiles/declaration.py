@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from kernvet.problems.suitefiles.conditions import Gate, Known, Predicate
 
 if TYPE_CHECKING:
-    from kernvet.space import Space
+    from kernvet.space.space import Space
 
 NAME = re.compile(r"\w[\w.+/-]*")  # what fits a shell word, a pytest id and a -k expression alike
 PRECISIONS = ("tf32", "fp16", "bf16")

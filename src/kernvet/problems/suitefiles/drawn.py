@@ -1,0 +1,89 @@
+"""One config of a suite, as the problem and candidate files that it stands in for."""
+
+import functools
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import CodeType, ModuleType
+from typing import Any
+
+from torch import Tensor
+
+from kernvet.problems import source
+from kernvet.problems.calls.models import can_be_reweighted, model_of
+from kernvet.problems.files import CallArguments, File, ProblemFile, named_in
+from kernvet.problems.suite import Problem
+from kernvet.problems.suitefiles import importing
+from kernvet.problems.suitefiles.declaration import Suite
+from kernvet.results import BadInput
+from kernvet.runtime import standin
+from kernvet.runtime.seeding import derive, seed_all
+from kernvet.space.config import Config
+from kernvet.space.spelling import read
+
+
+@dataclass(frozen=True)
+class DrawnFile(ProblemFile):
+    suite: Suite
+    drawn: Config
+
+    @property
+    def names(self) -> dict[str, Any]:
+        return {"Model": _builder(self.suite.reference)}
+
+    @property
+    def candidate(self) -> File:
+        module = ModuleType(importing.MODULE)
+        vars(module)["ModelNew"] = _builder(self.suite.kernel)
+        return File(self.path, module, frozenset(), ())
+
+    def arguments(self, builder: str, seed: int) -> CallArguments:
+        option = "inputs" if builder == "get_inputs" else "init"
+        build = getattr(self.suite, option)
+        seed_all(seed)
+        made = build(self.drawn) if build else ()
+        if isinstance(made, Mapping) and all(isinstance(key, str) for key in made):
+            return (), dict(made)
+        if isinstance(made, list | tuple | Tensor):
+            return ((made,) if isinstance(made, Tensor) else tuple(made)), {}
+        advice = "Return a tuple of arguments, or a dict of keywords"
+        raise BadInput(f"{self.path}: {option}= returned {type(made).__name__}. {advice}.")
+
+    def contracts(self) -> Any:
+        return self.suite.outputs
+
+    def gradient_contracts(self) -> Mapping[str, Any]:
+        return self.suite.gradients
+
+    @property
+    def contracts_line(self) -> str:
+        return f"{self.path}: the contracts of {self.suite.name}"
+
+    @property
+    def reweighted(self) -> bool:
+        """A module that is already built may have made something of its weights that would not follow new values."""
+        sides = self.suite.kernel, self.suite.reference
+        return all(isinstance(side, type) for side in sides) or can_be_reweighted(*sides)
+
+
+def _builder(called: Any) -> Callable[..., Any]:
+    return called if isinstance(called, type) else lambda *args, **kwargs: model_of(called)
+
+
+@functools.cache
+def _compiled(path: str) -> tuple[CodeType, frozenset[Any]]:
+    return importing.compiled(path, standin.rewrite), named_in(source.parse(path))
+
+
+def load(problem: Problem) -> DrawnFile:
+    """The file runs anew each time: what one case leaves in its globals must not reach the next, or no replay holds."""
+    code, named = _compiled(problem.path)
+    sys.path[:0] = [folder for folder in problem.imports if folder not in sys.path]
+    seed_all(derive(problem.seed, "import"))
+    module = importing.execute(code)
+    suites = importing.suites_in(vars(module), problem.path)
+    if problem.suite not in suites:
+        raise BadInput(f"{problem.path} has no suite named {problem.suite}. It has: {', '.join(suites) or 'none'}.")
+    suite = suites[problem.suite]
+    config = read(suite.space, problem.config)
+    return DrawnFile(problem.path, module, frozenset(), (), {}, problem.config, named, suite, config)
