@@ -45,12 +45,14 @@ def probe_list(flag: str, name: str, text: str) -> Callable[..., Any]:
 
 
 POSITIVE = Amount(min=0, max=1e6, min_open=True)
-OPTIONS = [
+OF_A_RUN = [
     click.option("--json", "as_json", is_flag=True, help="Print JSON alone on standard output, one result a line."),
     click.option("--seed", type=int, default=0, show_default=True, help="Decides every input and weight."),
     click.option(
         "--device", default="auto", show_default=True, help="cpu, or cuda, npu, mlu or gcu with an optional :N."
     ),
+]
+OF_A_PROBLEM_FILE = [
     click.option(
         "--set",
         "overrides",
@@ -66,6 +68,8 @@ OPTIONS = [
         show_default=True,
         help="The mode of both models.",
     ),
+]
+OF_JUDGING = [
     click.option("--precision", type=click.Choice(["tf32", "fp16", "bf16"]), help="Allow this cheaper arithmetic."),
     click.option(
         "--atol", type=Amount(min=0), metavar="X", help="Replace the envelope with allclose. --rtol then defaults to 0."
@@ -108,14 +112,26 @@ OPTIONS = [
 
 
 def judging(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in reversed(OPTIONS):
+    return _with([*OF_A_RUN, *OF_A_PROBLEM_FILE, *OF_JUDGING], command)
+
+
+def running(command: Callable[..., Any]) -> Callable[..., Any]:
+    return _with([*OF_A_RUN, *OF_JUDGING], command)
+
+
+def _with(options: list[Any], command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(options):
         command = option(command)
     return command
 
 
 def split(path: str, seed: int, mode: str, overrides: dict[str, str], **rest: Any) -> tuple[Problem, Settings]:
+    return Problem(path, seed, mode, overrides), settings_of(**rest)
+
+
+def settings_of(**rest: Any) -> Settings:
     demanded = {"backward": "gradients", "deterministic": "repeat", "target": "compile", "nonfinite": "nonfinite"}
     for flag, probe in demanded.items():
         if rest.get(flag) and probe in rest.get("skip", ()):
             raise click.UsageError(f"--{flag} needs the probe that --skip {probe} turns off.")
-    return Problem(path, seed, mode, overrides), Settings(**rest)
+    return Settings(**rest)

@@ -1,6 +1,8 @@
 """`kernvet replay`"""
 
+import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -11,9 +13,21 @@ from kernvet.problems.suite import Case, Suite
 from kernvet.results import Result
 
 
+def _config(ctx: click.Context, param: click.Parameter, text: str | None) -> dict[str, Any] | None:
+    try:
+        config = None if text is None else json.loads(text)
+    except ValueError as error:
+        raise click.BadParameter(f"it is not JSON: {error}.") from None
+    if text is not None and not isinstance(config, dict):
+        raise click.BadParameter("it must be a JSON object, with a value for each knob.")
+    return config
+
+
 @click.command()
-@click.argument("path", metavar="PROBLEM")
-@click.argument("candidate")
+@click.argument("path", metavar="FILE")
+@click.argument("candidate", required=False)
+@click.option("--suite", metavar="NAME", help="A suite in FILE, in place of a CANDIDATE.")
+@click.option("--config", metavar="JSON", callback=_config, help="The value of each of the suite's knobs.")
 @click.option(
     "--case",
     "cases",
@@ -30,12 +44,26 @@ from kernvet.results import Result
     help="Run them this often, each time in a fresh worker.",
 )
 @options.judging
-def replay(path: str, candidate: str, cases: tuple[str, ...], repeat: int, as_json: bool, **chosen: Any) -> None:
+def replay(
+    path: str,
+    candidate: str | None,
+    suite: str | None,
+    config: dict[str, Any] | None,
+    cases: tuple[str, ...],
+    repeat: int,
+    as_json: bool,
+    **chosen: Any,
+) -> None:
     """Rerun one case, as a finding spells it. Exits 1 while the fault stands."""
     problem, settings = options.split(path, **chosen)
+    if (suite is None) != (config is None) or (suite is None) == (candidate is None):
+        raise click.UsageError("give a CANDIDATE, or both --suite and --config. Copy the command from a finding.")
+    if suite is not None and problem.overrides:
+        raise click.UsageError("--set is for a problem file. A suite's knobs are in --config.")
+    pair = Suite(replace(problem, suite=suite, config=config or {}), candidate or path)
 
     def results(session: Session, progress: running.Progress) -> Iterator[Result]:
-        progress.subject = candidate
-        yield session.replay(Suite(problem, candidate), [Case.parse(case) for case in cases], repeat)
+        progress.subject = suite or pair.candidate
+        yield session.replay(pair, [Case.parse(case) for case in cases], repeat)
 
     running.run(settings, as_json, results)

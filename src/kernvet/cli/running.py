@@ -5,7 +5,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import NoReturn
 
 from rich.console import Console
@@ -44,21 +44,29 @@ class Progress:
 
 
 def run(settings: Settings, as_json: bool, results_of: Callable[[Session, Progress], Iterator[Result]]) -> NoReturn:
+    results = []
+    with opened(settings) as (session, progress, console):
+        for result in results_of(session, progress):
+            progress.close()
+            results.append(result)
+            if as_json:
+                print(jsonlines.line(result), flush=True)
+            else:
+                console.print(*([""] if len(results) > 1 else []), terminal.report(result), sep="\n")
+        if len(results) > 1 and not as_json:
+            console.print("", terminal.tally(results), sep="\n")
+    sys.exit(exit_code(result.verdict for result in results))
+
+
+@contextmanager
+def opened(settings: Settings) -> Iterator[tuple[Session, Progress, Console]]:
+    """Whatever ends the command early gets its message and its exit code."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         getattr(stream, "reconfigure", dict)(errors="replace")  # a terminal that is not UTF-8
-    console, results = Console(soft_wrap=True, highlight=False), []
     try:
         with closing(Progress()) as progress, Session(settings, progress) as session:
-            for result in results_of(session, progress):
-                progress.close()
-                results.append(result)
-                if as_json:
-                    print(jsonlines.line(result), flush=True)
-                else:
-                    console.print(*([""] if len(results) > 1 else []), terminal.report(result), sep="\n")
-        if len(results) > 1 and not as_json:
-            console.print("", terminal.tally(results), sep="\n")
+            yield session, progress, Console(soft_wrap=True, highlight=False)
     except BadInput as error:
         _stop(f"error: {error}", ExitCode.USAGE)
     except KeyboardInterrupt:
@@ -66,7 +74,6 @@ def run(settings: Settings, as_json: bool, results_of: Callable[[Session, Progre
     except BrokenPipeError:  # the reader has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + signal.SIGPIPE)
-    sys.exit(exit_code(result.verdict for result in results))
 
 
 def _stop(message: str, code: ExitCode) -> NoReturn:

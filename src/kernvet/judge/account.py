@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from kernvet.probes.outcome import Outcome
 from kernvet.problems.suite import Suite
-from kernvet.results import Finding, ProbeSummary, Rate, Result, Speedup, Verdict
+from kernvet.results import Finding, ProbeSummary, Rate, Result, Speedup, Unsupported, Verdict
 
 
 @dataclass
@@ -22,10 +22,18 @@ class Account:
     def programs(self) -> list[int]:
         return [size for outcome in self.outcomes for size in outcome.launches.programs]
 
+    @property
+    def unsupported(self) -> str:
+        """The kernel's words, if it raised kv.Unsupported on the problem's own inputs, forward or backward."""
+        own = (o.stopped for o in self.outcomes if o.case.own and o.case.probe in ("given", "gradients"))
+        return next((stopped.message for stopped in own if stopped and stopped.type == Unsupported.TYPE), "")
+
     def result(self, suite: Suite) -> Result:
         findings = tuple(sorted(self.findings, key=lambda finding: finding.verdict.rank))
         verdict = findings[0].verdict if findings else Verdict.INCONCLUSIVE if self.reason else Verdict.PASS
         reason = self.reason if verdict is Verdict.INCONCLUSIVE else None
+        if self.unsupported and not findings:
+            verdict, reason = Verdict.SKIPPED, self.unsupported
         return Result(
             id=suite.id,
             problem=suite.problem.path,
@@ -41,4 +49,6 @@ class Account:
             refusals=sum(outcome.refused for outcome in self.outcomes),
             rates=tuple(self.rates),
             speedup=self.speedup,
+            config=suite.problem.config,
+            suite=suite.problem.suite,
         )

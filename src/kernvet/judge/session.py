@@ -14,7 +14,8 @@ from kernvet.judge.saving import require_folder
 from kernvet.judge.settings import Settings
 from kernvet.oracle import client as oracle
 from kernvet.probes.rig import Rig
-from kernvet.problems.suite import Case, Suite
+from kernvet.problems.suite import Case, Problem, Suite
+from kernvet.problems.suitefiles.conditions import Platform
 from kernvet.results import BadInput, Result
 from kernvet.runtime.children import Server
 from kernvet.runtime.forks import ForkServer
@@ -45,13 +46,22 @@ class Session:
         self._server.close()
 
     def check(self, suite: Suite) -> Result:
-        return self._judge(suite, lambda rig, settings: Fitting(rig, suite, settings, self.progress).examine())
+        return self.judge(suite, lambda rig, settings: Fitting(rig, suite, settings, self.progress).examine())
 
     def replay(self, suite: Suite, cases: list[Case], repeat: int) -> Result:
         questions = [question_of(case, self.settings.demands) for case in cases]
-        return self._judge(suite, lambda rig, settings: rerun(rig, suite, settings, questions, repeat))
+        return self.judge(suite, lambda rig, settings: rerun(rig, suite, settings, questions, repeat))
 
-    def _judge(self, suite: Suite, work: Work) -> Result:
+    def platform(self, problem: Problem) -> Platform:
+        self._server.start()
+        try:
+            told, _ = self._oracle.ask("platform", problem)
+        except oracle.Unable as unable:
+            raise BadInput(f"kernvet cannot open the device: {unable}.") from None
+        return Platform(device=told["device"], arch=told["arch"] or self.settings.target)
+
+    def judge(self, suite: Suite, work: Work, settings: Settings | None = None) -> Result:
+        """`settings` stand in for the session's own, but for the device and the oracle's time limits."""
         for path in (suite.problem.path, suite.candidate) if self._server.reads_files else ():
             require_file(path)
         if self.settings.save is not None:
@@ -60,7 +70,7 @@ class Session:
         self._server.start()
         started = time.monotonic()
         try:
-            result = self._result(suite, work, replace(self.settings, device=self._server.device))
+            result = self._result(suite, work, replace(settings or self.settings, device=self._server.device))
         except oracle.Unable as unable:
             result = Account(reason=str(unable)).result(suite)
         return replace(result, seconds=time.monotonic() - started)

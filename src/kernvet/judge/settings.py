@@ -1,5 +1,7 @@
 """What the user chose for a run, and the commands that spell it again."""
 
+import json
+import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -76,12 +78,17 @@ class Settings:
     def command(self, name: str, suite: Suite, cases: Sequence[Case] = (), repeat: int = 1) -> str:
         problem = suite.problem
         paths = [f"./{path}" if path.startswith("-") else path for path in (problem.path, suite.candidate)]
+        if problem.suite is not None:
+            paths = [paths[0], "--suite", problem.suite, "--config", json.dumps(problem.config)]
         words = ["kernvet", name, *paths, *(word for case in cases for word in ("--case", case.id))]
-        words += ["--seed", str(problem.seed), "--mode", problem.mode, "--device", self.device]
+        mode = ["--mode", problem.mode] if problem.suite is None or problem.mode != "eval" else []
+        words += ["--seed", str(problem.seed), *mode, "--device", self.device]
         words += [word for constant, value in problem.overrides.items() for word in ("--set", f"{constant}={value}")]
         for option in ("precision", "atol", "rtol", "timeout", "compile_timeout", "memory_limit", "target"):
             if (value := getattr(self, option)) != getattr(Settings, option):
                 words += [f"--{option.replace('_', '-')}", str(value)]
         words += [f"--{flag}" for flag in ("backward", "deterministic") if getattr(self, flag)]
         words += [] if self.demands.memory else ["--skip", "memory"]
-        return shlex.join(words + (["--repeat", str(repeat)] if repeat > 1 else []))
+        folders = shlex.quote(os.pathsep.join(problem.imports))
+        environment = f'PYTHONPATH={folders}{os.pathsep}"$PYTHONPATH" ' if problem.imports else ""
+        return environment + shlex.join(words + (["--repeat", str(repeat)] if repeat > 1 else []))

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from kernvet.reports import errormap
 from kernvet.results import Finding, Mismatch, ProbeSummary, Result, Size, Speedup, Status, Verdict
+from kernvet.space.names import phrase
 
 MARKS = {Status.OK: ("ok", "green"), Status.FAILED: ("FAIL", "bold red"), Status.SKIPPED: ("skip", "dim")}
 LOG_LINES = 8
@@ -30,7 +31,7 @@ def plain(text: str, style: str = "") -> Text:
 
 def report(result: Result) -> Text:
     blocks = [[_heading(result)], [_probe(probe) for probe in result.probes]]
-    blocks += [list(_finding(finding)) for finding in result.findings]
+    blocks += [list(evidence(finding)) for finding in result.findings]
     blocks += [list(_remarks(result)), [_last_line(result)]]
     return Text("\n\n").join(Text("\n").join(block) for block in blocks if block)
 
@@ -45,9 +46,9 @@ def _heading(result: Result) -> Text:
         name if key == "device" else f"{key} {name}" for key, name in result.platform.items() if key != "triton"
     ]
     mode = ["train mode"] if result.mode == "train" else []
-    return plain(
-        " · ".join([f"{result.candidate} against {result.problem}", *platform, *mode, f"seed {result.seed}"]), "bold"
-    )
+    subject = f"{result.problem}: {result.suite}" if result.suite else f"{result.candidate} against {result.problem}"
+    heading = plain(" · ".join([subject, *platform, *mode, f"seed {result.seed}"]), "bold")
+    return Text("\n").join([heading, plain(phrase(result.config))]) if result.suite else heading
 
 
 def _probe(probe: ProbeSummary) -> Text:
@@ -55,11 +56,11 @@ def _probe(probe: ProbeSummary) -> Text:
     return Text.assemble((f"{mark:>6}", style), plain(f"  {probe.probe:<10} {probe.summary}"))
 
 
-def _field(name: str, value: str, style: str = "") -> Text:
+def field(name: str, value: str, style: str = "") -> Text:
     return Text.assemble((f"  {name:<8} ", "dim"), plain(value, style))
 
 
-def _finding(finding: Finding) -> Iterator[Text]:
+def evidence(finding: Finding) -> Iterator[Text]:
     replays = f"; failed {finding.replays_failed} of {finding.replays} replays" if finding.replays else ""
     yield plain(f"{'Smallest failing' if finding.sizes else 'Failing'} case ({finding.case}{replays})", "bold")
     width = max((len(size.name) for size in finding.sizes), default=0)
@@ -72,12 +73,12 @@ def _finding(finding: Finding) -> Iterator[Text]:
     yield from (plain(f"    | {line[:200]}", "dim") for line in log)
     yield Text()
     patterns = [finding.pattern, *(_of_output(m, finding) for m in finding.mismatches if m.pattern)]
-    yield from (_field("pattern", pattern) for pattern in patterns if pattern)
+    yield from (field("pattern", pattern) for pattern in patterns if pattern)
     if finding.hint:
-        yield _field("hint", finding.hint)
-    yield _field("replay", finding.replay)
+        yield field("hint", finding.hint)
+    yield field("replay", finding.replay)
     if finding.saved:
-        yield _field("saved", finding.saved)
+        yield field("saved", finding.saved)
 
 
 def _of_output(mismatch: Mismatch, finding: Finding) -> str | None:
@@ -105,13 +106,13 @@ def _mismatch(mismatch: Mismatch) -> Iterator[Text]:
 
 def _remarks(result: Result) -> Iterator[Text]:
     if result.reduced:
-        yield _field("reduced", ", ".join(f"{name} {s['given']} to {s['used']}" for name, s in result.reduced.items()))
+        yield field("reduced", ", ".join(f"{name} {s['given']} to {s['used']}" for name, s in result.reduced.items()))
     for rate in result.rates:
         interval = f"95% interval {rate.low:.2%} to {rate.high:.2%}"
-        yield _field("rate", f"{rate.kind} in {rate.count:,} of {rate.runs:,} runs ({interval})")
+        yield field("rate", f"{rate.kind} in {rate.count:,} of {rate.runs:,} runs ({interval})")
     if result.speedup:
-        yield _field("speed", _speed(result.speedup))
-    yield from (_field("note", note) for note in result.notes if note != result.reason)
+        yield field("speed", _speed(result.speedup))
+    yield from (field("note", note) for note in result.notes if note != result.reason)
 
 
 def _speed(speedup: Speedup) -> str:
@@ -125,18 +126,24 @@ def _duration(seconds: float) -> str:
     return f"{seconds / scale:.3g} {unit}"
 
 
+def style_of(verdict: Verdict) -> str:
+    return "bold red" if verdict.failed else "bold green" if verdict is Verdict.PASS else "bold yellow"
+
+
 def _last_line(result: Result) -> Text:
-    style = "bold red" if result.verdict.failed else "bold green" if result.verdict is Verdict.PASS else "bold yellow"
     refusals = f"refused {result.refusals} other {'case' if result.refusals == 1 else 'cases'}"
     facts = {"at reduced size": result.reduced, "interpreted": result.interpreted, refusals: result.refusals}
     limits = [words for words, holds in facts.items() if holds]
-    sentence = f"{os.path.basename(result.candidate)} {_conclusion(result)}"
+    sentence = f"{result.suite or os.path.basename(result.candidate)} {_conclusion(result)}"
     return Text.assemble(
-        (result.verdict.upper(), style), plain("  " + " · ".join([sentence, *limits, f"{result.seconds:.1f} s"]))
+        (result.verdict.upper(), style_of(result.verdict)),
+        plain("  " + " · ".join([sentence, *limits, f"{result.seconds:.1f} s"])),
     )
 
 
 def _conclusion(result: Result) -> str:
+    if result.verdict is Verdict.SKIPPED:
+        return f"was not judged: {result.reason}"
     if not result.findings:
         return f"cannot be judged: {result.reason}" if result.reason else "is right in every case that was run"
     worst = result.findings[0]

@@ -1,0 +1,123 @@
+"""`kernvet run`"""
+
+import os
+import sys
+from typing import Any
+
+import click
+from rich.console import Console
+
+from kernvet.cli import options, running
+from kernvet.judge.session import Session
+from kernvet.judge.suites.explaining import RUNS
+from kernvet.judge.suites.planning import STRENGTH, Located, Planned
+from kernvet.judge.suites.running import Extent, run_suite, with_causes
+from kernvet.judge.suites.summary import Summary
+from kernvet.problems.suitefiles import load_suites
+from kernvet.reports import jsonlines, suites, terminal
+from kernvet.results import BadInput, Result, Verdict, exit_code
+
+COUNT = click.IntRange(min=0)
+
+
+@click.command()
+@click.argument("paths", metavar="FILE...", nargs=-1, required=True)
+@click.option("--suite", "names", metavar="NAME", multiple=True, help="Run only this suite; may be repeated.")
+@click.option("--cases", type=COUNT, metavar="N", help="Draws for each suite, before top-ups.  [default: its own]")
+@click.option(
+    "--strength",
+    type=COUNT,
+    metavar="T",
+    default=STRENGTH,
+    show_default=True,
+    help="Top up until every valid combination of this many knobs is run. 0 adds nothing.",
+)
+@click.option(
+    "--shrink",
+    type=COUNT,
+    metavar="RUNS",
+    default=RUNS,
+    show_default=True,
+    help="Further runs for each suite that fails, to find its causes.",
+)
+@options.running
+@options.probe_list("--probe", "probes", "Run these probes after `given`, in place of each suite's own.")
+@options.probe_list("--allow", "allow", "Make notes of these probes' failures.")
+@click.option("--first-failure", is_flag=True, help="End each suite at its first failure, without shrinking it.")
+def run(paths: tuple[str, ...], names: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
+    """Run the kv.Suites in each FILE. Cases that failed last time come first.
+
+    Exits 1 if any case fails, else 3 if any is inconclusive or a whole suite is skipped; 2 if a suite is broken.
+    """
+    extent = Extent(*(chosen.pop(name) for name in ("seed", "cases", "strength", "shrink")))
+    settings, summaries = options.settings_of(**chosen), list[Summary]()
+    if {"sizes", "timing"} & set(settings.probes):
+        raise click.UsageError("a suite has no `sizes` or `timing` probe. Its space varies the sizes.")
+    with running.opened(settings) as (session, progress, console):
+        plans = [(located, extent.plan(located)) for located in _located(paths, names)]
+        for located, plan in plans:
+            printer = (_Lines if as_json else _Printer)(located, progress, console)
+            summaries.append(printer.run(session, plan, extent))
+        if len(summaries) > 1 and not as_json:
+            console.print(suites.tally(summaries))
+    sys.exit(exit_code(summary.verdict for summary in summaries))
+
+
+def _located(paths: tuple[str, ...], names: tuple[str, ...]) -> list[Located]:
+    found: dict[str, Located] = {}
+    for path in {os.path.realpath(path): path for path in paths}.values():
+        for suite in load_suites(path):
+            if (first := found.setdefault(suite.name, Located(suite, path))).suite is not suite:
+                raise BadInput(
+                    f"{first.path} and {path} both have a suite named {suite.name}, so their ids would clash."
+                )
+    if unknown := [name for name in names if name not in found]:
+        raise BadInput(f"There is no suite named {unknown[0]}. There are: {', '.join(found)}.")
+    return [located for name, located in found.items() if not names or name in names]
+
+
+class _Printer:
+    def __init__(self, located: Located, progress: running.Progress, console: Console) -> None:
+        self.located, self.progress, self.console = located, progress, console
+        self.held: list[Result] = []  # from the first failure on
+        progress.subject = located.suite.name
+
+    def run(self, session: Session, plan: list[Planned], extent: Extent) -> Summary:
+        self.console.print(terminal.plain(f"{self.located} · seed {extent.seed}", "bold"))
+        summary = run_suite(session, self.located, plan, extent, self.told)
+        self.progress.close()
+        self.console.print("", suites.report(summary, self.held), "", sep="\n")
+        return summary
+
+    def told(self, result: Result, done: int, total: int) -> None:
+        self.progress.subject = f"{self.located.suite.name} ({done}/{total})"
+        self.held += [result] if self.held or result.verdict.failed else []
+        self.show(result)
+
+    def show(self, result: Result) -> None:
+        if result.verdict.failed or result.verdict is Verdict.INCONCLUSIVE:
+            self.progress.close()
+            self.console.print(suites.case_line(result))
+
+
+class _Lines(_Printer):
+    """A failure's line waits for its cause, and those after it keep their order."""
+
+    def run(self, session: Session, plan: list[Planned], extent: Extent) -> Summary:
+        try:
+            summary = run_suite(session, self.located, plan, extent, self.told)
+            self.held = with_causes(self.held, summary)
+        finally:
+            for result in self.held:
+                self._print(result)
+        self.progress.close()
+        Console(stderr=True, soft_wrap=True).print(suites.closing(summary))
+        return summary
+
+    def show(self, result: Result) -> None:
+        if not self.held:
+            self._print(result)
+
+    def _print(self, result: Result) -> None:
+        self.progress.close()
+        print(jsonlines.line(result), flush=True)

@@ -1,0 +1,1 @@
+"""Runs a `kv.Suite`: each config goes through the pipeline of `check`, as a problem of its own."""

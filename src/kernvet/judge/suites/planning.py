@@ -1,0 +1,92 @@
+"""Which cases of a suite run, and with which settings."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from kernvet.judge.settings import Settings
+from kernvet.probes import PROBES
+from kernvet.problems import suite as pairs
+from kernvet.problems.suitefiles import Suite
+from kernvet.results import BadInput
+from kernvet.runtime import blame
+from kernvet.space.config import Config
+from kernvet.space.planning import plan
+from kernvet.space.spelling import digest, spell
+
+# Those that ask about the config's own inputs and compile nothing. The space varies the rest.
+DEFAULT_PROBES = ("given", "memory", "repeat", "races")
+CHOICES = tuple(probe.name for probe in PROBES if probe.name != "sizes")
+STRENGTH = 2
+
+
+@dataclass(frozen=True)
+class Planned:
+    config: Config
+    seed: int
+    label: str  # a draw's index, or a hash of the config
+
+    @classmethod
+    def of(cls, config: Config, seed: int) -> "Planned":
+        return cls(config, seed, digest(config))
+
+
+@dataclass(frozen=True)
+class Located:
+    """A suite, and how another process finds it."""
+
+    suite: Suite
+    path: str
+    imports: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for option, choices in (("probes", CHOICES), ("allow", (*CHOICES[1:], "inconclusive"))):
+            if unknown := [name for name in getattr(self.suite, option) if name not in choices]:
+                raise BadInput(f"{self}: {option}= does not take {unknown[0]!r}. Choose from {', '.join(choices)}.")
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.suite.name}"
+
+    def id(self, case: Planned) -> str:
+        return pairs.case_id(self.suite.name, case.seed, case.label)
+
+    def plan(self, seed: int, cases: int | None, strength: int) -> list[Planned]:
+        with self.users_code("the space"):
+            entries = plan(self.suite.space, seed, self.suite.cases if cases is None else cases, strength).entries
+        if not entries:
+            raise BadInput(f"{self} has no case to run. Ask for draws, or for a strength above 0.")
+        return [Planned(entry.config, seed, entry.label) for entry in entries]
+
+    def pair(self, case: Planned) -> pairs.Suite:
+        named: dict[str, Any] = {"suite": self.suite.name, "config": spell(case.config), "imports": self.imports}
+        return pairs.Suite(pairs.Problem(self.path, case.seed, **named), self.path)
+
+    def settings(self, config: Config, run: Settings) -> Settings:
+        """The run's choices come before the suite's."""
+        suite, backward = self.suite, self.suite.backward
+        probes = run.probes or suite.probes or DEFAULT_PROBES
+        wanted = self.ask("backward=", lambda: backward(config)) if callable(backward) else backward
+        return replace(
+            run,
+            timing=False,
+            probes=probes,
+            skip=(*run.skip, *(name for name in ("sizes", "layout") if name not in probes)),  # within other probes too
+            allow=(*run.allow, *(name for name in suite.allow if name in CHOICES)),
+            backward=run.backward or (wanted and "gradients" not in run.skip),
+            precision=run.precision or suite.precision,
+        )
+
+    def ask(self, what: str, predicate: Callable[[], object]) -> bool:
+        with self.users_code(what):
+            return bool(predicate())
+
+    @contextmanager
+    def users_code(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except BadInput as error:
+            raise BadInput(f"{self}: {error}") from None
+        except Exception as error:
+            raise BadInput(f"{self}: {what} raised {blame.summary(error, os.path.abspath(self.path))}") from None

@@ -1,0 +1,77 @@
+"""What the cases of one suite come to."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from kernvet.judge.suites.examiner import NOW_PASSES
+from kernvet.judge.suites.faults import Fault, fault_of
+from kernvet.judge.suites.planning import Located
+from kernvet.results import Cause, Result, Status, Verdict
+from kernvet.space.planning import Coverage, coverage
+from kernvet.space.spelling import read
+
+UNJUDGED = (Verdict.SKIPPED, Verdict.INCONCLUSIVE)
+
+
+@dataclass(frozen=True)
+class Seen:
+    """As much of a result as a summary needs. Under xdist it crosses processes, as JSON."""
+
+    id: str
+    config: Mapping[str, Any]
+    seed: int
+    verdict: Verdict
+    reason: str | None
+    now_passes: Sequence[str]  # the reasons of the known failures that it was expected to have
+    probes: Sequence[str]  # that ran
+    interpreted: bool
+    fault: Fault | None
+    question: str | None  # that showed the fault
+
+    @classmethod
+    def of(cls, result: Result) -> "Seen":
+        passes = [note.removeprefix(NOW_PASSES) for note in result.notes if note.startswith(NOW_PASSES)]
+        probes = [probe.probe for probe in result.probes if probe.status is not Status.SKIPPED]
+        worst = (fault_of(result.findings[0]), result.findings[0].case) if result.verdict.failed else (None, None)
+        told = result.id, result.config, result.seed, result.verdict, result.reason
+        return cls(*told, passes, probes, result.interpreted, *worst)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"verdict": self.verdict.value}
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Seen":
+        fault = fields["fault"] and Fault(**fields["fault"])
+        return cls(**{**fields, "verdict": Verdict(fields["verdict"]), "fault": fault})
+
+
+@dataclass(frozen=True)
+class Explanation:
+    cause: Cause
+    fault: Fault
+    members: tuple[str, ...]  # the ids of the cases that it explains
+    smallest: Result
+    cut_short: bool
+
+
+@dataclass(frozen=True)
+class Summary:
+    name: str
+    path: str
+    seen: Sequence[Seen]
+    coverage: Coverage  # of the cases that were judged
+    explanations: Sequence[Explanation] = ()
+
+    @classmethod
+    def of(cls, located: Located, seen: Sequence[Seen], strength: int, found: Sequence[Explanation]) -> "Summary":
+        space = located.suite.space
+        with located.users_code("the space"):
+            judged = [read(space, case.config) for case in seen if case.verdict not in UNJUDGED]
+            return cls(located.suite.name, located.path, seen, coverage(space, judged, strength), found)
+
+    @property
+    def verdict(self) -> Verdict:
+        """A suite that was skipped whole has shown nothing."""
+        worst = min((case.verdict for case in self.seen), key=lambda verdict: verdict.rank)
+        return Verdict.INCONCLUSIVE if worst is Verdict.SKIPPED else worst

@@ -1,0 +1,101 @@
+"""A suite's report: a line for each case that failed, one account for each cause, and what the run reached."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from kernvet.judge.suites.summary import Explanation, Seen, Summary
+from kernvet.probes.probe import plural
+from kernvet.reports import terminal
+from kernvet.reports.terminal import field, plain
+from kernvet.results import Result, Verdict
+from kernvet.space.names import phrase
+from kernvet.space.planning import Coverage
+
+LISTED = 3  # combinations that were not reached, and reasons of one kind
+COMBINATIONS = {1: "levels", 2: "pairs", 3: "triples"}
+NOTHING_JUDGED = "every case was skipped, so nothing was judged"
+
+
+def case_line(result: Result) -> Text:
+    word = (f"  {result.verdict.upper():<7}", terminal.style_of(result.verdict))
+    return Text.assemble(word, plain(f"  {result.id}  "), plain(phrase(result.config), "dim"))
+
+
+def report(summary: Summary, results: Sequence[Result] = ()) -> Text:
+    """Of the `results` that no cause explains, the first with each fault is shown in full."""
+    found = summary.explanations
+    blocks = [list(_cause(explanation, f"Cause {at} of {len(found)}")) for at, explanation in enumerate(found, 1)]
+    blocks += [[*_unexplained(result)] for result in _firsts(summary, results)]
+    return Text("\n\n").join([*map(Text("\n").join, blocks), closing(summary)])
+
+
+def closing(summary: Summary) -> Text:
+    return Text("\n").join([*_remarks(summary), Text(), _last_line(summary)])
+
+
+def _cause(found: Explanation, title: str) -> Iterator[Text]:
+    cause = found.cause
+    cases = f"in {plural(len(found.members), 'case')}" if found.members else "met only while shrinking"
+    yield plain(f"{title}: {found.fault}, {cases}", "bold red")
+    if cause.condition is None:
+        why = "the runs allowed for shrinking were spent" if found.cut_short else "no condition survived testing"
+        yield field("when", f"not known: {why}")
+    else:
+        yield field("when", f"{cause.condition}: {cause.failed} of {cause.runs}")
+    yield field("smallest", phrase(cause.smallest))
+    if cause.irrelevant:
+        yield field("any", f"{', '.join(cause.irrelevant)}: it fails at each value tried")
+    yield Text()
+    yield from terminal.evidence(found.smallest.findings[0])
+
+
+def _firsts(summary: Summary, results: Sequence[Result]) -> list[Result]:
+    explained = {member for found in summary.explanations for member in found.members}
+    loose = [result for result in results if result.verdict.failed and result.id not in explained]
+    return sorted({Seen.of(result).fault: result for result in reversed(loose)}.values(), key=loose.index)
+
+
+def _unexplained(result: Result) -> Iterator[Text]:
+    yield plain(f"{result.id}: {Seen.of(result).fault}", "bold red")
+    yield field("config", phrase(result.config))
+    yield Text()
+    yield from terminal.evidence(result.findings[0])
+
+
+def _remarks(summary: Summary) -> Iterator[Text]:
+    seen = summary.seen
+    yield field("coverage", _coverage(summary.coverage))
+    if probes := dict.fromkeys(probe for case in seen for probe in case.probes):
+        yield field("probes", ", ".join(probes))
+    for verdict in (Verdict.INCONCLUSIVE, Verdict.SKIPPED, Verdict.KNOWN):
+        reasons = Counter(case.reason for case in seen if case.verdict is verdict).most_common()
+        yield from (field(verdict, f"{plural(count, 'case')}: {reason}") for reason, count in reasons[:LISTED])
+        if rest := sum(count for _, count in reasons[LISTED:]):
+            yield field(verdict, f"{plural(rest, 'case')} for other reasons")
+    for reason, count in Counter(reason for case in seen for reason in case.now_passes).items():
+        left = sum(case.verdict is Verdict.KNOWN and case.reason == reason for case in seen)
+        advice = "Narrow its condition" if left else "Remove it"
+        yield field("stale", f"a known failure now passes, in {plural(count, 'case')}: {reason}. {advice}", "yellow")
+
+
+def _coverage(reached: Coverage) -> str:
+    noun = COMBINATIONS.get(reached.strength, f"combinations of {reached.strength} knobs")
+    listed = "; ".join(map(phrase, reached.missing[:LISTED]))
+    more = f"; and {len(reached.missing) - LISTED:,} more" if len(reached.missing) > LISTED else ""
+    return f"{reached.reached:,} of {reached.total:,} valid {noun} judged" + (f". Not {listed}{more}" if listed else "")
+
+
+def _last_line(summary: Summary) -> Text:
+    counts = Counter(case.verdict for case in summary.seen)
+    told = NOTHING_JUDGED if set(counts) == {Verdict.SKIPPED} else None
+    told = told or ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
+    limits = " · interpreted" if any(case.interpreted for case in summary.seen) else ""
+    sentence = f"  {summary.name}, {plural(len(summary.seen), 'case')}: {told}{limits}"
+    return Text.assemble((summary.verdict.upper(), terminal.style_of(summary.verdict)), plain(sentence))
+
+
+def tally(summaries: Sequence[Summary]) -> Text:
+    counts = Counter(summary.verdict for summary in summaries)
+    return plain(f"{len(summaries)} suites: " + ", ".join(f"{counts[v]} {v}" for v in Verdict if counts[v]), "bold")
