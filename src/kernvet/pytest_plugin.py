@@ -1,1 +1,0 @@
-"""Collects each module-level `kv.Suite` under pytest."""

@@ -1,0 +1,95 @@
+"""Collects each module-level `kv.Suite` under pytest.
+
+pytest loads this in every run, so it imports nothing of kernvet's, and does nothing, until a test file has a suite.
+"""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+IMPORTING = "kernvet.problems.suitefiles.importing"  # imported along with kv.Suite
+REPORTED = "kernvet_case"  # the attribute of an item and of its report that tells the summary what was seen
+
+
+def count(text: str) -> int:
+    if (number := int(text)) < 0:
+        raise ValueError(text)
+    return number
+
+
+def seconds(text: str) -> float:
+    if not 0 < (number := float(text)) < float("inf"):
+        raise ValueError(text)
+    return number
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("kernvet", "kernvet's suites").addoption
+    add("--kernvet-seed", type=int, metavar="N", default=0, help="decides every draw and input")
+    add("--kernvet-cases", type=count, metavar="N", help="draws for each suite, before top-ups")
+    add("--kernvet-strength", type=count, metavar="T", help="top up to every valid combination of this many knobs")
+    add("--kernvet-shrink", type=count, metavar="RUNS", help="further runs for each suite that fails, to find causes")
+    add("--kernvet-device", metavar="NAME", default="auto", help="cpu, or cuda, npu, mlu or gcu with an optional :N")
+    add("--kernvet-timeout", type=seconds, metavar="SECONDS", help="for one call of a kernel")
+    add("--kernvet-allow-inconclusive", action="store_true", help="skip the cases that cannot be judged")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(_Listener(config))
+
+
+def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> pytest.Module | None:
+    try:
+        text = module_path.read_bytes()
+    except OSError:
+        return None
+    return Module.from_parent(parent, path=module_path) if b"kernvet" in text and b"Suite(" in text else None
+
+
+class Module(pytest.Module):
+    """A file of suites may need an accelerator even to be imported. The CPU then stands in for one."""
+
+    def _getobj(self) -> Any:
+        try:
+            return super()._getobj()
+        except Exception as error:
+            from kernvet.problems.suitefiles.loading import standing_in
+
+            if (module := standing_in(str(self.path), error)) is None:
+                raise
+            return module
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makeitem(collector: pytest.Collector, name: str, obj: object) -> list[pytest.Collector] | None:
+    importing = sys.modules.get(IMPORTING)
+    if importing is None or not isinstance(collector, pytest.Module) or not (suites := list(importing.held_by(obj))):
+        return None
+    from kernvet.pytest_plugin.nodes import collected
+
+    return collected(collector, name, suites)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Iterable[None]:
+    outcome: Any = yield
+    if call.when == "call" and (told := vars(item).get(REPORTED)) and outcome.excinfo is None:
+        setattr(outcome.get_result(), REPORTED, told)  # xdist carries a report's attributes to its controller
+
+
+class _Listener:
+    def __init__(self, config: pytest.Config) -> None:
+        self.config, self.told = config, dict[str, Any]()
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if told := getattr(report, REPORTED, None):
+            self.told[report.nodeid] = told
+
+    def pytest_terminal_summary(self, terminalreporter: Any, exitstatus: int) -> None:
+        if self.told and not hasattr(self.config, "workerinput"):
+            from kernvet.pytest_plugin.closing import summarise
+
+            summarise(terminalreporter, self.config, list(self.told.values()), exitstatus)
