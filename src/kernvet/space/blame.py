@@ -9,7 +9,6 @@ from kernvet.space.blame_cause import Cause, explained, unexplained
 from kernvet.space.blame_inquiry import Inquiry, Settled
 from kernvet.space.blame_ledger import UNKNOWN, Fault, Ledger, Run, Spent, is_failure
 from kernvet.space.blame_moves import Moves
-from kernvet.space.blame_wording import stated
 from kernvet.space.conditions import holds
 from kernvet.space.config import Config
 from kernvet.space.shrinking import Shrinker
@@ -38,6 +37,7 @@ class _Blame:
         self.moves, self.ledger = moves, ledger
         self.settled: list[Settled] = []
         self.fruitless: dict[Fault, list[Config]] = {}
+        self.stale: list[Settled] = []  # settled before a cause that overlaps them was known
         self.taken: Counter[Fault] = Counter()
         self.given = len(ledger.configs)
 
@@ -46,8 +46,11 @@ class _Blame:
         anchors = [self._shrunk(self._loose(fault)) for fault in self._faults()]
         for anchor in anchors:
             self._inquire(anchor)
-        while fault := next(([fault] for fault in self._faults() if self._open(fault)), None):
-            self._inquire(self._shrunk(self._fresh(*fault)))
+        while (faults := list(filter(self._open, self._faults()))) or self.stale:
+            if faults:
+                self._inquire(self._shrunk(self._fresh(faults[0])))
+            else:
+                self._review(self.stale[0])
 
     def _faults(self) -> list[Fault]:
         given = Counter(self.ledger.faults[config] for config in self.ledger.configs[: self.given])
@@ -69,10 +72,9 @@ class _Blame:
 
     def _fresh(self, fault: Fault) -> list[Config]:
         """After an inquiry that came to nothing, only the given failure least like its anchor is worth another."""
-        loose, tried = self._loose(fault), self.fruitless.get(fault, [])
-        if not tried:
-            return loose
-        given = [config for config in loose if config in self.ledger.configs[: self.given] and config not in tried]
+        if not (tried := self.fruitless.get(fault)):
+            return self._loose(fault)
+        given = self.ledger.listed(self._left(fault, self._standing(fault)) & ~self.ledger.since(self.given))
         return sorted(given, key=lambda config: self.moves.distance(config, tried[-1]))[-1:]
 
     def _open(self, fault: Fault) -> bool:
@@ -101,11 +103,31 @@ class _Blame:
         if settled is None:
             self.fruitless.setdefault(fault, []).append(anchor)
             return
-        failures = self.ledger.listed(self.ledger.where(*settled.terms) & self.ledger.ending(fault))
-        terms = stated(self.moves, settled.terms, failures)
-        self.settled.append(replace(settled, terms=terms))
+        shared = self.ledger.where(*settled.terms) & self.ledger.ending(fault)
+        self.stale += [old for old in self.settled if old not in self.stale and self.ledger.where(*old.guess) & shared]
+        self._keep(settled)
+
+    def _review(self, old: Settled) -> None:
+        """Another cause lent it failures, or hid some. Test it again where that one does not reach."""
+        fault = self.ledger.faults[old.anchor]
+        others = [other for other in self._standing(fault) if other is not old]
+        own = self.ledger.listed(self.ledger.where(*old.terms) & self._left(fault, others))
+        new = None
+        if own:
+            anchor = min(own, key=lambda config: self.moves.distance(config, old.anchor))
+            inquiry = Inquiry(self.moves, self.ledger, anchor, self._avoiding(anchor))
+            inquiry.resume(old)
+            new = inquiry.settle()
+        self.stale.remove(old)
+        self.settled.remove(old)
+        if new is not None:
+            self._keep(new)
+
+    def _keep(self, settled: Settled) -> None:
+        self.settled.append(settled)
+        inside = self.ledger.where(*settled.terms) & self.ledger.ending(self.ledger.faults[settled.anchor])
         with suppress(Spent):  # the condition may know a way down that single steps did not find
-            self.ledger.ask(self.moves.simplest(min(failures, key=self.moves.rank), terms))
+            self.ledger.ask(self.moves.simplest(min(self.ledger.listed(inside), key=self.moves.rank), settled.terms))
 
     def _credible(self, fault: Fault) -> list[Settled]:
         standing = self._standing(fault)
@@ -113,6 +135,9 @@ class _Blame:
             others = [other for other in standing if other is not settled]
             if self._left(fault, others) == self._left(fault, standing):
                 standing = others
+        if self._left(fault, standing):  # steps along a slope, such as m * n > 4096, are not several causes
+            shapes = Counter(settled.knobs for settled in standing)
+            standing = [settled for settled in standing if shapes[settled.knobs] == 1]
         thin = sum(settled.thin for settled in standing)
         if thin > MOST_THIN or self._left(fault, standing) or self.taken[fault] > thin + MOST_THIN + 1:
             return [settled for settled in standing if not settled.thin]
@@ -122,7 +147,9 @@ class _Blame:
         found = []
         for fault in self._faults():
             credible = self._credible(fault)
-            found += [explained(self.moves, self.ledger, fault, settled.terms, given) for settled in credible]
+            for settled in credible:
+                cause = explained(self.moves, self.ledger, fault, settled.terms, given)
+                found.append(replace(cause, cut_short=settled in self.stale))
             if left := self._left(fault, credible):
                 found.append(unexplained(self.moves, self.ledger, fault, left, given, cut_short=self._open(fault)))
         return found

@@ -18,7 +18,7 @@ class Cause:
     tested: int  # those and the passes; without a condition, 0
     masked: int  # runs that satisfy the condition and had another fault, which may hide this one
     members: tuple[Config, ...]  # the failures in `seen` that it explains; none if only further runs met it
-    cut_short: bool  # the budget ended before a condition was settled, and perhaps before `smallest` was
+    cut_short: bool  # the budget ended before the tests did, and perhaps before `smallest` was reached
 
     @property
     def condition(self) -> str | None:
@@ -32,7 +32,7 @@ class Cause:
 
     def __str__(self) -> str:
         if self.terms is not None:
-            return f"{self.condition}: {self.failed} of {self.tested}"
+            return f"{self.condition}: {self.failed} of {self.tested}" + self.cut_short * ", when the budget ended"
         return "the budget ended before a condition was tested" if self.cut_short else "no condition survived testing"
 
 

@@ -9,6 +9,7 @@ from kernvet.space.blame_inside import Inside
 from kernvet.space.blame_ledger import Ledger
 from kernvet.space.blame_moves import Moves
 from kernvet.space.blame_outside import Outside
+from kernvet.space.blame_wording import stated
 from kernvet.space.conditions import Term, Terms, holds, without
 from kernvet.space.config import Config
 
@@ -23,8 +24,13 @@ MOST_RUNS = 160  # three times what a usual inquiry takes
 @dataclass(frozen=True)
 class Settled:
     anchor: Config
-    terms: Terms
+    guess: Terms
+    terms: Terms  # the guess as it is stated
     thin: bool  # the space ran out of configs before the tests were complete
+
+    @property
+    def knobs(self) -> frozenset[str]:
+        return frozenset(name for term in self.terms for name in term.knobs)
 
 
 class Inquiry:
@@ -40,6 +46,13 @@ class Inquiry:
         self.foretold: Counter[Term] = Counter()
         self.missed: Counter[Term] = Counter()
         self._done: set[Term] = set()
+
+    def resume(self, earlier: Settled) -> None:
+        """Take up a condition again, and keep its record for as long as it stands."""
+        self.terms = earlier.guess
+        if not earlier.thin:
+            self.streak = STREAK
+            self.foretold.update(dict.fromkeys(earlier.guess, FORETOLD))
 
     def settle(self) -> Settled | None:
         standing = self._refit()
@@ -116,4 +129,6 @@ class Inquiry:
         doubtful = [term for term in self.terms if self.foretold[term] < FORETOLD + self.missed[term]]
         if any(self.missed[term] >= MOST_MISSES and self.foretold[term] < self.missed[term] for term in doubtful):
             return None
-        return Settled(self.anchor, self.terms, thin=self.streak < STREAK or bool(doubtful))
+        failures = self.ledger.listed(self.ledger.where(*self.terms) & self.ledger.ending(self.fault))
+        terms = stated(self.moves, self.terms, failures)
+        return Settled(self.anchor, self.terms, terms, thin=self.streak < STREAK or bool(doubtful))

@@ -7,13 +7,14 @@ from typing import Any
 
 from kernvet.space.blame_ledger import Ledger
 from kernvet.space.blame_moves import Moves, shuffled
-from kernvet.space.conditions import Terms, holds
+from kernvet.space.conditions import Bound, Terms, holds
 from kernvet.space.config import Config
 
 INTERIOR = 4  # values of a long range to try besides its landmarks
 ATTEMPTS = 4  # configs built before a value is taken to be out of reach
 TRIES = 5  # values offered to a knob before it is left as it is
 RETRIES = 2  # runs that another fault or a gate may spoil before a value is given up
+NEXT_DOOR = 2  # knobs that a near miss changes at most
 PAIR_WORTH = 0.1  # an untried pair of values, against an untried value
 
 
@@ -24,6 +25,7 @@ def _sign(left: Any, right: Any) -> int:
 class Inside:
     def __init__(self, moves: Moves, ledger: Ledger, anchor: Config, avoid: Callable[[Config], bool]) -> None:
         self.moves, self.ledger, self.anchor, self.avoid = moves, ledger, anchor, avoid
+        self.fault = ledger.faults[anchor]
         self.targets = {
             name: {*moves.landmarks(name), *shuffled(moves.ladder(name), name, INTERIOR)} for name in moves.comparable
         }
@@ -33,17 +35,27 @@ class Inside:
     def next(self, terms: Terms, *, only_new: bool) -> Config | None:
         """A config to run. With `only_new`, only one with a value or an order of sizes that was not yet tried."""
         inside = self.ledger.listed(self.ledger.where(*terms))
-        fault = self.ledger.faults[self.anchor]
+        telling = [config for config in inside if not self.avoid(config)]
+        self._aim_at_edges(terms, [config for config in telling if self.ledger.faults[config] == self.fault])
         tried: Counter[Hashable] = Counter()
-        for config in inside:
-            counts = self.ledger.faults[config] == fault and not self.avoid(config)
-            tried.update(self.traits(config) * (RETRIES if counts else 1))
+        for config in telling:
+            # Next to the anchor a second cause may be at work, and would lend its failure to any value.
+            if self.moves.distance(self.anchor, config) > NEXT_DOOR:
+                tried.update(self.traits(config) * (RETRIES if self.ledger.faults[config] == self.fault else 1))
         for attempt in range(ATTEMPTS):
             config = self._built(terms, tried, ATTEMPTS * len(self.ledger.configs) + attempt)
             new = any(tried[trait] < RETRIES for trait in self._singles(config))
             if config not in self.ledger.faults and (new or not only_new):
                 return config
         return None if only_new else next(self._neighbours(terms, inside), None)
+
+    def _aim_at_edges(self, terms: Terms, failures: list[Config]) -> None:
+        for term in terms:
+            if isinstance(term, Bound):
+                edge = (min if term.lower else max)(config[term.knob] for config in failures)
+                if edge not in self.targets[term.knob]:
+                    self.targets[term.knob].add(edge)
+                    self._traits.clear()
 
     def _singles(self, config: Config) -> Iterator[Hashable]:
         yield from ((name, config[name]) for name in self.targets if config[name] in self.targets[name])
@@ -56,7 +68,7 @@ class Inside:
         return self._traits[config]
 
     def _built(self, terms: Terms, tried: Counter[Hashable], salt: int) -> Config:
-        """Set each knob in turn to its least tried value. A draw comes first, for the knobs that have no ladder."""
+        """Set each knob in turn to its least tried value. A draw comes first, so that rules refuse other steps."""
         config = self.moves.into(self.moves.draw(salt), terms, self.anchor) or self.anchor
         if self.avoid(config):
             config = self.anchor
@@ -65,6 +77,9 @@ class Inside:
             offered = [value for value in self._offers(name, config, salt) if holds(own, {name: value})]
             offered.sort(key=lambda value: -self._worth(name, value, config, tried))
             changed = (self.moves.within(config, name, value, terms) for value in offered[:TRIES])
+            config = next((new for new in changed if new is not None and not self.avoid(new)), config)
+        for name in self.moves.opaque:
+            changed = (self.moves.within(config, name, v, terms) for v in self.moves.offers(name, config, str(salt)))
             config = next((new for new in changed if new is not None and not self.avoid(new)), config)
         return config
 

@@ -6,14 +6,15 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, TypeVar
 
-from kernvet.space.blame_ranges import SHORT, Range, range_of
+from kernvet.space.blame_ranges import RUNGS, SHORT, Range, range_of
 from kernvet.space.conditions import Terms, holds
 from kernvet.space.config import Config
 from kernvet.space.dice import Dice
 from kernvet.space.editing import changed, knob_at
 from kernvet.space.knobs import Choice, Knob
+from kernvet.space.lengths import Lengths
 from kernvet.space.names import key_of
-from kernvet.space.numbers import Number
+from kernvet.space.numbers import Number, is_number
 from kernvet.space.rules import Rule, View
 from kernvet.space.space import Space
 
@@ -21,6 +22,7 @@ T = TypeVar("T")
 
 SAMPLES = 48  # draws from which the forms of dependent knobs, and what each rule reads, are learnt
 SAMPLE_SEED = -1  # not a seed that a run is likely to have used
+OFFERS = 4  # of each sort of value, for a knob without a ladder
 REPAIRS = 12  # other changes tried beside one that a rule or a term refuses
 
 
@@ -45,6 +47,8 @@ class Moves:
         self.integers = [name for name in self.comparable if self.ranges[name].kind is int]
         self.floats = [name for name in self.comparable if self.ranges[name].kind is float]
         self.numbers = self.integers + self.floats
+        self.opaque = [name for name in self.names if name not in self.ranges]
+        self.ragged = [name for name in self.opaque if all(isinstance(knob, Lengths) for knob in self._forms(name))]
 
     def _forms(self, name: str) -> list[Knob]:
         knob = self.space.knobs[name]
@@ -72,6 +76,13 @@ class Moves:
 
     def landmarks(self, name: str) -> frozenset[Any]:
         return self.ranges[name].landmarks
+
+    def offers(self, name: str, config: Config, salt: str) -> list[Any]:
+        """For a knob without a ladder: draws and landmarks, mixed."""
+        knob = self.knob(name, config)
+        drawn = [knob.draw(Dice(salt, name, number)) for number in range(OFFERS)]
+        marks = [*shuffled(knob.landmarks[-OFFERS:], salt), *shuffled(knob.ordered[:RUNGS], salt, OFFERS)]
+        return shuffled([*drawn, *marks], f"{salt}/{name}")
 
     def short(self, name: str) -> bool:
         return len(self.ladder(name)) <= SHORT
@@ -109,7 +120,13 @@ class Moves:
         return len(self.differing(left, right))
 
     def change(self, config: Config, changes: Mapping[str, Any]) -> Config | None:
-        return changed(self.space, config, changes)
+        new = changed(self.space, config, changes)
+        return new if new is not None and self._sayable(new) else None
+
+    def _sayable(self, config: Config) -> bool:
+        """A dependent knob may take a form that no sample showed, such as None for a size. Terms cannot test that."""
+        numbers = all(is_number(config[name]) for name in self.numbers)
+        return numbers and all(isinstance(config[name], tuple) for name in self.ragged)
 
     def within(self, config: Config, name: str, value: Any, terms: Terms) -> Config | None:
         """`config` with this value, valid and satisfying the terms. One other knob gives way if it must."""
@@ -134,6 +151,8 @@ class Moves:
 
     def into(self, config: Config, terms: Terms, example: Config) -> Config | None:
         """`config`, with the knobs of each term that it breaks taken from an example that satisfies them all."""
+        if not self._sayable(config):
+            return None
         if holds(terms, config):
             return config
         new = self.change(config, {name: example[name] for term in terms for name in term.knobs})

@@ -29,7 +29,9 @@ class Outside:
         return sorted(self.ledger.listed(bits), key=lambda config: self.moves.distance(self.anchor, config))
 
     def members(self, terms: Terms) -> list[Config]:
-        return self._nearest(self.ledger.where(*terms) & self.ledger.ending(self.fault))
+        return self._nearest(
+            self.ledger.where(*terms) & self.ledger.ending(self.fault) & ~self.ledger.where(self.avoid)
+        )
 
     def witnesses(self, terms: Terms, term: Term) -> list[Config]:
         """The passes that only this term accounts for."""
@@ -83,6 +85,12 @@ class Outside:
 
     def sweep(self, terms: Terms, term: Term) -> Iterator[Config | None]:
         """Other values that the term rules out. One that fails shows the term to be too narrow."""
+        if term.knob in self.moves.ragged:
+            for base in self.members(terms)[:1]:
+                offers = [value for salt in "abc" for value in self.moves.offers(term.knob, base, salt)]
+                outside = [value for value in dict.fromkeys(offers) if not term({term.knob: value})]
+                yield from (self._put(terms, term, term.knob, value) for value in outside[:BASES])
+            return
         witnesses = self.witnesses(terms, term)
         for name in term.knobs:
             shown = {config[name] for config in witnesses} if len(term.knobs) == 1 else set()
@@ -109,12 +117,15 @@ class Outside:
         """A near miss of which the most rivals hold: if it passes they are all gone."""
         found: list[tuple[int, str, Any]] = []
         for name in term.knobs if rivals else ():
-            for value in self.moves.ladder(name):
+            for value in self._values(name):
                 config = {**self.anchor, name: value}
                 if not term(config) and holds(without(terms, term), config):
                     found.append((sum(rival(config) for rival in rivals), name, value))
         found.sort(key=lambda option: -option[0])
         yield from (self._put(terms, term, name, value) for votes, name, value in found[:BASES] if votes)
+
+    def _values(self, name: str) -> Sequence[Any]:
+        return self.moves.knob(name, self.anchor).landmarks if name in self.moves.ragged else self.moves.ladder(name)
 
     def repeat(self, terms: Terms, term: Term) -> Iterator[Config]:
         """A witness with a free knob changed. No config runs twice, so this is how a lucky pass is found out."""

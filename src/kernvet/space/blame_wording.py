@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from kernvet.space.blame_moves import Moves
 from kernvet.space.conditions import Among, Bound, Relation, Term, Terms, holds, is_exception
 from kernvet.space.config import Config
 
+REACH = 1024  # values searched for the next one that the knob's other terms allow
 MIRRORED = {"<": ">", "<=": ">="}  # `s_kv < s_q` reads better as `s_q > s_kv`
 
 
@@ -14,7 +16,9 @@ def stated(moves: Moves, terms: Terms, failures: Sequence[Config]) -> Terms:
     found: list[Term] = []
     for name in moves.names:
         own = [term for term in terms if term.knobs == (name,)]
-        found += _of_knob(moves, name, own, moves.ordered(name, {c[name] for c in failures})) if own else ()
+        if own and name in moves.comparable:
+            own = list(_of_knob(moves, name, own, moves.ordered(name, {config[name] for config in failures})))
+        found += own
     return (*found, *(_upright(term) for term in terms if len(term.knobs) > 1))
 
 
@@ -32,18 +36,22 @@ def _of_knob(moves: Moves, name: str, own: list[Term], shown: tuple) -> Iterator
         yield Among(name, shown) if len(shown) <= len(others) + 1 else Among(name, others, wanted=False)
         return
     bounds = sorted((term for term in own if isinstance(term, Bound)), key=lambda term: not term.lower)
-    yield from (_tight(moves, bound, shown) for bound in bounds)
-    yield from (term for term in own if not isinstance(term, Bound) and not is_exception(term))
+    forms = [term for term in own if not isinstance(term, Bound) and not is_exception(term)]
+    lowest = moves.ordered(name, moves.ladder(name))[: len(exceptions)]
+    if exceptions and exceptions == lowest and not bounds and name in moves.integers:
+        bounds, exceptions = [Bound(name, ">", exceptions[-1])], ()
+    yield from (_tight(moves, bound, shown, forms) for bound in bounds)
+    yield from forms
     if exceptions:
         yield Among(name, exceptions, wanted=False)
 
 
-def _tight(moves: Moves, bound: Bound, shown: tuple) -> Bound:
+def _tight(moves: Moves, bound: Bound, shown: tuple, forms: list[Term]) -> Bound:
     """The threshold at the last value that failed, or at the one beyond it where that is rounder."""
     name, edge = bound.knob, min(shown) if bound.lower else max(shown)
     beyond = moves.between(name, -math.inf, edge) if bound.lower else moves.between(name, edge, math.inf)
-    if beyond and name in moves.integers:
-        last = beyond[-1] if bound.lower else beyond[0]
-        if last & -last > edge & -edge:
-            return Bound(name, ">" if bound.lower else "<", last)
+    outward = islice(reversed(beyond) if bound.lower else beyond, REACH if name in moves.integers else 0)
+    last = next((value for value in outward if holds(forms, {name: value})), None)
+    if last is not None and (last in (0, 1) or last & -last > edge & -edge):
+        return Bound(name, ">" if bound.lower else "<", last)
     return Bound(name, ">=" if bound.lower else "<=", edge)

@@ -124,6 +124,30 @@ class Divisible(Term):
         return f"{self.knob} % {self.other} {'==' if self.wanted else '!='} 0"
 
 
+@dataclass(frozen=True)
+class Some(Term):
+    """Of a ragged batch: `each`, a term about a knob named `n`, holds of at least one length."""
+
+    each: Term
+
+    def __call__(self, config: Mapping[str, Any]) -> bool:
+        return any(self.each({"n": length}) for length in config[self.knob])
+
+    def __str__(self) -> str:
+        return f"{self.each} for some n in {self.knob}"
+
+
+@dataclass(frozen=True)
+class Uneven(Term):
+    wanted: bool = True
+
+    def __call__(self, config: Mapping[str, Any]) -> bool:
+        return (len(set(config[self.knob])) > 1) == self.wanted
+
+    def __str__(self) -> str:
+        return f"{self.knob} {'differ' if self.wanted else 'are all equal'}"
+
+
 Terms = tuple[Term, ...]
 
 
