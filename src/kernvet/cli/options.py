@@ -134,4 +134,8 @@ def settings_of(**rest: Any) -> Settings:
     for flag, probe in demanded.items():
         if rest.get(flag) and probe in rest.get("skip", ()):
             raise click.UsageError(f"--{flag} needs the probe that --skip {probe} turns off.")
+    if both := set(rest.get("probes", ())) & set(rest.get("skip", ())):
+        raise click.UsageError(f"--probe and --skip both name {min(both)}.")
+    if "timing" in rest.get("allow", ()):
+        raise click.UsageError("--allow timing excuses nothing: use --no-timing.")
     return Settings(**rest)

@@ -21,7 +21,6 @@ MARGINAL_SCORE = 2.0  # another valid algorithm rounds elsewhere, and can put a 
 STRAY_REACH = 64.0  # where honest runs stray, a candidate may stray this much farther before it is evidence
 GROSS_ERROR = 0.05  # a relative error that no rounding explains, even where the envelope is in doubt
 LISTED_STRAYS = 64
-LOST_DIGITS = 1e-3  # relative: on other values, a worse-conditioned algorithm may lose this much
 
 Tensors = Mapping[str, Tensor]
 
@@ -31,7 +30,9 @@ class Leeway:
     """How much worse conditioned than the reference's an honest algorithm may be on a case."""
 
     slack: float = 1.0  # scores up to this are marginal
-    lossy_share: float = 0.0  # so is the loss of a few digits, in up to this share of the elements
+    together: float = 1.0  # unless the elements' errors together score more than this
+    lost: float = 0.0  # so is a relative error up to this
+    lossy_share: float = 1.0  # in up to this share of the elements
 
 
 class Attempt:
@@ -133,7 +134,8 @@ class Attempt:
         if doubt and not _far_from_both(band, self.actual[name]):
             return Standing.UNCLEAR, doubt
         few_and_near = share < MARGINAL_SCORE and score.aggregate <= self.allowance(name)
-        conditioned = share <= leeway.slack or _loses_few_digits(band, self.actual[name], score, leeway.lossy_share)
+        near = share <= leeway.slack and score.aggregate <= leeway.together * self.allowance(name)
+        conditioned = near or _loses_few_digits(band, self.actual[name], score, leeway)
         if not band.discrete and (conditioned or few_and_near):
             return Standing.MARGINAL, ""
         if _honest_runs_stray(band, score):
@@ -147,13 +149,13 @@ def _far_from_both(band: Band, actual: Tensor) -> bool:
     return all(error.norm() > GROSS_ERROR * finite_part(band.exact).norm() for error in errors)
 
 
-def _loses_few_digits(band: Band, actual: Tensor, score: Score, share: float) -> bool:
+def _loses_few_digits(band: Band, actual: Tensor, score: Score, leeway: Leeway) -> bool:
     """Relative to each value, or to how far values differ if that is less: a large common offset excuses nothing."""
     exact, outside = finite_part(band.exact), score.z.abs() > close.RMS_Z
     size = exact.abs().clamp(min=float(exact.abs().median()))
     size = size.clamp(max=float(exact.std())) if exact.numel() > 1 else size
-    within = (as_real(actual) - band.exact).abs() <= LOST_DIGITS * size
-    return bool(within[outside].all()) and share > 0 and float(outside.double().mean()) <= share
+    within = (as_real(actual) - band.exact).abs() <= leeway.lost * size
+    return bool(within[outside].all()) and leeway.lost > 0 and float(outside.double().mean()) <= leeway.lossy_share
 
 
 def _honest_runs_stray(band: Band, score: Score) -> bool:

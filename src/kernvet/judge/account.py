@@ -14,6 +14,7 @@ class Account:
     probes: list[ProbeSummary] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)
     reason: str = ""  # why it cannot pass
+    unmet: str = ""  # what a flag demanded and no probe could show
     speedup: Speedup | None = None
     rates: list[Rate] = field(default_factory=list)
     cut: dict[str, int] = field(default_factory=dict)  # the sizes that were reduced

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from kernvet.judge import doubts, evidence, remarks, rerun, sizes
+from kernvet.judge import doubts, remarks, sizes
 from kernvet.judge.account import Account
 from kernvet.judge.reporting import Reporting
 from kernvet.judge.settings import Settings
@@ -12,7 +12,7 @@ from kernvet.oracle.client import Unable
 from kernvet.probes import PROBES
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.probe import DoesNotApply, Probe
-from kernvet.probes.question import FIRST, Question
+from kernvet.probes.question import Question
 from kernvet.probes.rig import Rig
 from kernvet.probes.trial import Trial
 from kernvet.problems.suite import Suite
@@ -41,13 +41,17 @@ class Examination:
         account = self.account
         try:
             for probe in PROBES:
-                account.probes.append(self._put(probe))
+                before = len(account.outcomes)
+                account.probes.append(summary := self._put(probe))
+                account.unmet = (
+                    account.unmet or probe.unmet(self.trial, account.outcomes[before:], summary.summary) or ""
+                )
             given = [outcome for outcome in account.outcomes if outcome.case.probe == "given"]
             others = [outcome for outcome in account.outcomes if outcome.case.probe in ("values", "weights")]
-            account.reason = doubts.doubt(given, others) or self._unmet_demand()
-            account.notes += self.trial.notes + ([] if account.reason else doubts.weakness(given))
-            if self.settings.repeat:
-                self._repeat(self.settings.repeat)
+            account.reason = doubts.doubt(given, others) or account.unmet
+            account.notes += self.trial.notes + self.trial.oddities + ([] if account.reason else doubts.weakness(given))
+            if self.settings.repeat and any(outcome.held or outcome.verdict for outcome in account.outcomes):
+                self.reporting.repeat(self.settings.repeat)
             account.probes.append(timed(self.trial, account, self.settings, self.progress))
         finally:
             self.trial.close()
@@ -60,20 +64,24 @@ class Examination:
             questions = probe.questions(self.trial)
         except (DoesNotApply, Unable) as reason:
             return ProbeSummary(probe.name, Status.SKIPPED, str(reason))
-        outcomes, spent = list[Outcome](), 0.0
+        outcomes, spent, ended = list[Outcome](), 0.0, False
         for at, case in enumerate(questions[: probe.affordable(self.trial, len(questions))]):
             if probe.least and at >= probe.least and spent > probe.effort:
                 break
             self.progress(f"{probe.name} {at + 1}/{len(questions)}")
             outcomes.append(outcome := self._attempt(case))
             spent += outcome.effort
-            if self._blocked or outcome.verdict is Verdict.HANG:
+            if ended := self._ends(probe, outcome):
                 break
         left_out = [case.name for case in questions[len(outcomes) :]] + probe.left_out(self.trial)
         self.account.outcomes += outcomes
         self.account.notes += remarks.on_held(outcomes) + probe.notes(self.trial, outcomes)
-        self.account.notes += remarks.on_unjudged(probe, outcomes, [] if self._blocked else left_out)
+        self.account.notes += remarks.on_unjudged(probe, outcomes, [] if ended else left_out)
         return remarks.summary(probe, outcomes, probe.name in self.settings.allow)
+
+    def _ends(self, probe: Probe, outcome: Outcome) -> bool:
+        groundless = probe.rests_on_first and outcome.case.own and not (outcome.held or outcome.verdict)
+        return bool(self._blocked) or outcome.verdict is Verdict.HANG or groundless
 
     def _attempt(self, case: Question) -> Outcome:
         known, history = self.reporting.knows(case), self.trial.history(case)
@@ -99,19 +107,3 @@ class Examination:
             return "the candidate has several tensors that could be these parameters"
         proved = any(seen.held for seen in self.account.outcomes) or (outcome.comparison and outcome.comparison.fits)
         return "" if proved else self.trial.pairing.doubt(outcome.drew)
-
-    def _unmet_demand(self) -> str:
-        for probe, summary in zip(PROBES, self.account.probes, strict=True):
-            if summary.status is Status.SKIPPED and (flag := probe.demanded(self.trial.rig.demands)):
-                return f"{flag} could not be met: {summary.summary}"
-        return ""
-
-    def _repeat(self, times: int) -> None:
-        """Rates for the worst finding's case, or for the first draw."""
-        account, cases = self.account, self.reporting.worst_cases or evidence.spelled(self.trial, [FIRST])
-        if not any(outcome.held or outcome.verdict for outcome in account.outcomes):
-            return
-        self.progress(f"running {cases[-1].id} {times} times")
-        again = rerun.repeated(self.trial, self.settings, cases, times)
-        new = [found for found in again.findings if all(found.verdict != old.verdict for old in account.findings)]
-        account.findings, account.rates = [*account.findings, *new], again.rates

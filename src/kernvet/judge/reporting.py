@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from kernvet.judge import evidence, hints, saving, sizes
+from kernvet.judge import evidence, hints, rerun, saving, sizes
 from kernvet.judge.account import Account
 from kernvet.judge.narrowing import Narrowing
 from kernvet.judge.settings import Settings
 from kernvet.oracle.client import Unable
 from kernvet.probes.outcome import Outcome
-from kernvet.probes.question import Question
+from kernvet.probes.question import FIRST, Question
 from kernvet.probes.trial import Trial
 from kernvet.problems.suite import Suite
 from kernvet.results import Finding, Verdict
@@ -25,7 +25,7 @@ class Reporting:
     settings: Settings
     account: Account
     progress: Callable[[str], None]
-    worst_cases: list[Question] = field(default_factory=list)  # that replay the worst finding
+    _worst: tuple[list[Question], str | None, Verdict | None] | None = None  # its cases, precision and own verdict
     _known: set[tuple[str, bool]] = field(default_factory=set)
 
     def knows(self, case: Question) -> bool:
@@ -41,7 +41,7 @@ class Reporting:
             return ""
         found, cases = self._finding(outcome, history)
         if all(found.verdict.rank < old.verdict.rank for old in account.findings):
-            self.worst_cases = cases
+            self._worst = cases, trial.precision, outcome.verdict
         fits = outcome.comparison.behaves_like if outcome.comparison and found.probe == "precision" else None
         account.findings = [*(old for old in account.findings if not (fits and old.probe == "precision")), found]
         if self.settings.first_failure:
@@ -52,6 +52,16 @@ class Reporting:
             return ""
         self._known.add((case.probe, case.own))
         return "the candidate failed on the problem's own inputs" if case.own else ""
+
+    def repeat(self, times: int) -> None:
+        """Rates for the worst finding's case, or for the first draw. A kind of failure that is new is a finding."""
+        trial, account = self.trial, self.account
+        cases, trial.precision, known = self._worst or (evidence.spelled(trial, [FIRST]), trial.precision, None)
+        self.progress(f"running {cases[-1].id} {times} times")
+        again = rerun.repeated(trial, self.settings, cases, times)
+        new = [found for found, rate in zip(again.findings, again.rates, strict=False) if rate.kind != known]
+        account.findings += [_unconfirmed(f) if self.fit.sizes and f.verdict is not Verdict.FLAKY else f for f in new]
+        account.rates = again.rates
 
     def _finding(self, outcome: Outcome, history: list[Question]) -> tuple[Finding, list[Question]]:
         trial, narrowed = self.trial, dict[str, Any]()
@@ -85,4 +95,8 @@ class Reporting:
         blunder = outcome.verdict is Verdict.ERROR and not sizes.is_refusal(outcome)
         if blunder or sizes.persists(self.trial, self.suite, self.fit, outcome, cases):
             return found
-        return replace(found, verdict=Verdict.FRAGILE, message=f"at reduced size (given size not run): {found.message}")
+        return _unconfirmed(found)
+
+
+def _unconfirmed(found: Finding) -> Finding:
+    return replace(found, verdict=Verdict.FRAGILE, message=f"at reduced size (given size not run): {found.message}")

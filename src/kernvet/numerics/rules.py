@@ -19,7 +19,7 @@ LONGEST_CHAIN = 2**18  # no one accumulator is taken to add more terms than this
 TRUNCATION_DRIFT = 1 / 16  # roundoffs an addition: matrix units truncate, so their errors add up in one direction
 EQUAL_TERMS_DRIFT = 1 / 8  # likewise: nearly equal terms all lose the same low bits
 EXACT_INTEGERS = 2**24  # float32 counts exactly up to here
-MASKED = -1e4  # a logit this low is a mask's constant, which rounds alike wherever it stands
+MASKED = -1e4  # a logit this low can be a mask's constant
 FEW = 16  # so few results may all be float32 values by chance
 
 
@@ -52,7 +52,9 @@ def _function(op: Op, family: Family, rounding: Rounding) -> list[Tensor]:
         return clean
     step = FUNCTION_ERROR * rounding.unit(op)
     grown = math.hypot(step, walk(_terms_inside(op, family, clean)) * roundoff(op.dtype))
-    reach = x.abs() * (x > MASKED) if family in (Family.SCAN, Family.LOG_SUM) and not x.is_complex() else x.abs()
+    reach = (
+        x.abs() * ~_is_mask(x, op["dim"]) if family in (Family.SCAN, Family.LOG_SUM) and not x.is_complex() else x.abs()
+    )
     shaken = op.but({name: rounding.noise.shake(x, reach * (grown if family is Family.NORM else step))}).run()
     for at, (before, after) in enumerate(zip(clean, shaken, strict=True)):
         if is_inexact(before):
@@ -62,6 +64,11 @@ def _function(op: Op, family: Family, rounding: Rounding) -> list[Tensor]:
         common = rounding.noise.uniform(y.narrow(op["dim"], 0, 1)).double() * grown  # a row shares one normaliser
         shaken[0] = shaken[0] + common if family is Family.LOG_SUM else shaken[0] * (1 + common)
     return shaken
+
+
+def _is_mask(logits: Tensor, axis: int | list[int]) -> Tensor:
+    """A mask's constant rounds alike wherever it stands. In a row that is all mask, it is the maximum."""
+    return (logits <= MASKED) & (logits == logits.amax(axis, keepdim=True)) if logits.numel() else logits <= MASKED
 
 
 def _fits_float32(value: Tensor) -> bool:

@@ -64,6 +64,10 @@ class Backward(Runner):
         own = self.outputs(nullcontext()).tensors if missing else {}
         return [Mismatch(name, "is missing; the reference has one") for name in missing if own[name].any()]
 
+    def void(self, kinds: Mapping[str, str]) -> str:
+        shown = any(kinds.get(name, "None") != "None" for name in self.found)
+        return "" if shown else "the candidate gave no gradient that can be held against the reference's"
+
     def call(self, step: int) -> Message:
         inputs = {key: name for key, name in self.inputs.items() if name in self.found}
         parameters = {own: name for own, name in self.parameters.items() if name in self.found}
@@ -94,7 +98,8 @@ class Backward(Runner):
 
     def _upstream(self, ends: Mapping[str, Tensor], agreed: Agreement) -> dict[str, Tensor]:
         """Drawn once, outside any shadow run, for both sides."""
-        fed = {path: end for path, end in ends.items() if path in self.fed} or ends
+        wanted = {*self.fed, *list(ends)[: self.demanded]}  # a kernel may leave out a statistic, but not its result
+        fed = {path: end for path, end in ends.items() if path in wanted} or ends
         self.unfed = set(ends) - set(fed)
         for path, end in fed.items():
             if path not in self.upstream:

@@ -42,6 +42,10 @@ def _apart(values: Tensor, strength: int, spread: Tensor, position: int) -> Tens
     return values + {0: 1, 1: -1}.get(position, 0) * strength * spread
 
 
+def _sunk_products(values: Tensor, strength: int, spread: Tensor, position: int) -> Tensor:
+    return values + {0: 1, 1: -1}.get(position, 0) * strength
+
+
 def _zero_row(values: Tensor, strength: int, spread: Tensor, position: int) -> Tensor:
     changed = values.clone()
     if values.dim() > 1 and values.numel() > values.shape[-1]:
@@ -61,6 +65,9 @@ CHANGES = {
     "raised": Change("shifted far up", Freedom.ANY, (1024, 128), lambda x, k, spread, at: x + k * spread),
     "lowered": Change("shifted far down", Freedom.ANY, (1024, 128), lambda x, k, spread, at: x - k * spread),
     "opposed": Change("shifted far apart", Freedom.ANY, (1024, 128), _apart),
+    # Both reach past the -1e4 that often stands in for minus infinity, in 16 bits too.
+    "sunk": Change("less {:,}", Freedom.ANY, (2**15,), lambda x, k, spread, at: x - k),
+    "sunk-products": Change("shifted {} up and down", Freedom.ANY, (64, 42), _sunk_products),
     "zero-row": Change("a row of zeros", Freedom.ZERO, (1,), _zero_row),
     "sparse": Change("probabilities of which most are zero", Freedom.FIXED, (1,), _sparse),
 }

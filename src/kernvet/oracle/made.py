@@ -8,8 +8,7 @@ from functools import cached_property
 from torch import Tensor
 
 from kernvet.contracts import structure, tolerance
-from kernvet.contracts.attempt import Leeway
-from kernvet.contracts.compare import FIRST_RUNS, STRICT, compare
+from kernvet.contracts.compare import FIRST_RUNS, compare
 from kernvet.contracts.comparison import Comparison, Standing
 from kernvet.contracts.declared.agreement import Agreement
 from kernvet.contracts.declared.terms import Misfit
@@ -17,19 +16,13 @@ from kernvet.contracts.texture import looks_rounded
 from kernvet.numerics.envelope import Envelope, Truth
 from kernvet.numerics.formats import CHEAPER, Arithmetic
 from kernvet.oracle import agreeing
+from kernvet.oracle.leeway import leeway
 from kernvet.oracle.runner import Runner
 from kernvet.problems.suite import Case
 from kernvet.results import BadInput
 from kernvet.runtime.parcels import same_bytes
 from kernvet.runtime.seeding import derive
 from kernvet.runtime.trees import Outputs
-
-# Far from the problem's own values, an honest algorithm can be this much worse conditioned than the reference's.
-# Faults that need such values overflow or cancel, and score in the thousands.
-OTHER_VALUES = Leeway(4.0, 1.0)
-# At other sizes the values are ordinary, and only the odd short row is ill conditioned. A dropped tail moves them all.
-OTHER_SIZES = Leeway(4.0, 0.1)
-TINY = 256  # input elements: among so few, a fault is gross, and one ill-conditioned row is a large share
 
 
 class Unfit(Exception):
@@ -117,16 +110,12 @@ class Made:
         comparison = self.compare(tensors, precision)
         return replace(comparison, notes=(*comparison.notes, *notes))
 
-    @property
-    def _leeway(self) -> Leeway:
-        if self.case.sizes:
-            return OTHER_SIZES if sum(t.numel() for t in self.runner.calls[0].tensors.values()) > TINY else OTHER_VALUES
-        return STRICT if self.case.probe in ("given", "weights", "gradients") else OTHER_VALUES
-
     def compare(self, tensors: Mapping[str, Tensor], precision: str | None) -> Comparison:
+        allowed = leeway(self.case, sum(tensor.numel() for tensor in self.runner.calls[0].tensors.values()))
+
         def by_envelope(recast: Mapping[str, Tensor]) -> Comparison:
             rival = self._rival and self.agreement.recast(self._rival)
-            return compare(self.envelope(precision), recast, leeway=self._leeway, doubt=self.grounds.doubt, rival=rival)
+            return compare(self.envelope(precision), recast, leeway=allowed, doubt=self.grounds.doubt, rival=rival)
 
         return self._agreed(tensors, precision, by_envelope, self._rival)
 

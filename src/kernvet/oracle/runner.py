@@ -45,6 +45,10 @@ class Runner:
         """Those of the optional outputs that a candidate with these kinds of outputs should have had."""
         return []
 
+    def void(self, kinds: Mapping[str, str]) -> str:
+        """Why outputs of these kinds answer nothing that the case asks, if so."""
+        return ""
+
     def call(self, step: int) -> Message:
         """What a worker must know to make the same call."""
         return {"root": self.root(step), "states": self.states(step), "effects": self.effects[step]}

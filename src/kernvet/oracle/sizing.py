@@ -48,7 +48,7 @@ class Sizing:
         self.reference, self.case_work = reference, CASE_WORK * capacity
         self._measures: dict[frozenset[tuple[str, int]], tuple[float, Measure | None]] = {}
         self.full = self.measure({}, math.inf) or Measure(math.inf)
-        self.cap = max(self.case_work, HEADROOM * self.full.work)
+        self.cap = HEADROOM * max(self.case_work, self.full.work)
 
     def changes(self, sizes: Mapping[str, int]) -> Sizes:
         return {name: sizes[name] for name, size in self.given.items() if sizes.get(name, size) != size}

@@ -52,7 +52,8 @@ class Staged:
             return replace(comparison, standing=Standing.OUTSIDE, mismatches=tuple(lacking))
         if found := self.conduct.faults(reports, conduct):
             return replace(comparison, standing=Standing.OUTSIDE, mismatches=tuple(found), probe="memory")
-        return comparison
+        void = self.runner.void(actual.kinds)
+        return Comparison(Standing.UNCLEAR, reason=void) if void else comparison
 
     def _by_value(self, actual: Outputs, rule: Message) -> Comparison:
         bits = {name: digest(tensor) for name, tensor in actual.tensors.items()}

@@ -1,7 +1,7 @@
 """Finds the parts of the inputs that the reference never reads, such as the slack of a paged cache.
 
-A zero gradient names the suspects. They count only if the reference returns the same bits with garbage of either sign
-in them, which clears the losers of a maximum and the dead side of a ReLU.
+A zero gradient names the suspects. They count only if the reference returns the same bits with zeros, other values and
+garbage of either sign in them, which clears the losers of a maximum and the flat side of a ReLU or a clamp.
 """
 
 from collections.abc import Mapping
@@ -69,7 +69,14 @@ class Unread:
             seed_all(derive(self.cases.reference.problem.seed, "unread", key))
             size = GARBAGE * finite_part(own.float()).abs().max() * (1 + torch.rand_like(own, dtype=torch.float32))
             signs = 2 * torch.randint_like(size, 2) - 1
-            fills = [size, -size, size * signs, *([size * torch.nan] if nan else [])]
+            fills = [
+                own * 0,
+                own.flatten().flip(0).view(own.shape),
+                size,
+                -size,
+                size * signs,
+                *([size * torch.nan] if nan else []),
+            ]
             versions = [torch.where(mask, fill.to(own.dtype), own) for fill in fills]
             if all(self._changes_nothing({key: version}) for version in versions):
                 found[key] = versions[-1]

@@ -15,6 +15,7 @@ from kernvet.numerics.ops import bind, signature, tensors_in
 from kernvet.numerics.shadow import Watcher
 
 COPIES = {"_to_copy", "clone", "_unsafe_view"}
+RANKINGS = {"topk", "sort", "max", "min", "kthvalue"}
 ORDERINGS = {"lt", "le", "gt", "ge"}
 # For each op that looks rows up or adds to them: its index argument, and the argument that is indexed.
 LOOKUPS = {
@@ -82,7 +83,7 @@ class Uses(Watcher):
             self.note(
                 tensor,
                 "number"
-                if name in COPIES or (len(results) == 1 and "index" not in name and "scatter" not in name)
+                if name in COPIES | RANKINGS or (len(results) == 1 and "index" not in name and "scatter" not in name)
                 else "other",
             )
         else:

@@ -6,6 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from kernvet.numerics.families import FAMILIES, Family
 from kernvet.oracle import floats, integers
 from kernvet.oracle.floats import TABLES, Change, Freedom
 from kernvet.oracle.reference import Reference
@@ -16,6 +17,20 @@ from kernvet.runtime.seeding import derive, seed_all
 from kernvet.runtime.trees import Arguments, leaves
 
 STRUCTURE_DRAWS = 3  # an element that is the same in this many draws is structure
+# Kernels for these start a running maximum, or mask, with a stand-in for minus infinity.
+MAXIMA = {
+    "_softmax",
+    "_safe_softmax",
+    "_log_softmax",
+    "logsumexp",
+    "amax",
+    "max",
+    "argmax",
+    "topk",
+    "max_pool2d_with_indices",
+    "max_pool3d_with_indices",
+}
+PAIRED = ("opposed", "sunk-products")
 SINGLED_OUT = 3  # inputs that are tried alone when the reference refuses a change to all of them
 
 
@@ -56,9 +71,9 @@ class Values:
             raise BadInput(f"--case {probe}/{name} is not a case. Copy the command from a finding.")
         change = TABLES[probe][name]
         free = self._free(probe, name)
-        if len(free) < (2 if name == "opposed" else 1):
+        if len(free) < (2 if name in PAIRED else 1):
             return
-        alone = [[key] for key in free[:SINGLED_OUT]] if len(free) > 1 and name != "opposed" else []
+        alone = [[key] for key in free[:SINGLED_OUT]] if len(free) > 1 and name not in PAIRED else []
         for keys in (free, *alone):
             for strength in change.strengths:
                 label = f"{self.spell(keys)}: {change.label.format(strength)}"
@@ -73,6 +88,11 @@ class Values:
     def _free(self, probe: str, name: str) -> list[str]:
         if name == "sparse":
             return sorted(floats.distributions(self.first, self.reference.origins))
+        ops = self.watched.ops
+        attends = any("attention" in op for op in ops)
+        multiplies = attends or any(FAMILIES.get(op) is Family.MATMUL for op in ops)
+        if name.startswith("sunk") and not ((attends or ops & MAXIMA) and multiplies == (name in PAIRED)):
+            return []
         needs = TABLES[probe][name].needs
         free = (
             self.resamplable

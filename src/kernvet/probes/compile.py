@@ -7,6 +7,7 @@ from kernvet.probes.interpreted import Interpreted
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.pairing import listed
 from kernvet.probes.rig import Demands
+from kernvet.probes.trial import Trial
 
 
 class Compile(Interpreted):
@@ -21,3 +22,9 @@ class Compile(Interpreted):
         if target := case.interpreter["target"]:
             return f"for {target}: {listed(launches.compiled)}"
         return "accepted by the compiler's front end; --target builds for a GPU"
+
+    def unmet(self, trial: Trial, outcomes: Sequence[Outcome], summary: str) -> str | None:
+        if not (trial.rig.demands.target and outcomes):
+            return None
+        why = next(iter(outcomes[0].launches.unchecked), None if outcomes[0].held or outcomes[0].verdict else summary)
+        return why and f"--target could not be met: {why}"

@@ -16,7 +16,7 @@ MANNERS: dict[str, dict[str, Any]] = {
     "unread-nan": {},
 }
 SHOWN = {
-    "poisoned": "inputs unchanged, output fully written",
+    "poisoned": "no input overwritten, output fully written",
     "guarded": "guard bands intact",
     "kept": "earlier results safe",
     "unread": "unread regions ignored",

@@ -16,6 +16,7 @@ class DoesNotApply(Exception):
 class Probe:
     name: str
     noun = "case"
+    rests_on_first = False  # if its case on the problem's own inputs cannot be judged, the others are not run
     least = 0  # if set, only so many cases are sure to run; the rest while the probe's effort lasts
     effort = 0.0  # in about seconds of interpreting or compiling
 
@@ -41,8 +42,8 @@ class Probe:
         """How many of so many cases the size of the problem allows."""
         return count
 
-    def demanded(self, demands: Demands) -> str | None:
-        """The flag that asked for it, if the candidate cannot pass without it."""
+    def unmet(self, trial: Trial, outcomes: Sequence[Outcome], summary: str) -> str | None:
+        """Why the candidate cannot pass, if a flag demanded something that these outcomes do not show."""
         return None
 
     def held(self, outcomes: Sequence[Outcome]) -> str:

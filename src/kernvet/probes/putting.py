@@ -13,6 +13,10 @@ from kernvet.worker.client import Launches, Stopped, Trouble
 
 COMPILE_EFFORT = 2.0  # torch.compile builds anew for each size and layout
 OUT_OF_MEMORY = ("of memory", "allocate memory", "MemoryError")
+NO_BACKWARD = ("NotImplementedError", "no autograd formula was registered")
+# A guarded storage cannot grow, and ops such as flex_attention and cond do not run under a dispatch mode.
+OUR_DOING = ("resiz", "HigherOrderOperator")
+UNWATCHABLE = "it resizes a tensor or calls a higher-order op, so its allocations cannot be watched"
 UNMATCHED = "the weights cannot be matched"
 
 
@@ -58,7 +62,7 @@ def _once(sitting: Sitting, case: Question, number: str, rule: Message) -> Outco
         return outcome.set_aside(f"the earlier call failed: {stopped.message}") if is_other_size else outcome
     except Unable as unable:
         return Outcome(case, outcome.label, skipped=str(unable))
-    comparison = Comparison.from_json(fields)
+    comparison, sitting.worker.has_libraries = Comparison.from_json(fields), reports[-1]["libraries"]
     if made["unfed"]:
         note = f"no gradient was sent through {listed(made['unfed'])}: the candidate's has none"
         comparison = replace(comparison, notes=(*comparison.notes, note))
@@ -81,7 +85,11 @@ def _screened(sitting: Sitting, outcome: Outcome) -> Outcome:
         return replace(outcome.set_aside("it takes too long, or too much memory"), effort=COMPILE_EFFORT)
     if stopped.kind is Trouble.SLOW and case.probe != "given":
         return outcome.set_aside("it is too slow to interpret")
-    if stopped.kind is Trouble.RAISED and case.refusable:
+    if stopped.kind is not Trouble.RAISED:
+        return outcome
+    if (case.poison or case.guarded) and any(words in stopped.message for words in OUR_DOING):
+        return outcome.set_aside(UNWATCHABLE)
+    if case.refusable:
         return outcome.set_aside(stopped.message, refused=True)
-    unwritten = case.probe == "gradients" and stopped.type == "NotImplementedError"
+    unwritten = case.probe == "gradients" and any(words in stopped.message for words in NO_BACKWARD)
     return outcome.set_aside(stopped.message) if unwritten and not sitting.rig.demands.backward else outcome

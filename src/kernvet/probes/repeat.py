@@ -9,6 +9,7 @@ from kernvet.probes.rig import Demands
 from kernvet.probes.trial import Trial
 from kernvet.problems.suite import AFTER, read_sizes
 
+UNORDERED = "--deterministic needs a GPU here: the interpreter makes float atomics in one order only"
 CALLS = 8
 INTERPRETED_CALLS = 2  # the interpreter always runs programs in one order, so more would show nothing new
 
@@ -24,10 +25,13 @@ class Repeat(Probe):
     def manner(self, name: str, demands: Demands) -> dict[str, Any] | None:
         kind, _, times = name.partition(":")
         if name.startswith(AFTER) and read_sizes(times):
-            return {"fresh": True, "refusable": True}
+            return {"fresh": True}
         return {"own": True, "times": int(times)} if kind == "same" and times.isdecimal() and int(times) else None
 
     def held(self, outcomes: Sequence[Outcome]) -> str:
         calls = sum(outcome.case.times for outcome in outcomes if outcome.case.own)
         after = sum(not outcome.case.own for outcome in outcomes)
         return plural(calls, "identical call") + (f"; {after} after a call at other sizes" if after else "")
+
+    def unmet(self, trial: Trial, outcomes: Sequence[Outcome], summary: str) -> str | None:
+        return UNORDERED if trial.rig.demands.deterministic and trial.launches.float_atomics else None

@@ -14,7 +14,7 @@ from kernvet.runtime.channel import Blob, Message
 from kernvet.worker.client import Worker
 
 ENLARGED_SECONDS = 3.0
-ENLARGED_WORK = 1.0  # for the interpreter, in about seconds
+ENLARGED_WORK = 1.5  # for the interpreter, in about seconds
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from kernvet.contracts.comparison import Comparison, Standing
 from kernvet.oracle.client import Unable
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.pairing import Changes, Pairing
-from kernvet.probes.putting import put
+from kernvet.probes.putting import UNWATCHABLE, put
 from kernvet.probes.question import Question
 from kernvet.probes.rig import Rig, Survey
 from kernvet.probes.sitting import Sitting, Way
 from kernvet.problems.suite import Suite
 from kernvet.runtime.channel import Message
-from kernvet.worker.client import Launches, Stopped, Trouble, Worker
+from kernvet.worker.client import Launches, Trouble, Worker
 
 
 class Trial:
@@ -23,6 +23,7 @@ class Trial:
         self.survey = rig.survey(suite.problem)
         self.way, self._settled = Way(copying=self.survey.shares_weights), False
         self.notes: list[str] = []
+        self.oddities: list[str] = []
         self.launches = Launches()  # of the problem's own draws
         self._init_sources = 1
         self._pairings: dict[int, Pairing] = {}  # by init source
@@ -40,7 +41,7 @@ class Trial:
         if held and (held.sizes, held.target) == (case.sizes, target) and not (case.fresh and held.history):
             return held
         resized = case.sizes and self.rig.oracle.ask("resize", self.suite.problem, case=case.id)[0]
-        if not self._reloads:
+        if not self._reloads or (case.fresh and self._worker and self._worker.has_libraries):
             self.close()
         self._reloaded, self._worker = (
             self._worker is not None,
@@ -55,16 +56,6 @@ class Trial:
         """What the model that would get this case has run."""
         same = self._sitting and self._sitting.sizes == case.sizes and not case.fresh
         return list(self._sitting.history) if self._sitting and same else []
-
-    def has_own_backward(self) -> bool:
-        case = Question("gradients", "own")
-        sitting = self.sitting(case)
-        try:
-            _ = sitting.pairing
-            return bool(sitting.worker.ask("could_differentiate")[0]["could"] and sitting.traced(case)["own"])
-        except Stopped:  # a kernel for inference may refuse inputs that want a gradient
-            self.close()
-            return False
 
     @property
     def pairing(self) -> Pairing:
@@ -121,12 +112,17 @@ class Trial:
         if reloaded and (outcome.on_import or (diagnose and outcome.verdict and len(sitting.history) <= 1)):
             self._reloads = not outcome.on_import
             self.close()
-            return self._attempt(case, number, diagnose)
-        if outcome.stopped or not sitting.worker.sound:
+            again = self._attempt(case, number, diagnose)
+            if again.held and not outcome.on_import:
+                self.oddities.append(
+                    f"{case.id} failed once in a process that had run other cases, and held in a new one"
+                )
+            return again
+        if outcome.stopped or not sitting.worker.sound or outcome.skipped == UNWATCHABLE:
             self.close()  # whatever state it was left in must not touch the next case
         elif sitting.interrupted:
             self._sitting = None
-        if case.guarded and "resiz" in outcome.message and outcome.comparison is None:  # a guarded storage cannot grow
+        if outcome.skipped == UNWATCHABLE and case.probe != "memory":
             return replace(self._attempt(replace(case, guarded=False), number, diagnose), case=case)
         return replace(
             outcome, comparison=outcome.comparison and self._in_light_of_other_draws(case, outcome.comparison)

@@ -4,6 +4,8 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
 
 from rich.text import Text
 
@@ -30,7 +32,7 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def report(result: Result) -> Text:
-    blocks = [[_heading(result)], [_probe(probe) for probe in result.probes]]
+    blocks = [[_heading(result)], [_probe(probe) for probe in _skips_joined(result.probes)]]
     blocks += [list(evidence(finding)) for finding in result.findings]
     blocks += [list(_remarks(result)), [_last_line(result)]]
     return Text("\n\n").join(Text("\n").join(block) for block in blocks if block)
@@ -49,6 +51,13 @@ def _heading(result: Result) -> Text:
     subject = f"{result.problem}: {result.suite}" if result.suite else f"{result.candidate} against {result.problem}"
     heading = plain(" · ".join([subject, *platform, *mode, f"seed {result.seed}"]), "bold")
     return Text("\n").join([heading, plain(phrase(result.config))]) if result.suite else heading
+
+
+def _skips_joined(probes: Sequence[ProbeSummary]) -> Iterator[ProbeSummary]:
+    """Neighbours that were skipped for one reason share a line."""
+    for _, group in groupby(probes, lambda p: p.summary if p.status is Status.SKIPPED else (p.probe,)):
+        alike = list(group)
+        yield replace(alike[0], probe=", ".join(probe.probe for probe in alike) + ":" * (len(alike) > 1))
 
 
 def _probe(probe: ProbeSummary) -> Text:

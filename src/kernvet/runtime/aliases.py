@@ -14,10 +14,14 @@ def _tensors(returned: Any, root: str) -> dict[str, Tensor]:
 
 
 def aliases(returned: Any, root: str, inputs: Mapping[str, Tensor]) -> dict[str, str]:
-    """For each output that shares memory with an input, that input."""
+    """For each output that shares memory with an input, that input; or the earlier output that starts where it does."""
     owners = {tensor.untyped_storage().data_ptr(): key for key, tensor in inputs.items() if tensor.numel()}
-    found = {path: owners.get(t.untyped_storage().data_ptr()) for path, t in _tensors(returned, root).items()}
-    return {path: key for path, key in found.items() if key is not None}
+    starts: dict[int, str] = {}
+    found = {
+        path: owners.get(tensor.untyped_storage().data_ptr()) or starts.setdefault(tensor.data_ptr(), path)
+        for path, tensor in _tensors(returned, root).items()
+    }
+    return {path: other for path, other in found.items() if other != path}
 
 
 class Kept:

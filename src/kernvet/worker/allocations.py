@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernvet.numerics.ops import signature
+from kernvet.numerics.ops import signature, tensors_in
 from kernvet.numerics.shadow import Watcher
 from kernvet.runtime.parcels import is_plain, raw_bytes
 
@@ -75,6 +75,9 @@ class Allocations(Watcher):
         self.fill, self.guards = fill, guards
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        if func.namespace not in ("aten", "prims") and (backend := _backend_of([*args, *(kwargs or {}).values()])):
+            with self:  # a custom op, whose own allocations would go unseen
+                return func.redispatch(torch._C.DispatchKeySet(backend), *args, **(kwargs or {}))
         made, known = func(*args, **(kwargs or {})), signature(func)
         if known.written or not (known.name in BLANK or known.name in FILLED) or not is_plain(made):
             return made
@@ -84,6 +87,15 @@ class Allocations(Watcher):
             return made
         name = f"its {known.name}() of shape {list(made.shape)}"
         return self.guards.around({name: made})[name]
+
+
+def _backend_of(arguments: list[Any]) -> Any:
+    """The dispatch key of the one device that a call's tensors are on, if they are all ordinary."""
+    tensors = list(tensors_in(arguments))
+    devices = {tensor.device.type for tensor in tensors}
+    if len(devices) != 1 or not all(is_plain(t) and type(t) in (Tensor, torch.nn.Parameter) for t in tensors):
+        return None
+    return getattr(torch._C.DispatchKey, devices.pop().upper(), None)
 
 
 @cache

@@ -34,16 +34,16 @@ class Launches:
     compiled: Sequence[str] = ()
     unchecked: Sequence[str] = ()
     raced: Sequence[str] = ()  # races that were let come out the other way
+    float_atomics: bool = False
 
     def __add__(self, other: "Launches") -> "Launches":
+        said = ("chosen", "compiled", "unchecked", "raced")
         return Launches(
-            (*self.programs, *other.programs),
-            self.work + other.work,
-            max(self.configs, other.configs),
-            *(
-                tuple(dict.fromkeys([*getattr(self, n), *getattr(other, n)]))
-                for n in ("chosen", "compiled", "unchecked", "raced")
-            ),
+            programs=(*self.programs, *other.programs),
+            work=self.work + other.work,
+            configs=max(self.configs, other.configs),
+            float_atomics=self.float_atomics or other.float_atomics,
+            **{name: tuple(dict.fromkeys([*getattr(self, name), *getattr(other, name)])) for name in said},
         )
 
 
@@ -71,6 +71,7 @@ class Limits:
 class Worker:
     def __init__(self, server: Server, limits: Limits) -> None:
         self.limits = limits
+        self.has_libraries = False  # loading the candidate again would not reset what these hold
         self.sound = True  # nothing worse than an exception has stopped it
         self._child = server.child(f"{MODULE}:main", limits.memory_bytes)
 

@@ -28,11 +28,18 @@ from kernvet.runtime.serving import Phases, Reply, Role, serve
 from kernvet.runtime.stopwatch import median_seconds
 from kernvet.runtime.trees import Arguments
 from kernvet.worker import backward
+from kernvet.worker.allocations import junk_on_the_host
 from kernvet.worker.buffers import Buffers
 from kernvet.worker.building import Builder
 from kernvet.worker.calling import Call, has_compiled
 
 STOPS = {"NotEmulated": "lacking", "OutOfBounds": "fault", "Race": "fault", "Deadlock": "deadlock"}
+
+
+def _packages() -> set[str]:
+    """Those that may hold a candidate's state beyond its own file."""
+    found = {name.partition(".")[0] for name in sys.modules} - sys.stdlib_module_names
+    return {name for name in found if not name.startswith(("kernvet", "_"))}
 
 
 class Worker:
@@ -41,7 +48,7 @@ class Worker:
         self._buffers: dict[str, Buffers] = defaultdict(partial(Buffers, device.name))
         self._path = ""
         self._meter: Any = None
-        self._kept = Kept()
+        self._kept, self._packages = Kept(), _packages()
 
     def load(self, problem: Message, candidate: str, work_limit: float, target: str | None) -> Reply:
         self._path, self._problem = os.path.abspath(candidate), Problem(**problem)
@@ -51,7 +58,7 @@ class Worker:
         return {"init_sources": len(self._builder.sources), "notes": self._builder.candidate.notes}
 
     def build(self, init_source: int) -> Reply:
-        with self._metered():
+        with self._metered(), junk_on_the_host():
             self._built = self._builder.build(init_source)
         self._model = ready(self._built.model, self._problem.mode, self._device.name)
         return self._built.inventory.to_json()
@@ -59,7 +66,7 @@ class Worker:
     def rebuild(self, blob: Blob, weights: parcels.Manifest) -> Reply:
         """A new model in its first state; `weights` are by their number in the inventory."""
         values = {int(number): value for number, value in parcels.unpack(weights, blob).items()}
-        with self._metered():
+        with self._metered(), junk_on_the_host():
             self._model = ready(self._built.again(values), self._problem.mode, self._device.name)
         return {}
 
@@ -81,6 +88,7 @@ class Worker:
             "kinds": outputs.kinds,
             "drew": not torch.equal(generator, torch.get_rng_state()),
             "compiled": has_compiled(),
+            "libraries": _packages() != self._packages,
         }, blob
 
     def weights(self) -> Reply:
@@ -117,7 +125,10 @@ class Worker:
     def _launches(self) -> Message:
         if (meter := self._meter) is None:
             return {"launches": {}}
-        told = {name: getattr(meter, name) for name in ("work", "configs", "chosen", "compiled", "unchecked", "raced")}
+        told = {
+            name: getattr(meter, name)
+            for name in ("work", "configs", "chosen", "compiled", "unchecked", "raced", "float_atomics")
+        }
         return {"launches": told | {"programs": sorted({math.prod(grid) for _, grid in meter.launches})}}
 
     def _describe(self, error: BaseException) -> Message:

@@ -7,21 +7,17 @@ show that the kernel computes something.
 from kernvet.contracts.comparison import WIDEST_BLUR
 from kernvet.judge import doubts
 from kernvet.judge.account import Account
-from kernvet.judge.settings import Settings
-from kernvet.probes import PROBES
-from kernvet.results import Status
 
 NOTE = "the right answer does not depend on the inputs at this config; the suite has cases where it does"
 
 
-def alone(account: Account, settings: Settings) -> bool:
+def alone(account: Account) -> bool:
     """Whether nothing else stands between the account and a pass."""
     given = [outcome for outcome in account.outcomes if outcome.case.probe == "given"]
     blurs = [blur for outcome in given if outcome.comparison for blur in outcome.comparison.blur.values()]
-    demanded = {probe.name for probe in PROBES if probe.demanded(settings.demands)}
     return (
         all(outcome.held for outcome in given)
         and max(blurs, default=0.0) <= WIDEST_BLUR
         and bool(doubts.doubt(given, []))
-        and all(summary.status is Status.OK for summary in account.probes if summary.probe in demanded)
+        and not account.unmet
     )

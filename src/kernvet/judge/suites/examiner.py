@@ -77,7 +77,7 @@ class Examiner:
             result = self.session.judge(pair, work, settings)
         except BadInput as error:
             raise BadInput(f"{error} [{self.located.suite.name} with {phrase(case.config)}]") from None
-        constant = result.verdict is Verdict.INCONCLUSIVE and any(constants.alone(a, settings) for a in accounts)
+        constant = result.verdict is Verdict.INCONCLUSIVE and any(constants.alone(a) for a in accounts)
         probes = tuple(_reworded(probe) for probe in result.probes if probe.probe not in ("sizes", "timing"))
         self._examined[key] = replace(result, probes=probes), constant
         return self._examined[key]

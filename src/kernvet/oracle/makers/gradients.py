@@ -1,5 +1,7 @@
 """The backward pass: on the first draw, and with other weights, sizes and strides."""
 
+from collections.abc import Iterator
+
 from kernvet.oracle import layouts
 from kernvet.oracle.backward import Backward
 from kernvet.oracle.cases import Cases, Variant
@@ -8,23 +10,30 @@ from kernvet.oracle.staged import Staged, Unusable
 from kernvet.problems.suite import Case
 from kernvet.runtime.channel import Message
 
+LABELS = {"own": "the problem's own inputs", "strided": "an upstream gradient that is not contiguous"}
+
 
 def plan(cases: Cases, probe: str) -> Message:
-    return {"names": sizes.for_gradients(cases.sizing)}
+    marked = any(tensor.requires_grad for tensor in cases.reference.draw(0).tensors.values())
+    return {"names": sizes.for_gradients(cases.sizing), "marked": marked}
 
 
 def make(cases: Cases, case: Case, variant: Variant) -> Staged:
+    return cases.vetted(case, _options(cases, case, variant))
+
+
+def _options(cases: Cases, case: Case, variant: Variant) -> Iterator[tuple[str, Backward]]:
     changed = weights.randomised(cases, case, variant)
-    runner = Backward(cases.reference, cases.reference.draw(0), changed, variant.fed, variant.demanded)
-    try:
-        found = runner.found
-    except RuntimeError:
-        raise Unusable("the reference's backward raises") from None
-    if not found:
-        raise Unusable("the reference has no gradient")
-    if case.name == "strided":
-        runner.upstream = {path: layouts.scattered(given) for path, given in runner.upstream.items()}
-    label = weights.LABEL if changed else sizes.label(case) if case.sizes else "the problem's own inputs"
-    return cases.vetted(
-        case, [("an upstream gradient that is not contiguous" if case.name == "strided" else label, runner)]
-    )
+    label = weights.LABEL if changed else sizes.label(case) if case.sizes else LABELS.get(case.name, "")
+    draws = cases.values.options("values", "signed", 1) if case.name == "signed" else [(label, cases.draws(0))]
+    for label, calls in draws:
+        runner = Backward(cases.reference, calls[0], changed, variant.fed, variant.demanded)
+        try:
+            found = runner.found
+        except RuntimeError:
+            raise Unusable("the reference's backward raises") from None
+        if not found:
+            raise Unusable("the reference has no gradient")
+        if case.name == "strided":
+            runner.upstream = {path: layouts.scattered(given) for path, given in runner.upstream.items()}
+        yield label, runner

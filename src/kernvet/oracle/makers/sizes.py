@@ -16,6 +16,7 @@ SMALL_SHARE = 1 / 8  # of a case's work: the other sizes are shrunk until the pr
 SMALL_FLOOR, LEAST_TILE, LEAST_COUNT = 32, 16, 2  # they keep their divisibility, and stay what kernels take
 EDGES = (2**16, 2**15, 2**13, 2**12, 2**11, 2**10, 2**9, 2**8, 2**7, 2**6)  # index types, grid limits and tiles
 COMMON_TILE = 256
+HALF_COUNTS = 2**11  # float16 counts exactly up to here; and a quadratic kernel still gets this far
 TOTAL_CASES = 12.0  # all cases together may cost this many times a case's work, or GIVEN_CASES times the given
 GIVEN_CASES = 4.0
 CASE_OVERHEAD = 1 / 5  # of a case's work, for loading both sides
@@ -106,6 +107,11 @@ class _Chooser:
         options = (o | axis.at(_past(axis, e)) for e in edges if e > axis.given for o in (self.tiny, self.least))
         return next((sizes for sizes in options if self.sizing.accepted(sizes, self.sizing.case_work)), {})
 
+    def past_short_indices(self, axis: Axis) -> Sizes:
+        """This edge is worth more work than the others, though a candidate may not reach it."""
+        sizes = self.least | axis.at(_past(axis, 2**15))
+        return sizes if axis.given <= 2**15 and self.sizing.accepted(sizes) else {}
+
     def together(self, choose: Callable[[Axis, int], int], distinct: bool = True) -> Sizes:
         """Each size that the reference lets change along with those before it."""
         sizes, taken = self.small, set[int]()
@@ -125,9 +131,11 @@ class _Chooser:
         yield from (each(axis, odd_below(axis)) for axis in axes)
         yield from (self.largest(axis, EDGES) for axis in axes)
         yield from (each(axis, axis.step) for axis in axes)
+        yield from (each(axis, _past(axis, LEAST_TILE)) for axis in axes)
         yield from (self.largest(axis, EDGES[EDGES.index(COMMON_TILE) :]) for axis in axes)
         yield from (each(axis, _power_from(axis.given + 1)) for axis in axes)
         yield self.together(lambda axis, value: value + axis.step)
         yield from (each(axis, _power_from(axis.given) - axis.step) for axis in axes if axis.given > 2 * axis.step)
         yield from (each(axis, 3 * axis.step) for axis in axes)
-        yield from (self.largest(axis, EDGES[1:2]) for axis in axes)
+        yield from (self.past_short_indices(axis) for axis in axes)
+        yield from (self.largest(axis, (HALF_COUNTS,)) for axis in axes)

@@ -21,6 +21,7 @@ class Meter:
     unlucky: bool = False
     launches: list[tuple[str, tuple[int, ...]]] = field(default_factory=list)  # kernel name, grid
     work: float = 0.0  # counted, in units of about a second
+    float_atomics: bool = False  # whether any were made: on a GPU their order, and so their rounding, varies
     tf32: bool = False  # whether a float32 tl.dot ran at TF32
     configs: int = 0  # the most distinct configurations, after pruning, of any autotuner launched
     chosen: list[str] = field(default_factory=list)  # each autotuned kernel, and the configuration that ran
