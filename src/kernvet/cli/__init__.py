@@ -4,6 +4,7 @@ import click
 
 import kernvet
 from kernvet.cli.check import check
+from kernvet.cli.cover import cover
 from kernvet.cli.replay import replay
 from kernvet.cli.run import run
 from kernvet.cli.tolerance import tolerance
@@ -16,6 +17,7 @@ def main() -> None:
 
 
 main.add_command(check)
+main.add_command(cover)
 main.add_command(replay)
 main.add_command(run)
 main.add_command(tolerance)

@@ -1,18 +1,22 @@
 """Draws. A knob's value is a hash of (seed, index, knob name), and gives way only to a rule that reads it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from kernvet.results import BadInput
 from kernvet.space.config import Config
 from kernvet.space.dice import Dice
-from kernvet.space.efforts import Values, attempt, distinct
+from kernvet.space.efforts import Effort, Values, attempt, distinct, every, extreme, likely
 from kernvet.space.knobs import Knob
 from kernvet.space.rules import Rule
 from kernvet.space.search import Goal, Options, Outcome, apart
 
 if TYPE_CHECKING:
     from kernvet.space.space import Space
+
+# A step takes a few microseconds, so a space that cannot be satisfied says so within a second or two.
+NEAR = (Effort(likely, 5_000),)
+FAR = (Effort(extreme, 20_000), Effort(every, 150_000))
 
 
 def goals_of(knobs: Mapping[str, Knob | Rule], rules: Sequence[Rule]) -> list[Goal]:
@@ -21,16 +25,35 @@ def goals_of(knobs: Mapping[str, Knob | Rule], rules: Sequence[Rule]) -> list[Go
 
 
 def draw(space: "Space", dice: Dice) -> Config:
-    def options(values: Values) -> Options:
-        return lambda name, knob, others: distinct(knob, values(knob, dice / name, others))
-
-    def solve(goals: Sequence[Goal]) -> Outcome:
-        return attempt(space.knobs, goals, options)
-
-    outcome = apart(goals_of(space.knobs, space.rules), solve)
+    outcome = apart(goals_of(space.knobs, space.rules), lambda goals: _solve(space, goals, dice))
     if outcome.values is None:
         raise BadInput(_unsatisfiable(outcome))
     return filled(space, outcome.values, dice)
+
+
+def _solve(space: "Space", goals: Sequence[Goal], dice: Dice) -> Outcome:
+    def search(efforts: Sequence[Effort], held: Mapping[str, Any]) -> Outcome:
+        def options(values: Values) -> Options:
+            def of(name: str, knob: Knob, others: Mapping[str, Any]) -> Iterable[Any]:
+                if name in held:
+                    return [knob.nearest(held[name])]
+                return distinct(knob, values(knob, dice / name, others))
+
+            return of
+
+        return attempt(space.knobs, goals, options, efforts)
+
+    first = search(NEAR, {})
+    if first.values is not None or first.proved:
+        return first
+    outcome = search(FAR, {})
+    outcome.touched |= first.touched
+    # That search ends in the same corner for every index. Let each knob in turn go back towards its own draw.
+    for name in sorted(outcome.values or (), key=lambda name: (dice / name / "turn").unit()):
+        freed = search(NEAR, {other: value for other, value in (outcome.values or {}).items() if other != name})
+        outcome.touched |= freed.touched
+        outcome.values = freed.values or outcome.values
+    return outcome
 
 
 def filled(space: "Space", values: Mapping[str, Any], dice: Dice) -> Config:

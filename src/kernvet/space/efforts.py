@@ -50,10 +50,6 @@ class Effort:
     steps: int
 
 
-# A step takes a few microseconds, so a space that cannot be satisfied says so within a second or two.
-EFFORTS = (Effort(likely, 20_000), Effort(extreme, 20_000), Effort(every, 200_000))
-
-
 def distinct(knob: Knob, values: Iterable[Any]) -> Iterator[Any]:
     if isinstance(knob, Choice):  # these are distinct already, and may be unhashable
         yield from values
@@ -69,13 +65,13 @@ def attempt(
     knobs: Mapping[str, Knob | Rule],
     goals: Sequence[Goal],
     options: Callable[[Values], Options],
-    efforts: Sequence[Effort] = EFFORTS,
+    efforts: Sequence[Effort],
 ) -> Outcome:
     """Searches with each effort in turn, until one succeeds."""
     touched: set[str] = set()
     for effort in efforts:
         outcome = Search(knobs, options(effort.values), effort.steps).run(goals)
         outcome.touched = touched = touched | outcome.touched
-        if outcome.values is not None or not (outcome.ranged or outcome.gave_up):
+        if outcome.values is not None or outcome.proved:
             break
     return outcome

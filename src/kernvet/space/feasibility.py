@@ -23,7 +23,15 @@ Wanted = Mapping[str, Level]
 # can list an Int in full.
 QUICK = (Effort(extreme, 300), Effort(likely, 300))
 THOROUGH = (Effort(extreme, 5_000), Effort(likely, 5_000), Effort(every, 100_000))
+# A limit on a product of wide knobs rules out many combinations, and none can be proved so. After a few such searches
+# the rest are shorter.
+WEARY = (Effort(extreme, 2_000), Effort(likely, 1_000), Effort(every, 5_000))
+PATIENCE = 2
 FIXED_DICE = Dice("feasibility")
+
+
+def is_among(level: Level, knob: Knob) -> bool:
+    return any(True for _ in level.among(knob, every(knob, FIXED_DICE, {})))
 
 
 @dataclass(eq=False)
@@ -31,6 +39,7 @@ class _Group:
     goals: list[Goal]
     knobs: set[str] = field(default_factory=set)
     answers: dict[tuple[frozenset[Any], bool], Outcome] = field(default_factory=dict)
+    failures: int = 0  # thorough searches that gave up
 
 
 class Feasibility:
@@ -62,8 +71,7 @@ class Feasibility:
         """Whether the knob has a value at this level, rules aside. A dependent knob is left to the search."""
         if (name, level) not in self._has:
             knob = self.knobs[name]
-            values = level.among(knob, every(knob, FIXED_DICE, {})) if isinstance(knob, Knob) else [None]
-            self._has[name, level] = any(True for _ in values)
+            self._has[name, level] = isinstance(knob, Rule) or is_among(level, knob)
         return self._has[name, level]
 
     def values(self, wanted: Wanted, dice: Dice, *, proof: Wanted) -> dict[str, Any] | None:
@@ -83,15 +91,15 @@ class Feasibility:
             # The wanted knobs go first: they have few values, and spare the search the contexts that lack them.
             goals = [*sorted(name for name, level in own if level.kind == "value"), *group.goals]
             goals += sorted(name for name, _ in own)
-            group.answers[own, quick] = self._search(goals, dict(own), FIXED_DICE, QUICK if quick else THOROUGH)
+            efforts = QUICK if quick else THOROUGH if group.failures < PATIENCE else WEARY
+            group.answers[own, quick] = outcome = self._search(goals, dict(own), FIXED_DICE, efforts)
+            group.failures += outcome.gave_up and not quick
         return group.answers[own, quick]
 
     def _search(self, goals: Sequence[Goal], wanted: Wanted, dice: Dice, efforts: Sequence[Effort]) -> Outcome:
         def options(values: Values) -> Options:
             def of(name: str, knob: Knob, others: Mapping[str, Any]) -> Iterable[Any]:
                 self.work += 1
-                if name in wanted and wanted[name].kind == "value":
-                    return wanted[name].among(knob, ())
                 tried = distinct(knob, values(knob, dice / name, others))
                 return wanted[name].among(knob, tried) if name in wanted else tried
 

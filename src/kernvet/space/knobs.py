@@ -30,6 +30,7 @@ class Knob(ABC):
     default: Any = NO_DEFAULT
     ends: tuple[Any, ...] = ()
     favourites: tuple[Any, ...] = ()
+    cost = 1  # the steps that a search is charged for trying one value
     ordered: Sequence[Any]
 
     @property

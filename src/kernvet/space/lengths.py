@@ -1,6 +1,6 @@
 """`Lengths`: the lengths of a ragged batch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -19,7 +19,7 @@ class Lengths(Knob):
         if type(count) is not int or count < 0:
             raise BadInput(f"Lengths needs a count of 0 or more, not {count!r}.")
         self.each, self.count, self.default = Int(low, high), count, default
-        self.ends = self.each.ends
+        self.ends, self.cost = self.each.ends, 1 + count
 
     def __contains__(self, value: Any) -> bool:
         return isinstance(value, tuple) and len(value) == self.count and all(part in self.each for part in value)
@@ -57,6 +57,12 @@ class Lengths(Knob):
         if not isinstance(name, list | tuple) or tuple(name) not in self:
             raise KeyError(name)
         return tuple(name)
+
+    def holding(self, length: Any, values: Iterable[tuple[int, ...]]) -> Iterator[tuple[int, ...]]:
+        """Each of `values`, with `length` written into it where it lacks it."""
+        for value in values if self.count and length in self.each else ():
+            place = sum(value) % self.count
+            yield value if length in value else (*value[:place], length, *value[place + 1 :])
 
     def parts(self, value: Any) -> Sequence[int]:
         return tuple(value)

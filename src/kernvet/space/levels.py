@@ -1,7 +1,7 @@
 """Levels: the few classes of a knob's values that coverage counts.
 
 Each value of a `Choice` is a level. A number has its two ends, its favourites and its interior. Where the range moves
-with other knobs, the ends are "low" and "high", wherever they then lie.
+with other knobs, the ends are "low" and "high", wherever they then lie. `Lengths` is at the level of each of its parts.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,11 +14,11 @@ from kernvet.space.efforts import Values, every, extreme
 from kernvet.space.knobs import Choice, Derived, Knob
 from kernvet.space.lengths import Lengths
 from kernvet.space.names import key_of, name_of
-from kernvet.space.numbers import Int, is_number
+from kernvet.space.numbers import is_number
 from kernvet.space.rules import Rule, View, resolve
 from kernvet.space.search import Search
 
-SURVEY_STEPS = 500  # contexts in which a dependent knob is looked at, to learn its levels
+SURVEY_STEPS = 1_000  # about as many contexts in which a dependent knob is looked at, to learn its levels
 MOST_LEVELS = 32  # a dependent knob with more is a number in disguise: only its extreme contexts count
 
 
@@ -40,19 +40,22 @@ class Level:
 
     def holds(self, knob: Knob, value: Any) -> bool:
         if self.kind == "value":
-            return key_of(value) == self.key
+            return (isinstance(knob, Lengths) and self.value in value) or key_of(value) == self.key
         if self.kind == "interior":
             ends = knob.ends if self.moving else ()
             return any(is_number(part) and part not in self.outside and part not in ends for part in knob.parts(value))
         return bool(knob.ends) and knob.ends[self.kind == "high"] in knob.parts(value)
 
     def among(self, knob: Knob, values: Iterable[Any]) -> Iterable[Any]:
-        """Those of `values` at this level; or its one value, whether or not `values` has it."""
-        if self.kind == "value":
-            return [knob.named(self.value)] if self.value in knob else []
-        if self.kind != "interior" and not isinstance(knob, Lengths):
-            return knob.ends[self.kind == "high" :][:1]
-        return (value for value in values if self.holds(knob, value))
+        """The knob's values at this level: its only one, or as many as can be made of `values`."""
+        if self.kind == "interior":
+            return (value for value in values if self.holds(knob, value)) if _has_interior(knob, self) else ()
+        if self.kind == "value" and self.value in knob:
+            return [knob.named(self.value)]
+        points = [self.value] if self.kind == "value" else knob.ends[self.kind == "high" :][:1]
+        if isinstance(knob, Lengths):
+            return knob.holding(points[0], values)
+        return () if self.kind == "value" else points
 
 
 Forms = Sequence[Knob]  # one knob of one space: as written, or for a dependent knob as it is in each context seen
@@ -76,12 +79,14 @@ def levels_of(declarations: Sequence[Forms]) -> list[Level]:
 
 def _still(declarations: Sequence[Forms], end: int) -> list[Any]:
     """Where this end lies, in each declaration in which it does not move."""
-    ranges = ([knob for knob in forms if knob.ends and not isinstance(knob, Lengths)] for forms in declarations)
+    ranges = ([knob for knob in forms if knob.ends] for forms in declarations)
     return [knobs[0].ends[end] for knobs in ranges if len({knob.ends[end] for knob in knobs}) == 1]
 
 
 def _has_interior(knob: Knob, interior: Level) -> bool:
-    enough = len(interior.outside) + len(knob.ends) + 1 if isinstance(knob, Int) else None
+    if isinstance(knob, Lengths):
+        return knob.count > 0 and _has_interior(knob.each, interior)
+    enough = len(interior.outside) + len(knob.ends) + 1 if knob.ends else None
     return any(interior.holds(knob, value) for value in knob.ordered[:enough])
 
 

@@ -14,7 +14,7 @@ from kernvet.space.tally import Tally
 
 Row = dict[int, int]  # from column to level
 
-WORK = 2_000_000  # table look-ups for dropping rows: about a second
+WORK = 1_500_000  # table look-ups for dropping rows: about a second
 WORK_A_CELL = 1_500  # so that a small space is done in milliseconds
 MOVE_WORK = 10  # what weighing one change costs beside its look-ups
 TABU_MOVES = 4  # for this many moves, a changed entry stays

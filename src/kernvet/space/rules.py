@@ -6,11 +6,13 @@ choose next; the knobs that were read tell it what to blame.
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from kernvet.results import BadInput
 from kernvet.space.knobs import Choice, Derived, Empty, Knob
 from kernvet.space.names import phrase
+
+_attribute = object.__getattribute__
 
 
 class Unset(BaseException):  # not an Exception, so that a user's `except Exception` lets it through
@@ -21,29 +23,40 @@ class Unset(BaseException):  # not an Exception, so that a user's `except Except
 class View(Mapping[str, Any]):
     """A partial config that notes what is read from it."""
 
-    __slots__ = ("_names", "_read", "_values")
+    __slots__ = ("_state",)
 
     def __init__(self, names: Collection[str], values: Mapping[str, Any], read: set[str]) -> None:
-        self._names, self._values, self._read = names, values, read
+        self._state = names, values, read
 
     def __getitem__(self, name: str) -> Any:
-        if name in self._values:
-            self._read.add(name)
-            return self._values[name]
-        if name in self._names:
+        names, values, read = _attribute(self, "_state")
+        if name not in names:
+            raise KeyError(name)
+        if name not in values:
             raise Unset(name)
-        raise KeyError(name)
+        read.add(name)
+        return values[name]
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in self._names:
-            raise AttributeError(f"there is no knob {name!r}. The knobs are: {', '.join(self._names)}")
-        return self[name]
+    def __getattribute__(self, name: str) -> Any:  # a search spends its time here, and `__getattr__` is far slower
+        names, values, read = _attribute(self, "_state")
+        if name not in names:
+            return _attribute(self, name)
+        if name not in values:
+            raise Unset(name)
+        read.add(name)
+        return values[name]
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"there is no knob {name!r}. The knobs are: {', '.join(self._state[0])}")
 
     def __iter__(self) -> Iterator[str]:
-        return iter(sorted(self._names))  # so that the order of the knobs decides no draw
+        return iter(sorted(self._state[0]))  # so that the order of the knobs decides no draw
 
     def __len__(self) -> int:
-        return len(self._names)
+        return len(self._state[0])
+
+    def _of(self, names: Collection[str]) -> "View":  # underscored like all else here: other names are knobs'
+        return View(names, *self._state[1:])
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +76,8 @@ class Rule:
         except Empty:
             raise
         except Exception as error:
-            given = phrase({name: view._values[name] for name in sorted(view._read)})
+            _, values, read = view._state
+            given = phrase({name: values[name] for name in sorted(read)})
             cause = str(error) if isinstance(error, BadInput) else f"{type(error).__name__}: {error}"
             raise BadInput(f"{self} failed{f' with {given}' if given else ''}: {cause}") from error
 

@@ -15,6 +15,8 @@ from kernvet.space.rules import Rule, Unset, View, resolve
 Goal = Rule | str  # a constraint to satisfy, or a knob to give a value
 Options = Callable[[str, Knob, Mapping[str, Any]], Iterable[Any]]  # what to try for a knob, given the values so far
 
+BRANCH_STEPS = 4  # working out a knob takes about as long as trying this many of its values
+
 
 class _Spent(Exception):
     pass
@@ -27,6 +29,11 @@ class Outcome:
     blamed: dict[Rule, None] = field(default_factory=dict)  # every rule that refused something, in order
     gave_up: bool = False
     ranged: bool = False  # whether a number was among them, so that other values are left to try
+
+    @property
+    def proved(self) -> bool:
+        """For a failure: whether no more effort could help."""
+        return not (self.ranged or self.gave_up)
 
 
 class Search:
@@ -69,10 +76,11 @@ class Search:
         self.outcome.ranged |= knob is not None and bool(knob.ends)
         if knob is None and isinstance(rule := self.knobs[name], Rule):
             self.outcome.blamed[rule] = None
-        for value in () if knob is None else self.options(name, knob, self.values):
-            self.steps -= 1
-            if self.steps < 0:
-                raise _Spent
+            return reasons
+        assert knob is not None
+        self._spend(BRANCH_STEPS)
+        for value in self.options(name, knob, self.values):
+            self._spend(knob.cost)
             self.values[name] = value
             conflict = self._extend(goals, place)
             if conflict is None:
@@ -82,6 +90,11 @@ class Search:
                 return conflict
             reasons |= conflict - {name}
         return reasons
+
+    def _spend(self, steps: int) -> None:
+        self.steps -= steps
+        if self.steps < 0:
+            raise _Spent
 
 
 def first_ready(

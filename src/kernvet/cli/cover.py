@@ -1,0 +1,67 @@
+"""`kernvet cover`"""
+
+import functools
+import sys
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+import click
+from rich.console import Console
+
+from kernvet.problems.suitefiles import Suite, load_suites
+from kernvet.reports import holes as report
+from kernvet.reports import terminal
+from kernvet.results import BadInput, ExitCode
+from kernvet.space.holes import find_holes
+
+
+@click.command()
+@click.argument("paths", metavar="FILE...", nargs=-1, required=True)
+@click.option(
+    "--strength", type=click.IntRange(min=1), default=2, show_default=True, metavar="T", help="Combine up to T knobs."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON alone on standard output.")
+def cover(paths: tuple[str, ...], strength: int, as_json: bool) -> None:
+    """Find what the suites in the FILEs can never draw.
+
+    A hole is a smallest combination of knobs' values that no suite of a family can draw and no `where` rules out.
+    Holes are grouped by the change that would fill them. No kernel is run.
+
+    Exits 0 without holes, 1 with; 2 on wrong usage or a broken file.
+    """
+    for stream in (sys.stdout, sys.stderr):
+        getattr(stream, "reconfigure", dict)(errors="replace")  # a terminal that is not UTF-8
+    try:
+        suites = dict.fromkeys(suite for path in paths for suite in load_suites(path))
+        found = [
+            find_holes([(suite.name, suite.space) for suite in members], strength, name=name)
+            for name, members in _families(suites)
+        ]
+    except BadInput as error:
+        _stop(f"error: {error}", ExitCode.USAGE)
+    except KeyboardInterrupt:
+        _stop("Interrupted.", ExitCode.INTERRUPTED)
+    if as_json:
+        click.echo(report.line(found))
+    else:
+        Console(soft_wrap=True, highlight=False).print(report.report(found))
+    sys.exit(ExitCode.FAILED if any(family.causes for family in found) else ExitCode.PASSED)
+
+
+def _families(suites: Iterable[Suite]) -> list[tuple[str, list[Suite]]]:
+    """The suites that name one family, and those that name none and share a kernel."""
+    families: dict[Any, tuple[str, list[Suite]]] = {}
+    for suite in suites:
+        kernel: Any = suite.kernel
+        while isinstance(kernel, functools.partial):
+            kernel = kernel.func
+        # A bound method, such as an autograd function's `apply`, is a new object each time that it is named.
+        identity = (id(kernel.__self__), kernel.__name__) if hasattr(kernel, "__self__") else id(kernel)
+        name = suite.family or getattr(kernel, "__name__", type(kernel).__name__)
+        families.setdefault(suite.family or identity, (suite.name if name == "<lambda>" else name, []))[1].append(suite)
+    return list(families.values())
+
+
+def _stop(message: str, code: ExitCode) -> NoReturn:
+    click.echo(terminal.plain(message).plain, err=True)
+    sys.exit(code)
