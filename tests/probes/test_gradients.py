@@ -130,3 +130,31 @@ def test_fused_attention_may_take_its_row_term_from_its_rounded_output(check, fi
     problem = files.problem("(weights(q, k) @ v.float()).bfloat16()", inputs, args=args, top=CAUSAL)
     candidate = files.candidate("Attend.apply(q, k, v)", args=args, top=FUSED_ATTENTION.format(row_term=row_term))
     assert check(problem, candidate, probes=("gradients",), skip=("sizes",)).verdict == verdict
+
+
+def test_a_fault_on_other_values_is_found(gradients):
+    assert gradients("return g * w, (g * x.clamp(-5, 5)).sum(0)").findings[0].case == "gradients/signed"
+
+
+def test_a_backward_that_gives_nothing_is_not_called_right(check, files):
+    candidate = files.candidate("Scale.apply(x, x)", top=FUNCTION.format(backward="return None, None"))
+    assert status(check(files.problem("x * x"), candidate, probes=("gradients",))) == "skipped"
+
+
+def test_under_the_flag_the_result_must_have_a_gradient(check, files):
+    paths = files.problem("x.sin(), x.sum(1)"), files.candidate("x.sin().detach(), x.sum(1)")
+    assert check(*paths, backward=True).verdict == "wrong"
+    assert check(paths[0], files.candidate("x.sin(), x.sum(1).detach()"), backward=True).verdict == "pass"
+
+
+@pytest.mark.parametrize(("dtype", "verdict"), [("half", "pass"), ("float", "wrong")])
+def test_an_activation_may_be_saved_in_the_problems_16_bits(check, files, dtype, verdict):
+    problem = files.problem("(x.float().sin() * self.w).to(x.dtype)", f"torch.randn(64, 32).{dtype}()", init=WEIGHT)
+    top = FUNCTION.format(backward="return g * w, (g * x.half()).sum(0)")
+    candidate = files.candidate("Scale.apply(x.float().sin(), self.w).to(x.dtype)", init=WEIGHT, top=top)
+    assert check(problem, candidate, probes=("gradients",)).verdict == verdict
+
+
+def test_deterministic_covers_the_backward(gradients):
+    shuffled = "return g * w, (g * x)[torch.randperm(len(x))].sum(0)"
+    assert gradients(shuffled, deterministic=True).verdict == "flaky"

@@ -60,3 +60,7 @@ def test_a_target_is_built_for(judge):
         "pass",
         "for sm_90: kernel",
     )
+
+
+def test_the_interpreter_cannot_show_that_float_atomics_repeat(judge):
+    assert judge(ATOMIC, deterministic=True).verdict == "inconclusive"

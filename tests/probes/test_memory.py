@@ -49,7 +49,8 @@ def test_skipping_the_probe_lets_inputs_be_overwritten(check, files):
 
 def test_a_tensor_that_grows_is_not_hurt_by_its_guard(memory):
     result = memory("2 * x", "torch.empty(1).resize_(x.shape).copy_(2 * x)")
-    assert (result.verdict, result.notes) == ("pass", ())
+    assert result.verdict == "pass"
+    assert "guard bands" not in result.probes[1].summary
 
 
 @pytest.mark.parametrize(
@@ -70,3 +71,25 @@ def test_nan_is_not_put_where_the_reference_would_spread_it(memory):
 
 def test_the_dead_side_of_a_step_is_not_unread(memory):
     assert memory("x.where(x > 0, 0)", "(x + x.abs()) / 2").verdict == "pass"
+
+
+def test_the_flat_side_of_a_clamp_is_not_unread(memory):
+    assert memory("(x * x).where(x.abs() < 2, 4)", "(x * x).clamp(max=4)").verdict == "pass"
+
+
+def test_two_outputs_may_share_a_buffer_but_not_their_elements(memory):
+    assert memory("x + 1, x + 1", "(x + 1,) * 2").verdict == "wrong"
+    assert memory("x + 1, x + 1", "(torch.stack([x, x]) + 1).unbind()").verdict == "pass"
+
+
+CUSTOM_OP = """
+@torch.library.custom_op("tested::double", mutates_args=())
+def double(x: torch.Tensor) -> torch.Tensor:
+    return {}
+"""
+
+
+@pytest.mark.parametrize(("body", "verdict"), [("x + x", "pass"), ("torch.fmax(x + x, torch.empty_like(x))", "wrong")])
+def test_a_custom_op_is_watched_inside_and_needs_no_backward(check, files, body, verdict):
+    paths = files.problem("2 * x"), files.candidate("double(x)", top=CUSTOM_OP.format(body))
+    assert check(*paths, probes=("memory", "gradients"), first_failure=True).verdict == verdict

@@ -47,3 +47,15 @@ def test_the_interval_is_wilsons(count, runs):
 
     found = rate("hang", count, runs)
     assert (found.low, found.high) == pytest.approx(binomtest(count, runs).proportion_ci(method="wilson"), abs=1e-4)
+
+
+def test_a_cache_in_an_imported_module_starts_cold(check, files):
+    files.write("SEEN = {}", "kernels_of_mine.py")
+    stale = files.candidate("x.sum(1) * SEEN.setdefault(0, 1 / x.shape[1])", top="from kernels_of_mine import SEEN")
+    assert check(files.problem("x.mean(1)", **SIZES), stale, probes=("repeat",)).verdict == "fragile"
+
+
+def test_a_rate_is_taken_at_the_precision_of_its_finding(check, files):
+    paths = files.problem("x @ x.T"), files.candidate("(x.bfloat16() @ x.T.bfloat16()).float()")
+    result = check(*paths, probes=("given",), repeat=3)
+    assert ([(rate.kind, rate.count) for rate in result.rates], len(result.findings)) == ([("wrong", 3)], 1)

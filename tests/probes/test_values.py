@@ -83,3 +83,15 @@ def test_probabilities_get_zeros_and_still_sum_to_one(check, files):
     problem = files.problem("torch.xlogy(x, x).sum(1) + x.sum(1)", "torch.randn(8, 64).softmax(1)")
     assert check(problem, files.candidate("(x * x.log()).sum(1) + 1")).findings[0].case == "values/sparse"
     assert check(problem, files.candidate("torch.xlogy(x, x).sum(1) + 1")).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("inputs", "forward", "faulty", "case"),
+    [
+        ("torch.randn(8, 64)", "x.amax(1)", "x.amax(1).clamp(min=-1e4)", "sunk"),
+        ("torch.randint(40, (8, 64)).float()", "x.topk(2).values", "x.half().topk(2).values.float()", "raised"),
+        ("torch.randint(-128, 128, (8, 512), dtype=torch.int8)", "x.sum(1)", "x.sum(1).short().long()", "integer-high"),
+    ],
+)
+def test_the_far_ends_are_reached(check, files, inputs, forward, faulty, case):
+    assert check(files.problem(forward, inputs), files.candidate(faulty)).findings[0].case == f"values/{case}"

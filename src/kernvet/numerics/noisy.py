@@ -20,6 +20,10 @@ TIE_BREAK = 2.0**-45  # relative: parts equal scores, and is far too small to re
 OPAQUE_ERROR = 2.0  # eps of its dtype, on the result of an op whose inside we cannot see
 
 
+def _in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
 class Noisy(Shadow):
     def __init__(
         self,
@@ -49,7 +53,9 @@ class Noisy(Shadow):
         op = self._fusions.before(op, reads, results[0])
         if family not in RULES or not op.floats or not is_inexact(results[0]) or not results[0].numel():
             return op.run()
-        rounding = Rounding(self.noise, self.arithmetic, family is Family.SUM and self._fusions.is_product(reads[0]))
+        # A backward pass may have saved either factor of its terms in the problem's 16-bit dtype.
+        of_products = family is Family.SUM and (self._fusions.is_product(reads[0]) or _in_backward())
+        rounding = Rounding(self.noise, self.arithmetic, of_products)
         values = RULES[family](op, family, rounding)
         self._fusions.summed(results[0], rounding)
         return values

@@ -27,6 +27,16 @@ def _is_free(origin: Origin) -> bool:
     return bool(origin.draws) and origin.shaping is Shaping.NONE
 
 
+def _are_codes(values: Tensor, use: Use, origin: Origin) -> bool:
+    numbers = use.kinds - {"test"} <= {"number", "arithmetic"} and bool(origin.draws)
+    return values.element_size() == 1 and numbers and int(values.max()) - int(values.min()) >= SMALL_CODES
+
+
+def one_sided(values: Tensor, use: Use, origin: Origin, limits: list[int]) -> Tensor | None:
+    """Random codes cancel, so that a narrow accumulator never fills."""
+    return values.clamp(min=int(values.max()) // 2) if _are_codes(values, use, origin) and _is_free(origin) else None
+
+
 def full_range(values: Tensor, use: Use, origin: Origin, limits: list[int]) -> Tensor | None:
     """`limits` are the integers among the init arguments, one of which may be the longest position."""
     kinds, low, high = use.kinds - {"test"}, int(values.min()), int(values.max())
@@ -34,7 +44,7 @@ def full_range(values: Tensor, use: Use, origin: Origin, limits: list[int]) -> T
         return values + use.modulus * torch.randint(1, 3, values.shape) if values.element_size() >= 4 else None
     if kinds == {"index"} and use.bound and _is_free(origin) and low >= 0 and high < use.bound:
         return _relabelled(values, use.bound)
-    if values.element_size() == 1 and kinds <= {"number", "arithmetic"} and origin.draws and high - low >= SMALL_CODES:
+    if _are_codes(values, use, origin):
         info = torch.iinfo(values.dtype)  # symmetric quantisation never gives -128
         return torch.randint(min(low, -info.max if info.min else 0), info.max + 1, values.shape)
     if kinds == {"number"} and values.element_size() >= 4 and low >= 0 and high >= SMALL_CODES:
@@ -73,6 +83,7 @@ def with_zeros(values: Tensor, use: Use, origin: Origin, limits: list[int]) -> T
 
 RULES: dict[str, tuple[str, Rule]] = {
     "integer-range": ("integers over their whole range", full_range),
+    "integer-high": ("8-bit codes that all lean one way", one_sided),
     "integer-zeros": ("some integers at zero", with_zeros),
     "sentinels": ("the special integers that the reference names", with_sentinels),
 }
