@@ -9,10 +9,11 @@ import json
 import multiprocessing
 import os
 from collections import defaultdict
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
+from kernvet.judge import evidence
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
 from kernvet.problems.suite import Problem, Suite
@@ -26,10 +27,12 @@ def read_manifest(corpus: Path) -> list[Row]:
     return [row | {"kind": "correct" if row["label"] == "ok" else row["needs"]} for row in rows]
 
 
-def judge(folder: Path, rows: list[Row], seeds: range, with_peers: bool) -> list[Row]:
+def judge(folder: Path, rows: list[Row], seeds: range, with_peers: bool, first_failure: bool) -> list[Row]:
     """The judge is told two paths and a seed. The label stays here."""
     trials = []
-    with Session(Settings(device="cpu", timing=False)) as session:
+    if first_failure:
+        evidence.REPLAY_SECONDS = 0.0
+    with Session(Settings(device="cpu", timing=False, first_failure=first_failure)) as session:
         for seed in seeds:
             for row in rows:
                 result = session.check(Suite(Problem(str(folder / "problem.py"), seed), str(folder / row["file"])))
@@ -75,6 +78,7 @@ def main() -> None:
     parser.add_argument("--kinds", type=lambda text: text.split(","), help="correct, or what a fault needs")
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--first-failure", action="store_true", help="the same catches, sooner: no shrinking")
     parser.add_argument("--json", type=Path, help="keep every result in this file")
     options = parser.parse_args()
     problems = defaultdict(list)
@@ -85,10 +89,15 @@ def main() -> None:
         parser.error("no candidate matches")
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // options.jobs)))
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        jobs = [pool.submit(judge, *item, range(options.seeds), not options.no_peers) for item in problems.items()]
-        trials = [trial for job in jobs for trial in job.result()]
-    if options.json:
-        options.json.write_text(json.dumps(trials))
+        jobs = [
+            pool.submit(judge, *item, range(options.seeds), not options.no_peers, options.first_failure)
+            for item in problems.items()
+        ]
+        trials = []
+        for job in as_completed(jobs):
+            trials += job.result()
+            if options.json:
+                options.json.write_text(json.dumps(trials))
     print_table(trials)
     print()
     print_errors(trials)
