@@ -5,6 +5,7 @@ import pytest
 
 import kernvet as kv
 from kernvet.space.editing import is_valid
+from kernvet.space.holes import find_holes
 from kernvet.space.planning import coverage, plan
 
 
@@ -87,3 +88,12 @@ def test_no_larger_than_pict(root, row):
     benchmark = runpy.run_path(str(root / "benchmarks/covering.py"))
     model, strength, _, pict = benchmark["MODELS"][row]
     assert benchmark["measure"](model, strength)[0] <= pict
+
+
+def test_a_constraint_guards_the_other_functions():
+    space = kv.Space(a=kv.Int(0, 4), b=kv.Int(0, 4), q=lambda c: kv.Int(0, 8 // c.a))
+    space = space.where(lambda c: c.q % c.a == c.b % c.a).where(lambda c: c.a > 0)
+    configs = [entry.config for entry in plan(space, 0, 20).entries]
+    assert {config.a for config in configs} == {1, 2, 3, 4} and coverage(space, configs).missing == ()
+    assert not is_valid(space, {"a": 0, "b": 0, "q": 0})
+    assert find_holes([("part", space.narrow(b=[0, 1, 2, 3]))], 2).holes == [{"b": 4}]

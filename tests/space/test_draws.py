@@ -152,7 +152,7 @@ def test_draws_under_a_tight_limit_still_vary():
 
 def test_an_empty_space_names_the_constraints_at_fault():
     def innocent(c):
-        return c.flag or c.other
+        return c.flag or c.n % 2
 
     def low(c):
         return c.n < 10
@@ -160,11 +160,12 @@ def test_an_empty_space_names_the_constraints_at_fault():
     def high(c):
         return c.n > 20
 
-    space = kv.Space(n=kv.Int(1, 64), flag=kv.Choice([0, 1]), other=kv.Choice([0, 1]))
+    space = kv.Space(n=kv.Int(1, 64), flag=kv.Choice([0, 1]))
     with pytest.raises(kv.BadInput) as raised:
         space.where(innocent).where(low).narrow(high).cover(2)
     named = [f"{__file__}:{rule.__code__.co_firstlineno}" in str(raised.value) for rule in (innocent, low, high)]
     assert named == [False, True, True]
+    assert "def high(c):" in str(raised.value)
 
 
 def test_a_hopeless_search_ends():

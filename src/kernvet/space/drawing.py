@@ -27,7 +27,7 @@ def goals_of(knobs: Mapping[str, Knob | Rule], rules: Sequence[Rule]) -> list[Go
 def draw(space: "Space", dice: Dice) -> Config:
     outcome = apart(goals_of(space.knobs, space.rules), lambda goals: _solve(space, goals, dice))
     if outcome.values is None:
-        raise BadInput(_unsatisfiable(outcome))
+        raise BadInput(_unsatisfiable(space, outcome, dice))
     return filled(space, outcome.values, dice)
 
 
@@ -41,7 +41,7 @@ def _solve(space: "Space", goals: Sequence[Goal], dice: Dice) -> Outcome:
 
             return of
 
-        return attempt(space.knobs, goals, options, efforts)
+        return attempt(space.knobs, goals, options, efforts, space.guards)
 
     first = search(NEAR, {})
     if first.values is not None or first.proved:
@@ -66,13 +66,27 @@ def filled(space: "Space", values: Mapping[str, Any], dice: Dice) -> Config:
     return Config({name: values[name] if name in values else free[name] for name in space.knobs})
 
 
-def _unsatisfiable(outcome: Outcome) -> str:
-    *others, last = map(str, outcome.blamed)
+def _unsatisfiable(space: "Space", outcome: Outcome, dice: Dice) -> str:
+    outcome = _fewest_to_blame(space, outcome, dice)
+    *others, last = map(str, outcome.blamed or space.rules)
     rules = f"{last} together with {' and '.join(others)}" if others else last
     knobs = ", ".join(sorted(outcome.touched)) or "the knobs"
+    quoted = "".join(f"\n  {line}" for line in dict.fromkeys(map(Rule.source, outcome.blamed)) if line)
     if outcome.gave_up:
         return (
             f"Gave up looking for values of {knobs} that satisfy {rules}. If there are any, "
-            "compute one knob from the others: b=lambda c: kv.Int(c.a, 64)."
+            f"compute one knob from the others: b=lambda c: kv.Int(c.a, 64).{quoted}"
         )
-    return f"The space is empty: found no values of {knobs} that satisfy {rules}. Loosen it, or widen the knobs."
+    advice = "Loosen it, or widen the knobs."
+    return f"The space is empty: found no values of {knobs} that satisfy {rules}. {advice}{quoted}"
+
+
+def _fewest_to_blame(space: "Space", outcome: Outcome, dice: Dice) -> Outcome:
+    """Leaves out each constraint without which the others still cannot be met."""
+    suspects = [rule for rule in space.rules if rule in outcome.blamed]
+    for suspect in [] if outcome.gave_up or len(outcome.blamed) < 2 else suspects:
+        rules = [rule for rule in suspects if rule is not suspect and rule in outcome.blamed]
+        without = _solve(space, goals_of(space.knobs, rules), dice)
+        if without.values is None and without.blamed and not without.gave_up:
+            outcome = without
+    return outcome

@@ -43,5 +43,5 @@ def changed(space: "Space", config: Mapping[str, Any], changes: Mapping[str, Any
         if isinstance(knob, Knob) and values[name] not in knob:
             return None
     dependent = [name for name, knob in space.knobs.items() if isinstance(knob, Rule)]
-    found = Search(space.knobs, options, sys.maxsize).run([*space.rules, *dependent]).values
+    found = Search(space.knobs, options, sys.maxsize, space.guards).run([*space.rules, *dependent]).values
     return None if found is None else Config({name: found.get(name, values[name]) for name in space.knobs})

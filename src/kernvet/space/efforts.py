@@ -9,7 +9,7 @@ from kernvet.space.dice import Dice
 from kernvet.space.knobs import Choice, Knob
 from kernvet.space.numbers import Int, is_number
 from kernvet.space.rules import Rule
-from kernvet.space.search import Goal, Options, Outcome, Search
+from kernvet.space.search import Excused, Goal, Options, Outcome, Search
 
 LIKELY_DRAWS = 16  # before landmarks are tried, so that a rule such as `d % 4 == 0` leaves the draws their variety
 WIDE_DRAWS = 256  # stand in for the values of a knob that has too many to list
@@ -66,11 +66,12 @@ def attempt(
     goals: Sequence[Goal],
     options: Callable[[Values], Options],
     efforts: Sequence[Effort],
+    excused: Excused | None = None,
 ) -> Outcome:
     """Searches with each effort in turn, until one succeeds."""
     touched: set[str] = set()
     for effort in efforts:
-        outcome = Search(knobs, options(effort.values), effort.steps).run(goals)
+        outcome = Search(knobs, options(effort.values), effort.steps, excused).run(goals)
         outcome.touched = touched = touched | outcome.touched
         if outcome.values is not None or outcome.proved:
             break

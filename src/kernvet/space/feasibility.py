@@ -12,10 +12,11 @@ from typing import Any
 from kernvet.space.dice import Dice
 from kernvet.space.drawing import goals_of
 from kernvet.space.efforts import Effort, Values, attempt, distinct, every, extreme, likely
+from kernvet.space.guards import Guards
 from kernvet.space.knobs import Knob
 from kernvet.space.levels import Level
 from kernvet.space.rules import Rule
-from kernvet.space.search import Goal, Options, Outcome, apart
+from kernvet.space.search import Excused, Goal, Options, Outcome, apart
 
 Wanted = Mapping[str, Level]
 
@@ -43,8 +44,8 @@ class _Group:
 
 
 class Feasibility:
-    def __init__(self, knobs: Mapping[str, Knob | Rule], rules: Sequence[Rule]) -> None:
-        self.knobs, self.goals = knobs, goals_of(knobs, rules)
+    def __init__(self, knobs: Mapping[str, Knob | Rule], rules: Sequence[Rule], guards: Excused | None = None) -> None:
+        self.knobs, self.goals, self.guards = knobs, goals_of(knobs, rules), guards or Guards(knobs, rules)
         self.work = 0  # how many times a knob has been branched on
         self._groups = [_Group([goal]) for goal in self.goals]
         self._has: dict[tuple[str, Level], bool] = {}
@@ -105,7 +106,7 @@ class Feasibility:
 
             return of
 
-        return attempt(self.knobs, goals, options, efforts)
+        return attempt(self.knobs, goals, options, efforts, self.guards)
 
     def _enlarge(self, group: _Group, knobs: set[str]) -> None:
         joined = [other for other in self._groups if other is group or other.knobs & knobs]

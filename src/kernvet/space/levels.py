@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kernvet.results import BadInput
 from kernvet.space.dice import Dice
 from kernvet.space.efforts import Values, every, extreme
 from kernvet.space.knobs import Choice, Derived, Knob
@@ -103,14 +102,13 @@ def _survey(knobs: Mapping[str, Knob | Rule], rule: Rule, values: Values) -> lis
     forms: list[Knob] = []
 
     def note(view: View) -> bool:
-        try:
-            if (form := resolve(rule, view)) is not None:
-                forms.append(form)
-        except BadInput:
-            pass  # this context may be one that a `where` rules out; if it is not, a draw will raise
+        if (form := resolve(rule, view)) is not None:
+            forms.append(form)
         return False
 
-    dice = Dice("survey")
-    search = Search(knobs, lambda name, knob, others: values(knob, dice / name, others), SURVEY_STEPS)
-    search.run([Rule(rule.kind, note, rule.place)])
+    def options(name: str, knob: Knob, others: Mapping[str, Any]) -> Iterable[Any]:
+        return values(knob, Dice("survey", name), others)
+
+    # A context on which the function fails may be one that a `where` rules out. If it is not, a search will raise.
+    Search(knobs, options, SURVEY_STEPS, lambda failure: True).run([Rule(rule.kind, note, rule.place)])
     return forms

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from kernvet.results import BadInput
-from kernvet.space.knobs import NO_DEFAULT, Choice, Derived, Empty, Knob
+from kernvet.space.knobs import NO_DEFAULT, Choice, Empty, Knob
 from kernvet.space.lengths import Lengths
 from kernvet.space.names import key_of, text_of
 from kernvet.space.numbers import Float, Int
@@ -53,7 +53,7 @@ def _common(knob: Knob, limit: Knob, reweigh: bool) -> Knob:
         kept = [key for key in limit.weights if _has(knob, limit.listed[key])]
         if isinstance(knob, Choice):
             kept = [key for key in knob.listed if key in kept]
-        kind = Derived if isinstance(knob, Derived) else Choice
+        kind = type(knob) if isinstance(knob, Choice) else type(limit)  # a computed value stays one
         return kind.weighted([(knob.named(limit.listed[key]), weights[key]) for key in kept], default)
     if isinstance(knob, Choice):
         pairs = [(knob.listed[key], weight) for key, weight in knob.weights.items() if knob.listed[key] in limit]

@@ -4,6 +4,7 @@ They are run on partial configs. Reading a knob that has no value yet raises `Un
 choose next; the knobs that were read tell it what to blame.
 """
 
+import linecache
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -18,6 +19,12 @@ _attribute = object.__getattribute__
 class Unset(BaseException):  # not an Exception, so that a user's `except Exception` lets it through
     def __init__(self, name: str) -> None:
         self.name = name
+
+
+class Failed(BadInput):
+    """A user's function raised, having read the values `given`."""
+
+    given: dict[str, Any]
 
 
 class View(Mapping[str, Any]):
@@ -70,6 +77,11 @@ class Rule:
     def __str__(self) -> str:
         return f"{self.kind} at {self.place}"
 
+    def source(self) -> str:
+        """Its first line, if the file can be read."""
+        file, _, line = self.place.rpartition(":")
+        return linecache.getline(file, int(line)).strip() if line.isdigit() else ""
+
     def __call__(self, view: View) -> Any:
         try:
             return self.function(view)
@@ -77,9 +89,11 @@ class Rule:
             raise
         except Exception as error:
             _, values, read = view._state
-            given = phrase({name: values[name] for name in sorted(read)})
+            given = {name: values[name] for name in sorted(read)}
             cause = str(error) if isinstance(error, BadInput) else f"{type(error).__name__}: {error}"
-            raise BadInput(f"{self} failed{f' with {given}' if given else ''}: {cause}") from error
+            failure = Failed(f"{self} failed{f' with {phrase(given)}' if given else ''}: {cause}")
+            failure.given = given
+            raise failure from error
 
 
 def place_of(function: Callable[..., Any]) -> str:

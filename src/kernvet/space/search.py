@@ -10,10 +10,11 @@ from typing import Any
 
 from kernvet.results import BadInput
 from kernvet.space.knobs import Knob
-from kernvet.space.rules import Rule, Unset, View, resolve
+from kernvet.space.rules import Failed, Rule, Unset, View, resolve
 
 Goal = Rule | str  # a constraint to satisfy, or a knob to give a value
 Options = Callable[[str, Knob, Mapping[str, Any]], Iterable[Any]]  # what to try for a knob, given the values so far
+Excused = Callable[[Failed], bool]  # whether a failure only means that the values read are invalid: see `guards`
 
 BRANCH_STEPS = 4  # working out a knob takes about as long as trying this many of its values
 
@@ -37,8 +38,10 @@ class Outcome:
 
 
 class Search:
-    def __init__(self, knobs: Mapping[str, Knob | Rule], options: Options, steps: int) -> None:
-        self.knobs, self.options, self.steps = knobs, options, steps
+    def __init__(
+        self, knobs: Mapping[str, Knob | Rule], options: Options, steps: int, excused: Excused | None = None
+    ) -> None:
+        self.knobs, self.options, self.steps, self.excused = knobs, options, steps, excused
         self.values: dict[str, Any] = {}
         self.outcome = Outcome()
 
@@ -62,6 +65,8 @@ class Search:
                 held = goal(View(self.knobs, self.values, read))
             except Unset as unset:
                 name = unset.name
+            except Failed as failure:
+                return self._excuse(failure)
             else:
                 if held:
                     continue
@@ -71,7 +76,10 @@ class Search:
         return None
 
     def _branch(self, wanted: str, goals: Sequence[Goal], place: int) -> set[str] | None:
-        name, knob, reasons = first_ready(self.knobs, self.values, wanted)
+        try:
+            name, knob, reasons = first_ready(self.knobs, self.values, wanted)
+        except Failed as failure:
+            return self._excuse(failure)
         self.outcome.touched.add(name)
         self.outcome.ranged |= knob is not None and bool(knob.ends)
         if knob is None and isinstance(rule := self.knobs[name], Rule):
@@ -90,6 +98,11 @@ class Search:
                 return conflict
             reasons |= conflict - {name}
         return reasons
+
+    def _excuse(self, failure: Failed) -> set[str]:
+        if self.excused is None or not self.excused(failure):
+            raise failure
+        return set(failure.given)
 
     def _spend(self, steps: int) -> None:
         self.steps -= steps

@@ -44,7 +44,7 @@ def read(space: "Space", spelled: Any) -> Config:
             pass
         raise BadInput(f"{name} cannot be {key_of(spelled[name])}: it is {knob!r}.")
 
-    outcome = Search(space.knobs, options, sys.maxsize).run([*space.rules, *space.knobs])
+    outcome = Search(space.knobs, options, sys.maxsize, space.guards).run([*space.rules, *space.knobs])
     if outcome.values is None:
-        raise BadInput(f"The {next(iter(outcome.blamed))} refuses {phrase(spelled)}.")
+        raise BadInput(f"The {next(iter(outcome.blamed), 'space')} refuses {phrase(spelled)}.")
     return Config({name: outcome.values[name] for name in space.knobs})

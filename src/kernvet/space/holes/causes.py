@@ -39,7 +39,7 @@ def _nearest(family: Family, hole: Cell) -> Near:
 def _mildest(family: Family, near: Near) -> list[tuple[int, str]]:
     """The changes to consider. A knob that many suites hold at one value is what each of them is about, so a forward
     suite is told to run backward only if nothing else would do."""
-    costs = {}
+    costs: dict[tuple[int, str], int] = {}
     for knob, places in near.items():
         fixing = [member.fixes(knob) for member in family.members]
         costs |= {(place, knob): fixing[place] * sum(fixing) for place in places}

@@ -1,6 +1,6 @@
 """What keeps a suite from a hole that it misses by one knob, and the change that would fill it, in words."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from kernvet.results import BadInput
@@ -48,11 +48,11 @@ class Obstacles:
     def _open(self, member: Member, knob: str, level: Level) -> tuple[str, Feasibility]:
         """How the knob stands to the level, and the member as it would be if the knob had it."""
         space = member.space
-        if Feasibility(space.knobs, []).allows({knob: level}):
+        if _reaches(space.knobs, knob, level):
             return "ruled", member.feasibility
         declared = space.declared[knob]
         listed = isinstance(declared, Choice) and level.key in declared.listed
-        kind = "narrowed" if listed or Feasibility(space.declared, []).allows({knob: level}) else "short"
+        kind = "narrowed" if listed or _reaches(space.declared, knob, level) else "short"
         wider: Knob | Rule = declared
         if level.kind == "value" and (listed or kind == "short"):
             wider = Choice([level.value])
@@ -74,6 +74,11 @@ class Obstacles:
         change = f"let {knob} be {values}" if obstacle.kind == "narrowed" else f"extend {knob} to {values}"
         now = self.family.members[obstacle.member].space.knobs[knob]
         return _how(knob, now), change + (f", and loosen {rules}" if rules else "")
+
+
+def _reaches(knobs: Mapping[str, Knob | Rule], name: str, level: Level) -> bool:
+    """Whether the knob has the level anywhere, constraints aside."""
+    return Feasibility(knobs, [], lambda failure: True).allows({name: level})
 
 
 def _how(name: str, knob: Knob | Rule) -> str:
