@@ -108,6 +108,12 @@ def test_floats_huge_ranges_derived_knobs_and_unhashable_values():
     assert cause.irrelevant == ("shape",)
 
 
+def test_equal_sizes_seen_only_at_one():
+    space = Space(sink=FLAG, new=Int(1, 64), context=lambda c: Int(c.new, 2048))
+    seen = [Config({"sink": True, "new": 1, "context": context}) for context in (1, 900)]
+    assert conditions(blame(space, lambda c: c.new == c.context, seen=seen)) == {"new == context"}
+
+
 def test_a_knob_that_is_a_size_only_sometimes():
     space = Space(sliding=FLAG, sink=FLAG, d=Int(1, 64), window=lambda c: Int(1, 2**40) if c.sliding else None)
     assert conditions(blame(space, lambda c: c.sink and c.sliding)) == {"sliding and sink"}

@@ -9,7 +9,7 @@ from kernvet.space.blame_cause import Cause, explained, unexplained
 from kernvet.space.blame_inquiry import Inquiry, Settled
 from kernvet.space.blame_ledger import UNKNOWN, Fault, Ledger, Run, Spent, is_failure
 from kernvet.space.blame_moves import Moves
-from kernvet.space.conditions import holds
+from kernvet.space.conditions import holds, without
 from kernvet.space.config import Config
 from kernvet.space.shrinking import Shrinker
 from kernvet.space.space import Space
@@ -18,6 +18,7 @@ __all__ = ["UNKNOWN", "Cause", "Fault", "causes"]
 
 MOST_CAUSES = 5  # of one signature: more are the pieces of something that a condition cannot say
 MOST_FRUITLESS = 2  # inquiries into one signature that may end with nothing
+MOST_ALIKE = 2  # conditions of one signature over the very same knobs
 MOST_THIN = 2  # conditions of one signature that may rest on a region too small for a full test
 
 
@@ -135,9 +136,11 @@ class _Blame:
             others = [other for other in standing if other is not settled]
             if self._left(fault, others) == self._left(fault, standing):
                 standing = others
-        if self._left(fault, standing):  # steps along a slope, such as m * n > 4096, are not several causes
-            shapes = Counter(settled.knobs for settled in standing)
-            standing = [settled for settled in standing if shapes[settled.knobs] == 1]
+        left, shapes = self._left(fault, standing), Counter(settled.knobs for settled in standing)
+        # Steps along a slope, such as m * n > 4096, are not several causes.
+        standing = [settled for settled in standing if shapes[settled.knobs] <= (1 if left else MOST_ALIKE)]
+        if fault in self.fruitless:  # beside failures that no condition fits, a term may be one of their accidents
+            standing = [s for s in standing if not any(self.ledger.where(*without(s.terms, t)) & left for t in s.terms)]
         thin = sum(settled.thin for settled in standing)
         if thin > MOST_THIN or self._left(fault, standing) or self.taken[fault] > thin + MOST_THIN + 1:
             return [settled for settled in standing if not settled.thin]

@@ -72,12 +72,16 @@ class Inside:
         config = self.moves.into(self.moves.draw(salt), terms, self.anchor) or self.anchor
         if self.avoid(config):
             config = self.anchor
+        won: list[str] = []  # knobs at an untried value, which a later knob's repair must not undo
         for name in self.moves.comparable:
             own = [term for term in terms if term.knobs == (name,)]
             offered = [value for value in self._offers(name, config, salt) if holds(own, {name: value})]
             offered.sort(key=lambda value: -self._worth(name, value, config, tried))
             changed = (self.moves.within(config, name, value, terms) for value in offered[:TRIES])
-            config = next((new for new in changed if new is not None and not self.avoid(new)), config)
+            kept = (new for new in changed if new is not None and all(new[other] == config[other] for other in won))
+            config = next((new for new in kept if not self.avoid(new)), config)
+            if config[name] in self.targets[name] and tried[name, config[name]] < RETRIES:
+                won.append(name)
         for name in self.moves.opaque:
             changed = (self.moves.within(config, name, v, terms) for v in self.moves.offers(name, config, str(salt)))
             config = next((new for new in changed if new is not None and not self.avoid(new)), config)

@@ -6,7 +6,7 @@ from typing import Any
 
 from kernvet.space.blame_ledger import Ledger
 from kernvet.space.blame_moves import Moves, shuffled
-from kernvet.space.conditions import Among, Bound, Term, Terms, holds, is_power_of_two, without
+from kernvet.space.conditions import Among, Bound, Relation, Term, Terms, holds, is_power_of_two, without
 from kernvet.space.config import Config
 
 ALL_OUTSIDE = 8  # where a term rules out no more values than this, each is tried
@@ -103,7 +103,7 @@ class Outside:
         pair = {knob: self.anchor[knob] for knob in term.knobs}
         ladder = self.moves.ordered(name, {*self.moves.ladder(name), *(term.values if isinstance(term, Among) else ())})
         values = [v for v in ladder if not term(pair | {name: v}) and holds(own, {name: v})]
-        if len(term.knobs) > 1:
+        if len(term.knobs) > 1 and len(values) > ALL_OUTSIDE:
             return values[:2] + values[-1:]
         if len(values) <= ALL_OUTSIDE or self.moves.short(name):
             return values
@@ -123,6 +123,16 @@ class Outside:
                     found.append((sum(rival(config) for rival in rivals), name, value))
         found.sort(key=lambda option: -option[0])
         yield from (self._put(terms, term, name, value) for votes, name, value in found[:BASES] if votes)
+        for rival in rivals:  # `s_q == s_kv` fits the runs as `s_kv=1` does until both knobs move
+            if isinstance(rival, Relation) and rival.comparison == "==" and term.knob in rival.knobs:
+                yield self._level(terms, term, rival)
+
+    def _level(self, terms: Terms, term: Term, rival: Term) -> Config | None:
+        for value in shuffled(self.moves.ladder(rival.knob), rival.knob, BASES):
+            config = self.moves.change(self.anchor, dict.fromkeys(rival.knobs, value))
+            if config is not None and not term(config) and holds(without(terms, term), config):
+                return None if config in self.ledger.faults or self.avoid(config) else config
+        return None
 
     def _values(self, name: str) -> Sequence[Any]:
         return self.moves.knob(name, self.anchor).landmarks if name in self.moves.ragged else self.moves.ladder(name)
