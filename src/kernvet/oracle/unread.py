@@ -91,4 +91,5 @@ class Unread:
             other = Runner(self.cases.reference, [self.call_with(values)], {}).outputs(nullcontext())
         except Exception:
             return False
-        return other.kinds == own.kinds and all(same_bytes(t, other.tensors[name]) for name, t in own.tensors.items())
+        defined = self.cases.own.agreement.blanked(other.tensors)  # as `own` is
+        return other.kinds == own.kinds and all(same_bytes(t, defined[name]) for name, t in own.tensors.items())
