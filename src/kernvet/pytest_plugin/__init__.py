@@ -3,6 +3,8 @@
 pytest loads this in every run, so it imports nothing of kernvet's, and does nothing, until a test file has a suite.
 """
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -47,6 +49,10 @@ def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> 
     except OSError:
         return None
     return Module.from_parent(parent, path=module_path) if b"kernvet" in text and b"Suite(" in text else None
+
+
+if not hasattr(pytest, "version_tuple"):  # before 7.0, pytest would refuse to start over that hook's `module_path`
+    del pytest_pycollect_makemodule
 
 
 class Module(pytest.Module):

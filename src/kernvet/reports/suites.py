@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
+from kernvet.judge.suites.planning import CHOICES
 from kernvet.judge.suites.summary import Explanation, Seen, Summary
 from kernvet.probes.probe import plural
 from kernvet.reports import terminal
@@ -68,7 +69,8 @@ def _remarks(summary: Summary) -> Iterator[Text]:
     seen = summary.seen
     yield field("coverage", _coverage(summary.coverage))
     if probes := dict.fromkeys(probe for case in seen for probe in case.probes):
-        yield field("probes", ", ".join(probes))
+        others = ", ".join(name for name in CHOICES if name not in probes)
+        yield field("probes", ", ".join(probes) + (f". Not run: {others}" if others else ""))
     for verdict in (Verdict.INCONCLUSIVE, Verdict.SKIPPED, Verdict.KNOWN):
         reasons = Counter(case.reason for case in seen if case.verdict is verdict).most_common()
         yield from (field(verdict, f"{plural(count, 'case')}: {reason}") for reason, count in reasons[:LISTED])

@@ -23,9 +23,18 @@ class Memory:
         self._failed: list[Planned] = []
         with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
             for entry in json.loads(self._file.read_text()):
-                with contextlib.suppress(BadInput):  # the space no longer holds it
-                    config = read(located.suite.space, entry["config"])
-                    self._failed.append(Planned(config, int(entry["seed"]), str(entry["label"])))
+                with contextlib.suppress(BadInput):
+                    self._failed.append(self._recalled(entry["config"], int(entry["seed"]), str(entry["label"])))
+
+    def _recalled(self, spelled: object, seed: int, label: str) -> Planned:
+        """If the space no longer holds the config, as when it has a new knob, the same draw is its heir."""
+        space = self._located.suite.space
+        try:
+            return Planned(read(space, spelled), seed, label)
+        except BadInput:
+            if not label.isdecimal():
+                raise
+            return Planned(space.draw(seed=seed, index=int(label)), seed, label)
 
     def first(self, plan: Sequence[Planned]) -> list[Planned]:
         """The plan with the failed cases ahead of it, also those of other seeds."""
