@@ -1,0 +1,55 @@
+"""The attention example: an empty triple hides a fault, and two faults show as two causes."""
+
+import json
+import re
+from copy import copy
+from dataclasses import replace
+
+import pytest
+
+from kernvet.judge.suites.planning import Located
+from kernvet.judge.suites.running import Extent, run_suite
+from kernvet.problems.suitefiles import load_suites
+from kernvet.reports import suites
+
+
+@pytest.fixture
+def folder(root):
+    return root / "examples" / "empty_cell"
+
+
+def named(path, name):
+    return Located(next(suite for suite in load_suites(str(path)) if suite.name == name), str(path))
+
+
+def test_cover_names_the_empty_triple(shell):
+    done = shell("kernvet cover examples/empty_cell/before.py --strength 3 --json")
+    assert done.returncode == 1, done.stderr
+    assert {"backward": True, "layout": "ragged", "sink": True} in json.loads(done.stdout)["holes"]
+
+
+def test_with_the_knob_added_no_other_draw_moves(folder):
+    before, after = (named(folder / name, "backward").plan(0, 200, 0) for name in ("before.py", "after.py"))
+    assert {case.config.layout for case in after} == {"dense", "ragged"}
+    assert [(c.label, dict(c.config)) for c in before] == [(c.label, {**c.config, "layout": "dense"}) for c in after]
+
+
+def test_the_run_finds_each_fault_as_a_cause_with_its_condition(folder, session):
+    located, extent = named(folder / "after.py", "backward"), Extent(seed=0, cases=4, strength=0, shrink=200)
+    located = replace(located, suite=copy(located.suite))
+    located.suite.space = located.suite.space.narrow(length=3)  # which halves the further runs
+    summary = run_suite(session, located, extent.plan(located), extent, lambda *told: None)
+    causes = {found.fault.subject: found.cause for found in summary.explanations}
+    assert {subject: cause.condition for subject, cause in causes.items()} == {
+        "gradient of sink": "layout=ragged and sink and d_v not in {64, 128, 256}",
+        "output[1]": "layout=ragged and stats=head_major",
+    }
+    assert all(cause.failed == cause.runs >= 8 for cause in causes.values())
+    assert re.search(r"when +layout=ragged and stats=head_major: (\d+) of \1\n", suites.report(summary).plain)
+
+
+@pytest.mark.parametrize("layout", ["dense", "ragged"])
+def test_undefined_rows_raise_no_alarm(folder, judge_of, layout):
+    config = {"backward": True, "sink": True, "stats": "head_major", "d_v": 96, "dtype": "float16", "length": 4}
+    result = judge_of(folder / "mended.py")(layout=layout, **config)
+    assert (result.verdict, result.interpreted, result.notes) == ("pass", True, ())
