@@ -10,10 +10,10 @@ from itertools import combinations, permutations
 from typing import Any
 
 from kernvet.results import BadInput
-from kernvet.space.blame_ledger import Fault, Ledger, Run, Spent, is_failure
-from kernvet.space.blame_moves import Moves
 from kernvet.space.config import Config
 from kernvet.space.editing import is_valid
+from kernvet.space.ledger import Fault, Ledger, Run, Spent, is_failure
+from kernvet.space.moves import Moves
 from kernvet.space.numbers import Number
 from kernvet.space.space import Space
 

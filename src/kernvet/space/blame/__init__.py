@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from kernvet.space.blame_cause import Cause, explained, unexplained
-from kernvet.space.blame_inquiry import Inquiry, Settled
-from kernvet.space.blame_ledger import UNKNOWN, Fault, Ledger, Run, Spent, is_failure
-from kernvet.space.blame_moves import Moves
+from kernvet.space.blame.cause import Cause, explained, unexplained
+from kernvet.space.blame.inquiry import Inquiry, Settled
 from kernvet.space.conditions import holds, without
 from kernvet.space.config import Config
+from kernvet.space.ledger import UNKNOWN, Fault, Ledger, Run, Spent, is_failure
+from kernvet.space.moves import Moves
 from kernvet.space.shrinking import Shrinker
 from kernvet.space.space import Space
 

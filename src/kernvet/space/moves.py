@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, TypeVar
 
-from kernvet.space.blame_ranges import RUNGS, SHORT, Range, range_of
+from kernvet.space.blame.ranges import RUNGS, SHORT, Range, range_of
 from kernvet.space.conditions import Terms, holds
 from kernvet.space.config import Config
 from kernvet.space.dice import Dice

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from kernvet.space.blame_ledger import UNKNOWN, Fault, Ledger
-from kernvet.space.blame_moves import Moves
 from kernvet.space.conditions import Terms, holds, sentence
 from kernvet.space.config import Config
+from kernvet.space.ledger import UNKNOWN, Fault, Ledger
+from kernvet.space.moves import Moves
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ import heapq
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernvet.space.blame_ledger import Ledger
-from kernvet.space.blame_moves import Moves
-from kernvet.space.blame_terms import MOST_COST, MOST_LISTED, against, cost, forms
+from kernvet.space.blame.terms import MOST_COST, MOST_LISTED, against, cost, forms
 from kernvet.space.conditions import Among, Bound, Term, Terms, is_exception, without
 from kernvet.space.config import Config
+from kernvet.space.ledger import Ledger
+from kernvet.space.moves import Moves
 
 # A guess pays for its terms, and for each failure that it leaves out.
 NEAR_LOSS = 0.9  # a failure met on this inquiry: nearly worth a term
