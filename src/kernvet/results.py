@@ -149,6 +149,7 @@ class Cause:
     smallest: Mapping[str, Any]  # the smallest config that has the fault
     irrelevant: tuple[str, ...]  # the knobs that did not matter there
     replay: str  # of that config
+    masked: int = 0  # further runs that met the condition and had another fault
 
 
 @dataclass(frozen=True)

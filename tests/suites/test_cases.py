@@ -177,3 +177,21 @@ def test_unread_inputs_are_found_although_the_reference_fills_undefined_rows(jud
         a = suite(reference=reference, kernel=lambda x: x * 2 + (x[-1].abs() > 7), outputs=kv.Close(where=rows))
     """)
     assert judge(n=3).findings[0].case == "memory/unread"
+
+
+def test_naming_the_gradients_probe_demands_gradients(judging):
+    assert judging("a = suite(kernel=lambda x: x.detach() * 2, probes='gradients')")(n=2).verdict == "wrong"
+
+
+def test_an_empty_output_is_an_edge_like_any_other(judging, judge_of, write):
+    space = "space=kv.Space(n=kv.Choice([0, 3]))"
+    assert judging(f"a = suite({space})")(n=0).verdict == "pass"
+    flat = write(f"a = suite({space}, kernel=lambda x: (x * 2).flatten())", "flat.py")
+    assert judge_of(flat)(n=0).verdict == "wrong"
+
+
+def test_a_gate_neither_prints_among_the_results_nor_ends_the_process(judging, capsys):
+    judge = judging("a = suite(gates=kv.Gate(skip=lambda c: print('seen') or c.n == 1 and exit(), reason='r'))")
+    assert (judge(n=2).verdict, capsys.readouterr().out) == ("pass", "")
+    with pytest.raises(kv.BadInput, match="a gate raised SystemExit"):
+        judge(n=1)

@@ -8,7 +8,7 @@ from kernvet.problems.suitefiles import load_suites
 
 
 def test_suites_are_found_by_name_and_in_containers_once_each(write):
-    path = write("a = again = suite('a')\nmore = [suite('b'), a]\nkeyed = {1: suite('c')}")
+    path = write("a = again = suite('a')\nmore = [suite('b'), a]\nkeyed = {1: [suite('c')]}")
     assert [suite.name for suite in load_suites(path)] == ["a", "b", "c"]
 
 
@@ -18,6 +18,7 @@ def test_suites_are_found_by_name_and_in_containers_once_each(write):
         ("", "has no kv.Suite"),
         ("a, b = suite(), suite()", "two suites named doubling"),
         ("a = nothing", "NameError: name 'nothing' is not defined (suites.py:15: a = nothing)"),
+        ("for n in 'ab': a = suite(n)", "builds the suite a, which would never run"),
         ("raise SystemExit(0)", "is broken: SystemExit"),
         ("a = suite('two words')", "cannot name a suite"),
         ("a = suite(space={'n': 1})", "kv.Suite(space=) takes a kv.Space"),

@@ -57,6 +57,11 @@ def test_each_verdict_is_one_item_under_xdist_and_then_last_failed(run_pytest, s
     assert "1 failed, 1 skipped" in done.stdout
 
 
+def test_what_was_not_shown_to_be_right_is_not_green(run_pytest):
+    assert outcomes(run_pytest("-rA -k n:6 --runxfail")) == {6: "FAILED"}
+    assert run_pytest("-k n:8").returncode == 1
+
+
 def test_an_unrelated_run_imports_nothing(shell, tmp_path):
     (tmp_path / "test_plain.py").write_text(
         "import sys\n"

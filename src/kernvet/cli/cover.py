@@ -9,6 +9,7 @@ import click
 from rich.console import Console
 
 from kernvet.problems.suitefiles import Suite, load_suites
+from kernvet.problems.suitefiles.loading import quietly
 from kernvet.reports import holes as report
 from kernvet.reports import terminal
 from kernvet.results import BadInput, ExitCode
@@ -27,16 +28,17 @@ def cover(paths: tuple[str, ...], strength: int, as_json: bool) -> None:
     A hole is a smallest combination of knobs' values that no suite of a family can draw and no `where` rules out.
     Holes are grouped by the change that would fill them. No kernel is run.
 
-    Exits 0 without holes, 1 with; 2 on wrong usage or a broken file.
+    Exits 0 without holes, 1 with, else 3 if a combination could not be decided; 2 on wrong usage or a broken file.
     """
     for stream in (sys.stdout, sys.stderr):
         getattr(stream, "reconfigure", dict)(errors="replace")  # a terminal that is not UTF-8
     try:
         suites = dict.fromkeys(suite for path in paths for suite in load_suites(path))
-        found = [
-            find_holes([(suite.name, suite.space) for suite in members], strength, name=name)
-            for name, members in _families(suites)
-        ]
+        with quietly():
+            found = [
+                find_holes([(suite.name, suite.space) for suite in members], strength, name=name)
+                for name, members in _families(suites)
+            ]
     except BadInput as error:
         _stop(f"error: {error}", ExitCode.USAGE)
     except KeyboardInterrupt:
@@ -45,7 +47,8 @@ def cover(paths: tuple[str, ...], strength: int, as_json: bool) -> None:
         click.echo(report.line(found))
     else:
         Console(soft_wrap=True, highlight=False).print(report.report(found))
-    sys.exit(ExitCode.FAILED if any(family.causes for family in found) else ExitCode.PASSED)
+    undecided = ExitCode.INCONCLUSIVE if any(family.undecided for family in found) else ExitCode.PASSED
+    sys.exit(ExitCode.FAILED if any(family.causes for family in found) else undecided)
 
 
 def _families(suites: Iterable[Suite]) -> list[tuple[str, list[Suite]]]:

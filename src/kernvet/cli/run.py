@@ -60,7 +60,9 @@ def run(paths: tuple[str, ...], names: tuple[str, ...], as_json: bool, **chosen:
             summaries.append(printer.run(session, plan, extent))
         if len(summaries) > 1 and not as_json:
             console.print(suites.tally(summaries))
-    sys.exit(exit_code(summary.verdict for summary in summaries))
+    excused = {located.suite.name for located, _ in plans if "inconclusive" in located.suite.allow}
+    counted = [s.verdict for s in summaries if s.verdict is not Verdict.INCONCLUSIVE or s.name not in excused]
+    sys.exit(exit_code(counted or [Verdict.KNOWN]))
 
 
 def _located(paths: tuple[str, ...], names: tuple[str, ...]) -> list[Located]:

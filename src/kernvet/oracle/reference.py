@@ -79,7 +79,8 @@ class Reference:
         before, saved = state.fingerprint(self._model), duplicate(state.saved(self._model))
         self.stateful, self.states = False, list[str]()
         first = self._first_call(self._model, 0)
-        if not any(tensor.numel() for tensor in first.tensors.values()):
+        empty_edge = self.problem.suite and first.tensors  # a space may rightly reach a size of 0
+        if not empty_edge and not any(tensor.numel() for tensor in first.tensors.values()):
             raise BadInput(f"{self._forward_line()} returns {_nothing(first)}, so there is nothing to compare.")
         self.stateful = state.fingerprint(self._model) != before
         after = state.saved(self._model)

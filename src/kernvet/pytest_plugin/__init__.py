@@ -94,6 +94,12 @@ class _Listener:
         if told := getattr(report, REPORTED, None):
             self.told[report.nodeid] = told
 
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        """A selection of cases that were all skipped has shown nothing."""
+        unjudged = [told["seen"]["verdict"] == "skipped" and not told["lenient"] for told in self.told.values()]
+        if unjudged and all(unjudged) and not exitstatus and not hasattr(self.config, "workerinput"):
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
     def pytest_terminal_summary(self, terminalreporter: Any, exitstatus: int) -> None:
         if self.told and not hasattr(self.config, "workerinput"):
             from kernvet.pytest_plugin.closing import summarise

@@ -76,7 +76,7 @@ class KernelCase(pytest.Item):
             raise pytest.fail.Exception(terminal.plain(str(error)).plain, pytrace=False) from None
         seen = Seen.of(result)
         where = {"path": located.path, "suite": located.suite.name, "imports": list(located.imports)}
-        setattr(self, REPORTED, where | {"seen": seen.to_json()})
+        setattr(self, REPORTED, where | {"seen": seen.to_json(), "lenient": self._lenient})
         if swallowed:
             self._inconclusive(f"{NOTHING_JUDGED}: {result.reason}", "")
         if seen.now_passes:
@@ -99,9 +99,14 @@ class KernelCase(pytest.Item):
             self._skip(reason)
         elif result.verdict is Verdict.KNOWN:
             pytest.xfail(reason)
+            pytest.fail(f"known: {reason}{report}", pytrace=False)  # --runxfail
+
+    @property
+    def _lenient(self) -> bool:
+        return Run.of(self.config).option("allow_inconclusive") or "inconclusive" in self.examiner.located.suite.allow
 
     def _inconclusive(self, reason: str, report: str) -> None:
-        if Run.of(self.config).option("allow_inconclusive") or "inconclusive" in self.examiner.located.suite.allow:
+        if self._lenient:
             self._skip(f"inconclusive: {reason}")
         pytest.fail(f"inconclusive: {reason}{report}", pytrace=False)
 

@@ -44,7 +44,8 @@ def _cause(found: Explanation, title: str) -> Iterator[Text]:
         why = "the runs allowed for shrinking were spent" if found.cut_short else "no condition survived testing"
         yield field("when", f"not known: {why}")
     else:
-        yield field("when", f"{cause.condition}: {cause.failed} of {cause.runs}")
+        masked = f", and {cause.masked} more that had another fault" if cause.masked else ""
+        yield field("when", f"{cause.condition}: {cause.failed} of {cause.runs}{masked}")
     yield field("smallest", phrase(cause.smallest))
     if cause.irrelevant:
         yield field("any", f"{', '.join(cause.irrelevant)}: it fails at each value tried")

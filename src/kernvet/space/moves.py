@@ -6,7 +6,6 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, TypeVar
 
-from kernvet.space.blame.ranges import RUNGS, SHORT, Range, range_of
 from kernvet.space.conditions import Terms, holds
 from kernvet.space.config import Config
 from kernvet.space.dice import Dice
@@ -15,6 +14,7 @@ from kernvet.space.knobs import Choice, Knob
 from kernvet.space.lengths import Lengths
 from kernvet.space.names import key_of
 from kernvet.space.numbers import Number, is_number
+from kernvet.space.ranges import RUNGS, SHORT, Range, range_of
 from kernvet.space.rules import Rule, View
 from kernvet.space.space import Space
 

@@ -139,7 +139,7 @@ class Worker:
         if isinstance(error, Unsupported):
             return {
                 "kind": "lacking",
-                "message": f"the kernel does not support this: {error}",
+                "message": f"the kernel does not support this: {error}".removesuffix(": "),
                 "type": Unsupported.TYPE,
             }
         if isinstance(error, Unreadable):

@@ -17,7 +17,6 @@ from kernvet.space.config import Config
 from kernvet.space.names import phrase
 
 NOW_PASSES = "a known failure now passes: "
-WITNESSES = 8  # other cases that are run, at most, to find one whose answer is no constant
 
 
 class Examiner:
@@ -44,7 +43,7 @@ class Examiner:
         if reason := self.gate(case.config):
             skipped = Account(reason=reason).result(self.located.pair(case))
             return replace(skipped, id=self.located.id(case), verdict=Verdict.SKIPPED)
-        return _as_declared(self.examine(case), self.declared(case.config))
+        return _as_declared(self.examine(case), self.declared(case.config), self.session.settings)
 
     def examine(self, case: Planned) -> Result:
         """Whatever the gates and known failures say."""
@@ -59,7 +58,7 @@ class Examiner:
 
         if tell(self._examined.values()):
             return True
-        others = [case for case in self.plan if not self.gate(case.config)][:WITNESSES]
+        others = (case for case in self.plan if not self.gate(case.config))
         return tell(map(self._examine, others))
 
     def _examine(self, case: Planned) -> tuple[Result, bool]:
@@ -83,11 +82,12 @@ class Examiner:
         return self._examined[key]
 
 
-def _as_declared(result: Result, declared: list[Known]) -> Result:
+def _as_declared(result: Result, declared: list[Known], run: Settings) -> Result:
     if met := [known.reason for known in declared if known.verdict == result.verdict]:
         return replace(result, verdict=Verdict.KNOWN, reason=met[0], notes=(met[0], *result.notes))
     if result.verdict is Verdict.PASS:
-        notes = [NOW_PASSES + known.reason for known in declared]
+        asked_less = run.probes or run.skip or run.allow or run.precision or run.tolerances
+        notes = [] if asked_less else [NOW_PASSES + known.reason for known in declared]
     else:
         notes = [f"known to be {k.verdict}, not {result.verdict}: {k.reason}" for k in declared if result.findings]
     return replace(result, notes=(*result.notes, *notes))

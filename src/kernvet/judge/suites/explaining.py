@@ -61,6 +61,6 @@ def _confirmed(
         result = examiner.examine(Planned.of(config, at))
         if Seen.of(result).fault == found.fault:
             told = found.condition, found.failed, found.tested, result.config, found.irrelevant
-            cause = Cause(*told, result.findings[0].replay)
+            cause = Cause(*told, result.findings[0].replay, found.masked)
             yield Explanation(cause, found.fault, tuple(case.id for _, case in members), result, found.cut_short)
             return

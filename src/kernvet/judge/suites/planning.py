@@ -1,8 +1,9 @@
 """Which cases of a suite run, and with which settings."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -67,7 +68,8 @@ class Located:
         """The run's choices come before the suite's."""
         suite, backward = self.suite, self.suite.backward
         probes = run.probes or suite.probes or DEFAULT_PROBES
-        wanted = self.ask("backward=", lambda: backward(config)) if callable(backward) else backward
+        named = "gradients" in suite.probes
+        wanted = self.ask("backward=", lambda: backward(config)) if callable(backward) else backward or named
         return replace(
             run,
             timing=False,
@@ -85,8 +87,11 @@ class Located:
     @contextmanager
     def users_code(self, what: str) -> Iterator[None]:
         try:
-            yield
+            with redirect_stdout(sys.stderr):  # what it prints must not land among the JSON
+                yield
         except BadInput as error:
             raise BadInput(f"{self}: {error}") from None
-        except Exception as error:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # SystemExit and pytest's skips too
             raise BadInput(f"{self}: {what} raised {blame.summary(error, os.path.abspath(self.path))}") from None

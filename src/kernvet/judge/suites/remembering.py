@@ -52,7 +52,8 @@ class Memory:
 
     def note(self, case: Planned, verdict: Verdict) -> None:
         others = [old for old in self._failed if (old.config, old.seed) != (case.config, case.seed)]
-        if verdict.failed != (len(others) < len(self._failed)):
+        judged = verdict not in (Verdict.SKIPPED, Verdict.INCONCLUSIVE)
+        if judged and verdict.failed != (len(others) < len(self._failed)):
             self._failed = [*others, case][-MOST:] if verdict.failed else others
             self._save()
 

@@ -1,5 +1,6 @@
 """`kv.Suite`"""
 
+import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
 
 NAME = re.compile(r"\w[\w.+/-]*")  # what fits a shell word, a pytest id and a -k expression alike
 PRECISIONS = ("tf32", "fp16", "bf16")
+BUILT = "__kernvet_built__"  # in a module: the names of the suites that its top level has built
 CASES = 32  # draws; top-ups for the pairs that they miss come on top
 
 Item = TypeVar("Item")
@@ -56,6 +58,7 @@ class Suite:
         self.probes, self.allow = _listed("probes", probes, str), _listed("allow", allow, str)
         self.gates, self.known = _listed("gates", gates, Gate), _listed("known", known, Known)
         self._check()
+        _note_in_its_file(name)
 
     def __repr__(self) -> str:
         return f"<kv.Suite {self.name}>"
@@ -77,6 +80,15 @@ class Suite:
         for option, (met, wanted) in demands.items():
             if not met:
                 raise TypeError(f"kv.Suite({option}=) takes {wanted}, not {getattr(self, option)!r:.60}.")
+
+
+def _note_in_its_file(name: str) -> None:
+    """So that a suite which no name holds, as when a loop binds one name again, is missed aloud."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    if frame:
+        frame.f_globals.setdefault(BUILT, []).append(name)
 
 
 def _listed(option: str, given: Item | Iterable[Item], kind: type[Item]) -> tuple[Item, ...]:

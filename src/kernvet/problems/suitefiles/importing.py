@@ -8,10 +8,11 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from kernvet.problems import source
-from kernvet.problems.suitefiles.declaration import Suite
+from kernvet.problems.suitefiles.declaration import BUILT, Suite
 from kernvet.results import BadInput
 
 MODULE = "kernvet_suite"
+DEEPEST = 3  # levels of lists, tuples and dicts that are searched
 
 
 def place(path: str) -> tuple[str, str]:
@@ -40,10 +41,13 @@ def execute(code: CodeType) -> ModuleType:
     return module
 
 
-def held_by(value: Any) -> Iterator[Suite]:
+def held_by(value: Any, depth: int = DEEPEST) -> Iterator[Suite]:
     """The suites that a module-level name stands for. By type, since `isinstance` would wake a lazy proxy."""
-    items = value.values() if type(value) is dict else value if type(value) in (list, tuple) else (value,)
-    return (item for item in items if issubclass(type(item), Suite))
+    if issubclass(kind := type(value), Suite):
+        yield value
+    elif depth and issubclass(kind, dict | list | tuple):
+        for item in list(value.values() if issubclass(kind, dict) else value):
+            yield from held_by(item, depth - 1)
 
 
 def suites_in(names: Mapping[str, Any], path: str) -> dict[str, Suite]:
@@ -51,4 +55,6 @@ def suites_in(names: Mapping[str, Any], path: str) -> dict[str, Suite]:
     for suite in (suite for value in list(names.values()) for suite in held_by(value)):
         if found.setdefault(suite.name, suite) is not suite:
             raise BadInput(f"{path} has two suites named {suite.name}. Rename one.")
+    if lost := [name for name in names.get(BUILT, ()) if name not in found]:
+        raise BadInput(f"{path} builds the suite {lost[0]}, which would never run: no top-level name or list holds it.")
     return found

@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from types import ModuleType
 
 from kernvet.problems.source import Unreadable
@@ -21,7 +21,7 @@ def load_suites(path: str) -> list[Suite]:
     if not os.path.isfile(path):
         raise BadInput(f"{path} is a folder. Name a Python file." if os.path.isdir(path) else f"{path}: no such file.")
     try:
-        with _quietly():
+        with quietly():
             module = _imported(path)
     except Unreadable as error:
         raise BadInput(str(error)) from None
@@ -71,10 +71,14 @@ def _forget_neighbours(folder: str) -> None:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    """What the file prints must not land among the JSON."""
-    kept, sys.stdout = sys.stdout, sys.stderr
+def quietly() -> Iterator[None]:
+    """What a file prints, or a compiler that it starts, must not land among the JSON."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
     try:
-        yield
+        with redirect_stdout(sys.stderr):
+            yield
     finally:
-        sys.stdout = kept
+        os.dup2(kept, 1)
+        os.close(kept)
