@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-ROUNDS = 7
+ROUNDS = 5
 
 
 def check(folder: str, candidate: str) -> list[str]:
@@ -19,6 +19,7 @@ def check(folder: str, candidate: str) -> list[str]:
 
 COMMANDS = {
     "import torch": (["-c", "import torch"], 0),
+    "a correct torch softmax, with timing": (check("benchmarks/corpus/softmax", "ok_online.py"), 0),
     "a correct Triton softmax": (check("examples/softmax", "fused.py"), 0),
     "a faulty one, with its replays": (check("examples/softmax", "padded.py"), 1),
     "a correct torch attention block, with timing": (check("examples/unfair_comparison", "mended.py"), 0),

@@ -11,6 +11,7 @@ import dis
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from types import CodeType
 from typing import Any
 
@@ -18,6 +19,7 @@ from kernvet.runtime.stops import NotEmulated
 
 DEVICE_WORD = re.compile(r"(?<![a-z])(cuda|npu|mlu|gcu)(?![a-z])", re.IGNORECASE)
 SCRIPT = "<script>"  # stands for the effects of a statement that was left out
+KEPT_STATEMENTS = 1024  # a file is loaded again for each size that is tried
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
@@ -41,16 +43,24 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
             yield from _instructions(constant)
 
 
+@lru_cache(maxsize=KEPT_STATEMENTS)
+def _names(code: CodeType) -> tuple[frozenset[str], ...]:
+    """The globals that it reads, those that it binds, and those that its functions bind."""
+    inner = list(_instructions(code))
+    return (
+        frozenset(i.argval for i in inner if i.opname in ("LOAD_NAME", "LOAD_GLOBAL")),
+        frozenset(i.argval for i in dis.get_instructions(code) if i.opname == "STORE_NAME"),
+        frozenset(i.argval for i in inner if i.opname == "STORE_GLOBAL"),
+    )
+
+
 def _compile(tree: ast.Module, filename: str) -> list[Statement]:
     flags = compile(tree, filename, "exec", dont_inherit=True).co_flags & __future__.annotations.compiler_flag
     found = []
     for node in tree.body:
         code = compile(ast.Module([node], []), filename, "exec", flags, dont_inherit=True)
-        inner = list(_instructions(code))
-        reads = {i.argval for i in inner if i.opname in ("LOAD_NAME", "LOAD_GLOBAL")}
-        binds = {i.argval for i in dis.get_instructions(code) if i.opname == "STORE_NAME"}
-        binds |= _assigned_into(node) & reads
-        found.append(Statement(node, code, reads, binds | {i.argval for i in inner if i.opname == "STORE_GLOBAL"}))
+        reads, binds, rebinds = _names(code)
+        found.append(Statement(node, code, set(reads), {*binds, *rebinds, *(_assigned_into(node) & reads)}))
     return found
 
 

@@ -18,7 +18,6 @@ class Builder:
 
     def __init__(self, problem: Problem, path: str) -> None:
         self.seed = problem.seed
-        as_given = load_problem(replace(problem, overrides={})) if problem.overrides else None
         loaded = load_problem(problem)
         self.candidate = (
             loaded.candidate if isinstance(loaded, CallFile | DrawnFile) else load_candidate(path, problem, loaded)
@@ -26,6 +25,8 @@ class Builder:
         self.sources: list[File] = [loaded]
         if "get_init_inputs" in self.candidate.own:
             own = self._spelled(self.candidate)
+            as_given = load_problem(replace(problem, overrides={})) if problem.overrides else None
+            loaded.activate()
             if own not in [self._spelled(file) for file in (loaded, as_given) if file]:
                 self.sources.insert(0, self.candidate)
 

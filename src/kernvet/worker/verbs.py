@@ -38,8 +38,9 @@ STOPS = {"NotEmulated": "lacking", "OutOfBounds": "fault", "Race": "fault", "Dea
 
 def _packages() -> set[str]:
     """Those that may hold a candidate's state beyond its own file."""
-    found = {name.partition(".")[0] for name in sys.modules} - sys.stdlib_module_names
-    return {name for name in found if not name.startswith(("kernvet", "_"))}
+    found = {name for name in list(sys.modules) if "." not in name} - sys.stdlib_module_names
+    named = (getattr(sys.modules[name], "__name__", name) for name in found)  # the problem answers to two names
+    return {name for name in named if not name.startswith(("kernvet", "_"))}
 
 
 class Worker:
