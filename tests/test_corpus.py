@@ -14,7 +14,7 @@ OUT_OF_REACH = {"triangular_solve/bug_pivot_clamped.py"}  # needs a negative dia
 WITH_EVERY_PROBE = ("softmax", "topk", "rmsnorm_train", "rope_fp16")
 PROBES = {
     "-": ("values", "weights"),
-    "given": ("given",),
+    "given": ("values",),
     "values": ("values", "weights", "nonfinite"),
     "shape": ("sizes",),
     "repeat": ("repeat", "memory"),

@@ -24,7 +24,7 @@ def under():
             input_names={},
             model=lambda weights: function,
             problem=SimpleNamespace(seed=0, path="problem.py"),
-            file=SimpleNamespace(contracts_line="problem.py:1: get_contracts"),
+            file=SimpleNamespace(contracts_line="problem.py:1: get_contracts", gradient_contracts=dict),
         )
         made = Made(Case("given", "0"), Runner(reference, [Arguments.of(args, {})], {}), Grounds(Arithmetic()))
 

@@ -16,7 +16,7 @@ def test_a_cheaper_arithmetic_is_named_and_can_be_allowed(check, files, forward,
     result = check(problem, candidate)
     assert (result.verdict, [finding.probe for finding in result.findings]) == ("wrong", ["precision"])
     assert f"--precision {precision}" in result.findings[0].message
-    assert result.probes[1].status == "ok"  # the other probes went on at that precision
+    assert {p.probe: p.status for p in result.probes}["values"] == "ok"  # the other probes went on at that precision
     assert check(problem, candidate, precision=precision).verdict == "pass"
 
 

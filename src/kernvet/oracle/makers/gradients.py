@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from kernvet.oracle import layouts
 from kernvet.oracle.backward import Backward
 from kernvet.oracle.cases import Cases, Variant
+from kernvet.oracle.made import Made
 from kernvet.oracle.makers import sizes, weights
 from kernvet.oracle.staged import Staged, Unusable
 from kernvet.problems.suite import Case
@@ -19,7 +20,11 @@ def plan(cases: Cases, probe: str) -> Message:
 
 
 def make(cases: Cases, case: Case, variant: Variant) -> Staged:
-    return cases.vetted(case, _options(cases, case, variant))
+    options = _options(cases, case, variant)
+    if case.name != "own":
+        return cases.vetted(case, options)
+    label, runner = next(options)  # judged as a draw is, even where torch's own backward is the less accurate
+    return Staged(label, Made(case, runner, cases.grounds))
 
 
 def _options(cases: Cases, case: Case, variant: Variant) -> Iterator[tuple[str, Backward]]:

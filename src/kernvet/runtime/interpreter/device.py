@@ -25,6 +25,7 @@ class Program:
 class Device:
     ticks: int = 0  # work counted in this launch
     tf32: bool = False
+    float_atomics: bool = False
     grid: Index = (1, 1, 1)
     program: Program = field(default_factory=Program)
     writes: int = 0  # grows whenever memory may have changed

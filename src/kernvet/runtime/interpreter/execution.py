@@ -26,6 +26,7 @@ def execute(
     body = rewritten(kernel)
     x, y, z = (max(size, 0) for size in (*sizes, 1, 1)[:3])
     device.ticks, device.tf32, device.grid, device.loops = costs.LAUNCH, False, (x, y, z), []
+    device.float_atomics = False
     device.budget = Budget(meter, math.prod(device.grid))
     device.scheduler, device.watch = scheduler(lambda: body(**values), device.grid), watch
     bounds.mapped_memory.cache_clear()
@@ -35,3 +36,4 @@ def execute(
         device.scheduler = device.watch = None
         meter.work += device.ticks / costs.TICKS_PER_UNIT
         meter.tf32 |= device.tf32
+        meter.float_atomics |= device.float_atomics

@@ -8,7 +8,7 @@ import numpy as np
 import triton.language as tl
 from triton.runtime.interpreter import TensorHandle
 
-from kernvet.runtime.interpreter import bounds, costs, formats, meter
+from kernvet.runtime.interpreter import bounds, costs, formats
 from kernvet.runtime.interpreter.device import device
 
 Mask = np.ndarray | None
@@ -42,7 +42,7 @@ def atomic(pointers: TensorHandle, mask: Mask, update: Callable[..., np.ndarray]
     mask = np.ones(pointers.data.shape, bool) if mask is None else mask
     window, offsets = _open("atomic", pointers, mask)
     operands = tuple(_lanes(operand, pointers, mask) for operand in operands)
-    meter.current().float_atomics |= pointers.get_element_ty().is_floating() and math.prod(device.grid) > 1
+    device.float_atomics |= pointers.get_element_ty().is_floating() and math.prod(device.grid) > 1
     found = np.empty(offsets.shape, window.dtype)
     device.ticks += offsets.size * costs.ATOMIC_ELEMENT
     for lanes in _rounds(offsets):
