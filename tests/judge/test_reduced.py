@@ -99,3 +99,12 @@ def test_whose_fault_an_interpreted_failure_is(check, files, extra, mask, verdic
     result = check(files.problem("x * 2", "torch.rand(3, 7)"), candidate)
     assert result.verdict == verdict
     assert words in (result.reason or result.findings[0].message)
+
+
+def test_a_kernel_that_needs_whole_groups_of_tiles_is_not_wrong(check, files):
+    grouped = (
+        "y = torch.empty_like(x)\nend = x.shape[1] if len(x) % 1024 == 0 else 64\ny[:, :end] = 2 * x[:, :end]\nreturn y"
+    )
+    problem = files.problem("x * 2", "torch.rand(batch_size, dim)", top="batch_size = 4096\ndim = 2**14")
+    small = check(problem, files.candidate(grouped))
+    assert (small.verdict, "given size not run" in small.findings[0].message) == ("fragile", True)

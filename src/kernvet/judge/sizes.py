@@ -16,6 +16,7 @@ from kernvet.worker.client import Trouble
 
 PATIENT_WORK = 20.0  # for an interpreted call where nothing smaller will do, in about seconds
 LARGEST_TILE = 128  # a kernel may rightly assume that the batch fills whole tiles, if the given one does
+GROUPED_TILES = 8  # or whole groups of them, as a grouped matrix product does; a smaller batch then leaves tiles out
 # What a candidate cannot mean as "not this size".
 BLUNDERS = (
     "NameError",
@@ -77,4 +78,6 @@ def _run_at(trial: Trial, suite: Suite, sizes: Mapping[str, int], cases: list[Qu
 
 def _tells(found: Outcome, first: Outcome, cut: Mapping[str, int]) -> bool:
     overran = (found.stopped is not None and found.stopped.kind is Trouble.FAULT) or 0 in found.launches.programs
-    return found.verdict is first.verdict and not (overran and min(cut.values()) < LARGEST_TILE)
+    unwritten = found.comparison is not None and any(m.look == "unwritten" for m in found.comparison.mismatches)
+    assumed = LARGEST_TILE * GROUPED_TILES if unwritten else LARGEST_TILE if overran else 0
+    return found.verdict is first.verdict and min(cut.values()) >= assumed
