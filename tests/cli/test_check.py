@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -67,7 +68,8 @@ def test_a_judge_that_is_stopped_leaves_nothing_running(files, tmp_path, sent, c
     started = Path(tmp_path / "started")
     body = f"os.system('setsid sleep 987 &'); open({str(started)!r}, 'w').close()\nreturn time.sleep(987)"
     command = [sys.executable, "-m", "kernvet", "check", files.problem("x + 1"), files.candidate(body)]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as judge:
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heeding) as judge:
         while not started.exists() and judge.poll() is None:
             time.sleep(0.05)
         family = psutil.Process(judge.pid).children(recursive=True)
