@@ -3,16 +3,16 @@
 import functools
 import sys
 from collections.abc import Iterable
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 from rich.console import Console
 
+from kernvet.cli.running import ending
 from kernvet.problems.suitefiles import Suite, load_suites
 from kernvet.problems.suitefiles.loading import quietly
 from kernvet.reports import holes as report
-from kernvet.reports import terminal
-from kernvet.results import BadInput, ExitCode
+from kernvet.results import ExitCode
 from kernvet.space.holes import find_holes
 
 
@@ -30,19 +30,13 @@ def cover(paths: tuple[str, ...], strength: int, as_json: bool) -> None:
 
     Exits 0 without holes, 1 with, else 3 if a combination could not be decided; 2 on wrong usage or a broken file.
     """
-    for stream in (sys.stdout, sys.stderr):
-        getattr(stream, "reconfigure", dict)(errors="replace")  # a terminal that is not UTF-8
-    try:
+    with ending():
         suites = dict.fromkeys(suite for path in paths for suite in load_suites(path))
         with quietly():
             found = [
                 find_holes([(suite.name, suite.space) for suite in members], strength, name=name)
                 for name, members in _families(suites)
             ]
-    except BadInput as error:
-        _stop(f"error: {error}", ExitCode.USAGE)
-    except KeyboardInterrupt:
-        _stop("Interrupted.", ExitCode.INTERRUPTED)
     if as_json:
         click.echo(report.line(found))
     else:
@@ -63,8 +57,3 @@ def _families(suites: Iterable[Suite]) -> list[tuple[str, list[Suite]]]:
         name = suite.family or getattr(kernel, "__name__", type(kernel).__name__)
         families.setdefault(suite.family or identity, (suite.name if name == "<lambda>" else name, []))[1].append(suite)
     return list(families.values())
-
-
-def _stop(message: str, code: ExitCode) -> NoReturn:
-    click.echo(terminal.plain(message).plain, err=True)
-    sys.exit(code)

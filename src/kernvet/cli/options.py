@@ -52,15 +52,16 @@ OF_A_RUN = [
         "--device", default="auto", show_default=True, help="cpu, or cuda, npu, mlu or gcu with an optional :N."
     ),
 ]
+SET = click.option(
+    "--set",
+    "overrides",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_assignments,
+    help="Override a constant of the problem. Those computed from it follow.",
+)
 OF_A_PROBLEM_FILE = [
-    click.option(
-        "--set",
-        "overrides",
-        metavar="NAME=VALUE",
-        multiple=True,
-        callback=_assignments,
-        help="Override a constant of the problem. Those computed from it follow.",
-    ),
+    SET,
     click.option(
         "--mode",
         type=click.Choice(["eval", "train"]),

@@ -60,13 +60,18 @@ def run(settings: Settings, as_json: bool, results_of: Callable[[Session, Progre
 
 @contextmanager
 def opened(settings: Settings) -> Iterator[tuple[Session, Progress, Console]]:
+    with ending(), closing(Progress()) as progress, Session(settings, progress) as session:
+        yield session, progress, Console(soft_wrap=True, highlight=False)
+
+
+@contextmanager
+def ending() -> Iterator[None]:
     """Whatever ends the command early gets its message and its exit code."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         getattr(stream, "reconfigure", dict)(errors="replace")  # a terminal that is not UTF-8
     try:
-        with closing(Progress()) as progress, Session(settings, progress) as session:
-            yield session, progress, Console(soft_wrap=True, highlight=False)
+        yield
     except BadInput as error:
         _stop(f"error: {error}", ExitCode.USAGE)
     except KeyboardInterrupt:
