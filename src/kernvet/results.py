@@ -125,6 +125,7 @@ class ProbeSummary:
     probe: str
     status: Status
     summary: str
+    error: float | None = None  # the worst of its cases, as a share of the allowance
 
 
 @dataclass(frozen=True)
@@ -137,6 +138,9 @@ class Speedup:
     reference_seconds: float
     candidate_seconds: float
     pairs: int
+    baseline: str = "eager"  # what the reference's side ran: "eager", "compile", or another candidate's path
+    reference_times: tuple[float, ...] = ()  # evenly spaced quantiles of its samples, from the least to the greatest
+    candidate_times: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -174,6 +178,8 @@ class Result:
     seconds: float = 0.0
     suite: str | None = None
     cause: Cause | None = None
+    error: float | None = None  # the worst of all probes, as a share of the allowance
+    environment: Mapping[str, str | None] = field(default_factory=dict)  # what was set for the candidate; None is unset
 
     def to_json(self) -> dict[str, Any]:
         """The result as JSON values. JSON has no NaN or infinity, so those are the strings "nan", "inf" and "-inf"."""

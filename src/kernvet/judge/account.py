@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from kernvet.probes.outcome import Outcome
+from kernvet.probes.outcome import Outcome, worst_error
 from kernvet.problems.suite import Suite
 from kernvet.results import Finding, ProbeSummary, Rate, Result, Speedup, Unsupported, Verdict
 
@@ -50,6 +50,7 @@ class Account:
             refusals=sum(outcome.refused for outcome in self.outcomes),
             rates=tuple(self.rates),
             speedup=self.speedup,
+            error=worst_error(self.outcomes),
             config=suite.problem.config,
             suite=suite.problem.suite,
         )

@@ -10,7 +10,7 @@ from kernvet.judge.settings import Settings
 from kernvet.judge.timed import timed
 from kernvet.oracle.client import Unable
 from kernvet.probes import PROBES
-from kernvet.probes.outcome import Outcome
+from kernvet.probes.outcome import Outcome, worst_error
 from kernvet.probes.probe import DoesNotApply, Probe
 from kernvet.probes.question import Question
 from kernvet.probes.rig import Rig
@@ -77,7 +77,8 @@ class Examination:
         self.account.outcomes += outcomes
         self.account.notes += remarks.on_held(outcomes) + probe.notes(self.trial, outcomes)
         self.account.notes += remarks.on_unjudged(probe, outcomes, [] if ended else left_out)
-        return remarks.summary(probe, outcomes, probe.name in self.settings.allow)
+        summary = remarks.summary(probe, outcomes, probe.name in self.settings.allow)
+        return replace(summary, error=worst_error(outcomes))
 
     def _ends(self, probe: Probe, outcome: Outcome) -> bool:
         groundless = probe.rests_on_first and outcome.case.own and not (outcome.held or outcome.verdict)

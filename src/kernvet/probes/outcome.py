@@ -1,6 +1,7 @@
 """What came of one case."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from kernvet.contracts.comparison import Comparison, Standing
@@ -69,3 +70,8 @@ class Outcome:
         if self.comparison is None:
             return self.skipped
         return self.comparison.reason or "; ".join(f"{m.output}: {m.message}" for m in self.comparison.mismatches)
+
+
+def worst_error(outcomes: Iterable[Outcome]) -> float | None:
+    """As a share of the allowance; None if no values were judged."""
+    return max((o.score for o in outcomes if o.comparison and (o.held or o.verdict)), default=None)
