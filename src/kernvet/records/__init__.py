@@ -1,0 +1,1 @@
+"""Writes, reads and compares records, without torch. docs/records.md defines the format."""

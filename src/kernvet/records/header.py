@@ -1,0 +1,47 @@
+"""What a record says of the run that made it."""
+
+import os
+import platform
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib import metadata
+from typing import Any
+
+import kernvet
+from kernvet.records.format import NAME, VERSION, Fields
+
+PACKAGES = ("torch", "triton")
+GIT_SECONDS = 10.0  # a huge or remote checkout must not hold up the run
+
+
+def header(command: Sequence[str], settings: Mapping[str, Any]) -> Fields:
+    told = {"started": now(), "command": list(command), "environment": _environment(), "settings": dict(settings)}
+    return {"format": NAME, "version": VERSION, **told}
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def _environment() -> Fields:
+    versions = {"kernvet": kernvet.__version__, "python": platform.python_version()}
+    machine = {"host": platform.node(), "system": f"{platform.system()} {platform.machine()}", "folder": os.getcwd()}
+    commit = _git("rev-parse", "HEAD")
+    changes = _git("status", "--porcelain", "--untracked-files=no") if commit else None
+    checkout = {"commit": commit, "dirty": None if changes is None else bool(changes)}
+    return {**versions, **{name: _version(name) for name in PACKAGES}, **machine, **checkout}
+
+
+def _version(package: str) -> str | None:
+    with suppress(metadata.PackageNotFoundError):
+        return metadata.version(package)
+    return None
+
+
+def _git(*words: str) -> str | None:
+    with suppress(OSError, subprocess.SubprocessError):
+        done = subprocess.run(["git", "--no-optional-locks", *words], capture_output=True, timeout=GIT_SECONDS)
+        return None if done.returncode else done.stdout.decode(errors="replace").strip()
+    return None
