@@ -60,6 +60,11 @@ class Session:
             raise BadInput(f"kernvet cannot open the device: {unable}.") from None
         return Platform(device=told["device"], arch=told["arch"] or self.settings.target)
 
+    def rig(self) -> Rig:
+        """For the commands that ask about a problem, and run no candidate."""
+        self._server.start()
+        return self._rig(replace(self.settings, device=self._server.device))
+
     def judge(self, suite: Suite, work: Work, settings: Settings | None = None) -> Result:
         """`settings` stand in for the session's own, but for the device and the oracle's time limits."""
         for path in (suite.problem.path, suite.candidate) if self._server.reads_files else ():
@@ -75,11 +80,13 @@ class Session:
             result = Account(reason=str(unable)).result(suite)
         return replace(result, seconds=time.monotonic() - started)
 
+    def _rig(self, settings: Settings) -> Rig:
+        limits = settings.limits(on_cpu=settings.device == "cpu")
+        return Rig(self._server, self._oracle, limits, settings.precision, settings.tolerances, settings.demands)
+
     def _result(self, suite: Suite, work: Work, settings: Settings) -> Result:
         opened, _ = self._oracle.ask("open", suite.problem)
-        limits = settings.limits(on_cpu=settings.device == "cpu")
-        rig = Rig(self._server, self._oracle, limits, settings.precision, settings.tolerances, settings.demands)
-        account = work(rig, settings)
+        account = work(self._rig(settings), settings)
         described, _ = self._oracle.ask("describe", suite.problem.at(account.cut))
         account.notes += described["notes"]
         if not opened["tested"]:
