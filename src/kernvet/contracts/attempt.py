@@ -1,7 +1,9 @@
 """The scores of some outputs after a given number of noisy runs, and what they are worth as evidence."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -11,7 +13,7 @@ from kernvet.contracts.close import MAX_Z, Score
 from kernvet.contracts.comparison import Comparison, Standing
 from kernvet.contracts.describe import mismatch
 from kernvet.numerics.envelope import Band, Envelope
-from kernvet.numerics.formats import as_real, finite_part, is_inexact
+from kernvet.numerics.formats import any_of, as_real, finite_part, is_inexact
 from kernvet.results import Mismatch
 
 GROSS_SCORE = 50.0  # with half of the elements outside, no further noisy run would help
@@ -23,6 +25,17 @@ GROSS_ERROR = 0.05  # a relative error that no rounding explains, even where the
 LISTED_STRAYS = 64
 
 Tensors = Mapping[str, Tensor]
+Found = TypeVar("Found")
+
+_known: WeakKeyDictionary[Envelope, dict[object, Any]] = WeakKeyDictionary()
+
+
+def once(envelope: Envelope, what: object, find: Callable[[], Found]) -> Found:
+    """What holds of an envelope whatever the candidate, and so is found for the first alone."""
+    known = _known.setdefault(envelope, {})
+    if what not in known:
+        known[what] = find()
+    return known[what]
 
 
 @dataclass(frozen=True)
@@ -39,10 +52,18 @@ class Attempt:
     def __init__(self, envelope: Envelope, actual: Mapping[str, Tensor], runs: int, *, lenient: bool = True) -> None:
         self.envelope, self.actual, self.runs, self.bands = envelope, actual, runs, envelope.bands(runs)
         self.scores = {name: self._score(name, actual[name]) for name in self.bands}
-        self.own = {name: self._score(name, band.own).value for name, band in self.bands.items() if lenient and runs}
+        self.own = self._once("own", self._own_scores) if lenient and runs else {}
         self.shares = {name: self._share(name) for name in self.bands}
         self.worst = max(self.shares.values())
         self.inside = self.worst <= 1
+
+    def _once(self, what: str, find: Callable[[], Found]) -> Found:
+        return once(self.envelope, (what, self.runs), find)
+
+    def _own_scores(self) -> dict[str, float]:
+        if all(self.actual[name] is band.own for name, band in self.bands.items()):
+            return {name: score.value for name, score in self.scores.items()}
+        return {name: self._score(name, band.own).value for name, band in self.bands.items()}
 
     def _score(self, name: str, actual: Tensor) -> Score:
         band, truth = self.bands[name], self.envelope.truth
@@ -85,12 +106,22 @@ class Attempt:
         )
         return alike and all(self._score(name, other[name]).value <= 1 for name in self.bands)
 
+    def rival_passes(self, rival: Tensors) -> bool:
+        """`would_pass`, for tensors that the next candidate will be held beside too."""
+        last: list[Any] = self._once("rival", lambda: [{}, None])
+        if last[1] is None or last[0].keys() != rival.keys() or any(last[0][n] is not t for n, t in rival.items()):
+            last[:] = rival, self.would_pass(rival)
+        return last[1]
+
     def passed(self) -> Comparison:
+        return replace(self._once("passed", self._any_pass), score=self.worst)
+
+    def _any_pass(self) -> Comparison:
         zeros = {name: torch.zeros_like(band.own) for name, band in self.bands.items()}
         blur = {name: self._blur(band) for name, band in self.bands.items()}
-        free = [name for name, band in self.bands.items() if band.tags is None and band.free.any()]
+        free = [name for name, band in self.bands.items() if band.tags is None and any_of(band.free)]
         notes = [f"some elements of {name} were not judged: honest runs disagree on them" for name in free]
-        return Comparison(Standing.INSIDE, self.worst, blur=blur, zeros_pass=self.would_pass(zeros), notes=tuple(notes))
+        return Comparison(Standing.INSIDE, blur=blur, zeros_pass=self.would_pass(zeros), notes=tuple(notes))
 
     def _blur(self, band: Band) -> float:
         if band.tags is not None:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from kernvet.contracts import choices, indices
-from kernvet.contracts.attempt import Attempt, Leeway, Tensors
+from kernvet.contracts.attempt import Attempt, Leeway, Tensors, once
 from kernvet.contracts.comparison import Comparison
 from kernvet.numerics.envelope import Envelope
 from kernvet.numerics.formats import as_real, finite_part
@@ -25,12 +25,12 @@ def compare(
     """
     attempt = _settle(envelope, actual)
     comparison = attempt.passed() if attempt.inside else attempt.failed(leeway, doubt)
-    return comparison if rival is None else replace(comparison, rival_passes=attempt.would_pass(rival))
+    return comparison if rival is None else replace(comparison, rival_passes=attempt.rival_passes(rival))
 
 
 def _settle(envelope: Envelope, actual: Tensors) -> Attempt:
     truth = envelope.truth
-    if not (truth.tags or truth.computed_tags or _lives_on_rounding(envelope)):
+    if not (truth.tags or truth.computed_tags or once(envelope, "rounding", lambda: _lives_on_rounding(envelope))):
         quick, large = Attempt(envelope, actual, 0), sum(t.numel() for t in actual.values()) > LARGE_OUTPUT
         if quick.worst <= (1 if large else AS_GOOD_AS_EXACT):
             return quick

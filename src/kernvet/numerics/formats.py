@@ -1,5 +1,6 @@
 """Number formats, and the arithmetic that a candidate is allowed."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, TypeGuard
 
@@ -73,6 +74,16 @@ def rounded(wide: Tensor, dtype: torch.dtype) -> Tensor:
 
 def finite_part(tensor: Tensor) -> Tensor:
     return tensor.nan_to_num(0.0, 0.0, 0.0)
+
+
+def is_finite(wide: Tensor) -> Tensor:
+    """`isfinite` of a real tensor in two passes, where torch takes four."""
+    return wide.abs() < math.inf
+
+
+def any_of(mask: Tensor) -> bool:
+    """torch finds the largest byte several times sooner than it answers `any`."""
+    return bool(mask.numel() and mask.view(torch.uint8).max())
 
 
 def roundoff(dtype: torch.dtype) -> float:

@@ -49,7 +49,7 @@ class Fusions:
         if not any(chains):
             return op
         name = op.floats[chains.index(min(chains))]
-        addend = op[name].expand(torch.broadcast_shapes(reads[0].shape, reads[1].shape))
+        addend = op[name].expand_as(torch.broadcast_tensors(*reads)[0])
         return op.but({name: self.noise.shake(addend, addend.abs() * (walk(max(chains)) * roundoff(op.dtype)))})
 
     def _scaled_early(self, op: Op, value: Tensor, tensor: Tensor) -> Tensor:

@@ -103,5 +103,10 @@ def spaced(flat: Tensor, most: int = SAMPLE) -> Tensor:
     return flat[:: math.ceil(len(flat) / most) | 1]
 
 
+def unravelled(places: Tensor, shape: torch.Size) -> tuple[Tensor, ...]:
+    """`torch.unravel_index`, which would import sympy, and take a second over it."""
+    return tuple(places // math.prod(shape[axis + 1 :]) % length for axis, length in enumerate(shape))
+
+
 def axis_name(axis: int, axes: int) -> str:
     return f"axis {axis}" if axes > 1 else "the output"

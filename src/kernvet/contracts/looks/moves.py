@@ -6,7 +6,7 @@ from itertools import combinations, product
 import torch
 from torch import Tensor
 
-from kernvet.contracts.looks.evidence import Evidence, Look, axis_name, shares, spaced
+from kernvet.contracts.looks.evidence import Evidence, Look, axis_name, shares, spaced, unravelled
 
 WITNESSES = 64  # wrong elements on which each guess is tried before the whole output
 FARTHEST = 1024  # the longest shift that is looked for: a large tile
@@ -16,7 +16,7 @@ def moved(evidence: Evidence) -> Look | None:
     if evidence.count < 2 or not evidence.raw.dim():
         return None
     places = spaced(evidence.wrong.flatten().nonzero()[:, 0], WITNESSES)
-    witnesses = tuple(torch.unravel_index(places, evidence.wrong.shape))
+    witnesses = unravelled(places, evidence.wrong.shape)
     return _transposed(evidence, witnesses) or _shifted(evidence, witnesses)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from kernvet.contracts.looks.evidence import LEAST_GAIN, SAMPLE, Evidence, Look, shares
+from kernvet.contracts.looks.evidence import LEAST_GAIN, SAMPLE, Evidence, Look, shares, unravelled
 from kernvet.numerics.formats import finite_part, is_discrete
 
 SCREEN = 4.0  # times the limit: a guess that leaves this much near the worst element is not tried on the rest
@@ -55,7 +55,7 @@ def _groupings(shape: torch.Size) -> Iterator[tuple[tuple[int, ...], str]]:
 def _around_worst(evidence: Evidence) -> tuple[slice, ...]:
     shape = evidence.values.shape
     side = max(2, round(SAMPLE ** (1 / max(1, sum(length > 1 for length in shape)))))
-    worst = torch.unravel_index(evidence.errors.abs().argmax(), shape) if shape else ()
+    worst = unravelled(evidence.errors.abs().argmax(), shape)
     starts = [max(0, min(int(at), length - side)) for at, length in zip(worst, shape, strict=True)]
     return tuple(slice(start, start + side) for start in starts)
 
