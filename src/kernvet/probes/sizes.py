@@ -20,7 +20,8 @@ class Sizes(Probe):
         return {"refusable": True, "guarded": True} if read_sizes(name) else None
 
     def questions(self, trial: Trial) -> list[Question]:
-        return [sized(trial, question) for question in super().questions(trial)]
+        axes = trial.plan(self.name)["axes"]
+        return [_among(axes, question) for question in super().questions(trial)]
 
     def left_out(self, trial: Trial) -> list[str]:
         return list(trial.plan(self.name)["left_out"])
@@ -28,5 +29,9 @@ class Sizes(Probe):
 
 def sized(trial: Trial, question: Question) -> Question:
     """With whether it is enlarged."""
-    given = {name: axis["given"] for axis in trial.plan("sizes")["axes"] for name in axis["names"]}
+    return _among(trial.plan("sizes")["axes"], question)
+
+
+def _among(axes: list[dict[str, Any]], question: Question) -> Question:
+    given = {name: axis["given"] for axis in axes for name in axis["names"]}
     return replace(question, enlarged=any(size > ENLARGED * given[name] for name, size in question.sizes.items()))

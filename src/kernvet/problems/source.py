@@ -14,10 +14,15 @@ class Unreadable(Exception):
 
 
 def parse(path: str) -> ast.Module:
-    """The syntax tree. The text is registered under the absolute path, where Triton and tracebacks look for it."""
+    name, text = read(path)
+    return ast.parse(text, name)
+
+
+def read(path: str) -> tuple[str, str]:
+    """The absolute path and the text, which is registered under it, where Triton and tracebacks look for it."""
     name, text = os.path.abspath(path), _read(path)
     linecache.cache[name] = (len(text), None, [line + "\n" for line in text.split("\n")], name)
-    return ast.parse(text, name)
+    return name, text
 
 
 def _read(path: str) -> str:

@@ -8,10 +8,11 @@ import __future__
 
 import ast
 import dis
+import marshal
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from types import CodeType
 from typing import Any
 
@@ -26,11 +27,11 @@ DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 @dataclass
 class Statement:
     node: ast.stmt
-    code: CodeType
+    code: bytes  # marshalled: each run needs code objects of its own, since torch.compile keeps its cache on them
     reads: set[str]
     binds: set[str]
 
-    @property
+    @cached_property
     def calls(self) -> set[str]:
         called = (node.func for node in ast.walk(self.node) if isinstance(node, ast.Call))
         return {function.id for function in called if isinstance(function, ast.Name)} & self.reads
@@ -54,13 +55,15 @@ def _names(code: CodeType) -> tuple[frozenset[str], ...]:
     )
 
 
-def _compile(tree: ast.Module, filename: str) -> list[Statement]:
+def compiled(tree: ast.Module, filename: str) -> list[Statement]:
     flags = compile(tree, filename, "exec", dont_inherit=True).co_flags & __future__.annotations.compiler_flag
     found = []
     for node in tree.body:
         code = compile(ast.Module([node], []), filename, "exec", flags, dont_inherit=True)
         reads, binds, rebinds = _names(code)
-        found.append(Statement(node, code, set(reads), {*binds, *rebinds, *(_assigned_into(node) & reads)}))
+        found.append(
+            Statement(node, marshal.dumps(code), set(reads), {*binds, *rebinds, *(_assigned_into(node) & reads)})
+        )
     return found
 
 
@@ -81,8 +84,11 @@ def _needed(statements: list[Statement], roots: set[str]) -> set[str]:
 
 
 def run(tree: ast.Module, filename: str, namespace: dict[str, Any], roots: set[str]) -> list[str]:
+    return execute(compiled(tree, filename), namespace, roots)
+
+
+def execute(statements: list[Statement], namespace: dict[str, Any], roots: set[str]) -> list[str]:
     """Execute what `roots` need, and all else that is not script. Returns notes on statements that could not run."""
-    statements = _compile(tree, filename)
     needed, users, lost, notes = _needed(statements, roots), set(roots), set[str](), []
     for statement in statements:
         is_needed, is_definition = bool(statement.binds & needed), isinstance(statement.node, DEFINITIONS)
@@ -92,7 +98,7 @@ def run(tree: ast.Module, filename: str, namespace: dict[str, Any], roots: set[s
             lost |= statement.binds | {SCRIPT}
             continue
         try:
-            exec(statement.code, namespace)
+            exec(marshal.loads(statement.code), namespace)
         except (Exception, NotEmulated) as error:
             for_a_device = isinstance(error, NotEmulated) or DEVICE_WORD.search(_words(statement, error))
             if is_needed or not (for_a_device or lost):  # the rest of a script misses the part that was left out

@@ -10,7 +10,7 @@ from typing import Any
 
 HEADER = struct.Struct("<Q")
 LONGEST_MESSAGE = 64 * 2**20  # tensors travel in files, so only a broken peer sends more
-CHUNK = 2**20
+CHUNK = 2**16  # each read allocates this much, and a larger block would be mapped anew every time
 
 Message = dict[str, Any]
 
@@ -45,9 +45,11 @@ class Channel:
 
     def send(self, message: Message, *blobs: Blob) -> None:
         body = json.dumps({**message, "blobs": len(blobs)}).encode()
+        data = HEADER.pack(len(body)) + body  # in one piece, so that the peer wakes once
         with self._sending:
-            socket.send_fds(self.connection, [HEADER.pack(len(body))], [blob.descriptor for blob in blobs])
-            self.connection.sendall(body)
+            sent = socket.send_fds(self.connection, [data[:CHUNK]], [blob.descriptor for blob in blobs])
+            if sent < len(data):
+                self.connection.sendall(data[sent:])
 
     def fill(self) -> None:
         """Read what has arrived, or wait for something. Raises EOFError when the peer has gone."""

@@ -67,13 +67,15 @@ class Child:
         self.server, self.memory_limit = server, memory_limit
         self._channel, self._output, self._log = Channel(ours), Blob(reading), b""
         self._process = server.fork(entry, Blob(theirs.detach()), Blob(writing))
-        self._watched = [ours.fileno(), reading]
+        self._pulse, self._poller = reaping.Pulse(self._process), select.poll()
+        for descriptor in (ours.fileno(), reading):
+            self._poller.register(descriptor, select.POLLIN)
         self._compiler_runs = False
         self.alive = True
 
     @property
     def running(self) -> bool:
-        return self.alive and self.server.owns(self._process) and not reaping.has_ended(self._process)
+        return self.alive and self._pulse.beats()
 
     def ask(self, request: Message, *blobs: Blob, budgets: Mapping[str, float]) -> tuple[Message, list[Blob]]:
         """`budgets` has the seconds allowed in each phase. A child is "running" until it names another phase."""
@@ -109,21 +111,19 @@ class Child:
 
     def _listen(self) -> bool:
         """Wait a moment, draining the child's output. True if it sent something on its channel."""
-        poller = select.poll()
-        for descriptor in self._watched:
-            poller.register(descriptor, select.POLLIN)
-        ready = [descriptor for descriptor, _ in poller.poll(GLANCE_SECONDS * 1000)]
+        ready = [descriptor for descriptor, _ in self._poller.poll(GLANCE_SECONDS * 1000)]
         if self._output.descriptor in ready:
             self._drain()
-        if self._watched[0] in ready:
+        if spoke := self._channel.connection.fileno() in ready:
             self._channel.fill()
-        return self._watched[0] in ready
+        return spoke
 
     def _drain(self) -> None:
         if data := os.read(self._output.descriptor, 2**16):
             self._log = (self._log + data)[-LOG_BYTES:]
         else:
-            del self._watched[1:]
+            with contextlib.suppress(KeyError):
+                self._poller.unregister(self._output.descriptor)
 
     def _glance(self) -> None:
         if reaping.has_ended(self._process):

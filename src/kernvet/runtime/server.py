@@ -20,7 +20,7 @@ import psutil
 
 from kernvet.results import BadInput
 from kernvet.runtime.channel import Blob, Channel, Message
-from kernvet.runtime.reaping import kill_trees
+from kernvet.runtime.reaping import children, kill_trees
 
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -54,6 +54,8 @@ def _warm_up(asked: str, preload: list[str]) -> str:
         importlib.import_module("kernvet.runtime.interpreter").install()
     for module in preload:
         importlib.import_module(module)
+    if device == "cpu":  # here both roles need the same stand-in, which takes longer to install than a fork
+        importlib.import_module("kernvet.runtime.standin").install(device)
     gc.freeze()  # keeps the children's collectors off pages that they share
     gc.enable()
     return device
@@ -99,7 +101,7 @@ class _Server:
         return {"status": os.waitstatus_to_exitcode(status)}
 
     def sweep(self) -> None:
-        while strays := [child for child in psutil.Process().children() if child.pid not in self.children]:
+        while strays := [child for child in children(psutil.Process()) if child.pid not in self.children]:
             kill_trees(strays)
             for stray in strays:
                 with contextlib.suppress(ChildProcessError):

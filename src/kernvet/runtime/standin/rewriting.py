@@ -21,20 +21,21 @@ def rewrite(tree: ast.Module) -> ast.Module:
     """Adapt a parsed file, in place, to the installed target. Line numbers stay as they are."""
     if setting.target is None or any(map(_imports_hooks, tree.body)):
         return tree
-    if not setting.emulated and survey.accelerators_named(tree).isdisjoint(setting.absent):
+    nodes = survey.telling(tree)
+    if not setting.emulated and survey.accelerators_named(nodes).isdisjoint(setting.absent):
         return tree
-    setting.kernels_seen |= survey.imports_kernel_language(tree)
-    _Rewriter(tree).visit(tree)
+    setting.kernels_seen |= survey.imports_kernel_language(nodes)
+    _Rewriter(nodes).visit(tree)
     if any(isinstance(node, ast.Name) and node.id == HOOKS for node in ast.walk(tree)):
         _import_hooks(tree)
     return ast.fix_missing_locations(tree)
 
 
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, tree: ast.Module) -> None:
-        self.view = survey.view_of(tree) if setting.emulated else View.ACCELERATOR
+    def __init__(self, nodes: survey.Nodes) -> None:
+        self.view = survey.view_of(nodes) if setting.emulated else View.ACCELERATOR
         # A file that can name the device shown keeps its branches for other accelerators, and does not take them.
-        self.portable = setting.shown in survey.accelerators_quoted(tree)
+        self.portable = setting.shown in survey.accelerators_quoted(nodes)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         return node if KERNEL_DECORATORS.intersection(map(_name, node.decorator_list)) else self.generic_visit(node)

@@ -17,7 +17,8 @@ def install() -> None:
 
     def parse_for_the_cpu(function: Any) -> Any:
         parsed = parse(function)
-        if runs_users_code(getattr(function, "__globals__", {})) and survey.accelerators_named(parsed.ast):
+        is_users = runs_users_code(getattr(function, "__globals__", {}))
+        if is_users and survey.accelerators_named(survey.telling(parsed.ast)):
             for node in ast.walk(parsed.ast):
                 _rename(node)
         return parsed

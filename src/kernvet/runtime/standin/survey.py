@@ -15,6 +15,9 @@ KERNEL_LANGUAGES = frozenset(
 HOST_BUILDERS = frozenset({"cpp_extension", "load_inline", "njit"})
 DEVICE_SOURCES = frozenset({"cuda_sources", "with_cuda", "extra_cuda_cflags"})
 DEVICE_SUFFIXES = (".cu", ".hip")
+TELLING = (ast.Import, ast.ImportFrom, ast.alias, ast.Attribute, ast.Constant, ast.keyword, ast.Assert, ast.If)
+
+Nodes = list[ast.AST]
 
 
 class View(enum.Enum):
@@ -25,29 +28,34 @@ class View(enum.Enum):
     AS_HELPERS = enum.auto()  # the file does not say: on an accelerator if another file holds kernels for one
 
 
-def view_of(tree: ast.Module) -> View:
-    if imports_kernel_language(tree) or any(map(_is_device_source, ast.walk(tree))):
+def telling(tree: ast.AST) -> Nodes:
+    """The nodes that can say something of a device, from one walk."""
+    return [node for node in ast.walk(tree) if isinstance(node, TELLING)]
+
+
+def view_of(nodes: Nodes) -> View:
+    if imports_kernel_language(nodes) or any(map(_is_device_source, nodes)):
         return View.ACCELERATOR
-    if any(HOST_BUILDERS.intersection(_words(node)) for node in ast.walk(tree)):
+    if any(HOST_BUILDERS.intersection(_words(node)) for node in nodes):
         return View.HOST
-    return View.ACCELERATOR if accelerators_named(tree) else View.AS_HELPERS
+    return View.ACCELERATOR if accelerators_named(nodes) else View.AS_HELPERS
 
 
-def imports_kernel_language(tree: ast.Module) -> bool:
-    modules = [alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names]
-    modules += [node.module or "" for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+def imports_kernel_language(nodes: Nodes) -> bool:
+    modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    modules += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
     return any(module.partition(".")[0] in KERNEL_LANGUAGES for module in modules)
 
 
-def accelerators_named(tree: ast.Module) -> set[str]:
+def accelerators_named(nodes: Nodes) -> set[str]:
     """The accelerators that the code speaks of, other than to refuse them as in `assert not x.is_cuda`."""
-    refusals = {inner for node in ast.walk(tree) for atom in _refusals(node) for inner in ast.walk(atom)}
-    words = {word for node in ast.walk(tree) if node not in refusals for word in _words(node)}
+    refusals = {inner for node in nodes for atom in _refusals(node) for inner in ast.walk(atom)}
+    words = {word for node in nodes if node not in refusals for word in _words(node)}
     return {name for name in ACCELERATORS if words & {name, f"is_{name}", f"torch_{name}"}}
 
 
-def accelerators_quoted(tree: ast.Module) -> set[str]:
-    words = {word for node in ast.walk(tree) if isinstance(node, ast.Constant) for word in _words(node)}
+def accelerators_quoted(nodes: Nodes) -> set[str]:
+    words = {word for node in nodes if isinstance(node, ast.Constant) for word in _words(node)}
     return words.intersection(ACCELERATORS)
 
 
