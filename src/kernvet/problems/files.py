@@ -1,6 +1,5 @@
 """Problem and candidate files in KernelBench's and auto_bench's form."""
 
-import ast
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -11,10 +10,11 @@ from typing import Any
 
 import torch
 
-from kernvet.problems import constants, source, statements
+from kernvet.problems import constants, statements
+from kernvet.problems.listing import listing
 from kernvet.problems.source import Unreadable
+from kernvet.problems.statements import Statement
 from kernvet.problems.suite import Problem
-from kernvet.runtime import standin
 from kernvet.runtime.seeding import derive, seed_all
 from kernvet.runtime.trees import Arguments
 
@@ -100,11 +100,10 @@ def load_problem(problem: Problem) -> ProblemFile:
         from kernvet.problems.suitefiles import drawn  # which builds on this module
 
         return drawn.load(problem)
-    tree = source.parse(problem.path)
-    given, named = constants.givens(tree), named_in(tree)
+    text = listing(problem.path)
+    given, named = text.given, text.named
     constants.check(problem.overrides, given, problem.path)
-    constants.override(tree, problem.overrides, given)
-    file = _execute(tree, problem.path, "kernvet_problem", {}, ROOTS, problem.seed)
+    file = _execute(text.statements(problem.overrides, given), problem.path, "kernvet_problem", {}, ROOTS, problem.seed)
     _require(file, "Model", "class")
     _require(file, "get_inputs", "function")
     return ProblemFile(file.path, file.module, file.own, file.notes, given, _config(file, given, problem), named)
@@ -112,19 +111,20 @@ def load_problem(problem: Problem) -> ProblemFile:
 
 def load_candidate(path: str, problem: Problem, loaded: ProblemFile) -> File:
     """The candidate starts with the problem's names, as KernelBench's CUDA candidates expect."""
-    tree = source.parse(path)
-    constants.override(tree, problem.overrides, loaded.given)
+    body = listing(path).statements(problem.overrides, loaded.given)
     _forget_neighbours(of=problem.path, unless_beside=path)
     _answer_to_its_name(loaded, beside=path)
     inherited = {
         name: value for name, value in loaded.names.items() if not name.startswith("__") and name != "ModelNew"
     }
-    file = _execute(tree, path, "kernvet_candidate", inherited, {*ROOTS, "ModelNew"}, problem.seed)
+    file = _execute(body, path, "kernvet_candidate", inherited, {*ROOTS, "ModelNew"}, problem.seed)
     _require(file, "ModelNew", "class")
     return file
 
 
-def _execute(tree: ast.Module, path: str, name: str, inherited: dict[str, Any], roots: set[str], seed: int) -> File:
+def _execute(
+    body: list[Statement], path: str, name: str, inherited: dict[str, Any], roots: set[str], seed: int
+) -> File:
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = filename = os.path.abspath(path)
     names, folder = vars(module), os.path.dirname(filename)
@@ -132,7 +132,7 @@ def _execute(tree: ast.Module, path: str, name: str, inherited: dict[str, Any], 
     sys.dont_write_bytecode = True  # leave the user's folders as they are
     sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
     seed_all(derive(seed, "import"))
-    notes = statements.run(standin.rewrite(tree), filename, names, roots)
+    notes = statements.execute(body, names, roots)
     own = frozenset(key for key, value in names.items() if key not in inherited or inherited[key] is not value)
     return File(path, module, own, tuple(f"{os.path.basename(path)}: {note}" for note in notes))
 
@@ -161,18 +161,6 @@ def _require(file: File, name: str, what: str) -> None:
     alike = [k for k, v in defined.items() if isinstance(v, type) and issubclass(v, torch.nn.Module)]
     advice = f" (found {', '.join(alike)}). Rename the class." if what == "class" and alike else f". Add that {what}."
     raise Unreadable(f"{file.path} defines no {name}{advice}")
-
-
-def named_in(tree: ast.Module) -> frozenset[Any]:
-    found: set[Any] = set()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.keyword):
-            found.add(node.arg)
-        elif isinstance(node, ast.Attribute):
-            found.add(node.attr)
-        elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub) and isinstance(node.operand, ast.Constant):
-            found.add(f"-{node.operand.value!r}")
-    return frozenset(found)
 
 
 def _config(file: File, given: Mapping[str, int | str], problem: Problem) -> dict[str, Any]:

@@ -83,10 +83,6 @@ def _needed(statements: list[Statement], roots: set[str]) -> set[str]:
     return names
 
 
-def run(tree: ast.Module, filename: str, namespace: dict[str, Any], roots: set[str]) -> list[str]:
-    return execute(compiled(tree, filename), namespace, roots)
-
-
 def execute(statements: list[Statement], namespace: dict[str, Any], roots: set[str]) -> list[str]:
     """Execute what `roots` need, and all else that is not script. Returns notes on statements that could not run."""
     needed, users, lost, notes = _needed(statements, roots), set(roots), set[str](), []

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kernvet.space.spelling import digest
@@ -26,7 +26,7 @@ class Problem:
         return replace(self, overrides={**self.overrides, **{name: str(size) for name, size in sizes.items()}})
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return vars(self) | {"overrides": dict(self.overrides), "config": dict(self.config)}
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from kernvet.problems import source
 from kernvet.problems.calls.models import can_be_reweighted, model_of
-from kernvet.problems.files import CallArguments, File, ProblemFile, named_in
+from kernvet.problems.files import CallArguments, File, ProblemFile
+from kernvet.problems.listing import named_in
 from kernvet.problems.suite import Problem
 from kernvet.problems.suitefiles import importing
 from kernvet.problems.suitefiles.declaration import Suite
