@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from kernvet.results import Result as Result
     from kernvet.results import Unsupported as Unsupported
     from kernvet.space.config import Config as Config
+    from kernvet.space.flags import Context as Context
+    from kernvet.space.flags import Env as Env
     from kernvet.space.knobs import Choice as Choice
     from kernvet.space.lengths import Lengths as Lengths
     from kernvet.space.numbers import Float as Float
@@ -55,6 +57,8 @@ _HOMES = {
     "Unordered": "contracts.declared.unordered",
     "Config": "space.config",
     "Choice": "space.knobs",
+    "Env": "space.flags",
+    "Context": "space.flags",
     "Lengths": "space.lengths",
     "Float": "space.numbers",
     "Int": "space.numbers",

@@ -180,6 +180,8 @@ class Result:
     cause: Cause | None = None
     error: float | None = None  # the worst of all probes, as a share of the allowance
     environment: Mapping[str, str | None] = field(default_factory=dict)  # what was set for the candidate; None is unset
+    swept: Mapping[str, str] = field(default_factory=dict)  # the constants that --sweep set
+    unvaried: Mapping[str, str] = field(default_factory=dict)  # other variables that it read, each with the line
 
     def to_json(self) -> dict[str, Any]:
         """The result as JSON values. JSON has no NaN or infinity, so those are the strings "nan", "inf" and "-inf"."""

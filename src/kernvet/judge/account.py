@@ -35,6 +35,7 @@ class Account:
         reason = self.reason if verdict is Verdict.INCONCLUSIVE else None
         if self.unsupported and not findings:
             verdict, reason = Verdict.SKIPPED, self.unsupported
+        read = {name: line for outcome in reversed(self.outcomes) for name, line in outcome.variables.items()}
         return Result(
             id=suite.id,
             problem=suite.problem.path,
@@ -50,6 +51,9 @@ class Account:
             refusals=sum(outcome.refused for outcome in self.outcomes),
             rates=tuple(self.rates),
             speedup=self.speedup,
+            environment=dict(suite.environment),
+            swept={name: suite.problem.overrides[name] for name in suite.swept},
+            unvaried={name: line for name, line in read.items() if name not in suite.environment},
             error=worst_error(self.outcomes),
             config=suite.problem.config,
             suite=suite.problem.suite,

@@ -54,6 +54,7 @@ def save(trial: Trial, found: Finding, outcome: Outcome, cases: list[Question], 
         "conduct": outcome.comparison is not None and outcome.comparison.probe == "memory",
         "poison": case.poison,
         "device": settings.device,
+        "environment": dict(trial.suite.environment),
         "precision": trial.precision,
         "tolerances": settings.tolerances,
     }

@@ -19,6 +19,7 @@ from kernvet.problems.suitefiles.conditions import Platform
 from kernvet.results import BadInput, Result
 from kernvet.runtime.children import Server
 from kernvet.runtime.forks import ForkServer
+from kernvet.runtime.servers import Servers
 from kernvet.worker import client as worker
 
 Work = Callable[[Rig, Settings], Account]
@@ -37,13 +38,14 @@ class Session:
     ) -> None:
         self.settings, self.progress = settings, progress
         self._server: Server = server or ForkServer(settings.device, (oracle.MODULE, worker.MODULE))
+        self._servers = Servers(self._server, (worker.MODULE,))
         self._oracle = oracle.Oracle(self._server, settings.timeout, settings.compile_timeout)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *raised: object) -> None:
-        self._server.close()
+        self._servers.close()
 
     def check(self, suite: Suite) -> Result:
         return self.judge(suite, lambda rig, settings: Fitting(rig, suite, settings, self.progress).examine())
@@ -75,6 +77,8 @@ class Session:
         self._server.start()
         started = time.monotonic()
         try:
+            if suite.problem.suite is not None:
+                suite = replace(suite, environment=self._oracle.ask("environment", suite.problem)[0]["environment"])
             result = self._result(suite, work, replace(settings or self.settings, device=self._server.device))
         except oracle.Unable as unable:
             result = Account(reason=str(unable)).result(suite)
@@ -86,7 +90,7 @@ class Session:
 
     def _result(self, suite: Suite, work: Work, settings: Settings) -> Result:
         opened, _ = self._oracle.ask("open", suite.problem)
-        account = work(self._rig(settings), settings)
+        account = work(replace(self._rig(settings), server=self._servers.started(suite.environment)), settings)
         described, _ = self._oracle.ask("describe", suite.problem.at(account.cut))
         account.notes += described["notes"]
         if not opened["tested"]:

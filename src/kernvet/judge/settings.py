@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from kernvet.probes.rig import Demands
 from kernvet.problems.suite import Case, Suite
+from kernvet.problems.variants import spell_setting
 from kernvet.runtime.reaping import machine_memory
 from kernvet.worker.client import Limits
 
@@ -84,6 +85,8 @@ class Settings:
         mode = ["--mode", problem.mode] if problem.suite is None or problem.mode != "eval" else []
         words += ["--seed", str(problem.seed), *mode, "--device", self.device]
         words += [word for constant, value in problem.overrides.items() for word in ("--set", f"{constant}={value}")]
+        flags = suite.environment.items() if problem.suite is None else ()  # a suite's are in its config
+        words += [word for flag in flags for word in ("--env", spell_setting(*flag))]
         for option in ("precision", "atol", "rtol", "timeout", "compile_timeout", "memory_limit", "target"):
             if (value := getattr(self, option)) != getattr(Settings, option):
                 words += [f"--{option.replace('_', '-')}", str(value)]

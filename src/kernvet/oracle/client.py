@@ -10,6 +10,7 @@ from kernvet.runtime.reaping import machine_memory
 
 MODULE = "kernvet.oracle.verbs"
 LEAST_SECONDS = 30.0  # for loading the problem and calling it once, whatever the timeout
+LOADING = ("open", "environment")  # the verbs that first run the file as it is written
 ENVELOPE_CALLS = 60  # other verbs get this many times as long: an envelope costs many calls
 
 
@@ -33,7 +34,7 @@ class Oracle:
             self._path = problem.path
             self._child = self._server.child(f"{MODULE}:main", machine_memory() * 3 // 4)
         budgets = {
-            "running": self._seconds * (1 if verb == "open" else ENVELOPE_CALLS),
+            "running": self._seconds * (1 if verb in LOADING else ENVELOPE_CALLS),
             "compiling": self._compile_seconds,
         }
         try:
@@ -41,7 +42,7 @@ class Oracle:
                 {"verb": verb, "problem": problem.to_json(), **fields}, *blobs, budgets=budgets
             )
         except Lost as lost:
-            if verb == "open":
+            if verb in LOADING:
                 raise BadInput(f"{problem.path} is broken: the reference {lost}.") from None
             raise Unable(f"the process that runs the reference {lost}") from None
         if failure := reply.get("failure"):

@@ -49,7 +49,7 @@ class Bundle:
         own = runner.call(0).get("gradients", {}).get("parameters", {})
         theirs = [told["parameters"][ours] | {"name": name} for ours, name in own.items() if ours in told["parameters"]]
         case = {
-            **{key: told[key] for key in ("message", "caveat", "repeat", "conduct", "device")},
+            **{key: told[key] for key in ("message", "caveat", "repeat", "conduct", "device", "environment")},
             "mode": problem.mode,
             "fill": FINITE_BYTE if told["poison"] == "finite" else NAN_BYTE,
             "seeds": {name: derive(problem.seed, name) for name in ("init", "weights")},

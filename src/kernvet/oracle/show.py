@@ -155,6 +155,9 @@ def fault(wrong: Json, actual: Any, expected: Any, saved: dict[str, Tensor]) -> 
 
 def main() -> int:
     case, saved = json.loads((HERE / "case.json").read_text("utf-8")), load_file(HERE / "case.safetensors")
+    if any(os.environ.get(name) != value for name, value in case["environment"].items()):  # torch has read it by now
+        environment = {**os.environ, **case["environment"]}
+        os.execve(sys.executable, sys.orig_argv, {name: v for name, v in environment.items() if v is not None})
     print(f"kernvet found: {case['message']}")
     sys.path += case["folders"]
     Poison.fill = case["fill"]

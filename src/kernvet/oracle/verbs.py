@@ -53,6 +53,11 @@ class Oracle:
         """Runs nothing of the problem's."""
         return {"device": self._device.kind, "arch": architecture(self._device)}
 
+    def environment(self, problem: Message) -> Reply:
+        """What the flags of a suite's config set."""
+        with failures.as_written():
+            return {"environment": load_problem(self._problem(problem)).environment}
+
     def fit(self, problem: Message, sizes: Message | None = None, share: float | None = None) -> Reply:
         """Affordable sizes and their cost; or the cost of `sizes`; or sizes that cost a `share` of that."""
         budget = self._budget(problem)

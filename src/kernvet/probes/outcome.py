@@ -1,7 +1,7 @@
 """What came of one case."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from kernvet.contracts.comparison import Comparison, Standing
@@ -32,6 +32,7 @@ class Outcome:
     refused: bool = False  # it raised where it may; `skipped` has its words
     unsteady: str = ""  # how identical calls differed, where that is a failure
     launches: Launches = field(default_factory=Launches)
+    variables: Mapping[str, str] = field(default_factory=dict)  # of the environment, each with the line that read it
     effort: float = 0.0  # counted, in about seconds of interpreting or compiling
 
     @property

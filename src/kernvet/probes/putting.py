@@ -67,6 +67,7 @@ def _once(sitting: Sitting, case: Question, number: str, rule: Message) -> Outco
         note = f"no gradient was sent through {listed(made['unfed'])}: the candidate's has none"
         comparison = replace(comparison, notes=(*comparison.notes, note))
     outcome = replace(outcome, comparison=comparison, drew=any(report["drew"] for report in reports))
+    outcome = replace(outcome, variables=reports[-1]["variables"])
     outcome = _with_launches(outcome, sum((Launches(**report["launches"]) for report in reports), Launches()))
     return replace(outcome, effort=outcome.effort + COMPILE_EFFORT * reports[-1]["compiled"])
 

@@ -17,6 +17,7 @@ from kernvet.problems.statements import Statement
 from kernvet.problems.suite import Problem
 from kernvet.runtime.seeding import derive, seed_all
 from kernvet.runtime.trees import Arguments
+from kernvet.space.flags import Enter, Environment
 
 ROOTS = {"Model", "get_inputs", "get_init_inputs", "get_contracts"}
 LONGEST_CONFIG_TEXT = 40  # longer strings are source code or prose
@@ -82,6 +83,15 @@ class ProblemFile(File):
     def gradient_contracts(self) -> Mapping[str, Any]:
         """By the name of the argument."""
         return {}
+
+    @property
+    def environment(self) -> Environment:
+        return {}
+
+    @property
+    def contexts(self) -> list[Enter]:
+        """In which the candidate is built and called."""
+        return []
 
     @property
     def contracts_line(self) -> str:

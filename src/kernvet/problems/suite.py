@@ -3,8 +3,10 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import starmap
 from typing import Any
 
+from kernvet.problems.variants import spell_setting
 from kernvet.space.spelling import digest
 
 AFTER = "after:"  # starts the name of a case that follows a call at other sizes
@@ -35,12 +37,15 @@ class Suite:
 
     problem: Problem
     candidate: str
+    environment: Mapping[str, str | None] = field(default_factory=dict)  # of the candidate's process; None is unset
+    swept: Sequence[str] = ()  # the overrides that tell it from the other pairs of its run
 
     @property
     def id(self) -> str:
         if self.problem.suite is not None:
             return case_id(self.problem.suite, self.problem.seed, digest(self.problem.config))
-        return f"{_portable(self.problem.path)}::{_portable(self.candidate)}"
+        settings = sorted(self.environment.items()) + [(name, self.problem.overrides[name]) for name in self.swept]
+        return "::".join([_portable(self.problem.path), _portable(self.candidate), *starmap(spell_setting, settings)])
 
 
 def case_id(suite: str, seed: int, label: str) -> str:

@@ -72,6 +72,7 @@ def _remarks(summary: Summary) -> Iterator[Text]:
     if probes := dict.fromkeys(probe for case in seen for probe in case.probes):
         others = ", ".join(name for name in CHOICES if name not in probes)
         yield field("probes", ", ".join(probes) + (f". Not run: {others}" if others else ""))
+    yield from terminal.unvaried({name: at for case in seen for name, at in case.unvaried.items()}, "a kv.Env knob")
     for verdict in (Verdict.INCONCLUSIVE, Verdict.SKIPPED, Verdict.KNOWN):
         reasons = Counter(case.reason for case in seen if case.verdict is verdict).most_common()
         yield from (field(verdict, f"{plural(count, 'case')}: {reason}") for reason, count in reasons[:LISTED])

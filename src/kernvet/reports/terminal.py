@@ -3,12 +3,13 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
 from rich.text import Text
 
+from kernvet.problems.variants import spell_setting
 from kernvet.reports import errormap
 from kernvet.results import Finding, Mismatch, ProbeSummary, Result, Size, Speedup, Status, Verdict
 from kernvet.space.names import phrase
@@ -49,8 +50,14 @@ def _heading(result: Result) -> Text:
     ]
     mode = ["train mode"] if result.mode == "train" else []
     subject = f"{result.problem}: {result.suite}" if result.suite else f"{result.candidate} against {result.problem}"
-    heading = plain(" · ".join([subject, *platform, *mode, f"seed {result.seed}"]), "bold")
+    heading = plain(" · ".join([subject, *settings_of(result), *platform, *mode, f"seed {result.seed}"]), "bold")
     return Text("\n").join([heading, plain(phrase(result.config))]) if result.suite else heading
+
+
+def settings_of(result: Result) -> list[str]:
+    """What tells a result from the others of its candidate."""
+    settings = *result.environment.items(), *result.swept.items()
+    return [] if result.suite else [spell_setting(*setting) for setting in settings]
 
 
 def _skips_joined(probes: Sequence[ProbeSummary]) -> Iterator[ProbeSummary]:
@@ -121,7 +128,14 @@ def _remarks(result: Result) -> Iterator[Text]:
         yield field("rate", f"{rate.kind} in {rate.count:,} of {rate.runs:,} runs ({interval})")
     if result.speedup:
         yield field("speed", _speed(result.speedup))
+    yield from unvaried(result.unvaried, "a kv.Env knob" if result.suite else "--env")
     yield from (field("note", note) for note in result.notes if note != result.reason)
+
+
+def unvaried(variables: Mapping[str, str], remedy: str) -> Iterator[Text]:
+    if variables:
+        read = ", ".join(f"{name} ({line})" for name, line in sorted(variables.items()))
+        yield field("flags", f"the kernel reads {read}, which nothing here varies. Try {remedy}", "yellow")
 
 
 def _speed(speedup: Speedup) -> str:
@@ -142,7 +156,7 @@ def style_of(verdict: Verdict) -> str:
 def _last_line(result: Result) -> Text:
     refusals = f"refused {result.refusals} other {'case' if result.refusals == 1 else 'cases'}"
     facts = {"at reduced size": result.reduced, "interpreted": result.interpreted, refusals: result.refusals}
-    limits = [words for words, holds in facts.items() if holds]
+    limits = settings_of(result) + [words for words, holds in facts.items() if holds]
     sentence = f"{result.suite or os.path.basename(result.candidate)} {_conclusion(result)}"
     return Text.assemble(
         (result.verdict.upper(), style_of(result.verdict)),

@@ -13,9 +13,14 @@ _NOT_THE_USERS = (
 )
 
 
+def is_users(filename: str) -> bool:
+    """Neither ours, nor Python's, nor an installed package's."""
+    return not filename.startswith(_NOT_THE_USERS)
+
+
 def _users_frames(error: BaseException, path: str) -> list[traceback.FrameSummary]:
     frames = traceback.extract_tb(error.__traceback__)
-    return [f for f in frames if f.filename == path or not f.filename.startswith(_NOT_THE_USERS)]
+    return [f for f in frames if f.filename == path or is_users(f.filename)]
 
 
 def _text(error: BaseException) -> str:
@@ -51,7 +56,7 @@ def trace(error: BaseException, path: str = "") -> str:
 def caught_by_user(error: BaseException, path: str) -> bool:
     """A caught exception's traceback starts at the frame that caught it."""
     filename = error.__traceback__.tb_frame.f_code.co_filename if error.__traceback__ else "<none>"
-    return filename == path or not filename.startswith(_NOT_THE_USERS)
+    return filename == path or is_users(filename)
 
 
 def line(error: BaseException) -> str:

@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import psutil
@@ -24,13 +25,17 @@ SHUTDOWN_SECONDS = 5.0
 REPLY_SECONDS = 60.0  # to fork, or to reap a child that holds many gigabytes
 
 
+def environment_with(settings: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in {**ENVIRONMENT, **os.environ, **settings}.items() if value is not None}
+
+
 class ForkServer:
     """Started on first use, and again if a candidate kills it."""
 
     reads_files = True
 
-    def __init__(self, device: str, preload: tuple[str, ...]) -> None:
-        self.device, self.preload = device, preload
+    def __init__(self, device: str, preload: tuple[str, ...], settings: Mapping[str, str | None] | None = None) -> None:
+        self.device, self.preload, self.settings = device, preload, settings or {}
         self._process: subprocess.Popen[bytes] | None = None
         self._ready = False
 
@@ -44,7 +49,7 @@ class ForkServer:
             home, descriptor = str(Path(__file__).parents[2]), theirs.fileno()
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-c", LAUNCH, home, str(descriptor), self.device, *self.preload],
-                env=ENVIRONMENT | dict(os.environ),
+                env=environment_with(self.settings),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[descriptor],

@@ -10,6 +10,7 @@ For shrinking, a knob has:
 - `knob.ends`, `knob.favourites` and `knob.landmarks`, which are empty for a `Choice`.
 """
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -81,6 +82,12 @@ class Choice(Knob):
     @classmethod
     def weighted(cls, pairs: Iterable[tuple[Any, float]], default: Any) -> "Choice":
         choice = cls.__new__(cls)
+        choice._keep(pairs, default)
+        return choice
+
+    def holding(self, pairs: Iterable[tuple[Any, float]], default: Any) -> "Choice":
+        """A knob that means the same, with these values."""
+        choice = copy.copy(self)
         choice._keep(pairs, default)
         return choice
 

@@ -53,11 +53,11 @@ def _common(knob: Knob, limit: Knob, reweigh: bool) -> Knob:
         kept = [key for key in limit.weights if _has(knob, limit.listed[key])]
         if isinstance(knob, Choice):
             kept = [key for key in knob.listed if key in kept]
-        kind = type(knob) if isinstance(knob, Choice) else type(limit)  # a computed value stays one
-        return kind.weighted([(knob.named(limit.listed[key]), weights[key]) for key in kept], default)
+        kind = knob if isinstance(knob, Choice) else limit  # a computed value stays one, and so does a flag
+        return kind.holding([(knob.named(limit.listed[key]), weights[key]) for key in kept], default)
     if isinstance(knob, Choice):
         pairs = [(knob.listed[key], weight) for key, weight in knob.weights.items() if knob.listed[key] in limit]
-        return type(knob).weighted(pairs, default)
+        return knob.holding(pairs, default)
     low, high = max(knob.ends[0], limit.ends[0]), min(knob.ends[1], limit.ends[1])
     favourites = {*knob.favourites, *limit.favourites}
     if isinstance(knob, Int) and isinstance(limit, Int):

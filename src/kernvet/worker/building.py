@@ -22,6 +22,8 @@ class Builder:
         self.candidate = (
             loaded.candidate if isinstance(loaded, CallFile | DrawnFile) else load_candidate(path, problem, loaded)
         )
+        self.contexts = loaded.contexts
+        self.names = [*vars(self.candidate.module).values(), *(vars(loaded.module).values() if problem.suite else ())]
         self.sources: list[File] = [loaded]
         if "get_init_inputs" in self.candidate.own:
             own = self._spelled(self.candidate)

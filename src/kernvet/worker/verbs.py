@@ -6,7 +6,7 @@ import resource
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -27,11 +27,13 @@ from kernvet.runtime.seeding import seed_all
 from kernvet.runtime.serving import Phases, Reply, Role, serve
 from kernvet.runtime.stopwatch import median_seconds
 from kernvet.runtime.trees import Arguments
+from kernvet.space.flags import Enter
 from kernvet.worker import backward
 from kernvet.worker.allocations import junk_on_the_host
 from kernvet.worker.buffers import Buffers
 from kernvet.worker.building import Builder
 from kernvet.worker.calling import Call, has_compiled
+from kernvet.worker.variables import Reads
 
 STOPS = {"NotEmulated": "lacking", "OutOfBounds": "fault", "Race": "fault", "Deadlock": "deadlock"}
 
@@ -50,12 +52,16 @@ class Worker:
         self._path = ""
         self._meter: Any = None
         self._kept, self._packages = Kept(), _packages()
+        self._contexts: list[Enter] = []
+        self.reads = Reads()
 
     def load(self, problem: Message, candidate: str, work_limit: float, target: str | None) -> Reply:
         self._path, self._problem = os.path.abspath(candidate), Problem(**problem)
         self._work_limit, self._target = work_limit, target  # for the interpreter, in each verb
+        self._contexts = []
         with self._metered():
             self._builder = Builder(self._problem, candidate)
+        self._contexts = self._builder.contexts
         return {"init_sources": len(self._builder.sources), "notes": self._builder.candidate.notes}
 
     def build(self, init_source: int) -> Reply:
@@ -89,6 +95,7 @@ class Worker:
             "kinds": outputs.kinds,
             "drew": not torch.equal(generator, torch.get_rng_state()),
             "compiled": has_compiled(),
+            "variables": self._variables(),
             "libraries": _packages() != self._packages,
         }, blob
 
@@ -117,11 +124,18 @@ class Worker:
         interpreter = sys.modules.get("kernvet.runtime.interpreter")  # the server has installed it, or there is a GPU
         on_launch, limit = partial(self._phases.within, "interpreting"), limit or self._work_limit
         options = {"target": self._target} | options
-        with interpreter.metered(limit, on_launch, **options) if interpreter else nullcontext() as self._meter:
+        metered = interpreter.metered(limit, on_launch, **options) if interpreter else nullcontext()
+        with metered as self._meter, ExitStack() as entered:
+            for enter in self._contexts:
+                entered.enter_context(enter() or nullcontext())
             yield
         while stops.Stop.recent:  # what ran after a swallowed stop was a fallback, and not the kernel
             if blame.caught_by_user(stop := stops.Stop.recent.popleft(), self._path):
                 raise stop
+
+    def _variables(self) -> dict[str, str]:
+        reference = os.path.abspath(self._problem.path)
+        return self.reads.by(self._builder.names, but=reference if reference != self._path else "")
 
     def _launches(self) -> Message:
         if (meter := self._meter) is None:
@@ -170,4 +184,6 @@ def role(device: Device, phases: Phases) -> Role:
 def main(channel: Channel, device: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash is a verdict, and needs no core file
     phases = Phases(channel)
-    serve(channel, *role(prepare(device, phases), phases))
+    worker = Worker(prepare(device, phases), phases)
+    worker.reads.install()
+    serve(channel, worker, worker._describe)

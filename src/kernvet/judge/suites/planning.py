@@ -11,6 +11,7 @@ from kernvet.judge.settings import Settings
 from kernvet.probes import PROBES
 from kernvet.problems import suite as pairs
 from kernvet.problems.suitefiles import Suite
+from kernvet.problems.suitefiles.declaration import ANY_PRECISION, PRECISIONS
 from kernvet.results import BadInput
 from kernvet.runtime import blame
 from kernvet.space.config import Config
@@ -77,8 +78,15 @@ class Located:
             skip=(*run.skip, *(name for name in ("sizes", "layout") if name not in probes)),  # within other probes too
             allow=(*run.allow, *(name for name in suite.allow if name in CHOICES)),
             backward=run.backward or (wanted and "gradients" not in run.skip),
-            precision=run.precision or suite.precision,
+            precision=run.precision or self._precision(config),
         )
+
+    def _precision(self, config: Config) -> str | None:
+        with self.users_code("precision="):
+            chosen = self.suite.precision(config) if callable(self.suite.precision) else self.suite.precision
+            if chosen not in (None, *PRECISIONS):
+                raise BadInput(f"precision= returned {chosen!r}. Return None, or {ANY_PRECISION}.")
+        return chosen
 
     def ask(self, what: str, predicate: Callable[[], object]) -> bool:
         with self.users_code(what):

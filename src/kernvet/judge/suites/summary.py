@@ -28,6 +28,7 @@ class Seen:
     interpreted: bool
     fault: Fault | None
     question: str | None  # that showed the fault
+    unvaried: Mapping[str, str]
 
     @classmethod
     def of(cls, result: Result) -> "Seen":
@@ -35,7 +36,7 @@ class Seen:
         probes = [probe.probe for probe in result.probes if probe.status is not Status.SKIPPED]
         worst = (fault_of(result.findings[0]), result.findings[0].case) if result.verdict.failed else (None, None)
         told = result.id, result.config, result.seed, result.verdict, result.reason
-        return cls(*told, passes, probes, result.interpreted, *worst)
+        return cls(*told, passes, probes, result.interpreted, *worst, result.unvaried)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"verdict": self.verdict.value}

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 NAME = re.compile(r"\w[\w.+/-]*")  # what fits a shell word, a pytest id and a -k expression alike
 PRECISIONS = ("tf32", "fp16", "bf16")
+ANY_PRECISION = f"one of {', '.join(PRECISIONS)}"
 BUILT = "__kernvet_built__"  # in a module: the names of the suites that its top level has built
 CASES = 32  # draws; top-ups for the pairs that they miss come on top
 
@@ -23,8 +24,8 @@ class Suite:
 
     `reference` and `kernel` are functions, modules, or module classes that `init(config)` gives arguments to.
     `inputs(config)` returns the call's arguments: a tuple, or a dict of keywords. `outputs` and `gradients` are
-    contracts. `probes`, `allow`, `precision` and `backward` mean what `kernvet check`'s flags do; `backward` may also
-    be a function of the config.
+    contracts. `probes`, `allow`, `precision` and `backward` mean what `kernvet check`'s flags do; the last two may
+    also be functions of the config.
     """
 
     __module__ = "kernvet"
@@ -41,7 +42,7 @@ class Suite:
         outputs: Any = None,
         gradients: Mapping[str, Any] | None = None,
         backward: bool | Predicate = False,
-        precision: str | None = None,
+        precision: str | Callable[[Any], str | None] | None = None,
         probes: str | Iterable[str] = (),
         allow: str | Iterable[str] = (),
         gates: Gate | Iterable[Gate] = (),
@@ -73,7 +74,7 @@ class Suite:
             "init": (self.init is None or (callable(self.init) and classes), "a function, for a module's class"),
             "gradients": (isinstance(self.gradients, Mapping), "a dict from arguments' names to contracts"),
             "backward": (isinstance(self.backward, bool) or callable(self.backward), "a bool or a function"),
-            "precision": (self.precision in (None, *PRECISIONS), f"one of {', '.join(PRECISIONS)}"),
+            "precision": (self.precision in (None, *PRECISIONS) or callable(self.precision), ANY_PRECISION),
             "family": (isinstance(self.family, str | None), "a name"),
             "cases": (type(self.cases) is int and self.cases >= 0, "a number of draws"),
         }

@@ -20,6 +20,7 @@ from kernvet.results import BadInput
 from kernvet.runtime import standin
 from kernvet.runtime.seeding import derive, seed_all
 from kernvet.space.config import Config
+from kernvet.space.flags import Enter, Environment, contexts_of, environment_of
 from kernvet.space.spelling import read
 
 
@@ -55,6 +56,14 @@ class DrawnFile(ProblemFile):
 
     def gradient_contracts(self) -> Mapping[str, Any]:
         return self.suite.gradients
+
+    @property
+    def environment(self) -> Environment:
+        return environment_of(self.suite.space, self.drawn)
+
+    @property
+    def contexts(self) -> list[Enter]:
+        return contexts_of(self.suite.space, self.drawn)
 
     @property
     def contracts_line(self) -> str:
