@@ -10,6 +10,8 @@ from typing import Any
 import torch
 
 from kernvet.oracle import failures, tolerance
+from kernvet.oracle.audit.sizes import chosen
+from kernvet.oracle.audit.steps import STEPS
 from kernvet.oracle.backward import Backward, wanted_inputs
 from kernvet.oracle.budget import AS_GIVEN, UTMOST, Budget
 from kernvet.oracle.cases import Cases, Variant
@@ -148,6 +150,12 @@ class Oracle:
 
     def tolerance(self, problem: Message, **options: Any) -> Reply:
         return tolerance.measure(self._cases_of(problem), **options)
+
+    def audit(self, problem: Message, step: str, **options: Any) -> Reply:
+        return STEPS[step](self._cases_of(problem), **options)
+
+    def audit_sizes(self, problem: Message) -> Reply:
+        return chosen(self._budget(problem))
 
     def time(self, problem: Message, calls: int) -> Reply:
         reference = self._cases_of(problem).reference
