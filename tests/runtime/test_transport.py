@@ -39,3 +39,15 @@ def test_bytes_that_are_no_message_are_refused(data):
     ours.sendall(data)
     with pytest.raises(Garbled):
         Channel(theirs).receive()
+
+
+def test_same_bytes_sees_one_bit_in_any_layout():
+    base = torch.arange(35.0).view(5, 7)
+    forms = [base, base.T, base[1:], base[:, :4], base.bfloat16()[1:], base.to(torch.complex64).conj()]
+    for form in forms:
+        other = form.resolve_conj().clone(memory_format=torch.contiguous_format)
+        assert parcels.same_bytes(form, other)
+        other.view(-1).view(torch.uint8)[-1] ^= 1
+        assert not parcels.same_bytes(form, other)
+    assert not parcels.same_bytes(torch.zeros(1), -torch.zeros(1))
+    assert parcels.same_bytes(torch.empty(0, 3), torch.empty(0, 3))

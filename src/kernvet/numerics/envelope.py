@@ -1,5 +1,6 @@
 """Runs a reference as written, exactly and noisily, and gives each of its outputs a band."""
 
+import math
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from kernvet.numerics.formats import (
     as_real,
     finite_part,
     is_discrete,
+    is_finite,
     is_inexact,
     rounded,
     smallest_error,
@@ -82,6 +84,8 @@ def _exact_value(tensor: Tensor, mode: Exact) -> Tensor:
         return as_real(tensor)
     wide = mode.load(tensor).clone()
     nearest = as_real(rounded(wide, tensor.dtype))
+    if math.isfinite(nearest.detach().sum()):
+        return as_real(wide)
     return torch.where(nearest.isinf(), nearest, as_real(wide))  # too large for its dtype: infinity is the right answer
 
 
@@ -123,7 +127,7 @@ class Envelope:
 
     def _floor(self, name: str) -> Band:
         own, exact = self.truth.own[name], self.truth.exact[name]
-        free = as_real(own).isfinite() != exact.isfinite()  # the reference itself overflows here
+        free = is_finite(as_real(own)) ^ is_finite(exact)  # the reference itself overflows here
         if is_discrete(own.dtype):
             return Band(own, exact, torch.zeros_like(exact), free, self.truth.tags.get(name))
         working = self.arithmetic.working

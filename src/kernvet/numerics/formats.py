@@ -76,9 +76,9 @@ def finite_part(tensor: Tensor) -> Tensor:
     return tensor.nan_to_num(0.0, 0.0, 0.0)
 
 
-def is_finite(wide: Tensor) -> Tensor:
-    """`isfinite` of a real tensor in two passes, where torch takes four."""
-    return wide.abs() < math.inf
+def is_finite(real: Tensor) -> Tensor:
+    """Comparisons are slow, and `isfinite` makes two. A finite sum spares even one."""
+    return torch.ones_like(real, dtype=torch.bool) if math.isfinite(real.detach().sum()) else real.abs() < math.inf
 
 
 def any_of(mask: Tensor) -> bool:

@@ -4,12 +4,12 @@ import math
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from kernvet.numerics.formats import Format, roundoff
 from kernvet.numerics.noise import DITHER, Noise
 from kernvet.numerics.ops import Op
 from kernvet.numerics.rules import Rounding, walk
+from kernvet.numerics.storages import ByStorage
 
 
 class Fusions:
@@ -17,9 +17,9 @@ class Fusions:
 
     def __init__(self, noise: Noise, operand: Format | None) -> None:
         self.noise, self.operand = noise, operand
-        self._products = WeakIdKeyDictionary()  # whether a broadcast product is an outer one
-        self._chains = WeakIdKeyDictionary()  # how many terms a sum has added
-        self._terms = WeakIdKeyDictionary()  # the norm of a matrix product's terms, if its operands took no rounding
+        self._products = ByStorage()  # whether a broadcast product is an outer one
+        self._chains = ByStorage()  # how many terms a sum has added
+        self._terms = ByStorage()  # the norm of a matrix product's terms, if its operands took no rounding
 
     def is_product(self, tensor: Tensor) -> bool:
         return tensor.untyped_storage() in self._products

@@ -6,10 +6,20 @@ import math
 import torch
 from torch import Tensor
 
-from kernvet.numerics.formats import FP16, Format, finite_part, rounded, smallest_error
+from kernvet.numerics.formats import FP16, Format, any_of, finite_part, rounded, smallest_error
 
 DITHER = 0.75  # a value moves by up to this many eps before it is rounded: about two roundings in another order
 TRUNCATION = 0.4  # eps to either side of its mean: 1/2 at the foot of a binade, and 1/4 at its head
+
+
+def _inexact(value: Tensor, dtype: torch.dtype) -> Tensor | None:
+    """1 where the dtype does not hold the value, else 0; None if it holds them all."""
+    if value.dtype != dtype and value.numel():
+        gap = (rounded(value, dtype) - value).abs()
+        if (largest := float(gap.max())) < math.inf:  # arithmetic is several times quicker than a comparison
+            return gap.sign_() if largest else None
+    inexact = rounded(value, dtype) != value
+    return inexact if any_of(inexact) else None
 
 
 class Noise:
@@ -39,10 +49,9 @@ class Noise:
 
     def dither(self, value: Tensor, dtype: torch.dtype) -> Tensor:
         """Prepare a random rounding. What the dtype holds exactly stays put, so moving data adds no noise."""
-        inexact = rounded(value, dtype) != value
-        if not inexact.any():
+        if (inexact := _inexact(value, dtype)) is None:
             return value
-        size = finite_part(value.abs()) * inexact
+        size = value.abs().nan_to_num_(0.0, 0.0, 0.0).mul_(inexact)
         return torch.addcmul(value, size, self.uniform(value), value=DITHER * torch.finfo(dtype).eps)
 
     def through(self, value: Tensor, cheap: Format) -> Tensor:

@@ -1,8 +1,7 @@
 """One aten call, with its arguments by name, that can be run again on other values."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -24,15 +23,27 @@ class Signature:
     outs: tuple[str, ...]
     is_view: bool
     is_random: bool
+    is_aten: bool
 
     def writes(self, args: Mapping[str, Any]) -> list[str]:
         """The arguments that a call writes. Outside training, a norm only reads its running statistics."""
+        if not self.written:
+            return []
         only_read = args.get("training") is False
         return [name for name in self.written if name in args and not (only_read and name.startswith("running_"))]
 
 
-@cache
+# By identity, since an op hashes itself in Python. Holding the op keeps its identity its own.
+_signatures: dict[int, tuple[Any, Signature]] = {}
+
+
 def signature(func: Any) -> Signature:
+    if id(func) not in _signatures:
+        _signatures[id(func)] = func, _signature(func)
+    return _signatures[id(func)][1]
+
+
+def _signature(func: Any) -> Signature:
     name = func.overloadpacket.__name__.removesuffix("_")
     arguments = func._schema.arguments
     written = tuple(a.name for a in arguments if a.alias_info and a.alias_info.is_write)
@@ -45,19 +56,23 @@ def signature(func: Any) -> Signature:
         outs=tuple(a.name for a in arguments if a.is_out),
         is_view=func.is_view or torch.Tag.inplace_view in func.tags,
         is_random=torch.Tag.nondeterministic_seeded in func.tags,
+        is_aten=func.namespace == "aten",
     )
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
     if isinstance(value, Tensor):
         yield value
-    elif isinstance(value, list | tuple):
+    elif isinstance(value, (list, tuple)):
         for item in value:
-            yield from tensors_in(item)
+            if isinstance(item, Tensor):
+                yield item
+            elif isinstance(item, (list, tuple)):
+                yield from tensors_in(item)
 
 
 def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [map_tensors(change, item) for item in value]
     return change(value) if isinstance(value, Tensor) else value
 
@@ -69,7 +84,9 @@ def bind(func: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None) -> 
 def results_of(func: Any, args: Mapping[str, Any], returned: Any) -> list[Tensor]:
     """What a call returned, followed by whatever else it wrote."""
     results = list(tensors_in(returned))
-    written = tensors_in([args[name] for name in signature(func).writes(args)])
+    if not (names := signature(func).writes(args)):
+        return results
+    written = tensors_in([args[name] for name in names])
     return results + [t for t in written if not any(t is r for r in results)]
 
 
@@ -80,15 +97,18 @@ class Op:
     func: Any
     args: dict[str, Any]
     dtype: torch.dtype  # of the reference's own first result
+    signature: Signature = field(init=False)
+    _floats: list[str] | None = field(init=False, default=None)
 
-    @property
-    def signature(self) -> Signature:
-        return signature(self.func)
+    def __post_init__(self) -> None:
+        self.signature = signature(self.func)
 
     @property
     def floats(self) -> list[str]:
         """The names of the float tensors that it reads."""
-        return [name for name, a in self.args.items() if is_inexact(a) and name not in self.signature.outs]
+        if self._floats is None:
+            self._floats = [name for name, a in self.args.items() if is_inexact(a) and name not in self.signature.outs]
+        return self._floats
 
     def __getitem__(self, name: str) -> Any:
         return self.args.get(name, self.signature.defaults.get(name))

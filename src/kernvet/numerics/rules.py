@@ -1,5 +1,6 @@
 """What honest rounding does to each family of ops, in whatever order a kernel computes them."""
 
+import cmath
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kernvet.numerics.families import Family
-from kernvet.numerics.formats import Arithmetic, Format, finite_part, is_inexact, rounded, roundoff
+from kernvet.numerics.formats import Arithmetic, Format, any_of, finite_part, is_inexact, rounded, roundoff
 from kernvet.numerics.noise import Noise
 from kernvet.numerics.ops import Op
 
@@ -59,7 +60,8 @@ def _function(op: Op, family: Family, rounding: Rounding) -> list[Tensor]:
     for at, (before, after) in enumerate(zip(clean, shaken, strict=True)):
         if is_inexact(before):
             sigma = step * before.abs() + grown if family is Family.LOG_SUM else grown * _size(op, family, before)
-            shaken[at] = rounding.noise.shake(torch.where(after.isfinite(), after, before), sigma)
+            after = after if cmath.isfinite(after.sum().item()) else torch.where(after.isfinite(), after, before)
+            shaken[at] = rounding.noise.shake(after, sigma)
     if family in (Family.SCAN, Family.LOG_SUM) and isinstance(op["dim"], int) and y.dim() and y.shape == x.shape:
         common = rounding.noise.uniform(y.narrow(op["dim"], 0, 1)).double() * grown  # a row shares one normaliser
         shaken[0] = shaken[0] + common if family is Family.LOG_SUM else shaken[0] * (1 + common)
@@ -68,7 +70,10 @@ def _function(op: Op, family: Family, rounding: Rounding) -> list[Tensor]:
 
 def _is_mask(logits: Tensor, axis: int | list[int]) -> Tensor:
     """A mask's constant rounds alike wherever it stands. In a row that is all mask, it is the maximum."""
-    return (logits <= MASKED) & (logits == logits.amax(axis, keepdim=True)) if logits.numel() else logits <= MASKED
+    if not logits.numel():
+        return logits <= MASKED
+    largest = logits.amax(axis, keepdim=True)
+    return (logits == largest) & low if any_of(low := largest <= MASKED) else low
 
 
 def _fits_float32(value: Tensor) -> bool:

@@ -78,14 +78,14 @@ class Shadow(Watcher):
         reads = list(tensors_in(list(named.values())))
         results = results_of(func, named, returned)
         if not results:
-            return func(**wide) if func.namespace == "aten" and any(map(is_inexact, reads)) else returned  # .item()
+            return func(**wide) if known.is_aten and any(map(is_inexact, reads)) else returned  # .item()
         if not known.written and any(results[0].untyped_storage() is t.untyped_storage() for t in reads):
             return returned  # a view that does not say so, such as _unsafe_view
         op = Op(func, wide, results[0].dtype)
         family = _family_of(op, results)
         if family is not Family.PICK and not any(map(is_inexact, reads + results)):
             self.moved(func, named, results)
-        elif known.is_random or func.namespace != "aten":
+        elif known.is_random or not known.is_aten:
             self.adopt(func, results)
         else:
             self._follow(op, family, reads, results)
@@ -100,8 +100,7 @@ class Shadow(Watcher):
 
     def _follow(self, op: Op, family: Family, reads: list[Tensor], results: list[Tensor]) -> None:
         try:
-            with _float64_by_default():
-                values = self.compute(op, family, reads, results)
+            values = self._in_float64(op, family, reads, results)
         except NotImplementedError:
             return self.adopt(op.func, results)
         for tensor, value in zip(results, values, strict=False):
@@ -109,6 +108,15 @@ class Shadow(Watcher):
                 tensor.resize_(value.shape)  # nonzero and unique follow the float64 values
             quantised = is_inexact(tensor) and is_discrete(tensor.dtype)
             self.store(tensor, rounded(value, tensor.dtype) if quantised else value, family)
+
+    def _in_float64(self, op: Op, family: Family, reads: list[Tensor], results: list[Tensor]) -> list[Tensor]:
+        """The default dtype is for factories, and for integers divided by integers."""
+        before = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float64)
+        try:
+            return self.compute(op, family, reads, results)
+        finally:
+            torch.set_default_dtype(before)
 
 
 def _family_of(op: Op, results: list[Tensor]) -> Family:
@@ -124,17 +132,6 @@ def _family_of(op: Op, results: list[Tensor]) -> Family:
     if family is Family.SCATTER and (op["accumulate"] is False or op["reduce"] in ("amax", "amin")):
         return Family.MOVE
     return family
-
-
-@contextmanager
-def _float64_by_default() -> Iterator[None]:
-    """For factories, and for integers divided by integers."""
-    before = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float64)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(before)
 
 
 @contextmanager

@@ -1,9 +1,11 @@
 """The spread of each output element, from only a few noisy runs."""
 
+import math
+
 import torch
 from torch import Tensor
 
-from kernvet.numerics.formats import finite_part
+from kernvet.numerics.formats import any_of, finite_part, is_finite
 
 SHRINKAGE = 2  # a row's own level counts as if it had this many more elements at the common level
 
@@ -14,11 +16,11 @@ def typical_variance(variance: Tensor, value: Tensor) -> Tensor:
     Zeros and non-finite entries take no part. Logarithms keep a few huge entries from loosening their whole row.
     """
     log_variance, log_size = variance.log().float(), value.abs().log().float()
-    known = log_variance.isfinite()
-    if not known.any():
+    known = is_finite(log_variance)
+    if not any_of(known):
         return torch.zeros_like(variance)
     level = _fit_by_axis(log_variance, known)
-    known &= log_size.isfinite()
+    known &= is_finite(log_size)
     excess = finite_part(log_size - _fit_by_axis(log_size, known))
     residue = finite_part(log_variance - level)
     slope = (residue * excess * known).sum() / ((excess.square() * known).sum() + 1)
@@ -49,8 +51,10 @@ class Spread:
         if noisy.shape != self.exact.shape:
             self.unsettled = torch.ones_like(self.unsettled)
             return
-        square = finite_part((noisy - self.exact).square_())
-        self.unsettled = self.unsettled | (noisy.isfinite() != self.exact.isfinite())
+        square = (noisy - self.exact).square_()
+        if not math.isfinite(square.sum()):
+            square = finite_part(square)
+            self.unsettled = self.unsettled | (is_finite(noisy) ^ is_finite(self.exact))
         self.total += square
         self.largest = torch.maximum(self.largest, square)
 

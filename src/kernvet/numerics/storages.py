@@ -1,10 +1,14 @@
 """A second value for every element of a tensor, kept by storage so that views and in-place writes share it."""
 
+from typing import Any
+from weakref import WeakKeyDictionary
+
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from kernvet.numerics.formats import widest
+
+ByStorage = WeakKeyDictionary[torch.UntypedStorage, Any]  # storages, unlike tensors, compare by identity
 
 
 def whole_storage(tensor: Tensor, dtype: torch.dtype) -> Tensor:
@@ -19,7 +23,7 @@ class Shadows:
     """The float64 value of each float tensor. A complex tensor and its real view share one."""
 
     def __init__(self) -> None:
-        self._flat = WeakIdKeyDictionary()
+        self._flat = ByStorage()
 
     def view(self, tensor: Tensor) -> Tensor:
         storage, part = tensor.untyped_storage(), _real_dtype(tensor.dtype)
@@ -45,7 +49,7 @@ class Tags:
     """An int64 tag for each element of some integer tensors; 0 is no tag."""
 
     def __init__(self) -> None:
-        self._flat = WeakIdKeyDictionary()
+        self._flat = ByStorage()
 
     def get(self, tensor: Tensor) -> Tensor | None:
         held, flat = self._flat.get(tensor.untyped_storage(), (None, None))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kernvet.contracts.compare import at_ease
 from kernvet.contracts.comparison import Standing
-from kernvet.numerics.formats import Arithmetic, as_real
+from kernvet.numerics.formats import Arithmetic, as_real, is_finite
 from kernvet.oracle.made import Grounds, Made, Unfit
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.runner import Runner
@@ -118,4 +118,4 @@ class Cases:
 
 
 def _not_finite(tensors: Iterable[Tensor]) -> int:
-    return sum(int((~as_real(tensor).isfinite()).sum()) for tensor in tensors)
+    return sum(int((~is_finite(as_real(tensor))).count_nonzero()) for tensor in tensors)

@@ -1,5 +1,6 @@
 """The judge's handle on the oracle."""
 
+import json
 from typing import Any
 
 from kernvet.problems.suite import Problem
@@ -12,6 +13,8 @@ MODULE = "kernvet.oracle.verbs"
 LEAST_SECONDS = 30.0  # for loading the problem and calling it once, whatever the timeout
 LOADING = ("open", "environment")  # the verbs that first run the file as it is written
 ENVELOPE_CALLS = 60  # other verbs get this many times as long: an envelope costs many calls
+SETTLED = ("plan", "resize", "make")  # verbs whose replies only describe cases, and are the same for each candidate
+KEPT_REPLIES = 1024
 
 
 class Unable(Exception):
@@ -25,9 +28,20 @@ class Oracle:
         self._server, self._seconds, self._compile_seconds = server, max(call_seconds, LEAST_SECONDS), compile_seconds
         self._child: Handle | None = None
         self._path = ""
+        self._replies: dict[str, Message] = {}
 
     def ask(self, verb: str, problem: Problem, *blobs: Blob, **fields: Any) -> tuple[Message, list[Blob]]:
         """Raises BadInput if the problem is broken, else Unable."""
+        if verb not in SETTLED:
+            return self._ask(verb, problem, *blobs, **fields)
+        if (key := json.dumps([verb, vars(problem), fields])) not in self._replies:
+            reply = self._ask(verb, problem, *blobs, **fields)[0]
+            if len(self._replies) >= KEPT_REPLIES:
+                del self._replies[next(iter(self._replies))]
+            self._replies[key] = reply
+        return self._replies[key], []
+
+    def _ask(self, verb: str, problem: Problem, *blobs: Blob, **fields: Any) -> tuple[Message, list[Blob]]:
         # A file's imports and global settings must not reach the next problem.
         if self._child is None or not self._child.running or problem.path != self._path:
             self.close()
@@ -50,5 +64,6 @@ class Oracle:
         return reply, parts
 
     def close(self) -> None:
+        self._replies.clear()
         if self._child is not None:
             self._child.close()

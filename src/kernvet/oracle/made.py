@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from torch import Tensor
 
 from kernvet.contracts import structure, tolerance
-from kernvet.contracts.compare import FIRST_RUNS, compare
+from kernvet.contracts.compare import FIRST_RUNS, compare, fit
 from kernvet.contracts.comparison import Comparison, Standing
 from kernvet.contracts.declared.agreement import Agreement
 from kernvet.contracts.declared.terms import Misfit
@@ -139,10 +139,13 @@ class Made:
         same = ours.keys() == theirs.keys() and all(same_bytes(ours[name], theirs[name]) for name in ours)
         return None if same and not self.runner.weights else first.own.tensors
 
+    def _fit(self, precision: str, recast: Mapping[str, Tensor]) -> Comparison:
+        return fit(self.envelope(precision), recast)
+
     def _diagnosed(self, failed: Comparison, tensors: Mapping[str, Tensor], precision: str | None) -> Comparison:
         """With the finest of the cheaper precisions that the result fits."""
         for name in list(CHEAPER)[list(CHEAPER).index(precision) + 1 if precision else 0 :]:
-            comparison = self.compare(tensors, name)
+            comparison = self._agreed(tensors, name, partial(self._fit, name), None)
             if comparison.standing is Standing.INSIDE and not comparison.blurred:
                 bands, recast = self.envelope(name).bands(FIRST_RUNS), self.agreement.recast(tensors, candidate=True)
                 banded = [m.output for m in failed.mismatches if m.output in bands]

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from kernvet.numerics.ops import bind, results_of, signature, tensors_in
 from kernvet.numerics.shadow import Watcher
+from kernvet.numerics.storages import ByStorage
 from kernvet.problems.calls.likeness import Law
 
 
@@ -64,7 +64,7 @@ def inferred(number: int, law: Law | None) -> Origin:
 class Tracer(Watcher):
     def __init__(self) -> None:
         super().__init__()
-        self._origins, self._draws = WeakIdKeyDictionary(), 0
+        self._origins, self._draws = ByStorage(), 0
 
     def origin(self, tensor: Tensor) -> Origin:
         return self._origins.get(tensor.untyped_storage(), Origin()) if tensor.layout == torch.strided else Origin()

@@ -126,14 +126,14 @@ def value_of(text: str) -> Any:
 def override(tree: ast.Module, overrides: Mapping[str, str], given: Mapping[str, int | str]) -> None:
     """Change each binding with an overridden name and the problem's given value: a candidate's copies follow too."""
     for binding in [b for b in bindings(tree) if b.name in overrides and b.given == given[b.name]]:
-        new = assignment(binding, overrides[binding.name])
+        new = _assignment(binding, overrides[binding.name])
         if isinstance(new, ast.Expr):
             _Replace(binding.value, new.value).visit(binding.statement)
         else:
             binding.body.insert(binding.body.index(binding.statement) + 1, new)
 
 
-def assignment(binding: Binding, text: str) -> ast.stmt:
+def _assignment(binding: Binding, text: str) -> ast.stmt:
     """The statement that gives the binding this value; for an element, the value alone."""
     value = value_of(text)
     is_dtype = isinstance(value, torch.dtype)

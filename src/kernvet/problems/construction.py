@@ -10,11 +10,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.weak import WeakIdKeyDictionary
 
 from kernvet.numerics.ops import bind, results_of, signature, tensors_in
 from kernvet.numerics.shadow import Watcher
-from kernvet.numerics.storages import whole_storage
+from kernvet.numerics.storages import ByStorage, whole_storage
 from kernvet.problems.state import digest, holdings
 from kernvet.problems.weights import Inventory, Weight
 from kernvet.runtime.parcels import is_plain
@@ -46,7 +45,7 @@ class _Recorder(Watcher):
     def __init__(self, writes: Mapping[Moment, list[tuple[_Place, Tensor]]]) -> None:
         super().__init__()
         self.writes, self.ops = dict(writes), 0
-        self.histories = WeakIdKeyDictionary()
+        self.histories = ByStorage()
         self.draws: set[str] = set()
         self.registered: list[tuple[str, str, Tensor]] = []
 

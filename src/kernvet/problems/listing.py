@@ -1,6 +1,7 @@
 """A file's text, parsed and compiled once, though it is loaded again for every size that is tried."""
 
 import ast
+import marshal
 from collections.abc import Mapping
 from functools import cached_property, lru_cache
 
@@ -33,13 +34,17 @@ class Listing:
         found = list(self._as_written)
         for binding in changed:
             at = next(at for at, statement in enumerate(found) if statement.node is binding.statement)
-            again = ast.Module([constants.assignment(binding, overrides[binding.name])], [])
-            found[at + 1 : at + 1] = statements.compiled(again, self._filename)
+            found.insert(at + 1, _assignment(binding, int(overrides[binding.name]), self._filename))
         return found
 
     def _is_plain_size(self, binding: constants.Binding, value: str) -> bool:
         """One more line at the top level sets it, and no other statement changes."""
-        return binding.body is self._tree.body and not binding.element and value.isdecimal()
+        return binding.body is self._tree.body and not binding.element and value.isascii() and value.isdecimal()
+
+
+def _assignment(binding: constants.Binding, size: int, filename: str) -> Statement:
+    code = compile(f"{binding.name} = {size}", filename, "exec", dont_inherit=True)
+    return Statement(binding.statement, marshal.dumps(code), set(), {binding.name})
 
 
 def listing(path: str) -> Listing:

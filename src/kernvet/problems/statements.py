@@ -33,6 +33,8 @@ class Statement:
 
     @cached_property
     def calls(self) -> set[str]:
+        if not self.reads:
+            return set()
         called = (node.func for node in ast.walk(self.node) if isinstance(node, ast.Call))
         return {function.id for function in called if isinstance(function, ast.Name)} & self.reads
 

@@ -15,9 +15,13 @@ from kernvet.runtime.channel import Blob, Garbled
 
 Manifest = dict[str, Any]
 
+_Bytes = ctypes.c_char * 2**48  # one type for every length, since making a type takes longer than a small copy
+_memcmp = ctypes.CDLL(None).memcmp
+_memcmp.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
+
 
 def _memory(storage: torch.UntypedStorage) -> memoryview:
-    return memoryview((ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr())).cast("B")
+    return memoryview(_Bytes.from_address(storage.data_ptr())).cast("B")[: storage.nbytes()]
 
 
 def pack(tensors: Mapping[str, Tensor]) -> tuple[Manifest, Blob]:
@@ -104,7 +108,22 @@ def duplicate(tensors: Mapping[str, Tensor], device: str | None = None) -> dict[
 def same_bytes(first: Tensor, second: Tensor) -> bool:
     if (first.dtype, first.shape) != (second.dtype, second.shape):
         return False
-    return torch.equal(*(_dense_bytes(t) for t in (first, second.to(first.device))))
+    if _lies_plain(first) and _lies_plain(second):  # torch compares one element at a time
+        return not _memcmp(first.data_ptr(), second.data_ptr(), first.nbytes)
+    return torch.equal(*(_words(_dense_bytes(t)) for t in (first, second.to(first.device))))
+
+
+def _lies_plain(tensor: Tensor) -> bool:
+    """Its values are its bytes, in order, in this process's memory."""
+    if type(tensor) is not Tensor or not (tensor.is_cpu and is_plain(tensor) and tensor.is_contiguous()):
+        return False
+    end = tensor.storage_offset() * tensor.element_size() + tensor.nbytes
+    lazy = tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor()
+    return not lazy and tensor.numel() > 0 and end <= tensor.untyped_storage().nbytes()
+
+
+def _words(data: Tensor) -> Tensor:
+    return data.view(torch.int64) if len(data) and not (len(data) % 8 or data.storage_offset() % 8) else data
 
 
 def _dense_bytes(tensor: Tensor) -> Tensor:
