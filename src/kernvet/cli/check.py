@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from kernvet.cli import options, running
+from kernvet.cli import options, recording, running
 from kernvet.judge.session import Session, require_file
 from kernvet.problems.suite import Suite
 from kernvet.results import Result
@@ -27,6 +27,7 @@ from kernvet.results import Result
 @click.option("--first-failure", is_flag=True, help="End each candidate's check at its first finding.")
 @click.option("--save", metavar="DIR", help="Keep each failing case here, with a script that shows it without kernvet.")
 @click.option("--no-timing", is_flag=True, help="Do not time the candidates that pass.")
+@recording.options
 def check(path: str, candidates: tuple[str, ...], as_json: bool, no_timing: bool, **chosen: Any) -> None:
     """Judge each CANDIDATE against PROBLEM.
 
@@ -34,13 +35,17 @@ def check(path: str, candidates: tuple[str, ...], as_json: bool, no_timing: bool
 
     Exits 0 if all pass, 1 if any fails, else 3 if any is inconclusive; 2 on wrong usage or a broken problem.
     """
+    log = recording.logbook(chosen)
     problem, settings = options.split(path, timing=not no_timing, **chosen)
+    pairs = [Suite(problem, candidate) for candidate in candidates]
 
     def results(session: Session, progress: running.Progress) -> Iterator[Result]:
         for file in (path, *candidates):
             require_file(file)
-        for at, candidate in enumerate(candidates):
-            progress.subject = f"{candidate} ({at + 1}/{len(candidates)})"
-            yield session.check(Suite(problem, candidate))
+        cases = [recording.planned(pair) for pair in pairs]
+        recording.begin(log, cases, settings, seed=problem.seed, mode=problem.mode, set=problem.overrides)
+        for at, pair in enumerate(pairs):
+            progress.subject = f"{pair.candidate} ({at + 1}/{len(pairs)})"
+            yield session.check(pair)
 
-    running.run(settings, as_json, results)
+    running.run(settings, as_json, results, log)

@@ -2,22 +2,25 @@
 
 import os
 import sys
+from dataclasses import asdict
 from typing import Any
 
 import click
 from rich.console import Console
 
-from kernvet.cli import options, running
+from kernvet.cli import options, recording, running
 from kernvet.judge.session import Session
 from kernvet.judge.suites.explaining import RUNS
 from kernvet.judge.suites.planning import STRENGTH, Located, Planned
-from kernvet.judge.suites.running import Extent, run_suite, with_causes
+from kernvet.judge.suites.running import Extent, enter_causes, in_order, planned, run_suite, with_causes
 from kernvet.judge.suites.summary import Summary
 from kernvet.problems.suitefiles import load_suites
+from kernvet.records.logbook import Logbook
 from kernvet.reports import jsonlines, suites, terminal
 from kernvet.results import BadInput, Result, Verdict, exit_code
 
 COUNT = click.IntRange(min=0)
+EXTENT = ("seed", "cases", "strength", "shrink")
 
 
 @click.command()
@@ -44,20 +47,26 @@ COUNT = click.IntRange(min=0)
 @options.probe_list("--probe", "probes", "Run these probes after `given`, in place of each suite's own.")
 @options.probe_list("--allow", "allow", "Make notes of these probes' failures.")
 @click.option("--first-failure", is_flag=True, help="End each suite at its first failure, without shrinking it.")
+@recording.options
 def run(paths: tuple[str, ...], names: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
     """Run the kv.Suites in each FILE. Cases that failed last time come first.
 
     Exits 1 if any case fails, else 3 if any is inconclusive or a whole suite is skipped; 2 if a suite is broken.
     """
-    extent = Extent(*(chosen.pop(name) for name in ("seed", "cases", "strength", "shrink")))
+    log = recording.logbook(chosen)
+    extent = Extent(**{name: chosen.pop(name) for name in EXTENT}, fail_fast=log.fail_fast)
     settings, summaries = options.settings_of(**chosen), list[Summary]()
     if {"sizes", "timing"} & set(settings.probes):
         raise click.UsageError("a suite has no `sizes` or `timing` probe. Its space varies the sizes.")
-    with running.opened(settings) as (session, progress, console):
+    with running.opened(settings, log) as (session, progress, console):
         plans = [(located, extent.plan(located)) for located in _located(paths, names)]
-        for located, plan in plans:
-            printer = (_Lines if as_json else _Printer)(located, progress, console)
-            summaries.append(printer.run(session, plan, extent))
+        printers = [(_Lines if as_json else _Printer)(*pair, log, progress, console) for pair in plans]
+        cases = [planned(printer.located, case) for printer in printers for case in printer.cases]
+        recording.begin(log, cases, settings, **asdict(extent))
+        for printer in printers:
+            summaries.append(printer.run(session, extent))
+            if log.stopped:
+                break
         if len(summaries) > 1 and not as_json:
             console.print(suites.tally(summaries))
     excused = {located.suite.name for located, _ in plans if "inconclusive" in located.suite.allow}
@@ -79,19 +88,30 @@ def _located(paths: tuple[str, ...], names: tuple[str, ...]) -> list[Located]:
 
 
 class _Printer:
-    def __init__(self, located: Located, progress: running.Progress, console: Console) -> None:
-        self.located, self.progress, self.console = located, progress, console
+    def __init__(
+        self, located: Located, plan: list[Planned], log: Logbook, progress: running.Progress, console: Console
+    ) -> None:
+        self.located, self.plan, self.cases = located, plan, in_order(located, plan)
+        self.log, self.progress, self.console = log, progress, console
         self.held: list[Result] = []  # from the first failure on
-        progress.subject = located.suite.name
 
-    def run(self, session: Session, plan: list[Planned], extent: Extent) -> Summary:
+    def run(self, session: Session, extent: Extent) -> Summary:
         self.console.print(terminal.plain(f"{self.located} · seed {extent.seed}", "bold"))
-        summary = run_suite(session, self.located, plan, extent, self.told)
+        summary = self.judge(session, extent)
         self.progress.close()
         self.console.print("", suites.report(summary, self.held), "", sep="\n")
         return summary
 
+    def judge(self, session: Session, extent: Extent) -> Summary:
+        self.progress.subject = self.located.suite.name
+        summary = run_suite(session, self.located, self.plan, extent, self.told, self.cases)
+        enter_causes(self.log, summary)
+        if not self.log.stopped:
+            self.log.pass_over(map(self.located.id, self.cases), "--first-failure ended its suite")
+        return summary
+
     def told(self, result: Result, done: int, total: int) -> None:
+        self.log.result(result.to_json())
         self.progress.subject = f"{self.located.suite.name} ({done}/{total})"
         self.held += [result] if self.held or result.verdict.failed else []
         self.show(result)
@@ -105,9 +125,9 @@ class _Printer:
 class _Lines(_Printer):
     """A failure's line waits for its cause, and those after it keep their order."""
 
-    def run(self, session: Session, plan: list[Planned], extent: Extent) -> Summary:
+    def run(self, session: Session, extent: Extent) -> Summary:
         try:
-            summary = run_suite(session, self.located, plan, extent, self.told)
+            summary = self.judge(session, extent)
             self.held = with_causes(self.held, summary)
         finally:
             for result in self.held:

@@ -12,8 +12,10 @@ from rich.console import Console
 from rich.live import Live
 from rich.spinner import Spinner
 
+from kernvet.cli import recording
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
+from kernvet.records.logbook import Logbook
 from kernvet.reports import jsonlines, terminal
 from kernvet.results import BadInput, ExitCode, Result, exit_code
 
@@ -43,24 +45,33 @@ class Progress:
             self._live.stop()
 
 
-def run(settings: Settings, as_json: bool, results_of: Callable[[Session, Progress], Iterator[Result]]) -> NoReturn:
-    results = []
-    with opened(settings) as (session, progress, console):
+def run(
+    settings: Settings,
+    as_json: bool,
+    results_of: Callable[[Session, Progress], Iterator[Result]],
+    log: Logbook | None = None,
+) -> NoReturn:
+    results, log = [], log or Logbook()
+    with opened(settings, log) as (session, progress, console):
         for result in results_of(session, progress):
+            log.result(result.to_json())
             progress.close()
             results.append(result)
             if as_json:
                 print(jsonlines.line(result), flush=True)
             else:
                 console.print(*([""] if len(results) > 1 else []), terminal.report(result), sep="\n")
+            if log.stopped:
+                break
         if len(results) > 1 and not as_json:
             console.print("", terminal.tally(results), sep="\n")
     sys.exit(exit_code(result.verdict for result in results))
 
 
 @contextmanager
-def opened(settings: Settings) -> Iterator[tuple[Session, Progress, Console]]:
-    with ending(), closing(Progress()) as progress, Session(settings, progress) as session:
+def opened(settings: Settings, log: Logbook | None = None) -> Iterator[tuple[Session, Progress, Console]]:
+    progress = Progress()
+    with ending(), Session(settings, progress) as session, recording.kept(log or Logbook()), closing(progress):
         yield session, progress, Console(soft_wrap=True, highlight=False)
 
 

@@ -1,6 +1,5 @@
 """Runs the cases that a finding's command spells, as often as asked."""
 
-import math
 from collections import defaultdict
 from contextlib import closing
 from dataclasses import replace
@@ -14,10 +13,9 @@ from kernvet.probes.question import Question
 from kernvet.probes.rig import Demands, Rig
 from kernvet.probes.trial import Trial
 from kernvet.problems.suite import Case, Suite
-from kernvet.results import BadInput, Finding, ProbeSummary, Rate, Status
+from kernvet.records.rates import rate
+from kernvet.results import BadInput, Finding, ProbeSummary, Status
 from kernvet.worker.client import Stopped, Trouble
-
-Z_95 = 1.96
 
 
 def question_of(case: Case, demands: Demands) -> Question:
@@ -67,13 +65,6 @@ def _finding(
         message=f"in {len(failed)} of {len(outcomes)} runs of the same calls, {failed[0].message}",
         replay=replace(settings, precision=trial.precision).command("replay", trial.suite, cases, repeat),
     )
-
-
-def rate(kind: str, count: int, runs: int) -> Rate:
-    """With Wilson's interval, which holds at counts near 0."""
-    middle, weight = count + Z_95**2 / 2, runs + Z_95**2
-    half = Z_95 * math.sqrt(count * (runs - count) / runs + Z_95**2 / 4)
-    return Rate(str(kind), count, runs, max(0.0, (middle - half) / weight), min(1.0, (middle + half) / weight))
 
 
 def _stuck_is_hung(outcome: Outcome) -> Outcome:

@@ -1,6 +1,7 @@
 """Collects each module-level `kv.Suite` under pytest.
 
-pytest loads this in every run, so it imports nothing of kernvet's, and does nothing, until a test file has a suite.
+pytest loads this in every run, so it imports nothing of kernvet's, and does nothing, until a test file has a suite
+or a record is asked for.
 """
 
 from __future__ import annotations
@@ -37,10 +38,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--kernvet-device", metavar="NAME", default="auto", help="cpu, or cuda, npu, mlu or gcu with an optional :N")
     add("--kernvet-timeout", type=seconds, metavar="SECONDS", help="for one call of a kernel")
     add("--kernvet-allow-inconclusive", action="store_true", help="skip the cases that cannot be judged")
+    add("--kernvet-record", metavar="FILE", help="write the plan, and each result as it ends, to this new file")
+    add("--kernvet-overwrite", action="store_true", help="let --kernvet-record replace an earlier record")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(_Listener(config))
+    if config.getoption("kernvet_record") is not None and not config.getoption("collectonly", False):
+        from kernvet.pytest_plugin.recording import register
+
+        register(config)
 
 
 def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> pytest.Module | None:

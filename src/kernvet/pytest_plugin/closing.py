@@ -11,6 +11,7 @@ import pytest
 
 from kernvet.judge.suites.examiner import Examiner
 from kernvet.judge.suites.planning import Located
+from kernvet.judge.suites.running import enter_causes
 from kernvet.judge.suites.summary import Seen
 from kernvet.problems.suitefiles import load_suites
 from kernvet.pytest_plugin.runs import Run
@@ -30,7 +31,9 @@ def summarise(reporter: Any, config: pytest.Config, told: Sequence[dict[str, Any
             with run.at_home():
                 examiner = run.examiners.get((path, name)) or _examiner(run, path, name, cases[0]["imports"])
                 seen = sorted((Seen.from_json(case["seen"]) for case in cases), key=lambda case: case.id)
-                text = suites.report(extent.summary(examiner, seen))
+                summary = extent.summary(examiner, seen)
+            enter_causes(run.log, summary)
+            text = suites.report(summary)
         except BadInput as error:
             text = terminal.plain(f"There is no summary: {error}")
         reporter.write_line(text.plain)

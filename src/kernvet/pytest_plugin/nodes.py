@@ -62,6 +62,7 @@ class KernelCase(pytest.Item):
     def __init__(self, *, examiner: Examiner, case: Planned, **rest: Any) -> None:
         super().__init__(**rest)
         self.examiner, self.case = examiner, case
+        self.result: Result | None = None
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.examiner.located.id(self.case)
@@ -70,7 +71,7 @@ class KernelCase(pytest.Item):
         located = self.examiner.located
         try:
             with Run.of(self.config).at_home():
-                result = self.examiner.judge(self.case)
+                result = self.result = self.examiner.judge(self.case)
                 swallowed = result.verdict is Verdict.SKIPPED and self._all_are_skipped()
         except BadInput as error:
             raise pytest.fail.Exception(terminal.plain(str(error)).plain, pytrace=False) from None

@@ -16,6 +16,7 @@ from kernvet.judge.suites.explaining import RUNS
 from kernvet.judge.suites.planning import STRENGTH, Located
 from kernvet.judge.suites.running import Extent
 from kernvet.problems.suitefiles import Suite, importing
+from kernvet.records.logbook import Logbook
 
 KEY = pytest.StashKey["Run"]()
 
@@ -27,6 +28,7 @@ class Run:
             self.option("seed"), self.option("cases"), self.option("strength", STRENGTH), self.option("shrink", RUNS)
         )
         self.examiners: dict[tuple[str, str], Examiner] = {}  # by path and name
+        self.log = Logbook(self.option("record"), overwrite=self.option("overwrite"))
 
     @classmethod
     def of(cls, config: pytest.Config) -> "Run":
@@ -38,10 +40,14 @@ class Run:
         chosen = self.config.getoption(f"kernvet_{name}")
         return default if chosen is None else chosen
 
+    @property
+    def settings(self) -> Settings:
+        return Settings(device=self.option("device"), timeout=self.option("timeout", TIMEOUT))
+
     @cached_property
     def session(self) -> Session:
         """Its server starts with the first case."""
-        session = Session(Settings(device=self.option("device"), timeout=self.option("timeout", TIMEOUT)))
+        session = Session(self.settings)
         self.config.add_cleanup(session.__exit__)
         return session
 

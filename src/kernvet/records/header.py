@@ -1,5 +1,6 @@
 """What a record says of the run that made it."""
 
+import json
 import os
 import platform
 import subprocess
@@ -17,7 +18,8 @@ GIT_SECONDS = 10.0  # a huge or remote checkout must not hold up the run
 
 
 def header(command: Sequence[str], settings: Mapping[str, Any]) -> Fields:
-    told = {"started": now(), "command": list(command), "environment": _environment(), "settings": dict(settings)}
+    spelled = json.loads(json.dumps(settings, default=str), parse_constant=lambda name: str(float(name)))
+    told = {"started": now(), "command": list(command), "environment": _environment(), "settings": spelled}
     return {"format": NAME, "version": VERSION, **told}
 
 

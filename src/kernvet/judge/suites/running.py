@@ -1,7 +1,7 @@
 """One suite from its plan to its summary."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 from kernvet.judge.session import Session
 from kernvet.judge.suites.examiner import Examiner
@@ -9,7 +9,10 @@ from kernvet.judge.suites.explaining import explain
 from kernvet.judge.suites.planning import Located, Planned
 from kernvet.judge.suites.remembering import Memory
 from kernvet.judge.suites.summary import Seen, Summary
+from kernvet.records.format import Fields
+from kernvet.records.logbook import Logbook
 from kernvet.results import Result
+from kernvet.space.spelling import spell
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,7 @@ class Extent:
     cases: int | None  # None leaves it to each suite
     strength: int
     shrink: int  # further runs, for the causes of one suite's failures
+    fail_fast: bool = False
 
     def plan(self, located: Located) -> list[Planned]:
         return located.plan(self.seed, self.cases, self.strength)
@@ -30,19 +34,45 @@ class Extent:
 
 
 def run_suite(
-    session: Session, located: Located, plan: list[Planned], extent: Extent, told: Callable[[Result, int, int], None]
+    session: Session,
+    located: Located,
+    plan: list[Planned],
+    extent: Extent,
+    told: Callable[[Result, int, int], None],
+    cases: Sequence[Planned] = (),
 ) -> Summary:
-    """`told` gets each result as it comes, with how many there are by then, and will be."""
+    """`told` gets each result as it comes, with how many there are by then, and will be.
+
+    `cases` are what `in_order` gave, if the caller has asked it already.
+    """
     memory, examiner, seen = Memory(located), Examiner(session, located, plan), list[Seen]()
-    cases = memory.first(plan)
+    cases = cases or memory.first(plan)
     for case in cases:
         result = examiner.judge(case)
         memory.note(case, result.verdict)
         seen.append(Seen.of(result))
         told(result, len(seen), len(cases))
-        if session.settings.first_failure and result.verdict.failed:
+        if (session.settings.first_failure or extent.fail_fast) and result.verdict.failed:
             return replace(extent, shrink=0).summary(examiner, seen)
     return extent.summary(examiner, seen)
+
+
+def in_order(located: Located, plan: list[Planned]) -> list[Planned]:
+    """The cases that a run takes: those that failed last time, of any seed, and then the rest of the plan."""
+    return Memory(located).first(plan)
+
+
+def planned(located: Located, case: Planned) -> Fields:
+    """As a record's plan has it. What the suite itself excuses goes with it, for a diff to see."""
+    suite = located.suite
+    own = {name: value for name in ("precision", "allow") if (value := getattr(suite, name))}
+    named = {"id": located.id(case), "suite": suite.name, "path": located.path, "config": spell(case.config)}
+    return named | ({"settings": own} if own else {})
+
+
+def enter_causes(log: Logbook, summary: Summary) -> None:
+    for found in summary.explanations:
+        log.cause(summary.name, str(found.fault), found.members, asdict(found.cause))
 
 
 def with_causes(results: Sequence[Result], summary: Summary) -> list[Result]:
