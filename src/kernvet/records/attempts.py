@@ -1,0 +1,136 @@
+"""As much of each case of a record as a comparison needs, in a few hundred bytes."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from kernvet.records.format import Fields
+from kernvet.records.reading import MALFORMED, Record
+from kernvet.records.terms import TURNED_OFF, Terms
+from kernvet.results import BadInput, Verdict
+
+NOT_RUN = "not_run"  # in place of a verdict
+FAILED = frozenset(verdict.value for verdict in Verdict if verdict.failed)
+FAULTY = FAILED | {Verdict.KNOWN.value}
+JUDGED = FAULTY | {Verdict.PASS.value}
+
+
+class Failure(NamedTuple):
+    verdict: str  # also of a known one
+    probe: str
+    needs: frozenset[str]  # the probes that showed it, and the result's other findings
+    message: str
+    replay: str
+
+
+class Speed(NamedTuple):
+    median: float
+    low: float
+    high: float
+    seconds: float
+    baseline: str
+
+
+@dataclass(slots=True)
+class Attempt:
+    """One case in one record."""
+
+    verdict: str
+    device: str  # empty if the record does not show it
+    knobs: tuple[str, ...]
+    values: tuple[Any, ...]
+    terms: Terms
+    reason: str | None = None
+    seed: int | None = None
+    error: float | None = None
+    speed: Speed | None = None
+    failure: Failure | None = None
+    cut: Mapping[str, int] | None = None  # the sizes that were reduced, as used
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return dict(zip(self.knobs, self.values, strict=True))
+
+
+class Attempts:
+    """Iterates over a record's ids, each with its attempt: the results, and then what was not run."""
+
+    def __init__(self, record: Record) -> None:
+        self.record, self.devices = record, set[str]()
+        self._terms: dict[Any, Terms] = {}
+        self._knobs: dict[tuple[str, ...], tuple[str, ...]] = {}
+
+    def __iter__(self) -> Iterator[tuple[str, Attempt]]:
+        record, nowhere = self.record, []  # a gated case never reached the device
+        for result in record.results():
+            if (attempt := self._checked(result)).device:
+                self.devices.add(attempt.device)
+                yield result["id"], attempt
+            else:
+                nowhere.append((result["id"], attempt))
+        for id, reason in record.not_run.items():
+            unjudged = {"id": id, "verdict": NOT_RUN, "reason": reason, "config": record.plan[id].get("config")}
+            nowhere.append((id, self._checked(unjudged)))
+        for id, attempt in nowhere:
+            attempt.device = min(self.devices) if len(self.devices) == 1 else ""
+            yield id, attempt
+
+    def _checked(self, result: Fields) -> Attempt:
+        try:
+            return self._attempt(result)
+        except MALFORMED:
+            where = f"{self.record.path}:{self.record.judged.get(result['id'], 2)}"
+            raise BadInput(f"{where} is damaged: {result['id']} is not as a record has it.") from None
+
+    def _attempt(self, result: Fields) -> Attempt:
+        get, config = result.get, _config(result)
+        knobs, device = tuple(config), (get("platform") or {}).get("device", "")
+        return Attempt(
+            sys.intern(result["verdict"]),
+            sys.intern(device),
+            self._knobs.setdefault(knobs, knobs),
+            tuple([sys.intern(value) if type(value) is str else value for value in config.values()]),
+            self._terms_of(result),
+            (reason := get("reason")) and sys.intern(reason),
+            get("seed"),
+            None if (error := get("error")) is None else float(error),
+            _speed(speedup) if (speedup := get("speedup")) else None,
+            _failure(result) if get("findings") else None,
+            {name: int(size["used"]) for name, size in result["reduced"].items()} if get("reduced") else None,
+        )
+
+    def _terms_of(self, result: Fields) -> Terms:
+        own = self.record.plan.get(result["id"], result).get("settings")
+        probes = {
+            probe["probe"]: probe["status"] != "skipped" or (False if probe["summary"].startswith(TURNED_OFF) else None)
+            for probe in result.get("probes", ())
+        }
+        if (key := (own and repr(own), *probes, *probes.values())) not in self._terms:
+            self._terms[key] = Terms.of(self.record.header["settings"], own or {}, probes)
+        return self._terms[key]
+
+
+def _config(result: Fields) -> Fields:
+    """All that makes it this case, at the sizes given."""
+    config = result.get("config") or {}
+    if reduced := result.get("reduced"):
+        config |= {name: size["given"] for name, size in reduced.items()}
+    if environment := result.get("environment"):
+        config |= {f"${name}": value for name, value in environment.items()}
+    if mode := result.get("mode"):
+        config["--mode"] = mode
+    return config
+
+
+def _speed(speedup: Fields) -> Speed:
+    ratios = float(speedup["median"]), float(speedup["low"]), float(speedup["high"])
+    return Speed(*ratios, float(speedup.get("candidate_seconds", "nan")), sys.intern(speedup.get("baseline", "eager")))
+
+
+def _failure(result: Fields) -> Failure:
+    findings, probes = result["findings"], {probe["probe"] for probe in result.get("probes", ())}
+    named = {name for found in findings for name in (found["probe"], found.get("case", "").partition("/")[0])}
+    worst, needs = findings[0], frozenset(map(sys.intern, named & probes))
+    verdict, probe = sys.intern(worst.get("verdict", result["verdict"])), sys.intern(worst["probe"])
+    return Failure(verdict, probe, needs, str(worst["message"]), str(worst["replay"]))
