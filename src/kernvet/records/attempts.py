@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from kernvet.records.format import Fields
 from kernvet.records.reading import MALFORMED, Record
-from kernvet.records.terms import TURNED_OFF, Terms
+from kernvet.records.skimming import Skimmer
+from kernvet.records.terms import Terms
 from kernvet.results import BadInput, Verdict
 
 NOT_RUN = "not_run"  # in place of a verdict
@@ -63,7 +64,7 @@ class Attempts:
 
     def __iter__(self) -> Iterator[tuple[str, Attempt]]:
         record, nowhere = self.record, []  # a gated case never reached the device
-        for result in record.results():
+        for result in record.results(Skimmer()):
             if (attempt := self._checked(result)).device:
                 self.devices.add(attempt.device)
                 yield result["id"], attempt
@@ -102,13 +103,9 @@ class Attempts:
 
     def _terms_of(self, result: Fields) -> Terms:
         own = self.record.plan.get(result["id"], result).get("settings")
-        probes = {
-            probe["probe"]: probe["status"] != "skipped" or (False if probe["summary"].startswith(TURNED_OFF) else None)
-            for probe in result.get("probes", ())
-        }
-        if (key := (own and repr(own), *probes, *probes.values())) not in self._terms:
-            self._terms[key] = Terms.of(self.record.header["settings"], own or {}, probes)
-        return self._terms[key]
+        if (terms := self._terms.get(key := (own and repr(own), result.get("probes", ())))) is None:
+            terms = self._terms[key] = Terms.of(self.record.header["settings"], own or {}, dict(key[1]))
+        return terms
 
 
 def _config(result: Fields) -> Fields:
@@ -129,7 +126,7 @@ def _speed(speedup: Fields) -> Speed:
 
 
 def _failure(result: Fields) -> Failure:
-    findings, probes = result["findings"], {probe["probe"] for probe in result.get("probes", ())}
+    findings, probes = result["findings"], {probe for probe, _ in result["probes"]}
     named = {name for found in findings for name in (found["probe"], found.get("case", "").partition("/")[0])}
     worst, needs = findings[0], frozenset(map(sys.intern, named & probes))
     verdict, probe = sys.intern(worst.get("verdict", result["verdict"])), sys.intern(worst["probe"])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from kernvet.records import trends
 from kernvet.records.attempts import FAILED, FAULTY, JUDGED, Attempt
 from kernvet.records.format import Fields
-from kernvet.records.matching import changed_knobs, gap
+from kernvet.records.matching import changed_knobs, gap, passes_again
 from kernvet.records.merging import Merged, by_platform
 from kernvet.results import ExitCode
 
@@ -47,7 +47,12 @@ def compare(base: Merged, new: Merged) -> Diff:
     )
     apart = len(base.devices) > 1 or len(new.devices) > 1  # else the two sides meet, whichever their devices are
     for id in new.cases | base.cases:
-        _Case(diff, id, base.cases.get(id, ()), new.cases.get(id, ())).enter(apart)
+        case = _Case(diff, id, base.cases.get(id, ()), new.cases.get(id, ()))
+        if len(case.base) == len(case.new) == 1 and passes_again(case.base[0], case.new[0]):  # most do, so be quick
+            diff.judged += 1
+            case.trends(case.base, case.new)
+        else:
+            case.enter(apart)
     return diff
 
 
@@ -85,8 +90,9 @@ class _Case:
                 yield device, base, new
 
     def _weigh(self, base: Attempts, new: Attempts) -> None:
-        if not (faulty := [attempt for attempt in new if attempt.verdict in FAULTY]):
-            return self._trends(base, new)
+        faulty = [attempt for attempt in new if attempt.verdict in FAULTY]
+        if not (faulty or any(old.verdict in FAULTY or changed_knobs(old, now) for old in base for now in new[:1])):
+            self.trends(base, new)
         for attempt in faulty:
             before = [old for old in base if not changed_knobs(old, attempt)]
             if standing := _standing(before, attempt):
@@ -102,9 +108,7 @@ class _Case:
         was = trends.worst(before).verdict if before else None
         self.diff.failures[self.id] = {"base": was, "new": attempt.verdict, "platform": attempt.device or None, **told}
 
-    def _trends(self, base: Attempts, new: Attempts) -> None:
-        if not new or any(old.verdict in FAULTY or changed_knobs(old, now) for old in base for now in new):
-            return
+    def trends(self, base: Attempts, new: Attempts) -> None:
         if drift := trends.drift(base, new):
             self.diff.drifting.setdefault(self.id, drift)
         if slowdown := trends.slowdown(base, new):

@@ -16,6 +16,11 @@ def changed_knobs(base: Attempt, new: Attempt) -> list[str]:
     return [f"{k}={value} to {after[k]}" for k, value in base.config.items() if k in after and after[k] != value]
 
 
+def passes_again(base: Attempt, new: Attempt) -> bool:
+    alike = base.device == new.device and base.values == new.values and base.knobs == new.knobs
+    return alike and base.verdict == new.verdict == "pass" and not weaker(base.terms, new.terms)
+
+
 def gap(base: Sequence[Attempt], new: Sequence[Attempt]) -> str | None:
     """Why NEW cannot speak for the case, if it cannot."""
     asked = [attempt for attempt in base if attempt.verdict in JUDGED]
@@ -23,8 +28,8 @@ def gap(base: Sequence[Attempt], new: Sequence[Attempt]) -> str | None:
     if not answers:
         return _unjudged(base, new, bool(asked))
     for question in asked:
-        if all(doubts := [_doubt(question, answer) for answer in answers]):
-            return doubts[0]
+        if all(_doubt(question, answer) for answer in answers):
+            return _doubt(question, answers[0])
     return None
 
 

@@ -41,9 +41,9 @@ class Merged:
     def platforms(self) -> list[Fields]:
         """For each device, how many attempts had each verdict."""
         counts = defaultdict[str, Counter[str]](Counter)
-        for attempts in self.cases.values():
-            for attempt in attempts:
-                counts[attempt.device][attempt.verdict] += 1
+        pairs = Counter((attempt.device, attempt.verdict) for attempts in self.cases.values() for attempt in attempts)
+        for (device, verdict), count in pairs.items():
+            counts[device][verdict] = count
         return [_tally(device, verdicts) for device, verdicts in sorted(counts.items())]
 
 

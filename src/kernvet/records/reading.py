@@ -6,7 +6,7 @@ import re
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
@@ -56,7 +56,7 @@ class Record:
         reason = why_not_run(self.ending)
         return {id: self._reasons.get(id, reason) for id in self.plan if id not in self.judged}
 
-    def results(self) -> Iterator[Fields]:
+    def results(self, parse: Callable[[bytes], Fields] = json.loads) -> Iterator[Fields]:
         """Those that stand, as `Result.to_json()` has them, with their causes. One pass may be under way at a time."""
         standing = set(self.judged.values())
         causes = {id: found["cause"] for found in reversed(self.causes) for id in found["ids"]}
@@ -65,7 +65,7 @@ class Record:
             for number, text in enumerate(self._file, 1):
                 if number in standing:
                     try:
-                        result = _result(text)
+                        result = _result(parse(text))
                     except MALFORMED:
                         raise self._damaged(number) from None
                     result["cause"] = causes.get(result["id"], result.get("cause"))
@@ -148,8 +148,7 @@ def _readable(header: Fields, path: str) -> Fields:
     return header | parts
 
 
-def _result(text: bytes) -> Fields:
-    result = _decode(text.decode())
+def _result(result: Fields) -> Fields:
     del result["kind"]
     _text(result["verdict"])
     return result

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 PRECISIONS = (None, "tf32", "fp16", "bf16")  # each admits what those before it do
 DEMANDS = ("backward", "deterministic", "nonfinite", "target", "graph", "require_kernel")
 LIMITS = {"timeout": "hang", "compile_timeout": "hang", "memory_limit": "crash"}  # and the verdict that each can cause
-TURNED_OFF = ("--", "not asked for")  # how a probe's summary starts if the user left it out
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,12 @@ class Terms:
         return cls(settings, ran, off - {"timing"})
 
 
-def weaker(base: Terms, new: Terms) -> Iterator[str]:
+@lru_cache(maxsize=1024)
+def weaker(base: Terms, new: Terms) -> tuple[str, ...]:
+    return tuple(_weaker(base, new))
+
+
+def _weaker(base: Terms, new: Terms) -> Iterator[str]:
     before, after = base.settings, new.settings
     if lost := base.ran & new.off:
         yield f"without the {_probes(lost)}"

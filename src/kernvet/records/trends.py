@@ -44,7 +44,7 @@ def drift(base: Sequence[Attempt], new: Sequence[Attempt]) -> Fields | None:
 def slowdown(base: Sequence[Attempt], new: Sequence[Attempt]) -> Fields | None:
     """The speedup is steadier than seconds on a busy machine. But it also falls when the reference gets quicker."""
     before, after = [a.speed for a in base if a.speed], [a.speed for a in new if a.speed]
-    if not (before and after) or max(s.high for s in after) * SLOWDOWN >= min(s.low for s in before):
+    if not (before and after) or max([s.high for s in after]) * SLOWDOWN >= min([s.low for s in before]):
         return None
     slowest, quickest = min(before), max(after)
     alike = len({a.device for a in (*base, *new)}) == 1 and len({s.baseline for s in (*before, *after)}) == 1

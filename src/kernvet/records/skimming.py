@@ -1,0 +1,50 @@
+"""Parses results for a reader that needs only which probes ran, in half the time.
+
+The probes are most of a result's bytes, and from one result to the next they differ in little but their numbers.
+"""
+
+import json
+from contextlib import suppress
+
+from kernvet.records.format import Fields
+
+OPENS, CLOSES = b',"probes":[', b'],"config":'  # as the writer spells them. Within a string, a quote is escaped
+NUMBERS = b"0123456789."
+TURNED_OFF = ("--", "not asked for")  # how a probe's summary starts if the user left it out
+MOST_KEPT = 4096  # a candidate's own words can be among them, and differ each time
+
+States = tuple[tuple[str, bool | None], ...]  # each probe: True if it ran, False if the user left it out
+
+_decode = json.JSONDecoder().raw_decode
+
+
+class Skimmer:
+    """Gives a result with States for its `probes`. A line that is spelled in another way is parsed in full."""
+
+    def __init__(self) -> None:
+        self._known: dict[bytes, States] = {}
+
+    def __call__(self, text: bytes) -> Fields:
+        if (start := text.find(OPENS)) > 0 and (end := text.find(CLOSES, start)) > 0:
+            start += len(OPENS)
+            with suppress(ValueError):
+                result, stop = _decode(rest := (text[:start] + text[end:]).decode())
+                if result.get("probes") == [] and not rest[stop:].strip():
+                    result["probes"] = self._states(text[start - 1 : end + 1])
+                    return result
+        result = json.loads(text)
+        return result | {"probes": _states(result.get("probes", ()))}
+
+    def _states(self, text: bytes) -> States:
+        if (states := self._known.get(key := text.translate(None, NUMBERS))) is None:
+            if len(self._known) >= MOST_KEPT:
+                self._known.clear()
+            states = self._known[key] = _states(json.loads(text))
+        return states
+
+
+def _states(probes: list[Fields]) -> States:
+    return tuple(
+        (probe["probe"], probe["status"] != "skipped" or (False if probe["summary"].startswith(TURNED_OFF) else None))
+        for probe in probes
+    )
