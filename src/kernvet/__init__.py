@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from kernvet.problems.inputs import poisoned as poisoned
     from kernvet.problems.inputs import ragged as ragged
     from kernvet.problems.inputs import tied as tied
+    from kernvet.problems.steps import Graph as Graph
+    from kernvet.problems.steps import Step as Step
     from kernvet.problems.suitefiles.conditions import Gate as Gate
     from kernvet.problems.suitefiles.conditions import Known as Known
     from kernvet.problems.suitefiles.declaration import Suite as Suite
@@ -43,6 +45,8 @@ _HOMES = {
     "Suite": "problems.suitefiles.declaration",
     "Gate": "problems.suitefiles.conditions",
     "Known": "problems.suitefiles.conditions",
+    "Step": "problems.steps",
+    "Graph": "problems.steps",
     "Unsupported": "results",
     "ragged": "problems.inputs",
     "paged": "problems.inputs",

@@ -80,6 +80,7 @@ OF_JUDGING = [
     ),
     probe_list("--skip", "skip", "Do not run these probes."),
     click.option("--backward", is_flag=True, help="Demand gradients, even of a candidate with no backward of its own."),
+    click.option("--graph", is_flag=True, help="Capture a graph, and replay it with other values and lengths."),
     click.option("--deterministic", is_flag=True, help="Demand the same bits from identical calls."),
     click.option(
         "--target",
@@ -132,7 +133,7 @@ def split(path: str, seed: int, mode: str, overrides: dict[str, str], **rest: An
 
 def settings_of(**rest: Any) -> Settings:
     demanded = {"backward": "gradients", "deterministic": "repeat", "target": "compile", "nonfinite": "nonfinite"}
-    for flag, probe in demanded.items():
+    for flag, probe in (*demanded.items(), ("graph", "graph")):
         if rest.get(flag) and probe in rest.get("skip", ()):
             raise click.UsageError(f"--{flag} needs the probe that --skip {probe} turns off.")
     if both := set(rest.get("probes", ())) & set(rest.get("skip", ())):

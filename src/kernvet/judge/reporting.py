@@ -7,6 +7,7 @@ from typing import Any
 from kernvet.judge import evidence, hints, rerun, saving, sizes
 from kernvet.judge.account import Account
 from kernvet.judge.narrowing import Narrowing
+from kernvet.judge.sequences import Shortening
 from kernvet.judge.settings import Settings
 from kernvet.oracle.client import Unable
 from kernvet.probes.outcome import Outcome
@@ -15,6 +16,8 @@ from kernvet.probes.trial import Trial
 from kernvet.problems.suite import Suite
 from kernvet.results import Finding, Verdict
 from kernvet.worker.client import Stopped
+
+UNSHRUNK = (Verdict.HANG, Verdict.FLAKY)  # a run costs a whole timeout, or says nothing
 
 
 @dataclass
@@ -68,6 +71,9 @@ class Reporting:
         if outcome.case.sizes and outcome.verdict is not Verdict.HANG and not self.settings.first_failure:
             self.progress("finding the smallest failing size")
             outcome, narrowed = Narrowing(trial, outcome).run()
+        if trial.survey.stepped and outcome.verdict not in UNSHRUNK and not self.settings.first_failure:
+            self.progress("finding the shortest failing sequence")
+            outcome, narrowed = Shortening(trial, outcome).run()
         self.progress(f"replaying {outcome.case.id}")
         hint = hints.hint(trial, outcome)
         replays = evidence.replay(trial, outcome, history)

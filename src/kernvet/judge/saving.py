@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kernvet.judge.evidence import FLAKY_REPEATS
 from kernvet.judge.settings import Settings
+from kernvet.oracle.client import Unable
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import Question
 from kernvet.probes.trial import Trial
@@ -35,6 +36,8 @@ def require_folder(path: str) -> None:
 def save(trial: Trial, found: Finding, outcome: Outcome, cases: list[Question], settings: Settings) -> str:
     """Returns the script's path. Raises Unable or OSError."""
     assert settings.save is not None
+    if cases[-1].probe == "graph":
+        raise Unable("the stand-alone script captures no graph. Use the finding's replay command")
     case, blobs = cases[-1], list[Blob]()
     told: Message = {"weights": {}, "parameters": {}, "init": "problem"}
     trial.close()

@@ -31,6 +31,7 @@ class Settings:
     skip: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
     backward: bool = False
+    graph: bool = False
     deterministic: bool = False
     nonfinite: bool = False
     target: str | None = None
@@ -44,6 +45,7 @@ class Settings:
             return "--skip"
         asked = {
             "gradients": self.backward,
+            "graph": self.graph,
             "nonfinite": self.nonfinite,
             "compile": self.target,
             "repeat": self.deterministic,
@@ -57,6 +59,7 @@ class Settings:
     def demands(self) -> Demands:
         return Demands(
             backward=self.backward,
+            graph=self.graph or "graph" in self.probes,
             deterministic=self.deterministic,
             nonfinite=self.nonfinite or "nonfinite" in self.probes,
             target=self.target,
@@ -90,7 +93,7 @@ class Settings:
         for option in ("precision", "atol", "rtol", "timeout", "compile_timeout", "memory_limit", "target"):
             if (value := getattr(self, option)) != getattr(Settings, option):
                 words += [f"--{option.replace('_', '-')}", str(value)]
-        words += [f"--{flag}" for flag in ("backward", "deterministic") if getattr(self, flag)]
+        words += [f"--{flag}" for flag in ("backward", "graph", "deterministic") if getattr(self, flag)]
         words += [] if self.demands.memory else ["--skip", "memory"]
         folders = shlex.quote(os.pathsep.join(problem.imports))
         environment = f'PYTHONPATH={folders}{os.pathsep}"$PYTHONPATH" ' if problem.imports else ""

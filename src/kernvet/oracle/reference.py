@@ -16,6 +16,8 @@ from kernvet.problems import state
 from kernvet.problems.calls.call import CallFile
 from kernvet.problems.construction import Built, ready
 from kernvet.problems.files import load_problem
+from kernvet.problems.stepping import Stepper, arguments_of
+from kernvet.problems.steps import Graph, Step, label, numbered
 from kernvet.problems.suite import Problem
 from kernvet.problems.suitefiles.drawn import DrawnFile
 from kernvet.results import BadInput
@@ -34,6 +36,7 @@ class Reference:
         self.resized = resized  # its sizes are a probe's choice
         self.file = load_problem(problem)
         self.built = Built(self.file.constructor(self.file.names["Model"], problem.seed))
+        self.stepped = isinstance(self.built.model, Stepper)  # one call is a whole sequence, from the first state
         self.contracts = self.file.contracts()
         self.origins: dict[str, Origin] = {}  # of the first draw's tensors
         self._draws: dict[int, Arguments] = {}
@@ -82,8 +85,8 @@ class Reference:
         empty_edge = self.problem.suite and first.tensors  # a space may rightly reach a size of 0
         if not empty_edge and not any(tensor.numel() for tensor in first.tensors.values()):
             raise BadInput(f"{self._forward_line()} returns {_nothing(first)}, so there is nothing to compare.")
-        self.stateful = state.fingerprint(self._model) != before
-        after = state.saved(self._model)
+        self.stateful = self.stepped or state.fingerprint(self._model) != before
+        after = {} if self.stepped else state.saved(self._model)  # a reset may leave any slack; steps show the rest
         changed = [name for name in saved if name in after and not same_bytes(saved[name], after[name])]
         self.states = [name for name in changed if not name.endswith(BOOKKEEPING)]
         second = self._first_call(self.model({}), 1)
@@ -101,6 +104,18 @@ class Reference:
         modules = self._model.modules() if isinstance(self._model, torch.nn.Module) else ()
         return "training" in self.file.named or any(MODAL.search(type(module).__name__) for module in modules)
 
+    @cached_property
+    def graph(self) -> Graph:
+        if not isinstance(declared := self.file.graph(), Graph | None):
+            raise BadInput(f"get_graph() in {self.problem.path} returned {type(declared).__name__}. Return a kv.Graph.")
+        return declared or Graph()
+
+    def has_method(self, name: Any) -> bool:
+        return name == "forward" or hasattr(self._model.model, str(name))
+
+    def arguments_of(self, step: Step) -> dict[str, Any]:
+        return arguments_of(self._model, step)
+
     def _forward_line(self) -> str:
         if self.problem.suite is not None:
             return f"{self.problem.path}: the reference"
@@ -111,6 +126,9 @@ class Reference:
     def arguments(self) -> dict[str, Any]:
         """The first draw, by the reference's names, with the defaults that it leaves to the reference."""
         args, kwargs = self.draw(0).build()
+        if self.stepped:
+            named = ((label(number, step.method), self.arguments_of(step)) for number, step in numbered(*args)[::-1])
+            return {f"{name} of {step}": value for step, found in named for name, value in found.items()}
         try:
             bound = inspect.signature(self._model.forward).bind(*args, **kwargs)
         except (AttributeError, TypeError, ValueError):

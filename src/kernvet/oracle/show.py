@@ -88,6 +88,8 @@ def run(model: Any, side: Json, case: Json, saved: dict[str, Tensor]) -> tuple[J
         frame: Any = type("Frame", (pickle.Unpickler,), {"persistent_load": staticmethod(inputs.get)})
         args, kwargs = frame(io.BytesIO(base64.b64decode(call["frame"]))).load()
         with torch.set_grad_enabled(bool(call["upstream"])), Poison():
+            if side["file"] == "candidate" and hasattr(model, "host_step"):
+                model.host_step(*args, **kwargs)
             returned = leaves(model(*args, **kwargs), call["root"])
         found = {name: leaf for name, leaf in returned.items() if isinstance(leaf, Tensor)}
         owners = {tensor.untyped_storage().data_ptr() for tensor in inputs.values()}

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from kernvet.oracle import failures, tolerance
+from kernvet.oracle import failures, shortening, tolerance
 from kernvet.oracle.audit.sizes import chosen
 from kernvet.oracle.audit.steps import STEPS
 from kernvet.oracle.backward import Backward, wanted_inputs
@@ -22,6 +22,7 @@ from kernvet.oracle.reference import Reference
 from kernvet.oracle.saving import Bundle
 from kernvet.oracle.staged import Staged
 from kernvet.problems.files import load_problem
+from kernvet.problems.steps import ONLY
 from kernvet.problems.suite import Case, Problem
 from kernvet.runtime import parcels
 from kernvet.runtime.channel import Blob, Channel, Message
@@ -91,6 +92,9 @@ class Oracle:
         staged = self._case(problem, case, variant)
         unfed = sorted(staged.runner.unfed) if isinstance(staged.runner, Backward) else []
         return {"label": staged.label, "before": len(staged.before), "steps": len(staged.calls), "unfed": unfed}
+
+    def sequence(self, problem: Message, case: str, variant: Message) -> Reply:
+        return {"steps": shortening.sequence(self._case(problem, case, variant))}
 
     def weights(self, problem: Message, case: str, variant: Message, copies: list[list[Any]]) -> Reply:
         """For each (reference's number, candidate's number, transposed) in `copies`, the weight that this case has."""
@@ -197,9 +201,12 @@ class Oracle:
         return resized
 
     def _case(self, problem: Message, name: str, variant: Message) -> Staged:
-        case = Case.parse(name)
+        whole, shortened, steps = name.partition(ONLY)
+        case = Case.parse(whole)
         cases = self._resized(problem, case)
         make = partial(MAKERS[case.probe].make, cases, case, Variant(**variant))
+        if shortened:
+            make = partial(shortening.shortened, cases, self._case(problem, whole, variant), steps)
         return self._kept.get(_key(problem, name, variant), make)
 
 
@@ -212,6 +219,7 @@ def _survey(cases: Cases) -> Message:
     return {
         "inventory": reference.built.inventory.to_json(),
         "stateful": reference.stateful,
+        "stepped": reference.stepped,
         "has_modes": reference.has_modes,
         "random": cases.random,
         "redraws": reference.redraws,

@@ -4,6 +4,7 @@ from kernvet.probes.autotune import Autotune
 from kernvet.probes.compile import Compile
 from kernvet.probes.given import Given
 from kernvet.probes.gradients import Gradients
+from kernvet.probes.graph import Graph
 from kernvet.probes.layout import Layout
 from kernvet.probes.memory import Memory
 from kernvet.probes.nonfinite import Nonfinite
@@ -24,6 +25,7 @@ PROBES: tuple[Probe, ...] = (
     Races(),
     Autotune(),
     Gradients(),
+    Graph(),
     Values(),
     Weights(),
     Ties(),

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from kernvet.problems.steps import ONLY
 from kernvet.problems.suite import Case
 
 
@@ -21,6 +22,11 @@ class Question(Case):
     guarded: bool = False
     conduct: str | None = "inputs"  # what else the calls are held to; "all" includes where their results lie
     interpreter: Mapping[str, Any] = field(default_factory=dict, hash=False)  # its options
+    steps: str = ""  # of a sequence, the only ones to take
+
+    @property
+    def id(self) -> str:
+        return super().id + (ONLY + self.steps if self.steps else "")
 
 
 FIRST = Question("given", "0", own=True, conduct=None)

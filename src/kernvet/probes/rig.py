@@ -18,6 +18,7 @@ class Survey:
     random: str  # why values cannot be compared, if so
     redraws: bool  # else every draw is the same
     shares_weights: bool  # else each side keeps its own
+    stepped: bool = False  # a case is a sequence of steps
 
     @classmethod
     def from_json(cls, fields: Message) -> "Survey":
@@ -29,6 +30,7 @@ class Demands:
     """What the user asks of a candidate, beyond or short of the default."""
 
     backward: bool = False
+    graph: bool = False
     deterministic: bool = False
     nonfinite: bool = False
     target: str | None = None

@@ -85,6 +85,8 @@ class Sitting:
         inputs, (blob,) = self.ask_oracle("inputs", case, step=step)
         self.worker.ask("write", blob, buffers=str(step), tensors=inputs["tensors"])
         call = inputs["call"] | {"poison": case.poison, "guarded": case.guarded}
+        if "graph" in call:  # the model may keep what it made during the capture
+            self._holds = ("captured", [])
         if "gradients" in call:
             call["gradients"] = self._gradients(case, call["gradients"])
         return self.worker.ask(

@@ -19,7 +19,7 @@ from kernvet.runtime.seeding import derive, seed_all
 from kernvet.runtime.trees import Arguments
 from kernvet.space.flags import Enter, Environment
 
-ROOTS = {"Model", "get_inputs", "get_init_inputs", "get_contracts"}
+ROOTS = {"Model", "get_inputs", "get_init_inputs", "get_contracts", "get_graph"}
 LONGEST_CONFIG_TEXT = 40  # longer strings are source code or prose
 
 CallArguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -79,6 +79,10 @@ class ProblemFile(File):
 
     def contracts(self) -> Any:
         return self.names["get_contracts"]() if "get_contracts" in self.names else None
+
+    def graph(self) -> Any:
+        """How to capture the candidate, if the file says."""
+        return self.names["get_graph"]() if "get_graph" in self.names else None
 
     def gradient_contracts(self) -> Mapping[str, Any]:
         """By the name of the argument."""

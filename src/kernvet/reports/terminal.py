@@ -9,6 +9,7 @@ from itertools import groupby
 
 from rich.text import Text
 
+from kernvet.problems.steps import ONLY
 from kernvet.problems.variants import spell_setting
 from kernvet.reports import errormap
 from kernvet.results import Finding, Mismatch, ProbeSummary, Result, Size, Speedup, Status, Verdict
@@ -78,7 +79,8 @@ def field(name: str, value: str, style: str = "") -> Text:
 
 def evidence(finding: Finding) -> Iterator[Text]:
     replays = f"; failed {finding.replays_failed} of {finding.replays} replays" if finding.replays else ""
-    yield plain(f"{'Smallest failing' if finding.sizes else 'Failing'} case ({finding.case}{replays})", "bold")
+    shrunk = finding.sizes or ONLY in finding.case
+    yield plain(f"{'Smallest failing' if shrunk else 'Failing'} case ({finding.case}{replays})", "bold")
     width = max((len(size.name) for size in finding.sizes), default=0)
     for size in finding.sizes:
         yield Text.assemble(plain(f"  {size.name:<{width}}  {size.value:<5}  "), plain(_tried(size), "dim"))
@@ -176,6 +178,8 @@ def _conclusion(result: Result) -> str:
         return f"is right as given and wrong {_when(worst)}"
     if worst.probe == "precision":
         return "fits only a cheaper arithmetic than the reference's"
+    if worst.probe == "graph" and worst.verdict in (Verdict.ERROR, Verdict.WRONG):
+        return "fails when it is captured as a graph"
     return {
         Verdict.CRASH: "took its process down",
         Verdict.HANG: "did not finish",

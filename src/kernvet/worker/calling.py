@@ -1,7 +1,7 @@
 """One call of the candidate, and all that is observed of it."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from kernvet.contracts.poison import FINITE_BYTE, NAN_BYTE
 from kernvet.problems import state
+from kernvet.problems.stepping import hosted
 from kernvet.runtime.aliases import Kept, aliases
 from kernvet.runtime.channel import Message
 from kernvet.runtime.devices import Device
@@ -34,6 +35,7 @@ class Call:
     gradients: Message | None = None
     poison: str | None = None  # what new tensors hold. Compiled code then runs eagerly
     guarded: bool = False
+    through: Callable[[Any], Callable[..., Any]] = hosted  # gives what to call in the model's place
 
     def run(
         self, model: Any, device: Device, inputs: Buffers, upstream: Mapping[str, Tensor], kept: Kept | None
@@ -44,7 +46,7 @@ class Call:
         args, kwargs = Arguments(self.frame, tensors).build()
         with junk_on_the_host(), torch.set_grad_enabled(self.gradients is not None):
             with self._allocations(guards):
-                returned = model(*args, **kwargs)
+                returned = self.through(model)(*args, **kwargs)
             device.synchronize()
             outputs = Outputs.of({self.root: returned} | state.left_behind(model, self.states, tensors, self.effects))
             # Ahead of the backward, which may rightly reuse the memory of what it saved.

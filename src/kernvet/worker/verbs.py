@@ -15,6 +15,7 @@ import torch
 from kernvet.problems import state
 from kernvet.problems.construction import ready
 from kernvet.problems.source import Unreadable
+from kernvet.problems.stepping import hosted
 from kernvet.problems.suite import Problem
 from kernvet.results import Unsupported
 from kernvet.runtime import blame, parcels, standin, stops
@@ -33,9 +34,10 @@ from kernvet.worker.allocations import junk_on_the_host
 from kernvet.worker.buffers import Buffers
 from kernvet.worker.building import Builder
 from kernvet.worker.calling import Call, has_compiled
+from kernvet.worker.graphs import Graphs
 from kernvet.worker.variables import Reads
 
-STOPS = {"NotEmulated": "lacking", "OutOfBounds": "fault", "Race": "fault", "Deadlock": "deadlock"}
+STOPS = {"NotEmulated": "lacking", "OutOfBounds": "fault", "Race": "fault", "Violated": "fault", "Deadlock": "deadlock"}
 
 
 def _packages() -> set[str]:
@@ -51,6 +53,7 @@ class Worker:
         self._buffers: dict[str, Buffers] = defaultdict(partial(Buffers, device.name))
         self._path = ""
         self._meter: Any = None
+        self._graphs: Any = None  # of the last case that had any
         self._kept, self._packages = Kept(), _packages()
         self._contexts: list[Enter] = []
         self.reads = Reads()
@@ -85,10 +88,14 @@ class Worker:
         """`keep` is "first" or "next" where results are held from call to call. `interpreter` has its options."""
         self._kept = self._kept if keep == "next" else Kept()
         inputs, upstream = self._buffers[buffers], self._buffers["upstream"].live
+        if graph := call.pop("graph", None):
+            self._graphs = graphs = Graphs(self._device) if graph["first"] else self._graphs
+            call["through"] = partial(graphs.calling, padding=graph["padding"])
         seed_all(seed)
         generator = torch.get_rng_state()
         with self._metered(**interpreter):
             outputs, seen = Call(**call).run(self._model, self._device, inputs, upstream, self._kept if keep else None)
+        seen["graph"] = graph and self._graphs.told()
         manifest, blob = parcels.pack(outputs.tensors)
         return seen | self._launches() | {
             "tensors": manifest,
@@ -111,12 +118,14 @@ class Worker:
         tensors, _ = tracked(self._buffers[buffers].live, call["wanted"], call["written"])
         args, kwargs = Arguments(call["frame"], tensors).build()
         with self._metered(), torch.enable_grad():
-            outputs = differentiable(self._model(*args, **kwargs), "output")
+            outputs = differentiable(hosted(self._model)(*args, **kwargs), "output")
         return {"outputs": list(outputs), "own": backward.has_own(outputs.values())}
 
     def time(self, buffers: str, frame: str, count: int) -> Reply:
         return {
-            "seconds": median_seconds(self._device, self._model, Arguments(frame, self._buffers[buffers].live), count)
+            "seconds": median_seconds(
+                self._device, hosted(self._model), Arguments(frame, self._buffers[buffers].live), count
+            )
         }
 
     @contextmanager

@@ -96,4 +96,5 @@ def _as_declared(result: Result, declared: list[Known], run: Settings) -> Result
 def _reworded(probe: ProbeSummary) -> ProbeSummary:
     if probe.summary not in ("--probe", "--skip"):
         return probe
-    return replace(probe, summary="not asked for: backward=" if probe.probe == "gradients" else "not asked for")
+    option = {"gradients": ": backward=", "graph": ": graph="}.get(probe.probe, "")
+    return replace(probe, summary=f"not asked for{option}")

@@ -6,6 +6,7 @@ from kernvet.judge.suites.examiner import Examiner
 from kernvet.judge.suites.faults import Fault, screen
 from kernvet.judge.suites.planning import Planned
 from kernvet.judge.suites.summary import Explanation, Seen
+from kernvet.problems.steps import ONLY
 from kernvet.results import Cause, Verdict
 from kernvet.space import blame
 from kernvet.space.config import Config
@@ -22,7 +23,8 @@ def explain(examiner: Examiner, seen: Sequence[Seen], seed: int, budget: int) ->
     located = examiner.located
     cases = [(read(located.suite.space, case.config), case) for case in seen]
     faults = {config: _evidence(case) for config, case in sorted(cases, key=lambda pair: -pair[1].verdict.rank)}
-    questions = [case.question for case in seen if case.question and case.verdict not in UNSHRINKABLE]
+    asked = (case.question for case in seen if case.verdict not in UNSHRINKABLE)
+    questions = [question.partition(ONLY)[0] for question in asked if question]  # another config has other steps
     with located.users_code("the space"):
         causes = blame.causes(located.suite.space, faults, _Runs(examiner, seed, questions), budget=budget)
     return [found for cause in causes for found in _confirmed(examiner, cause, cases, seed)]

@@ -71,6 +71,8 @@ class Located:
         probes = run.probes or suite.probes or DEFAULT_PROBES
         named = "gradients" in suite.probes
         wanted = self.ask("backward=", lambda: backward(config)) if callable(backward) else backward or named
+        graph = suite.graph
+        captured = self.ask("graph=", lambda: graph(config)) if callable(graph) else bool(graph)
         return replace(
             run,
             timing=False,
@@ -79,6 +81,7 @@ class Located:
             allow=(*run.allow, *(name for name in suite.allow if name in CHOICES)),
             backward=run.backward or (wanted and "gradients" not in run.skip),
             precision=run.precision or self._precision(config),
+            graph=run.graph or (captured and "graph" not in run.skip),
         )
 
     def _precision(self, config: Config) -> str | None:

@@ -2,7 +2,7 @@
 
 from types import ModuleType
 
-from kernvet.oracle.makers import given, gradients, layout, memory, repeat, sizes, values, weights
+from kernvet.oracle.makers import given, gradients, graph, layout, memory, repeat, sizes, values, weights
 
 MAKERS: dict[str, ModuleType] = {
     **dict.fromkeys(["given", "races", "autotune", "compile"], given),
@@ -11,6 +11,7 @@ MAKERS: dict[str, ModuleType] = {
     "memory": memory,
     "repeat": repeat,
     "gradients": gradients,
+    "graph": graph,
     "sizes": sizes,
     "layout": layout,
 }

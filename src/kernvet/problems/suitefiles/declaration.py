@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from kernvet.problems.steps import Graph, Step
 from kernvet.problems.suitefiles.conditions import Gate, Known, Predicate
 
 if TYPE_CHECKING:
@@ -25,7 +26,10 @@ class Suite:
     `reference` and `kernel` are functions, modules, or module classes that `init(config)` gives arguments to.
     `inputs(config)` returns the call's arguments: a tuple, or a dict of keywords. `outputs` and `gradients` are
     contracts. `probes`, `allow`, `precision` and `backward` mean what `kernvet check`'s flags do; the last two may
-    also be functions of the config.
+    also be functions of the config, and so may `graph`, which is a bool or a kv.Graph.
+
+    `steps(config)`, in place of `inputs`, gives a sequence of kv.Steps to take on one object of each side. After each,
+    `invariant(kernel, step)` may assert on the kernel's state. `outputs` is then a dict from methods to contracts.
     """
 
     __module__ = "kernvet"
@@ -37,12 +41,15 @@ class Suite:
         reference: Callable[..., Any],
         kernel: Callable[..., Any],
         space: "Space",
-        inputs: Callable[[Any], Any],
+        inputs: Callable[[Any], Any] | None = None,
+        steps: Callable[[Any], Iterable[Step]] | None = None,
+        invariant: Callable[[Any, Step], object] | None = None,
         init: Callable[[Any], Any] | None = None,
         outputs: Any = None,
         gradients: Mapping[str, Any] | None = None,
         backward: bool | Predicate = False,
         precision: str | Callable[[Any], str | None] | None = None,
+        graph: bool | Graph | Callable[[Any], object] = False,
         probes: str | Iterable[str] = (),
         allow: str | Iterable[str] = (),
         gates: Gate | Iterable[Gate] = (),
@@ -56,6 +63,7 @@ class Suite:
         self.reference, self.kernel, self.inputs, self.init = reference, kernel, inputs, init
         self.outputs, self.gradients = outputs, {} if gradients is None else gradients
         self.backward, self.precision = backward, precision
+        self.steps, self.invariant, self.graph = steps, invariant, graph
         self.probes, self.allow = _listed("probes", probes, str), _listed("allow", allow, str)
         self.gates, self.known = _listed("gates", gates, Gate), _listed("known", known, Known)
         self._check()
@@ -70,7 +78,17 @@ class Suite:
             "reference": (callable(self.reference), "a function or a module"),
             "kernel": (callable(self.kernel), "a function or a module"),
             "space": (hasattr(self.space, "draw") and not isinstance(self.space, type), "a kv.Space"),
-            "inputs": (callable(self.inputs), "a function of the config"),
+            "steps": (
+                self.steps is None or (callable(self.steps) and not self.inputs),
+                "a function, in place of inputs=",
+            ),
+            "inputs": (callable(self.steps or self.inputs), "a function of the config"),
+            "invariant": (
+                self.invariant is None or (callable(self.invariant) and self.steps),
+                "a function, with steps=",
+            ),
+            "outputs": (not self.steps or isinstance(self.outputs, Mapping | None), "a dict by method, with steps="),
+            "graph": (isinstance(self.graph, bool | Graph) or callable(self.graph), "a bool, a kv.Graph or a function"),
             "init": (self.init is None or (callable(self.init) and classes), "a function, for a module's class"),
             "gradients": (isinstance(self.gradients, Mapping), "a dict from arguments' names to contracts"),
             "backward": (isinstance(self.backward, bool) or callable(self.backward), "a bool or a function"),

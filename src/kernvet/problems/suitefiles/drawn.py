@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from types import CodeType, ModuleType
 from typing import Any
@@ -13,6 +13,8 @@ from kernvet.problems import source
 from kernvet.problems.calls.models import can_be_reweighted, model_of
 from kernvet.problems.files import CallArguments, File, ProblemFile
 from kernvet.problems.listing import named_in
+from kernvet.problems.stepping import Invariant, Stepper
+from kernvet.problems.steps import Graph, Step
 from kernvet.problems.suite import Problem
 from kernvet.problems.suitefiles import importing
 from kernvet.problems.suitefiles.declaration import Suite
@@ -31,18 +33,36 @@ class DrawnFile(ProblemFile):
 
     @property
     def names(self) -> dict[str, Any]:
-        return {"Model": _builder(self.suite.reference)}
+        return {"Model": self._model(self.suite.reference)}
 
     @property
     def candidate(self) -> File:
         module = ModuleType(importing.MODULE)
-        vars(module)["ModelNew"] = _builder(self.suite.kernel)
+        vars(module)["ModelNew"] = self._model(self.suite.kernel, self.suite.invariant)
         return File(self.path, module, frozenset(), ())
+
+    def _model(self, called: Any, invariant: Invariant | None = None) -> Callable[..., Any]:
+        build = _builder(called)
+        return (lambda *args, **kwargs: Stepper(build(*args, **kwargs), invariant)) if self.suite.steps else build
+
+    def _steps(self, made: Any) -> list[Step]:
+        steps = list(made) if isinstance(made, Iterable) and not isinstance(made, Tensor) else [made]
+        strays = (f"a {type(step).__name__}" for step in steps if not isinstance(step, Step))
+        if given := next(strays, "" if steps else "no step"):
+            raise BadInput(f"{self.path}: steps= gave {given}. Return or yield kv.Steps.")
+        return steps
+
+    def graph(self) -> Any:
+        graph = self.suite.graph
+        found = graph(self.drawn) if callable(graph) else graph
+        return found if isinstance(found, Graph) else None
 
     def arguments(self, builder: str, seed: int) -> CallArguments:
         option = "inputs" if builder == "get_inputs" else "init"
         build = getattr(self.suite, option)
         seed_all(seed)
+        if option == "inputs" and self.suite.steps:
+            return (self._steps(self.suite.steps(self.drawn)),), {}
         made = build(self.drawn) if build else ()
         if isinstance(made, Mapping) and all(isinstance(key, str) for key in made):
             return (), dict(made)

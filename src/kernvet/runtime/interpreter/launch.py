@@ -2,15 +2,18 @@
 
 import threading
 import traceback
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from triton.runtime.interpreter import InterpretedFunction
 
+from kernvet.runtime import capturing
 from kernvet.runtime.interpreter import arguments, compiler, races
 from kernvet.runtime.interpreter.device import HELPERS
 from kernvet.runtime.interpreter.errors import KernelCompileError
 from kernvet.runtime.interpreter.execution import execute
-from kernvet.runtime.interpreter.meter import Meter
+from kernvet.runtime.interpreter.meter import Meter, current
 from kernvet.runtime.interpreter.rewriter import definition
 from kernvet.runtime.stops import NotEmulated
 
@@ -27,13 +30,33 @@ def launch(kernel: InterpretedFunction, args: tuple[Any, ...], kwargs: dict[str,
         values = arguments.on_device(function, bound)
         if meter.compile_first:
             compiler.vet(kernel, args, kwargs, meter)
-        meter.launches.append((kernel.__name__, sizes))
-        try:
-            (races.execute_watched if meter.races else execute)(kernel, values, sizes, meter)
-        except Exception as error:
-            if rejection := (found := compiler.opinion(kernel, args, kwargs, meter)).rejection:
-                raise KernelCompileError(rejection, passed_over=found.passed_over) from None
-            raise NotEmulated(f"the interpreter cannot run {kernel.__name__}{_where(error)}: {error!r}") from error
+        run = partial(_run, kernel, args, kwargs, values, sizes)
+        if capturing.listeners:
+            return capturing.listeners[-1].launch(partial(_under_current_meter, run), bound.values())
+        run(meter)
+
+
+def _under_current_meter(run: Callable[[Meter], None]) -> None:
+    """A graph's replay makes the launch again, in another call."""
+    with _one_at_a_time, current().on_launch():
+        run(current())
+
+
+def _run(
+    kernel: InterpretedFunction,
+    args: Any,
+    kwargs: dict[str, Any],
+    values: dict[str, Any],
+    sizes: tuple[int, ...],
+    meter: Meter,
+) -> None:
+    meter.launches.append((kernel.__name__, sizes))
+    try:
+        (races.execute_watched if meter.races else execute)(kernel, values, sizes, meter)
+    except Exception as error:
+        if rejection := (found := compiler.opinion(kernel, args, kwargs, meter)).rejection:
+            raise KernelCompileError(rejection, passed_over=found.passed_over) from None
+        raise NotEmulated(f"the interpreter cannot run {kernel.__name__}{_where(error)}: {error!r}") from error
 
 
 def _where(error: Exception) -> str:

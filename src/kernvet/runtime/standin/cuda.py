@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from kernvet.runtime import capturing
 from kernvet.runtime.stops import NotEmulated
 
 # An A100's limits: later GPUs invite paths that need their hardware. Few processors make persistent kernels loop.
@@ -67,7 +68,7 @@ class Event:
     def elapsed_time(self, end_event: "Event") -> float:
         return (end_event._seconds - self._seconds) * 1e3
 
-    synchronize = wait = _nothing
+    synchronize, wait = capturing.synchronize, _nothing
     query = _returns(True)
 
 
@@ -80,7 +81,8 @@ class Stream(_Scope):
         event.record()
         return event
 
-    synchronize = wait_stream = wait_event = _nothing
+    synchronize = capturing.synchronize
+    wait_stream = wait_event = _nothing
     query = _returns(True)
     priority_range = _returns((0, 0))
 
@@ -103,14 +105,15 @@ jiterator = types.SimpleNamespace(
 device = device_of = device_index = stream = StreamContext = _Scope
 current_stream = default_stream = _returns(Stream())
 is_available = is_initialized = is_bf16_supported = is_tf32_supported = _returns(True)
-is_current_stream_capturing = _returns(False)
+is_current_stream_capturing = capturing.is_capturing
+synchronize = capturing.synchronize
 device_count = _returns(1)
 current_device = current_device_index = _returns(0)
 get_device_properties = _returns(_PROPERTIES)
 get_device_name = _returns(_PROPERTIES.name)
 get_device_capability = _returns((_PROPERTIES.major, _PROPERTIES.minor))
 get_arch_list = _returns([f"sm_{_PROPERTIES.major}{_PROPERTIES.minor}"])
-init = synchronize = set_device = set_device_index = set_stream = set_sync_debug_mode = _sleep = _nothing
+init = set_device = set_device_index = set_stream = set_sync_debug_mode = _sleep = _nothing
 
 empty_cache = ipc_collect = set_per_process_memory_fraction = _nothing
 reset_peak_memory_stats = reset_max_memory_allocated = reset_accumulated_memory_stats = _nothing

@@ -1,0 +1,106 @@
+"""Calls that the worker replays from graphs. The reference runs them eagerly, and on the live rows alone."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernvet.contracts.comparison import Comparison, Standing
+from kernvet.contracts.structure import kind
+from kernvet.numerics.formats import as_real
+from kernvet.oracle.buckets import Padding, padding
+from kernvet.oracle.runner import Runner
+from kernvet.oracle.sequences import steps_of
+from kernvet.oracle.staged import Staged
+from kernvet.problems.steps import Step
+from kernvet.runtime.capturing import padded
+from kernvet.runtime.channel import Message
+from kernvet.runtime.trees import Arguments, Outputs
+
+NEVER = (
+    "no graph was replayed: a first call that changes Python's state stands as the warm-up, and none like it followed"
+)
+ONCE = "no graph was replayed a second time, so nothing could have gone stale in one"
+SAME = 0.02  # relative: padding moves the rounding of live rows by less
+
+
+class Captured(Runner):
+    """Each call is captured at its own size."""
+
+    pads = False
+
+    def captured(self, step: int) -> list[tuple[int, Step]]:
+        if self.reference.stepped:
+            return [(n, one) for n, one in steps_of(self.calls[step]) if one.method in self.reference.graph.steps]
+        args, kwargs = self.calls[step].build()
+        return [(1, Step("forward", *args, **kwargs))]
+
+    def paddings(self, step: int) -> list[tuple[int, Step, Padding]]:
+        return [(n, one, padding(self.reference, one) if self.pads else {}) for n, one in self.captured(step)]
+
+    def call(self, step: int) -> Message:
+        told = {"first": step == 0, "padding": {str(number): found for number, _, found in self.paddings(step)}}
+        return super().call(step) | {"graph": told}
+
+
+class Bucketed(Captured):
+    pads = True
+
+
+class Replayed(Staged):
+    def judge(self, actual: Outputs, reports: Sequence[Message], conduct: str | None, **rule: Any) -> Comparison:
+        told, comparison = reports[-1]["graph"], super().judge(self._live(actual), reports, conduct, **rule)
+        if comparison.standing is Standing.OUTSIDE:
+            return Comparison(Standing.UNCLEAR, reason=told["doubt"]) if told["doubt"] else comparison
+        if not told["replays"]:
+            return Comparison(Standing.UNCLEAR, reason=NEVER)
+        return replace(comparison, notes=(*comparison.notes, *told["notes"], *[ONCE][: told["replays"] == 1]))
+
+    def _live(self, actual: Outputs) -> Outputs:
+        """Without the padded rows, and with the reference's values where padded slots may write."""
+        if not (isinstance(self.runner, Bucketed) and (buckets := self.runner.reference.graph.buckets)):
+            return actual
+        live = {}
+        for name, own in self.made.own.tensors.items():
+            if (found := actual.tensors.get(name)) is None or actual.kinds[name] != kind(found):
+                continue
+            if _has_more_rows(found, own) and len(found) in buckets:
+                live[name] = found[: len(own)]
+            elif not name.startswith("output") and kind(found) == kind(own):
+                live[name] = torch.where(self._written_by_padding(name, own).cpu(), own.cpu(), found)
+        return actual | Outputs(live, {name: kind(tensor) for name, tensor in live.items()})
+
+    def _written_by_padding(self, name: str, own: Tensor) -> Tensor:
+        """As a cache's spare slot is. If the reference takes no padded batch, that could be anywhere."""
+        other = self._on_padded_batches.get(name)
+        other = other[: len(own)] if other is not None and _has_more_rows(other, own) else other
+        if other is None or other.shape != own.shape:
+            return torch.ones_like(own, dtype=torch.bool)
+        same = torch.isclose(as_real(other), as_real(own), rtol=SAME * own.is_floating_point(), atol=0, equal_nan=True)
+        return ~(same.all(-1) if own.is_complex() else same)
+
+    @cached_property
+    def _on_padded_batches(self) -> dict[str, Tensor]:
+        runner = self.runner
+        assert isinstance(runner, Captured)
+        calls = [_padded(call, runner.paddings(step)) for step, call in enumerate(runner.calls)]
+        try:
+            return Runner(runner.reference, calls, runner.weights).outputs(nullcontext()).tensors
+        except Exception:
+            return {}
+
+
+def _has_more_rows(tensor: Tensor, own: Tensor) -> bool:
+    return tensor.dim() == own.dim() > 0 and tensor.shape[1:] == own.shape[1:] and len(tensor) > len(own)
+
+
+def _padded(call: Arguments, paddings: list[tuple[int, Step, Padding]]) -> Arguments:
+    found = {}
+    for _, step, by_name in paddings:
+        tensors = Arguments.of(step.args, step.kwargs).tensors
+        found |= {id(tensors[name]): padded(tensors[name], *how) for name, how in by_name.items()}
+    return replace(call, tensors={name: found.get(id(tensor), tensor) for name, tensor in call.tensors.items()})

@@ -1,0 +1,90 @@
+"""Graphs where there is no CUDA: a capture runs the call onto a tape and is taken back, and a replay plays the tape."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from kernvet.runtime.parcels import is_plain, raw_bytes
+from kernvet.runtime.stops import NotEmulated
+from kernvet.runtime.trees import leaves
+from kernvet.worker.graphs.observer import Observer
+from kernvet.worker.graphs.sites import Site
+from kernvet.worker.graphs.snapshot import LIBRARIES, Snapshot
+from kernvet.worker.graphs.tape import Tape
+
+EMULATED = "graph capture was emulated: it records torch's ops and Triton's launches"
+UNRECORDED = "the call does work that an emulated graph cannot record, such as a write through a raw pointer"
+
+
+class Emulated:
+    def __init__(self) -> None:
+        self._observer = Observer()
+
+    @property
+    def doubt(self) -> str:
+        """Why a replay that fails may be the emulation's fault, if it may."""
+        site = self._observer.pointer_taken
+        return site and f"the call takes a raw pointer ({site}), and an emulated graph cannot follow that"
+
+    @property
+    def notes(self) -> list[str]:
+        reads = self._observer.unplaced_reads[:1]
+        return [EMULATED, *(f"the tensor read during capture at {site} was taken to be on the host" for site in reads)]
+
+    @contextmanager
+    def eagerly(self, model: Any, tensors: Iterable[Tensor]) -> Iterator[None]:
+        """Arguments, parameters and buffers are what would surely be on the device."""
+        registered = (*model.parameters(), *model.buffers()) if isinstance(model, nn.Module) else ()
+        self._observer.places.put([*tensors, *registered], on_device=True)
+        with self._observer.observing():
+            yield
+
+    def warm_up(self, call: Callable[[], Any]) -> Any:
+        with self._observer.observing():
+            return call()
+
+    def capture_and_replay(self, call: Callable[[], Any], before: Snapshot) -> tuple[Any, Callable[[], object]]:
+        """The first replay must do just what the call did, or the tape has missed something."""
+        tape, generator = Tape(), torch.get_rng_state()
+        with _native_calls() as native, self._observer.observing(tape):
+            returned = call()
+        if native:
+            raise NotEmulated(f"an emulated graph cannot record the extension {native[0]}")
+        results = [raw_bytes(leaf) for _, leaf in leaves(returned, "") if is_plain(leaf)]
+        done = [(storage, storage.clone()) for storage in (*results, *(storage for storage, _ in before.storages))]
+        tape.undo()
+        before.restore()
+        torch.set_rng_state(generator)
+        tape.play()
+        if not all(torch.equal(storage, saved) for storage, saved in done):
+            raise NotEmulated(UNRECORDED)
+        return returned, tape.play
+
+
+@contextmanager
+def _native_calls() -> Iterator[list[str]]:
+    """The functions of extension modules that the user's code calls."""
+    found: list[str] = []
+
+    def profile(frame: FrameType, event: str, called: Any) -> None:
+        module = event == "c_call" and getattr(called, "__module__", None)
+        if module and not {_package(module), _package(frame.f_globals.get("__name__"))} & LIBRARIES:
+            found.append(f"{called.__name__} ({Site.of(frame)})")
+
+    if sys.getprofile() is not None:  # a caller's profiler cannot be put back
+        yield found
+        return
+    sys.setprofile(profile)
+    try:
+        yield found
+    finally:
+        sys.setprofile(None)
+
+
+def _package(module: Any) -> str:
+    return str(module).partition(".")[0]

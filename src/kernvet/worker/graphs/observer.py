@@ -1,0 +1,126 @@
+"""Follows where tensors would be, and during an emulated capture records or refuses each op."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
+
+from kernvet.numerics.ops import bind, results_of, signature, tensors_in
+from kernvet.numerics.shadow import Watcher
+from kernvet.runtime import capturing
+from kernvet.runtime.stops import NotEmulated
+from kernvet.worker.allocations import BLANK, _backend_of
+from kernvet.worker.graphs.exits import Exits
+from kernvet.worker.graphs.places import READ, Places, waits
+from kernvet.worker.graphs.sites import Site
+from kernvet.worker.graphs.tape import Tape
+
+
+class CaptureError(RuntimeError):
+    """The call does what CUDA forbids while a graph is captured."""
+
+
+class Observer(Watcher):
+    supports_higher_order_operators = True  # so that they can be refused as our own shortfall
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.places, self.pointer_taken, self.unplaced_reads = Places(), "", list[str]()
+        self.checks_on_cpu_only = False  # the function under way reads values here, and would not on a GPU
+        self._tape: Tape | None = None
+        self._refused: list[CaptureError] = []
+
+    @contextmanager
+    def observing(self, tape: Tape | None = None) -> Iterator[None]:
+        self._tape = tape
+        capturing.listeners.append(self)
+        try:
+            with Exits(self), self:
+                yield
+        finally:
+            self._tape = None
+            capturing.listeners.pop()
+        if self._refused:  # a capture stays broken, although the error was caught
+            raise self._refused[0]
+
+    @property
+    def capturing(self) -> bool:
+        return self._tape is not None
+
+    def refuse(self, what: str) -> None:
+        if self.capturing:
+            self._refused.append(CaptureError(f"a graph cannot be captured, because this {what}"))
+            raise self._refused[-1]
+
+    def read(self, tensors: list[Tensor], how: str = READ) -> None:
+        """The host needs these tensors' values."""
+        places = [self.places.on_device(tensor) for tensor in tensors]
+        if any(places):
+            self.refuse(how)
+        if self.capturing and None in places and (site := Site.current()).is_users:
+            self.unplaced_reads.append(str(site))
+
+    def launch(self, run: Callable[[], None], arguments: Iterable[Any]) -> None:
+        with torch._C.DisableTorchFunction(), _disable_current_modes():
+            tensors = list(_tensors_of(arguments))
+            self.places.put((t for t in tensors if self.places.on_device(t) is None), on_device=True)
+            if self._tape:
+                self._tape.launch(run, tensors)
+            run()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            raise NotEmulated(f"an emulated graph cannot record {func.name()}")
+        if func.namespace not in ("aten", "prims") and (backend := _backend_of([*args, *kwargs.values()])):
+            with Exits(self), self:  # a custom op, whose Python a replay does not run
+                return func.redispatch(torch._C.DispatchKeySet(backend), *args, **kwargs)
+        with torch._C.DisableTorchFunction():
+            return self._op(func, args, kwargs)
+
+    def _op(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        known, named, tape = signature(func), bind(func, args, kwargs), self._tape
+        reads = list(tensors_in(list(named.values())))
+        if tape and known.name == "lift_fresh":
+            tape.literal(args[0])
+        if known.is_view:
+            return func(*args, **kwargs)
+        if (how := waits(func, named)) and not self.checks_on_cpu_only:
+            self.read(reads, how)
+        if known.name == "copy":
+            self._copy(named)
+        if tape:
+            tape.will_write(tensors_in([named[name] for name in known.writes(named)]))
+        returned = func(*args, **kwargs)
+        self._place(func, reads, results_of(func, named, returned))
+        if tape and known.name in BLANK and not known.outs:
+            tape.blank(returned)
+        elif tape and not (how and not known.written):  # what the host has read stays as it is
+            tape.op(func, args, kwargs, returned)
+        return returned
+
+    def _copy(self, args: dict[str, Any]) -> None:
+        target, source = (self.places.on_device(args[name]) for name in ("self", "src"))
+        if {target, source} == {True, False} and args["src"].dim() and not args.get("non_blocking"):
+            self.refuse("copies between host and device, and waits for the copy")
+
+    def _place(self, func: Any, reads: list[Tensor], results: list[Tensor]) -> None:
+        places = {self.places.on_device(tensor) for tensor in reads}
+        # A copy may be to the host. Inside a graph it has not happened when the host would read it.
+        if True in places and (self.capturing or signature(func).name != "copy"):
+            beside = [t for t in reads if t.dim() and self.places.on_device(t) is None]
+            self.places.put([*results, *(beside if torch.Tag.pointwise in func.tags else ())], on_device=True)
+        elif places == {False}:
+            self.places.put(results, on_device=False)
+
+
+def _tensors_of(arguments: Iterable[Any]) -> Iterator[Tensor]:
+    """Also those in tuples, descriptors and `triton.reinterpret`."""
+    for value in arguments:
+        if isinstance(value, tuple):
+            yield from _tensors_of(value)
+        elif isinstance(held := value if isinstance(value, Tensor) else getattr(value, "base", None), Tensor):
+            yield held

@@ -1,0 +1,123 @@
+"""What a serving engine does: one graph for each shape of call, whose arguments are copied into static buffers."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from kernvet.problems.stepping import Stepper, host_step_of, hosted, method_of
+from kernvet.problems.steps import Step, numbered
+from kernvet.runtime.capturing import padded
+from kernvet.runtime.channel import Message
+from kernvet.runtime.devices import Device
+from kernvet.runtime.parcels import duplicate, same_bytes
+from kernvet.runtime.trees import Arguments
+from kernvet.worker.graphs.emulated import Emulated
+from kernvet.worker.graphs.real import Real
+from kernvet.worker.graphs.snapshot import Snapshot, window
+
+Padding = Mapping[
+    str, Sequence[Any]
+]  # for each batched tensor of a call, the bucket's size and the padded slots' value
+
+
+@dataclass
+class _Graph:
+    buffers: dict[str, Tensor]
+    warm: bool = False
+    replay: Callable[[], object] | None = None
+    returned: Any = None
+    replays: int = 0
+
+
+class Graphs:
+    """Those of one case."""
+
+    def __init__(self, device: Device) -> None:
+        self._machine = Real() if device.kind == "cuda" else Emulated()
+        self._graphs: dict[Hashable, _Graph] = {}
+
+    def told(self) -> Message:
+        replays = max((graph.replays for graph in self._graphs.values()), default=0)
+        return {"replays": replays, "doubt": self._machine.doubt, "notes": self._machine.notes}
+
+    def calling(self, model: Any, padding: Mapping[str, Padding]) -> Callable[..., Any]:
+        """What to call in the model's place. `padding` has an entry for each step to capture, by its number."""
+        if isinstance(model, Stepper):
+            return partial(self._sequence, model, padding)
+        return lambda *args, **kwargs: self._take(model, Step("forward", *args, **kwargs), padding["1"], set())
+
+    def _sequence(
+        self, stepper: Stepper, padding: Mapping[str, Padding], steps: list[Step], only: list[int] | None = None
+    ) -> Any:
+        captured = [step for number, step in numbered(steps, only) if str(number) in padding]
+        kept = {method: _always_passed(method, captured) for method in {step.method for step in captured}}
+
+        def take(number: int, step: Step) -> Any:
+            if str(number) in padding:
+                return self._take(stepper.model, step, padding[str(number)], kept[step.method])
+            with self._machine.eagerly(stepper.model, _split(step).tensors.values()):
+                return hosted(stepper.model, step.method)(*step.args, **step.kwargs)
+
+        return stepper.run(take, steps, only)
+
+    def _take(self, model: Any, step: Step, padding: Padding, kept: set[Hashable]) -> Any:
+        """The tensors in `kept`, such as a cache, are captured where they lie."""
+        given, host_step = _split(step), host_step_of(model, step.method)
+        copied = {
+            name: padded(tensor, *padding[name]) if name in padding else tensor
+            for name, tensor in given.tensors.items()
+            if name in padding or window(tensor) not in kept
+        }
+        layouts = [
+            (copied[n].shape, copied[n].stride(), t.dtype) if n in copied else window(t)
+            for n, t in given.tensors.items()
+        ]
+        # A number is frozen into a graph, so another needs another graph, unless a host step can bring it in.
+        graph = self._filled((step.method, None if host_step else given.frame, *layouts), copied)
+        args, kwargs = Arguments(given.frame, tensors := given.tensors | graph.buffers).build()
+        with self._machine.eagerly(model, tensors.values()):
+            if host_step:
+                host_step(*args, **kwargs)
+        returned = self._run(graph, partial(method_of(model, step.method), *args, **kwargs), model, tensors)
+        for name, value in copied.items():
+            if not same_bytes(value, written := graph.buffers[name]):
+                _write(given.tensors[name], written[: len(given.tensors[name])] if name in padding else written)
+        return returned
+
+    def _filled(self, key: Hashable, values: Mapping[str, Tensor]) -> _Graph:
+        if key not in self._graphs:
+            self._graphs[key] = _Graph({name: duplicate({name: value})[name] for name, value in values.items()})
+        for name, value in values.items():
+            _write(self._graphs[key].buffers[name], value)
+        return self._graphs[key]
+
+    def _run(self, graph: _Graph, call: Callable[[], Any], model: Any, tensors: Mapping[str, Tensor]) -> Any:
+        if graph.replay:
+            graph.replay()
+        else:
+            before = Snapshot(model, tensors)
+            if not graph.warm:
+                graph.warm, returned = True, self._machine.warm_up(call)
+                # What it made or counted in Python cannot be taken back, so the warm-up stands as this call.
+                if not before.differs_only_in_values():
+                    return returned
+                before.restore()
+            graph.returned, graph.replay = self._machine.capture_and_replay(call, before)
+        graph.replays += 1
+        return graph.returned
+
+
+def _split(step: Step) -> Arguments:
+    return Arguments.of(step.args, step.kwargs)
+
+
+def _always_passed(method: str, steps: Sequence[Step]) -> set[Hashable]:
+    return set.intersection(*(set(map(window, _split(s).tensors.values())) for s in steps if s.method == method))
+
+
+def _write(target: Tensor, value: Tensor) -> None:
+    once = tuple(slice(None) if stride else slice(1) for stride in target.stride())  # an expanded axis
+    target.detach()[once].copy_(value.detach()[once])

@@ -1,0 +1,173 @@
+"""The emulated graph by itself: what it freezes, what it refuses, and what it cannot record."""
+
+import ctypes
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from kernvet.runtime import stops
+from kernvet.runtime.devices import Device
+from kernvet.runtime.standin import cuda
+from kernvet.worker.graphs import Graphs
+from kernvet.worker.graphs.observer import CaptureError
+
+ON_HOST = torch.tensor([3, 1])
+NUMBERS = [1.0, 2.0, 3.0, 4.0]
+
+
+@pytest.fixture(autouse=True)
+def _no_stop_is_left():
+    yield
+    stops.Stop.recent.clear()
+
+
+def replayed(model, calls=3):
+    """Each call's input and result, and what the graphs tell."""
+    graphs, seen = Graphs(Device()), []
+    for number in range(calls):
+        x = torch.tensor(NUMBERS).roll(number) * (number + 1)
+        seen.append((x.clone(), graphs.calling(model, {"1": {}})(x).clone()))
+    return seen, graphs.told()
+
+
+@torch.library.custom_op("kernvet_tests::scaled", mutates_args=())
+def scaled(x: torch.Tensor, listed: bool) -> torch.Tensor:
+    return x * (x.tolist()[0] if listed else x[0])
+
+
+def swallowed(x):
+    try:
+        return x * x.sum().item()
+    except Exception:
+        return x
+
+
+BREAKS = {
+    "item": lambda x: x * x.sum().item(),
+    "tolist": lambda x: x * x.tolist()[0],
+    "bool": lambda x: x if (x > 0).all() else -x,
+    "slice": lambda x: x[: x[0].long()],
+    "equal": lambda x: x * torch.equal(x, x + 1),
+    "print": lambda x: x * len(f"{x}"),
+    "nonzero": lambda x: x.nonzero(),
+    "where": lambda x: torch.where(x > 1)[0],
+    "mask": lambda x: x[x > 1],
+    "masked write": lambda x: x.clone().index_put_((x > 0,), x),
+    "unique": lambda x: x.unique(),
+    "repeat": lambda x: x.repeat_interleave(x.long()),
+    "one_hot": lambda x: F.one_hot(x.long()),
+    "cpu": lambda x: x.cpu(),
+    "to cpu": lambda x: x.to("cpu"),
+    "made on the device": lambda x: x * torch.ones(2, device=x.device).sum().item(),
+    "upload": lambda x: x + torch.tensor(NUMBERS, device=x.device),
+    "upload by to": lambda x: x + torch.tensor(NUMBERS).to(x.device),
+    "upload by copy": lambda x: torch.empty_like(x).copy_(torch.tensor(NUMBERS)),
+    "synchronize": lambda x: cuda.synchronize() or x,
+    "stream": lambda x: cuda.current_stream().synchronize() or x,
+    "in a custom op": lambda x: scaled(x, True),
+    "swallowed": swallowed,
+}
+
+
+@pytest.mark.parametrize("name", BREAKS)
+def test_what_breaks_a_capture(name):
+    with pytest.raises(CaptureError, match="a graph cannot be captured, because this"):
+        replayed(BREAKS[name])
+
+
+def masked_fill(x):
+    x = x.clone()
+    x[x > 2] = 0
+    return x
+
+
+def into_a_literal(x):
+    total = torch.tensor(NUMBERS)
+    total += x
+    return total
+
+
+def reshaped_later(x):
+    square = (x + 1).view(2, 2).clone()
+    doubled = square * 2
+    return doubled + square.t_()
+
+
+HOLDS = {
+    "a tensor that is kept on the host": lambda x: x[: ON_HOST[0].item()] * ON_HOST.tolist()[1],
+    "one that is made there": lambda x: x * torch.tensor(NUMBERS, device="cpu").sum().item(),
+    "a move to where it is": lambda x: x.to(x.device).to(torch.float64),
+    "an upload that does not wait": lambda x: x + torch.tensor(NUMBERS).to(x.device, non_blocking=True),
+    "a masked fill": masked_fill,
+    "one_hot with its classes": lambda x: F.one_hot(x.long(), 20),
+    "repeat with its size": lambda x: x.repeat_interleave(torch.full((4,), 2), output_size=8),
+    "a write to a literal": into_a_literal,
+    "a reshape in place": reshaped_later,
+    "out=": lambda x: torch.add(x, 1, out=torch.empty(0)),
+    "several results": lambda x: torch.stack([part.float() for part in x.sort()]),
+    "a custom op": lambda x: scaled(x, False),
+    "a branch for capture": lambda x: x * 2 if cuda.is_current_stream_capturing() or x.sum() > 0 else x,
+}
+
+
+@pytest.mark.parametrize("name", HOLDS)
+def test_what_a_capture_allows(name):
+    seen, told = replayed(HOLDS[name])
+    assert all(torch.equal(result, HOLDS[name](x)) for x, result in seen)
+    assert (told["replays"], told["doubt"]) == (3, "")
+
+
+def test_a_read_of_a_tensor_that_may_be_on_either_side_is_noted():
+    assert "test_emulation.py" in replayed(HOLDS["a tensor that is kept on the host"])[1]["notes"][1]
+    assert len(replayed(HOLDS["one that is made there"])[1]["notes"]) == 1
+
+
+class Rebinding(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.total = torch.zeros(4)
+
+    def forward(self, x):
+        self.total = self.total + x
+        return self.total
+
+
+def test_addresses_are_frozen():
+    (first, _), _, (third, result) = replayed(Rebinding())[0]
+    assert torch.equal(result, first + third)  # the graph goes on reading what the warm-up left
+
+
+def test_random_numbers_are_drawn_anew():
+    (_, first), (_, second) = replayed(torch.rand_like, 2)[0]
+    assert not torch.equal(first, second)
+
+
+WORKSPACE = torch.zeros(4)
+ADDRESS = WORKSPACE.data_ptr()
+
+
+def through_a_kept_address(x):
+    ctypes.memset(ADDRESS, 64, 16)
+    return x + WORKSPACE
+
+
+def through_an_extension(x):
+    from psutil._psutil_linux import getpagesize
+
+    return x * getpagesize()
+
+
+@pytest.mark.parametrize(
+    ("model", "why"),
+    [
+        (through_a_kept_address, "such as a write through a raw pointer"),
+        (lambda x: torch.from_numpy(x.numpy() * 2), r"outside torch \(test_emulation.py:\d+\)"),
+        (through_an_extension, r"the extension getpagesize \(test_emulation.py:\d+\)"),
+        (lambda x: x.to_sparse().to_dense(), "only ordinary dense tensors"),
+    ],
+)
+def test_what_cannot_be_recorded(model, why):
+    with pytest.raises(stops.NotEmulated, match=why):
+        replayed(model)
