@@ -5,7 +5,6 @@ python benchmarks/tolerance.py [--only NAME,...] [--draws 5] [--backends torch,t
 
 import argparse
 from collections import defaultdict
-from contextlib import closing
 from pathlib import Path
 
 import peers  # installs the interpreter
@@ -13,12 +12,11 @@ import torch
 from detection import read_manifest
 
 from kernvet.contracts.advice import Pair
+from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
-from kernvet.judge.tolerance import ask
-from kernvet.oracle import client as oracle
+from kernvet.judge.tolerance import advise
 from kernvet.problems.files import load_candidate, load_problem
 from kernvet.problems.suite import Problem
-from kernvet.runtime.forks import ForkServer
 from kernvet.runtime.trees import Arguments
 
 CORPUS = Path(__file__).with_name("corpus")
@@ -51,10 +49,9 @@ def main() -> None:
         chosen = row["problem"] in (options.only or [row["problem"]]) and row["backend"] in options.backends
         if chosen and row["kind"] == "correct":
             problems[CORPUS / row["problem"] / "problem.py"].append(row["file"])
-    with closing(ForkServer("cpu", (oracle.MODULE,))) as server:
-        asked = oracle.Oracle(server, SETTINGS.timeout, SETTINGS.compile_timeout)
+    with Session(SETTINGS) as session:
         for path, files in problems.items():
-            advice = ask(asked, Problem(str(path)), SETTINGS, lambda text: None)
+            advice = advise(session, Problem(str(path)))
             pairs = {need.output: need.needed for need in advice.outputs if need.needed}
             spelled = "; ".join(f"atol={pair.atol:g}, rtol={pair.rtol:g}" for pair in pairs.values())
             print(f"{path.parent.name}: {spelled or advice.reason or 'no tolerance is meaningful'}")

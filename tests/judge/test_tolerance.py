@@ -1,26 +1,25 @@
 """`kernvet tolerance`: the pair that it gives, where the rounding comes from, and what a pair lets through."""
 
 import json
-from contextlib import closing
 
 import pytest
 import torch
 
+from kernvet.judge import tolerance
 from kernvet.judge.settings import Settings
-from kernvet.judge.tolerance import ask
-from kernvet.oracle import client as oracle
 from kernvet.problems.suite import Problem
 from kernvet.reports.tolerance import report
-from kernvet.runtime.forks import ForkServer
 
 MATMUL = {"forward": "a @ b", "inputs": "torch.randn(64, 512), torch.randn(512, 64)", "args": "a, b"}
 
 
-@pytest.fixture(scope="module")
-def advise():
-    with closing(ForkServer("cpu", (oracle.MODULE,))) as server:
-        asked = oracle.Oracle(server, 60.0, 60.0)
-        yield lambda path, **settings: ask(asked, Problem(path), Settings(**settings), lambda text: None)
+@pytest.fixture
+def advise(session, monkeypatch):
+    def run(path, **settings):
+        monkeypatch.setattr(session, "settings", Settings(device="cpu", **settings))
+        return tolerance.advise(session, Problem(path))
+
+    return run
 
 
 def close(actual, expected, pair):
@@ -127,4 +126,5 @@ def test_the_command(shell, files):
 def test_bad_input_exits_2_with_one_message(shell, files, arguments):
     paths = {"broken": files.problem("x @ x"), "good": files.problem("x.exp()")}
     done = shell(f"kernvet tolerance {arguments.format(**paths)} --json --device cpu")
-    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)
+    said = [line for line in done.stderr.splitlines() if "loading" not in line]  # a slow start prints progress
+    assert (done.returncode, done.stdout, len(said)) == (2, "", 1)

@@ -1,14 +1,12 @@
 """`kernvet tolerance`"""
 
 import sys
-from contextlib import closing
 from typing import Any
 
 import click
-from rich.console import Console
 
 from kernvet.cli.options import SET, Amount
-from kernvet.cli.running import Progress, ending
+from kernvet.cli.running import opened
 from kernvet.judge.settings import Settings
 from kernvet.judge.tolerance import advise
 from kernvet.problems.suite import Problem
@@ -34,11 +32,12 @@ def tolerance(path: str, as_json: bool, seed: int, mode: str, overrides: dict[st
 
     Exits 0 with an answer, 3 if there is none; 2 on wrong usage or a broken problem.
     """
-    with ending(), closing(Progress()) as progress:
+    with opened(Settings(**chosen)) as (session, progress, console):
         progress.subject = path
-        advice = advise(Problem(path, seed, mode, overrides), Settings(**chosen), progress)
-    if as_json:
-        click.echo(report.line(advice))
-    else:
-        Console(soft_wrap=True, highlight=False).print(report.report(advice))
+        advice = advise(session, Problem(path, seed, mode, overrides))
+        progress.close()
+        if as_json:
+            click.echo(report.line(advice))
+        else:
+            console.print(report.report(advice))
     sys.exit(ExitCode.INCONCLUSIVE if advice.reason else ExitCode.PASSED)

@@ -1,29 +1,20 @@
 """Asks an oracle what tolerance a problem needs. No candidate runs."""
 
-from contextlib import closing
 from dataclasses import replace
 
 from kernvet.contracts.advice import Advice, Need
-from kernvet.judge.examination import Progress
-from kernvet.judge.session import require_file
-from kernvet.judge.settings import Settings
+from kernvet.judge.session import Session, require_file
 from kernvet.oracle import client as oracle
 from kernvet.problems.suite import Problem
-from kernvet.runtime.forks import ForkServer
 
 TOO_LARGE = "the problem is too large for this device, and no constant makes it small enough"
 REDUCED = "these figures hold at the reduced sizes; longer sums need more. --set NAME=VALUE keeps a size from being cut"
 
 
-def advise(problem: Problem, settings: Settings, progress: Progress = lambda text: None) -> Advice:
+def advise(session: Session, problem: Problem) -> Advice:
     """Raises BadInput if the problem is broken."""
     require_file(problem.path)
-    with closing(ForkServer(settings.device, (oracle.MODULE,))) as server:
-        server.start()
-        return ask(oracle.Oracle(server, settings.timeout, settings.compile_timeout), problem, settings, progress)
-
-
-def ask(asked: oracle.Oracle, problem: Problem, settings: Settings, progress: Progress) -> Advice:
+    asked, settings, progress = session.rig().oracle, session.settings, session.progress
     advice = Advice(problem.path, problem.seed, problem.mode, settings.precision)
     try:
         progress("loading and sizing the problem")
