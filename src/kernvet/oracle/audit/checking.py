@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from torch import Tensor
+
 from kernvet.contracts.comparison import Comparison, Standing
 from kernvet.oracle.audit.playing import ROOT, Call, Player, Raised
 from kernvet.oracle.audit.shortcut import Shortcut
@@ -32,7 +34,7 @@ def judged(player: Player, shortcut: Shortcut, made: Made) -> Comparison:
 
 def _outputs(made: Made, calls: Sequence[Call]) -> Outputs | None:
     """None if a shape differs. A shortcut keeps no state, which `check` allows."""
-    runner, own, tensors = made.runner, made.own, {}
+    runner, own, tensors = made.runner, made.own, dict[str, Tensor]()
     for step, call in enumerate(calls):
         tensors |= {runner.root(step) + name.removeprefix(ROOT): tensor for name, tensor in call.returned.items()}
         tensors |= {name: call.inputs[key].detach() for key, name in runner.effects[step].items()}

@@ -61,5 +61,5 @@ def _of_parameters(reference: Reference) -> Iterator[Shortcut]:
     """Running statistics are the model's result where it updates them, and parameters where it only reads them."""
     for weight, tensor in zip(reference.built.inventory.weights, reference.weights, strict=True):
         if weight.is_learned and weight.kept and tensor.is_floating_point() and weight.name not in reference.states:
-            fills = FILLS if weight.constant is None else ("first",)
+            fills = FILLS if weight.constant is None or weight.random else ("first",)  # one draw is no constant
             yield from (Shortcut("parameter", weight.name, fill) for fill in fills)

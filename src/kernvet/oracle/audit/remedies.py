@@ -10,12 +10,11 @@ import torch
 
 from kernvet.oracle.audit.harness import Harness, Rule, plain_draw
 from kernvet.oracle.audit.shortcut import Shortcut
-from kernvet.oracle.cases import Cases, Variant
+from kernvet.oracle.cases import Cases
 from kernvet.oracle.floats import Freedom
-from kernvet.oracle.makers.weights import randomised
 from kernvet.oracle.values import with_values
-from kernvet.problems.suite import Case
 from kernvet.runtime.parcels import same_bytes
+from kernvet.runtime.seeding import derive, seed_all
 from kernvet.runtime.trees import Arguments
 
 CLEARLY = 4.0  # times the tolerance: a shortcut that fails by less may pass on another seed
@@ -53,8 +52,9 @@ def _passes(harness: Harness, shortcut: Shortcut) -> bool:
 def _harness(cases: Cases, rule: Rule, remedy: Remedy) -> Harness | None:
     """None if the reference cannot take the change."""
     reference, numbers = cases.reference, _constant(cases) if remedy.reweighted else []
-    weights = randomised(cases, Case("weights", "distinct"), Variant(numbers))
+    seed_all(derive(reference.problem.seed, "remedy"))
     with suppress(Exception):
+        weights = {n: reference.weights[n] + torch.rand_like(reference.weights[n]) for n in numbers}
         harness = Harness(reference, rule, remedy.draw, weights)
         finite = all(tensor.isfinite().all() for call in harness.right for tensor in call.returned.values())
         return harness if finite or cases.given_not_finite else None
@@ -63,7 +63,7 @@ def _harness(cases: Cases, rule: Rule, remedy: Remedy) -> Harness | None:
 
 def _constant(cases: Cases) -> list[int]:
     weights = cases.reference.built.inventory.weights
-    return [number for number, weight in enumerate(weights) if weight.constant is not None and weight.is_learned]
+    return [n for n, w in enumerate(weights) if w.constant is not None and w.is_learned and not w.random]
 
 
 def _remedies(cases: Cases) -> Iterator[Remedy]:

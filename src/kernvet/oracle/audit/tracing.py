@@ -13,6 +13,7 @@ from kernvet.numerics.ops import bind, results_of, signature, tensors_in
 from kernvet.numerics.shadow import Watcher, unfused
 from kernvet.oracle.audit.harness import Harness, Rule, compared
 from kernvet.runtime.parcels import is_plain
+from kernvet.runtime.seeding import seed_all
 
 SAMPLED = 4096  # elements of each tensor
 CODE_WIDTH = 72
@@ -52,6 +53,7 @@ def where_lost(harness: Harness) -> str:
     path = os.path.abspath(runner.reference.problem.path)
     for _, model, inputs in runner.steps(runner.calls[:2]):
         args, kwargs = inputs.build()
+        seed_all(0)  # the same dropout mask, so that only the draw differs
         with torch.no_grad(), unfused(), _Sampler(path) as sampler:
             model(*args, **kwargs)
         runs.append(sampler.steps)
