@@ -17,6 +17,7 @@ from kernvet.runtime.seeding import seed_all
 
 SAMPLED = 4096  # elements of each tensor
 CODE_WIDTH = 72
+FILLING = {"empty_like", "new_empty", "copy", "fill", "zero"}  # as random ops do, they meet memory that is not set
 
 Step = tuple[int | None, list[Tensor], list[Tensor]]  # an op's line, what it read, and its first result
 
@@ -27,7 +28,8 @@ class _Sampler(Watcher):
         self.filename, self.steps = filename, list[Step]()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        if signature(func).is_view:
+        known = signature(func)
+        if known.is_view or known.is_random or known.name in FILLING:
             return func(*args, **(kwargs or {}))
         named = bind(func, args, kwargs)
         reads = [_sample(tensor) for tensor in tensors_in(list(named.values())) if is_plain(tensor)]
