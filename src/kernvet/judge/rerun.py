@@ -12,6 +12,7 @@ from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import Question
 from kernvet.probes.rig import Demands, Rig
 from kernvet.probes.trial import Trial
+from kernvet.problems.steps import ONLY
 from kernvet.problems.suite import Case, Suite
 from kernvet.records.rates import rate
 from kernvet.results import BadInput, Finding, ProbeSummary, Status
@@ -19,9 +20,10 @@ from kernvet.worker.client import Stopped, Trouble
 
 
 def question_of(case: Case, demands: Demands) -> Question:
+    name, shortened, steps = case.name.partition(ONLY)
     for probe in PROBES:
-        if probe.name == case.probe and (question := probe.question(case.name, demands)):
-            return question
+        if probe.name == case.probe and (steps or not shortened) and (question := probe.question(name, demands)):
+            return replace(question, steps=steps)
     raise BadInput(f"--case {case.id} is not a case. Copy the command from a finding.")
 
 

@@ -9,6 +9,7 @@ from kernvet.contracts.declared.matching import terms_of, within
 from kernvet.contracts.declared.terms import Misfit, Subject, Terms
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.runner import Runner
+from kernvet.oracle.sequences import contracted
 from kernvet.problems.files import CallArguments
 from kernvet.runtime import blame
 from kernvet.runtime.parcels import duplicate
@@ -18,10 +19,11 @@ from kernvet.runtime.trees import Arguments, Outputs
 def agreement(runner: Runner, own: Outputs) -> Agreement:
     """Raises Misfit."""
     reference, terms = runner.reference, list[Terms]()
-    for step, call in enumerate(runner.calls):
-        root, fresh = runner.root(step), partial(_fresh, call, reference.device)
+    parts = (part for step, call in enumerate(runner.calls) for part in contracted(reference, runner.root(step), call))
+    for root, declared, call in parts:
+        fresh = partial(_fresh, call, reference.device)
         subject = Subject(root, within(root, own.kinds), within(root, own.tensors), fresh, reference.problem.seed)
-        terms += terms_of(reference.contracts, subject)
+        terms += terms_of(declared, subject)
     return Agreement([*terms, *_of_gradients(runner, own)])
 
 

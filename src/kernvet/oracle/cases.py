@@ -36,7 +36,7 @@ class Cases:
     def __init__(self, reference: Reference, device: Device) -> None:
         self.reference, self.values, self.device = reference, Values(reference), device
         self.arithmetic: Arithmetic = device.arithmetic()
-        self.steps = STATEFUL_CALLS if reference.stateful else 1
+        self.steps = STATEFUL_CALLS if reference.stateful and not reference.stepped else 1
 
     @cached_property
     def _first(self) -> Made:

@@ -91,6 +91,7 @@ def using(
     outputs: Any = None,
     precision: str | None = None,
     backward: bool = False,
+    graph: bool = False,
     nonfinite: bool = False,
     deterministic: bool = False,
     probes: str | Iterable[str] = (),
@@ -112,6 +113,7 @@ def using(
         skip=_names("skip", skip, OPTIONAL),
         allow=tuple(name for name in allowed if name in OPTIONAL),
         backward=backward,
+        graph=graph,
         nonfinite=nonfinite,
         deterministic=deterministic,
     )

@@ -14,7 +14,7 @@ from kernvet.results import ProbeSummary, Result, Status
 
 OPTIONS = {
     r"--precision (\w+)": r'precision="\1"',
-    r"--(backward|nonfinite|deterministic)\b": r"\1=True",
+    r"--(backward|graph|nonfinite|deterministic)\b": r"\1=True",
     r"^--(skip|probe)$": r"left out by the options",
     r"--allow\b": "allow=",
     r"--mode (train|eval)\b": r".\1()",

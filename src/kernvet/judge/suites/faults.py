@@ -16,6 +16,7 @@ from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import FIRST
 from kernvet.probes.rig import Rig
 from kernvet.probes.trial import Trial
+from kernvet.problems.steps import POSITION
 from kernvet.problems.suite import Case
 from kernvet.results import BadInput, Finding, Mismatch, Verdict
 from kernvet.space.blame import UNKNOWN
@@ -38,7 +39,9 @@ def fault_of(finding: Finding) -> Fault:
 
 
 def _subject(mismatches: Sequence[Mismatch], message: str) -> str:
-    return mismatches[0].output if mismatches else raised[1] if (raised := RAISED.search(message)) else ""
+    if mismatches:
+        return POSITION.sub("", mismatches[0].output)
+    return raised[1] if (raised := RAISED.search(message)) else ""
 
 
 def screen(examiner: Examiner, case: Planned, questions: Sequence[str]) -> Hashable:
