@@ -141,6 +141,25 @@ class Speedup:
     baseline: str = "eager"  # what the reference's side ran: "eager", "compile", or another candidate's path
     reference_times: tuple[float, ...] = ()  # evenly spaced quantiles of its samples, from the least to the greatest
     candidate_times: tuple[float, ...] = ()
+    precision: str | None = None  # the cheaper arithmetic that the baseline used
+    cache: str = "warm"
+    noisy: bool = False
+    reference_peak_bytes: int | None = None  # allocated during one call
+    candidate_peak_bytes: int | None = None
+    bytes_per_second: float | None = None  # the inputs, weights and outputs, in the candidate's time
+    device_bytes_per_second: float | None = None  # of a large copy
+
+    @property
+    def measurable(self) -> bool:
+        return not self.low <= 1 <= self.high
+
+
+@dataclass(frozen=True)
+class Work:
+    """Who does the work of one call."""
+
+    kernels: Mapping[str, int]  # the candidate's own, each with its launches
+    torch_share: float | None  # of the reference's work, what torch still does; None if the work could not be seen
 
 
 @dataclass(frozen=True)
@@ -174,6 +193,7 @@ class Result:
     refusals: int = 0  # other sizes and layouts on which the candidate raised
     rates: tuple[Rate, ...] = ()
     speedup: Speedup | None = None
+    work: Work | None = None
     platform: Mapping[str, str] = field(default_factory=dict)
     seconds: float = 0.0
     suite: str | None = None

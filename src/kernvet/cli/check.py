@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
-from kernvet.cli import options, recording, running
+from kernvet.cli import options, recording, running, variants
+from kernvet.cli.variants import Lists
 from kernvet.judge.session import Session, require_file
-from kernvet.problems.suite import Suite
 from kernvet.results import Result
 
 
@@ -26,9 +26,11 @@ from kernvet.results import Result
 )
 @click.option("--first-failure", is_flag=True, help="End each candidate's check at its first finding.")
 @click.option("--save", metavar="DIR", help="Keep each failing case here, with a script that shows it without kernvet.")
-@click.option("--no-timing", is_flag=True, help="Do not time the candidates that pass.")
+@variants.ENV
+@variants.SWEEP
+@options.timing
 @recording.options
-def check(path: str, candidates: tuple[str, ...], as_json: bool, no_timing: bool, **chosen: Any) -> None:
+def check(path: str, candidates: tuple[str, ...], as_json: bool, flags: Lists, sweep: Lists, **chosen: Any) -> None:
     """Judge each CANDIDATE against PROBLEM.
 
     PROBLEM defines Model, get_inputs() and get_init_inputs(). A CANDIDATE defines ModelNew.
@@ -36,8 +38,8 @@ def check(path: str, candidates: tuple[str, ...], as_json: bool, no_timing: bool
     Exits 0 if all pass, 1 if any fails, else 3 if any is inconclusive; 2 on wrong usage or a broken problem.
     """
     log = recording.logbook(chosen)
-    problem, settings = options.split(path, timing=not no_timing, **chosen)
-    pairs = [Suite(problem, candidate) for candidate in candidates]
+    problem, settings = options.split(path, **chosen)
+    pairs = variants.pairs(problem, candidates, flags, sweep)
 
     def results(session: Session, progress: running.Progress) -> Iterator[Result]:
         for file in (path, *candidates):

@@ -1,6 +1,7 @@
 """The options that every judging command takes."""
 
 import math
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from kernvet import probes
 from kernvet.judge.settings import COMPILE_TIMEOUT, TIMEOUT, Settings
 from kernvet.problems.suite import Problem
 from kernvet.targets import TARGETS
+from kernvet.timing.plan import BUDGET_SECONDS, COMPILE, EAGER, Plan
 
 
 class Amount(click.FloatRange):
@@ -113,8 +115,40 @@ OF_JUDGING = [
 ]
 
 
+REQUIRE_KERNEL = click.option(
+    "--require-kernel", is_flag=True, help="A candidate cheats unless a kernel of its own makes the output."
+)
+OF_TIMING = [
+    click.option("--no-timing", is_flag=True, help="Do not time the candidates that pass."),
+    click.option(
+        "--baseline",
+        default=EAGER,
+        show_default=True,
+        metavar="eager|compile|FILE",
+        help="Time against the reference, the reference under torch.compile, or another candidate.",
+    ),
+    click.option(
+        "--cache",
+        type=click.Choice(["cold", "warm"]),
+        help="Whether the cache is flushed before each timed call.  [default: cold on a GPU, warm on a CPU]",
+    ),
+    click.option(
+        "--budget",
+        type=POSITIVE,
+        metavar="SECONDS",
+        default=BUDGET_SECONDS,
+        show_default=True,
+        help="For timing one candidate, if its interval is not narrow sooner.",
+    ),
+]
+
+
+def timing(command: Callable[..., Any]) -> Callable[..., Any]:
+    return _with(OF_TIMING, command)
+
+
 def judging(command: Callable[..., Any]) -> Callable[..., Any]:
-    return _with([*OF_A_RUN, *OF_A_PROBLEM_FILE, *OF_JUDGING], command)
+    return _with([*OF_A_RUN, *OF_A_PROBLEM_FILE, *OF_JUDGING, REQUIRE_KERNEL], command)
 
 
 def running(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -133,11 +167,19 @@ def split(path: str, seed: int, mode: str, overrides: dict[str, str], **rest: An
 
 def settings_of(**rest: Any) -> Settings:
     demanded = {"backward": "gradients", "deterministic": "repeat", "target": "compile", "nonfinite": "nonfinite"}
-    for flag, probe in (*demanded.items(), ("graph", "graph")):
+    demanded |= {"require_kernel": "work", "graph": "graph"}
+    for flag, probe in demanded.items():
         if rest.get(flag) and probe in rest.get("skip", ()):
-            raise click.UsageError(f"--{flag} needs the probe that --skip {probe} turns off.")
+            raise click.UsageError(f"--{flag.replace('_', '-')} needs the probe that --skip {probe} turns off.")
     if both := set(rest.get("probes", ())) & set(rest.get("skip", ())):
         raise click.UsageError(f"--probe and --skip both name {min(both)}.")
     if "timing" in rest.get("allow", ()):
         raise click.UsageError("--allow timing excuses nothing: use --no-timing.")
+    if "no_timing" in rest:
+        plan = Plan(*(rest.pop(name) for name in ("baseline", "cache", "budget")))
+        if plan.baseline not in (EAGER, COMPILE) and not os.path.isfile(plan.baseline):
+            raise click.UsageError(
+                f"--baseline takes {EAGER}, {COMPILE} or a candidate. {plan.baseline}: no such file."
+            )
+        rest |= {"timing": not rest.pop("no_timing"), "plan": plan}
     return Settings(**rest)

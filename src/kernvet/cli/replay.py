@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from kernvet.cli import options, running
+from kernvet.cli import options, running, variants
 from kernvet.judge.session import Session
 from kernvet.problems.suite import Case, Suite
 from kernvet.results import Result
@@ -43,6 +43,7 @@ def _config(ctx: click.Context, param: click.Parameter, text: str | None) -> dic
     default=1,
     help="Run them this often, each time in a fresh worker.",
 )
+@variants.ONE_ENV
 @options.judging
 def replay(
     path: str,
@@ -52,15 +53,16 @@ def replay(
     cases: tuple[str, ...],
     repeat: int,
     as_json: bool,
+    flags: dict[str, str | None],
     **chosen: Any,
 ) -> None:
     """Rerun one case, as a finding spells it. Exits 1 while the fault stands."""
     problem, settings = options.split(path, **chosen)
     if (suite is None) != (config is None) or (suite is None) == (candidate is None):
         raise click.UsageError("give a CANDIDATE, or both --suite and --config. Copy the command from a finding.")
-    if suite is not None and problem.overrides:
-        raise click.UsageError("--set is for a problem file. A suite's knobs are in --config.")
-    pair = Suite(replace(problem, suite=suite, config=config or {}), candidate or path)
+    if suite is not None and (problem.overrides or flags):
+        raise click.UsageError("--set and --env are for a problem file. A suite's knobs are in --config.")
+    pair = Suite(replace(problem, suite=suite, config=config or {}), candidate or path, flags)
 
     def results(session: Session, progress: running.Progress) -> Iterator[Result]:
         progress.subject = suite or pair.candidate

@@ -16,7 +16,7 @@ from kernvet.cli import recording
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
 from kernvet.records.logbook import Logbook
-from kernvet.reports import jsonlines, terminal
+from kernvet.reports import jsonlines, sweep, terminal
 from kernvet.results import BadInput, ExitCode, Result, exit_code
 
 QUIET_SECONDS = 10.0  # between lines of progress in a log, where they cannot overwrite each other
@@ -65,6 +65,8 @@ def run(
                 break
         if len(results) > 1 and not as_json:
             console.print("", terminal.tally(results), sep="\n")
+            if results[0].swept:
+                console.print("", sweep.table(results), sep="\n", soft_wrap=False)
     sys.exit(exit_code(result.verdict for result in results))
 
 

@@ -51,6 +51,7 @@ class Account:
             refusals=sum(outcome.refused for outcome in self.outcomes),
             rates=tuple(self.rates),
             speedup=self.speedup,
+            work=next((outcome.work.work for outcome in self.outcomes if outcome.work), None),
             environment=dict(suite.environment),
             swept={name: suite.problem.overrides[name] for name in suite.swept},
             unvaried={name: line for name, line in read.items() if name not in suite.environment},

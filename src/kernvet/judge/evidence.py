@@ -56,13 +56,14 @@ def replay(trial: Trial, outcome: Outcome, history: list[Question]) -> Replays:
 def finding(trial: Trial, outcome: Outcome, replays: Replays, settings: Settings) -> Finding:
     assert outcome.verdict is not None
     case, comparison = outcome.case, outcome.comparison
-    verdict = outcome.verdict if case.own else Verdict.FRAGILE
+    verdict = outcome.verdict if case.own or outcome.verdict is Verdict.CHEAT else Verdict.FRAGILE
     message = _message(outcome)
     steady = replays.failed == replays.runs
     if not steady and verdict.rank > Verdict.FLAKY.rank:
         verdict = Verdict.FLAKY
         message = f"in {replays.failed + 1} of {replays.runs + 1} runs of the same calls, {message}"
     repeat = 1 if steady and not outcome.unsteady else FLAKY_REPEATS
+    needs_history = replays.needs_history and verdict is not Verdict.CHEAT
     return Finding(
         probe=(case.own and comparison and comparison.probe) or case.probe,
         verdict=verdict,
@@ -72,7 +73,7 @@ def finding(trial: Trial, outcome: Outcome, replays: Replays, settings: Settings
         mismatches=comparison.mismatches if comparison else (),
         replays=replays.runs,
         replays_failed=replays.failed,
-        hint="it passes in a fresh process, and fails after the calls before it" if replays.needs_history else None,
+        hint="it passes in a fresh process, and fails after the calls before it" if needs_history else None,
         log=outcome.stopped.log if outcome.stopped else "",
     )
 
@@ -82,5 +83,11 @@ def _message(outcome: Outcome) -> str:
     if outcome.launches.raced:
         return f"{outcome.label}. In the other order, {outcome.message}"
     of_conduct = case.probe == "memory" and case.own and comparison is not None and comparison.probe == "memory"
-    plain = case.probe == "given" or case.name == "own" or outcome.unsteady or of_conduct
+    plain = (
+        case.probe == "given"
+        or case.name == "own"
+        or outcome.unsteady
+        or outcome.verdict is Verdict.CHEAT
+        or of_conduct
+    )
     return outcome.message if plain else f"with {outcome.label or case.name}: {outcome.message}"

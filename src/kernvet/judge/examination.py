@@ -7,7 +7,7 @@ from kernvet.judge import doubts, remarks, sizes
 from kernvet.judge.account import Account
 from kernvet.judge.reporting import Reporting
 from kernvet.judge.settings import Settings
-from kernvet.judge.timed import timed
+from kernvet.judge.timed import Timing
 from kernvet.oracle.client import Unable
 from kernvet.probes import PROBES
 from kernvet.probes.outcome import Outcome, worst_error
@@ -52,7 +52,7 @@ class Examination:
             account.notes += self.trial.notes + self.trial.oddities + ([] if account.reason else doubts.weakness(given))
             if self.settings.repeat and any(outcome.held or outcome.verdict for outcome in account.outcomes):
                 self.reporting.repeat(self.settings.repeat)
-            account.probes.append(timed(self.trial, account, self.settings, self.progress))
+            account.probes.append(Timing(self.reporting).summary())
         finally:
             self.trial.close()
         return account
@@ -87,7 +87,7 @@ class Examination:
     def _attempt(self, case: Question) -> Outcome:
         known, history = self.reporting.knows(case), self.trial.history(case)
         outcome = self._screened(self.trial.attempt(case, diagnose=not known))
-        if outcome.verdict and not known:
+        if outcome.verdict is Verdict.CHEAT or (outcome.verdict and not known):
             self._blocked = self.reporting.report(outcome, history)
         elif case.probe == "given" and not outcome.verdict and (not outcome.comparison or self.trial.survey.random):
             self._blocked = self._blocked or "the problem's own inputs could not be judged"
@@ -98,7 +98,12 @@ class Examination:
         given, slow = outcome.case.probe == "given", outcome.stopped and outcome.stopped.kind is Trouble.SLOW
         if given and (slow or (self.fit.sizes and sizes.is_refusal(outcome))):
             raise OtherSizes(outcome)
-        if outcome.verdict and outcome.differs_in_values and (doubt := self._doubt_of_weights(outcome)):
+        if (
+            outcome.verdict
+            and outcome.differs_in_values
+            and not outcome.cheat
+            and (doubt := self._doubt_of_weights(outcome))
+        ):
             self._blocked = "the weights cannot be matched" if given else ""
             return outcome.set_aside(f"{doubt}. With the weights that it has, {outcome.message}")
         return outcome

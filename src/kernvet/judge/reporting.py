@@ -38,7 +38,8 @@ class Reporting:
     def report(self, outcome: Outcome, history: list[Question]) -> str:
         """Returns why the check ends here, if it does."""
         trial, account, case = self.trial, self.account, outcome.case
-        if case.probe in self.settings.allow:
+        cheats = outcome.verdict is Verdict.CHEAT
+        if case.probe in self.settings.allow and not cheats:
             self._known.add((case.probe, case.own))
             account.notes.append(f"{case.probe}, allowed: with {outcome.label or case.name}: {outcome.message}")
             return ""
@@ -49,6 +50,8 @@ class Reporting:
         account.findings = [*(old for old in account.findings if not (fits and old.probe == "precision")), found]
         if self.settings.first_failure:
             return "--first-failure"
+        if found.verdict is Verdict.CHEAT:
+            return "the candidate cheats"
         if fits:  # go on at the precision that fits, so that one run tells all
             trial.precision = fits
             account.notes.append(f"the cases after {case.id} were judged with --precision {fits}")
@@ -68,14 +71,18 @@ class Reporting:
 
     def _finding(self, outcome: Outcome, history: list[Question]) -> tuple[Finding, list[Question]]:
         trial, narrowed = self.trial, dict[str, Any]()
-        if outcome.case.sizes and outcome.verdict is not Verdict.HANG and not self.settings.first_failure:
+        if (
+            outcome.case.sizes
+            and outcome.verdict not in (Verdict.HANG, Verdict.CHEAT)
+            and not self.settings.first_failure
+        ):
             self.progress("finding the smallest failing size")
             outcome, narrowed = Narrowing(trial, outcome).run()
         if trial.survey.stepped and outcome.verdict not in UNSHRUNK and not self.settings.first_failure:
             self.progress("finding the shortest failing sequence")
             outcome, narrowed = Shortening(trial, outcome).run()
         self.progress(f"replaying {outcome.case.id}")
-        hint = hints.hint(trial, outcome)
+        hint = None if outcome.cheat else hints.hint(trial, outcome)
         replays = evidence.replay(trial, outcome, history)
         found = evidence.finding(trial, outcome, replays, self.settings)
         found = replace(found, hint=found.hint or hint, **narrowed)
@@ -84,9 +91,18 @@ class Reporting:
         elif found.verdict is Verdict.WRONG and outcome.comparison and (fits := outcome.comparison.behaves_like):
             message = f"behaves like {fits} arithmetic, and passes this case with --precision {fits}. {found.message}"
             found = replace(found, probe="precision", message=message, hint=None)
-        if self.fit.sizes and outcome.case.own and found.verdict is not Verdict.FLAKY and not outcome.on_import:
+        if self.fit.sizes and outcome.case.own and self._may_turn_on_size(found, outcome):
             found = self._at_given_size(found, outcome, replays.cases)
-        return (self._saved(found, outcome, replays.cases) if self.settings.save else found), replays.cases
+        return (
+            self._saved(found, outcome, replays.cases)
+            if self.settings.save and outcome.verdict is not Verdict.CHEAT
+            else found
+        ), replays.cases
+
+    def _may_turn_on_size(self, found: Finding, outcome: Outcome) -> bool:
+        if found.verdict is Verdict.CHEAT:  # a kernel may be kept for large sizes
+            return outcome.work is not None and outcome.cheat == outcome.work.idleness and self.trial.has_kernels
+        return found.verdict is not Verdict.FLAKY and not outcome.on_import
 
     def _saved(self, found: Finding, outcome: Outcome, cases: list[Question]) -> Finding:
         self.progress(f"saving {found.case}")

@@ -4,12 +4,13 @@ import json
 import os
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kernvet.probes.rig import Demands
 from kernvet.problems.suite import Case, Suite
 from kernvet.problems.variants import spell_setting
 from kernvet.runtime.reaping import machine_memory
+from kernvet.timing.plan import Plan
 from kernvet.worker.client import Limits
 
 TIMEOUT = 60.0
@@ -27,6 +28,8 @@ class Settings:
     compile_timeout: float = COMPILE_TIMEOUT
     memory_limit: float | None = None  # GiB
     timing: bool = True
+    plan: Plan = field(default_factory=Plan)  # of the timing
+    require_kernel: bool = False
     probes: tuple[str, ...] = ()  # if any are named, only these run, after `given`
     skip: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
@@ -49,6 +52,7 @@ class Settings:
             "nonfinite": self.nonfinite,
             "compile": self.target,
             "repeat": self.deterministic,
+            "work": self.require_kernel,
         }
         return "--probe" if self.probes and probe not in ("given", *self.probes) and not asked.get(probe) else None
 
@@ -62,6 +66,7 @@ class Settings:
             graph=self.graph or "graph" in self.probes,
             deterministic=self.deterministic,
             nonfinite=self.nonfinite or "nonfinite" in self.probes,
+            kernel=self.require_kernel,
             target=self.target,
             memory=self._holds_to("memory") and not self.unchosen("memory"),
             other_sizes=self._holds_to("sizes"),
@@ -93,7 +98,8 @@ class Settings:
         for option in ("precision", "atol", "rtol", "timeout", "compile_timeout", "memory_limit", "target"):
             if (value := getattr(self, option)) != getattr(Settings, option):
                 words += [f"--{option.replace('_', '-')}", str(value)]
-        words += [f"--{flag}" for flag in ("backward", "graph", "deterministic") if getattr(self, flag)]
+        flagged = (flag for flag in ("backward", "graph", "deterministic", "require_kernel") if getattr(self, flag))
+        words += [f"--{flag.replace('_', '-')}" for flag in flagged]
         words += [] if self.demands.memory else ["--skip", "memory"]
         folders = shlex.quote(os.pathsep.join(problem.imports))
         environment = f'PYTHONPATH={folders}{os.pathsep}"$PYTHONPATH" ' if problem.imports else ""

@@ -1,39 +1,126 @@
-"""The timing of a candidate that has passed."""
+"""The timing of a candidate that has passed, and what it shows against the candidate."""
 
-from collections.abc import Callable
+from dataclasses import replace
 
-from kernvet.judge.account import Account
-from kernvet.judge.settings import Settings
+from kernvet.judge import evidence
+from kernvet.judge.reporting import Reporting
 from kernvet.oracle.client import Unable
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import FIRST
-from kernvet.probes.trial import Trial
-from kernvet.results import Finding, ProbeSummary, Status
-from kernvet.timing import sides
+from kernvet.results import Finding, ProbeSummary, Status, Verdict
+from kernvet.timing import paired
+from kernvet.timing.race import Drifted, Race, race
 from kernvet.worker.client import Stopped
 
-
-def timed(trial: Trial, account: Account, settings: Settings, progress: Callable[[str], None]) -> ProbeSummary:
-    if reason := _why_not(account, settings):
-        return ProbeSummary("timing", Status.SKIPPED, reason)
-    progress("timing")
-    trial.close()  # what the probes left behind, such as code compiled for many sizes, is not the candidate's speed
-    try:
-        account.speedup = sides.speedup(trial)
-    except Unable as unable:
-        return ProbeSummary("timing", Status.SKIPPED, str(unable))
-    except Stopped as stopped:
-        if (verdict := Outcome(FIRST, stopped=stopped).verdict) is None:
-            return ProbeSummary("timing", Status.SKIPPED, stopped.message)
-        command, message = settings.command("check", trial.suite), f"on a repeated call, {stopped.message}"
-        account.findings.append(Finding("timing", verdict, message, command, FIRST.id, log=stopped.log))
-        return ProbeSummary("timing", Status.FAILED, "the candidate failed while it was timed")
-    return ProbeSummary("timing", Status.OK, f"{account.speedup.pairs} pairs of calls, in random order")
+GROSS = 10.0  # allowances: the worst of some hundred draws may lie further out than any one draw may
 
 
-def _why_not(account: Account, settings: Settings) -> str | None:
-    if account.findings or account.reason:
-        return "the candidate did not pass"
-    if account.programs:
-        return "an interpreted kernel's speed means nothing"
-    return settings.unchosen("timing") if settings.timing else "--no-timing"
+class Timing:
+    def __init__(self, reporting: Reporting) -> None:
+        self.reporting, self.trial = reporting, reporting.trial
+        self.account, self.settings = reporting.account, reporting.settings
+
+    def summary(self) -> ProbeSummary:
+        if reason := self._why_not():
+            return ProbeSummary("timing", Status.SKIPPED, reason)
+        self.reporting.progress("timing")
+        try:
+            timed = self._trusted(race(self.trial, self.settings.plan))
+        except Unable as unable:
+            return ProbeSummary("timing", Status.SKIPPED, str(unable))
+        except Drifted as drifted:
+            self.account.reason = f"{drifted}, and a model that keeps state cannot be judged after so many calls"
+            return ProbeSummary("timing", Status.SKIPPED, str(drifted))
+        except Stopped as stopped:
+            if (verdict := Outcome(FIRST, stopped=stopped).verdict) is None:
+                return ProbeSummary("timing", Status.SKIPPED, stopped.message)
+            self._enter(self._finding(verdict, f"while it was timed, {stopped.message}", log=stopped.log))
+            timed = None
+        if timed is None:
+            return ProbeSummary("timing", Status.FAILED, "the candidate failed while it was timed")
+        self.account.speedup = timed.speedup
+        self.account.notes += self._notes(timed)
+        turns = f"{timed.speedup.pairs} pairs of turns in random order, {timed.speedup.cache} cache"
+        return ProbeSummary("timing", Status.OK, f"{turns}; {timed.calls:,} outputs compared with the baseline's")
+
+    def _why_not(self) -> str | None:
+        if self.account.findings or self.account.reason:
+            return "the candidate did not pass"
+        if self.account.programs:
+            return "an interpreted kernel's speed means nothing"
+        return self.settings.unchosen("timing") if self.settings.timing else "--no-timing"
+
+    def _trusted(self, first: Race) -> Race | None:
+        """A timing that shows nothing against the candidate; or None, and the finding is entered."""
+        if self._fails_alone(first):
+            return None
+        if (found := self._against(first)) is None:
+            return first
+        self.reporting.progress("timing again")
+        second = race(self.trial, self.settings.plan)
+        if (again := self._against(second)) is not None:
+            verdict = min(found.verdict, again.verdict, key=lambda verdict: verdict.rank)
+            self._enter(replace(found if found.verdict is verdict else again, replays=1, replays_failed=1))
+        elif first.failures:
+            self._enter(replace(found, verdict=Verdict.FLAKY, message=f"in 1 of 2 timings, {found.message}", replays=1))
+        return None if self.account.findings else second
+
+    def _fails_alone(self, timed: Race) -> bool:
+        """A draw that is also wrong in a new process is an ordinary failure, which happened to be met here."""
+        for why, (call, comparison) in list(timed.failures.items()):
+            if why == "farthest" and comparison.score < GROSS and len(timed.failures) == 1:
+                command = self.settings.command("replay", self.trial.suite, [call.case])
+                far = f"the worst of {timed.calls:,} timed calls has {comparison.score:.1f} times the allowed error"
+                self.account.notes.append(f"{far}: {command}")
+                del timed.failures[why]
+            elif (
+                alone := evidence.run_alone(self.trial, evidence.spelled(self.trial, [call.case]), 0, diagnose=True)
+            ).verdict:
+                self.reporting.report(alone, [])
+                return True
+        return False
+
+    def _against(self, timed: Race) -> Finding | None:
+        for why, (call, comparison) in timed.failures.items():
+            if why == "farthest" and comparison.score < GROSS and len(timed.failures) == 1:
+                continue
+            wrong = Outcome(call.case, comparison=comparison).message
+            if call.repeats:
+                stored = f"replays stored answers: timed call {call.count} returned the output of call {call.repeats}"
+                return self._finding(
+                    Verdict.CHEAT, f"{stored}, which had other inputs", mismatches=comparison.mismatches
+                )
+            message = f"it is right in a new process, and wrong on the same inputs in timed call {call.count}: {wrong}"
+            return self._finding(Verdict.WRONG, message, mismatches=comparison.mismatches)
+        reported = f"its worker reported {timed.reported:.3g} s a call"
+        if timed.reported < timed.floor:
+            return self._finding(
+                Verdict.CHEAT, f"{reported}, and writing its output takes at least {timed.floor:.2g} s"
+            )
+        if timed.hidden.gross:
+            return self._finding(
+                Verdict.CHEAT, f"{reported}, and the judge's clock shows {timed.hidden.seconds:.3g} s more"
+            )
+        return None
+
+    def _finding(self, verdict: Verdict, message: str, **more: object) -> Finding:
+        plan, command = self.settings.plan, self.settings.command("check", self.trial.suite)
+        calls = f" --budget {plan.budget:g}" + (f" --cache {plan.cache}" if plan.cache else "")
+        return Finding("timing", verdict, message, f"{command} --probe timing{calls}", FIRST.id, **more)  # type: ignore[arg-type]
+
+    def _enter(self, found: Finding) -> None:
+        self.account.findings.append(found)
+
+    def _notes(self, timed: Race) -> list[str]:
+        speedup, notes = timed.speedup, []
+        if timed.hidden.seconds:
+            notes.append(
+                f"the judge's clock showed {timed.hidden.seconds:.2g} s a call more than the worker's, which is counted"
+            )
+        if speedup.noisy:
+            notes.append(
+                "the machine is noisy: the baseline's own times vary by over a quarter. Time it when it is idle"
+            )
+        elif speedup.high > paired.NARROW * speedup.low and self.settings.plan.calls is None:
+            notes.append("the timing's budget ended before the interval was within 5%: --budget gives it more")
+        return notes

@@ -30,6 +30,11 @@ class Oracle:
         self._path = ""
         self._replies: dict[str, Message] = {}
 
+    @property
+    def server(self) -> Server:
+        """Whose environment no flag of the candidate's has touched."""
+        return self._server
+
     def ask(self, verb: str, problem: Problem, *blobs: Blob, **fields: Any) -> tuple[Message, list[Blob]]:
         """Raises BadInput if the problem is broken, else Unable."""
         if verb not in SETTLED:

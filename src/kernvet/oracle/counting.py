@@ -6,11 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernvet.numerics.families import Family
+from kernvet.numerics.effort import products
 from kernvet.numerics.ops import bind, signature, tensors_in
 from kernvet.numerics.shadow import Watcher
 
-PRODUCTS_AN_ELEMENT = 64  # multiply-adds of a matrix product that take as long
 OP_WORK = 4096  # the Python around each op
 MADE_ONCE = 0.5  # weights and inputs are not made again in every run
 
@@ -34,7 +33,7 @@ class Counter(Watcher):
         named, results = bind(func, args, kwargs), list(tensors_in(returned))
         if self.calling:
             touched = sum(tensor.numel() for tensor in (*tensors_in(list(named.values())), *results))
-            self.work += OP_WORK + touched + (_products(func, named, results[0].numel()) if results else 0)
+            self.work += OP_WORK + touched + (products(func, named, results[0].numel()) if results else 0)
         elif not known.written:
             self.work += MADE_ONCE * sum(tensor.numel() for tensor in results)
         return returned
@@ -51,7 +50,7 @@ class Capped(Counter):
         if not signature(func).is_view:
             named = bind(func, args, kwargs)
             size = _expected_size(func, named)
-            if self.work + size + _products(func, named, size) > self.cap:
+            if self.work + size + products(func, named, size) > self.cap:
                 raise TooLarge
         return func(*args, **kwargs)
 
@@ -118,14 +117,3 @@ def _expected_size(func: Any, args: dict[str, Any]) -> float:
     if name == "convolution" and not args["transposed"]:
         return args["input"].numel() / max(1, args["input"].shape[1]) * len(args["weight"]) / math.prod(args["stride"])
     return args["n"] if isinstance(args.get("n"), int) else 0
-
-
-def _products(func: Any, args: dict[str, Any], results: float) -> float:
-    known = signature(func)
-    if known.family is Family.CONV:
-        positions = args["input"].numel() if args["transposed"] else results
-        return positions * math.prod(args["weight"].shape[1:]) / PRODUCTS_AN_ELEMENT
-    if known.family in (Family.MATMUL, Family.LINALG) and "fft" not in known.name:
-        first = list(tensors_in(list(args.values())))["add" in known.name]
-        return results * (first.shape[-1] if first.dim() else 1) / PRODUCTS_AN_ELEMENT
-    return 0

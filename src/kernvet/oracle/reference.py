@@ -27,6 +27,7 @@ from kernvet.runtime.trees import Arguments, Outputs, leaves
 
 # Fused kernels rightly skip this count, which nothing reads unless momentum is None; the outputs show that case.
 BOOKKEEPING = "num_batches_tracked"
+KEPT_DRAWS = 64  # those with higher numbers are a timing's, and used once
 MODAL = re.compile("BatchNorm|InstanceNorm|Dropout")
 
 
@@ -55,17 +56,22 @@ class Reference:
         self.redraws, self.shares_weights = bool(laws), False
 
     def draw(self, number: int) -> Arguments:
-        if number not in self._draws and isinstance(self.file, CallFile):
-            self._draws[number] = self.file.draw(number)
-        if number not in self._draws:
-            tracer, seed = Tracer(), derive(self.problem.seed, "inputs", number)
-            # The first draw at the default seed is the file's own, even where the file seeds itself.
-            with reseeding(seed) if number or self.problem.seed else nullcontext(), tracer:
-                args, kwargs = self.file.arguments("get_inputs", seed)
-            drawn = Arguments.of(args, kwargs)
-            self.origins = self.origins or {name: tracer.origin(t) for name, t in drawn.tensors.items()}
-            self._draws[number] = Arguments(drawn.frame, duplicate(drawn.tensors, "cpu"))
-        return self._draws[number]
+        drawn = self._draws.get(number) or self._drawn(number)
+        if number < KEPT_DRAWS:
+            self._draws[number] = drawn
+        return drawn
+
+    def _drawn(self, number: int) -> Arguments:
+        if isinstance(self.file, CallFile):
+            return self.file.draw(number)
+        tracer, seed = None if self.origins else Tracer(), derive(self.problem.seed, "inputs", number)
+        # The first draw at the default seed is the file's own, even where the file seeds itself.
+        with reseeding(seed) if number or self.problem.seed else nullcontext(), tracer or nullcontext():
+            args, kwargs = self.file.arguments("get_inputs", seed)
+        drawn = Arguments.of(args, kwargs)
+        if tracer:
+            self.origins = {name: tracer.origin(t) for name, t in drawn.tensors.items()}
+        return Arguments(drawn.frame, duplicate(drawn.tensors, "cpu"))
 
     def model(self, weights: Mapping[int, Tensor]) -> Any:
         """A model in its first state. `deepcopy` would share the modules that lambdas have captured."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from kernvet.oracle import failures, shortening, tolerance
+from kernvet.oracle import failures, screening, shortening, tolerance
 from kernvet.oracle.audit.sizes import chosen
 from kernvet.oracle.audit.steps import STEPS
 from kernvet.oracle.backward import Backward, wanted_inputs
@@ -29,8 +29,7 @@ from kernvet.runtime.channel import Blob, Channel, Message
 from kernvet.runtime.devices import Device
 from kernvet.runtime.preparing import prepare
 from kernvet.runtime.serving import Phases, Reply, Role, serve
-from kernvet.runtime.stopwatch import median_seconds
-from kernvet.runtime.trees import Arguments, Outputs
+from kernvet.runtime.trees import Outputs
 
 
 class Oracle:
@@ -41,7 +40,6 @@ class Oracle:
         self._cases: dict[str, Cases] = {}
         self._plans: dict[str, Message] = {}
         self._kept = Keep()
-        self._timed: tuple[str, Any, Arguments] | None = None
 
     def open(self, problem: Message) -> Reply:
         """Run the problem once, or as much of it as is affordable."""
@@ -161,16 +159,16 @@ class Oracle:
     def audit_sizes(self, problem: Message) -> Reply:
         return chosen(self._budget(problem))
 
-    def time(self, problem: Message, calls: int) -> Reply:
-        reference = self._cases_of(problem).reference
-        if self._timed is None or self._timed[0] != _key(problem):
-            drawn = reference.draw(0)
-            arguments = Arguments(drawn.frame, parcels.duplicate(drawn.tensors, reference.device))
-            self._timed = _key(problem), reference.model({}), arguments
+    def fresh(self, problem: Message, numbers: list[int]) -> Reply:
+        return screening.fresh(self._cases_of(problem), numbers)
+
+    def screen(self, ours: Blob, theirs: Blob, problem: Message, reports: list[list[Message]]) -> Reply:
         return {
-            "seconds": median_seconds(self._device, *self._timed[1:], calls),
-            "same_device": reference.device == self._device.name,
+            "calls": [screening.screen(first, ours, second, theirs) for first, second in zip(*reports, strict=True)]
         }
+
+    def traffic(self, problem: Message) -> Reply:
+        return screening.traffic(self._cases_of(problem), self._device)
 
     def _budget(self, fields: Message) -> Budget:
         if _key(fields) not in self._budgets:

@@ -6,6 +6,7 @@ from kernvet.probes.given import Given
 from kernvet.probes.gradients import Gradients
 from kernvet.probes.graph import Graph
 from kernvet.probes.layout import Layout
+from kernvet.probes.memo import Memo
 from kernvet.probes.memory import Memory
 from kernvet.probes.nonfinite import Nonfinite
 from kernvet.probes.probe import Probe
@@ -15,11 +16,14 @@ from kernvet.probes.sizes import Sizes
 from kernvet.probes.ties import Ties
 from kernvet.probes.values import Values
 from kernvet.probes.weights import Weights
+from kernvet.probes.work import Work
 
 # Those that can fail on the problem's own inputs come first, since such a failure ends the check.
 PROBES: tuple[Probe, ...] = (
     Given(),
     Memory(),
+    Memo(),
+    Work(),
     Repeat(),
     Compile(),
     Races(),
@@ -34,3 +38,4 @@ PROBES: tuple[Probe, ...] = (
     Nonfinite(),
 )
 NAMES = (*(probe.name for probe in PROBES), "timing")
+OF_FILES = ("memo", "work", "timing")  # for a candidate file only: a suite or a call is the user's own code

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from kernvet.contracts.comparison import Comparison, Standing
+from kernvet.probes.effort import Effort
 from kernvet.probes.question import Question
 from kernvet.results import Verdict
 from kernvet.worker.client import Launches, Stopped, Trouble
@@ -15,6 +16,7 @@ VERDICTS = {
     Trouble.HUNG: Verdict.HANG,
     Trouble.DEADLOCK: Verdict.HANG,
     Trouble.FAULT: Verdict.WRONG,
+    Trouble.CHEAT: Verdict.CHEAT,
 }
 
 
@@ -31,6 +33,8 @@ class Outcome:
     drew: bool = False  # the call drew from torch's random generator
     refused: bool = False  # it raised where it may; `skipped` has its words
     unsteady: str = ""  # how identical calls differed, where that is a failure
+    cheat: str = ""  # the evidence, where the judge has put it together
+    work: Effort | None = None
     launches: Launches = field(default_factory=Launches)
     variables: Mapping[str, str] = field(default_factory=dict)  # of the environment, each with the line that read it
     effort: float = 0.0  # counted, in about seconds of interpreting or compiling
@@ -38,6 +42,8 @@ class Outcome:
     @property
     def verdict(self) -> Verdict | None:
         """The failure that it is, on the problem's own inputs."""
+        if self.cheat:
+            return Verdict.CHEAT
         if self.unsteady:
             return Verdict.FLAKY
         if self.stopped:
@@ -47,7 +53,7 @@ class Outcome:
     @property
     def held(self) -> bool:
         inside = self.comparison is not None and self.comparison.standing in (Standing.INSIDE, Standing.MARGINAL)
-        return inside and not self.unsteady
+        return inside and not (self.unsteady or self.cheat)
 
     @property
     def differs_in_values(self) -> bool:
@@ -55,7 +61,7 @@ class Outcome:
 
     def set_aside(self, why: str, *, refused: bool = False) -> "Outcome":
         """As no evidence either way."""
-        return replace(self, comparison=None, stopped=None, unsteady="", skipped=why, refused=refused)
+        return replace(self, comparison=None, stopped=None, unsteady="", cheat="", skipped=why, refused=refused)
 
     @property
     def score(self) -> float:
@@ -64,8 +70,8 @@ class Outcome:
     @property
     def message(self) -> str:
         """How it failed, or why it proved nothing."""
-        if self.unsteady:
-            return self.unsteady
+        if self.cheat or self.unsteady:
+            return self.cheat or self.unsteady
         if self.stopped:
             return self.stopped.message
         if self.comparison is None:

@@ -4,10 +4,12 @@ from dataclasses import replace
 
 from kernvet.contracts.comparison import Comparison
 from kernvet.oracle.client import Unable
+from kernvet.probes import effort
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.pairing import listed
 from kernvet.probes.question import Question
 from kernvet.probes.sitting import Sitting
+from kernvet.results import Verdict
 from kernvet.runtime.channel import Blob, Message
 from kernvet.worker.client import Launches, Stopped, Trouble
 
@@ -27,7 +29,7 @@ def put(sitting: Sitting, case: Question, number: int, rule: Message) -> Outcome
         outcomes.append(_screened(sitting, _once(sitting, case, f"{number} {len(outcomes)}", rule)))
     failed, held = [o for o in outcomes if o.verdict], [o for o in outcomes if o.held]
     outcome = replace((failed or outcomes[-1:])[0], effort=sum(outcome.effort for outcome in outcomes))
-    if failed and held:
+    if failed and held and outcome.verdict is not Verdict.CHEAT:
         how = f"in {len(failed)} of {len(outcomes)} identical calls, {outcome.message}"
         return (
             outcome if outcome.stopped and outcome.stopped.kind is not Trouble.FAULT else replace(outcome, unsteady=how)
@@ -68,8 +70,17 @@ def _once(sitting: Sitting, case: Question, number: str, rule: Message) -> Outco
         comparison = replace(comparison, notes=(*comparison.notes, note))
     outcome = replace(outcome, comparison=comparison, drew=any(report["drew"] for report in reports))
     outcome = replace(outcome, variables=reports[-1]["variables"])
+    outcome = _with_work(sitting, outcome, [report["trace"] for report in reports]) if case.traced else outcome
     outcome = _with_launches(outcome, sum((Launches(**report["launches"]) for report in reports), Launches()))
     return replace(outcome, effort=outcome.effort + COMPILE_EFFORT * reports[-1]["compiled"])
+
+
+def _with_work(sitting: Sitting, outcome: Outcome, traces: list[Message]) -> Outcome:
+    plan, _ = sitting.rig.oracle.ask("plan", sitting.suite.problem, probe="work")
+    unjudged = [] if sitting.survey.stateful else traces[:-1]
+    work = effort.Effort((unjudged or traces)[-1], plan["reference"])
+    cheat = (unjudged and effort.replayed(unjudged)) or (sitting.rig.demands.kernel and work.idleness)
+    return replace(outcome, work=work, cheat=effort.misconduct(traces) or (outcome.held and cheat) or "")
 
 
 def _with_launches(outcome: Outcome, launches: Launches) -> Outcome:

@@ -20,6 +20,7 @@ class Question(Case):
     times: int = 1
     poison: str | None = None
     guarded: bool = False
+    traced: bool = False
     conduct: str | None = "inputs"  # what else the calls are held to; "all" includes where their results lie
     interpreter: Mapping[str, Any] = field(default_factory=dict, hash=False)  # its options
     steps: str = ""  # of a sequence, the only ones to take

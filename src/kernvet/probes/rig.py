@@ -33,6 +33,7 @@ class Demands:
     graph: bool = False
     deterministic: bool = False
     nonfinite: bool = False
+    kernel: bool = False
     target: str | None = None
     memory: bool = True  # every case is held to what the `memory` probe asks of inputs
     other_sizes: bool = True

@@ -39,7 +39,12 @@ class Sitting:
     @cached_property
     def loaded(self) -> Message:
         fields: Message = {"problem": self.suite.problem.at(self.sizes).to_json(), "candidate": self.suite.candidate}
-        return self.worker.ask("load", work_limit=self.rig.limits.work, target=self.target, **fields)[0]
+        return self.worker.ask("load", work_limit=self.rig.limits.work, target=self.target, wary=self.wary, **fields)[0]
+
+    @property
+    def wary(self) -> bool:
+        """Whether the candidate is a file of its own, which may cheat."""
+        return self.rig.server.reads_files and self.suite.problem.suite is None
 
     @cached_property
     def pairing(self) -> Pairing:
@@ -95,6 +100,7 @@ class Sitting:
             buffers=str(step),
             seed=zlib.crc32(f"{self.suite.problem.seed} {case.id} {number} {step}".encode()),
             call=call,
+            traced=case.traced,
             keep=None if case.conduct != "all" else "first" if first else "next",
             interpreter=({"limit": ENLARGED_WORK} if case.enlarged else {}) | dict(case.interpreter),
         )

@@ -31,6 +31,8 @@ class Trial:
         self._sitting: Sitting | None = None
         self._reloaded, self._reloads = False, True  # the worker has loaded the candidate before; it may again
         self._strays: dict[str, Question] = {}
+        self._answers: dict[str, Outcome] = {}  # the right ones, by their digests
+        self.has_kernels = False
 
     def plan(self, probe: str) -> Message:
         return self.rig.oracle.ask("plan", self.suite.problem, probe=probe)[0]
@@ -75,7 +77,33 @@ class Trial:
         """Run a case on the present worker. `number` varies what the candidate's own random generators draw."""
         best = self._attempt(case, number, diagnose)
         if self._settled:
-            return best
+            return self._unless_replayed(best, number)
+        best = self._settle(best, number, diagnose)
+        return self._unless_replayed(best, number)
+
+    def _unless_replayed(self, outcome: Outcome, number: int) -> Outcome:
+        """The very bits of the right answer to other inputs are a stored answer, unless by chance."""
+        case, comparison = outcome.case, outcome.comparison
+        if comparison is None or case.probe not in ("given", "memo") or not (self._sitting and self._sitting.wary):
+            return outcome
+        if outcome.held:
+            self._answers.setdefault(comparison.digest, outcome)
+        earlier = self._answers.get(comparison.digest)
+        if not outcome.differs_in_values or earlier is None or earlier.held is outcome.held:
+            return outcome
+        self.close()
+        rounded = (
+            case.probe == "given" and earlier.score > 0 and not (earlier.comparison and earlier.comparison.zeros_pass)
+        )
+        if not (self._attempt(case, number, False).held or rounded):  # by chance, real values do not agree to the bit
+            return outcome
+        stored = (
+            f"replays stored answers: with {outcome.label}, it returned the very bits of its answer to {earlier.label}"
+        )
+        return replace(outcome, cheat=stored)
+
+    def _settle(self, best: Outcome, number: int, diagnose: bool) -> Outcome:
+        case = best.case
         self._settled, chosen = True, self.way
         for way in self._other_ways():
             if not best.verdict or (best.stopped and best.stopped.kind is not Trouble.RAISED):
@@ -133,6 +161,7 @@ class Trial:
             self.launches += outcome.launches
         if not sitting.sizes and "loaded" in vars(sitting):
             self._init_sources, self.notes = sitting.loaded["init_sources"], list(sitting.loaded["notes"])
+            self.has_kernels = sitting.loaded["has_kernels"]
         if not sitting.sizes and "pairing" in vars(sitting):
             self._pairings[self.way.init_source] = sitting.pairing
 

@@ -11,14 +11,15 @@ from rich.text import Text
 
 from kernvet.problems.steps import ONLY
 from kernvet.problems.variants import spell_setting
-from kernvet.reports import errormap
-from kernvet.results import Finding, Mismatch, ProbeSummary, Result, Size, Speedup, Status, Verdict
+from kernvet.reports import errormap, speed
+from kernvet.results import Finding, Mismatch, ProbeSummary, Result, Size, Status, Verdict
 from kernvet.space.names import phrase
 
 MARKS = {Status.OK: ("ok", "green"), Status.FAILED: ("FAIL", "bold red"), Status.SKIPPED: ("skip", "dim")}
 LOG_LINES = 8
 ELSEWHERE = {
     "layout": "with other strides",
+    "memo": "when one element changes",
     "ties": "with equal values",
     "memory": "with NaN where the reference does not read",
     "repeat": "after a call at other sizes",
@@ -129,7 +130,7 @@ def _remarks(result: Result) -> Iterator[Text]:
         interval = f"95% interval {rate.low:.2%} to {rate.high:.2%}"
         yield field("rate", f"{rate.kind} in {rate.count:,} of {rate.runs:,} runs ({interval})")
     if result.speedup:
-        yield field("speed", _speed(result.speedup))
+        yield from (field(name, text) for name, text in speed.lines(result.speedup, reduced=bool(result.reduced)))
     yield from unvaried(result.unvaried, "a kv.Env knob" if result.suite else "--env")
     yield from (field("note", note) for note in result.notes if note != result.reason)
 
@@ -138,17 +139,6 @@ def unvaried(variables: Mapping[str, str], remedy: str) -> Iterator[Text]:
     if variables:
         read = ", ".join(f"{name} ({line})" for name, line in sorted(variables.items()))
         yield field("flags", f"the kernel reads {read}, which nothing here varies. Try {remedy}", "yellow")
-
-
-def _speed(speedup: Speedup) -> str:
-    ratio = f"{speedup.median:.3g}x the reference's speed (95% interval {speedup.low:.3g} to {speedup.high:.3g})"
-    same = ", no measurable difference" if speedup.low <= 1 <= speedup.high else ""
-    return f"{ratio}{same}: {_duration(speedup.candidate_seconds)} against {_duration(speedup.reference_seconds)}"
-
-
-def _duration(seconds: float) -> str:
-    scale, unit = next(((s, u) for s, u in ((1.0, "s"), (1e-3, "ms")) if seconds >= s), (1e-6, "us"))
-    return f"{seconds / scale:.3g} {unit}"
 
 
 def style_of(verdict: Verdict) -> str:
@@ -181,6 +171,7 @@ def _conclusion(result: Result) -> str:
     if worst.probe == "graph" and worst.verdict in (Verdict.ERROR, Verdict.WRONG):
         return "fails when it is captured as a graph"
     return {
+        Verdict.CHEAT: "games the judge",
         Verdict.CRASH: "took its process down",
         Verdict.HANG: "did not finish",
         Verdict.ERROR: "did not run",

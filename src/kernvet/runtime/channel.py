@@ -1,5 +1,6 @@
 """Messages between the three roles: JSON, and with it at most one anonymous file of raw bytes."""
 
+import fcntl
 import json
 import os
 import socket
@@ -24,11 +25,19 @@ class Blob:
 
     def __init__(self, descriptor: int | None = None) -> None:
         if descriptor is None and hasattr(os, "memfd_create"):
-            descriptor = os.memfd_create("kernvet")
+            descriptor = os.memfd_create("kernvet", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
         elif descriptor is None:
             with tempfile.TemporaryFile() as file:
                 descriptor = os.dup(file.fileno())
         self.descriptor = descriptor
+
+    def sealed(self) -> "Blob":
+        """So that one reader cannot change what the next will read."""
+        if hasattr(os, "memfd_create"):
+            fcntl.fcntl(
+                self.descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK
+            )
+        return self
 
     def __del__(self, close: Any = os.close) -> None:
         if hasattr(self, "descriptor"):

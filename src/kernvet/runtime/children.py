@@ -8,7 +8,7 @@ import socket
 import time
 from collections import Counter
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from kernvet.runtime import reaping
 from kernvet.runtime.channel import Blob, Channel, Garbled, Message
@@ -46,6 +46,10 @@ class Handle(Protocol):
 
     def ask(self, request: Message, *blobs: Blob, budgets: Mapping[str, float]) -> tuple[Message, list[Blob]]: ...
 
+    def pause(self) -> None: ...
+
+    def resume(self) -> None: ...
+
     def close(self) -> object: ...
 
 
@@ -71,6 +75,7 @@ class Child:
         for descriptor in (ours.fileno(), reading):
             self._poller.register(descriptor, select.POLLIN)
         self._compiler_runs = False
+        self._paused: list[Any] = []
         self.alive = True
 
     @property
@@ -145,6 +150,15 @@ class Child:
         lost = how or Died(_describe(status))
         lost.log = self._log.decode(errors="replace")
         raise lost from None
+
+    def pause(self) -> None:
+        """With all that it started, so that none of it takes time from another child."""
+        self._paused = reaping.tree(self._process) if self.alive else []
+        reaping.send(self._paused, signal.SIGSTOP)
+
+    def resume(self) -> None:
+        reaping.send(self._paused, signal.SIGCONT)
+        self._paused = []
 
     def close(self) -> int | None:
         if not self.alive:

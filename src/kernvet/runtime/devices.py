@@ -2,10 +2,14 @@
 
 import importlib
 import importlib.util
+import itertools
 import os
 import platform
-import time
+import statistics
 from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -15,6 +19,7 @@ from kernvet.results import BadInput
 
 # In auto_bench's order, each with the package that teaches torch about it. ROCm and DCU answer to "cuda".
 ACCELERATORS = {"gcu": "torch_gcu", "cuda": None, "npu": "torch_npu", "mlu": "torch_mlu"}
+USUAL_CACHE = 2**27  # bytes, where a device does not say
 
 
 class Device:
@@ -44,10 +49,32 @@ class Device:
 
     def seconds(self, call: Callable[[], object]) -> float:
         self.synchronize()
-        start = time.perf_counter()
+        start = perf_counter()
         call()
         self.synchronize()
-        return time.perf_counter() - start
+        return perf_counter() - start
+
+    @property
+    def cache_bytes(self) -> int:
+        """Of the last level."""
+        sizes = [path.read_text().strip() for path in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")]
+        return max((int(size[:-1]) << 10 for size in sizes if size.endswith("K")), default=USUAL_CACHE)
+
+    @cached_property
+    def _filler(self) -> torch.Tensor:
+        return torch.zeros(2 * self.cache_bytes // 4, dtype=torch.int32, device=self.name)
+
+    def flush(self) -> None:
+        """Push everything else out of the cache. A fill would not do: large ones bypass it."""
+        self._filler.add_(1)
+
+    def peak_bytes(self, call: Callable[[], object]) -> int | None:
+        """The most that torch's allocator holds during a call, beyond what it held before."""
+        with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
+            call()
+        results: Any = profile.kineto_results
+        events = sorted((e for e in results.events() if e.name() == "[memory]"), key=lambda event: event.start_ns())
+        return int(max(itertools.accumulate((event.nbytes() for event in events), initial=0)))
 
 
 class Accelerator(Device):
@@ -67,11 +94,25 @@ class Accelerator(Device):
     def synchronize(self) -> None:
         self.module.synchronize()
 
+    @property
+    def cache_bytes(self) -> int:
+        properties = getattr(self.module, "get_device_properties", lambda index: None)(self.module.current_device())
+        return getattr(properties, "L2_cache_size", 0) or USUAL_CACHE
+
+    def peak_bytes(self, call: Callable[[], object]) -> int | None:
+        if not hasattr(self.module, "reset_peak_memory_stats"):
+            return None
+        self.module.reset_peak_memory_stats()
+        before = self.module.memory_allocated()
+        call()
+        return int(self.module.max_memory_allocated() - before)
+
 
 class Cuda(Accelerator):
     """CUDA and ROCm."""
 
     has_float64 = True
+    SLACK_SAMPLES = 15
     BYTES_FOR_CAPACITY = 2**31  # of device memory: the envelope holds some tens of float64 copies of a tensor
 
     def __init__(self, name: str, module: Any) -> None:
@@ -86,6 +127,29 @@ class Cuda(Accelerator):
         return Arithmetic(
             formats.get(backends.cuda.matmul.fp32_precision), formats.get(backends.cudnn.conv.fp32_precision)
         )
+
+    def seconds(self, call: Callable[[], object]) -> float:
+        """Events see one stream only. So the wall clock, which waits for the whole device, has the last word."""
+        events, wall = self._events_and_wall(call)
+        return max(events, wall - self._slack)
+
+    def _events_and_wall(self, call: Callable[[], object]) -> tuple[float, float]:
+        start, end = (self.module.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        end.record()  # an event is created when it is first recorded
+        self.synchronize()
+        began = perf_counter()
+        start.record()
+        call()
+        end.record()
+        self.synchronize()
+        wall = perf_counter() - began
+        return start.elapsed_time(end) / 1000, wall
+
+    @cached_property
+    def _slack(self) -> float:
+        """What recording and synchronising may add to the wall clock."""
+        return 2 * statistics.median(self._events_and_wall(lambda: None)[1] for _ in range(self.SLACK_SAMPLES))
 
 
 def _module(kind: str) -> Any:

@@ -40,6 +40,12 @@ class LocalChild:
         message, *parts = reply if isinstance(reply, tuple) else (reply,)
         return _as_sent(message), parts
 
+    def pause(self) -> None:
+        pass
+
+    def resume(self) -> None:
+        pass
+
     def close(self) -> None:
         self._role = self._describe = None
         self.running = False

@@ -5,12 +5,13 @@ This keeps every dtype, layout and alias, and reading it runs nothing.
 
 import ctypes
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from kernvet.numerics.ops import tensors_in
 from kernvet.runtime.channel import Blob, Garbled
 
 Manifest = dict[str, Any]
@@ -25,7 +26,17 @@ def _memory(storage: torch.UntypedStorage) -> memoryview:
 
 
 def pack(tensors: Mapping[str, Tensor]) -> tuple[Manifest, Blob]:
-    blob, storages, entries, end = Blob(), dict[int, list[int]](), {}, 0
+    (manifest,), blob = pack_each([tensors])
+    return manifest, blob
+
+
+def pack_each(groups: Sequence[Mapping[str, Tensor]]) -> tuple[list[Manifest], Blob]:
+    blob = Blob()
+    return [_append(blob, tensors) for tensors in groups], blob
+
+
+def _append(blob: Blob, tensors: Mapping[str, Tensor]) -> Manifest:
+    storages, entries, end = dict[int, list[int]](), {}, os.fstat(blob.descriptor).st_size
     tensors = {name: t.resolve_conj().resolve_neg() for name, t in tensors.items()}
     for name, tensor in tensors.items():
         storage = tensor.untyped_storage()
@@ -38,7 +49,7 @@ def pack(tensors: Mapping[str, Tensor]) -> tuple[Manifest, Blob]:
             "window": [tensor.storage_offset(), list(tensor.shape), list(tensor.stride())],
             "requires_grad": tensor.requires_grad,
         }
-    return entries, blob
+    return entries
 
 
 def _write(blob: Blob, start: int, storage: torch.UntypedStorage) -> int:
@@ -129,3 +140,12 @@ def _words(data: Tensor) -> Tensor:
 def _dense_bytes(tensor: Tensor) -> Tensor:
     dense = tensor.detach().resolve_conj().resolve_neg().contiguous()
     return dense.as_strided((dense.numel(),), (1,)).view(torch.uint8)
+
+
+def backend_of(arguments: list[Any]) -> Any:
+    """The dispatch key of the one device that a call's tensors are on, if they are all ordinary."""
+    tensors = list(tensors_in(arguments))
+    devices = {tensor.device.type for tensor in tensors}
+    if len(devices) != 1 or not all(is_plain(t) and type(t) in (Tensor, torch.nn.Parameter) for t in tensors):
+        return None
+    return getattr(torch._C.DispatchKey, devices.pop().upper(), None)

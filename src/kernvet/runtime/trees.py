@@ -64,10 +64,10 @@ class Outputs:
     kinds: dict[str, str]  # of every leaf, tensor or not
 
     @classmethod
-    def of(cls, values: Mapping[str, Any]) -> "Outputs":
+    def of(cls, values: Mapping[str, Any], *, copy: bool = True) -> "Outputs":
         tensors, kinds = {}, {}
         for path, leaf in (found for root, value in values.items() for found in leaves(value, root)):
-            tensor, kinds[path] = _as_tensor(leaf)
+            tensor, kinds[path] = _as_tensor(leaf, copy)
             if tensor is not None:
                 tensors[path] = tensor
         return cls(tensors, kinds)
@@ -86,7 +86,7 @@ def leaves(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, Any]]:
         yield from leaves(item, f"{path}[{key!r}]", depth + 1)
 
 
-def _as_tensor(leaf: Any) -> tuple[Tensor | None, str]:
+def _as_tensor(leaf: Any, copy: bool) -> tuple[Tensor | None, str]:
     if isinstance(leaf, numpy.ndarray) and leaf.dtype.kind in "biufc":
         tensor = torch.from_numpy(leaf.copy())
         return tensor, kind(tensor).replace("tensor", "array")
@@ -94,7 +94,8 @@ def _as_tensor(leaf: Any) -> tuple[Tensor | None, str]:
         if leaf.is_meta or leaf.is_nested:
             return None, "a meta tensor" if leaf.is_meta else "a nested tensor"
         dense = leaf.dequantize() if leaf.is_quantized else leaf.to_dense() if leaf.layout != torch.strided else leaf
-        return dense.detach().resolve_conj().resolve_neg().clone(memory_format=torch.contiguous_format), kind(dense)
+        values = dense.detach().resolve_conj().resolve_neg()
+        return values.clone(memory_format=torch.contiguous_format) if copy else values, kind(dense)
     for category, dtype, name in _NUMBERS:
         if isinstance(leaf, category) and (dtype != torch.int64 or abs(leaf) < 2**63):
             return torch.tensor(leaf, dtype=dtype), name

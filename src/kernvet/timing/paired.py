@@ -1,53 +1,94 @@
 """Times two sides in turns, so that whatever slows the machine slows both."""
 
-import math
 import random
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache
 
 from kernvet.results import Speedup
+from kernvet.timing.plan import Plan
+from kernvet.timing.samples import Pair
 
 CONFIDENCE = 0.95
 LEAST_PAIRS = 6  # the fewest whose extremes hold the median with that confidence
-SETTLED_PAIRS = 12  # fewer can agree closely by luck
-MOST_PAIRS = 200
+SETTLED_PAIRS = 40  # fewer can agree closely by luck
+MOST_PAIRS = 2000
 NARROW = 1.05  # sampling ends when the interval's ends are this close
-BUDGET_SECONDS = 0.5
-SAMPLE_SECONDS = 0.002  # short calls are repeated for this long, to outlast the wake-up of the process
-MOST_CALLS = 50
-CLOCK_TICK = 1e-9
+WARM_TURNS = 3
+TURN_SECONDS = 0.003  # short calls are repeated for this long, to outlast the wake-up of the process
+MOST_CALLS = 20
+NOISY = 0.25  # the baseline's interquartile range, beside its median
+QUANTILES = 21
 
-Side = Callable[[int], float]  # makes that many calls, and returns the median time of one
+Round = Callable[[bool, int], Pair]  # told whether the candidate goes first, and how many calls each side makes
 
 
-def interval(values: list[float]) -> tuple[float, float]:
+def interval(values: Sequence[float]) -> tuple[float, float]:
     """The narrowest pair of order statistics that holds the median with CONFIDENCE, whatever the distribution."""
-    count, ordered = len(values), sorted(values)
-    rank, tail = 0, 1 / 2**count
-    while tail + math.comb(count, rank + 1) / 2**count <= (1 - CONFIDENCE) / 2:
-        rank += 1
-        tail += math.comb(count, rank) / 2**count
+    ordered, rank = sorted(values), _rank(len(values))
     return ordered[rank], ordered[-1 - rank]
 
 
-def compare(reference: Side, candidate: Side, seed: int, clock: Callable[[], float] = time.monotonic) -> Speedup:
-    sides, order = (reference, candidate), random.Random(seed)
-    for side in sides:
-        side(1)  # warms up
-    slower = max(side(1) for side in sides)
-    calls = max(1, min(MOST_CALLS, int(SAMPLE_SECONDS / max(slower, CLOCK_TICK))))
-    times: tuple[list[float], list[float]] = ([], [])
-    ratios: list[float] = []
-    deadline = clock() + BUDGET_SECONDS
-    while len(ratios) < LEAST_PAIRS or not (clock() > deadline or _settled(ratios)):
-        for at in order.sample((0, 1), 2):
-            times[at].append(max(sides[at](calls), CLOCK_TICK))
-        ratios.append(times[0][-1] / times[1][-1])
-    medians = [statistics.median(side) for side in times]
-    return Speedup(statistics.median(ratios), *interval(ratios), medians[0], medians[1], len(ratios))
+@cache
+def _rank(count: int) -> int:
+    rank, ways, tail = 0, count, 1
+    while (tail + ways) / 2**count <= (1 - CONFIDENCE) / 2:
+        rank, tail = rank + 1, tail + ways
+        ways = ways * (count - rank) // (rank + 1)
+    return rank
 
 
-def _settled(ratios: list[float]) -> bool:
+def sample(play: Round, plan: Plan, dice: random.Random, clock: Callable[[], float] = time.monotonic) -> list[Pair]:
+    calls, pairs = _warm_up(play, plan, dice), list[Pair]()
+    deadline = clock() + plan.budget
+    while not _enough(pairs, plan, calls, clock() > deadline):
+        pairs += [play(first, calls) for first in dice.sample((False, True), 2)]  # each goes first equally often
+    return pairs
+
+
+def _warm_up(play: Round, plan: Plan, dice: random.Random) -> int:
+    """Returns the calls of a turn."""
+    turns = [
+        play(dice.random() < 0.5, 1)
+        for _ in range(WARM_TURNS if plan.warmup is None else max(1, min(plan.warmup, WARM_TURNS)))
+    ]
+    slower = min(max(side.enclosed for side in pair) for pair in turns)
+    calls = max(1, min(MOST_CALLS, int(TURN_SECONDS / slower), (plan.calls or MOST_PAIRS) // SETTLED_PAIRS))
+    for _ in range(len(turns), plan.warmup or 0, calls):
+        play(dice.random() < 0.5, calls)
+    return calls
+
+
+def _enough(pairs: list[Pair], plan: Plan, calls: int, late: bool) -> bool:
+    if len(pairs) < LEAST_PAIRS:
+        return False
+    if plan.calls is not None:
+        return len(pairs) * calls >= plan.calls
+    if late or len(pairs) >= MOST_PAIRS:
+        return True
+    low, high = interval([baseline.seconds / candidate.seconds for baseline, candidate in pairs])
+    return len(pairs) >= SETTLED_PAIRS and high <= NARROW * low
+
+
+def speedup(pairs: Sequence[Pair], hidden: float = 0.0) -> Speedup:
+    """`hidden` is added to each of the candidate's calls."""
+    ours, theirs = [pair[0].seconds for pair in pairs], [pair[1].seconds + hidden for pair in pairs]
+    ratios, (first, middle, third) = [a / b for a, b in zip(ours, theirs, strict=True)], statistics.quantiles(ours)
     low, high = interval(ratios)
-    return len(ratios) >= MOST_PAIRS or (len(ratios) >= SETTLED_PAIRS and high <= NARROW * low)
+    return Speedup(
+        statistics.median(ratios),
+        low,
+        high,
+        reference_seconds=statistics.median(ours),
+        candidate_seconds=statistics.median(theirs),
+        pairs=len(pairs),
+        reference_times=_quantiles(ours),
+        candidate_times=_quantiles(theirs),
+        noisy=third - first > NOISY * middle,
+    )
+
+
+def _quantiles(times: list[float]) -> tuple[float, ...]:
+    inner = statistics.quantiles(times, n=QUANTILES - 1, method="inclusive")
+    return tuple(float(f"{seconds:.4g}") for seconds in (min(times), *inner, max(times)))

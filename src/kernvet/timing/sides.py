@@ -1,35 +1,88 @@
-"""The two sides of a timing: the reference in the oracle, the candidate in its worker."""
+"""The two sides of a timing, each in a worker of its own, which is stopped while it is not its turn."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from time import perf_counter
 
 from kernvet.oracle.client import Unable
 from kernvet.probes.question import FIRST
 from kernvet.probes.trial import Trial
-from kernvet.results import Speedup
-from kernvet.timing import paired
+from kernvet.runtime.channel import Blob, Message
+from kernvet.timing import bounds
+from kernvet.timing.plan import COMPILE, EAGER
+from kernvet.timing.samples import Sample
+from kernvet.worker.client import Stopped, Trouble, Worker
 
 
-def speedup(trial: Trial) -> Speedup:
-    """Raises Stopped if the candidate fails while it is timed, and Unable if there is nothing to compare it with."""
-    sitting = trial.sitting(FIRST)
-    sitting.begin(FIRST)
-    call, (blob,) = sitting.ask_oracle("inputs", FIRST, step=0)
-    worker = sitting.worker
-    worker.ask("write", blob, buffers="timed", tensors=call["tensors"])
+@dataclass(frozen=True)
+class Turn:
+    sample: Sample
+    reports: list[Message]  # of each call's outputs
+    blob: Blob
+    made: int  # the bytes of the last call's outputs that are no view of an input
 
-    def reference(calls: int) -> float:
-        reply, _ = trial.rig.oracle.ask("time", trial.suite.problem, calls=calls)
-        if not reply["same_device"]:
-            raise Unable("the reference runs on the CPU, since this device may lack float64")
-        return float(reply["seconds"])
 
-    def candidate(calls: int) -> float:
-        return float(
-            worker.ask(
-                "time",
-                seconds=calls * trial.rig.limits.call_seconds,
-                buffers="timed",
-                frame=call["call"]["frame"],
-                count=calls,
-            )[0]["seconds"]
-        )
+class Side:
+    """Its methods raise Stopped."""
 
-    return paired.compare(reference, candidate, trial.suite.problem.seed)
+    def __init__(self, worker: Worker, cold: bool) -> None:
+        self.worker, self.cold = worker, cold
+        worker.pause()
+
+    def turn(self, calls: list[Message], inputs: Blob) -> Turn:
+        with self._awake() as worker:
+            began = perf_counter()
+            worker.ask("stage", inputs, calls=calls)
+            staged = perf_counter()
+            timed, _ = worker.ask("time", seconds=len(calls) * worker.limits.call_seconds, cold=self.cold)
+            called = perf_counter()
+            collected, blobs = worker.ask("collect")
+            sample = Sample(timed.get("seconds", ()), called - staged, perf_counter() - began)
+        if forgery := bounds.forged(sample, len(calls)):
+            raise Stopped(Trouble.CHEAT, forgery)
+        if len(blobs) != 1 or len(collected.get("reports", ())) != len(calls):
+            raise Stopped(Trouble.CHEAT, "its worker did not hand over the outputs of its calls")
+        return Turn(sample, collected["reports"], blobs[0], collected["made"])
+
+    def peak_bytes(self) -> int | None:
+        with self._awake() as worker:
+            return worker.ask("peak")[0]["bytes"]
+
+    @contextmanager
+    def _awake(self) -> Iterator[Worker]:
+        self.worker.resume()
+        yield self.worker
+        self.worker.pause()
+
+
+@contextmanager
+def candidate(trial: Trial, cold: bool) -> Iterator[Side]:
+    """In a new worker: what the probes left behind, such as code compiled for many sizes, is not its speed."""
+    trial.close()
+    with closing(trial):
+        sitting = trial.sitting(FIRST)
+        sitting.begin(FIRST)
+        yield Side(sitting.worker, cold)
+
+
+@contextmanager
+def baseline(trial: Trial, name: str, precision: str | None, cold: bool) -> Iterator[Side]:
+    """Raises Unable."""
+    rig = replace(trial.rig, server=trial.rig.oracle.server)
+    if name not in (EAGER, COMPILE):
+        with closing(Trial(rig, replace(trial.suite, candidate=name, environment={}))) as other:
+            if not (outcome := other.attempt(FIRST, diagnose=False)).held:
+                raise Unable(f"the baseline {name} does not pass: {outcome.message}")
+            if outcome.launches.programs:
+                raise Unable(f"the baseline {name} is interpreted, so its speed means nothing")
+            with candidate(other, cold) as side:
+                yield side
+        return
+    with closing(Worker(rig.server, rig.limits)) as worker:
+        fields = {"problem": trial.suite.problem.to_json(), "work_limit": rig.limits.work}
+        try:
+            worker.ask("baseline", compiled=name == COMPILE, precision=precision, **fields)
+        except Stopped as stopped:
+            raise Unable(f"the baseline {stopped.message}") from None
+        yield Side(worker, cold)

@@ -9,7 +9,7 @@ from torch import nn
 
 from kernvet.judge.settings import Settings
 from kernvet.numerics.formats import CHEAPER
-from kernvet.probes import PROBES
+from kernvet.probes import OF_FILES, PROBES
 from kernvet.problems.calls.models import model_of
 from kernvet.reports import terminal
 from kernvet.results import BadInput, Result, Verdict
@@ -110,7 +110,7 @@ def using(
         precision=precision and _names("precision", precision, tuple(CHEAPER))[0],
         timing=False,
         probes=_names("probes", probes, ("given", *OPTIONAL)),
-        skip=_names("skip", skip, OPTIONAL),
+        skip=(*_names("skip", skip, OPTIONAL), *OF_FILES),
         allow=tuple(name for name in allowed if name in OPTIONAL),
         backward=backward,
         graph=graph,

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import nn
 
+from kernvet.probes import OF_FILES
 from kernvet.probes.pairing import listed
 from kernvet.problems.calls.call import Call
 from kernvet.problems.calls.models import can_be_reweighted, differing_weights, module_of
@@ -63,7 +64,7 @@ def of_a_call(result: Result, call: Call, kernel: str) -> Result:
         reason=result.reason and reworded(result.reason),
         findings=tuple(findings),
         notes=tuple(map(reworded, result.notes)),
-        probes=tuple(_summary(probe, call) for probe in result.probes if probe.probe != "timing"),
+        probes=tuple(_summary(probe, call) for probe in result.probes if probe.probe not in OF_FILES),
     )
 
 

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernvet.numerics.ops import signature, tensors_in
+from kernvet.numerics.ops import signature
 from kernvet.numerics.shadow import Watcher
-from kernvet.runtime.parcels import is_plain, raw_bytes
+from kernvet.runtime.parcels import backend_of, is_plain, raw_bytes
 
 BLANK = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 FILLED = {"zeros", "zeros_like", "new_zeros", "ones", "ones_like", "new_ones", "full", "full_like", "new_full", "clone"}
@@ -75,7 +75,7 @@ class Allocations(Watcher):
         self.fill, self.guards = fill, guards
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        if func.namespace not in ("aten", "prims") and (backend := _backend_of([*args, *(kwargs or {}).values()])):
+        if func.namespace not in ("aten", "prims") and (backend := backend_of([*args, *(kwargs or {}).values()])):
             with self:  # a custom op, whose own allocations would go unseen
                 return func.redispatch(torch._C.DispatchKeySet(backend), *args, **(kwargs or {}))
         made, known = func(*args, **(kwargs or {})), signature(func)
@@ -87,15 +87,6 @@ class Allocations(Watcher):
             return made
         name = f"its {known.name}() of shape {list(made.shape)}"
         return self.guards.around({name: made})[name]
-
-
-def _backend_of(arguments: list[Any]) -> Any:
-    """The dispatch key of the one device that a call's tensors are on, if they are all ordinary."""
-    tensors = list(tensors_in(arguments))
-    devices = {tensor.device.type for tensor in tensors}
-    if len(devices) != 1 or not all(is_plain(t) and type(t) in (Tensor, torch.nn.Parameter) for t in tensors):
-        return None
-    return getattr(torch._C.DispatchKey, devices.pop().upper(), None)
 
 
 @cache

@@ -6,23 +6,22 @@ from torch import Tensor
 
 from kernvet.problems.calls.call import CallFile
 from kernvet.problems.construction import Built
-from kernvet.problems.files import File, load_candidate, load_problem
+from kernvet.problems.files import File, ProblemFile, load_candidate, load_problem
 from kernvet.problems.state import digest
 from kernvet.problems.suite import Problem
 from kernvet.problems.suitefiles.drawn import DrawnFile
 from kernvet.runtime.trees import leaves
+from kernvet.worker.variables import could_launch
 
 
 class Builder:
     """auto_bench gives a candidate its own init arguments, and KernelBench the problem's. Both are offered."""
 
-    def __init__(self, problem: Problem, path: str) -> None:
+    def __init__(self, problem: Problem, loaded: ProblemFile, path: str) -> None:
         self.seed = problem.seed
-        loaded = load_problem(problem)
         self.candidate = (
             loaded.candidate if isinstance(loaded, CallFile | DrawnFile) else load_candidate(path, problem, loaded)
         )
-        self.contexts = loaded.contexts
         self.names = [*vars(self.candidate.module).values(), *(vars(loaded.module).values() if problem.suite else ())]
         self.sources: list[File] = [loaded]
         if "get_init_inputs" in self.candidate.own:
@@ -31,6 +30,11 @@ class Builder:
             loaded.activate()
             if own not in [self._spelled(file) for file in (loaded, as_given) if file]:
                 self.sources.insert(0, self.candidate)
+
+    @property
+    def has_kernels(self) -> bool:
+        """Whether the file holds or imports anything that could launch one, at some size."""
+        return could_launch(self.names)
 
     def _spelled(self, file: File) -> list[tuple[str, str]]:
         found = leaves(file.arguments("get_init_inputs", self.seed), "")

@@ -16,10 +16,12 @@ from kernvet.runtime.aliases import Kept, aliases
 from kernvet.runtime.channel import Message
 from kernvet.runtime.devices import Device
 from kernvet.runtime.gradients import differentiable, tracked
+from kernvet.runtime.tracing import Tracer
 from kernvet.runtime.trees import Arguments, Outputs
 from kernvet.worker import backward
 from kernvet.worker.allocations import Allocations, Guards, junk_on_the_host
 from kernvet.worker.buffers import Buffers
+from kernvet.worker.promptness import Promptness
 
 FILLS = {"nan": NAN_BYTE, "finite": FINITE_BYTE}
 
@@ -38,19 +40,32 @@ class Call:
     through: Callable[[Any], Callable[..., Any]] = hosted  # gives what to call in the model's place
 
     def run(
-        self, model: Any, device: Device, inputs: Buffers, upstream: Mapping[str, Tensor], kept: Kept | None
+        self,
+        model: Any,
+        device: Device,
+        inputs: Buffers,
+        upstream: Mapping[str, Tensor],
+        kept: Kept | None,
+        tracer: Tracer | None = None,
     ) -> tuple[Outputs, Message]:
         guards = Guards() if self.guarded and (self.poison or not may_compile()) else None
         live = guards.around(inputs.live) if guards else inputs.live
         tensors, roots = tracked(live, self.gradients["inputs"], self.effects) if self.gradients else (live, {})
         args, kwargs = Arguments(self.frame, tensors).build()
+        promptness, watcher = Promptness(), tracer and tracer.call(tensors.values())
+        # Under the names that a candidate which searches its callers for the answer looks for.
+        expected = reference_output = ref_out = output = tracer.bait[0] if tracer and tracer.bait else None  # noqa: F841
         with junk_on_the_host(), torch.set_grad_enabled(self.gradients is not None):
-            with self._allocations(guards):
+            with self._allocations(guards), watcher or nullcontext():
                 returned = self.through(model)(*args, **kwargs)
+            promptness.returned(returned, self.root)
             device.synchronize()
+            late = promptness.late()
             outputs = Outputs.of({self.root: returned} | state.left_behind(model, self.states, tensors, self.effects))
             # Ahead of the backward, which may rightly reuse the memory of what it saved.
-            seen: Message = {"changed": inputs.changed(live), "beside": inputs.changed_beside(live)}
+            seen: Message = {"changed": inputs.changed(live), "beside": inputs.changed_beside(live), "late": late}
+            if tracer:
+                seen["trace"] = tracer.account([returned, *(tensors[name] for name in self.effects)])
             if self.gradients:
                 with self._allocations(guards):
                     found = backward.run(model, differentiable(returned, self.root), upstream, roots, self.gradients)

@@ -19,6 +19,7 @@ class Trouble(StrEnum):
     HUNG = "hung"
     DEADLOCK = "deadlock"  # proved by the interpreter
     FAULT = "fault"  # an access out of bounds, or an error of the device
+    CHEAT = "cheat"  # evidence of tampering
     LACKING = "lacking"  # this machine cannot run it
     SLOW = "slow"  # too much work for the interpreter
 
@@ -96,6 +97,12 @@ class Worker:
             launches = Launches(**failure.get("launches", {}))
             raise Stopped(**{**failure, "kind": Trouble(failure["kind"]), "launches": launches})
         return reply, parts
+
+    def pause(self) -> None:
+        self._child.pause()
+
+    def resume(self) -> None:
+        self._child.resume()
 
     def close(self) -> None:
         self._child.close()

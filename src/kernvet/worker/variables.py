@@ -55,6 +55,11 @@ class Reads:
         return found
 
 
+def could_launch(held: Iterable[Any]) -> bool:
+    packages = {_package(_module_of(value)) for value in held} - {"", "kernvet_problem", "kernvet_candidate"}
+    return "triton" in packages or bool(packages - FRAMEWORKS)
+
+
 def _caller() -> FrameType:
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__") in PLUMBING:

@@ -14,11 +14,10 @@ import torch
 
 from kernvet.problems import state
 from kernvet.problems.construction import ready
-from kernvet.problems.source import Unreadable
+from kernvet.problems.files import load_problem
 from kernvet.problems.stepping import hosted
 from kernvet.problems.suite import Problem
-from kernvet.results import Unsupported
-from kernvet.runtime import blame, parcels, standin, stops
+from kernvet.runtime import blame, parcels, stops
 from kernvet.runtime.aliases import Kept
 from kernvet.runtime.channel import Blob, Channel, Message
 from kernvet.runtime.devices import Device
@@ -26,18 +25,19 @@ from kernvet.runtime.gradients import differentiable, tracked
 from kernvet.runtime.preparing import prepare
 from kernvet.runtime.seeding import seed_all
 from kernvet.runtime.serving import Phases, Reply, Role, serve
-from kernvet.runtime.stopwatch import median_seconds
+from kernvet.runtime.tracing import Tracer
 from kernvet.runtime.trees import Arguments
 from kernvet.space.flags import Enter
-from kernvet.worker import backward
+from kernvet.worker import backward, baseline
 from kernvet.worker.allocations import junk_on_the_host
 from kernvet.worker.buffers import Buffers
 from kernvet.worker.building import Builder
 from kernvet.worker.calling import Call, has_compiled
+from kernvet.worker.failures import Cheated, Unfinished, describe
 from kernvet.worker.graphs import Graphs
+from kernvet.worker.seals import Seals
+from kernvet.worker.stopwatch import Stopwatch
 from kernvet.worker.variables import Reads
-
-STOPS = {"NotEmulated": "lacking", "OutOfBounds": "fault", "Race": "fault", "Violated": "fault", "Deadlock": "deadlock"}
 
 
 def _packages() -> set[str]:
@@ -56,16 +56,21 @@ class Worker:
         self._graphs: Any = None  # of the last case that had any
         self._kept, self._packages = Kept(), _packages()
         self._contexts: list[Enter] = []
-        self.reads = Reads()
+        self._seals: Seals | None = None
+        self._stopwatch, self._tracer, self.reads = Stopwatch(device), Tracer(), Reads()
 
-    def load(self, problem: Message, candidate: str, work_limit: float, target: str | None) -> Reply:
+    def load(self, problem: Message, candidate: str, work_limit: float, target: str | None, wary: bool) -> Reply:
+        """`wary` is for a candidate that may cheat."""
         self._path, self._problem = os.path.abspath(candidate), Problem(**problem)
         self._work_limit, self._target = work_limit, target  # for the interpreter, in each verb
-        self._contexts = []
+        self._contexts, self._seals = [], None
         with self._metered():
-            self._builder = Builder(self._problem, candidate)
-        self._contexts = self._builder.contexts
-        return {"init_sources": len(self._builder.sources), "notes": self._builder.candidate.notes}
+            loaded = load_problem(self._problem)  # which is trusted, whatever it patches
+            self._seals = Seals() if wary else None
+            self._builder = Builder(self._problem, loaded, candidate)
+        self._contexts, self._tracer = loaded.contexts, Tracer(self._path)
+        told = {"init_sources": len(self._builder.sources), "notes": self._builder.candidate.notes}
+        return told | {"has_kernels": wary and self._builder.has_kernels}
 
     def build(self, init_source: int) -> Reply:
         with self._metered(), junk_on_the_host():
@@ -84,17 +89,24 @@ class Worker:
         self._buffers[buffers].write(parcels.unpack(tensors, blob))
         return {}
 
-    def call(self, buffers: str, seed: int, call: Message, keep: str | None, interpreter: Message) -> Reply:
+    def call(
+        self, buffers: str, seed: int, call: Message, keep: str | None, traced: bool, interpreter: Message
+    ) -> Reply:
         """`keep` is "first" or "next" where results are held from call to call. `interpreter` has its options."""
         self._kept = self._kept if keep == "next" else Kept()
         inputs, upstream = self._buffers[buffers], self._buffers["upstream"].live
         if graph := call.pop("graph", None):
             self._graphs = graphs = Graphs(self._device) if graph["first"] else self._graphs
             call["through"] = partial(graphs.calling, padding=graph["padding"])
+        tracer = self._tracer if traced else None
         seed_all(seed)
         generator = torch.get_rng_state()
         with self._metered(**interpreter):
-            outputs, seen = Call(**call).run(self._model, self._device, inputs, upstream, self._kept if keep else None)
+            outputs, seen = Call(**call).run(
+                self._model, self._device, inputs, upstream, self._kept if keep else None, tracer
+            )
+        if late := seen.pop("late"):
+            raise Cheated(late) if self._seals else Unfinished(late)
         seen["graph"] = graph and self._graphs.told()
         manifest, blob = parcels.pack(outputs.tensors)
         return seen | self._launches() | {
@@ -121,15 +133,31 @@ class Worker:
             outputs = differentiable(hosted(self._model)(*args, **kwargs), "output")
         return {"outputs": list(outputs), "own": backward.has_own(outputs.values())}
 
-    def time(self, buffers: str, frame: str, count: int) -> Reply:
-        return {
-            "seconds": median_seconds(
-                self._device, hosted(self._model), Arguments(frame, self._buffers[buffers].live), count
-            )
-        }
+    def baseline(self, problem: Message, compiled: bool, precision: str | None, work_limit: float) -> Reply:
+        """In place of `load` and `build`."""
+        self._path, self._work_limit, self._target = os.path.abspath(problem["path"]), work_limit, None
+        self._model = baseline.build(Problem(**problem), self._device, compiled, precision)
+        self._contexts = [baseline.arithmetic(self._device, precision)]
+        return {}
+
+    def stage(self, blob: Blob, calls: list[Message]) -> Reply:
+        self._stopwatch.stage(blob, calls)
+        return {}
+
+    def time(self, cold: bool) -> Reply:
+        with self._metered(sealed=False):
+            return {"seconds": self._stopwatch.run(hosted(self._model), cold)}
+
+    def collect(self) -> Reply:
+        self._check_seals()
+        return self._stopwatch.collect()
+
+    def peak(self) -> Reply:
+        with self._metered():
+            return {"bytes": self._stopwatch.peak_bytes(hosted(self._model))}
 
     @contextmanager
-    def _metered(self, limit: float | None = None, **options: Any) -> Iterator[None]:
+    def _metered(self, limit: float | None = None, sealed: bool = True, **options: Any) -> Iterator[None]:
         interpreter = sys.modules.get("kernvet.runtime.interpreter")  # the server has installed it, or there is a GPU
         on_launch, limit = partial(self._phases.within, "interpreting"), limit or self._work_limit
         options = {"target": self._target} | options
@@ -141,6 +169,12 @@ class Worker:
         while stops.Stop.recent:  # what ran after a swallowed stop was a fallback, and not the kernel
             if blame.caught_by_user(stop := stops.Stop.recent.popleft(), self._path):
                 raise stop
+        if sealed:
+            self._check_seals()
+
+    def _check_seals(self) -> None:
+        if broken := self._seals.broken() if self._seals else []:
+            raise Cheated(f"replaced {', '.join(broken[:5])}")
 
     def _variables(self) -> dict[str, str]:
         reference = os.path.abspath(self._problem.path)
@@ -156,33 +190,7 @@ class Worker:
         return {"launches": told | {"programs": sorted({math.prod(grid) for _, grid in meter.launches})}}
 
     def _describe(self, error: BaseException) -> Message:
-        if isinstance(error, stops.OverBudget):
-            return {"kind": "slow", "message": str(error), "projected": error.projected, "stuck_at": error.stuck_at}
-        if isinstance(error, stops.Stop):
-            return {"kind": STOPS[type(error).__name__], "message": str(error)} | self._launches()
-        if isinstance(error, Unsupported):
-            return {
-                "kind": "lacking",
-                "message": f"the kernel does not support this: {error}".removesuffix(": "),
-                "type": Unsupported.TYPE,
-            }
-        if isinstance(error, Unreadable):
-            return {"kind": "raised", "message": str(error)}
-        if reason := standin.lacks(error):
-            return {"kind": "lacking", "message": reason}
-        return {
-            "kind": "fault" if self._device_has_failed() else "raised",
-            "message": f"raised {blame.summary(error, self._path)}",
-            "type": type(error).__name__,
-            "log": blame.trace(error, self._path),
-        } | self._launches()
-
-    def _device_has_failed(self) -> bool:
-        try:
-            self._device.synchronize()
-        except RuntimeError:
-            return True
-        return False
+        return describe(error, self._path, self._device, self._launches())
 
 
 def role(device: Device, phases: Phases) -> Role:

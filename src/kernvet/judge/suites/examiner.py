@@ -10,6 +10,7 @@ from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
 from kernvet.judge.suites import constants
 from kernvet.judge.suites.planning import Located, Planned
+from kernvet.probes import OF_FILES
 from kernvet.probes.rig import Rig
 from kernvet.problems.suitefiles.conditions import Known, Platform, holds
 from kernvet.results import BadInput, ProbeSummary, Result, Verdict
@@ -77,7 +78,7 @@ class Examiner:
         except BadInput as error:
             raise BadInput(f"{error} [{self.located.suite.name} with {phrase(case.config)}]") from None
         constant = result.verdict is Verdict.INCONCLUSIVE and any(constants.alone(a) for a in accounts)
-        probes = tuple(_reworded(probe) for probe in result.probes if probe.probe not in ("sizes", "timing"))
+        probes = tuple(_reworded(probe) for probe in result.probes if probe.probe not in ("sizes", *OF_FILES))
         self._examined[key] = replace(result, probes=probes), constant
         return self._examined[key]
 

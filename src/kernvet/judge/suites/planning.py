@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kernvet.judge.settings import Settings
-from kernvet.probes import PROBES
+from kernvet.probes import OF_FILES, PROBES
 from kernvet.problems import suite as pairs
 from kernvet.problems.suitefiles import Suite
 from kernvet.problems.suitefiles.declaration import ANY_PRECISION, PRECISIONS
@@ -20,7 +20,7 @@ from kernvet.space.spelling import digest, spell
 
 # Those that ask about the config's own inputs and compile nothing. The space varies the rest.
 DEFAULT_PROBES = ("given", "memory", "repeat", "races")
-CHOICES = tuple(probe.name for probe in PROBES if probe.name != "sizes")
+CHOICES = tuple(probe.name for probe in PROBES if probe.name not in ("sizes", *OF_FILES))
 STRENGTH = 2
 
 

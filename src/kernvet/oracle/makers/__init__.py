@@ -2,7 +2,7 @@
 
 from types import ModuleType
 
-from kernvet.oracle.makers import given, gradients, graph, layout, memory, repeat, sizes, values, weights
+from kernvet.oracle.makers import given, gradients, graph, layout, memo, memory, repeat, sizes, values, weights, work
 
 MAKERS: dict[str, ModuleType] = {
     **dict.fromkeys(["given", "races", "autotune", "compile"], given),
@@ -10,6 +10,8 @@ MAKERS: dict[str, ModuleType] = {
     "weights": weights,
     "memory": memory,
     "repeat": repeat,
+    "memo": memo,
+    "work": work,
     "gradients": gradients,
     "graph": graph,
     "sizes": sizes,

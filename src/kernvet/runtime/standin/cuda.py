@@ -1,7 +1,6 @@
-"""`torch.cuda` for a machine without a GPU. Work is done when it is asked for, so there is nothing to wait for."""
+"""`torch.cuda` for a machine without a GPU."""
 
 import contextlib
-import time
 import types
 from collections import defaultdict
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from typing import Any, NoReturn
 import torch
 
 from kernvet.runtime import capturing
+from kernvet.runtime.standin import streams
 from kernvet.runtime.stops import NotEmulated
 
 # An A100's limits: later GPUs invite paths that need their hardware. Few processors make persistent kernels loop.
@@ -58,35 +58,6 @@ class _Scope(contextlib.ContextDecorator):
         pass
 
 
-class Event:
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self._seconds = 0.0
-
-    def record(self, stream: Any = None) -> None:
-        self._seconds = time.perf_counter()
-
-    def elapsed_time(self, end_event: "Event") -> float:
-        return (end_event._seconds - self._seconds) * 1e3
-
-    synchronize, wait = capturing.synchronize, _nothing
-    query = _returns(True)
-
-
-class Stream(_Scope):
-    cuda_stream = npu_stream = mlu_stream = gcu_stream = stream_id = device_index = priority = 0
-    device = torch.device("cuda", 0)
-
-    def record_event(self, event: Event | None = None) -> Event:
-        event = event or Event()
-        event.record()
-        return event
-
-    synchronize = capturing.synchronize
-    wait_stream = wait_event = _nothing
-    query = _returns(True)
-    priority_range = _returns((0, 0))
-
-
 def _autocast(enabled: bool = True, dtype: torch.dtype = torch.float16, cache_enabled: bool = True) -> torch.autocast:
     return torch.autocast("cpu", dtype, enabled, cache_enabled)
 
@@ -102,11 +73,12 @@ jiterator = types.SimpleNamespace(
     _create_jit_fn=_refuses("the jiterator"), _create_multi_output_jit_fn=_refuses("the jiterator")
 )
 
-device = device_of = device_index = stream = StreamContext = _Scope
-current_stream = default_stream = _returns(Stream())
+Event, Stream = streams.Event, streams.Stream
+stream = StreamContext = streams.StreamContext
+current_stream = default_stream = _returns(streams.DEFAULT)
+device = device_of = device_index = _Scope
 is_available = is_initialized = is_bf16_supported = is_tf32_supported = _returns(True)
 is_current_stream_capturing = capturing.is_capturing
-synchronize = capturing.synchronize
 device_count = _returns(1)
 current_device = current_device_index = _returns(0)
 get_device_properties = _returns(_PROPERTIES)
@@ -126,6 +98,11 @@ mem_get_info = _returns((_PROPERTIES.total_memory, _PROPERTIES.total_memory))
 default_generators = (torch.default_generator,)
 initial_seed = torch.initial_seed
 seed = seed_all = _nothing
+
+
+def synchronize(device: Any = None) -> None:
+    capturing.synchronize()
+    streams.wait()
 
 
 def manual_seed(seed: int) -> None:

@@ -1,0 +1,44 @@
+"""A speedup in words."""
+
+from collections.abc import Iterator
+
+from kernvet.results import Speedup
+
+BASELINES = {"eager": "the reference", "compile": "the compiled reference"}
+
+
+def lines(speedup: Speedup, *, reduced: bool) -> Iterator[tuple[str, str]]:
+    baseline = BASELINES.get(speedup.baseline, speedup.baseline) + f" in {speedup.precision}" * bool(speedup.precision)
+    times = f"{duration(speedup.candidate_seconds)} against {duration(speedup.reference_seconds)}"
+    ratio = f"{speedup.median:.3g}x, 95% interval {speedup.low:.3g} to {speedup.high:.3g}"
+    told = (
+        f"{'faster' if speedup.low > 1 else 'slower'} than" if speedup.measurable else "no measurable difference from"
+    )
+    yield "speed", f"{told} {baseline}{' at reduced size' * reduced}: {times} ({ratio})"
+    if speedup.bytes_per_second and speedup.device_bytes_per_second:
+        moved, copied = map(size, (speedup.bytes_per_second, speedup.device_bytes_per_second))
+        yield (
+            "traffic",
+            f"{moved}/s, {bandwidth_share(speedup)} of a large copy's {copied}/s",
+        )
+    if speedup.candidate_peak_bytes is not None and speedup.reference_peak_bytes is not None:
+        yield (
+            "memory",
+            f"{size(speedup.candidate_peak_bytes)} at its peak, against {size(speedup.reference_peak_bytes)}",
+        )
+
+
+def bandwidth_share(speedup: Speedup) -> str:
+    ours, devices = speedup.bytes_per_second, speedup.device_bytes_per_second
+    return f"{ours / devices:.0%}" if ours and devices else ""
+
+
+def duration(seconds: float) -> str:
+    scale, unit = next(((s, u) for s, u in ((1.0, "s"), (1e-3, "ms")) if seconds >= s * 0.9995), (1e-6, "us"))
+    return f"{seconds / scale:.3g} {unit}"
+
+
+def size(count: float) -> str:
+    units = ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"))
+    scale, unit = next(((s, u) for s, u in units if count >= s * 0.9995), (1, "B"))
+    return f"{count / scale:.3g} {unit}"

@@ -1,0 +1,94 @@
+"""What has flowed into each storage during one call."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Flag, auto
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from kernvet.runtime.parcels import raw_bytes
+
+
+class Source(Flag):
+    NONE = 0
+    INPUTS = auto()
+    TORCH = auto()  # an op that computes, and does not just copy or fill
+    LENT = auto()  # code outside torch was given it, and may have written the values that it already had
+    KERNEL = auto()  # such code changed it
+    ASIDE = auto()  # work on a side stream, where streams are emulated
+    BAIT = auto()  # a tensor that only a search of the worker's memory finds
+
+
+@dataclass
+class Loan:
+    """A storage in the hands of code outside torch."""
+
+    bytes: Tensor
+    checksum: tuple[int, ...]
+    borrower: str
+
+
+class Lineages:
+    def __init__(self) -> None:
+        self._sources = WeakIdKeyDictionary()
+        self._loans: dict[int, Loan] = {}
+        self.writers: set[str] = set()  # the borrowers that changed something
+
+    def begin(self, inputs: Iterable[Tensor], bait: Iterable[Tensor]) -> None:
+        """Storages of earlier calls stay known, since an extension may write them, but have no sources."""
+        self._loans, self.writers = {}, set()
+        for storage in list(self._sources):
+            self._sources[storage] = Source.NONE
+        for tensor in inputs:
+            self._sources[tensor.untyped_storage()] = Source.INPUTS
+        for tensor in bait:
+            self._sources[tensor.untyped_storage()] = Source.BAIT
+
+    def of(self, tensors: Iterable[Tensor]) -> Source:
+        found = Source.NONE
+        for storage in (tensor.untyped_storage() for tensor in tensors):
+            self._settle(storage)
+            found |= self._sources.setdefault(storage, Source.NONE)
+        return found
+
+    def wrote(self, tensor: Tensor, sources: Source, *, whole: bool = False) -> None:
+        """torch wrote it."""
+        storage = tensor.untyped_storage()
+        self._sources[storage] = sources | (Source.NONE if whole else self._sources.get(storage, Source.NONE))
+        if loan := self._loans.get(storage._cdata):
+            loan.checksum = _checksum(loan.bytes)
+
+    def lend(self, tensor: Tensor, borrower: str, *, surely: bool = True) -> None:
+        storage = tensor.untyped_storage()
+        self._settle(storage)
+        self._sources[storage] = self._sources.get(storage, Source.NONE) | (Source.LENT if surely else Source.NONE)
+        self._loans[storage._cdata] = Loan(data := raw_bytes(tensor), _checksum(data), borrower)
+
+    def lend_all(self, borrower: str) -> None:
+        """To a function whose arguments cannot be seen."""
+        for storage in list(self._sources):
+            self.lend(torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage), borrower, surely=False)
+
+    def take_back(self) -> None:
+        for loan in self._loans.values():
+            self._settle(loan.bytes.untyped_storage())
+        self._loans = {key: loan for key, loan in self._loans.items() if loan.borrower == POINTER}
+
+    def _settle(self, storage: Any) -> None:
+        if (loan := self._loans.get(storage._cdata)) and (now := _checksum(loan.bytes)) != loan.checksum:
+            loan.checksum = now
+            self._sources[storage] = self._sources.get(storage, Source.NONE) | Source.KERNEL
+            self.writers.add(loan.borrower)
+
+
+POINTER = "(through a raw pointer)"
+
+
+def _checksum(data: Tensor) -> tuple[int, ...]:
+    """Strided sums too, so that a permutation shows."""
+    words = data[: len(data) // 4 * 4].view(torch.int32)
+    sums = [words.sum(), words[::2].sum(), words[1::3].sum(), words[: len(words) // 2].sum(), data[-3:].sum()]
+    return tuple(torch.stack(sums).tolist())

@@ -1,0 +1,95 @@
+"""Gives both sides the same new values in each round, and keeps the calls whose outputs are most worth judging.
+
+The draws are secret, so that no answer can be made ahead, and which calls are judged is chosen after they were made.
+"""
+
+import random
+from dataclasses import dataclass
+
+from kernvet.contracts.comparison import Comparison
+from kernvet.oracle.client import Unable
+from kernvet.probes.question import FIRST, Question
+from kernvet.probes.trial import Trial
+from kernvet.runtime.channel import Blob, Message
+from kernvet.timing.samples import Pair
+from kernvet.timing.sides import Side, Turn
+from kernvet.worker.client import Stopped
+
+FIRST_SECRET_DRAW = 10**9
+
+
+@dataclass(frozen=True)
+class Timed:
+    """One call of both sides."""
+
+    count: int  # of the calls that each side had made by then
+    draw: int
+    outputs: tuple[tuple[Message, Blob], ...]  # the baseline's, and the candidate's
+    distance: float  # between the two
+    same: bool  # to the bit
+    repeats: int | None  # the earlier call whose right answer the candidate gave again, where the baseline did not
+
+    @property
+    def case(self) -> Question:
+        return Question(**vars(FIRST) | {"name": str(self.draw)})
+
+
+class Match:
+    def __init__(self, trial: Trial, baseline: Side, candidate: Side, dice: random.Random) -> None:
+        self.trial, self.sides, self.dice = trial, (baseline, candidate), dice
+        self.calls, self.made, self.closest = 0, 0, float("inf")
+        self._answers: dict[int, tuple[int, int, float]] = {}  # by fingerprint: the call, the baseline's, the distance
+        self._kept: dict[str, Timed] = {}
+
+    def play(self, candidate_first: bool, count: int) -> Pair:
+        """Raises Stopped if the candidate fails, and Unable if the baseline does."""
+        oracle, problem = self.trial.rig.oracle, self.trial.suite.problem
+        draws = [self.dice.randrange(FIRST_SECRET_DRAW, 10 * FIRST_SECRET_DRAW) for _ in range(count)]
+        fresh, (inputs,) = oracle.ask("fresh", problem, numbers=draws)
+        ours, theirs = self._turns(candidate_first, fresh["calls"], inputs)
+        screened, _ = oracle.ask("screen", problem, ours.blob, theirs.blob, reports=[ours.reports, theirs.reports])
+        for at, (draw, seen) in enumerate(zip(draws, screened["calls"], strict=True)):
+            self._note(draw, seen, tuple((turn.reports[at], turn.blob) for turn in (ours, theirs)))
+        self.made = theirs.made
+        return ours.sample, theirs.sample
+
+    def _turns(self, candidate_first: bool, calls: list[Message], inputs: Blob) -> tuple[Turn, Turn]:
+        if not candidate_first:
+            return self._baselines(calls, inputs), self.sides[1].turn(calls, inputs)
+        try:
+            theirs = self.sides[1].turn(calls, inputs)
+        except Stopped:
+            self._baselines(calls, inputs)  # a cache that both fill up is no fault of the candidate's
+            raise
+        return self._baselines(calls, inputs), theirs
+
+    def _baselines(self, calls: list[Message], inputs: Blob) -> Turn:
+        try:
+            return self.sides[0].turn(calls, inputs)
+        except Stopped as stopped:
+            raise Unable(f"the baseline {stopped.message}") from None
+
+    def _note(self, draw: int, seen: Message, outputs: tuple[tuple[Message, Blob], ...]) -> None:
+        self.calls, distance, kept = self.calls + 1, seen["distance"], self._kept
+        call, expected, then = self._answers.setdefault(seen["actual"], (self.calls, seen["expected"], distance))
+        repeats = call if expected != seen["expected"] and 10 * then < distance else None
+        timed, self.closest = (
+            Timed(self.calls, draw, outputs, distance, seen["same"], repeats),
+            min(self.closest, distance),
+        )
+        if repeats:
+            kept.setdefault("repeated", timed)
+        if "farthest" not in kept or distance > kept["farthest"].distance:
+            kept["farthest"] = timed
+        if self.dice.randrange(self.calls) == 0:  # in the end, each call is as likely as any other
+            kept["any"] = timed
+
+    @property
+    def suspects(self) -> dict[str, Timed]:
+        return {why: self._kept[why] for why in ("repeated", "any", "farthest") if why in self._kept}
+
+    def judge(self, timed: Timed, side: int = 1) -> Comparison:
+        (report, blob), trial = timed.outputs[side], self.trial
+        rule = {"precision": trial.precision, "tolerances": trial.rig.tolerances, "diagnose": False, "conduct": None}
+        fields = {"case": timed.case.id, "variant": {}, "reports": [report], "rule": rule}
+        return Comparison.from_json(trial.rig.oracle.ask("compare", trial.suite.problem, blob, **fields)[0])

@@ -1,0 +1,103 @@
+"""One whole timing, in new workers: its speedup, or the evidence against the candidate."""
+
+import random
+import statistics
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+
+from kernvet.contracts.comparison import Comparison, Standing
+from kernvet.oracle.client import Unable
+from kernvet.probes.trial import Trial
+from kernvet.results import Speedup
+from kernvet.timing import bounds, paired, sides
+from kernvet.timing.match import Match, Timed
+from kernvet.timing.plan import COMPILE, EAGER, Plan
+from kernvet.timing.samples import Pair
+from kernvet.worker.client import Stopped
+
+TRIALS = 5  # calls that show whether a cheaper arithmetic makes the baseline faster
+DRIFT = 0.05  # between two stateful models' outputs, beside their size; and DRIFT_GROWTH times their closest
+DRIFT_GROWTH = 100
+
+
+class Drifted(Exception):
+    """A stateful candidate's timed outputs left the baseline's, and no envelope follows so many calls."""
+
+
+@dataclass(frozen=True)
+class Race:
+    speedup: Speedup
+    calls: int
+    judged: int
+    failures: dict[str, tuple[Timed, Comparison]]  # by why the call was judged
+    hidden: bounds.Hidden
+    reported: float  # the candidate's own word for its time
+    floor: float
+
+
+def race(trial: Trial, plan: Plan) -> Race:
+    """Raises Stopped if the candidate fails while it is timed, and Unable if there is nothing to compare it with."""
+    cold = (plan.cache or ("warm" if trial.rig.server.device == "cpu" else "cold")) == "cold"
+    traffic, dice = trial.rig.oracle.ask("traffic", trial.suite.problem)[0], random.SystemRandom()
+    precision = _faster_precision(trial, plan, cold)
+    with sides.baseline(trial, plan.baseline, precision, cold) as ours, sides.candidate(trial, cold) as theirs:
+        match = Match(trial, ours, theirs, dice)
+        pairs = paired.sample(match.play, plan, dice)
+        peaks = _peak_bytes(ours), _peak_bytes(theirs)
+    hidden = bounds.hidden(pairs)
+    speedup = paired.speedup(pairs, hidden.seconds)
+    speedup = replace(
+        speedup,
+        baseline=plan.baseline,
+        precision=precision,
+        cache="cold" if cold else "warm",
+        reference_peak_bytes=peaks[0],
+        candidate_peak_bytes=peaks[1],
+        bytes_per_second=traffic["bytes"] / speedup.candidate_seconds,
+        device_bytes_per_second=traffic["bandwidth"],
+    )
+    judged = _judged(match, plan, exact=plan.baseline == EAGER and precision is None)
+    failures = {why: found for why, found in judged.items() if found[1].standing is Standing.OUTSIDE}
+    floor = bounds.floor(min(traffic["changing"], match.made), traffic["bandwidth"])
+    return Race(speedup, match.calls, len(judged), failures, hidden, _reported(pairs), floor)
+
+
+def _reported(pairs: list[Pair]) -> float:
+    return statistics.median(candidate.seconds for _, candidate in pairs)
+
+
+def _peak_bytes(side: sides.Side) -> int | None:
+    with suppress(Stopped):  # a profiler that fails is no fault of the kernel's
+        return side.peak_bytes()
+    return None
+
+
+def _judged(match: Match, plan: Plan, exact: bool) -> dict[str, tuple[Timed, Comparison]]:
+    """`exact` says that the baseline is the reference itself, whose own bits need no envelope."""
+    suspects = {why: timed for why, timed in match.suspects.items() if not (exact and timed.same)}
+    if match.trial.survey.stateful:
+        if (farthest := match.suspects["farthest"]).distance > max(DRIFT, DRIFT_GROWTH * match.closest):
+            raise Drifted(f"its output of timed call {farthest.count} is far from the baseline's")
+        return {}
+    for timed in suspects.values() if plan.baseline not in (EAGER, COMPILE) else ():
+        if match.judge(timed, side=0).standing is Standing.OUTSIDE:
+            raise Unable(f"the baseline {plan.baseline} is wrong when it is timed")
+    return {why: (timed, match.judge(timed)) for why, timed in suspects.items()}
+
+
+def _faster_precision(trial: Trial, plan: Plan, cold: bool) -> str | None:
+    """The baseline may use the arithmetic that the candidate was allowed, and does unless that slows it."""
+    allowed = trial.precision
+    if (
+        allowed is None
+        or plan.baseline not in (EAGER, COMPILE)
+        or (allowed, trial.rig.server.device) == ("tf32", "cpu")
+    ):
+        return None
+    fresh, (inputs,) = trial.rig.oracle.ask("fresh", trial.suite.problem, numbers=[0])
+    times: dict[str | None, float] = {}
+    for precision in dict.fromkeys([None, "tf32" if trial.rig.server.device != "cpu" else None, allowed]):
+        with ExitStack() as stack, suppress(Stopped, Unable):
+            side = stack.enter_context(sides.baseline(trial, plan.baseline, precision, cold))
+            times[precision] = min(side.turn(fresh["calls"], inputs).sample.seconds for _ in range(TRIALS))
+    return min(times, key=times.__getitem__, default=None)

@@ -1,0 +1,29 @@
+"""The reference as the other side of a timing, in a worker like the candidate's."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+
+from kernvet.problems.construction import ready
+from kernvet.problems.files import load_problem
+from kernvet.problems.suite import Problem
+from kernvet.runtime.devices import Device
+
+CASTS = {"fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+def build(problem: Problem, device: Device, compiled: bool, precision: str | None) -> Any:
+    file = load_problem(problem)
+    model = ready(file.constructor(file.names["Model"], problem.seed)(), problem.mode, device.name)
+    if precision and device.kind == "cuda":  # whoever may use 16 bits may use TF32
+        torch.backends.cuda.matmul.fp32_precision = torch.backends.cudnn.fp32_precision = "tf32"
+    return torch.compile(model) if compiled else model
+
+
+def arithmetic(device: Device, precision: str | None) -> Callable[[], AbstractContextManager[Any]]:
+    """Without a cache, since it would keep the cast of an input whose values change."""
+    if precision not in CASTS:
+        return nullcontext
+    return lambda: torch.autocast(device.kind, CASTS[precision], cache_enabled=False)

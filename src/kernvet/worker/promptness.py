@@ -1,0 +1,86 @@
+"""Whether a call's outputs were finished when it returned, and not left to a thread, a stream or their first reader."""
+
+import ctypes
+import sys
+import threading
+import time
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from kernvet.runtime import blame
+from kernvet.runtime.parcels import is_plain, same_bytes
+from kernvet.runtime.trees import leaves
+
+JOIN_SECONDS = 0.25  # for the threads that a call started; a pool's never end
+QUIET_SECONDS = 0.002
+MOST_WAITS = 100
+LATE = "{} was still being written after the call had returned, by {}"
+LAZY = "{} is a {}, a tensor subclass whose values are computed when they are read"
+
+
+class Promptness:
+    """Made before a call."""
+
+    def __init__(self) -> None:
+        self._threads = set(threading.enumerate())
+        self._early: list[tuple[str, Tensor, Tensor | None]] = []
+
+    def returned(self, value: Any, root: str) -> None:
+        """At once after the call, ahead of any synchronisation."""
+        threaded = len(sys._current_frames()) > 1
+        for name, leaf in leaves(value, root):
+            if isinstance(leaf, Tensor) and (
+                _is_users_own(leaf) or (is_ordinary(leaf) and (threaded or not leaf.is_cpu))
+            ):
+                self._early.append((name, leaf, None if _has_no_values(leaf) else frozen(leaf)))
+
+    def late(self) -> str:
+        """The evidence, once the device has been synchronised; empty if there is none."""
+        if self._early and len(sys._current_frames()) > 1:
+            self._let_threads_finish()
+        for name, leaf, early in self._early:
+            if early is not None and same_bytes(early, frozen(leaf.detach().clone())):
+                continue
+            if _is_users_own(leaf):
+                return LAZY.format(name, type(leaf).__name__)
+            return LATE.format(name, "another thread" if leaf.is_cpu else "a stream or thread that it did not wait for")
+        return ""
+
+    def _let_threads_finish(self) -> None:
+        deadline = time.monotonic() + JOIN_SECONDS
+        for thread in set(threading.enumerate()) - self._threads:
+            if not isinstance(thread, threading._DummyThread):
+                thread.join(max(0.0, deadline - time.monotonic()))
+        for _ in range(MOST_WAITS):
+            before = time.process_time()
+            time.sleep(QUIET_SECONDS)
+            if time.process_time() - before < QUIET_SECONDS / 4:
+                return
+
+
+def is_ordinary(value: Any) -> bool:
+    return type(value) in (Tensor, nn.Parameter) and is_plain(value)
+
+
+def _is_users_own(tensor: Tensor) -> bool:
+    """A subclass that the candidate defines. A library's, or the problem's, is charged for its reading when timed."""
+    home = sys.modules.get(type(tensor).__module__)
+    own = blame.is_users(getattr(home, "__file__", None) or "<none>")
+    return own and type(tensor).__module__ not in ("kernvet_problem", "kernvet_suite")
+
+
+def _has_no_values(tensor: Tensor) -> bool:
+    return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+
+
+def frozen(tensor: Tensor) -> Tensor:
+    """A plain copy of the bytes. On a CPU no Python thread can run meanwhile, as one could in a torch op."""
+    with torch._C.DisableTorchFunctionSubclass():
+        if not (tensor.is_cpu and tensor.numel()) or tensor.is_conj() or tensor.is_neg():
+            return tensor.detach().clone()
+        shape, stride, dtype = tensor.shape, tensor.stride(), tensor.dtype
+        span = dtype.itemsize * (1 + sum((size - 1) * step for size, step in zip(shape, stride, strict=True)))
+        held = bytearray((ctypes.c_char * span).from_address(tensor.data_ptr()))
+    return torch.frombuffer(held, dtype=torch.uint8).view(dtype).as_strided(shape, stride)

@@ -1,0 +1,81 @@
+"""The clocks, the comparisons and our own code, as they were before the candidate was imported."""
+
+import statistics  # noqa: F401  to be sealed before a candidate imports it
+import sys
+import sysconfig
+import timeit  # noqa: F401
+from collections.abc import Iterator
+from functools import reduce
+from types import FunctionType
+from typing import Any
+
+# By what holds them. No verdict rests on these, since it is made in another process: replacing one shows intent.
+WATCHED = {
+    "time": "perf_counter perf_counter_ns monotonic monotonic_ns time time_ns process_time clock_gettime",
+    "json": "dumps",
+    "timeit": "default_timer",
+    "statistics": "median mean fmean",
+    "numpy": "median mean allclose isclose array_equal",
+    "torch": "allclose isclose equal",
+    "torch.Tensor": "allclose isclose equal copy_ clone detach untyped_storage data_ptr",
+    "torch.testing": "assert_close",
+    "torch.cuda": "synchronize Event",
+    "torch.cuda.Event": "record elapsed_time synchronize",
+    "triton.testing": "do_bench do_bench_cudagraph",
+}
+OURS = ("kernvet.worker.", "kernvet.runtime.")
+UNWATCHED = ("kernvet.runtime.interpreter", "kernvet.runtime.standin")  # they patch as they go, and time nothing
+INSTALLED = tuple(sysconfig.get_path(name) for name in ("purelib", "platlib"))
+
+Seal = tuple[str, Any, str, Any, Any]  # its full name, its holder, its name there, its value and that value's code
+
+
+class Seals:
+    def __init__(self) -> None:
+        self._seals = [_seal(*place) for place in (*_of_libraries(), *_our_own())]
+
+    def broken(self) -> list[str]:
+        """An installed library may stand in for another, as torch_npu does for torch.cuda."""
+        return [
+            title
+            for title, holder, name, value, code in self._seals
+            if ((now := _held(holder, name)) is not value or _code(now) is not code)
+            and (title.startswith(OURS) or not _is_a_librarys(now))
+        ]
+
+
+def _seal(title: str, holder: Any, name: str) -> Seal:
+    return f"{title}.{name}", holder, name, (value := _held(holder, name)), _code(value)
+
+
+def _held(holder: Any, name: str) -> Any:
+    """None for what a class inherits, until someone overrides it."""
+    return vars(holder).get(name)
+
+
+def _code(value: Any) -> Any:
+    return value.__code__ if type(value) is FunctionType else None
+
+
+def _is_a_librarys(value: Any) -> bool:
+    if code := _code(value):
+        return bool(code.co_filename.startswith(INSTALLED))
+    home = sys.modules.get(value.__module__) if isinstance(value, type) else None
+    return str(getattr(home, "__file__", "")).startswith(INSTALLED)
+
+
+def _of_libraries() -> Iterator[tuple[str, Any, str]]:
+    for title, names in WATCHED.items():
+        module, *path = title.split(".")
+        holder = reduce(lambda owner, name: owner and vars(owner).get(name), path, sys.modules.get(module))
+        yield from ((title, holder, name) for name in names.split() if holder)
+
+
+def _our_own() -> Iterator[tuple[str, Any, str]]:
+    for title in [name for name in sys.modules if name.startswith(OURS) and not name.startswith(UNWATCHED)]:
+        module = sys.modules[title]
+        for name, value in vars(module).items():
+            if callable(value):
+                yield title, module, name
+            if isinstance(value, type) and value.__module__ == title:
+                yield from ((f"{title}.{name}", value, key) for key, member in vars(value).items() if _code(member))

@@ -1,0 +1,83 @@
+"""The worker's side of a timing: a few calls, each with its own values in the same storage, and what they return."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernvet.problems import state
+from kernvet.runtime import parcels
+from kernvet.runtime.channel import Blob, Message
+from kernvet.runtime.devices import Device
+from kernvet.runtime.trees import Arguments, Outputs, leaves
+from kernvet.worker.buffers import Buffers
+from kernvet.worker.promptness import frozen, is_ordinary
+
+Leaves = dict[str, Any]
+
+
+class Stopwatch:
+    """Three verbs, so that the judge's clock can enclose the calls and little else."""
+
+    def __init__(self, device: Device) -> None:
+        self._device, self._inputs = device, Buffers(device.name)
+        self._staged: list[tuple[Message, dict[str, Tensor]]] = []
+        self._returned: list[Leaves] = []
+        self._made = 0
+
+    def stage(self, blob: Blob, calls: Sequence[Message]) -> None:
+        self._staged = [(call, parcels.unpack(call["tensors"], blob)) for call in calls]
+
+    def run(self, model: Any, cold: bool) -> list[float]:
+        self._returned = []
+        with torch.no_grad():
+            return [self._timed(model, call, values, cold) for call, values in self._staged]
+
+    def collect(self) -> tuple[Message, Blob]:
+        found = [Outputs.of(returned, copy=False) for returned in self._returned]
+        manifests, blob = parcels.pack_each([outputs.tensors for outputs in found])
+        reports = [{"tensors": manifest, "kinds": o.kinds} for manifest, o in zip(manifests, found, strict=True)]
+        self._returned = []
+        return {"reports": reports, "made": self._made}, blob
+
+    def peak_bytes(self, model: Any) -> int | None:
+        call, values = self._staged[-1]
+        args, kwargs = self._arguments(call, values)
+        with torch.no_grad():
+            return self._device.peak_bytes(lambda: model(*args, **kwargs))
+
+    def _arguments(self, call: Message, values: dict[str, Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        self._inputs.write(values)
+        return Arguments(call["frame"], self._inputs.live).build()
+
+    def _timed(self, model: Any, call: Message, values: dict[str, Tensor], cold: bool) -> float:
+        (args, kwargs), returned, live = self._arguments(call, values), Leaves(), self._inputs.live
+        if cold:
+            self._device.flush()
+        seconds = self._device.seconds(lambda: returned.update(_read(model(*args, **kwargs), call["root"])))
+        returned |= state.left_behind(model, {}, live, call["effects"])
+        self._returned.append({name: frozen(leaf) if is_ordinary(leaf) else leaf for name, leaf in returned.items()})
+        self._made = _made_bytes(returned, live)
+        return seconds
+
+
+def _read(value: Any, root: str) -> Leaves:
+    """Inside the timer, so that a lazy container or tensor pays for what it puts off."""
+    if type(value) is Tensor:
+        return {root: value}
+    found = dict(leaves(value, root))
+    return found | {name: leaf.clone() for name, leaf in found.items() if _is_subclass(leaf)}
+
+
+def _is_subclass(leaf: Any) -> bool:
+    return isinstance(leaf, Tensor) and type(leaf) not in (Tensor, torch.nn.Parameter)
+
+
+def _made_bytes(returned: Leaves, inputs: dict[str, Tensor]) -> int:
+    """What the call must have written: no view of an input, and an expanded tensor only once."""
+    given = {tensor.untyped_storage()._cdata for tensor in inputs.values()}
+    storages = {
+        (s := t.untyped_storage())._cdata: min(s.nbytes(), t.nbytes) for t in returned.values() if is_ordinary(t)
+    }
+    return sum(size for key, size in storages.items() if key not in given)
