@@ -11,30 +11,37 @@ KEPT_BYTES = 2**31
 BYTES_AN_ELEMENT = 128  # that a case and its envelopes hold, for each element of its inputs and outputs
 SHARED_BYTES_AN_ELEMENT = 16  # where it has only its inputs to itself, and for a model's weights
 LEAST_BYTES = 2**19
+IN_USE = 4  # the latest: a case, the one before it, and the problem at the sizes of each
 
 Kept = TypeVar("Kept", Cases, Staged)
 
 
 class Keep:
     def __init__(self) -> None:
-        self._held: OrderedDict[str, tuple[Any, int]] = OrderedDict()
+        self._held: OrderedDict[str, tuple[Any, int, str]] = OrderedDict()
         self._bytes = 0
 
-    def get(self, key: str, make: Callable[[], Kept]) -> Kept:
+    def get(self, problem: str, key: str, make: Callable[[], Kept]) -> Kept:
         """That a case is unusable is kept too."""
         if key not in self._held:
             while self._bytes > KEPT_BYTES:
-                self._bytes -= self._held.popitem(last=False)[1][1]
+                self._bytes -= self._held.pop(self._least_useful(problem))[1]
             try:
                 made = make()
-                self._held[key] = made, LEAST_BYTES + _bytes(made)
+                self._held[key] = made, LEAST_BYTES + _bytes(made), problem
             except Unusable as unusable:
-                self._held[key] = str(unusable), 0
+                self._held[key] = str(unusable), 0, problem
             self._bytes += self._held[key][1]
         self._held.move_to_end(key)
         if isinstance(found := self._held[key][0], str):
             raise Unusable(found)
         return found
+
+    def _least_useful(self, problem: str) -> str:
+        """Candidates ask for a problem's cases in one order, so its oldest is the one that is needed next."""
+        keys = list(self._held)
+        others = (key for key in keys if self._held[key][2] != problem)
+        return next(others, keys[max(0, len(keys) - 1 - IN_USE)])
 
 
 def _bytes(kept: Cases | Staged) -> int:

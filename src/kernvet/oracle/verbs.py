@@ -194,7 +194,7 @@ class Oracle:
         cases = self._cases_of(problem)
         if not case.sizes:
             return cases
-        resized = self._kept.get(_key(problem, case.sizes), lambda: cases.resized(case))
+        resized = self._kept.get(_key(problem), _key(problem, case.sizes), lambda: cases.resized(case))
         resized.reference.file.activate()
         return resized
 
@@ -205,7 +205,7 @@ class Oracle:
         make = partial(MAKERS[case.probe].make, cases, case, Variant(**variant))
         if shortened:
             make = partial(shortening.shortened, cases, self._case(problem, whole, variant), steps)
-        return self._kept.get(_key(problem, name, variant), make)
+        return self._kept.get(_key(problem), _key(problem, name, variant), make)
 
 
 def _key(*parts: Any) -> str:

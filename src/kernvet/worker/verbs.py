@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -40,9 +41,10 @@ from kernvet.worker.stopwatch import Stopwatch
 from kernvet.worker.variables import Reads
 
 
-def _packages() -> set[str]:
-    """Those that may hold a candidate's state beyond its own file."""
-    found = {name for name in list(sys.modules) if "." not in name} - sys.stdlib_module_names
+def _packages(after: str) -> set[str]:
+    """Those that came after that module, and may hold a candidate's state beyond its own file."""
+    newer = list(takewhile(after.__ne__, reversed(sys.modules)))  # to read the older ones would copy their pages
+    found = {name for name in newer if "." not in name} - sys.stdlib_module_names
     named = (getattr(sys.modules[name], "__name__", name) for name in found)  # the problem answers to two names
     return {name for name in named if not name.startswith(("kernvet", "_"))}
 
@@ -54,7 +56,7 @@ class Worker:
         self._path = ""
         self._meter: Any = None
         self._graphs: Any = None  # of the last case that had any
-        self._kept, self._packages = Kept(), _packages()
+        self._kept, self._last_module = Kept(), next(reversed(sys.modules))
         self._contexts: list[Enter] = []
         self._seals: Seals | None = None
         self._stopwatch, self._tracer, self.reads = Stopwatch(device), Tracer(), Reads()
@@ -115,7 +117,7 @@ class Worker:
             "drew": not torch.equal(generator, torch.get_rng_state()),
             "compiled": has_compiled(),
             "variables": self._variables(),
-            "libraries": _packages() != self._packages,
+            "libraries": bool(_packages(self._last_module)),
         }, blob
 
     def weights(self) -> Reply:

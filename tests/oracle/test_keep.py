@@ -1,0 +1,17 @@
+from kernvet.oracle import keep
+
+
+def test_cases_that_do_not_all_fit_are_still_shared(monkeypatch):
+    monkeypatch.setattr(keep, "_bytes", lambda made: keep.KEPT_BYTES // 20)
+    kept = keep.Keep()
+
+    def made_for(problem):
+        made = []
+        for case in range(30):
+            kept.get(problem, f"{problem} {case}", lambda: made.append(1))
+            assert kept._bytes <= 1.1 * keep.KEPT_BYTES
+        return len(made)
+
+    for problem in ("one", "next"):
+        assert made_for(problem) == 30
+        assert made_for(problem) <= 15
