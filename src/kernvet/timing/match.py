@@ -4,7 +4,7 @@ The draws are secret, so that no answer can be made ahead, and which calls are j
 """
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernvet.contracts.comparison import Comparison
 from kernvet.oracle.client import Unable
@@ -31,7 +31,7 @@ class Timed:
 
     @property
     def case(self) -> Question:
-        return Question(**vars(FIRST) | {"name": str(self.draw)})
+        return replace(FIRST, name=str(self.draw))
 
 
 class Match:

@@ -80,7 +80,7 @@ def baseline(trial: Trial, name: str, precision: str | None, cold: bool) -> Iter
                 yield side
         return
     with closing(Worker(rig.server, rig.limits)) as worker:
-        fields = {"problem": trial.suite.problem.to_json(), "work_limit": rig.limits.work}
+        fields: Message = {"problem": trial.suite.problem.to_json(), "work_limit": rig.limits.work}
         try:
             worker.ask("baseline", compiled=name == COMPILE, precision=precision, **fields)
         except Stopped as stopped:

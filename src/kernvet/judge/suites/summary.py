@@ -34,9 +34,10 @@ class Seen:
     def of(cls, result: Result) -> "Seen":
         passes = [note.removeprefix(NOW_PASSES) for note in result.notes if note.startswith(NOW_PASSES)]
         probes = [probe.probe for probe in result.probes if probe.status is not Status.SKIPPED]
-        worst = (fault_of(result.findings[0]), result.findings[0].case) if result.verdict.failed else (None, None)
+        worst = result.findings[0] if result.verdict.failed else None
+        fault, question = (fault_of(worst), worst.case) if worst else (None, None)
         told = result.id, result.config, result.seed, result.verdict, result.reason
-        return cls(*told, passes, probes, result.interpreted, *worst, result.unvaried)
+        return cls(*told, passes, probes, result.interpreted, fault, question, result.unvaried)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"verdict": self.verdict.value}

@@ -12,7 +12,7 @@ from kernvet.numerics.ops import bind, results_of, signature, tensors_in
 from kernvet.numerics.shadow import Watcher
 from kernvet.runtime import capturing
 from kernvet.runtime.stops import NotEmulated
-from kernvet.worker.allocations import BLANK, _backend_of
+from kernvet.worker.allocations import BLANK, backend_of
 from kernvet.worker.graphs.exits import Exits
 from kernvet.worker.graphs.places import READ, Places, waits
 from kernvet.worker.graphs.sites import Site
@@ -75,7 +75,7 @@ class Observer(Watcher):
         kwargs = kwargs or {}
         if isinstance(func, torch._ops.HigherOrderOperator):
             raise NotEmulated(f"an emulated graph cannot record {func.name()}")
-        if func.namespace not in ("aten", "prims") and (backend := _backend_of([*args, *kwargs.values()])):
+        if func.namespace not in ("aten", "prims") and (backend := backend_of([*args, *kwargs.values()])):
             with Exits(self), self:  # a custom op, whose Python a replay does not run
                 return func.redispatch(torch._C.DispatchKeySet(backend), *args, **kwargs)
         with torch._C.DisableTorchFunction():
