@@ -39,7 +39,7 @@ def logbook(chosen: dict[str, Any]) -> Logbook:
     return Logbook(path, overwrite=overwrite, fail_fast=fail_fast)
 
 
-def begin(log: Logbook, cases: Sequence[Fields], settings: Settings, **more: Any) -> None:
+def begin(log: Logbook, cases: Sequence[Fields], settings: Settings, /, **more: Any) -> None:
     log.begin(["kernvet", *sys.argv[1:]], asdict(settings) | more | {"fail_fast": log.fail_fast})
     log.plan(cases)
 
