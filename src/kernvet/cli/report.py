@@ -1,0 +1,76 @@
+"""`kernvet report`"""
+
+import gc
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import click
+from rich.console import Console
+
+from kernvet.cli.running import ending
+from kernvet.records.comparing import compare
+from kernvet.records.merging import Merged, record_files
+from kernvet.records.reading import Record
+from kernvet.reports import saving
+from kernvet.reports.junit import JUnit
+from kernvet.reports.markdown import Markdown
+from kernvet.reports.page import Page
+from kernvet.reports.summary import terminal
+from kernvet.reports.summary.gathering import Report, gather
+from kernvet.reports.summary.totals import Changes, Summary
+from kernvet.results import BadInput
+
+REPORTS: dict[str, Callable[[], Report]] = {"html": Page, "junit": JUnit, "markdown": Markdown}
+
+
+@click.command()
+@click.argument("paths", metavar="RECORD...", nargs=-1, required=True)
+@click.option("--html", metavar="FILE", help="Write one page that needs no network.")
+@click.option("--junit", metavar="FILE", help="Write JUnit XML.")
+@click.option("--markdown", metavar="FILE", help="Write a comment for a pull request.")
+@click.option("--base", metavar="RECORD", multiple=True, help="Lead with what is new since this; may be repeated.")
+@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON alone on standard output.")
+def report(paths: tuple[str, ...], base: tuple[str, ...], as_json: bool, **formats: str | None) -> None:
+    """Report on each RECORD, or folder of records, as one run. With no flag, print a summary.
+
+    A FILE of - is standard output. Exits 0 whatever the verdicts; 2 if a file cannot be read or written.
+    """
+    files = {name: path for name, path in formats.items() if path is not None}
+    with ending(), _bulk():
+        saving.check(
+            {f"--{name}": path for name, path in files.items()} | ({"--json": saving.STDOUT} if as_json else {})
+        )
+        reports = {path: REPORTS[name]() for name, path in files.items()}
+        summary = _gathered(paths, base, [*reports.values()])
+        for path, made in reports.items():
+            saving.save(path, made.pieces(summary))
+        if as_json:
+            print(json.dumps(summary.to_json()), flush=True)
+        else:
+            told = terminal.closing(summary) if files else terminal.report(summary)
+            Console(soft_wrap=True, highlight=False, stderr=bool(files)).print(told)
+
+
+def _gathered(paths: tuple[str, ...], base: tuple[str, ...], reports: list[Report]) -> Summary:
+    records = map(Record, record_files(paths))
+    if not base:
+        return gather(records, reports)
+    before, kept = Merged(map(Record, record_files(base))), list(records)  # a pipe can be opened only once
+    changes = Changes.of(", ".join(base), compare(before, Merged(kept)))
+    del before
+    return gather(kept, reports, changes)
+
+
+@contextmanager
+def _bulk() -> Iterator[None]:
+    """Results hold no cycles, and the collector would walk a large plan again and again."""
+    gc.disable()
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise BadInput(f"The report cannot be made: {error.strerror}.") from None
+    finally:
+        gc.enable()

@@ -1,0 +1,95 @@
+"""Gathers failures that are alike, so that a report tells each fault once."""
+
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from kernvet.records.format import Fields
+from kernvet.records.reading import Record
+from kernvet.reports import evidence
+from kernvet.reports.summary.cases import FAILURES, Case
+from kernvet.reports.text import visible
+
+KEPT = 100  # faults of one verdict that have no cause. Each holds a whole result, and no one reads more
+
+
+@dataclass
+class Fault:
+    number: int  # in the order met
+    group: str
+    verdict: str
+    subject: str  # the first wrong output, or the probe
+    cause: Fields | None
+    example: Case | None = None  # None for a cause that was met only while shrinking
+    cases: int = 0
+    new: int = 0  # of those, how many the base did not have
+
+    @property
+    def name(self) -> str:
+        example = self.example.fields if self.example else {"suite": self.group}
+        return str(example.get("suite") or example.get("candidate") or example["id"])
+
+    @property
+    def findings(self) -> list[Fields]:
+        return (self.example and self.example.fields.get("findings")) or []
+
+    @property
+    def replay(self) -> str | None:
+        """Of the smallest failing case that is known."""
+        return next((str(found["replay"]) for found in (self.cause, *self.findings) if found), None)
+
+    def lines(self) -> list[str]:
+        told = evidence.cause(self.cause) if self.cause else []
+        if self.example:
+            told += [visible(f"example  {self.example.id}"), *evidence.setting(self.example.fields)]
+        return told + [line for found in self.findings[:1] for line in evidence.finding(found)]
+
+
+class Faults:
+    def __init__(self) -> None:
+        self._found: dict[Hashable, Fault] = {}
+        self._kept = Counter[tuple[str, bool]]()
+        self._explained: dict[str, Fault] = {}
+
+    def begin(self, record: Record) -> None:
+        """Shards that found the same condition share a fault."""
+        self._explained = {}
+        for found in record.causes:
+            verdict, _, subject = str(found["fault"]).partition(" ")
+            fault = self._fault(str(found["suite"]), verdict, subject[1:-1], found["cause"])
+            self._explained = dict.fromkeys(found["ids"], fault) | self._explained
+
+    def add(self, case: Case, new: bool) -> Fault | None:
+        """None once too many are kept."""
+        if fault := self._explained.get(case.id) or self._alike(case, new):
+            if not fault.example or (new and not fault.new):
+                fault.example = case
+                fault.lines()  # a damaged result shows now, while it is known which
+            fault.cases += 1
+            fault.new += new
+        return fault
+
+    def worst_first(self) -> list[Fault]:
+        ranks = {verdict: rank for rank, verdict in enumerate(FAILURES)}
+        return sorted(self._found.values(), key=lambda f: (not f.new, ranks.get(f.verdict, 0), not f.cause, -f.cases))
+
+    def _alike(self, case: Case, new: bool) -> Fault | None:
+        fields = case.fields
+        worst = (fields.get("findings") or [{}])[0]
+        mismatches = worst.get("mismatches")
+        subject = str(mismatches[0]["output"] if mismatches else worst.get("probe", ""))
+        if cause := fields.get("cause"):
+            return self._fault(case.group, case.outcome, subject, cause)
+        kind = mismatches[0].get("look") if mismatches else case.message.partition(":")[0]
+        key = (fields.get("suite") or case.id, case.outcome, worst.get("probe"), subject, kind)
+        if key not in self._found and self._kept[case.outcome, new] < KEPT:
+            self._kept[case.outcome, new] += 1
+            self._found[key] = Fault(len(self._found), case.group, case.outcome, subject, None)
+        return self._found.get(key)
+
+    def _fault(self, group: str, verdict: str, subject: str, cause: Fields) -> Fault:
+        key = (group, verdict, subject, cause["condition"] or cause["replay"])
+        if key not in self._found:
+            evidence.cause(cause)  # likewise
+            self._found[key] = Fault(len(self._found), group, verdict, subject, cause)
+        return self._found[key]
