@@ -25,7 +25,8 @@ class Timing:
             return ProbeSummary("timing", Status.SKIPPED, reason)
         self.reporting.progress("timing")
         try:
-            timed = self._trusted(race(self.trial, self.settings.plan))
+            with self.trial.rig.alone():
+                timed = self._trusted(race(self.trial, self.settings.plan))
         except Unable as unable:
             return ProbeSummary("timing", Status.SKIPPED, str(unable))
         except Drifted as drifted:

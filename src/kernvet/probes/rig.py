@@ -1,5 +1,7 @@
 """What the trials of a run share, and what the oracle tells them of a problem."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from kernvet.oracle.client import Oracle
@@ -48,6 +50,7 @@ class Rig:
     precision: str | None = None
     tolerances: tuple[float, float] | None = None  # atol and rtol, in place of the envelope
     demands: Demands = field(default_factory=Demands)
+    alone: Callable[[], AbstractContextManager[object]] = nullcontext  # keeps other jobs off the device meanwhile
 
     def survey(self, problem: Problem) -> Survey:
         return Survey.from_json(self.oracle.ask("survey", problem)[0])
