@@ -18,9 +18,12 @@ def test_the_sample_is_repeatable_distinct_and_balanced(monkeypatch: pytest.Monk
     assert len(ids) == len(population)
     with open(BENCHMARKS / "equivalent.tsv", encoding="utf-8") as listed:
         assert {row["id"] for row in csv.DictReader(listed, delimiter="\t", quoting=csv.QUOTE_NONE)} <= ids
+    for original in mutants.originals()[::10]:
+        problem = (mutants.CORPUS / original.problem / "problem.py").read_text("utf-8")
+        assert list(mutants.mutate(original, problem)) == [m for m in population if m.parent == original.id]
 
     drawn = mutants.sample(population, 600, 0)
-    assert drawn[:60] == mutants.sample(mutants.population()[::-1], 60, 0) != mutants.sample(population, 60, 1)
+    assert drawn[:60] == mutants.sample(population[::-1], 60, 0) != mutants.sample(population, 60, 1)
     assert len({mutant.source for mutant in drawn}) >= 500
     for mutant in drawn:
         compile(mutant.source, mutant.id, "exec")

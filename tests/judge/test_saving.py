@@ -8,14 +8,38 @@ import pytest
 
 from kernvet.results import BadInput
 
-WITHOUT_KERNVET = "import runpy, sys; sys.modules['kernvet'] = None; runpy.run_path(sys.argv[1], run_name='__main__')"
+# Imports torch once, and runs each script that it is told in a child of its own.
+WITHOUT_KERNVET = """
+import os, runpy, sys
+sys.modules["kernvet"] = None
+import torch
+
+for line in sys.stdin:
+    script = line.strip()
+    if not os.fork():
+        log = os.open(script + ".log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+        os.dup2(log, 1)
+        sys.argv = [script]
+        runpy.run_path(script, run_name="__main__")
+        sys.exit()
+    print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+"""
 PROBLEM = {"inputs": "torch.randn(ROWS, COLS)", "top": "ROWS = 8\nCOLS = 64"}
 INIT = "self.w = nn.Parameter(torch.ones(()))\nself.y = torch.zeros(8)"
 RIGHT = "x.sum(1) * self.w"
 
 
-def show(script):
-    return subprocess.run([sys.executable, "-c", WITHOUT_KERNVET, script], capture_output=True, text=True, timeout=120)
+@pytest.fixture(scope="module")
+def show():
+    """A script's exit code, and what it printed."""
+    command = [sys.executable, "-c", WITHOUT_KERNVET]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as runner:
+
+        def run(script):
+            print(script, file=runner.stdin, flush=True)
+            return int(runner.stdout.readline()), Path(f"{script}.log").read_text()
+
+        yield run
 
 
 @pytest.mark.parametrize(
@@ -28,13 +52,13 @@ def show(script):
         ("gradients", f"2 * {RIGHT} - ({RIGHT}).detach()", "gradient of self.w: 1 of 1"),
     ],
 )
-def test_the_script_stands_alone(check, files, tmp_path, probe, faulty, words):
+def test_the_script_stands_alone(check, files, tmp_path, show, probe, faulty, words):
     paths = files.problem(RIGHT, **PROBLEM, init=INIT), files.candidate(faulty, init=INIT)
     (finding,) = check(*paths, probes=(probe,), backward=probe == "gradients", save=str(tmp_path / "sé ve")).findings
-    shown = show(finding.saved)
-    assert (shown.returncode, words in shown.stdout) == (1, True), shown
+    code, printed = show(finding.saved)
+    assert (code, words in printed) == (1, True), printed
     Path(finding.saved).with_name("candidate.py").write_text(Path(files.candidate(RIGHT, init=INIT)).read_text())
-    assert show(finding.saved).returncode == 0
+    assert show(finding.saved)[0] == 0
 
 
 def test_an_earlier_save_stays(check, files, tmp_path):

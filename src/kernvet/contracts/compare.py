@@ -1,6 +1,5 @@
 """Holds a candidate's outputs against an envelope, making only as many noisy runs as the answer needs."""
 
-import math
 from dataclasses import replace
 
 from kernvet.contracts import choices, indices
@@ -13,7 +12,8 @@ FIRST_RUNS = 4  # enough to pass an honest kernel
 ALL_RUNS = 16  # before any but a gross failure is reported
 AS_GOOD_AS_EXACT = 0.5  # of the band that rounding the result alone gives: such a candidate needs no noisy run
 LARGE_OUTPUT = 2**18  # elements: beyond this, noisy runs are not made just to report a truer score
-HOPELESS_SCORE = 16.0  # a cheaper precision that is this far from fitting after the first runs is not tried further
+GLANCING_RUNS = 2  # enough to see that a cheaper precision is hopeless, which changes no verdict
+HOPELESS_SCORE = 32.0
 STRICT = Leeway()
 EASY_SCORE = 0.75  # the reference is at ease on inputs where its own result scores below this
 
@@ -32,18 +32,20 @@ def compare(
 
 def fit(envelope: Envelope, actual: Tensors) -> Comparison:
     """Whether outputs that failed elsewhere are inside this envelope. If not, it says nothing of how."""
-    attempt = _settle(envelope, actual, HOPELESS_SCORE)
+    attempt = _follow_choices(Attempt(envelope, actual, GLANCING_RUNS))
+    if attempt.worst <= HOPELESS_SCORE:
+        attempt = _settle(envelope, actual)
     return attempt.passed() if attempt.inside else Comparison(Standing.OUTSIDE, attempt.worst)
 
 
-def _settle(envelope: Envelope, actual: Tensors, hopeless: float = math.inf) -> Attempt:
+def _settle(envelope: Envelope, actual: Tensors) -> Attempt:
     truth = envelope.truth
     if not (truth.tags or truth.computed_tags or once(envelope, "rounding", lambda: _lives_on_rounding(envelope))):
         quick, large = Attempt(envelope, actual, 0), sum(t.numel() for t in actual.values()) > LARGE_OUTPUT
         if quick.worst <= (1 if large else AS_GOOD_AS_EXACT):
             return quick
     attempt = _follow_choices(Attempt(envelope, actual, FIRST_RUNS))
-    if not (attempt.inside or attempt.worst > hopeless or attempt.gross):
+    if not (attempt.inside or attempt.gross):
         attempt = _follow_choices(Attempt(attempt.envelope, actual, ALL_RUNS))
     if attempt.inside and truth.picks and attempt.passed().blurred:  # by ties that no output shows
         ways = (

@@ -1,9 +1,10 @@
 """Counts the work of a run, in elements: each that an op reads or writes costs a shadow run about 10 ns."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import torch
+import torch._compile
 from torch import Tensor
 
 from kernvet.numerics.effort import products
@@ -62,6 +63,18 @@ class Dry(Counter):
         super().__init__()
         self.layouts = layouts  # of each op's results, by its arguments: meta kernels are slow Python
 
+    def __enter__(self) -> Self:
+        """Meta kernels look for a form of themselves that is hidden from the compiler, and import it all to make one.
+
+        That takes seconds, and nothing is compiled here, so they are told that they are that form already.
+        """
+        vars(torch._compile)["getattr"] = _as_if_hidden
+        return super().__enter__()
+
+    def __exit__(self, *raised: Any) -> None:
+        vars(torch._compile).pop("getattr", None)
+        super().__exit__(*raised)
+
     def run(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         known = signature(func)
         if "device" in known.positional:
@@ -80,6 +93,10 @@ class Dry(Counter):
         ):
             self.layouts[key] = _key(returned) if isinstance(returned, tuple) else _Layout.of(returned)
         return returned
+
+
+def _as_if_hidden(owner: Any, name: str, *default: Any) -> Any:
+    return owner if name == "__dynamo_disable" else getattr(owner, name, *default)
 
 
 class _Layout(tuple[Any, ...]):

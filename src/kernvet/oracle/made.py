@@ -3,18 +3,18 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 from torch import Tensor
 
 from kernvet.contracts import structure, tolerance
-from kernvet.contracts.compare import FIRST_RUNS, compare, fit
+from kernvet.contracts.compare import FIRST_RUNS, HOPELESS_SCORE, compare, fit
 from kernvet.contracts.comparison import Comparison, Standing
 from kernvet.contracts.declared.agreement import Agreement
 from kernvet.contracts.declared.terms import Misfit
 from kernvet.contracts.texture import looks_rounded
 from kernvet.numerics.envelope import Envelope, Truth
-from kernvet.numerics.formats import CHEAPER, Arithmetic
+from kernvet.numerics.formats import CHEAPER, FP16, TF32, Arithmetic
 from kernvet.oracle import agreeing
 from kernvet.oracle.leeway import leeway
 from kernvet.oracle.runner import Runner
@@ -144,9 +144,11 @@ class Made:
 
     def _diagnosed(self, failed: Comparison, tensors: Mapping[str, Tensor], precision: str | None) -> Comparison:
         """With the finest of the cheaper precisions that the result fits."""
+        under = cache(lambda name: self._agreed(tensors, name, partial(self._fit, name), None))
         for name in list(CHEAPER)[list(CHEAPER).index(precision) + 1 if precision else 0 :]:
-            comparison = self._agreed(tensors, name, partial(self._fit, name), None)
-            if comparison.standing is Standing.INSIDE and not comparison.blurred:
+            if name == TF32.name and under(FP16.name).score > HOPELESS_SCORE:  # which has as few digits, in more places
+                continue
+            if under(name).standing is Standing.INSIDE and not under(name).blurred:
                 bands, recast = self.envelope(name).bands(FIRST_RUNS), self.agreement.recast(tensors, candidate=True)
                 banded = [m.output for m in failed.mismatches if m.output in bands]
                 rounded = all(looks_rounded(bands[output], recast[output], CHEAPER[name]) for output in banded)

@@ -52,6 +52,8 @@ def _warm_up(asked: str, preload: list[str]) -> str:
         os.environ.pop("TRITON_INTERPRET", None)
     if device == "cpu" and importlib.util.find_spec("triton"):
         importlib.import_module("kernvet.runtime.interpreter").install()
+        with contextlib.suppress(Exception):  # the first launch reports it
+            importlib.import_module("kernvet.runtime.interpreter.launch")
     for module in preload:
         importlib.import_module(module)
     if device == "cpu":  # here both roles need the same stand-in, which takes longer to install than a fork

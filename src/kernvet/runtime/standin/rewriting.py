@@ -28,7 +28,8 @@ def rewrite(tree: ast.Module) -> ast.Module:
     _Rewriter(nodes).visit(tree)
     if any(isinstance(node, ast.Name) and node.id == HOOKS for node in ast.walk(tree)):
         _import_hooks(tree)
-    return ast.fix_missing_locations(tree)
+        ast.fix_missing_locations(tree)
+    return tree
 
 
 class _Rewriter(ast.NodeTransformer):
