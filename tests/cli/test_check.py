@@ -10,6 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from kernvet.records.reading import Record
+
 
 def test_json_is_one_result_a_line_in_order_whatever_the_files_print(files, shell):
     noisy = "print('noise'); os.write(1, b'noise')"
@@ -30,6 +32,17 @@ def test_json_is_one_result_a_line_in_order_whatever_the_files_print(files, shel
         f"{problem}::{paths[1]}",
     )
     assert {"median", "low", "high"} <= set(right["speedup"])
+
+
+def test_fail_fast_ends_the_run_and_its_record_says_what_was_left(files, shell, tmp_path):
+    problem, wrong, right = files.problem("x + 1"), files.candidate("x + 2"), files.candidate("1 + x")
+    done = shell(f"kernvet check {problem} {wrong} {right} --json --fail-fast --seed 4 --record {tmp_path}/r.jsonl")
+    record = Record(f"{tmp_path}/r.jsonl")
+    assert (done.returncode, list(record.results())) == (1, [json.loads(done.stdout)])
+    assert record.not_run == {f"{problem}::{right}": "the run stopped at its first failure"}
+    assert f"1 of 2 not run: the run stopped at its first failure\n  {problem}::{right}" in done.stderr
+    assert (record.header["settings"]["seed"], record.header["command"][:3]) == (4, ["kernvet", "check", problem])
+    assert record.header["environment"]["torch"] == json.loads(done.stdout)["platform"]["torch"]
 
 
 def test_inconclusive_exits_3(files, shell):

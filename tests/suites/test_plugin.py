@@ -3,6 +3,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from kernvet.records.reading import Record
+
 MIXED = """
     from kernels import FACTOR
 
@@ -42,17 +44,23 @@ def outcomes(done):
 
 
 def test_each_verdict_is_one_item_under_xdist_and_then_last_failed(run_pytest, shell, tmp_path):
-    done = run_pytest("-n 2 -rA --junitxml junit.xml")
+    done = run_pytest("-n 2 -rA --junitxml junit.xml --kernvet-record r.jsonl")
     failed = dict.fromkeys((2, 3, 4, 9, 10), "FAILED")
     assert outcomes(done) == failed | {1: "PASSED", 6: "XFAIL", 7: "XPASS"}, done.stdout + done.stderr
     junit = ElementTree.parse(tmp_path / "junit.xml").find("testsuite").attrib
     assert (junit["tests"], junit["failures"], junit["skipped"]) == ("10", "5", "3")
     for words in ("coverage 6 of 9 valid", "Cause 2 of 2", "a known failure now passes", "every case was skipped"):
         assert words in done.stdout
+    record = Record(str(tmp_path / "r.jsonl"))
+    told = ["pass", "wrong", "crash", "hang", "skipped", "known", "pass", "skipped", "inconclusive", "skipped"]
+    assert {r["config"]["n"]: r["verdict"] for r in record.results()} == dict(enumerate(told, 1))
+    assert (len(record.plan), len(record.causes), record.finished) == (10, 2, True)
     replay = re.search(r"""replay +(.*"n": 2.*)""", done.stdout)[1]
     assert shell(replay, tmp_path).returncode == 1
 
-    done = run_pytest("--lf -x -rA -k 'gated or n:1 or n:2 or n:3' --kernvet-allow-inconclusive")
+    again = "--kernvet-record r.jsonl --kernvet-overwrite"
+    done = run_pytest(f"--lf -x -rA -k 'gated or n:1 or n:2 or n:3' --kernvet-allow-inconclusive {again}")
+    assert set(Record(record.path).not_run.values()) == {"the run stopped at its first failure"}
     assert outcomes(done) in ({2: "FAILED"}, {3: "FAILED"})
     assert "1 failed, 1 skipped" in done.stdout
 

@@ -5,23 +5,27 @@ import pytest
 from click.testing import CliRunner
 
 from kernvet.cli import main
+from kernvet.records.reading import Record
 
 
 def test_json_causes_order_and_replay(write, shell, tmp_path):
     path = Path(write("a = suite(kernel=lambda x: x * (2 if len(x) < 4 else 3), probes='given')", "my suites.py"))
-    done = shell("kernvet run 'my suites.py' --json --cases 2 --device cpu", tmp_path)
+    done = shell("kernvet run 'my suites.py' --json --cases 2 --device cpu --record base.jsonl", tmp_path)
     results = [json.loads(line) for line in done.stdout.splitlines()]
     assert done.returncode == 1, done.stderr
     assert [result["id"] for result in results[:2]] == ["doubling::0::0", "doubling::0::1"]
     assert {r["config"]["n"]: r["verdict"] for r in results} == {1: "pass", 2: "pass", 3: "pass", 4: "wrong"}
     failed = next(result for result in results if result["findings"])
     assert failed["cause"]["smallest"] == {"n": 4}
+    assert list(Record(str(tmp_path / "base.jsonl")).results()) == results
     assert "4 of 4 valid" in done.stderr
     assert shell(failed["findings"][0]["replay"], tmp_path).returncode == 1
 
     path.write_text(path.read_text().replace("else 3", "else 2"))
-    again = shell("kernvet run 'my suites.py' --json --cases 2 --device cpu", tmp_path)
+    again = shell("kernvet run 'my suites.py' --json --cases 2 --device cpu --record new.jsonl", tmp_path)
     assert (again.returncode, json.loads(again.stdout.splitlines()[0])["id"]) == (0, failed["id"])
+    compared = shell("kernvet diff base.jsonl new.jsonl --json", tmp_path)
+    assert (compared.returncode, json.loads(compared.stdout)["fixed"]) == (0, [failed["id"]])
 
 
 def test_a_file_for_a_gpu_runs_without_one_and_a_swallowed_suite_is_not_green(write, shell):
@@ -47,6 +51,9 @@ def test_a_file_for_a_gpu_runs_without_one_and_a_swallowed_suite_is_not_green(wr
         ("run missing.py", "no such file"),
         ("run {0} --suite other", "There are: doubling"),
         ("run {0} {1}", "both have a suite named doubling"),
+        ("run {0} --overwrite", "needs --record"),
+        ("run {0} --record {1} --overwrite", "is not a record"),
+        ("run {0} --record {1}/r.jsonl", "cannot be written: Not a directory"),
         ("run {0} --strength 0", "no case to run"),
         ("run {0} --probe sizes", "Its space varies the sizes"),
         ("replay {0} --suite doubling --case given/0", "both --suite and --config"),

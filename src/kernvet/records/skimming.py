@@ -25,7 +25,7 @@ class Skimmer:
         self._known: dict[bytes, States] = {}
 
     def __call__(self, text: bytes) -> Fields:
-        if (start := text.find(OPENS)) > 0 and (end := text.find(CLOSES, start)) > 0:
+        if (start := text.find(OPENS)) > 0 and (end := text.rfind(CLOSES, start)) > 0:
             start += len(OPENS)
             with suppress(ValueError):
                 result, stop = _decode(rest := (text[:start] + text[end:]).decode())
