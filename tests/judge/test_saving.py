@@ -8,11 +8,11 @@ import pytest
 
 from kernvet.results import BadInput
 
-# Imports torch once, and runs each script that it is told in a child of its own.
+# Imports torch once, with what a dispatch mode would, and runs each script that it is told in a child of its own.
 WITHOUT_KERNVET = """
 import os, runpy, sys
 sys.modules["kernvet"] = None
-import torch
+import torch, torch._dynamo
 
 for line in sys.stdin:
     script = line.strip()
