@@ -186,3 +186,10 @@ def test_a_pad_that_names_no_argument_is_refused(files, graphed):
     problem = files.problem("x * 2", top=BUCKETS.format("slot"), **APPEND)
     with pytest.raises(BadInput, match="names 'slot', and the reference takes x, slots, cache"):
         graphed(problem, files.candidate("x * 2", args=APPEND["args"]))
+
+
+def test_a_saved_case_is_not_promised_for_a_graph(files, graphed, tmp_path):
+    faulty = candidate(files, "x * x.sum().item() / x.sum()", top="", args="x")
+    result = graphed(files.problem("x + 0"), faulty, save=str(tmp_path / "saved"))
+    assert result.findings[0].saved is None
+    assert any(note.startswith("graph/draws could not be saved") for note in result.notes)

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import kernvet as kv
 from kernvet.runtime import stops
 from kernvet.runtime.devices import Device
 from kernvet.runtime.standin import cuda
@@ -32,9 +33,11 @@ def replayed(model, calls=3):
     return seen, graphs.told()
 
 
-@torch.library.custom_op("kernvet_tests::scaled", mutates_args=())
-def scaled(x: torch.Tensor, listed: bool) -> torch.Tensor:
-    return x * (x.tolist()[0] if listed else x[0])
+LIBRARY = torch.library.Library("kernvet_emulation", "DEF")
+LIBRARY.define("scaled(Tensor x, bool listed) -> Tensor")
+LIBRARY.impl("scaled", lambda x, listed: x * (x.tolist()[0] if listed else x[0]), "CPU")
+scaled = torch.ops.kernvet_emulation.scaled
+MODES = [torch.no_grad, torch.inference_mode]
 
 
 def swallowed(x):
@@ -73,8 +76,9 @@ BREAKS = {
 
 @pytest.mark.parametrize("name", BREAKS)
 def test_what_breaks_a_capture(name):
-    with pytest.raises(CaptureError, match="a graph cannot be captured, because this"):
-        replayed(BREAKS[name])
+    for mode in MODES:
+        with pytest.raises(CaptureError, match="a graph cannot be captured, because this"):
+            replayed(mode()(BREAKS[name]))
 
 
 def masked_fill(x):
@@ -105,6 +109,8 @@ HOLDS = {
     "repeat with its size": lambda x: x.repeat_interleave(torch.full((4,), 2), output_size=8),
     "a write to a literal": into_a_literal,
     "a reshape in place": reshaped_later,
+    "a copy that looks like a view": lambda x: x.view(2, 2).T.contiguous().reshape(4),
+    "autocast": torch.autocast("cpu")(lambda x: x[None] @ x[:, None]),
     "out=": lambda x: torch.add(x, 1, out=torch.empty(0)),
     "several results": lambda x: torch.stack([part.float() for part in x.sort()]),
     "a custom op": lambda x: scaled(x, False),
@@ -114,9 +120,10 @@ HOLDS = {
 
 @pytest.mark.parametrize("name", HOLDS)
 def test_what_a_capture_allows(name):
-    seen, told = replayed(HOLDS[name])
-    assert all(torch.equal(result, HOLDS[name](x)) for x, result in seen)
-    assert (told["replays"], told["doubt"]) == (3, "")
+    for mode in MODES:
+        seen, told = replayed(mode()(HOLDS[name]))
+        assert all(torch.equal(result, HOLDS[name](x)) for x, result in seen)
+        assert (told["replays"], told["doubt"]) == (3, "")
 
 
 def test_a_read_of_a_tensor_that_may_be_on_either_side_is_noted():
@@ -171,3 +178,10 @@ def through_an_extension(x):
 def test_what_cannot_be_recorded(model, why):
     with pytest.raises(stops.NotEmulated, match=why):
         replayed(model)
+
+
+def test_a_call_can_ask_for_a_graph():
+    x, graphed = torch.randn(4, 8), kv.using(graph=True, probes="given")
+    assert graphed.verify(lambda x: x / x.max(), lambda x: x / x.max(), x).verdict == "pass"
+    with pytest.raises(kv.Failure, match=r"reads a value of a device tensor on the host \(test_emulation\.py:"):
+        graphed.verify(lambda x: x / x.max().item(), lambda x: x / x.max(), x)

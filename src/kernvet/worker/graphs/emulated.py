@@ -60,7 +60,10 @@ class Emulated:
         tape.undo()
         before.restore()
         torch.set_rng_state(generator)
-        tape.play()
+        try:
+            tape.play()
+        except RuntimeError as error:
+            raise NotEmulated(f"an emulated graph cannot repeat the call: {error}") from error
         if not all(torch.equal(storage, saved) for storage, saved in done):
             raise NotEmulated(UNRECORDED)
         return returned, tape.play

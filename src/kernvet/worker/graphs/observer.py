@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._python_dispatch import _disable_current_modes, _pop_mode, _push_mode
 
 from kernvet.numerics.ops import bind, results_of, signature, tensors_in
 from kernvet.numerics.shadow import Watcher
@@ -17,6 +18,8 @@ from kernvet.worker.graphs.exits import Exits
 from kernvet.worker.graphs.places import READ, Places, waits
 from kernvet.worker.graphs.sites import Site
 from kernvet.worker.graphs.tape import Tape
+
+COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 class CaptureError(RuntimeError):
@@ -76,10 +79,22 @@ class Observer(Watcher):
         if isinstance(func, torch._ops.HigherOrderOperator):
             raise NotEmulated(f"an emulated graph cannot record {func.name()}")
         if func.namespace not in ("aten", "prims") and (backend := backend_of([*args, *kwargs.values()])):
-            with Exits(self), self:  # a custom op, whose Python a replay does not run
+            with Exits(self), self._inside():  # a custom op, whose Python a replay does not run
                 return func.redispatch(torch._C.DispatchKeySet(backend), *args, **kwargs)
         with torch._C.DisableTorchFunction():
-            return self._op(func, args, kwargs)
+            if not _is_composite(func):
+                return self._op(func, args, kwargs)
+            with self._inside():
+                return func._op_dk(COMPOSITE, *args, **kwargs)
+
+    @contextmanager
+    def _inside(self) -> Iterator[None]:
+        """Go on watching within an op."""
+        _push_mode(self)
+        try:
+            yield
+        finally:
+            _pop_mode()
 
     def _op(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         known, named, tape = signature(func), bind(func, args, kwargs), self._tape
@@ -95,10 +110,10 @@ class Observer(Watcher):
         if tape:
             tape.will_write(tensors_in([named[name] for name in known.writes(named)]))
         returned = func(*args, **kwargs)
-        self._place(func, reads, results_of(func, named, returned))
+        self._place(func, reads, results := results_of(func, named, returned))
         if tape and known.name in BLANK and not known.outs:
             tape.blank(returned)
-        elif tape and not (how and not known.written):  # what the host has read stays as it is
+        elif tape and results and (known.written or not how):  # what the host has read stays as it is
             tape.op(func, args, kwargs, returned)
         return returned
 
@@ -115,6 +130,12 @@ class Observer(Watcher):
             self.places.put([*results, *(beside if torch.Tag.pointwise in func.tags else ())], on_device=True)
         elif places == {False}:
             self.places.put(results, on_device=False)
+
+
+@cache
+def _is_composite(func: Any) -> bool:
+    """Under inference_mode, ops such as `item` and `contiguous` arrive whole, and do not say what they will do."""
+    return func.namespace == "aten" and torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), COMPOSITE)
 
 
 def _tensors_of(arguments: Iterable[Any]) -> Iterator[Tensor]:

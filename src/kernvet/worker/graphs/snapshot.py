@@ -18,6 +18,11 @@ MOST_OBJECTS = 200_000  # a model that holds more is taken to have changed
 PLAIN = (int, float, complex, str, bytes, type(None))
 
 
+def is_ordinary(value: Any) -> bool:
+    """A dense tensor that holds its own values, as a wrapper subclass does not."""
+    return is_plain(value) and type(value).__torch_dispatch__ is Tensor.__torch_dispatch__
+
+
 def window(tensor: Tensor) -> Hashable:
     return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
 
@@ -26,7 +31,7 @@ class Snapshot:
     def __init__(self, *roots: Any) -> None:
         self._roots = roots
         self._marks, self._held = _survey(roots)  # held, so that no id or address is used again
-        storages = {t.untyped_storage()._cdata: raw_bytes(t) for t in self._held if is_plain(t)}
+        storages = {t.untyped_storage()._cdata: raw_bytes(t) for t in self._held if is_ordinary(t)}
         self.storages = [(storage, storage.clone()) for storage in storages.values()]
 
     def differs_only_in_values(self) -> bool:
@@ -55,7 +60,7 @@ def _mark(value: Any) -> Hashable:
         return value.hex() if isinstance(value, float) else value  # NaN equals nothing
     if isinstance(value, numpy.ndarray):
         return hash(value.tobytes())
-    return window(value) if is_plain(value) else type(value) if isinstance(value, list | tuple) else id(value)
+    return window(value) if is_ordinary(value) else type(value) if isinstance(value, list | tuple) else id(value)
 
 
 def _members(value: Any) -> Iterator[Any]:

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from kernvet.contracts.poison import NAN_BYTE
 from kernvet.numerics.ops import map_tensors, tensors_in
-from kernvet.runtime.parcels import is_plain, raw_bytes
+from kernvet.runtime.parcels import raw_bytes
 from kernvet.runtime.stops import NotEmulated
+from kernvet.worker.graphs.snapshot import is_ordinary
 
 
 def _key(tensor: Tensor) -> int:
@@ -19,7 +20,7 @@ def _key(tensor: Tensor) -> int:
 
 def _frozen(tensor: Tensor) -> Tensor:
     """A window of its own on the same memory, which it keeps alive. Rebinding or reshaping the tensor leaves it be."""
-    if not is_plain(tensor) or type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+    if not is_ordinary(tensor):
         raise NotEmulated("an emulated graph records only ordinary dense tensors")
     frozen = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
     frozen.set_(tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())
@@ -53,12 +54,12 @@ class Tape:
         self._entries[-1]()
 
     def op(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], returned: Any) -> None:
-        given = {_key(tensor) for tensor in tensors_in([*args, *kwargs.values()])}
+        operands, keywords = map_tensors(_frozen, args), {name: map_tensors(_frozen, v) for name, v in kwargs.items()}
+        given = {_key(tensor) for tensor in tensors_in([*operands, *keywords.values()])}
         results = [_frozen(tensor) for tensor in tensors_in(returned)]
         fresh = {at: result for at, result in enumerate(results) if _key(result) not in given}
         self._made |= {_key(result): result for result in fresh.values()}
-        keywords = {name: map_tensors(_frozen, value) for name, value in kwargs.items()}
-        self._entries.append(partial(_again, partial(func, *map_tensors(_frozen, args), **keywords), fresh))
+        self._entries.append(partial(_again, partial(func, *operands, **keywords), fresh))
 
     def launch(self, run: Callable[[], None], tensors: list[Tensor]) -> None:
         self.will_write(tensors)
@@ -66,12 +67,15 @@ class Tape:
 
     def undo(self) -> None:
         """A real capture executes nothing."""
-        for storage, saved in self._before.values():
-            storage.copy_(saved)
+        with torch.inference_mode():  # in which the call may have made some of them
+            for storage, saved in self._before.values():
+                storage.copy_(saved)
 
     def play(self) -> None:
-        for entry in self._entries:
-            entry()
+        """The casts of autocast are on the tape already."""
+        with torch.inference_mode(), torch._C._DisableAutocast():
+            for entry in self._entries:
+                entry()
 
 
 def _again(op: Callable[[], Any], fresh: dict[int, Tensor]) -> None:

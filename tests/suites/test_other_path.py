@@ -1,0 +1,55 @@
+"""The decode example: a length goes stale on one path of a flag, and only in a graph."""
+
+import itertools
+import json
+import re
+import shlex
+
+import pytest
+
+from kernvet.judge.suites.planning import Planned
+from kernvet.problems.suite import Case
+from kernvet.space.spelling import read
+
+CROSSING = {"batch": 3, "prompt": 14}
+
+
+@pytest.fixture
+def folder(root):
+    return root / "examples" / "other_path"
+
+
+def test_the_stale_length_is_found_only_where_it_exists_and_shrunk_to_two_steps(folder, judge_of, session):
+    judge, paths = judge_of(folder / "after.py"), itertools.product(["graph", "host"], [False, True])
+    judge.located.suite.probes = ("given",)
+    results = {path: judge(metadata=path[0], captured=path[1], **CROSSING) for path in paths}
+    assert {path: result.verdict for path, result in results.items()} == dict.fromkeys(results, "pass") | {
+        ("host", True): "wrong"
+    }
+    (found,) = results["host", True].findings
+    assert (found.case, found.pattern) == ("graph/steps@3.decode,4.decode", "shrunk from 5 steps to 2: decode, decode")
+
+    words = shlex.split(found.replay)
+    config, case = json.loads(words[words.index("--config") + 1]), Case.parse(words[words.index("--case") + 1])
+    for file, verdict in (("after.py", "wrong"), ("mended.py", "pass")):
+        located = judge_of(folder / file).located
+        pair = located.pair(Planned.of(read(located.suite.space, config), 0))
+        assert session.replay(pair, [case], 1).verdict == verdict
+
+
+def test_the_mended_path_passes_and_the_old_suite_never_took_it(folder, judge_of):
+    result = judge_of(folder / "mended.py")(metadata="host", captured=True, **CROSSING)
+    assert (result.verdict, result.interpreted, result.environment) == ("pass", True, {"DECODE_METADATA": "host"})
+    assert {case.config.metadata for case in judge_of(folder / "before.py").examiner.plan} == {"graph"}
+
+
+def documented(root, page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", (root / "docs" / page).read_text(), re.DOTALL))
+
+
+def test_the_examples_in_the_docs_pass(root, files, judge_of, check):
+    assert judge_of(files.write(documented(root, "steps.md")))(prompt=5, captured=True).verdict == "pass"
+    both = files.write("import kernvet as kv\n" + documented(root, "graphs.md"))
+    result = check(both, both, probes=("graph",))
+    assert (result.verdict, result.reason) == ("pass", None)
+    assert any("other lengths, padded batches" in probe.summary for probe in result.probes)
