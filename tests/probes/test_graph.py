@@ -162,6 +162,12 @@ def test_positions_and_offsets_change_too(files, graphed):
     assert graphed(problem, stale).findings[0].case == "graph/indices"
 
 
+def test_a_length_is_known_through_arithmetic(files, graphed):
+    problem = files.problem("x[:, : last.max() + 1].sum(1)", FIXED, args="x, last")
+    frozen = candidate(files, "x[:, : self.end].sum(1)", "self.end = last.max().item() + 1", top="", args="x, last")
+    assert graphed(problem, frozen).findings[0].case == "graph/lengths"
+
+
 BUCKETS = "import kernvet as kv\ndef get_graph():\n    return kv.Graph(buckets=[2, 8], pad={{'x': math.nan, {!r}: 0}})"
 APPEND = {"args": "x, slots, cache", "inputs": "torch.randn(5, 16), torch.randperm(9)[:5] + 1, torch.randn(10, 16)"}
 

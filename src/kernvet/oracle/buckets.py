@@ -17,7 +17,7 @@ Padding = dict[str, tuple[int, float]]  # by a tensor's name in its step: the bu
 def batched(reference: Reference, step: Step) -> list[tuple[Tensor, float]]:
     """The tensors that `pad=` names, each with the value of its padded slots. Raises BadInput."""
     arguments, where = reference.arguments_of(step), f"{reference.problem.path}: kv.Graph(pad=)"
-    found = []
+    found = list[tuple[Tensor, float]]()
     for name, fill in ((name, fill) for name, fill in reference.graph.pad.items() if name in arguments):
         for tensor in (leaf for _, leaf in leaves(arguments[name], "") if isinstance(leaf, Tensor)):
             if not tensor.dim() or (found and len(tensor) != len(found[0][0])):

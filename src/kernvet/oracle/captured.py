@@ -99,7 +99,7 @@ def _has_more_rows(tensor: Tensor, own: Tensor) -> bool:
 
 
 def _padded(call: Arguments, paddings: list[tuple[int, Step, Padding]]) -> Arguments:
-    found = {}
+    found = dict[int, Tensor]()
     for _, step, by_name in paddings:
         tensors = Arguments.of(step.args, step.kwargs).tensors
         found |= {id(tensors[name]): padded(tensors[name], *how) for name, how in by_name.items()}

@@ -1,11 +1,12 @@
 """Other lengths and indices for the same buffers. They stay within the range of the given ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
 
 from kernvet.oracle.cases import Cases
+from kernvet.oracle.uses import Use, Uses
 from kernvet.oracle.values import with_values
 from kernvet.runtime.trees import Arguments
 
@@ -19,8 +20,11 @@ def _are_offsets(values: Tensor) -> bool:
 
 
 def _halved(values: Tensor) -> Tensor:
-    """This keeps their order, and leaves 0 and sentinels alone."""
-    return torch.where(values > 0, values - values // 2, values)
+    """Or nearly: distinct ones stay distinct, as slots to write must, and in order. 0 and sentinels are kept."""
+    distinct, which = values.unique(return_inverse=True)
+    ranks = torch.arange(len(distinct), device=values.device)
+    halves = torch.where(distinct > 0, distinct - distinct // 2, distinct)
+    return ((halves - ranks).cummax(0).values + ranks)[which].to(values.dtype)
 
 
 def _lengths(values: Tensor) -> Tensor:
@@ -46,12 +50,33 @@ def _indices(values: Tensor) -> Tensor:
 RULES: dict[str, tuple[Change, ...]] = {"lengths": (_lengths, _indices), "indices": (_indices,)}
 
 
+class _Counts(Uses):
+    """`lengths.max()` and `position + 1` are lengths too."""
+
+    def __init__(self, inputs: Mapping[str, Tensor]) -> None:
+        super().__init__(inputs, frozenset())
+        self.counts: set[str] = set()
+
+    def note(self, tensor: Tensor, kind: str) -> list[Use]:
+        self.counts |= self._behind(tensor)[0] if kind == "count" else set()
+        return super().note(tensor, kind)
+
+
+def _watched(cases: Cases) -> _Counts:
+    _, model, call = next(cases.own.runner.steps([cases.reference.draw(0)]))
+    counts = _Counts({key: t for key, t in call.tensors.items() if t.dtype in INTEGERS and t.numel()})
+    args, kwargs = call.build()
+    if counts.uses:
+        with torch.no_grad(), counts.watching():
+            model(*args, **kwargs)
+    return counts
+
+
 def inputs(cases: Cases, name: str) -> list[str]:
     """The inputs that a rule changes. Indices that each draw makes anew need none."""
-    first, uses = cases.values.first, cases.values.watched.uses
-    keys = [key for key, use in uses.items() if use.kinds and ("count" in use.kinds) == (name == "lengths")]
-    keys = [key for key in keys if first[key].dtype in INTEGERS and first[key].numel()]
-    keys = [key for key in keys if not torch.equal(RULES[name][0](first[key]), first[key])]
+    first, watched = cases.values.first, _watched(cases)
+    keys = [key for key, use in watched.uses.items() if use.kinds and (key in watched.counts) == (name == "lengths")]
+    keys = [key for key in keys if not all(torch.equal(change(first[key]), first[key]) for change in RULES[name])]
     return keys if name == "lengths" else [key for key in keys if is_fixed(cases, key)]
 
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+import torch
+
 from kernvet.contracts.comparison import Comparison, Standing
 from kernvet.oracle import buckets, lengths
 from kernvet.oracle.captured import Bucketed, Captured, Replayed
@@ -60,7 +62,8 @@ def _other_integers(cases: Cases, rule: str) -> Iterator[tuple[str, Runner]]:
     keys, draws = lengths.inputs(cases, rule), [_alike(cases, number) for number in range(CALLS)]
     for change in lengths.RULES[rule] if keys else ():
         calls = [draw if at == 2 else lengths.changed(draw, keys, change) for at, draw in enumerate(draws)]
-        for count in (CALLS, STATEFUL_CALLS):
+        moved = any(not torch.equal(calls[0].tensors[key], draws[0].tensors[key]) for key in keys)
+        for count in (CALLS, STATEFUL_CALLS) if moved else ():
             yield f"other values of {cases.values.spell(keys)}", Captured(cases.reference, calls[:count], {})
 
 
