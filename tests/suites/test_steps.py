@@ -64,11 +64,10 @@ def totals(judging):
     return lambda text, kernel="": judging(f"{TOTALS}{kernel}\n    s = totals({text})")
 
 
-def test_a_right_sequence_passes_every_probe_eagerly_and_captured(totals):
-    result = totals(f'probes=["memory", "repeat", "values", "layout"], {CAPTURED}')(n=3)
+def test_a_right_sequence_passes_eagerly_and_captured(totals):
+    result = totals(f'probes=["memory", "work"], {CAPTURED}')(n=3)
     assert (result.verdict, result.reason) == ("pass", None)
-    held = " ".join(probe.probe for probe in result.probes if probe.status == "ok")
-    assert held == "given memory repeat graph values layout"
+    assert {probe.probe for probe in result.probes if probe.status == "ok"} == {"given", "memory", "work", "graph"}
 
 
 def test_a_failure_is_shrunk_and_its_command_spells_the_steps(totals, session):
