@@ -65,9 +65,9 @@ def totals(judging):
 
 
 def test_a_right_sequence_passes_eagerly_and_captured(totals):
-    result = totals(f'probes=["memory", "work"], {CAPTURED}')(n=3)
+    result = totals(f'probes=["memory", "layout"], {CAPTURED}')(n=3)
     assert (result.verdict, result.reason) == ("pass", None)
-    assert {probe.probe for probe in result.probes if probe.status == "ok"} == {"given", "memory", "work", "graph"}
+    assert {probe.probe for probe in result.probes if probe.status == "ok"} == {"given", "memory", "layout", "graph"}
 
 
 def test_a_failure_is_shrunk_and_its_command_spells_the_steps(totals, session):
