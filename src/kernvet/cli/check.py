@@ -45,7 +45,8 @@ def check(path: str, candidates: tuple[str, ...], as_json: bool, flags: Lists, s
         for file in (path, *candidates):
             require_file(file)
         cases = [recording.planned(pair) for pair in pairs]
-        recording.begin(log, cases, settings, seed=problem.seed, mode=problem.mode, set=problem.overrides)
+        told = {"seed": problem.seed, "mode": problem.mode, "set": problem.overrides, "math_sdpa": problem.math_sdpa}
+        recording.begin(log, cases, settings, **told)
         for at, pair in enumerate(pairs):
             progress.subject = f"{pair.candidate} ({at + 1}/{len(pairs)})"
             yield session.check(pair)

@@ -62,8 +62,10 @@ SET = click.option(
     callback=_assignments,
     help="Override a constant of the problem. Those computed from it follow.",
 )
+MATH_SDPA = click.option("--math-sdpa", is_flag=True, help="Run torch's attention on its math backend, on both sides.")
 OF_A_PROBLEM_FILE = [
     SET,
+    MATH_SDPA,
     click.option(
         "--mode",
         type=click.Choice(["eval", "train"]),
@@ -162,7 +164,8 @@ def _with(options: list[Any], command: Callable[..., Any]) -> Callable[..., Any]
 
 
 def split(path: str, seed: int, mode: str, overrides: dict[str, str], **rest: Any) -> tuple[Problem, Settings]:
-    return Problem(path, seed, mode, overrides), settings_of(**rest)
+    math_sdpa = rest.pop("math_sdpa", False)
+    return Problem(path, seed, mode, overrides, math_sdpa=math_sdpa), settings_of(**rest)
 
 
 def settings_of(**rest: Any) -> Settings:

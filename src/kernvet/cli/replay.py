@@ -43,6 +43,7 @@ def _config(ctx: click.Context, param: click.Parameter, text: str | None) -> dic
     default=1,
     help="Run them this often, each time in a fresh worker.",
 )
+@click.option("--as-bench", is_flag=True, help="Seed each call and compare integers as `kernvet bench` does.")
 @variants.ONE_ENV
 @options.judging
 def replay(
@@ -52,6 +53,7 @@ def replay(
     config: dict[str, Any] | None,
     cases: tuple[str, ...],
     repeat: int,
+    as_bench: bool,
     as_json: bool,
     flags: dict[str, str | None],
     **chosen: Any,
@@ -62,7 +64,7 @@ def replay(
         raise click.UsageError("give a CANDIDATE, or both --suite and --config. Copy the command from a finding.")
     if suite is not None and (problem.overrides or flags):
         raise click.UsageError("--set and --env are for a problem file. A suite's knobs are in --config.")
-    pair = Suite(replace(problem, suite=suite, config=config or {}), candidate or path, flags)
+    pair = Suite(replace(problem, suite=suite, config=config or {}, as_bench=as_bench), candidate or path, flags)
 
     def results(session: Session, progress: running.Progress) -> Iterator[Result]:
         progress.subject = suite or pair.candidate

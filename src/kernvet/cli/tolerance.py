@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from kernvet.cli.options import SET, Amount
+from kernvet.cli.options import MATH_SDPA, SET, Amount
 from kernvet.cli.running import opened
 from kernvet.judge.settings import Settings
 from kernvet.judge.tolerance import advise
@@ -22,9 +22,12 @@ from kernvet.results import ExitCode
 @click.option("--seed", type=int, default=0, show_default=True, help="Decides every input and weight.")
 @click.option("--device", default="auto", show_default=True, help="cpu, or cuda, npu, mlu or gcu with an optional :N.")
 @SET
+@MATH_SDPA
 @click.option("--mode", type=click.Choice(["eval", "train"]), default="eval", show_default=True, help="Of the model.")
 @click.option("--precision", type=click.Choice(["tf32", "fp16", "bf16"]), help="Make room for this cheaper arithmetic.")
-def tolerance(path: str, as_json: bool, seed: int, mode: str, overrides: dict[str, str], **chosen: Any) -> None:
+def tolerance(
+    path: str, as_json: bool, seed: int, mode: str, overrides: dict[str, str], math_sdpa: bool, **chosen: Any
+) -> None:
     """Find the atol and rtol that PROBLEM needs.
 
     For each output: the allclose tolerance that honest rounding needs against the reference's own result, the ops that
@@ -34,7 +37,7 @@ def tolerance(path: str, as_json: bool, seed: int, mode: str, overrides: dict[st
     """
     with opened(Settings(**chosen)) as (session, progress, console):
         progress.subject = path
-        advice = advise(session, Problem(path, seed, mode, overrides))
+        advice = advise(session, Problem(path, seed, mode, overrides, math_sdpa=math_sdpa))
         progress.close()
         if as_json:
             click.echo(report.line(advice))

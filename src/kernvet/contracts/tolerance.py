@@ -13,20 +13,30 @@ from kernvet.numerics.formats import as_real, finite_part, widest
 from kernvet.results import Mismatch
 
 
-def compare(expected: Mapping[str, Tensor], actual: Mapping[str, Tensor], atol: float, rtol: float) -> Comparison:
+def compare(
+    expected: Mapping[str, Tensor], actual: Mapping[str, Tensor], atol: float, rtol: float, exact_integers: bool = False
+) -> Comparison:
+    given = atol, rtol
     worst, found, zeros_pass = 0.0, [], True
     for name, own in expected.items():
-        share = _share(actual[name], own, atol, rtol)
+        strict = exact_integers and is_integer(own)
+        (atol, rtol), basis = ((0.0, 0.0), "integers must be equal") if strict else (given, "--atol and --rtol")
+        # Hashes, say, have more bits than float64.
+        share = (actual[name] != own).double() * HUGE if strict else _share(actual[name], own, atol, rtol)
         zeros_pass &= bool((_share(torch.zeros_like(own), own, atol, rtol) <= 1).all())
         worst = max(worst, float(share.max()) if share.numel() else 0.0)
         if wrong := int((share > 1).sum()):
             at = worst_index(share)
             exact, got = (float(as_real(t[at]).flatten()[0]) for t in (own, actual[name]))
             message = f"{wrong:,} of {share.numel():,} elements wrong"
-            plain = Mismatch(name, message, at, exact, got, atol + rtol * abs(exact), "--atol and --rtol")
+            plain = Mismatch(name, message, at, exact, got, atol + rtol * abs(exact), basis)
             found.append(diagnosis.against_values(plain, actual[name], as_real(own), _limit(own, atol, rtol)))
     notes = ("an output of all zeros would also pass this --atol and --rtol",) if zeros_pass and not found else ()
     return Comparison(Standing.OUTSIDE if found else Standing.INSIDE, worst, tuple(found), notes=notes)
+
+
+def is_integer(tensor: Tensor) -> bool:
+    return not (tensor.is_floating_point() or tensor.is_complex())
 
 
 def _limit(expected: Tensor, atol: float, rtol: float) -> Tensor:

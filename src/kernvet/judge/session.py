@@ -93,6 +93,8 @@ class Session:
         account = work(replace(self._rig(settings), server=self._servers.started(suite.environment)), settings)
         described, _ = self._oracle.ask("describe", suite.problem.at(account.cut))
         account.notes += described["notes"]
+        if suite.problem.math_sdpa and account.speedup:
+            account.notes.append("both sides were timed with --math-sdpa, which slows torch's own attention")
         if not opened["tested"]:
             account.notes.append(f"kernvet's support for {settings.device} has not been tested on a real device")
         reduced = {name: {"given": opened["given"][name], "used": size} for name, size in account.cut.items()}

@@ -100,6 +100,7 @@ class Settings:
                 words += [f"--{option.replace('_', '-')}", str(value)]
         flagged = (flag for flag in ("backward", "graph", "deterministic", "require_kernel") if getattr(self, flag))
         words += [f"--{flag.replace('_', '-')}" for flag in flagged]
+        words += ["--math-sdpa"] * problem.math_sdpa + ["--as-bench"] * (problem.as_bench and name == "replay")
         words += [] if self.demands.memory else ["--skip", "memory"]
         folders = shlex.quote(os.pathsep.join(problem.imports))
         environment = f'PYTHONPATH={folders}{os.pathsep}"$PYTHONPATH" ' if problem.imports else ""

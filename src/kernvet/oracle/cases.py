@@ -81,7 +81,9 @@ class Cases:
         if self.reference.repeats:
             return ""
         made = self._first
-        again = Runner(self.reference, made.runner.calls, {}, seed=1).outputs(nullcontext())
+        # One seed gives both sides the same numbers only if they draw on one kind of device.
+        shared = self.reference.problem.as_bench and self.device.reference_device == self.device.name
+        again = Runner(self.reference, made.runner.calls, {}, seed=0 if shared else 1).outputs(nullcontext())
         if again.kinds == made.own.kinds:
             comparison = made.compare(again.tensors, None)
             if comparison.standing is Standing.INSIDE and not comparison.blurred:

@@ -27,7 +27,7 @@ class Oracle:
     def __init__(self, server: Server, call_seconds: float, compile_seconds: float) -> None:
         self._server, self._seconds, self._compile_seconds = server, max(call_seconds, LEAST_SECONDS), compile_seconds
         self._child: Handle | None = None
-        self._path = ""
+        self._serves = ("", False)
         self._replies: dict[str, Message] = {}
 
     @property
@@ -48,9 +48,9 @@ class Oracle:
 
     def _ask(self, verb: str, problem: Problem, *blobs: Blob, **fields: Any) -> tuple[Message, list[Blob]]:
         # A file's imports and global settings must not reach the next problem.
-        if self._child is None or not self._child.running or problem.path != self._path:
+        if self._child is None or not self._child.running or (problem.path, problem.math_sdpa) != self._serves:
             self.close()
-            self._path = problem.path
+            self._serves = problem.path, problem.math_sdpa
             self._child = self._server.child(f"{MODULE}:main", machine_memory() * 3 // 4)
         budgets = {
             "running": self._seconds * (1 if verb in LOADING else ENVELOPE_CALLS),

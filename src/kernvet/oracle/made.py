@@ -82,7 +82,8 @@ class Made:
         self, actual: Outputs, precision: str | None, tolerances: tuple[float, float] | None, diagnose: bool
     ) -> Comparison:
         """`diagnose` asks which precision a failure fits."""
-        expected = self.own.kinds
+        expected, as_bench = self.own.kinds, self.runner.reference.problem.as_bench
+        actual = _in_own_integers(actual, self.own) if as_bench else actual
         unshown = [name for name in self.runner.optional if actual.kinds.get(name) != expected[name]]
         if found := structure.mismatches(expected, actual.kinds | {name: expected[name] for name in unshown}):
             return Comparison(Standing.OUTSIDE, float("inf"), tuple(found))
@@ -102,7 +103,8 @@ class Made:
             return Comparison(Standing.UNCLEAR, reason=self.grounds.random)
         if tolerances:
             own = {n: t for n, t in self.agreement.recast(self.own.tensors).items() if n not in self.agreement.apart}
-            by_hand = self._agreed(tensors, precision, lambda recast: tolerance.compare(own, recast, *tolerances), None)
+            exact = self.runner.reference.problem.as_bench
+            by_hand = self._agreed(tensors, precision, lambda t: tolerance.compare(own, t, *tolerances, exact), None)
             # A fixed tolerance is chosen for the problem's own values. Elsewhere, the envelope must fail it too.
             if by_hand.standing is Standing.INSIDE or self.case.probe == "given":
                 return by_hand
@@ -154,3 +156,14 @@ class Made:
                 rounded = all(looks_rounded(bands[output], recast[output], CHEAPER[name]) for output in banded)
                 return replace(failed, fits=name, looks_rounded=rounded)
         return failed
+
+
+def _in_own_integers(actual: Outputs, own: Outputs) -> Outputs:
+    """Integers of another width, in the reference's dtype where that holds their values."""
+    for name, tensor in actual.tensors.items():
+        ours = own.tensors.get(name, tensor)
+        if ours.dtype != tensor.dtype and tolerance.is_integer(ours) and tolerance.is_integer(tensor):
+            cast = tensor.to(ours.dtype)
+            if cast.long().equal(tensor.long()):
+                actual |= Outputs({name: cast}, {name: structure.kind(cast)})
+    return actual

@@ -69,9 +69,10 @@ class Runner:
 
     def steps(self, calls: list[Arguments]) -> Iterator[tuple[int, Any, Arguments]]:
         model = self.reference.model(self.weights) if self._kept is None else self._kept
+        problem = self.reference.problem
         for step, call in enumerate(calls):
             inputs = Arguments(call.frame, duplicate(call.tensors, self.reference.device))
-            seed_all(derive(self.reference.problem.seed, "call", step, self.seed))
+            seed_all(problem.seed + self.seed if problem.as_bench else derive(problem.seed, "call", step, self.seed))
             yield step, model, inputs
 
     def outputs(self, context: AbstractContextManager[object]) -> Outputs:

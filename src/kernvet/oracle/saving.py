@@ -51,6 +51,7 @@ class Bundle:
         case = {
             **{key: told[key] for key in ("message", "caveat", "repeat", "conduct", "device", "environment")},
             "mode": problem.mode,
+            "math_sdpa": problem.math_sdpa,
             "fill": FINITE_BYTE if told["poison"] == "finite" else NAN_BYTE,
             "seeds": {name: derive(problem.seed, name) for name in ("init", "weights")},
             "folders": [os.path.dirname(os.path.abspath(path)) for path in (told["candidate"], problem.path)],

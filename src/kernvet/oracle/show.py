@@ -167,6 +167,8 @@ def main() -> int:
         os.environ["TRITON_INTERPRET"] = "1"
     files = {"problem": load("kernvet_problem", "problem.py", {})}
     files["candidate"] = load("kernvet_candidate", "candidate.py", files["problem"])
+    for backend in ("flash", "mem_efficient", "cudnn") if case["math_sdpa"] else ():
+        getattr(torch.backends.cuda, f"enable_{backend}_sdp")(False)
     for _ in range(case["repeat"]):
         (expected, allowed), (actual, did) = (
             run(build(case, side, files, tensors(side["weights"], saved, "cpu")), side, case, saved)

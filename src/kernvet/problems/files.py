@@ -15,6 +15,7 @@ from kernvet.problems.listing import listing
 from kernvet.problems.source import Unreadable
 from kernvet.problems.statements import Statement
 from kernvet.problems.suite import Problem
+from kernvet.runtime import flags
 from kernvet.runtime.seeding import derive, seed_all
 from kernvet.runtime.trees import Arguments
 from kernvet.space.flags import Enter, Environment
@@ -108,6 +109,13 @@ LENT: dict[str, Callable[[Problem], ProblemFile]] = {}
 
 
 def load_problem(problem: Problem) -> ProblemFile:
+    loaded = _load_problem(problem)
+    if problem.math_sdpa:  # afterwards, so that it overrules the file
+        flags.math_attention()
+    return loaded
+
+
+def _load_problem(problem: Problem) -> ProblemFile:
     if problem.path in LENT:
         return LENT[problem.path](problem)
     if problem.suite is not None:

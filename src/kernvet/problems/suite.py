@@ -23,6 +23,8 @@ class Problem:
     suite: str | None = None  # if the file declares suites, which one
     config: Mapping[str, Any] = field(default_factory=dict)  # of that suite, spelled as JSON
     imports: Sequence[str] = ()  # further folders that its file imports from
+    math_sdpa: bool = False  # attention runs on torch's math backend, on both sides
+    as_bench: bool = False  # auto_bench's rules: one seed before every call, and integers equal in value
 
     def at(self, sizes: Mapping[str, int]) -> "Problem":
         return replace(self, overrides={**self.overrides, **{name: str(size) for name, size in sizes.items()}})

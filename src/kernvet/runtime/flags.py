@@ -67,6 +67,13 @@ def write(values: Values) -> None:
             put(value)
 
 
+def math_attention() -> None:
+    """For the rest of the process. In spite of their home, these flags hold on every device."""
+    for name in ("flash", "mem_efficient", "math", "cudnn"):
+        _attention(name)[1](name == "math")
+    torch._C._set_sdp_use_overrideable(False)  # a vendor's own kernel
+
+
 @contextmanager
 def preserved() -> Iterator[None]:
     """The flags, and every generator that `seed_all` seeds."""

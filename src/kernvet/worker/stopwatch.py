@@ -10,6 +10,7 @@ from kernvet.problems import state
 from kernvet.runtime import parcels
 from kernvet.runtime.channel import Blob, Message
 from kernvet.runtime.devices import Device
+from kernvet.runtime.seeding import seed_all
 from kernvet.runtime.trees import Arguments, Outputs, leaves
 from kernvet.worker.buffers import Buffers
 from kernvet.worker.promptness import frozen, is_ordinary
@@ -29,10 +30,11 @@ class Stopwatch:
     def stage(self, blob: Blob, calls: Sequence[Message]) -> None:
         self._staged = [(call, parcels.unpack(call["tensors"], blob)) for call in calls]
 
-    def run(self, model: Any, cold: bool) -> list[float]:
+    def run(self, model: Any, cold: bool, seed: int | None = None) -> list[float]:
+        """`seed` is set before each call."""
         self._returned = []
         with torch.no_grad():
-            return [self._timed(model, call, values, cold) for call, values in self._staged]
+            return [self._timed(model, call, values, cold, seed) for call, values in self._staged]
 
     def collect(self) -> tuple[Message, Blob]:
         found = [Outputs.of(returned, copy=False) for returned in self._returned]
@@ -51,8 +53,10 @@ class Stopwatch:
         self._inputs.write(values)
         return Arguments(call["frame"], self._inputs.live).build()
 
-    def _timed(self, model: Any, call: Message, values: dict[str, Tensor], cold: bool) -> float:
+    def _timed(self, model: Any, call: Message, values: dict[str, Tensor], cold: bool, seed: int | None) -> float:
         (args, kwargs), returned, live = self._arguments(call, values), Leaves(), self._inputs.live
+        if seed is not None:
+            seed_all(seed)
         if cold:
             self._device.flush()
         seconds = self._device.seconds(lambda: returned.update(_read(model(*args, **kwargs), call["root"])))

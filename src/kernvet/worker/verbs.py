@@ -101,7 +101,7 @@ class Worker:
             self._graphs = graphs = Graphs(self._device) if graph["first"] else self._graphs
             call["through"] = partial(graphs.calling, padding=graph["padding"])
         tracer = self._tracer if traced else None
-        seed_all(seed)
+        seed_all(self._problem.seed if self._problem.as_bench else seed)
         generator = torch.get_rng_state()
         with self._metered(**interpreter):
             outputs, seen = Call(**call).run(
@@ -138,7 +138,8 @@ class Worker:
     def baseline(self, problem: Message, compiled: bool, precision: str | None, work_limit: float) -> Reply:
         """In place of `load` and `build`."""
         self._path, self._work_limit, self._target = os.path.abspath(problem["path"]), work_limit, None
-        self._model = baseline.build(Problem(**problem), self._device, compiled, precision)
+        self._problem = Problem(**problem)
+        self._model = baseline.build(self._problem, self._device, compiled, precision)
         self._contexts = [baseline.arithmetic(self._device, precision)]
         return {}
 
@@ -147,8 +148,9 @@ class Worker:
         return {}
 
     def time(self, cold: bool) -> Reply:
+        seed = self._problem.seed if self._problem.as_bench else None
         with self._metered(sealed=False):
-            return {"seconds": self._stopwatch.run(hosted(self._model), cold)}
+            return {"seconds": self._stopwatch.run(hosted(self._model), cold, seed)}
 
     def collect(self) -> Reply:
         self._check_seals()
