@@ -68,6 +68,7 @@ BREAKS = {
     "upload by to": lambda x: x + torch.tensor(NUMBERS).to(x.device),
     "upload by copy": lambda x: torch.empty_like(x).copy_(torch.tensor(NUMBERS)),
     "synchronize": lambda x: cuda.synchronize() or x,
+    "stream": lambda x: cuda.current_stream().synchronize() or x,
     "in a custom op": lambda x: scaled(x, True),
     "swallowed": swallowed,
 }

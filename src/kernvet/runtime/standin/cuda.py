@@ -73,7 +73,7 @@ jiterator = types.SimpleNamespace(
     _create_jit_fn=_refuses("the jiterator"), _create_multi_output_jit_fn=_refuses("the jiterator")
 )
 
-Event, Stream = streams.Event, streams.Stream
+Event, Stream, synchronize = streams.Event, streams.Stream, streams.synchronize
 stream = StreamContext = streams.StreamContext
 current_stream = default_stream = _returns(streams.DEFAULT)
 device = device_of = device_index = _Scope
@@ -98,11 +98,6 @@ mem_get_info = _returns((_PROPERTIES.total_memory, _PROPERTIES.total_memory))
 default_generators = (torch.default_generator,)
 initial_seed = torch.initial_seed
 seed = seed_all = _nothing
-
-
-def synchronize(device: Any = None) -> None:
-    capturing.synchronize()
-    streams.wait()
 
 
 def manual_seed(seed: int) -> None:

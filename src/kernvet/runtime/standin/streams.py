@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from kernvet.runtime import capturing
+
 
 class Order:
     """Any wait counts for every stream, so no work is ever taken for unjoined that is not."""
@@ -19,6 +21,12 @@ def wait(*args: Any, **kwargs: Any) -> bool:
     return True
 
 
+def synchronize(*args: Any, **kwargs: Any) -> None:
+    """The host's own wait, which a graph's capture forbids."""
+    capturing.synchronize()
+    wait()
+
+
 class Event:
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._seconds = 0.0
@@ -29,7 +37,8 @@ class Event:
     def elapsed_time(self, end_event: "Event") -> float:
         return (end_event._seconds - self._seconds) * 1e3
 
-    synchronize = wait = query = wait
+    synchronize = synchronize
+    wait = query = wait
 
 
 class StreamContext(contextlib.ContextDecorator):
@@ -59,7 +68,8 @@ class Stream(StreamContext):
     def priority_range(self) -> tuple[int, int]:
         return 0, 0
 
-    synchronize = wait_stream = wait_event = query = wait
+    synchronize = synchronize
+    wait_stream = wait_event = query = wait
 
 
 DEFAULT = Stream()
