@@ -6,6 +6,7 @@ import sysconfig
 import timeit  # noqa: F401
 from collections.abc import Iterator
 from functools import reduce
+from operator import attrgetter, call, is_
 from types import FunctionType
 from typing import Any
 
@@ -30,15 +31,36 @@ INSTALLED = tuple(sysconfig.get_path(name) for name in ("purelib", "platlib"))
 Seal = tuple[str, Any, str, Any, Any]  # its full name, its holder, its name there, its value and that value's code
 
 
+class _Batch:
+    """Seals that are looked over without a line of Python for each: they are hundreds, and every verb checks them."""
+
+    def __init__(self, places: Iterator[tuple[str, Any, str]]) -> None:
+        self.seals = [_seal(*place) for place in places]
+        self._getters = [vars(holder).get for _, holder, *_ in self.seals]
+        self._names, self._values = ([seal[at] for seal in self.seals] for at in (2, 3))
+        functions = {value: code for *_, value, code in self.seals if code}
+        self._functions, self._codes = list(functions), list(functions.values())
+
+    def intact(self) -> bool:
+        values, codes = map(call, self._getters, self._names), map(attrgetter("__code__"), self._functions)
+        return all(map(is_, values, self._values)) and all(map(is_, codes, self._codes))
+
+
 class Seals:
+    _ours: _Batch | None = None  # the same for each loading of the candidate
+
     def __init__(self) -> None:
-        self._seals = [_seal(*place) for place in (*_of_libraries(), *_our_own())]
+        if Seals._ours is None or not Seals._ours.intact():
+            Seals._ours = _Batch(_our_own())
+        self._batches = _Batch(_of_libraries()), Seals._ours
 
     def broken(self) -> list[str]:
         """An installed library may stand in for another, as torch_npu does for torch.cuda."""
         return [
             title
-            for title, holder, name, value, code in self._seals
+            for batch in self._batches
+            if not batch.intact()
+            for title, holder, name, value, code in batch.seals
             if ((now := _held(holder, name)) is not value or _code(now) is not code)
             and (title.startswith(OURS) or not _is_a_librarys(now))
         ]

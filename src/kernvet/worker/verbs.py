@@ -208,3 +208,6 @@ def main(channel: Channel, device: str) -> None:
     worker = Worker(prepare(device, phases), phases)
     worker.reads.install()
     serve(channel, worker, worker._describe)
+
+
+Seals()  # takes those of our own code once, in the fork server, where each worker would read every module for them
