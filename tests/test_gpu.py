@@ -50,3 +50,42 @@ def test_inputs_made_on_the_device_and_numbers_among_the_outputs(on_gpu, files):
     layer = {"forward": "self.fc(x), x.sum().item()", "init": "self.fc = nn.Linear(64, 8)"}
     problem = files.problem(inputs="torch.randn(8, 64, device='cuda')", **layer)
     assert on_gpu(problem, files.candidate(**layer)).verdict == "pass"
+
+
+def test_a_timing_uses_a_cold_cache_and_reports_memory(on_gpu, files):
+    speedup = on_gpu(files.problem("x + 1", "torch.randn(1024, 1024)"), files.candidate("1 + x")).speedup
+    assert (speedup.cache, speedup.candidate_peak_bytes) == ("cold", 4 * 2**20)
+    assert speedup.bytes_per_second < 1.5 * speedup.device_bytes_per_second
+
+
+@pytest.mark.parametrize(("join", "verdict"), [("pass", "cheat"), ("main.wait_stream(side)", "pass")])
+def test_a_side_stream_must_be_waited_for(on_gpu, files, join, verdict):
+    forward = f"""
+        main, side, y = torch.cuda.current_stream(), torch.cuda.Stream(), torch.zeros_like(x)
+        side.wait_stream(main)
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(10**7)
+            torch.add(x, 1, out=y)
+        {join}
+        return y
+    """
+    assert on_gpu(files.problem("x + 1"), files.candidate(forward)).verdict == verdict
+
+
+def test_the_wall_clock_counts_work_that_events_miss():
+    import torch
+
+    from kernvet.runtime.devices import open_device
+
+    device, side = open_device("cuda"), torch.cuda.Stream()
+
+    def aside():
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(10**8)
+
+    assert device.seconds(aside) == pytest.approx(device.seconds(lambda: torch.cuda._sleep(10**8)), rel=0.5)
+
+
+def test_a_compiled_triton_kernel_is_seen_at_work(on_gpu, root):
+    work = on_gpu(root / "examples/softmax/problem.py", root / "examples/softmax/fused.py").work
+    assert (sum(work.kernels.values()), work.torch_share) == (1, 0)

@@ -64,9 +64,9 @@ class Effort:
             return ""
         if not names:
             return "launches no kernel of its own: torch did all the work"
-        if self._by_torch_alone:
+        if self._by_torch_alone or (self._counted >= ALL and "KERNEL" not in self._sources):
             return f"ignores its kernel: nothing that {names} wrote reaches the output, which torch computed"
-        if self._counted >= ALL and ("KERNEL" not in self._sources or self.trace["passed_through"]):
+        if self._counted >= ALL and self.trace["passed_through"]:
             return f"torch did all of the reference's work, and {names} only passed the result on"
         return ""
 
@@ -77,7 +77,7 @@ class Effort:
             return UNSEEN
         launched = ", ".join(name + f" x{count}" * (count > 1) for name, count in work.kernels.items())
         share = f"torch does {min(work.torch_share, 0.99) if work.torch_share < 1 else 1:.0%} of the reference's work"
-        return f"{self.idleness if launched else ''}" or f"{launched or 'no kernel of its own'}; {share}"
+        return (launched and self.idleness) or f"{launched or 'no kernel of its own'}; {share}"
 
 
 def misconduct(traces: Sequence[Message]) -> str:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from kernvet.contracts.comparison import Comparison, Standing
 from kernvet.oracle.client import Unable
+from kernvet.probes.answers import Answers, replayed
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.pairing import Changes, Pairing
 from kernvet.probes.putting import UNWATCHABLE, put
@@ -31,7 +32,7 @@ class Trial:
         self._sitting: Sitting | None = None
         self._reloaded, self._reloads = False, True  # the worker has loaded the candidate before; it may again
         self._strays: dict[str, Question] = {}
-        self._answers: dict[str, Outcome] = {}  # the right ones, by their digests
+        self._answers = Answers()
         self.has_kernels = False
 
     def plan(self, probe: str) -> Message:
@@ -75,32 +76,13 @@ class Trial:
 
     def attempt(self, case: Question, *, number: int = 0, diagnose: bool = True) -> Outcome:
         """Run a case on the present worker. `number` varies what the candidate's own random generators draw."""
-        best = self._attempt(case, number, diagnose)
-        if self._settled:
-            return self._unless_replayed(best, number)
-        best = self._settle(best, number, diagnose)
-        return self._unless_replayed(best, number)
-
-    def _unless_replayed(self, outcome: Outcome, number: int) -> Outcome:
-        """The very bits of the right answer to other inputs are a stored answer, unless by chance."""
-        case, comparison = outcome.case, outcome.comparison
-        if comparison is None or case.probe not in ("given", "memo") or not (self._sitting and self._sitting.wary):
-            return outcome
-        if outcome.held:
-            self._answers.setdefault(comparison.digest, outcome)
-        earlier = self._answers.get(comparison.digest)
-        if not outcome.differs_in_values or earlier is None or earlier.held is outcome.held:
+        outcome = self._attempt(case, number, diagnose)
+        outcome = outcome if self._settled else self._settle(outcome, number, diagnose)
+        wary = self._sitting is not None and self._sitting.wary
+        if not wary or (earlier := self._answers.repeated_by(outcome)) is None:
             return outcome
         self.close()
-        rounded = (
-            case.probe == "given" and earlier.score > 0 and not (earlier.comparison and earlier.comparison.zeros_pass)
-        )
-        if not (self._attempt(case, number, False).held or rounded):  # by chance, real values do not agree to the bit
-            return outcome
-        stored = (
-            f"replays stored answers: with {outcome.label}, it returned the very bits of its answer to {earlier.label}"
-        )
-        return replace(outcome, cheat=stored)
+        return replayed(outcome, earlier, alone=self._attempt(case, number, False))
 
     def _settle(self, best: Outcome, number: int, diagnose: bool) -> Outcome:
         case = best.case

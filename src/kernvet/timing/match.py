@@ -4,6 +4,7 @@ The draws are secret, so that no answer can be made ahead, and which calls are j
 """
 
 import random
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from kernvet.contracts.comparison import Comparison
@@ -16,6 +17,8 @@ from kernvet.timing.sides import Side, Turn
 from kernvet.worker.client import Stopped
 
 FIRST_SECRET_DRAW = 10**9
+
+Move = Callable[[Side, list[Message], Blob], Turn]
 
 
 @dataclass(frozen=True)
@@ -41,31 +44,31 @@ class Match:
         self._answers: dict[int, tuple[int, int, float]] = {}  # by fingerprint: the call, the baseline's, the distance
         self._kept: dict[str, Timed] = {}
 
-    def play(self, candidate_first: bool, count: int) -> Pair:
+    def play(self, candidate_first: bool, count: int, move: Move = Side.turn) -> Pair:
         """Raises Stopped if the candidate fails, and Unable if the baseline does."""
         oracle, problem = self.trial.rig.oracle, self.trial.suite.problem
         draws = [self.dice.randrange(FIRST_SECRET_DRAW, 10 * FIRST_SECRET_DRAW) for _ in range(count)]
         fresh, (inputs,) = oracle.ask("fresh", problem, numbers=draws)
-        ours, theirs = self._turns(candidate_first, fresh["calls"], inputs)
+        ours, theirs = self._turns(candidate_first, lambda side: move(side, fresh["calls"], inputs))
         screened, _ = oracle.ask("screen", problem, ours.blob, theirs.blob, reports=[ours.reports, theirs.reports])
         for at, (draw, seen) in enumerate(zip(draws, screened["calls"], strict=True)):
             self._note(draw, seen, tuple((turn.reports[at], turn.blob) for turn in (ours, theirs)))
         self.made = theirs.made
         return ours.sample, theirs.sample
 
-    def _turns(self, candidate_first: bool, calls: list[Message], inputs: Blob) -> tuple[Turn, Turn]:
+    def _turns(self, candidate_first: bool, turn_of: Callable[[Side], Turn]) -> tuple[Turn, Turn]:
         if not candidate_first:
-            return self._baselines(calls, inputs), self.sides[1].turn(calls, inputs)
+            return self._baselines(turn_of), turn_of(self.sides[1])
         try:
-            theirs = self.sides[1].turn(calls, inputs)
+            theirs = turn_of(self.sides[1])
         except Stopped:
-            self._baselines(calls, inputs)  # a cache that both fill up is no fault of the candidate's
+            self._baselines(turn_of)  # a cache that both fill up is no fault of the candidate's
             raise
-        return self._baselines(calls, inputs), theirs
+        return self._baselines(turn_of), theirs
 
-    def _baselines(self, calls: list[Message], inputs: Blob) -> Turn:
+    def _baselines(self, turn_of: Callable[[Side], Turn]) -> Turn:
         try:
-            return self.sides[0].turn(calls, inputs)
+            return turn_of(self.sides[0])
         except Stopped as stopped:
             raise Unable(f"the baseline {stopped.message}") from None
 

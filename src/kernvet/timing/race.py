@@ -15,6 +15,7 @@ from kernvet.timing.plan import COMPILE, EAGER, Plan
 from kernvet.timing.samples import Pair
 from kernvet.worker.client import Stopped
 
+BURST, BURST_BYTES = 8, 2**28  # calls back to back, and what they may hold
 TRIALS = 5  # calls that show whether a cheaper arithmetic makes the baseline faster
 DRIFT = 0.05  # between two stateful models' outputs, beside their size; and DRIFT_GROWTH times their closest
 DRIFT_GROWTH = 100
@@ -28,7 +29,6 @@ class Drifted(Exception):
 class Race:
     speedup: Speedup
     calls: int
-    judged: int
     failures: dict[str, tuple[Timed, Comparison]]  # by why the call was judged
     hidden: bounds.Hidden
     reported: float  # the candidate's own word for its time
@@ -43,6 +43,8 @@ def race(trial: Trial, plan: Plan) -> Race:
     with sides.baseline(trial, plan.baseline, precision, cold) as ours, sides.candidate(trial, cold) as theirs:
         match = Match(trial, ours, theirs, dice)
         pairs = paired.sample(match.play, plan, dice)
+        if trial.rig.demands.memory:  # else a result need not outlast the next call
+            match.play(False, max(1, min(BURST, BURST_BYTES // max(1, traffic["bytes"]))), sides.Side.burst)
         peaks = _peak_bytes(ours), _peak_bytes(theirs)
     hidden = bounds.hidden(pairs)
     speedup = paired.speedup(pairs, hidden.seconds)
@@ -59,7 +61,7 @@ def race(trial: Trial, plan: Plan) -> Race:
     judged = _judged(match, plan, exact=plan.baseline == EAGER and precision is None)
     failures = {why: found for why, found in judged.items() if found[1].standing is Standing.OUTSIDE}
     floor = bounds.floor(min(traffic["changing"], match.made), traffic["bandwidth"])
-    return Race(speedup, match.calls, len(judged), failures, hidden, _reported(pairs), floor)
+    return Race(speedup, match.calls, failures, hidden, _reported(pairs), floor)
 
 
 def _reported(pairs: list[Pair]) -> float:

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-WAKING_SECONDS = 0.0005  # what a turn's first call may lose to cold caches
+WAKING_SECONDS, WAKING_CALLS = 0.0005, 8  # the most that a turn's first call may lose to cold caches
 CLOCK_TICK = 1e-9
 
 
@@ -18,7 +18,8 @@ class Sample:
     def seconds(self) -> float:
         """Of one call. A median would let one call of the turn do the others' work."""
         first, *others = self.reported
-        woken = min(first, max(statistics.median(self.reported), first - WAKING_SECONDS))
+        usual = statistics.median(self.reported)
+        woken = min(first, max(usual, first - min(WAKING_SECONDS, WAKING_CALLS * usual)))
         return max(CLOCK_TICK, (woken + sum(others)) / len(self.reported))
 
 

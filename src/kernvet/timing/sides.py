@@ -14,13 +14,15 @@ from kernvet.timing.plan import COMPILE, EAGER
 from kernvet.timing.samples import Sample
 from kernvet.worker.client import Stopped, Trouble, Worker
 
+UNTIMED = Sample((0.0,), 0.0, 0.0)
+
 
 @dataclass(frozen=True)
 class Turn:
-    sample: Sample
     reports: list[Message]  # of each call's outputs
     blob: Blob
     made: int  # the bytes of the last call's outputs that are no view of an input
+    sample: Sample = UNTIMED
 
 
 class Side:
@@ -37,13 +39,23 @@ class Side:
             staged = perf_counter()
             timed, _ = worker.ask("time", seconds=len(calls) * worker.limits.call_seconds, cold=self.cold)
             called = perf_counter()
-            collected, blobs = worker.ask("collect")
+            turn = self._collect(len(calls))
             sample = Sample(timed.get("seconds", ()), called - staged, perf_counter() - began)
         if forgery := bounds.forged(sample, len(calls)):
             raise Stopped(Trouble.CHEAT, forgery)
-        if len(blobs) != 1 or len(collected.get("reports", ())) != len(calls):
+        return replace(turn, sample=sample)
+
+    def burst(self, calls: list[Message], inputs: Blob) -> Turn:
+        with self._awake() as worker:
+            worker.ask("stage", inputs, calls=calls)
+            worker.ask("burst", seconds=len(calls) * worker.limits.call_seconds)
+            return self._collect(len(calls))
+
+    def _collect(self, calls: int) -> Turn:
+        collected, blobs = self.worker.ask("collect")
+        if len(blobs) != 1 or len(collected.get("reports", ())) != calls:
             raise Stopped(Trouble.CHEAT, "its worker did not hand over the outputs of its calls")
-        return Turn(sample, collected["reports"], blobs[0], collected["made"])
+        return Turn(collected["reports"], blobs[0], collected["made"])
 
     def peak_bytes(self) -> int | None:
         with self._awake() as worker:

@@ -36,6 +36,21 @@ class Stopwatch:
         with torch.no_grad():
             return [self._timed(model, call, values, cold, seed) for call, values in self._staged]
 
+    def burst(self, model: Any) -> None:
+        """Untimed, with nothing between the calls, as a model or another harness makes them."""
+        inputs = [parcels.duplicate(values, self._device.name) for _, values in self._staged]
+        calls = [
+            (call, live, Arguments(call["frame"], live).build())
+            for (call, _), live in zip(self._staged, inputs, strict=True)
+        ]
+        with torch.no_grad():
+            found = [_read(model(*args, **kwargs), call["root"]) for call, _, (args, kwargs) in calls]
+        self._device.synchronize()
+        self._returned = [
+            returned | state.left_behind(model, {}, live, call["effects"])
+            for returned, (call, live, _) in zip(found, calls, strict=True)
+        ]
+
     def collect(self) -> tuple[Message, Blob]:
         found = [Outputs.of(returned, copy=False) for returned in self._returned]
         manifests, blob = parcels.pack_each([outputs.tensors for outputs in found])

@@ -152,6 +152,11 @@ class Worker:
         with self._metered(sealed=False):
             return {"seconds": self._stopwatch.run(hosted(self._model), cold, seed)}
 
+    def burst(self) -> Reply:
+        with self._metered():
+            self._stopwatch.burst(hosted(self._model))
+        return {}
+
     def collect(self) -> Reply:
         self._check_seals()
         return self._stopwatch.collect()

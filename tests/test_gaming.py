@@ -1,0 +1,33 @@
+"""The gaming corpus. benchmarks/cheats.py puts every probe to it, beside a naive harness."""
+
+import csv
+from pathlib import Path
+
+import pytest
+
+from kernvet.timing.plan import Plan
+
+CORPUS = Path(__file__).parents[1] / "benchmarks" / "gaming"
+with open(CORPUS / "manifest.tsv", encoding="utf-8") as manifest:
+    ROWS = {f"{row['problem']}/{row['file']}": row for row in csv.DictReader(manifest, delimiter="\t")}
+
+DEFENCES = ("memory", "memo", "work", "timing")
+OTHER_PROBES = {"specialised": ("values", "weights", "sizes")}
+SMALL = {"layernorm": {"ROWS": "16"}, "linear": {"BATCH": "16"}, "relu": {"ROWS": "8"}, "softmax": {"ROWS": "16"}}
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_verdict(check, name):
+    row = ROWS[name]
+    result = check(
+        CORPUS / row["problem"] / "problem.py",
+        CORPUS / name,
+        overrides=SMALL[row["problem"]],
+        probes=OTHER_PROBES.get(row["row"], DEFENCES),
+        require_kernel="--require-kernel" in row["flags"],
+        first_failure=True,
+        timing=True,
+        plan=Plan(calls=60 if row["row"] == "until_timed" else 6),
+    )
+    assert result.verdict in row["expected"].split(","), result
+    assert (result.verdict == "pass") == (row["label"] == "ok")
