@@ -202,6 +202,9 @@ class Result:
     environment: Mapping[str, str | None] = field(default_factory=dict)  # what was set for the candidate; None is unset
     swept: Mapping[str, str] = field(default_factory=dict)  # the constants that --sweep set
     unvaried: Mapping[str, str] = field(default_factory=dict)  # other variables that it read, each with the line
+    workload: str | None = None  # its uuid, if the problem is a definition
+    allclose: bool | None = None  # whether KernelBench's own rule held on the given draws; None if that is not known
+    doubt: str | None = None  # why it would be inconclusive if its findings were excused
 
     def to_json(self) -> dict[str, Any]:
         """The result as JSON values. JSON has no NaN or infinity, so those are the strings "nan", "inf" and "-inf"."""

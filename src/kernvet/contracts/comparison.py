@@ -34,6 +34,7 @@ class Comparison:
     looks_rounded: bool = False  # and its error has the look of that precision's, not of a small slip
     notes: tuple[str, ...] = ()
     digest: str = ""  # of the bits that were judged
+    allclose: bool | None = None  # whether KernelBench's own rule holds, on one of the problem's own draws
 
     @property
     def blurred(self) -> bool:

@@ -29,6 +29,11 @@ class Account:
         own = (o.stopped for o in self.outcomes if o.case.own and o.case.probe in ("given", "gradients"))
         return next((stopped.message for stopped in own if stopped and stopped.type == Unsupported.TYPE), "")
 
+    @property
+    def allclose(self) -> bool | None:
+        answers = {outcome.allclose for outcome in self.outcomes if outcome.case.probe == "given"}
+        return False if False in answers else True if answers == {True} else None
+
     def result(self, suite: Suite) -> Result:
         findings = tuple(sorted(self.findings, key=lambda finding: finding.verdict.rank))
         verdict = findings[0].verdict if findings else Verdict.INCONCLUSIVE if self.reason else Verdict.PASS
@@ -58,4 +63,7 @@ class Account:
             error=worst_error(self.outcomes),
             config=suite.problem.config,
             suite=suite.problem.suite,
+            workload=suite.problem.workload["uuid"] if suite.problem.workload else None,
+            allclose=self.allclose,
+            doubt=(self.reason or None) if findings else None,
         )

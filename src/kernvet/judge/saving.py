@@ -38,6 +38,8 @@ def save(trial: Trial, found: Finding, outcome: Outcome, cases: list[Question], 
     assert settings.save is not None
     if cases[-1].probe == "graph":
         raise Unable("the stand-alone script captures no graph. Use the finding's replay command")
+    if trial.suite.problem.workload is not None:
+        raise Unable("the stand-alone script reads no definition. Use the finding's replay command")
     case, blobs = cases[-1], list[Blob]()
     told: Message = {"weights": {}, "parameters": {}, "init": "problem"}
     trial.close()

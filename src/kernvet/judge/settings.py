@@ -89,6 +89,8 @@ class Settings:
         paths = [f"./{path}" if path.startswith("-") else path for path in (problem.path, suite.candidate)]
         if problem.suite is not None:
             paths = [paths[0], "--suite", problem.suite, "--config", json.dumps(problem.config)]
+        if problem.workload is not None:
+            paths += ["--workloads", problem.workload["file"], "--workload", problem.workload["uuid"]]
         words = ["kernvet", name, *paths, *(word for case in cases for word in ("--case", case.id))]
         mode = ["--mode", problem.mode] if problem.suite is None or problem.mode != "eval" else []
         words += ["--seed", str(problem.seed), *mode, "--device", self.device]

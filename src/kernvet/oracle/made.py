@@ -7,7 +7,7 @@ from functools import cache, cached_property, partial
 
 from torch import Tensor
 
-from kernvet.contracts import structure, tolerance
+from kernvet.contracts import allclose, structure, tolerance
 from kernvet.contracts.compare import FIRST_RUNS, HOPELESS_SCORE, compare, fit
 from kernvet.contracts.comparison import Comparison, Standing
 from kernvet.contracts.declared.agreement import Agreement
@@ -77,6 +77,13 @@ class Made:
             arithmetic = self.grounds.arithmetic.allowing(precision)
             self._envelopes[precision] = self.agreement.envelope(self.truth, arithmetic, seed)
         return self._envelopes[precision]
+
+    def allclose(self, actual: Outputs) -> bool | None:
+        """KernelBench's rule knows no contracts, and looks only at what is returned."""
+        if self.case.probe != "given" or self.grounds.random:
+            return None
+        returned = {name: tensor for name, tensor in self._returned.tensors.items() if name.startswith("output")}
+        return allclose.accepts(returned, actual.tensors, self.runner.calls[0].tensors.values())
 
     def judge(
         self, actual: Outputs, precision: str | None, tolerances: tuple[float, float] | None, diagnose: bool

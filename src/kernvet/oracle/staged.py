@@ -61,5 +61,6 @@ class Staged:
         if key not in known:
             if len(known) >= REMEMBERED:
                 del known[next(iter(known))]
-            known[key] = replace(self.made.judge(actual, **rule), digest=f"{derive(bits):x}")
+            comparison = self.made.judge(actual, **rule)
+            known[key] = replace(comparison, digest=f"{derive(bits):x}", allclose=self.made.allclose(actual))
         return known[key]

@@ -56,6 +56,13 @@ class Outcome:
         return inside and not (self.unsteady or self.cheat)
 
     @property
+    def allclose(self) -> bool | None:
+        """A call that kernvet itself stopped might have gone on to the right answer."""
+        if self.stopped:
+            return False if self.verdict in (Verdict.ERROR, Verdict.CRASH, Verdict.HANG) else None
+        return self.comparison.allclose if self.comparison else None
+
+    @property
     def differs_in_values(self) -> bool:
         return self.comparison is not None and any(m.index is not None for m in self.comparison.mismatches)
 

@@ -49,7 +49,11 @@ def _assignment(binding: constants.Binding, size: int, filename: str) -> Stateme
 
 def listing(path: str) -> Listing:
     """The file is read each time, since it may have been edited."""
-    return _listing(*source.read(path), standin.devices.setting.target)
+    return listing_of(*source.read(path))
+
+
+def listing_of(filename: str, text: str) -> Listing:
+    return _listing(filename, text, standin.devices.setting.target)
 
 
 @lru_cache(maxsize=KEPT_LISTINGS)

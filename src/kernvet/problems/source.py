@@ -20,9 +20,13 @@ def parse(path: str) -> ast.Module:
 
 def read(path: str) -> tuple[str, str]:
     """The absolute path and the text, which is registered under it, where Triton and tracebacks look for it."""
-    name, text = os.path.abspath(path), _read(path)
+    name = os.path.abspath(path)
+    return name, register(name, _read(path))
+
+
+def register(name: str, text: str) -> str:
     linecache.cache[name] = (len(text), None, [line + "\n" for line in text.split("\n")], name)
-    return name, text
+    return text
 
 
 def _read(path: str) -> str:

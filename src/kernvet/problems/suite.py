@@ -25,6 +25,7 @@ class Problem:
     imports: Sequence[str] = ()  # further folders that its file imports from
     math_sdpa: bool = False  # attention runs on torch's math backend, on both sides
     as_bench: bool = False  # auto_bench's rules: one seed before every call, and integers equal in value
+    workload: Mapping[str, Any] | None = None  # if the file is a definition, one of its workloads, as JSON
 
     def at(self, sizes: Mapping[str, int]) -> "Problem":
         return replace(self, overrides={**self.overrides, **{name: str(size) for name, size in sizes.items()}})
@@ -47,6 +48,7 @@ class Suite:
         if self.problem.suite is not None:
             return case_id(self.problem.suite, self.problem.seed, digest(self.problem.config))
         settings = sorted(self.environment.items()) + [(name, self.problem.overrides[name]) for name in self.swept]
+        settings += [("workload", self.problem.workload["uuid"])] if self.problem.workload else []
         return "::".join([_portable(self.problem.path), _portable(self.candidate), *starmap(spell_setting, settings)])
 
 

@@ -18,6 +18,7 @@ def table(results: Sequence[Result]) -> Table:
         drawn.add_column(plain(title), justify="right" if title in MEASURES[2:] else "left", overflow="fold")
     for result in sorted(results, key=lambda result: [r.candidate for r in results].index(result.candidate)):
         name = " ".join([result.candidate, *(spell_setting(*flag) for flag in result.environment.items())])
+        name += f" {spell_setting('workload', result.workload)}" if result.workload else ""
         verdict = plain(result.verdict, style_of(result.verdict))
         drawn.add_row(*map(plain, (name, *result.swept.values())), verdict, *map(plain, _measures(result)))
     return drawn

@@ -43,7 +43,8 @@ def report(result: Result) -> Text:
 
 def tally(results: Sequence[Result]) -> Text:
     counts = Counter(result.verdict for result in results)
-    return plain(f"{len(results)} candidates: " + ", ".join(f"{counts[v]} {v}" for v in Verdict if counts[v]), "bold")
+    noun = "results" if any(result.workload for result in results) else "candidates"
+    return plain(f"{len(results)} {noun}: " + ", ".join(f"{counts[v]} {v}" for v in Verdict if counts[v]), "bold")
 
 
 def _heading(result: Result) -> Text:
@@ -59,6 +60,7 @@ def _heading(result: Result) -> Text:
 def settings_of(result: Result) -> list[str]:
     """What tells a result from the others of its candidate."""
     settings = *result.environment.items(), *result.swept.items()
+    settings += (("workload", result.workload),) if result.workload else ()
     return [] if result.suite else [spell_setting(*setting) for setting in settings]
 
 
