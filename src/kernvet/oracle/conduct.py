@@ -17,7 +17,7 @@ class Conduct:
         self.runner, self.before = runner, before
 
     def faults(self, reports: Sequence[Message], scope: str | None) -> list[Mismatch]:
-        found = [fault for step, report in enumerate(reports) for fault in self._of_inputs(step, report) if scope]
+        found = [fault for step, report in enumerate(reports) if scope for fault in self._of_inputs(step, report)]
         if scope == "all" and any(report["aliases"] or report["clobbered"] for report in reports):
             found += [fault for report in reports for fault in self._of_outputs(report)]
         return list(dict.fromkeys(found))
