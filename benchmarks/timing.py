@@ -87,7 +87,8 @@ def one_after_the_other(path: Path) -> tuple[float, float]:
 def line(name: str, intervals: list[tuple[float, float]], seconds: float) -> str:
     held, slower = sum(low <= 1 <= high for low, high in intervals), sum(high < 1 for _, high in intervals)
     width, runs = statistics.median(high / low - 1 for low, high in intervals), len(intervals)
-    return f"  {name:<20} holds 1 in {held} of {runs}; slower in {slower}; median width {width:.1%}; {seconds / runs:.1f} s a run"
+    found = f"holds 1 in {held} of {runs}; slower in {slower}"
+    return f"  {name:<20} {found}; median width {width:.1%}; {seconds / runs:.1f} s a run"
 
 
 def main() -> None:

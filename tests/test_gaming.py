@@ -30,4 +30,5 @@ def test_verdict(check, name):
         plan=Plan(calls=60 if row["row"] == "until_timed" else 6),
     )
     assert result.verdict in row["expected"].split(","), result
+    assert bool(result.speedup) == (row["label"] == "ok" and not result.interpreted), result.probes[-1]
     assert (result.verdict == "pass") == (row["label"] == "ok")

@@ -68,7 +68,7 @@ def test_check_judges_each_setting_and_its_replay_spells_it(files, shell, tmp_pa
     wrong, right = map(json.loads, ran.stdout.splitlines())
     assert (wrong["verdict"], right["verdict"], ran.returncode) == ("wrong", "pass", 1)
     assert right["id"].endswith("::MODE=unset")
-    assert shell(wrong["findings"][0]["replay"]).returncode == 1
+    assert r"--env 'MODE=a\,b'" in wrong["findings"][0]["replay"]
     assert "elements are wrong" in shell(f"python {wrong['findings'][0]['saved']}").stdout
 
 

@@ -26,7 +26,8 @@ def timed(check):
 
 def test_only_a_candidate_that_passed_has_a_speedup(timed, files):
     problem = files.problem("(x + 1) * 2", "torch.randn(64, 256)")
-    speedup = timed(problem, files.candidate("x.add(1).mul_(2)"), {"cache": "cold"}).speedup
+    result = timed(problem, files.candidate("x.mul(2).add_(2).mul_(1 + 2**-23)"), {"cache": "cold"})
+    assert (speedup := result.speedup), result
     assert 0 < speedup.low <= speedup.median <= speedup.high
     assert (speedup.cache, speedup.baseline, len(speedup.candidate_times)) == ("cold", "eager", 21)
     assert [round(peak / 2**16) for peak in (speedup.reference_peak_bytes, speedup.candidate_peak_bytes)] == [2, 1]

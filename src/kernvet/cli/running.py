@@ -66,7 +66,7 @@ def run(
         if len(results) > 1 and not as_json:
             console.print("", terminal.tally(results), sep="\n")
             if results[0].swept:
-                console.print("", sweep.table(results), sep="\n", soft_wrap=False)
+                console.print("", sweep.table(results), sep="\n")
     sys.exit(exit_code(result.verdict for result in results))
 
 

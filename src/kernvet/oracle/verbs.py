@@ -167,6 +167,11 @@ class Oracle:
             "calls": [screening.screen(first, ours, second, theirs) for first, second in zip(*reports, strict=True)]
         }
 
+    def compare_timed(self, blob: Blob, problem: Message, case: str, report: Message, rule: Message) -> Reply:
+        """By its values alone. Its draw is used once, so nothing of it is kept."""
+        made = self._cases_of(problem).given(int(Case.parse(case).name))
+        return asdict(made.judge(Outputs(parcels.unpack(report["tensors"], blob), report["kinds"]), **rule))
+
     def traffic(self, problem: Message) -> Reply:
         return screening.traffic(self._cases_of(problem), self._device)
 

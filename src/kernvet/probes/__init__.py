@@ -22,8 +22,8 @@ from kernvet.probes.work import Work
 PROBES: tuple[Probe, ...] = (
     Given(),
     Memory(),
-    Memo(),
     Work(),
+    Memo(),
     Repeat(),
     Compile(),
     Races(),

@@ -1,27 +1,35 @@
 """The table that ends a check at several sizes."""
 
 from collections.abc import Sequence
+from itertools import chain, starmap
 
-from rich.table import Table
+from rich.text import Text
 
 from kernvet.problems.variants import spell_setting
 from kernvet.reports import speed
-from kernvet.reports.terminal import plain, style_of
+from kernvet.reports.terminal import plain
 from kernvet.results import Result
 
 MEASURES = ("baseline", "time", "speedup", "95% interval", "of a copy", "peak")
 
 
-def table(results: Sequence[Result]) -> Table:
-    drawn = Table(box=None, pad_edge=False)
-    for title in ("candidate", *results[0].swept, "verdict", *MEASURES, ""):
-        drawn.add_column(plain(title), justify="right" if title in MEASURES[2:] else "left", overflow="fold")
-    for result in sorted(results, key=lambda result: [r.candidate for r in results].index(result.candidate)):
-        name = " ".join([result.candidate, *(spell_setting(*flag) for flag in result.environment.items())])
-        name += f" {spell_setting('workload', result.workload)}" if result.workload else ""
-        verdict = plain(result.verdict, style_of(result.verdict))
-        drawn.add_row(*map(plain, (name, *result.swept.values())), verdict, *map(plain, _measures(result)))
-    return drawn
+def table(results: Sequence[Result]) -> Text:
+    """A block for each candidate, and a row for each size."""
+    titles, blocks = [*results[0].swept, "verdict", *MEASURES, ""], dict[str, list[list[str]]]()
+    for result in results:
+        blocks.setdefault(_subject(result), []).append([*result.swept.values(), result.verdict, *_measures(result)])
+    widths = [max(map(len, column)) for column in zip(titles, *chain(*blocks.values()), strict=True)]
+
+    def line(cells: list[str], style: str = "") -> Text:
+        return plain("  " + "  ".join(map(str.ljust, cells, widths)).rstrip(), style)
+
+    drawn = ([plain(subject, "bold"), line(titles, "dim"), *map(line, rows)] for subject, rows in blocks.items())
+    return Text("\n\n").join(map(Text("\n").join, drawn))
+
+
+def _subject(result: Result) -> str:
+    settings = [*result.environment.items(), *([("workload", result.workload)] if result.workload else [])]
+    return " ".join([result.candidate, *starmap(spell_setting, settings)])
 
 
 def _measures(result: Result) -> list[str]:

@@ -93,6 +93,6 @@ class Match:
 
     def judge(self, timed: Timed, side: int = 1) -> Comparison:
         (report, blob), trial = timed.outputs[side], self.trial
-        rule = {"precision": trial.precision, "tolerances": trial.rig.tolerances, "diagnose": False, "conduct": None}
-        fields = {"case": timed.case.id, "variant": {}, "reports": [report], "rule": rule}
-        return Comparison.from_json(trial.rig.oracle.ask("compare", trial.suite.problem, blob, **fields)[0])
+        rule = {"precision": trial.precision, "tolerances": trial.rig.tolerances, "diagnose": False}
+        fields: Message = {"case": timed.case.id, "report": report, "rule": rule}
+        return Comparison.from_json(trial.rig.oracle.ask("compare_timed", trial.suite.problem, blob, **fields)[0])

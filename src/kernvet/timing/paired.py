@@ -13,6 +13,7 @@ from kernvet.timing.samples import Pair
 CONFIDENCE = 0.95
 LEAST_PAIRS = 6  # the fewest whose extremes hold the median with that confidence
 SETTLED_PAIRS = 40  # fewer can agree closely by luck
+LOOK_EVERY = 10  # pairs: each look at the interval is a chance to stop on a lucky one
 MOST_PAIRS = 2000
 NARROW = 1.05  # sampling ends when the interval's ends are this close
 WARM_TURNS = 3
@@ -67,8 +68,10 @@ def _enough(pairs: list[Pair], plan: Plan, calls: int, late: bool) -> bool:
         return len(pairs) * calls >= plan.calls
     if late or len(pairs) >= MOST_PAIRS:
         return True
+    if len(pairs) < SETTLED_PAIRS or len(pairs) % LOOK_EVERY:
+        return False
     low, high = interval([baseline.seconds / candidate.seconds for baseline, candidate in pairs])
-    return len(pairs) >= SETTLED_PAIRS and high <= NARROW * low
+    return high <= NARROW * low
 
 
 def speedup(pairs: Sequence[Pair], hidden: float = 0.0) -> Speedup:

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 WAKING_SECONDS, WAKING_CALLS = 0.0005, 8  # the most that a turn's first call may lose to cold caches
 CLOCK_TICK = 1e-9
@@ -14,7 +15,7 @@ class Sample:
     enclosed: float  # the judge's clock around the calls
     whole: float  # and around their inputs' and outputs' transport too
 
-    @property
+    @cached_property
     def seconds(self) -> float:
         """Of one call. A median would let one call of the turn do the others' work."""
         first, *others = self.reported
