@@ -34,7 +34,8 @@ class Records:
         finding = Finding("given", verdict, message, f"kernvet replay --case {label}", "given/0", (MISMATCH,), 3, 3)
         status = Status.FAILED if verdict.failed else Status.OK
         judged = verdict.failed or verdict is Verdict.PASS
-        probes = (ProbeSummary("given", status, "3 draws"), ProbeSummary("sizes", Status.SKIPPED, "not asked for"))
+        given = ProbeSummary("given", status, "3 draws", fields.get("error"))
+        probes = (ProbeSummary("sizes", Status.SKIPPED, "not asked for"), given)
         told = {"findings": (finding,) * verdict.failed, "probes": probes * judged, "platform": {"device": "H100"}}
         told |= {"reason": None if judged else f"why it is {verdict}", "seconds": 0.5, "suite": suite}
         return Result(f"{suite}::0::{label}", "p.py", "k.py", verdict, 0, "eval", **told | fields)

@@ -117,6 +117,7 @@ def check_an_opened_case(page):
         expect(page.locator(".details")).to_contain_text(part)
     page.fill("#query", "is:reduced")
     expect(page.locator(".details")).to_contain_text("d from 4096 to 32")
+    expect(page.locator(".asked .meter")).to_have_text("0.04")
 
 
 def test_unruly_words_themes_and_a_phone(visit, records):

@@ -141,3 +141,12 @@ def test_a_real_process_reads_a_pipe_writes_new_folders_and_imports_no_torch(rec
     assert "jinja2" in imported and not imported & {"torch", "numpy", "triton"}
     assert done.stdout.startswith(b"<!-- kernvet report -->") and b"3 new failures" in done.stdout
     assert [path.name for path in page.parent.iterdir()] == ["é.html"]
+
+
+def test_a_record_that_another_program_rewrote_gives_the_same_reports(records):
+    """Its results are parsed whole, where the writer's own spelling lets their probes wait."""
+    path = records.mixed()
+    before = [records.made(flag, path).read_bytes() for flag in ("html", "junit", "markdown")]
+    lines = [json.dumps(json.loads(line)) for line in path.read_text().splitlines()]
+    path.write_bytes("\ufeff".encode() + "\r\n".join(lines).encode())
+    assert [records.made(flag, path).read_bytes() for flag in ("html", "junit", "markdown")] == before

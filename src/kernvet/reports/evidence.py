@@ -5,6 +5,7 @@ from typing import Any
 
 from kernvet.records.format import Fields
 from kernvet.reports.errormap import MARKS
+from kernvet.reports.summary.cases import variables
 from kernvet.reports.terminal import LOG_LINES
 from kernvet.reports.text import clipped, visible
 
@@ -19,9 +20,8 @@ def phrase(config: Mapping[str, Any]) -> str:
 
 def setting(result: Fields) -> list[str]:
     """What the case was run with."""
-    variables = {name: "unset" if value is None else value for name, value in (result.get("environment") or {}).items()}
     cuts = {name: f"{size['used']} of {size['given']}" for name, size in (result.get("reduced") or {}).items()}
-    told = {"config": result.get("config"), "env": variables, "reduced": cuts}
+    told = {"config": result.get("config"), "env": variables(result), "reduced": cuts}
     return [visible(f"{name:<9}{phrase(values)}") for name, values in told.items() if values]
 
 

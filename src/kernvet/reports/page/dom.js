@@ -40,6 +40,7 @@ function show(id, ...children) {
 }
 
 const heading = (title, ...rest) => h("div.heading", h("h2", title), rest);
+const breakable = (path) => path.split(/(?<=\/)/).map((part) => [part, h("wbr")]);
 const percent = (share) => `${(100 * share).toFixed(2)}%`;
 const clamp = (share) => Math.max(0, Math.min(1, share));
 const whole = new Intl.NumberFormat("en").format;

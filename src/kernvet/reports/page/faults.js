@@ -7,10 +7,11 @@ function card(fault, at) {
   const outcome = data.outcomes.find(({ name }) => name === fault.verdict) ?? data.outcomes[0];
   const cases = fault.cases ? h("button.link", { "data-query": `fault:${at + 1}` }, fault.extent) : h("span.dim", fault.extent);
   return h(`article.panel.fault.${outcome.name}`,
-    h("div.heading", badge(outcome), h("h3", fault.name, h("span.dim", fault.subject && ` · ${fault.subject}`)), cases),
+    h("div.heading", badge(outcome), h("h3", breakable(fault.name), h("span.dim", fault.subject && ` · ${fault.subject}`)), cases),
     facts(
       ...(cause ? causeFacts(cause) : []),
       ["example", (cause || fault.cases > 1) && example?.id],
+      ["with", example && !cause && chips(example.settings)],
       ...(finding ? findingFacts(finding) : [["found", example?.message]])),
     command(cause?.replay ?? finding?.replay));
 }

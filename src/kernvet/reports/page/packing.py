@@ -8,11 +8,13 @@ import base64
 import json
 import math
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
+from kernvet.records.format import Fields
 from kernvet.reports.page.lineups import SCALE, Lineups, Table
 from kernvet.reports.summary import wording
-from kernvet.reports.summary.cases import FAILURES, LABELS, OUTCOMES, Case
+from kernvet.reports.summary.cases import FAILURES, LABELS, OUTCOMES, Case, candidate, variables
 from kernvet.reports.summary.faults import Fault
 from kernvet.reports.summary.totals import Summary
 
@@ -33,16 +35,14 @@ class Packing:
 
     def add(self, case: Case, platform: str, fault: Fault | None, new: bool) -> None:
         fields, (subjects, messages, settings) = case.fields, self._tables.values()
-        suite, config = bool(fields.get("suite")), fields.get("config") or {}
-        if not suite and (variables := fields.get("environment")):  # a suite's are among its knobs
-            config = config | {name: "unset" if value is None else value for name, value in variables.items()}
+        suite = bool(fields.get("suite"))
         speedup, (lineup, errors) = fields.get("speedup"), self._lineups(fields.get("probes") or [])
         row = (
             case.id,
             RANKS[case.outcome],
-            subjects[case.group, suite, "" if suite else str(fields.get("candidate") or ""), platform, case.record],
+            subjects[case.group, suite, "" if suite else candidate(fields), platform, case.record],
             messages[case.message],
-            [*map(settings.__getitem__, zip(config, map(str, config.values()), strict=True))],
+            [*map(settings.__getitem__, _settings(fields))],
             lineup,
             _short(fields.get("error")),
             speedup and _short(speedup["median"]),
@@ -65,7 +65,6 @@ class Packing:
             "outcomes": [[outcome, LABELS[outcome], outcome in FAILURES] for outcome in OUTCOMES],
             "records": [source.path for source in summary.sources],
             "faults": [_fault(fault) for fault in summary.faults],
-            "base": summary.changes is not None,
         }
         return {"meta": [_pack(meta)], **self._packed}
 
@@ -74,6 +73,13 @@ class Packing:
             self._packed["rows"].append(_pack(self._rows))
             self._packed["details"].append(_pack(self._details))
             self._rows, self._details = [], []
+
+
+def _settings(fields: Fields) -> Iterator[tuple[str, str]]:
+    config = fields.get("config") or {}
+    if not fields.get("suite"):  # a suite's variables are among its knobs
+        config = config | variables(fields)
+    return zip(config, map(str, config.values()), strict=True)
 
 
 def _short(number: Any) -> float | str | None:
@@ -87,7 +93,8 @@ def _short(number: Any) -> float | str | None:
 
 def _fault(fault: Fault) -> dict[str, Any]:
     told = {name: getattr(fault, name) for name in ("number", "name", "verdict", "subject", "cause", "cases", "new")}
-    example = fault.example and {"id": fault.example.id, "message": fault.example.message}
+    case = fault.example
+    example = case and {"id": case.id, "message": case.message, "settings": list(_settings(case.fields))}
     return told | {"extent": wording.extent(fault), "example": example, "finding": next(iter(fault.findings), None)}
 
 

@@ -36,7 +36,7 @@ function caseCell(row) {
   const config = configOf(row).map((pair) => pair.join("=")).join("  ");
   const about = h("span.dim.config", [!suite && group, config, data.records.length > 1 && record].filter(Boolean).join("  ·  "));
   const message = data.messages[row.message] && h("span.message", data.messages[row.message]);
-  const name = h("button.name", nameOf(row)); // a path leaves no room beside it
+  const name = h("button.name", h("bdi", nameOf(row))); // a path leaves no room beside it
   return (suite ? [[name, message], about] : [name, message || about]).map((line) => h("div.line", line));
 }
 
@@ -44,7 +44,9 @@ function probeList(row, errors) {
   const left = errors.map((error) => number(error) / data.scale);
   const line = (probe) => h(`div.${statusOf(probe)}`,
     h("span.dots", dot(probe)), h("span", probe.name), h("span", probe.summary), h("span", probe.measured && meter(left.shift())));
-  return h("div.asked", probesOf(row).map(line));
+  const idle = Map.groupBy(probesOf(row).filter((probe) => statusOf(probe) === "idle"), (probe) => probe.summary);
+  const skipped = ([reason, probes]) => h("p.dim", h("b", "Not run: "), probes.map(({ name }) => name).join(", "), ` (${reason})`);
+  return h("div.asked", probesOf(row).map(line).filter((node) => !node.matches(".idle")), [...idle].map(skipped));
 }
 
 function caseFacts(row, { environment = {}, reduced = {}, rates = [], notes = [], speedup, interpreted, refusals }) {

@@ -51,6 +51,16 @@ def _parse(text: bytes) -> Fields:
     return json.loads(text)
 
 
+def variables(fields: Fields) -> dict[str, str]:
+    return {name: "unset" if value is None else value for name, value in (fields.get("environment") or {}).items()}
+
+
+def candidate(fields: Fields) -> str:
+    """A file is a case for each setting of --env."""
+    path = str(fields.get("candidate") or fields["id"])
+    return " ".join([path, *(f"{name}={value}" for name, value in variables(fields).items())])
+
+
 def case_of(fields: Fields, record: int) -> Case:
     outcome, findings = fields["verdict"], fields.get("findings")
     message = fields.get("reason") or (findings[0]["message"] if findings else "")

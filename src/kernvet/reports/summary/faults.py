@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from kernvet.records.format import Fields
 from kernvet.records.reading import Record
 from kernvet.reports import evidence
-from kernvet.reports.summary.cases import FAILURES, Case
+from kernvet.reports.summary.cases import FAILURES, Case, candidate
 from kernvet.reports.text import visible
 
 KEPT = 100  # faults of one verdict that have no cause. Each holds a whole result, and no one reads more
@@ -26,8 +26,7 @@ class Fault:
 
     @property
     def name(self) -> str:
-        example = self.example.fields if self.example else {"suite": self.group}
-        return str(example.get("suite") or example.get("candidate") or example["id"])
+        return candidate(self.example.fields) if self.example and not self.example.fields.get("suite") else self.group
 
     @property
     def findings(self) -> list[Fields]:
@@ -37,6 +36,10 @@ class Fault:
     def replay(self) -> str | None:
         """Of the smallest failing case that is known."""
         return next((str(found["replay"]) for found in (self.cause, *self.findings) if found), None)
+
+    def check(self) -> None:
+        """Reads all that a report will, so that damage shows while it is still known in which result."""
+        _ = self.lines(), self.replay
 
     def lines(self) -> list[str]:
         told = evidence.cause(self.cause) if self.cause else []
@@ -64,7 +67,7 @@ class Faults:
         if fault := self._explained.get(case.id) or self._alike(case, new):
             if not fault.example or (new and not fault.new):
                 fault.example = case
-                fault.lines()  # a damaged result shows now, while it is known which
+                fault.check()
             fault.cases += 1
             fault.new += new
         return fault
@@ -90,6 +93,6 @@ class Faults:
     def _fault(self, group: str, verdict: str, subject: str, cause: Fields) -> Fault:
         key = (group, verdict, subject, cause["condition"] or cause["replay"])
         if key not in self._found:
-            evidence.cause(cause)  # likewise
             self._found[key] = Fault(len(self._found), group, verdict, subject, cause)
+            self._found[key].check()
         return self._found[key]
