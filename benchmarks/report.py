@@ -3,6 +3,7 @@
 python benchmarks/report.py [RESULTS]
 """
 
+import math
 import os
 import random
 import shutil
@@ -100,23 +101,36 @@ def commands(folder: str) -> dict[str, list[str]]:
     }
 
 
-def milliseconds(browser: Browser, path: Path) -> dict[str, float]:
+def milliseconds(browser: Browser, path: Path) -> dict[str, tuple[float, float]]:
+    """Each step's time on the clock, and on the processor of the page's own thread."""
     with browser.new_page() as page:
+        tools = page.context.new_cdp_session(page)
+        tools.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+        def busy() -> float:
+            metrics = tools.send("Performance.getMetrics")["metrics"]
+            return 1000 * next(metric["value"] for metric in metrics if metric["name"] == "TaskDuration")
+
         page.goto(path.as_uri(), wait_until="commit")
         page.wait_for_selector("#explore:visible")
-        ready = page.evaluate("performance.now()")
+        ready = page.evaluate("performance.now()"), busy()
         paint = page.evaluate("performance.getEntriesByName('first-contentful-paint')[0].startTime")
-        actions = {name: page.evaluate(TIMED.replace("ACTION", action)) for name, action in ACTIONS.items()}
-        return {"first paint, with the verdict and the counts": paint, "every chart and the cases": ready, **actions}
+        times = {"first paint, with the verdict and the counts": (paint, math.nan), "every chart and the cases": ready}
+        for name, action in ACTIONS.items():
+            before = busy()
+            times[name] = page.evaluate(TIMED.replace("ACTION", action)), busy() - before
+        return times
 
 
 def browse(path: Path) -> None:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE.split())
         rounds = [milliseconds(browser, path) for _ in range(ROUNDS)]
-        print(f"\n| the page, {path.stat().st_size / 1e6:.1f} MB, in Chromium {browser.version} | ms |\n|---|---|")
+        print(f"\n| the page, {path.stat().st_size / 1e6:.1f} MB, in Chromium {browser.version} | ms | CPU ms |")
+    print("|---|---|---|")
     for name in rounds[0]:
-        print(f"| {name} | {statistics.median(times[name] for times in rounds):.0f} |")
+        clock, busy = map(statistics.median, zip(*(times[name] for times in rounds), strict=True))
+        print(f"| {name} | {clock:.0f} | {'' if math.isnan(busy) else round(busy)} |")
 
 
 def main(count: int) -> None:

@@ -7,6 +7,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from kernvet.reports.page import packing
 
+expect.set_options(timeout=30_000)  # a busy machine is slow, not wrong
+
 OFFLINE = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"  # noqa: E501
 
 

@@ -6,6 +6,7 @@ import weakref
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from html import escape
 
 from kernvet.reports import evidence
@@ -88,6 +89,7 @@ def _shortfalls(summary: Summary) -> Iterator[Case]:
     return (Case(name, "inconclusive", message, "kernvet", 0, {}) for name, message in told)
 
 
+@lru_cache(maxsize=64)  # each case repeats its suite's name
 def _text(text: str) -> str:
     return escape(visible(text))
 

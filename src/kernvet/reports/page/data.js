@@ -22,14 +22,14 @@ async function load() {
   data.rows = packed.flat().map(rowOf);
 }
 
-function rowOf([id, outcome, subject, message, settings, lineup, error, speedup, seconds, fault, isNew], at) {
+function rowOf([id, outcome, subject, message, settings, lineup, error, speedup, ms, fault, isNew], at) {
   return {
     at, id, message, settings, lineup, fault, isNew,
     outcome: data.outcomes[outcome],
     subject: data.subjects[subject],
     error: error === "nan" ? Infinity : number(error), // a NaN is as far out as can be
     speedup: number(speedup),
-    seconds: number(seconds),
+    seconds: ms && ms / 1000,
   };
 }
 
@@ -38,7 +38,8 @@ const opened = new Map();
 async function detailsOf(row) {
   const block = Math.floor(row.at / data.block);
   if (!opened.has(block)) opened.set(block, unpack(blocks("details")[block]));
-  return (await opened.get(block))[row.at % data.block];
+  const [errors, rest] = (await opened.get(block))[row.at % data.block];
+  return { errors, ...rest };
 }
 
 const nameOf = (row) => row.subject.candidate || row.id;

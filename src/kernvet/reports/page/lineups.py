@@ -34,7 +34,10 @@ class Lineups:
             if len(self._spelled) >= MOST_KEPT:
                 self._spelled.clear()
             lineup = self._spelled[key] = self._number(json.loads(probes))
-        return lineup, [_scaled(error.strip(b'"')) for error in parts[1::2]]
+        try:
+            return lineup, [math.ceil(float(error) * SCALE) for error in parts[1::2]]
+        except (ValueError, OverflowError):  # one is not finite
+            return lineup, [_scaled(error.strip(b'"')) for error in parts[1::2]]
 
     def _number(self, probes: list[Fields]) -> int:
         told = [(p["probe"], p["status"], p["summary"], p.get("error") is not None) for p in probes]

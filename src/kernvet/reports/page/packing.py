@@ -46,12 +46,12 @@ class Packing:
             lineup,
             _short(fields.get("error")),
             speedup and _short(speedup["median"]),
-            _short(fields.get("seconds")),
+            None if (seconds := fields.get("seconds")) is None else int(float(seconds) * 1000),
             fault and fault.number,
             int(new),
         )
         self._rows.append(row)
-        self._details.append({"errors": errors, **{name: fields[name] for name in filter(fields.get, DETAILS)}})
+        self._details.append((errors, {name: fields[name] for name in filter(fields.get, DETAILS)}))
         if len(self._rows) == BLOCK:
             self._flush()
 
