@@ -1,11 +1,12 @@
 """`kernvet check`"""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import click
 
-from kernvet.cli import options, recording, running, variants
+from kernvet.cli import options, recording, running, variants, workloads
 from kernvet.cli.variants import Lists
 from kernvet.judge.session import Session, require_file
 from kernvet.results import Result
@@ -28,6 +29,9 @@ from kernvet.results import Result
 @click.option("--save", metavar="DIR", help="Keep each failing case here, with a script that shows it without kernvet.")
 @variants.ENV
 @variants.SWEEP
+@workloads.FILE
+@workloads.SOME
+@workloads.TOLERANCE
 @options.timing
 @recording.options
 def check(path: str, candidates: tuple[str, ...], as_json: bool, flags: Lists, sweep: Lists, **chosen: Any) -> None:
@@ -35,20 +39,27 @@ def check(path: str, candidates: tuple[str, ...], as_json: bool, flags: Lists, s
 
     PROBLEM defines Model, get_inputs() and get_init_inputs(). A CANDIDATE defines ModelNew.
 
+    Or PROBLEM is a definition (JSON), which is judged at each of its workloads. A CANDIDATE is then a solution (JSON),
+    or a Python file that defines run or ModelNew.
+
     Exits 0 if all pass, 1 if any fails, else 3 if any is inconclusive; 2 on wrong usage or a broken problem.
     """
     log = recording.logbook(chosen)
+    file, uuids, tolerant = (chosen.pop(name) for name in ("workloads_file", "uuids", "workload_tolerance"))
     problem, settings = options.split(path, **chosen)
-    pairs = variants.pairs(problem, candidates, flags, sweep)
+    named = variants.pairs(problem, candidates, flags, sweep)
 
     def results(session: Session, progress: running.Progress) -> Iterator[Result]:
-        for file in (path, *candidates):
-            require_file(file)
-        cases = [recording.planned(pair) for pair in pairs]
+        for each in (path, *candidates):
+            require_file(each)
+        pairs = workloads.spread(named, file, uuids)
+        terms = [workloads.tolerances(pair.problem, settings) if tolerant else {} for pair in pairs]
+        cases = [recording.planned(p) | ({"settings": own} if own else {}) for p, own in zip(pairs, terms, strict=True)]
         told = {"seed": problem.seed, "mode": problem.mode, "set": problem.overrides, "math_sdpa": problem.math_sdpa}
         recording.begin(log, cases, settings, **told)
         for at, pair in enumerate(pairs):
             progress.subject = f"{pair.candidate} ({at + 1}/{len(pairs)})"
+            session.settings = replace(settings, **terms[at])
             yield session.check(pair)
 
     running.run(settings, as_json, results, log)

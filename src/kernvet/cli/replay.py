@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from kernvet.cli import options, running, variants
+from kernvet.cli import options, running, variants, workloads
 from kernvet.judge.session import Session
 from kernvet.problems.suite import Case, Suite
-from kernvet.results import Result
+from kernvet.results import BadInput, Result
 
 
 def _config(ctx: click.Context, param: click.Parameter, text: str | None) -> dict[str, Any] | None:
@@ -44,6 +44,8 @@ def _config(ctx: click.Context, param: click.Parameter, text: str | None) -> dic
     help="Run them this often, each time in a fresh worker.",
 )
 @click.option("--as-bench", is_flag=True, help="Seed each call and compare integers as `kernvet bench` does.")
+@workloads.FILE
+@workloads.ONE
 @variants.ONE_ENV
 @options.judging
 def replay(
@@ -54,6 +56,8 @@ def replay(
     cases: tuple[str, ...],
     repeat: int,
     as_bench: bool,
+    workloads_file: str | None,
+    uuid: str | None,
     as_json: bool,
     flags: dict[str, str | None],
     **chosen: Any,
@@ -68,6 +72,9 @@ def replay(
 
     def results(session: Session, progress: running.Progress) -> Iterator[Result]:
         progress.subject = suite or pair.candidate
-        yield session.replay(pair, [Case.parse(case) for case in cases], repeat)
+        one, *others = workloads.spread([pair], workloads_file, [uuid] if uuid else [])
+        if others:
+            raise BadInput(f"{path} has {len(others) + 1} workloads. Name one with --workload, as a finding does.")
+        yield session.replay(one, [Case.parse(case) for case in cases], repeat)
 
     running.run(settings, as_json, results)

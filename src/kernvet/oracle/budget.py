@@ -1,8 +1,12 @@
 """What the device can afford, in the units of counting.py. A check makes about sixty shadow runs."""
 
+from collections.abc import Mapping
+
 from kernvet.oracle.cost import Scales
 from kernvet.oracle.reduction import Reduction, Sizes
 from kernvet.problems import constants, source
+from kernvet.problems.definitions.documents import is_json
+from kernvet.problems.definitions.loading import workload_of
 from kernvet.problems.files import LENT
 from kernvet.problems.suite import Problem
 from kernvet.runtime.devices import Device
@@ -14,10 +18,15 @@ ONE_CASE = 2**28  # what a single case may cost, to confirm a failure
 UTMOST = 2**31  # where nothing can be cut, a few cases are run up to here
 
 
+def _constants(problem: Problem) -> Mapping[str, int | str]:
+    if problem.path in LENT or problem.suite is not None:  # a call or a config is never cut
+        return {}
+    return workload_of(problem).sizes if is_json(problem.path) else constants.givens(source.parse(problem.path))
+
+
 class Budget:
     def __init__(self, problem: Problem, device: Device) -> None:
-        as_given = problem.path in LENT or problem.suite is not None  # a call or a config is never cut
-        given = {} if as_given else constants.givens(source.parse(problem.path))
+        given = _constants(problem)
         pinned = {name for name in given if {name, name.partition("[")[0]} & set(problem.overrides)}
         free = {name: size for name, size in given.items() if isinstance(size, int) and name not in pinned}
         self.reduction, self.capacity = (

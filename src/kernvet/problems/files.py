@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from kernvet.problems import constants, statements
+from kernvet.problems.definitions.documents import is_json
 from kernvet.problems.listing import listing
 from kernvet.problems.source import Unreadable
 from kernvet.problems.statements import Statement
@@ -122,10 +123,14 @@ def _load_problem(problem: Problem) -> ProblemFile:
         from kernvet.problems.suitefiles import drawn  # which builds on this module
 
         return drawn.load(problem)
+    if is_json(problem.path):
+        from kernvet.problems.definitions import loading
+
+        return loading.load(problem)
     text = listing(problem.path)
     given, named = text.given, text.named
     constants.check(problem.overrides, given, problem.path)
-    file = _execute(text.statements(problem.overrides, given), problem.path, "kernvet_problem", {}, ROOTS, problem.seed)
+    file = execute(text.statements(problem.overrides, given), problem.path, "kernvet_problem", {}, ROOTS, problem.seed)
     _require(file, "Model", "class")
     _require(file, "get_inputs", "function")
     return ProblemFile(file.path, file.module, file.own, file.notes, given, _config(file, given, problem), named)
@@ -133,20 +138,25 @@ def _load_problem(problem: Problem) -> ProblemFile:
 
 def load_candidate(path: str, problem: Problem, loaded: ProblemFile) -> File:
     """The candidate starts with the problem's names, as KernelBench's CUDA candidates expect."""
+    if is_json(problem.path):
+        from kernvet.problems.definitions import candidates, loading
+
+        assert isinstance(loaded, loading.DefinitionFile)
+        return candidates.load(path, loaded)
+    if is_json(path):
+        raise Unreadable(f"{path} is JSON, and a solution needs a definition. {problem.path} is not one.")
     body = listing(path).statements(problem.overrides, loaded.given)
     _forget_neighbours(of=problem.path, unless_beside=path)
     _answer_to_its_name(loaded, beside=path)
     inherited = {
         name: value for name, value in loaded.names.items() if not name.startswith("__") and name != "ModelNew"
     }
-    file = _execute(body, path, "kernvet_candidate", inherited, {*ROOTS, "ModelNew"}, problem.seed)
+    file = execute(body, path, "kernvet_candidate", inherited, {*ROOTS, "ModelNew"}, problem.seed)
     _require(file, "ModelNew", "class")
     return file
 
 
-def _execute(
-    body: list[Statement], path: str, name: str, inherited: dict[str, Any], roots: set[str], seed: int
-) -> File:
+def execute(body: list[Statement], path: str, name: str, inherited: dict[str, Any], roots: set[str], seed: int) -> File:
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = filename = os.path.abspath(path)
     names, folder = vars(module), os.path.dirname(filename)

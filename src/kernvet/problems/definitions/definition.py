@@ -1,0 +1,151 @@
+"""A definition: axes, the inputs and outputs that they shape, constraints, and the reference's source."""
+
+import keyword
+from collections.abc import Mapping
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from kernvet.problems.definitions import documents, expressions
+from kernvet.problems.definitions.documents import Document, field
+from kernvet.results import BadInput
+
+FLOATS = ("float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
+PACKED = ("float4_e2m1", "float4_e2m1fn_x2")  # two values a byte
+DTYPES = (*FLOATS, *PACKED, "int64", "int32", "int16", "int8", "uint8", "bool")
+
+Axes = dict[str, int]
+
+
+@dataclass(frozen=True)
+class Operand:
+    shape: tuple[str, ...] | None  # None for a Python scalar
+    dtype: str
+    description: str
+
+    def sizes(self, axes: Mapping[str, int]) -> tuple[int, ...]:
+        return tuple(axes[name] if name in axes else int(name) for name in self.shape or ())
+
+
+@dataclass(frozen=True)
+class Definition:
+    path: str
+    name: str
+    op_type: str
+    constants: Axes
+    variables: tuple[str, ...]
+    computed: dict[str, str]  # each after those that it reads
+    inputs: dict[str, Operand]
+    outputs: dict[str, Operand]
+    constraints: tuple[str, ...]
+    reference: str
+    custom: str | None  # the function in the reference that makes inputs
+
+    @property
+    def axis_names(self) -> set[str]:
+        return {*self.constants, *self.variables, *self.computed}
+
+    @property
+    def unread(self) -> list[str]:
+        """The constraints that are prose, or code of another kind."""
+        known = self.axis_names | self.inputs.keys()
+        return [text for text in self.constraints if not expressions.is_understood(text, known)]
+
+    def axes(self, variables: Mapping[str, int]) -> Axes:
+        axes = self.constants | dict(variables)
+        for name, text in self.computed.items():
+            value = self._evaluate(text, axes)
+            if not isinstance(value, int | float) or value < 0 or value % 1 != 0:
+                raise BadInput(f"{self.path}: the axis {name} = {text} comes to {value}, which is not a size.")
+            axes[name] = int(value)
+        return axes
+
+    def sources(self, names: set[str]) -> set[str]:
+        """These names, and the axes that they are computed from."""
+        found = set(names)
+        for name, text in reversed(self.computed.items()):
+            found |= expressions.names_in(text) if name in found else set()
+        return found
+
+    def broken(self, values: Mapping[str, Any]) -> str | None:
+        """The first constraint that does not hold. One that names an input is tried only if `values` has it."""
+        known = (text for text in self.constraints if expressions.is_understood(text, set(values)))
+        return next((text for text in known if not self._evaluate(text, values, bool)), None)
+
+    def _evaluate(self, text: str, values: Mapping[str, Any], then: Any = lambda value: value) -> Any:
+        try:
+            return then(expressions.evaluate(text, values))
+        except Exception as error:
+            raise BadInput(f"{self.path}: `{text}` cannot be computed: {error}".rstrip(": ") + ".") from None
+
+
+def is_definition(document: Document) -> bool:
+    return "axes" in document and "reference" in document
+
+
+def read(path: str) -> Definition:
+    document = documents.read(path)
+    if "spec" in document and not is_definition(document):
+        wanted = field(document, "definition", str, path, "its own")
+        raise BadInput(f"{path} is a solution, and the problem must be a definition: {wanted}.")
+    constants, variables, computed = _axes(field(document, "axes", dict, path), path)
+    names = {*constants, *variables, *computed}
+    inputs, outputs = (_operands(document, side, names, path) for side in ("inputs", "outputs"))
+    if not outputs:
+        raise BadInput(f"{path} has no outputs, so there is nothing to compare.")
+    if unfit := [name for name in inputs if not name.isidentifier() or keyword.iskeyword(name) or name in names]:
+        raise BadInput(f"{path}: the input {unfit[0]!r} needs a name that an argument can have, and that no axis has.")
+    return Definition(
+        path,
+        field(document, "name", str, path),
+        field(document, "op_type", str, path, ""),
+        constants,
+        variables,
+        _in_order(computed, names, path),
+        inputs,
+        outputs,
+        tuple(documents.strings(document, "constraints", path)),
+        field(document, "reference", str, path),
+        field(document, "custom_inputs_entrypoint", str, path, "") or None,
+    )
+
+
+def _axes(axes: Document, path: str) -> tuple[Axes, tuple[str, ...], dict[str, str]]:
+    constants, variables, computed = {}, [], {}
+    for name, axis in axes.items():
+        match field(axis, "type", str, where := f"{path}: the axis {name}"):
+            case "const":
+                constants[name] = field(axis, "value", int, where)
+            case "var":
+                variables.append(name)
+            case "expr":
+                computed[name] = field(axis, "expression", str, where)
+            case other:
+                raise BadInput(f"{where} has the type {other!r}. It must be const, var or expr.")
+    return constants, tuple(variables), computed
+
+
+def _in_order(computed: dict[str, str], names: set[str], path: str) -> dict[str, str]:
+    for name, text in computed.items():
+        if not expressions.is_understood(text, names):
+            raise BadInput(f"{path}: the axis {name} = {text} is not arithmetic on numbers and other axes.")
+    reads = {name: expressions.names_in(text) & computed.keys() for name, text in computed.items()}
+    try:
+        return {name: computed[name] for name in TopologicalSorter(reads).static_order()}
+    except CycleError as cycle:
+        raise BadInput(f"{path}: the axis {cycle.args[1][0]} is computed from itself.") from None
+
+
+def _operands(document: Document, side: str, axes: set[str], path: str) -> dict[str, Operand]:
+    named = field(document, side, dict, path).items()
+    return {name: _operand(fields, axes, f"{path}: the {side[:-1]} {name}") for name, fields in named}
+
+
+def _operand(fields: Any, axes: set[str], where: str) -> Operand:
+    if (dtype := field(fields, "dtype", str, where)) not in DTYPES:
+        raise BadInput(f"{where} has the dtype {dtype!r}. It must be one of: {', '.join(DTYPES)}.")
+    listed = field(fields, "shape", list, where, None)
+    shape = None if listed is None else tuple(map(str, listed))
+    if unknown := [name for name in shape or () if name not in axes and not name.isdecimal()]:
+        raise BadInput(f"{where} has {unknown[0]} in its shape, which is not an axis.")
+    return Operand(shape, dtype, field(fields, "description", str, where, ""))
