@@ -1,0 +1,115 @@
+"""Sorts the results of records into levels, problems and samples, in one pass over each."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from kernvet.records.attempts import NOT_RUN
+from kernvet.records.format import Fields
+from kernvet.records.merging import rank
+from kernvet.records.reading import MALFORMED, Record
+from kernvet.reports.scores.marks import UNJUDGED, Mark, mark
+from kernvet.results import BadInput, Verdict
+
+Key = int | str  # a KernelBench run's number, or else a path
+Place = tuple[int | None, Key, Key]  # level, problem and sample
+
+
+@dataclass
+class Level:
+    """One of KernelBench's; or, with no number, all other problems."""
+
+    number: int | None
+    problems: dict[Key, dict[Key, Mark]] = field(default_factory=dict)  # each with its samples
+    listed: int = 0  # how many problems its folder had
+
+    @property
+    def size(self) -> int:
+        return max(self.listed, len(self.problems))
+
+    @property
+    def samples(self) -> list[Mark]:
+        return [sample for samples in self.problems.values() for sample in samples.values()]
+
+    def expected(self) -> dict[Key, int]:
+        """How many samples each problem should have. KernelBench numbers them from 0, and asks as many of each."""
+        if self.number is None:
+            return {problem: len(samples) for problem, samples in self.problems.items()}
+        last = max(int(sample) for samples in self.problems.values() for sample in samples)
+        return dict.fromkeys(self.problems, last + 1)
+
+
+def levels_of(records: Iterable[Record]) -> list[Level]:
+    found, listed, paths = defaultdict[Place, dict[str, Mark]](dict), defaultdict[int | None, int](int), []
+    for record in records:
+        paths.append(record.path)
+        for id, place, size, new in _marks(record):
+            found[place][id] = _standing(found[place].get(id, UNJUDGED), new)
+            listed[place[0]] = max(listed[place[0]], size)
+    if not found:
+        raise BadInput(f"There is no candidate to score in {', '.join(paths)}. For suites, use `kernvet report`.")
+    levels = {number: Level(number, listed=size) for number, size in listed.items()}
+    for (number, problem, sample), marks in found.items():
+        levels[number].problems.setdefault(problem, {})[sample] = _together(list(marks.values()))
+    return sorted(levels.values(), key=lambda level: (level.number is None, level.number))
+
+
+def _marks(record: Record) -> Iterator[tuple[str, Place, int, Mark]]:
+    for result in record.results():
+        yield from _placed(record, result["id"], result)
+    for id in record.not_run:
+        yield from _placed(record, id, None)
+
+
+def _placed(record: Record, id: str, result: Fields | None) -> Iterator[tuple[str, Place, int, Mark]]:
+    case = record.plan.get(id) or result or {}
+    try:
+        if not case.get("suite"):
+            yield id, _place(case), int(case.get("level_size", 0)), mark(result) if result else UNJUDGED
+    except MALFORMED:
+        raise BadInput(
+            f"{record.path}:{record.judged.get(id, 2)} is damaged: {id} is not as a record has it."
+        ) from None
+
+
+def _place(case: Fields) -> Place:
+    if case.get("level") is None:
+        return None, str(case["problem"]), str(case["candidate"])
+    level, problem, sample = (int(case[name]) for name in ("level", "problem_id", "sample"))
+    if sample < 0:
+        raise ValueError(sample)
+    return level, problem, sample
+
+
+def _standing(old: Mark, new: Mark) -> Mark:
+    """Of one case in two records. A failure stands; else the one that shows most, so a GPU's pass beats a laptop's."""
+
+    def order(found: Mark) -> tuple[object, ...]:
+        if rank(found.verdict) < Verdict.INCONCLUSIVE.rank:
+            return 0, found.allowed, rank(found.verdict)
+        limits = found.reduced, found.interpreted, found.strict, found.speedup is None
+        return 1, found.verdict == NOT_RUN, found.verdict != Verdict.PASS, *limits
+
+    return min(old, new, key=order)
+
+
+def _together(marks: list[Mark]) -> Mark:
+    """A candidate that was judged at several workloads or settings is right only if it is right at each."""
+    if len(marks) == 1:
+        return marks[0]
+    speedups, closes = [m.speedup for m in marks if m.speedup], {m.allclose for m in marks}
+    timed = len(speedups) == len(marks)
+    return Mark(
+        min((m.verdict for m in marks), key=lambda verdict: (verdict == Verdict.PASS, rank(verdict))),
+        all(m.strict for m in marks),
+        all(m.allowed for m in marks),
+        any(m.reduced for m in marks),
+        any(m.interpreted for m in marks),
+        False if False in closes else True if closes == {True} else None,
+        statistics.geometric_mean(speedups) if timed else None,
+        None,
+        marks[0].baseline if timed else "",
+        marks[0].device,
+        tuple({probe: None for m in marks for probe in m.unasked}),
+    )
