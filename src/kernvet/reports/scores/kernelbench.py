@@ -43,7 +43,7 @@ def _cautions(samples: list[Mark]) -> Iterator[str]:
     if partly := sum(sample.verdict == Verdict.PASS and not in_full(sample) for sample in samples):
         yield f"Reduced and interpreted passes are written as not correct: {partly:,}."
     if untimed := sum(_is_correct(sample) and not sample.times for sample in samples):
-        yield f"Passes that have no time are written with a runtime of -1, which spoils the script's speedups: {untimed:,}."
+        yield f"Untimed passes are written with a runtime of -1, which spoils the script's speedups: {untimed:,}."
 
 
 def _results(level: Level) -> Fields:
