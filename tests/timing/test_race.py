@@ -26,7 +26,7 @@ def timed(check):
 
 def test_only_a_candidate_that_passed_has_a_speedup(timed, files):
     problem = files.problem("(x + 1) * 2", "torch.randn(64, 256)")
-    result = timed(problem, files.candidate("x.mul(2).add_(2).mul_(1 + 2**-23)"), {"cache": "cold"})
+    result = timed(problem, files.candidate("x.mul(3).add_(3).div_(1.5)"), {"cache": "cold"})
     assert (speedup := result.speedup), result
     assert 0 < speedup.low <= speedup.median <= speedup.high
     assert (speedup.cache, speedup.baseline, len(speedup.candidate_times)) == ("cold", "eager", 21)
