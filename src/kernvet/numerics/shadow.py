@@ -38,13 +38,15 @@ class Watcher(TorchDispatchMode):
         hide_from_compiler(cls.__torch_dispatch__)
 
     def __enter__(self) -> Self:
-        self._stance = torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
-        self._stance.__enter__()
+        """It may be entered again, as for a custom op."""
+        stance = torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+        stance.__enter__()
+        vars(self).setdefault("_stances", []).append(stance)
         return super().__enter__()
 
     def __exit__(self, *raised: Any) -> None:
         super().__exit__(*raised)
-        self._stance.__exit__(*raised)
+        vars(self)["_stances"].pop().__exit__(*raised)
 
 
 class Shadow(Watcher):
