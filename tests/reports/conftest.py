@@ -61,6 +61,7 @@ class Records:
 
         wrong = [case(0, "wrong", "ragged", error=40.0), case(1, "wrong", "ragged", 16, error=float("inf"))]
         speedup = Speedup(2.0, 1.9, 2.1, 2e-3, 1e-3, 12, "eager", (1.9e-3, 2e-3, 2.4e-3), (0.9e-3, 1e-3, 1.1e-3))
+        speedup = replace(speedup, noisy=True)
         passes = [case(2, error=1.0, speedup=speedup), case(3, d=16, error=0.25, interpreted=True)]
         passes += [case(4, d=32, error=0.04, interpreted=True, reduced={"d": {"given": 4096, "used": 32}})]
         rest = [case(5, "crash", "ragged", 32), case(6, "inconclusive", d=32)]

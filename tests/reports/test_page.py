@@ -85,7 +85,7 @@ def check_the_charts(page):
     assert [bar.partition(":")[0] for bar in bars] == ["0.02..0.05", "0.2..0.3", "0.7..1", "10..100", "1000000.."]
     expect(page.locator("#probes")).to_contain_text("3 failed, 3 held, 4 not run")
     expect(page.locator("#probes")).to_contain_text("Not run in any case: sizes")
-    expect(page.locator("#speed")).to_contain_text("95% interval 1.9 to 2.1")
+    expect(page.locator("#speed")).to_contain_text("95% interval 1.9 to 2.1, 12 pairs; the machine was noisy")
     reference, candidate = (line.bounding_box()["x"] for line in page.locator("#speed .median").all())
     assert candidate < reference
 

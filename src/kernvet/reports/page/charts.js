@@ -98,9 +98,14 @@ function timings(speedup) {
   return h("div.bars.timings", sides.map(strip), h("div.ends", h("span", "0"), h("span", duration(end), beyond)));
 }
 
-function speedSentence({ median, low, high, pairs }) {
-  const same = low <= 1 && high >= 1 && "; no measurable difference";
-  return [h("b", `${figure(median, 3)}×`), " ", h("span.dim", `95% interval ${figure(low, 3)} to ${figure(high, 3)}, ${pairs} pairs`, same)];
+function speedSentence({ median, low, high, pairs, noisy, precision, cache }) {
+  const caveats = [
+    low <= 1 && high >= 1 && "; no measurable difference",
+    noisy && "; the machine was noisy",
+    precision && `; the baseline in ${precision}`,
+    cache && cache !== "warm" && `; ${cache} cache`,
+  ];
+  return [h("b", `${figure(median, 3)}×`), " ", h("span.dim", `95% interval ${figure(low, 3)} to ${figure(high, 3)}, ${pairs} pairs`, caveats)];
 }
 
 function drawSpeed(rows) {
