@@ -63,7 +63,7 @@ def _warm_up(asked: str, preload: list[str]) -> str:
     return device
 
 
-def _become(entry: str, device: str, link: Blob, log: Blob) -> NoReturn:
+def become(entry: str, device: str, link: Blob, log: Blob) -> NoReturn:
     status = 1
     try:
         os.setsid()
@@ -82,7 +82,7 @@ def _become(entry: str, device: str, link: Blob, log: Blob) -> NoReturn:
         os._exit(status)
 
 
-class _Server:
+class Service:
     def __init__(self, channel: Channel, device: str) -> None:
         self.channel, self.device, self.children = channel, device, set[int]()
 
@@ -90,7 +90,7 @@ class _Server:
         pid = os.fork()
         if not pid:
             self.channel.connection.close()
-            _become(request["entry"], self.device, *blobs)
+            become(request["entry"], self.device, *blobs)
         self.children.add(pid)
         return {"pid": pid}
 
@@ -109,11 +109,14 @@ class _Server:
                 with contextlib.suppress(ChildProcessError):
                     os.waitpid(stray.pid, 0)
 
+    def receive(self) -> tuple[Message, list[Blob]]:
+        return self.channel.receive()
+
     def serve(self) -> None:
         try:
             self.channel.send({"device": self.device})
             while True:
-                request, blobs = self.channel.receive()
+                request, blobs = self.receive()
                 reply = getattr(self, request["verb"])(request, blobs)
                 del blobs
                 self.channel.send(reply)
@@ -122,7 +125,7 @@ class _Server:
             self.sweep()
 
 
-def main(descriptor: str, asked: str, *preload: str) -> None:
+def main(descriptor: str, asked: str, *preload: str, service: type[Service] = Service) -> None:
     channel = Channel(socket.socket(fileno=int(descriptor)))
     channel.connection.set_inheritable(False)
     _prctl(PR_SET_CHILD_SUBREAPER, 1)
@@ -133,5 +136,5 @@ def main(descriptor: str, asked: str, *preload: str) -> None:
     except ImportError as error:
         channel.send({"error": f"kernvet cannot start: {error}"})
     else:
-        _Server(channel, device).serve()
+        service(channel, device).serve()
     os._exit(0)

@@ -81,9 +81,11 @@ def candidate(trial: Trial, cold: bool) -> Iterator[Side]:
 @contextmanager
 def baseline(trial: Trial, name: str, precision: str | None, cold: bool) -> Iterator[Side]:
     """Raises Unable."""
-    rig = replace(trial.rig, server=trial.rig.oracle.server)
-    if name not in (EAGER, COMPILE):
-        with closing(Trial(rig, replace(trial.suite, candidate=name, environment={}))) as other:
+    is_file = name not in (EAGER, COMPILE)
+    suite = replace(trial.suite, candidate=name if is_file else trial.suite.problem.path, environment={})
+    rig = replace(trial.rig, server=trial.rig.server_for(suite) if trial.rig.server_for else trial.rig.oracle.server)
+    if is_file:
+        with closing(Trial(rig, suite)) as other:
             if not (outcome := other.attempt(FIRST, diagnose=False)).held:
                 raise Unable(f"the baseline {name} does not pass: {outcome.message}")
             if outcome.launches.programs:
