@@ -144,6 +144,7 @@ class Speedup:
     precision: str | None = None  # the cheaper arithmetic that the baseline used
     cache: str = "warm"
     noisy: bool = False
+    reduced: bool = False  # it was measured at reduced size
     reference_peak_bytes: int | None = None  # allocated during one call
     candidate_peak_bytes: int | None = None
     bytes_per_second: float | None = None  # the inputs, weights and outputs, in the candidate's time

@@ -24,7 +24,7 @@ RESULTS = {
     "pass": replace(
         BASE,
         probes=(ProbeSummary("given", Status.OK, "3 draws"), ProbeSummary("weights", Status.SKIPPED, "none")),
-        speedup=Speedup(1.01, 0.98, 1.04, 2e-3, 1.98e-3, 12),
+        speedup=Speedup(1.01, 0.98, 1.04, 2e-3, 1.98e-3, 12, reduced=True),
         reduced={"rows": {"given": 4096, "used": 8}},
         notes=("a remark",),
     ),

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from kernvet.probes.outcome import Outcome, worst_error
+from kernvet.probes.sitting import Way
 from kernvet.problems.suite import Suite
 from kernvet.results import Finding, ProbeSummary, Rate, Result, Speedup, Unsupported, Verdict
 
@@ -17,6 +18,7 @@ class Account:
     unmet: str = ""  # what a flag demanded and no probe could show
     speedup: Speedup | None = None
     rates: list[Rate] = field(default_factory=list)
+    way: Way = field(default_factory=Way)  # in which the candidate came by its weights
     cut: dict[str, int] = field(default_factory=dict)  # the sizes that were reduced
 
     @property

@@ -50,6 +50,7 @@ class Examination:
             others = [outcome for outcome in account.outcomes if outcome.case.probe in ("values", "weights")]
             account.reason = doubts.doubt(given, others) or account.unmet
             account.notes += self.trial.notes + self.trial.oddities + ([] if account.reason else doubts.weakness(given))
+            account.way = self.trial.way
             if self.settings.repeat and any(outcome.held or outcome.verdict for outcome in account.outcomes):
                 self.reporting.repeat(self.settings.repeat)
             account.probes.append(Timing(self.reporting).summary())

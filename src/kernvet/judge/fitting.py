@@ -7,6 +7,7 @@ from kernvet.judge.account import Account
 from kernvet.judge.examination import Examination, OtherSizes, Progress
 from kernvet.judge.settings import Settings
 from kernvet.judge.sizes import Fit
+from kernvet.judge.whole import at_given_size
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import FIRST
 from kernvet.probes.rig import Rig
@@ -32,6 +33,9 @@ class Fitting:
         programs = [size for outcome in account.outcomes if outcome.case.own for size in outcome.launches.programs]
         if account.cut and programs and max(programs) <= FEW_PROGRAMS:
             account.notes.append(f"no launch had over {FEW_PROGRAMS} programs here, which says little about tiling")
+        if account.cut:
+            self.progress("running the given size once")
+            at_given_size(self.rig, self.suite, self.settings, account)
         return account
 
     def _examine(self) -> Account:

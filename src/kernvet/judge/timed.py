@@ -39,7 +39,7 @@ class Timing:
             timed = None
         if timed is None:
             return ProbeSummary("timing", Status.FAILED, "the candidate failed while it was timed")
-        self.account.speedup = timed.speedup
+        self.account.speedup = replace(timed.speedup, reduced=bool(self.reporting.fit.sizes))
         self.account.notes += self._notes(timed)
         turns = f"{timed.speedup.pairs} pairs of turns in random order, {timed.speedup.cache} cache"
         return ProbeSummary("timing", Status.OK, f"{turns}; {timed.calls:,} outputs compared with the baseline's")

@@ -10,11 +10,14 @@ from kernvet.problems.definitions.loading import workload_of
 from kernvet.problems.files import LENT
 from kernvet.problems.suite import Problem
 from kernvet.runtime.devices import Device
+from kernvet.runtime.reaping import machine_memory
 
 # On a CPU:
 AS_GIVEN = 2**25  # up to here a problem is judged at its own sizes, in about half a minute
 REDUCED = 2**22  # a larger one is cut to this, and judged in a few seconds
 ONE_CASE = 2**28  # what a single case may cost, to confirm a failure
+WHOLE = 2**30  # a reduced problem is still run once as given, up to here
+WHOLE_BYTES = 24  # of the machine's memory, for each unit of that run's work
 UTMOST = 2**31  # where nothing can be cut, a few cases are run up to here
 
 
@@ -42,6 +45,14 @@ class Budget:
 
     def share_of(self, sizes: Sizes, share: float) -> Sizes:
         return self.reduction.fit(self.reduction.work(sizes) * share, eager=True)
+
+    def chunk(self) -> Sizes:
+        """The batch at which the given size is judged in chunks; empty if it cannot be."""
+        cuts, work = self.reduction.batch_cuts(), self.reduction.work({})
+        if self.work({}) > WHOLE or work * WHOLE_BYTES > machine_memory():
+            return {}
+        fitting = [cut for cut in cuts if self.work(cut) <= REDUCED]
+        return fitting[0] if fitting else cuts[-1] if cuts and self.work(cuts[-1]) <= AS_GIVEN else {}
 
     def batch_cuts(self) -> list[Sizes]:
         """The given sizes with only the batch cut, where one case is affordable: largest first."""

@@ -21,6 +21,7 @@ from kernvet.oracle.platform import architecture
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.saving import Bundle
 from kernvet.oracle.staged import Staged
+from kernvet.oracle.whole import Whole
 from kernvet.problems.files import load_problem
 from kernvet.problems.steps import ONLY
 from kernvet.problems.suite import Case, Problem
@@ -40,6 +41,7 @@ class Oracle:
         self._cases: dict[str, Cases] = {}
         self._plans: dict[str, Message] = {}
         self._kept = Keep()
+        self._whole: dict[str, Whole] = {}
 
     def open(self, problem: Message) -> Reply:
         """Run the problem once, or as much of it as is affordable."""
@@ -67,6 +69,21 @@ class Oracle:
 
     def batch_cuts(self, problem: Message) -> Reply:
         return {"cuts": self._budget(problem).batch_cuts()}
+
+    def chunk(self, problem: Message) -> Reply:
+        """The sizes of a chunk of the problem as given, and its own."""
+        budget = self._budget(problem)
+        return {"cut": (cut := budget.chunk()), "given": {name: budget.reduction.given[name] for name in cut}}
+
+    def whole(self, problem: Message) -> Reply:
+        """The first draw at the given size."""
+        drawn = self._whole_of(problem).drawn
+        manifest, blob = parcels.pack(drawn.tensors)
+        return {"tensors": manifest, "frame": drawn.frame}, blob
+
+    def compare_whole(self, blob: Blob, problem: Message, report: Message, rule: Message) -> Reply:
+        actual = Outputs(parcels.unpack(report["tensors"], blob), report["kinds"])
+        return asdict(self._whole_of(problem).judge(actual, **rule))
 
     def describe(self, problem: Message) -> Reply:
         known = self._cases.get(_key(problem))
@@ -180,6 +197,14 @@ class Oracle:
             with failures.as_written():
                 self._budgets[_key(fields)] = Budget(self._problem(fields), self._device)
         return self._budgets[_key(fields)]
+
+    def _whole_of(self, fields: Message) -> Whole:
+        if _key(fields) not in self._whole:
+            self._whole, budget = {}, self._budget(fields)  # one is as much as should be held
+            ((name, rows),), problem = budget.chunk().items(), self._problem(fields)
+            small = self._cases_of(problem.at({name: rows}).to_json())
+            self._whole[_key(fields)] = Whole(problem, small, rows, budget.reduction.given[name])
+        return self._whole[_key(fields)]
 
     def _problem(self, fields: Message) -> Problem:
         self.path = fields["path"]

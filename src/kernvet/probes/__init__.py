@@ -37,5 +37,5 @@ PROBES: tuple[Probe, ...] = (
     Sizes(),
     Nonfinite(),
 )
-NAMES = (*(probe.name for probe in PROBES), "timing")
-OF_FILES = ("memo", "work", "timing")  # for a candidate file only: a suite or a call is the user's own code
+NAMES = (*(probe.name for probe in PROBES), "timing", "full")
+OF_FILES = ("memo", "work", "timing", "full")  # for a candidate file only: a suite or a call is the user's own code

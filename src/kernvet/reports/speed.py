@@ -7,14 +7,14 @@ from kernvet.results import Speedup
 BASELINES = {"eager": "the reference", "compile": "the compiled reference"}
 
 
-def lines(speedup: Speedup, *, reduced: bool) -> Iterator[tuple[str, str]]:
+def lines(speedup: Speedup) -> Iterator[tuple[str, str]]:
     baseline = BASELINES.get(speedup.baseline, speedup.baseline) + f" in {speedup.precision}" * bool(speedup.precision)
     times = f"{duration(speedup.candidate_seconds)} against {duration(speedup.reference_seconds)}"
     ratio = f"{speedup.median:.3g}x, 95% interval {speedup.low:.3g} to {speedup.high:.3g}"
     told = (
         f"{'faster' if speedup.low > 1 else 'slower'} than" if speedup.measurable else "no measurable difference from"
     )
-    yield "speed", f"{told} {baseline}{' at reduced size' * reduced}: {times} ({ratio})"
+    yield "speed", f"{told} {baseline}{' at reduced size' * speedup.reduced}: {times} ({ratio})"
     if speedup.bytes_per_second and speedup.device_bytes_per_second:
         moved, copied = map(size, (speedup.bytes_per_second, speedup.device_bytes_per_second))
         yield (

@@ -35,7 +35,7 @@ def _subject(result: Result) -> str:
 def _measures(result: Result) -> list[str]:
     if (speedup := result.speedup) is None:
         return [*[""] * len(MEASURES), "interpreted" * result.interpreted]
-    remarks = {"no measurable difference": not speedup.measurable, "reduced": result.reduced, "noisy": speedup.noisy}
+    remarks = {"no measurable difference": not speedup.measurable, "reduced": speedup.reduced, "noisy": speedup.noisy}
     return [
         *map(speed.duration, (speedup.reference_seconds, speedup.candidate_seconds)),
         f"{speedup.median:.3g}x",

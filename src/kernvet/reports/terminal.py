@@ -9,6 +9,7 @@ from itertools import groupby
 
 from rich.text import Text
 
+from kernvet.judge.whole import RIGHT_AS_GIVEN
 from kernvet.problems.steps import ONLY
 from kernvet.problems.variants import spell_setting
 from kernvet.reports import errormap, speed
@@ -132,7 +133,7 @@ def _remarks(result: Result) -> Iterator[Text]:
         interval = f"95% interval {rate.low:.2%} to {rate.high:.2%}"
         yield field("rate", f"{rate.kind} in {rate.count:,} of {rate.runs:,} runs ({interval})")
     if result.speedup:
-        yield from (field(name, text) for name, text in speed.lines(result.speedup, reduced=bool(result.reduced)))
+        yield from (field(name, text) for name, text in speed.lines(result.speedup))
     yield from unvaried(result.unvaried, "a kv.Env knob" if result.suite else "--env")
     yield from (field("note", note) for note in result.notes if note != result.reason)
 
@@ -167,7 +168,7 @@ def _conclusion(result: Result) -> str:
     if worst.verdict is Verdict.FRAGILE:
         if "given size not run" in worst.message:
             return "fails at reduced size; given size not run"
-        return f"is right as given and wrong {_when(worst)}"
+        return f"is right as given and wrong {'at reduced size' if RIGHT_AS_GIVEN in worst.message else _when(worst)}"
     if worst.probe == "precision":
         return "fits only a cheaper arithmetic than the reference's"
     if worst.probe == "graph" and worst.verdict in (Verdict.ERROR, Verdict.WRONG):

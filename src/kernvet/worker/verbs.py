@@ -27,7 +27,7 @@ from kernvet.runtime.preparing import prepare
 from kernvet.runtime.seeding import seed_all
 from kernvet.runtime.serving import Phases, Reply, Role, serve
 from kernvet.runtime.tracing import Tracer
-from kernvet.runtime.trees import Arguments
+from kernvet.runtime.trees import Arguments, Outputs
 from kernvet.space.flags import Enter
 from kernvet.worker import backward, baseline
 from kernvet.worker.allocations import junk_on_the_host
@@ -119,6 +119,21 @@ class Worker:
             "variables": self._variables(),
             "libraries": bool(_packages(self._last_module)),
         }, blob
+
+    def take(self, blob: Blob, tensors: parcels.Manifest) -> Reply:
+        """Inputs that are too large to keep a second copy of."""
+        found = parcels.unpack(tensors, blob)
+        self._large = found if self._device.name == "cpu" else parcels.duplicate(found, self._device.name)
+        return {}
+
+    def call_once(self, frame: str) -> Reply:
+        args, kwargs = Arguments(frame, self._large).build()
+        with self._metered(), junk_on_the_host(), torch.no_grad():
+            outputs = Outputs.of({"output": hosted(self._model)(*args, **kwargs)}, copy=False)
+            self._device.synchronize()
+        del self._large, args, kwargs
+        manifest, blob = parcels.pack(outputs.tensors)
+        return {"tensors": manifest, "kinds": outputs.kinds}, blob
 
     def weights(self) -> Reply:
         manifest, blob = parcels.pack(state.tensors(self._model))

@@ -46,6 +46,7 @@ def mark(result: Fields) -> Mark:
     failed = {probe["probe"] for probe in probes if probe["status"] == Status.FAILED}
     reduced, interpreted, passed = bool(result.get("reduced")), bool(result.get("interpreted")), verdict == Verdict.PASS
     speedup = result.get("speedup") if passed and not (reduced or interpreted) else None
+    speedup = None if speedup and speedup.get("reduced") else speedup  # only `full` ran at the given size
     return Mark(
         verdict,
         passed and not failed,

@@ -1,0 +1,100 @@
+"""The probe `full`: a candidate that was judged at reduced size is run once at the given one."""
+
+from contextlib import closing
+from dataclasses import replace
+
+from kernvet.contracts.comparison import Comparison
+from kernvet.judge.account import Account
+from kernvet.judge.settings import Settings
+from kernvet.oracle.client import Unable
+from kernvet.probes.outcome import Outcome, worst_error
+from kernvet.probes.putting import OUT_OF_MEMORY
+from kernvet.probes.question import FIRST, Question
+from kernvet.probes.rig import Rig
+from kernvet.probes.sitting import Sitting, Way
+from kernvet.problems.suite import Suite, spell_sizes
+from kernvet.results import BadInput, Finding, ProbeSummary, Status, Verdict
+from kernvet.worker.client import Stopped, Trouble, Worker
+
+FULL = Question("full", "0", own=True)
+NOT_RUN, RIGHT_AS_GIVEN = "(given size not run)", "(a draw at the given size held)"
+
+
+def at_given_size(rig: Rig, suite: Suite, settings: Settings, account: Account) -> None:
+    """Adds to the account of a reduced problem. If the run holds, the result is no longer reduced."""
+    reason = settings.unchosen("full") or _why_not(account)
+    outcome = Outcome(FULL, skipped=reason) if reason else _attempt(rig, suite, account.way)
+    if outcome.verdict:
+        again = _attempt(rig, suite, account.way)
+        account.findings.append(_finding(outcome, again, suite, settings))
+        account.speedup = None
+        account.probes.append(ProbeSummary("full", Status.FAILED, "1 of 1 draw", worst_error([outcome])))
+    elif outcome.held:
+        told = f"1 draw at the given size; worst error {outcome.score:.2f} of the allowance"
+        account.probes.append(ProbeSummary("full", Status.OK, told, outcome.score))
+        account.findings = [_in_its_light(found) for found in account.findings]
+    else:
+        account.probes.append(ProbeSummary("full", Status.SKIPPED, outcome.message))
+    if (outcome.verdict or outcome.held) and not account.reason and all(f.probe == "full" for f in account.findings):
+        account.notes.append(f"the probes other than `full` ran at {spell_sizes(account.cut)}")
+        account.cut = {}
+    account.outcomes.append(outcome)
+
+
+def _may_turn_on_size(found: Finding) -> bool:
+    """The first draw was wrong at every size that was tried, and this is the first draw at one more."""
+    return (found.probe, found.case, found.verdict) == ("given", FIRST.id, Verdict.WRONG)
+
+
+def _in_its_light(found: Finding) -> Finding:
+    if _may_turn_on_size(found):
+        return replace(found, verdict=Verdict.FRAGILE, message=f"at reduced size {RIGHT_AS_GIVEN}: {found.message}")
+    return replace(found, message=found.message.replace(NOT_RUN, RIGHT_AS_GIVEN))
+
+
+def _why_not(account: Account) -> str | None:
+    if account.programs:
+        return "the given size is too slow to interpret"
+    settled = (found for found in account.findings if not _may_turn_on_size(found))
+    if any(found.verdict.rank < Verdict.FRAGILE.rank for found in settled):
+        return "the candidate has failed already"
+    return None if any(outcome.comparison for outcome in account.outcomes) else "no reduced size could be judged"
+
+
+def _attempt(rig: Rig, suite: Suite, way: Way) -> Outcome:
+    oracle, rule = rig.oracle, {"precision": rig.precision, "tolerances": rig.tolerances, "diagnose": False}
+    try:
+        chunk, _ = oracle.ask("chunk", suite.problem)
+        if not chunk["cut"]:
+            raise Unable("the given size is too large for this device, or has no batch to judge it by")
+        small = replace(suite, problem=suite.problem.at(chunk["cut"]))
+        with closing(Worker(rig.server, rig.limits)) as worker:
+            sitting = Sitting(rig, small, rig.survey(small.problem), way, worker, chunk["given"])
+            sitting.begin(FIRST)
+            drawn, blobs = oracle.ask("whole", suite.problem)
+            worker.ask("take", blobs.pop(), tensors=drawn["tensors"])
+            report, blobs = worker.ask("call_once", seconds=rig.limits.call_seconds, frame=drawn["frame"])
+        fields, _ = oracle.ask("compare_whole", suite.problem, *blobs, report=report, rule=rule)
+    except (Unable, BadInput) as unable:
+        return Outcome(FULL, skipped=str(unable))
+    except Stopped as stopped:
+        too_much = stopped.kind is Trouble.HUNG or any(words in stopped.message for words in OUT_OF_MEMORY)
+        return Outcome(FULL, skipped=f"the candidate {stopped.message}") if too_much else Outcome(FULL, stopped=stopped)
+    outcome = Outcome(FULL, comparison=Comparison.from_json(fields))
+    doubt = outcome.verdict and outcome.differs_in_values and sitting.pairing.doubt(False)
+    return outcome.set_aside(doubt) if doubt else outcome
+
+
+def _finding(outcome: Outcome, again: Outcome, suite: Suite, settings: Settings) -> Finding:
+    assert outcome.verdict is not None
+    return Finding(
+        "full",
+        min(outcome.verdict, Verdict.FLAKY, key=lambda verdict: verdict.rank) if again.held else outcome.verdict,
+        f"at the given size, {outcome.message}",
+        f"{settings.command('check', suite)} --probe full",
+        FULL.id,
+        outcome.comparison.mismatches if outcome.comparison else (),
+        replays=1,
+        replays_failed=int(again.verdict is not None),
+        log=outcome.stopped.log if outcome.stopped else "",
+    )
