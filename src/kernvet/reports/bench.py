@@ -49,7 +49,7 @@ def _evidence(found: Finding, tracebacks: bool) -> Iterator[str]:
 
 def _notes(result: Result) -> Iterator[str]:
     if result.speedup:
-        yield ": ".join(next(speed.lines(result.speedup, reduced=False)))
+        yield ": ".join(next(speed.lines(result.speedup)))
     elif result.verdict is Verdict.PASS:
         yield from (f"warning: not timed: {probe.summary}" for probe in result.probes if probe.probe == "timing")
     for note in (note for note in result.notes if note != result.reason):
