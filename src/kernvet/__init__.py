@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from kernvet.contracts.declared.regions import Exact as Exact
     from kernvet.contracts.declared.topk import TopK as TopK
     from kernvet.contracts.declared.unordered import Unordered as Unordered
+    from kernvet.judging.door import Judge as Judge
     from kernvet.problems.inputs import paged as paged
     from kernvet.problems.inputs import poisoned as poisoned
     from kernvet.problems.inputs import ragged as ragged
@@ -42,6 +43,7 @@ _HOMES = {
     "assert_close": "verifying.verifier",
     "using": "verifying.verifier",
     "Failure": "verifying.verifier",
+    "Judge": "judging.door",
     "Suite": "problems.suitefiles.declaration",
     "Gate": "problems.suitefiles.conditions",
     "Known": "problems.suitefiles.conditions",

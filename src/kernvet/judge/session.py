@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import replace
 from typing import Self
 
@@ -17,12 +18,16 @@ from kernvet.probes.rig import Rig
 from kernvet.problems.suite import Case, Problem, Suite
 from kernvet.problems.suitefiles.conditions import Platform
 from kernvet.results import BadInput, Result
-from kernvet.runtime.children import Server
+from kernvet.runtime.channel import Message
+from kernvet.runtime.children import Lost, Server
 from kernvet.runtime.forks import ForkServer
+from kernvet.runtime.reaping import machine_memory
 from kernvet.runtime.servers import Servers
 from kernvet.worker import client as worker
 
 Work = Callable[[Rig, Settings], Account]
+CENSUS, AHEAD = "kernvet.runtime.census:main", "kernvet.worker.ahead:main"
+CENSUS_SECONDS = 60.0  # a device that takes longer to add eight numbers is dead
 
 
 def require_file(path: str) -> None:
@@ -37,6 +42,7 @@ class Session:
         self, settings: Settings, progress: Progress = lambda text: None, server: Server | None = None
     ) -> None:
         self.settings, self.progress = settings, progress
+        self.alone: Callable[[], AbstractContextManager[object]] = nullcontext  # is entered for a timing
         self._server: Server = server or ForkServer(settings.device, (oracle.MODULE, worker.MODULE))
         self._servers = Servers(self._server, (worker.MODULE,))
         self._oracle = oracle.Oracle(self._server, settings.timeout, settings.compile_timeout)
@@ -46,6 +52,56 @@ class Session:
 
     def __exit__(self, *raised: object) -> None:
         self._servers.close()
+
+    @property
+    def device(self) -> str:
+        """As it was asked for, until the session has started."""
+        return self._server.device
+
+    def start(self) -> None:
+        self._server.start()
+
+    def open(self, problem: Problem) -> None:
+        require_file(problem.path)
+        with suppress(oracle.Unable):  # a check says so
+            self._oracle.ask("open", problem)
+
+    def forget(self) -> None:
+        """Drop all that the oracle has made, as when its problem's file has changed."""
+        self._oracle.close()
+
+    def census(self) -> Message:
+        """The `count` of devices of this kind, and this one's `identity` and `capability`."""
+        self.start()
+        told = self._ask_census("count")
+        if "failure" in told:
+            raise BadInput(f"kernvet cannot count the devices: {told['failure']['message']}.")
+        cuda = self.device.startswith("cuda")
+        return told | {"capability": self._ask_census("capability").get("capability") if cuda else None}
+
+    def device_fault(self) -> str:
+        """What is wrong with the device, as a new process finds it."""
+        return str(self._ask_census("check").get("failure", {}).get("message", ""))
+
+    def _ask_census(self, verb: str) -> Message:
+        try:
+            with closing(self._server.child(CENSUS, machine_memory())) as child:
+                return child.ask({"verb": verb}, budgets={"running": CENSUS_SECONDS})[0]
+        except (Lost, BadInput) as error:
+            return {
+                "failure": {"message": f"the process that tried it {error}" if isinstance(error, Lost) else str(error)}
+            }
+
+    def build_ahead(self, suite: Suite, capability: list[int] | None) -> None:
+        """Fill the cache of extensions. Whatever goes wrong here goes wrong again in the check, which reports it."""
+        limits = self.settings.limits(on_cpu=self.device == "cpu")
+        budgets = {"running": worker.LOADING_SECONDS, "compiling": limits.compile_seconds}
+        request = {"problem": suite.problem.to_json(), "candidate": suite.candidate, "capability": capability}
+        with (
+            suppress(Lost, BadInput),
+            closing(self._servers.started(suite.environment).child(AHEAD, limits.memory_bytes)) as child,
+        ):
+            child.ask({"verb": "load", **request}, budgets=budgets)
 
     def check(self, suite: Suite) -> Result:
         return self.judge(suite, lambda rig, settings: Fitting(rig, suite, settings, self.progress).examine())
@@ -86,7 +142,8 @@ class Session:
 
     def _rig(self, settings: Settings) -> Rig:
         limits = settings.limits(on_cpu=settings.device == "cpu")
-        return Rig(self._server, self._oracle, limits, settings.precision, settings.tolerances, settings.demands)
+        rig = Rig(self._server, self._oracle, limits, settings.precision, settings.tolerances, settings.demands)
+        return replace(rig, alone=self.alone)
 
     def _result(self, suite: Suite, work: Work, settings: Settings) -> Result:
         opened, _ = self._oracle.ask("open", suite.problem)

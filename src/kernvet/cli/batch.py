@@ -1,0 +1,151 @@
+"""`kernvet batch`"""
+
+import json
+import re
+import sys
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import asdict, replace
+from typing import Any
+
+import click
+from rich.console import Console
+
+from kernvet.cli import check, options, recording, running, variants
+from kernvet.cli.variants import Lists
+from kernvet.judge.batch import discovery, executors
+from kernvet.judge.batch.executor import Task
+from kernvet.judge.batch.plain import restored
+from kernvet.judge.batch.pool import Pool
+from kernvet.judge.batch.resuming import FREE, Ledger, default_record
+from kernvet.judge.batch.running import planned, results
+from kernvet.judge.saving import require_folder
+from kernvet.judge.settings import Settings
+from kernvet.problems.suite import Problem
+from kernvet.records.format import Fields
+from kernvet.reports import batch as report
+from kernvet.reports import terminal
+from kernvet.results import BadInput, Result, Verdict, exit_code
+
+Shard = tuple[int, int]
+
+
+def _shard(ctx: click.Context, param: click.Parameter, text: str) -> Shard:
+    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)
+    if not (match and 1 <= int(match[1]) <= int(match[2])):
+        raise click.BadParameter(f"{text!r} is not I/N with I from 1 to N, such as 2/8.")
+    return int(match[1]), int(match[2])
+
+
+@click.command(params=[param for param in check.check.params if isinstance(param, click.Option)])
+@click.argument("folder", metavar="DIR")
+@click.option("--problems", metavar="DIR", help="KernelBench's problems, if DIR is one of its runs.")
+@click.option(
+    "--jobs",
+    type=click.IntRange(1, executors.MOST_JOBS),
+    metavar="N",
+    help="Candidates at a time.  [default: one a GPU; on a CPU, what its cores and memory hold]",
+)
+@click.option("--resume", is_flag=True, help="Keep the results of an earlier run whose files have not changed.")
+@click.option("--shard", metavar="I/N", default="1/1", callback=_shard, help="Judge only the Ith of N parts.")
+@click.option("--ray", metavar="ADDRESS", help="Judge on this Ray cluster, which must be running.")
+def batch(folder: str, as_json: bool, resume: bool, jobs: int | None, ray: str | None, **chosen: Any) -> None:
+    """Judge each problem.py below DIR with the candidates beside it, or the KernelBench run in DIR.
+
+    Exits 0 if all pass, 1 if any fails, else 3 if any is inconclusive, as a broken problem's are; 2 on wrong usage.
+    """
+    extent = {name: chosen.pop(name) for name in ("problems", "shard", "flags", "sweep")}
+    asked = recording.logbook(chosen)
+    if resume and asked.overwrite:
+        raise click.UsageError("--resume keeps the record that --overwrite would replace. Choose one.")
+    like, settings = options.split("", **chosen)
+    told = asdict(settings) | {"seed": like.seed, "mode": like.mode, "set": like.overrides, "shard": extent["shard"]}
+    with running.ending():
+        executors.require_usable(settings, ray)
+        tasks, cases = _plan(folder, like, settings, **extent)
+        if settings.save is not None:
+            require_folder(settings.save)
+        path = asked.path or default_record(folder, extent, {key: told[key] for key in told if key not in FREE})
+        log = Ledger(path, overwrite=asked.overwrite or not asked.path, fail_fast=asked.fail_fast)
+        with recording.kept(log), closing(printer := _Printer(len(tasks), as_json)):
+            _begin(log, told | {"fail_fast": log.fail_fast}, cases, resume, printer)
+            del cases
+            if (tasks := [task for task in tasks if log.is_left(task.suite.id)]) and not log.stopped:
+                with Pool(executors.executor(settings, jobs, ray, len(tasks)), printer.warn) as pool:
+                    _judge(pool, tasks, log, printer)
+            printer.end(None if asked.path else path)
+    sys.exit(exit_code(printer.counts))
+
+
+def _plan(
+    folder: str, like: Problem, settings: Settings, problems: str | None, shard: Shard, flags: Lists, sweep: Lists
+) -> tuple[list[Task], list[Fields]]:
+    if not (found := discovery.pairs_in(folder, problems)):
+        raise BadInput(f"{folder} holds no problem.py with a candidate beside it, and no KernelBench run.")
+    tasks, cases = [], []
+    for pair in found:
+        if discovery.shard_of(pair.candidate, folder, shard[1]) == shard[0]:
+            for suite in variants.pairs(replace(like, path=pair.problem), [pair.candidate], flags, sweep):
+                task, case = planned(suite, settings)
+                tasks.append(task)
+                cases.append(case | pair.labels)
+    return tasks, cases
+
+
+def _begin(log: Ledger, settings: Fields, cases: Sequence[Fields], resume: bool, printer: "_Printer") -> None:
+    command = ["kernvet", *sys.argv[1:]]
+    if resume:
+        for result in log.resume(command, settings, cases):
+            printer.show(result, resumed=True)
+    else:
+        log.begin(command, settings, flag="--resume or --overwrite")
+        log.plan(cases)
+
+
+def _judge(pool: Pool, tasks: list[Task], log: Ledger, printer: "_Printer") -> None:
+    with closing(results(pool, tasks)) as ending:
+        for result in ending:
+            if result:
+                log.result(fields := result.to_json())
+                printer.show(fields)
+            if log.stopped:
+                break
+            printer.tick()
+
+
+class _Printer:
+    def __init__(self, total: int, as_json: bool) -> None:
+        self.counts = Counter[Verdict]()
+        self._total, self._as_json, self._resumed, self._began = total, as_json, 0, time.monotonic()
+        self._out, self._errors = (Console(soft_wrap=True, highlight=False, stderr=flag) for flag in (False, True))
+        self._progress = running.Progress()
+        self._progress.subject = "judged"
+
+    def show(self, result: Fields, resumed: bool = False) -> None:
+        self.counts[Verdict(result["verdict"])] += 1
+        self._resumed += resumed
+        if sys.stdout.isatty():
+            self.close()
+        if self._as_json:
+            print(json.dumps(result), flush=True)
+        else:
+            self._out.print(report.lines(restored(Result, result)))
+
+    def tick(self) -> None:
+        judged = self.counts.total() - self._resumed
+        self._progress(report.progress(self.counts, self._total, judged, time.monotonic() - self._began))
+
+    def warn(self, text: str) -> None:
+        self._errors.print(terminal.plain(text, "yellow"))
+
+    def end(self, record: str | None) -> None:
+        self.close()
+        if record:
+            self._errors.print(terminal.plain(f"The record is {record}", "dim"))
+        tally = report.tally(self.counts, self._resumed, time.monotonic() - self._began)
+        self._errors.print(tally) if self._as_json else self._out.print("", tally, sep="\n")
+
+    def close(self) -> None:
+        self._progress.close()

@@ -1,0 +1,168 @@
+"""The executor whose jobs are actors on a Ray cluster. It attaches to one that runs, and never starts one."""
+
+import importlib
+import importlib.util
+import logging
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import kernvet
+from kernvet.judge.batch import sources
+from kernvet.judge.batch.actor import Actor
+from kernvet.judge.batch.executor import DeviceLost, Executor, Lost, Task
+from kernvet.judge.batch.plain import restored
+from kernvet.judge.batch.running import baseline_files
+from kernvet.judge.settings import Settings
+from kernvet.results import BadInput, Result
+from kernvet.runtime.channel import Message
+
+START_SECONDS = 600.0  # for a device to come free, or an autoscaler to bring a node
+GLANCE_SECONDS = 0.25
+PARTING_SECONDS = 20.0  # for an actor to end its processes before it is killed
+
+
+def require_usable(settings: Settings, address: str) -> None:
+    if _resolved(address) in ("", "local"):
+        raise BadInput("kernvet starts no Ray cluster. Give the address of one that runs: HOST:PORT, ray://… or auto.")
+    if settings.device not in ("auto", "cpu", "cuda"):
+        raise BadInput(f"On Ray the device is auto, cpu or cuda, and Ray chooses which: not {settings.device}.")
+    if settings.save is not None:
+        raise BadInput("--save would write on the cluster's nodes. Run `kernvet check --save` on what fails.")
+    if importlib.util.find_spec("ray") is None:
+        raise BadInput("Ray is not installed: pip install 'kernvet[ray]'.")
+
+
+def _resolved(address: str) -> str:
+    """Ray takes `auto` for RAY_ADDRESS, and starts a cluster if that is `local`."""
+    return (address.strip() == "auto" and os.environ.get("RAY_ADDRESS")) or address.strip()
+
+
+def attached(settings: Settings, address: str, jobs: int | None, tasks: int | None) -> Executor:
+    require_usable(settings, address)
+    ray: Any = importlib.import_module("ray")
+    leave = (lambda: None) if ray.is_initialized() else _attach(ray, _resolved(address))
+    gpus = 0 if settings.device == "cpu" else int(ray.cluster_resources().get("GPU", 0))
+    nodes = sum(node["Alive"] and node["Resources"].get("CPU", 0) >= 1 for node in ray.nodes())
+    if not (gpus or (nodes and settings.device != "cuda")):
+        leave()
+        raise BadInput(f"The Ray cluster at {address} has no {'GPU' if settings.device == 'cuda' else 'CPU'}.")
+    needs = {"num_gpus": 1, "num_cpus": 0} if gpus else {"num_cpus": 1, "scheduling_strategy": "SPREAD"}
+    actors = ray.remote(Actor).options(max_concurrency=2, **needs)  # the second call is the one that closes it
+    here = replace(settings, device=settings.device if gpus else "cpu")
+    count = min(jobs or gpus, gpus) if gpus else jobs or nodes
+    unfit: list[Any] = []
+    job = partial(ActorJob, ray, actors, unfit, here, os.getcwd())
+    return Executor([job] * min(count, tasks or count), close=partial(_leave, ray, unfit, leave))
+
+
+def _leave(ray: Any, actors: list[Any], detach: Any) -> None:
+    while actors:
+        with suppress(Exception):
+            ray.kill(actors.pop())
+    detach()
+
+
+def _attach(ray: Any, address: str) -> Any:
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+    except Exception as error:
+        raise BadInput(f"The Ray cluster at {address} cannot be reached: {error}") from None
+    finally:
+        if threading.current_thread() is threading.main_thread() and handler is not None:
+            signal.signal(signal.SIGTERM, handler)  # Ray puts its own there
+    return ray.shutdown
+
+
+class ActorJob:
+    """An actor that cannot judge joins `unfit`, and keeps its device from the actors that replace lost ones."""
+
+    def __init__(self, ray: Any, actors: Any, unfit: list[Any], settings: Settings, folder: str) -> None:
+        self._ray, self._actors, self._settings, self._folder = ray, actors, settings, folder
+        self._unfit = unfit
+        self._lock, self._closed = threading.Lock(), False
+        self._actor: Any = None
+        self._started = False
+        self._sent: dict[str, str] = {}  # the digests of the last task's files, which the actor still has
+
+    def start(self) -> None:
+        with self._lock:
+            if self._closed:
+                raise Lost("its actor was closed")
+            self._actor = self._actors.remote()
+        opening = self._actor.start.remote(kernvet.__version__, asdict(self._settings), self._folder)
+        try:
+            self._reply(opening, START_SECONDS)
+        except BadInput:
+            with self._lock:
+                self._unfit.append(self._actor)
+                self._actor = None
+            raise
+        except Lost as lost:
+            raise Lost(f"An actor did not start; every node needs kernvet and torch installed. {lost}") from None
+        self._started = True
+
+    def judge(self, task: Task) -> Result:
+        reply = self._reply(self._actor.judge.remote(asdict(task.suite), self._files(task)))
+        return restored(Result, reply["result"])
+
+    def _files(self, task: Task) -> dict[str, bytes | None]:
+        """By absolute path. None stands for what the task before had there."""
+        texts = {os.path.join(self._folder, name): text for name, text in task.texts.items()}
+        files, sent, self._sent = dict[str, bytes | None](texts), self._sent, {}
+        for path in self._needed(task):
+            with suppress(OSError):  # the actor then misses it, as a job here would
+                if path not in files:
+                    digest = sources.digest([path])
+                    files[path] = None if sent.get(path) == digest else Path(path).read_bytes()
+                    self._sent[path] = digest
+        return files
+
+    def _needed(self, task: Task) -> Iterator[str]:
+        pair = task.suite.problem.path, task.suite.candidate
+        real = [os.path.join(self._folder, path) for path in pair if path not in task.texts]
+        for path in real:
+            yield from sources.files_of(path, real)
+        for text in task.texts.values() if real else ():  # it can import from beside the other
+            yield from sources.files_of(real[0], text=text.decode(errors="replace"))
+        yield from baseline_files(self._settings)
+
+    def _reply(self, reference: Any, seconds: float = float("inf")) -> Message:
+        deadline = time.monotonic() + seconds
+        while not self._closed:
+            try:
+                return _unless_failed(self._ray.get(reference, timeout=GLANCE_SECONDS))
+            except self._ray.exceptions.GetTimeoutError:
+                if time.monotonic() > deadline:
+                    raise BadInput(f"The cluster had no device for an actor within {seconds:g} s.") from None
+            except (self._ray.exceptions.RayError, ConnectionError) as error:
+                raise Lost(f"its actor was lost ({type(error).__name__}: {_last_line(error)})") from None
+        raise Lost("its actor was closed")
+
+    def close(self) -> None:
+        with self._lock:
+            closed, self._closed = self._closed, True
+            if self._actor is not None and not closed:
+                with suppress(Exception):  # it may be gone, and the cluster with it
+                    if self._started:
+                        self._ray.get(self._actor.close.remote(), timeout=PARTING_SECONDS)
+                with suppress(Exception):
+                    self._ray.kill(self._actor)
+
+
+def _unless_failed(reply: Message) -> Message:
+    if "failure" in reply:
+        raise {kind.__name__: kind for kind in (BadInput, Lost, DeviceLost)}[reply["failure"]](reply["message"])
+    return reply
+
+
+def _last_line(error: Exception) -> str:
+    return str(error).strip().rpartition("\n")[2][:200]

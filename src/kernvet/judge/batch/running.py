@@ -1,0 +1,61 @@
+"""A batch: its plan, and its results as they end."""
+
+import queue
+import threading
+from collections.abc import Generator, Iterable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+
+from kernvet.judge.batch import sources
+from kernvet.judge.batch.executor import Task
+from kernvet.judge.batch.pool import Pool
+from kernvet.judge.settings import Settings
+from kernvet.problems.suite import Suite
+from kernvet.records.format import Fields
+from kernvet.results import Result
+from kernvet.timing.plan import COMPILE, EAGER
+
+TICK_SECONDS = 0.25
+
+
+def baseline_files(settings: Settings) -> list[str]:
+    baseline = settings.plan.baseline
+    return [] if baseline in (EAGER, COMPILE) else sources.files_of(baseline)
+
+
+def planned(suite: Suite, settings: Settings) -> tuple[Task, Fields]:
+    """With its entry in the record's plan."""
+    files = sources.files_of_pair(suite)
+    entry = {"id": suite.id, "problem": suite.problem.path, "candidate": suite.candidate, "config": {}}
+    digest = sources.digest([*files, *baseline_files(settings)])
+    return Task(suite, builds=sources.builds(files)), entry | {"digest": digest}
+
+
+def results(pool: Pool, tasks: Sequence[Task]) -> Generator[Result | None, None, None]:
+    """None is a tick of the clock. A job waits while its result is not taken, so that none pile up unrecorded."""
+    ended, left = queue.Queue[Future[Result]](maxsize=1), threading.Event()
+
+    def hand_over(future: Future[Result]) -> None:
+        while not left.is_set():
+            with suppress(queue.Full):
+                return ended.put(future, timeout=TICK_SECONDS)
+
+    def futures() -> Iterable[tuple[Task, Future[Result]]]:
+        for task in tasks:
+            (future := Future[Result]()).add_done_callback(hand_over)
+            yield task, future
+
+    try:
+        pool.submit(futures())
+        for _ in tasks:
+            while (future := _next(ended)) is None:
+                yield None
+            yield future.result()
+    finally:
+        left.set()
+
+
+def _next(ended: queue.Queue[Future[Result]]) -> Future[Result] | None:
+    with suppress(queue.Empty):
+        return ended.get(timeout=TICK_SECONDS)
+    return None

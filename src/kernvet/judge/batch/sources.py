@@ -1,0 +1,95 @@
+"""The files that a problem or a candidate is made from: itself, and the neighbours that it imports or names.
+
+They are found in the text, which is neither run nor parsed: a candidate's may be anything.
+"""
+
+import codecs
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+
+from kernvet.problems.source import LARGEST_FILE
+from kernvet.problems.suite import Suite
+
+CODE = ("py", "c", "cc", "cpp", "cxx", "cu", "hip", "h", "hpp", "cuh")
+DATA = ("safetensors", "pt", "pth", "npy", "npz")  # not .json or .log, which kernels write as often as read
+IMPORT = re.compile(r"(?:\bfrom[ \t]+([\w.]{1,200})[ \t]+)?\bimport\b[ \t]*(\([^)]{0,4000}\)|(?:[\w., \t]|\\\n)*)")
+QUOTED = re.compile(rf"""["'<]/?([\w./ -]{{1,200}}\.(?:{"|".join(CODE + DATA)}))["'>]""")
+BY_NAME = re.compile(r"""(?:import_module|__import__)\(\s{0,80}["']([\w.]{1,200})["']""")
+BUILDS = "cpp_extension"
+REMEMBERED_BYTES = 2**20  # a smaller file is hashed every time, since an edit may leave its size and times as they were
+
+
+def text_of(path: str) -> str:
+    """Empty if it cannot be read, which whoever loads it will report."""
+    with suppress(OSError), open(path, "rb") as file:
+        data = file.read(LARGEST_FILE)
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return data.decode("utf-16" if wide else "utf-8", errors="replace").replace("\r\n", "\n")
+    return ""
+
+
+def files_of(path: str, also: Sequence[str] = (), text: str | None = None) -> list[str]:
+    """Absolute paths, its own first. `also` has other files whose folders it can import from."""
+    folders = [*dict.fromkeys(os.path.dirname(os.path.abspath(file)) for file in (path, *also))]
+    found, seen = [own := os.path.abspath(path)], {own}
+    for file in found:
+        if file == own or file.rpartition(".")[2] in CODE:
+            body = text if file == own and text is not None else text_of(file)
+            named = dict.fromkeys(map(os.path.normpath, _named(body, os.path.dirname(file), folders)))
+            found += (new := [other for other in named if other not in seen and os.path.isfile(other)])
+            seen.update(new)
+    return found
+
+
+def files_of_pair(suite: Suite) -> list[str]:
+    problem = suite.problem.path
+    return [*dict.fromkeys([*files_of(problem), *files_of(suite.candidate, [problem])])]
+
+
+def _named(text: str, beside: str, folders: list[str]) -> Iterator[str]:
+    for module in dict.fromkeys([*_imported(text), *BY_NAME.findall(text)]):
+        parts, dots = module.lstrip(".").split("."), len(module) - len(module.lstrip("."))
+        for folder in [os.path.join(beside, *[os.pardir] * (dots - 1))] if dots else folders:
+            for depth in range(1, len(parts) + 1):
+                stem = os.path.join(folder, *parts[:depth])
+                yield from (f"{stem}.py", os.path.join(stem, "__init__.py"))
+                if not os.path.isdir(stem):
+                    break
+    for name in dict.fromkeys(QUOTED.findall(text)):
+        if os.pardir not in name.split("/"):
+            yield from (f"{folder}/{name}" for folder in (beside, *folders))
+
+
+def _imported(text: str) -> Iterator[str]:
+    for package, names in IMPORT.findall(text):
+        start = package if not package or package.endswith(".") else f"{package}."
+        yield from [package] if package else []
+        yield from (start + name for name in re.findall(r"\w[\w.]*", names))
+
+
+def digest(files: Iterable[str]) -> str:
+    """Of their contents alone, so that it holds in another checkout."""
+    return hashlib.sha256(b"".join(map(_hashed, files))).hexdigest()[:32]
+
+
+def _hashed(path: str) -> bytes:
+    try:
+        status = os.stat(path)
+        hashing = _hash if status.st_size > REMEMBERED_BYTES else _hash.__wrapped__
+        return hashing(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    except OSError:
+        return b"unreadable"
+
+
+@lru_cache(maxsize=256)
+def _hash(path: str, *version: int) -> bytes:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def builds(files: Iterable[str]) -> bool:
+    return any(BUILDS in text_of(file) for file in files if file.endswith(".py"))

@@ -1,0 +1,1 @@
+"""`kv.Judge`: a warm judge for training loops and agents."""

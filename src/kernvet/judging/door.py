@@ -1,0 +1,144 @@
+"""The public class."""
+
+import atexit
+import os
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self, cast
+
+from kernvet.judge.batch import executors, sources
+from kernvet.judge.batch.executor import Task
+from kernvet.judge.batch.pool import Pool
+from kernvet.judge.saving import require_folder
+from kernvet.judge.session import require_file
+from kernvet.judging import options as checking
+from kernvet.problems.suite import Suite
+from kernvet.reports.feedback import feedback
+from kernvet.results import Result
+from kernvet.space.flags import require_settable
+
+Source = str | os.PathLike[str]
+PROBLEM, CANDIDATE = "problem.py", "candidate.py"  # what a result calls those that came as text
+
+
+@dataclass(frozen=True)
+class Judged(Result):
+    feedback: str = ""  # a few lines for the model that wrote the candidate
+
+
+class _Judging(Future[Result]):
+    def set_result(self, result: Result) -> None:
+        super().set_result(Judged(**vars(result), feedback=feedback(result)))
+
+
+class Judge:
+    """Judges candidates in processes of its own, which stay warm. Any thread may call any method.
+
+        with kv.Judge(jobs=4, timeout=30) as judge:
+            futures = [judge.submit("softmax.py", text) for text in samples]
+            print(futures[0].result().feedback)
+
+    The options are `kernvet batch`'s flags, as `require_kernel=True`, `allow=["sizes"]` or `timing=False`.
+    Raises BadInput if an option is wrong or the device is missing.
+    """
+
+    __module__ = "kernvet"
+
+    def __init__(
+        self, *, jobs: int | None = None, ray: str | None = None, seed: int = 0, mode: str = "eval", **options: Any
+    ) -> None:
+        settings, self._like = checking.settings_of(options), checking.problem_of("", seed, mode, {})
+        jobs = None if jobs is None else checking.count("jobs", jobs, 1, executors.MOST_JOBS)
+        executors.require_usable(settings, ray)
+        if settings.save is not None:
+            require_folder(settings.save)
+        self._folder, self._pid = os.getcwd(), os.getpid()
+        self._pool = Pool(executors.executor(settings, jobs, ray), _warn)
+        self._at_exit = atexit.register(partial(_close, self._pool, self._pid))
+        self._dropped = weakref.finalize(self, _close_later, self._pool, self._at_exit)
+        self._dropped.atexit = False
+
+    def submit(
+        self,
+        problem: Source,
+        candidate: Source,
+        *,
+        seed: int | None = None,
+        set: Mapping[str, Any] | None = None,
+        env: Mapping[str, str | None] | None = None,
+    ) -> Future[Judged]:
+        """Each is a path or source text. A `str` is a path if it is one line that ends in `.py`.
+
+        `set` overrides constants of the problem, and `env` holds for the candidate.
+        """
+        if os.getpid() != self._pid:
+            raise RuntimeError("A kv.Judge belongs to the process that made it. Make one in this process.")
+        for name, value in (env or {}).items():
+            require_settable(name, value)
+        given = {PROBLEM: problem, CANDIDATE: candidate}
+        texts = {name: _bytes(source) for name, source in given.items() if _is_text(source)}
+        paths = [name if name in texts else self._path(source, texts) for name, source in given.items()]
+        chosen = checking.problem_of(paths[0], self._like.seed if seed is None else seed, self._like.mode, set or {})
+        builds = sources.BUILDS in (str(candidate) if CANDIDATE in texts else sources.text_of(os.fspath(candidate)))
+        self._pool.submit([(Task(Suite(chosen, paths[1], dict(env or {})), texts, builds), future := _Judging())])
+        return cast(Future[Judged], future)
+
+    def check(self, problem: Source, candidate: Source, **options: Any) -> Judged:
+        """`submit`, and wait."""
+        return self.submit(problem, candidate, **options).result()
+
+    def close(self, *, cancel: bool = False) -> None:
+        """Waits for all that was submitted, unless `cancel`, and ends every process."""
+        self._dropped.detach()
+        _finish(self._pool, self._at_exit, wait=not cancel and os.getpid() == self._pid)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, raised: object, *more: object) -> None:
+        self.close(cancel=raised is not None)
+
+    def _path(self, source: Source, taken: Mapping[str, bytes]) -> str:
+        """The jobs work in the folder where the judge was made."""
+        require_file(path := os.fspath(source))
+        return path if os.getcwd() == self._folder and path not in taken else os.path.abspath(path)
+
+
+def _is_text(source: Source) -> bool:
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"Give a path or source text, not {type(source).__name__}.")
+    return isinstance(source, str) and ("\n" in source or not source.endswith(".py"))
+
+
+def _bytes(text: Source) -> bytes:
+    return str(text).encode(errors="surrogatepass")
+
+
+def _warn(text: str) -> None:
+    warnings.warn(text, RuntimeWarning, stacklevel=1)
+
+
+def _close(pool: Pool, owner: int) -> None:
+    if os.getpid() == owner:
+        pool.close()
+
+
+def _finish(pool: Pool, close: Callable[[], None], wait: bool = True) -> None:
+    try:
+        if wait:
+            pool.drain()
+    finally:
+        close()
+        atexit.unregister(close)
+
+
+def _close_later(pool: Pool, close: Callable[[], None]) -> None:
+    """A judge that is dropped still owes its futures."""
+    with suppress(RuntimeError):  # the program is ending, and `close` with it
+        threading.Thread(target=_finish, args=(pool, close), daemon=True).start()

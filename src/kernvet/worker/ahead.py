@@ -1,0 +1,45 @@
+"""A worker that only imports its candidate, so that the extensions which that builds are cached before its turn."""
+
+import os
+import resource
+from functools import partial
+
+import torch
+
+from kernvet.problems.files import load_candidate, load_problem
+from kernvet.problems.suite import Problem
+from kernvet.runtime import compiling, extensions, standin
+from kernvet.runtime.channel import Channel, Message
+from kernvet.runtime.serving import Phases, serve
+
+NICENESS = 19  # a kernel that is being timed needs the host for its launches
+
+
+class Ahead:
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
+
+    def load(self, problem: Message, candidate: str, capability: list[int] | None) -> Message:
+        if self._kind == "cuda":
+            _hide_gpu(tuple(capability or ()))
+        given = Problem(**problem)
+        load_candidate(candidate, given, load_problem(given))
+        return {}
+
+
+def _hide_gpu(capability: tuple[int, ...]) -> None:
+    """Another job may be timing on it. What a build asks about it is answered as the GPU would."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = ""
+    answers = {"is_available": True, "device_count": 1, "get_device_capability": capability}
+    for name, answer in answers.items():
+        setattr(torch.cuda, name, partial(lambda answer, *args, **kwargs: answer, answer))
+
+
+def main(channel: Channel, device: str) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.nice(NICENESS)
+    kind = device.partition(":")[0]
+    standin.install(kind)
+    extensions.install(kind)
+    compiling.install(partial(Phases(channel).within, "compiling"))
+    serve(channel, Ahead(kind), lambda error: {})
