@@ -1,0 +1,39 @@
+import pytest
+
+
+@pytest.fixture
+def private(tmp_path, monkeypatch):
+    """Caches and temporary files of this test's own. Returns the folder of the latter."""
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    monkeypatch.setattr("tempfile.tempdir", None)
+    return temporary
+
+
+@pytest.fixture
+def tree(tmp_path):
+    """Writes files, given by their paths below one folder, and returns that."""
+
+    def write(texts, root="tree"):
+        for name, text in texts.items():
+            (path := tmp_path / root / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return tmp_path / root
+
+    return write
+
+
+@pytest.fixture
+def texts():
+    class Texts:
+        @staticmethod
+        def candidate(forward, top="", name="ModelNew"):
+            model = f"class {name}(torch.nn.Module):\n    def forward(self, x):\n        return {forward}\n"
+            return f"import os, time, torch\n{top}\n{model}"
+
+        @classmethod
+        def problem(cls, forward, top=""):
+            return cls.candidate(forward, f"N = 8\n{top}", "Model") + "def get_inputs():\n    return [torch.randn(N)]\n"
+
+    return Texts
