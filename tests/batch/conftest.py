@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 
@@ -37,3 +39,22 @@ def texts():
             return cls.candidate(forward, f"N = 8\n{top}", "Model") + "def get_inputs():\n    return [torch.randn(N)]\n"
 
     return Texts
+
+
+@pytest.fixture
+def definition():
+    """The files of a definition that doubles, with a workload for each size, and of a right solution."""
+
+    def files(*sizes, inputs=None):
+        row = {"shape": ["n"], "dtype": "float32"}
+        defined = {"name": "twice", "axes": {"n": {"type": "var"}}, "inputs": {"x": row}, "outputs": {"y": row}}
+        workloads = ({"uuid": f"w{at}", "axes": {"n": n}, "inputs": inputs or {}} for at, n in enumerate(sizes))
+        spec = {"languages": ["pytorch"], "entry_point": "k.py::run"}
+        sources = [{"path": "k.py", "content": "def run(x, y):\n    y.copy_(x + x)\n"}]
+        return {
+            "twice/definition.json": json.dumps(defined | {"reference": "def run(x):\n    return x * 2\n"}),
+            "twice/workload.jsonl": "\n".join(map(json.dumps, workloads)),
+            "twice/solution.json": json.dumps({"definition": "twice", "spec": spec, "sources": sources}),
+        }
+
+    return files

@@ -34,7 +34,7 @@ def test_a_killed_batch_leaves_nothing_and_its_resume_repeats_nothing(tree, text
             time.sleep(0.05)
         family = psutil.Process(killed.pid).children(recursive=True)
         killed.kill()
-    left = [process for process in psutil.wait_procs(family, timeout=3)[1]]
+    left = family
     while left := [process for process in left if process.is_running() and process.status() != psutil.STATUS_ZOMBIE]:
         assert time.time() - waits.stat().st_mtime < 60, left
         time.sleep(0.05)
@@ -65,12 +65,12 @@ def desk(session, monkeypatch, tmp_path):
 
 
 def judge(desk, problem, candidate):
-    reply = desk.judge(asdict(Suite(Problem(problem), candidate)))
+    reply = desk.judge(asdict(Suite(Problem(problem), candidate)), {})
     return reply.get("dead") or restored(Result, json.loads(json.dumps(reply["result"])))
 
 
 def test_a_timing_holds_the_device_and_a_probe_shares_it(desk, files, tmp_path):
-    desk.session.settings = replace(desk.session.settings, timing=True, plan=Plan(budget=0.05))
+    desk.settings = replace(desk.settings, timing=True, plan=Plan(budget=0.05))
     lock = next(path for path in (tmp_path / "locks").iterdir() if path.name.endswith("cpu"))
     look = f"""
         import fcntl
@@ -113,7 +113,7 @@ def test_a_fault_of_ours_or_of_the_device_is_not_the_candidates(desk, files, mon
 def test_building_ahead_imports_the_candidate_at_low_priority_and_calls_nothing(desk, files, tmp_path):
     seen = f"open({str(tmp_path / 'seen')!r}, 'a').write"
     top = f"import torch.utils.cpp_extension as e\n{seen}(f'{{os.nice(0)}} {{hasattr(e.load, \"__wrapped__\")}}')"
-    desk.build(asdict(Suite(Problem(files.problem("x")), files.candidate(f"{seen}('called')", top=top))))
+    desk.build(asdict(Suite(Problem(files.problem("x")), files.candidate(f"{seen}('called')", top=top))), {})
     assert (tmp_path / "seen").read_text() == "19 True"
 
 

@@ -18,7 +18,7 @@ from kernvet.reports.feedback import LONGEST, MOST_LINES, feedback
 from kernvet.results import Finding, Mismatch, Size, Verdict
 
 
-def test_a_judge_takes_text_and_paths_from_any_thread_and_leaves_nothing(texts, tree, private):
+def test_a_judge_takes_text_and_paths_from_any_thread_and_leaves_nothing(texts, tree, private, definition):
     torch.ones(256, 256) @ torch.ones(256, 256)  # a fork of this process would now hang
     path, before = tree({"p.py": texts.problem("x + 1")}) / "p.py", set(psutil.Process().children())
     right, problem = texts.candidate("1 + x"), texts.problem("x + 1")
@@ -32,6 +32,9 @@ def test_a_judge_takes_text_and_paths_from_any_thread_and_leaves_nothing(texts, 
         edited = judge.check(str(path), texts.candidate("x + x"), seed=3, set={"N": 5})
         with pytest.raises(kv.BadInput, match="no such file"):
             judge.submit(problem, "nowhere.py")
+        defined = tree(files := definition(2, 3)) / "twice/definition.json"
+        solved = judge.check(defined, files["twice/solution.json"], workload="w1")
+        assert (solved.verdict, solved.candidate, solved.config) == ("pass", "solution.json", {"n": 3})
         (job,) = set(psutil.Process().children()) - before
         job.send_signal(signal.SIGKILL)
         last = judge.submit(problem, right)

@@ -65,7 +65,8 @@ def test_candidates_are_the_files_beside_a_problem_that_are_no_helpers(tree):
 
 
 def test_a_file_is_made_from_the_neighbours_that_it_imports_or_names(tree):
-    text = "import os, a as b\r\nfrom pkg import (\r\n inner,\r\n)\r\nimport shared\r\nload('src/k.cu', 'log.txt', '../up.py')"
+    text = "import os, a as b\r\nfrom pkg import (\r\n inner,\r\n)\r\nimport shared\r\n"
+    text += "load('src/k.cu', 'log.txt', '../up.py')"
     files = {"c/one.py": text.encode("utf-16"), "c/a.py": "import one", "c/pkg/__init__.py": "", "c/pkg/unused.py": ""}
     files |= {"c/pkg/inner.py": "from .deep import f", "c/pkg/deep.py": "", "c/src/k.cu": '#include "k.h"'}
     root = tree(files | {"c/src/k.h": "", "c/log.txt": "", "up.py": "", "p/shared.py": ""})
@@ -84,6 +85,14 @@ def test_a_kernelbench_run_is_planned_by_level_problem_and_sample(tree, batch, p
         (1, 10, 0, "10_Sum.py"),
         (2, 2, 0, "2_*.py"),
     ]
+
+
+def test_a_solution_is_planned_at_each_workload_and_again_where_that_changes(tree, batch, definition):
+    tree(definition(2, 3))
+    assert batch("tree --record run.jsonl --workload-tolerance")[1] == ["solution"] * 2
+    assert [case["settings"] for case in Record("run.jsonl").plan.values()] == [{"atol": 0.01, "rtol": 0.01}] * 2
+    tree(definition(2, 4))
+    assert batch("tree --record run.jsonl --workload-tolerance --resume")[1] == ["solution"]
 
 
 def test_shards_part_the_batch_and_stay_as_files_are_added(tree, batch):

@@ -13,7 +13,7 @@ from typing import Any
 import click
 from rich.console import Console
 
-from kernvet.cli import check, options, recording, running, variants
+from kernvet.cli import check, options, recording, running, variants, workloads
 from kernvet.cli.variants import Lists
 from kernvet.judge.batch import discovery, executors
 from kernvet.judge.batch.executor import Task
@@ -30,6 +30,8 @@ from kernvet.reports import terminal
 from kernvet.results import BadInput, Result, Verdict, exit_code
 
 Shard = tuple[int, int]
+OF_ONE_DEFINITION = ("workloads_file", "uuids")
+OF_CHECK = [param for param in check.check.params if isinstance(param, click.Option)]
 
 
 def _shard(ctx: click.Context, param: click.Parameter, text: str) -> Shard:
@@ -39,7 +41,7 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str) -> Shard:
     return int(match[1]), int(match[2])
 
 
-@click.command(params=[param for param in check.check.params if isinstance(param, click.Option)])
+@click.command(params=[option for option in OF_CHECK if option.name not in OF_ONE_DEFINITION])
 @click.argument("folder", metavar="DIR")
 @click.option("--problems", metavar="DIR", help="KernelBench's problems, if DIR is one of its runs.")
 @click.option(
@@ -52,16 +54,18 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str) -> Shard:
 @click.option("--shard", metavar="I/N", default="1/1", callback=_shard, help="Judge only the Ith of N parts.")
 @click.option("--ray", metavar="ADDRESS", help="Judge on this Ray cluster, which must be running.")
 def batch(folder: str, as_json: bool, resume: bool, jobs: int | None, ray: str | None, **chosen: Any) -> None:
-    """Judge each problem.py below DIR with the candidates beside it, or the KernelBench run in DIR.
+    """Judge each problem.py below DIR with the candidates beside it, each solution of a definition, or the
+    KernelBench run in DIR.
 
     Exits 0 if all pass, 1 if any fails, else 3 if any is inconclusive, as a broken problem's are; 2 on wrong usage.
     """
-    extent = {name: chosen.pop(name) for name in ("problems", "shard", "flags", "sweep")}
+    extent = {name: chosen.pop(name) for name in ("problems", "shard", "flags", "sweep", "workload_tolerance")}
     asked = recording.logbook(chosen)
     if resume and asked.overwrite:
         raise click.UsageError("--resume keeps the record that --overwrite would replace. Choose one.")
     like, settings = options.split("", **chosen)
-    told = asdict(settings) | {"seed": like.seed, "mode": like.mode, "set": like.overrides, "shard": extent["shard"]}
+    told = asdict(settings) | {"seed": like.seed, "mode": like.mode, "set": like.overrides, "math_sdpa": like.math_sdpa}
+    told |= {name: extent[name] for name in ("shard", "workload_tolerance")}
     with running.ending():
         executors.require_usable(settings, ray)
         tasks, cases = _plan(folder, like, settings, **extent)
@@ -80,15 +84,24 @@ def batch(folder: str, as_json: bool, resume: bool, jobs: int | None, ray: str |
 
 
 def _plan(
-    folder: str, like: Problem, settings: Settings, problems: str | None, shard: Shard, flags: Lists, sweep: Lists
+    folder: str,
+    like: Problem,
+    settings: Settings,
+    problems: str | None,
+    shard: Shard,
+    flags: Lists,
+    sweep: Lists,
+    workload_tolerance: bool,
 ) -> tuple[list[Task], list[Fields]]:
     if not (found := discovery.pairs_in(folder, problems)):
-        raise BadInput(f"{folder} holds no problem.py with a candidate beside it, and no KernelBench run.")
+        raise BadInput(f"{folder} holds no problem.py with a candidate beside it, no solution and no KernelBench run.")
     tasks, cases = [], []
     for pair in found:
         if discovery.shard_of(pair.candidate, folder, shard[1]) == shard[0]:
-            for suite in variants.pairs(replace(like, path=pair.problem), [pair.candidate], flags, sweep):
-                task, case = planned(suite, settings)
+            problem = replace(like, path=pair.problem, workload=pair.workload)
+            terms = workloads.tolerances(problem, settings) if workload_tolerance and pair.workload else {}
+            for suite in variants.pairs(problem, [pair.candidate], flags, sweep):
+                task, case = planned(suite, settings, terms)
                 tasks.append(task)
                 cases.append(case | pair.labels)
     return tasks, cases

@@ -99,7 +99,7 @@ class Session:
         request = {"problem": suite.problem.to_json(), "candidate": suite.candidate, "capability": capability}
         with (
             suppress(Lost, BadInput),
-            closing(self._servers.started(suite.environment).child(AHEAD, limits.memory_bytes)) as child,
+            closing(self._server_for(suite).child(AHEAD, limits.memory_bytes)) as child,
         ):
             child.ask({"verb": "load", **request}, budgets=budgets)
 
@@ -140,6 +140,10 @@ class Session:
             result = Account(reason=str(unable)).result(suite)
         return replace(result, seconds=time.monotonic() - started)
 
+    def _server_for(self, suite: Suite) -> Server:
+        """Of every process that imports the candidate."""
+        return self._servers.started(suite.environment)
+
     def _rig(self, settings: Settings) -> Rig:
         limits = settings.limits(on_cpu=settings.device == "cpu")
         rig = Rig(self._server, self._oracle, limits, settings.precision, settings.tolerances, settings.demands)
@@ -147,7 +151,7 @@ class Session:
 
     def _result(self, suite: Suite, work: Work, settings: Settings) -> Result:
         opened, _ = self._oracle.ask("open", suite.problem)
-        account = work(replace(self._rig(settings), server=self._servers.started(suite.environment)), settings)
+        account = work(replace(self._rig(settings), server=self._server_for(suite)), settings)
         described, _ = self._oracle.ask("describe", suite.problem.at(account.cut))
         account.notes += described["notes"]
         if suite.problem.math_sdpa and account.speedup:

@@ -12,19 +12,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self, cast
 
-from kernvet.judge.batch import executors, sources
-from kernvet.judge.batch.executor import Task
+from kernvet.judge.batch import executors
 from kernvet.judge.batch.pool import Pool
 from kernvet.judge.saving import require_folder
-from kernvet.judge.session import require_file
 from kernvet.judging import options as checking
-from kernvet.problems.suite import Suite
+from kernvet.judging.tasks import Source, task_of
 from kernvet.reports.feedback import feedback
 from kernvet.results import Result
 from kernvet.space.flags import require_settable
-
-Source = str | os.PathLike[str]
-PROBLEM, CANDIDATE = "problem.py", "candidate.py"  # what a result calls those that came as text
 
 
 @dataclass(frozen=True)
@@ -51,9 +46,17 @@ class Judge:
     __module__ = "kernvet"
 
     def __init__(
-        self, *, jobs: int | None = None, ray: str | None = None, seed: int = 0, mode: str = "eval", **options: Any
+        self,
+        *,
+        jobs: int | None = None,
+        ray: str | None = None,
+        seed: int = 0,
+        mode: str = "eval",
+        math_sdpa: bool = False,
+        **options: Any,
     ) -> None:
-        settings, self._like = checking.settings_of(options), checking.problem_of("", seed, mode, {})
+        settings, like = checking.settings_of(options), checking.problem_of("", seed, mode, math_sdpa, {})
+        self._seed, self._mode, self._math_sdpa = like.seed, like.mode, like.math_sdpa
         jobs = None if jobs is None else checking.count("jobs", jobs, 1, executors.MOST_JOBS)
         executors.require_usable(settings, ray)
         if settings.save is not None:
@@ -72,21 +75,19 @@ class Judge:
         seed: int | None = None,
         set: Mapping[str, Any] | None = None,
         env: Mapping[str, str | None] | None = None,
+        workload: str | None = None,
     ) -> Future[Judged]:
-        """Each is a path or source text. A `str` is a path if it is one line that ends in `.py`.
+        """Each is a path or source text. A `str` is a path if it is one line that ends in `.py` or `.json`.
 
-        `set` overrides constants of the problem, and `env` holds for the candidate.
+        `set` overrides constants of the problem, `env` holds for the candidate, and `workload` is a definition's uuid.
         """
         if os.getpid() != self._pid:
             raise RuntimeError("A kv.Judge belongs to the process that made it. Make one in this process.")
         for name, value in (env or {}).items():
             require_settable(name, value)
-        given = {PROBLEM: problem, CANDIDATE: candidate}
-        texts = {name: _bytes(source) for name, source in given.items() if _is_text(source)}
-        paths = [name if name in texts else self._path(source, texts) for name, source in given.items()]
-        chosen = checking.problem_of(paths[0], self._like.seed if seed is None else seed, self._like.mode, set or {})
-        builds = sources.BUILDS in (str(candidate) if CANDIDATE in texts else sources.text_of(os.fspath(candidate)))
-        self._pool.submit([(Task(Suite(chosen, paths[1], dict(env or {})), texts, builds), future := _Judging())])
+        like = checking.problem_of("", self._seed if seed is None else seed, self._mode, self._math_sdpa, set or {})
+        task = task_of(problem, candidate, like, workload, env or {}, self._folder)
+        self._pool.submit([(task, future := _Judging())])
         return cast(Future[Judged], future)
 
     def check(self, problem: Source, candidate: Source, **options: Any) -> Judged:
@@ -103,21 +104,6 @@ class Judge:
 
     def __exit__(self, raised: object, *more: object) -> None:
         self.close(cancel=raised is not None)
-
-    def _path(self, source: Source, taken: Mapping[str, bytes]) -> str:
-        """The jobs work in the folder where the judge was made."""
-        require_file(path := os.fspath(source))
-        return path if os.getcwd() == self._folder and path not in taken else os.path.abspath(path)
-
-
-def _is_text(source: Source) -> bool:
-    if not isinstance(source, str | os.PathLike):
-        raise TypeError(f"Give a path or source text, not {type(source).__name__}.")
-    return isinstance(source, str) and ("\n" in source or not source.endswith(".py"))
-
-
-def _bytes(text: Source) -> bytes:
-    return str(text).encode(errors="surrogatepass")
 
 
 def _warn(text: str) -> None:

@@ -30,7 +30,9 @@ DEMANDED_BY = {
 
 def settings_of(options: Mapping[str, Any]) -> Settings:
     if unknown := [name for name in options if name not in DEFAULTS]:
-        raise TypeError(f"kv.Judge takes no {unknown[0]}=. It takes jobs, ray, seed, mode, {', '.join(DEFAULTS)}.")
+        raise TypeError(
+            f"kv.Judge takes no {unknown[0]}=. It takes jobs, ray, seed, mode, math_sdpa, {', '.join(DEFAULTS)}."
+        )
     checked = {name: _checked(name, value) for name, value in options.items() if value is not None}
     plan = Plan(**{name: checked.pop(name) for name in OF_TIMING if name in checked})
     if plan.baseline not in (EAGER, COMPILE) and not os.path.isfile(plan.baseline):
@@ -76,9 +78,11 @@ def count(name: str, value: Any, least: int, most: float = math.inf) -> int:
     return value
 
 
-def problem_of(path: str, seed: Any, mode: str, constants: Mapping[str, Any]) -> Problem:
+def problem_of(path: str, seed: Any, mode: str, math_sdpa: bool, constants: Mapping[str, Any]) -> Problem:
     if mode not in ("eval", "train"):
         raise BadInput(f"mode= does not take {mode!r}. Choose from eval, train.")
     if not hasattr(seed, "__index__"):
         raise BadInput(f"seed= takes a whole number, not {seed!r}.")
-    return Problem(path, int(seed), mode, {str(name): str(value) for name, value in constants.items()})
+    return Problem(
+        path, int(seed), mode, {str(name): str(value) for name, value in constants.items()}, math_sdpa=bool(math_sdpa)
+    )

@@ -6,11 +6,12 @@ from functools import partial
 
 import torch
 
-from kernvet.problems.files import load_candidate, load_problem
+from kernvet.problems.files import load_problem
 from kernvet.problems.suite import Problem
 from kernvet.runtime import compiling, extensions, standin
 from kernvet.runtime.channel import Channel, Message
 from kernvet.runtime.serving import Phases, serve
+from kernvet.worker.building import Builder
 
 NICENESS = 19  # a kernel that is being timed needs the host for its launches
 
@@ -23,7 +24,7 @@ class Ahead:
         if self._kind == "cuda":
             _hide_gpu(tuple(capability or ()))
         given = Problem(**problem)
-        load_candidate(candidate, given, load_problem(given))
+        Builder(given, load_problem(given), candidate)
         return {}
 
 

@@ -30,9 +30,10 @@ class Actor:
         self._job.start()
         return {}
 
-    def judge(self, suite: Message, files: dict[str, bytes | None]) -> Message:
+    def judge(self, suite: Message, terms: Message, files: dict[str, bytes | None]) -> Message:
         self._files = {path: self._files[path] if data is None else data for path, data in files.items()}
-        return _reply(lambda: {"result": self._job.judge(Task(restored(Suite, suite), self._files)).to_json()})
+        task = Task(restored(Suite, suite), self._files, terms=terms)
+        return _reply(lambda: {"result": self._job.judge(task).to_json()})
 
     def close(self) -> None:
         self._job.close()

@@ -21,6 +21,7 @@ from kernvet.judge.batch.executor import DeviceLost, Executor, Lost, Task
 from kernvet.judge.batch.plain import restored
 from kernvet.judge.batch.running import baseline_files
 from kernvet.judge.settings import Settings
+from kernvet.problems.definitions import found
 from kernvet.results import BadInput, Result
 from kernvet.runtime.channel import Message
 
@@ -111,7 +112,7 @@ class ActorJob:
         self._started = True
 
     def judge(self, task: Task) -> Result:
-        reply = self._reply(self._actor.judge.remote(asdict(task.suite), self._files(task)))
+        reply = self._reply(self._actor.judge.remote(asdict(task.suite), task.terms, self._files(task)))
         return restored(Result, reply["result"])
 
     def _files(self, task: Task) -> dict[str, bytes | None]:
@@ -133,6 +134,7 @@ class ActorJob:
             yield from sources.files_of(path, real)
         for text in task.texts.values() if real else ():  # it can import from beside the other
             yield from sources.files_of(real[0], text=text.decode(errors="replace"))
+        yield from found.other_files(task.suite)
         yield from baseline_files(self._settings)
 
     def _reply(self, reference: Any, seconds: float = float("inf")) -> Message:

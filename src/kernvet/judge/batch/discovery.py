@@ -1,14 +1,16 @@
-"""Finds the pairs in a folder: each `problem.py` with the candidates beside it, and a KernelBench run's kernels."""
+"""Finds the pairs in a folder: a `problem.py`'s candidates, a KernelBench run's kernels, a definition's solutions."""
 
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import groupby
+from typing import Any
 
 from kernvet.judge.batch import sources
+from kernvet.problems.definitions import found as definitions
 from kernvet.results import BadInput
 
 PROBLEM = "problem.py"
@@ -21,6 +23,7 @@ class Found:
     problem: str
     candidate: str
     labels: dict[str, int] = field(default_factory=dict)  # of a KernelBench sample, for its entry in the plan
+    workload: Mapping[str, Any] | None = None
 
 
 def pairs_in(root: str, problems: str | None = None) -> list[Found]:
@@ -39,6 +42,7 @@ def pairs_in(root: str, problems: str | None = None) -> list[Found]:
             kernels += [([*map(int, match.groups())], os.path.join(folder, match[0])) for match in matches]
     if problems is not None and not kernels:
         raise BadInput(f"--problems is for a KernelBench run, and {root} has no level_L_problem_P_sample_S_kernel.py.")
+    found += [Found(p.problem.path, p.candidate, workload=p.problem.workload) for p in definitions.pairs_in(root)]
     return found + (_samples(sorted(kernels), root, problems) if kernels else [])
 
 
@@ -74,7 +78,7 @@ def _samples(kernels: list[tuple[list[int], str]], root: str, problems: str | No
     for (level, number), samples in groupby(kernels, lambda kernel: kernel[0][:2]):
         folder, files = levels(level)
         problem = os.path.join(folder, files.get(number, f"{number}_*.py"))
-        labels = {"level": level, "problem_id": number}
+        labels = {"level": level, "level_size": len(files), "problem_id": number}
         found += [Found(problem, path, labels | {"sample": numbers[2]}) for numbers, path in samples]
     if not any(os.path.isfile(pair.problem) for pair in found):
         raise BadInput(f"--problems {problems} has none of the run's problems, such as {found[0].problem}.")

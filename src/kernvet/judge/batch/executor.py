@@ -16,11 +16,13 @@ class Task:
     suite: Suite
     texts: Mapping[str, bytes] = field(default_factory=dict)  # those of its two paths that are only names for these
     builds: bool = False  # the candidate may build an extension when it is imported
+    terms: Mapping[str, float] = field(default_factory=dict)  # settings of its own
 
     @property
-    def problem(self) -> tuple[str, bytes | None]:
-        """Equal for the tasks that can share an oracle."""
-        return self.suite.problem.path, self.texts.get(self.suite.problem.path)
+    def problem(self) -> tuple[str, bytes | None, str | None]:
+        """Equal for the tasks that share envelopes."""
+        problem = self.suite.problem
+        return problem.path, self.texts.get(problem.path), problem.workload["uuid"] if problem.workload else None
 
     def inconclusive(self, reason: str) -> Result:
         return Account(reason=reason).result(self.suite)

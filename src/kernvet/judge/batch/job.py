@@ -33,7 +33,7 @@ class Desk:
     def __init__(self, settings: Settings, locks: str, session: Session | None = None) -> None:
         self._locks, self._host = locks, Turns(locks, "cpu")
         self._turns = self._host
-        self.session = session or Session(settings)
+        self.settings, self.session = settings, session or Session(settings)
         self.session.progress, self.session.alone = lambda text: self._turns.give_way(), lambda: self._turns.alone()
         self._loaded, self._served = "", 0
         self._failures: list[tuple[Problem, str]] = []
@@ -48,12 +48,13 @@ class Desk:
                     raise BadInput(f"The device {census['identity']} does not work: {fault}.")
         return {"device": self.session.device, "count": census["count"]}
 
-    def build(self, suite: Message) -> Message:
+    def build(self, suite: Message, terms: Message) -> Message:
         with self._host.sharing():
             self.session.build_ahead(restored(Suite, suite), self._census["capability"])
         return {}
 
-    def judge(self, suite: Message) -> Message:
+    def judge(self, suite: Message, terms: Message) -> Message:
+        self.session.settings = replace(self.settings, **terms)
         with self._turns.sharing():
             self.session.start()
             waited, result = self._turns.waited, self._result(Task(restored(Suite, suite)))
@@ -76,7 +77,7 @@ class Desk:
 
     def _open(self, problem: Problem) -> None:
         """The oracle knows a problem by its path, and must not answer for what was there before."""
-        loaded, self._served = sources.digest(sources.files_of(problem.path)), self._served + 1
+        loaded, self._served = sources.digest(sources.files_of_problem(problem)), self._served + 1
         if loaded != self._loaded or self._served > ORACLE_TASKS:
             self.session.forget()
             self._loaded, self._served, self._failures = loaded, 1, []

@@ -23,12 +23,14 @@ def baseline_files(settings: Settings) -> list[str]:
     return [] if baseline in (EAGER, COMPILE) else sources.files_of(baseline)
 
 
-def planned(suite: Suite, settings: Settings) -> tuple[Task, Fields]:
+def planned(suite: Suite, settings: Settings, terms: Fields) -> tuple[Task, Fields]:
     """With its entry in the record's plan."""
     files = sources.files_of_pair(suite)
     entry = {"id": suite.id, "problem": suite.problem.path, "candidate": suite.candidate, "config": {}}
-    digest = sources.digest([*files, *baseline_files(settings)])
-    return Task(suite, builds=sources.builds(files)), entry | {"digest": digest}
+    digest = sources.digest([*files, *baseline_files(settings)], suite.problem.workload)
+    return Task(suite, builds=sources.builds(files), terms=terms), entry | {"digest": digest} | (
+        {"settings": terms} if terms else {}
+    )
 
 
 def results(pool: Pool, tasks: Sequence[Task]) -> Generator[Result | None, None, None]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from kernvet.judge.batch.sources import with_paths
 from kernvet.problems.suite import Suite
 
 
@@ -40,6 +41,8 @@ class Scratch:
 
     def suite(self, given: Suite) -> Suite:
         problem = replace(given.problem, path=self.path(given.problem.path))
+        if problem.workload:
+            problem = replace(problem, workload=with_paths(problem.workload, self.path))
         return replace(given, problem=problem, candidate=self.path(given.candidate))
 
     def hidden(self, value: Any) -> Any:

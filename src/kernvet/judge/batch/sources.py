@@ -5,21 +5,25 @@ They are found in the text, which is neither run nor parsed: a candidate's may b
 
 import codecs
 import hashlib
+import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 
+from kernvet.problems.definitions import found as definitions
+from kernvet.problems.definitions.documents import is_json
 from kernvet.problems.source import LARGEST_FILE
-from kernvet.problems.suite import Suite
+from kernvet.problems.suite import Problem, Suite
 
 CODE = ("py", "c", "cc", "cpp", "cxx", "cu", "hip", "h", "hpp", "cuh")
 DATA = ("safetensors", "pt", "pth", "npy", "npz")  # not .json or .log, which kernels write as often as read
 IMPORT = re.compile(r"(?:\bfrom[ \t]+([\w.]{1,200})[ \t]+)?\bimport\b[ \t]*(\([^)]{0,4000}\)|(?:[\w., \t]|\\\n)*)")
 QUOTED = re.compile(rf"""["'<]/?([\w./ -]{{1,200}}\.(?:{"|".join(CODE + DATA)}))["'>]""")
 BY_NAME = re.compile(r"""(?:import_module|__import__)\(\s{0,80}["']([\w.]{1,200})["']""")
-BUILDS = "cpp_extension"
+BUILDS = re.compile(r'cpp_extension|"entry_point"\s{0,80}:\s{0,80}"[^"]{1,200}\.(?:cc?|cpp|cxx|cu|hip)(?:::|")')
 REMEMBERED_BYTES = 2**20  # a smaller file is hashed every time, since an edit may leave its size and times as they were
 
 
@@ -37,7 +41,7 @@ def files_of(path: str, also: Sequence[str] = (), text: str | None = None) -> li
     folders = [*dict.fromkeys(os.path.dirname(os.path.abspath(file)) for file in (path, *also))]
     found, seen = [own := os.path.abspath(path)], {own}
     for file in found:
-        if file == own or file.rpartition(".")[2] in CODE:
+        if (file == own and not is_json(file)) or file.rpartition(".")[2] in CODE:
             body = text if file == own and text is not None else text_of(file)
             named = dict.fromkeys(map(os.path.normpath, _named(body, os.path.dirname(file), folders)))
             found += (new := [other for other in named if other not in seen and os.path.isfile(other)])
@@ -45,9 +49,22 @@ def files_of(path: str, also: Sequence[str] = (), text: str | None = None) -> li
     return found
 
 
+def files_of_problem(problem: Problem) -> list[str]:
+    return files_of(problem.path) + definitions.other_files(Suite(problem, ""))
+
+
 def files_of_pair(suite: Suite) -> list[str]:
     problem = suite.problem.path
-    return [*dict.fromkeys([*files_of(problem), *files_of(suite.candidate, [problem])])]
+    return [
+        *dict.fromkeys([*files_of(problem), *files_of(suite.candidate, [problem]), *definitions.other_files(suite)])
+    ]
+
+
+def with_paths(workload: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+    """With other paths for its stored inputs."""
+    inputs = workload["inputs"]
+    changed = {name: source | {"path": change(source["path"])} for name, source in inputs.items() if "path" in source}
+    return {**workload, "inputs": inputs | changed}
 
 
 def _named(text: str, beside: str, folders: list[str]) -> Iterator[str]:
@@ -71,9 +88,10 @@ def _imported(text: str) -> Iterator[str]:
         yield from (start + name for name in re.findall(r"\w[\w.]*", names))
 
 
-def digest(files: Iterable[str]) -> str:
+def digest(files: Iterable[str], workload: Mapping[str, Any] | None = None) -> str:
     """Of their contents alone, so that it holds in another checkout."""
-    return hashlib.sha256(b"".join(map(_hashed, files))).hexdigest()[:32]
+    told = json.dumps(with_paths(workload, os.path.basename) | {"file": ""}).encode() if workload else b""
+    return hashlib.sha256(b"".join([told, *map(_hashed, files)])).hexdigest()[:32]
 
 
 def _hashed(path: str) -> bytes:
@@ -92,4 +110,4 @@ def _hash(path: str, *version: int) -> bytes:
 
 
 def builds(files: Iterable[str]) -> bool:
-    return any(BUILDS in text_of(file) for file in files if file.endswith(".py"))
+    return any(BUILDS.search(text_of(file)) for file in files if file.endswith(".py") or is_json(file))
