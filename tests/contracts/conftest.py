@@ -6,7 +6,7 @@ import torch
 from kernvet.numerics.formats import Arithmetic
 from kernvet.oracle.made import Grounds, Made
 from kernvet.oracle.runner import Runner
-from kernvet.problems.suite import Case
+from kernvet.problems.suite import Case, Problem
 from kernvet.runtime.trees import Arguments, Outputs
 
 
@@ -19,11 +19,12 @@ def under():
             contracts=contracts,
             device="cpu",
             stateful=False,
+            stepped=False,
             resized=False,
             states=[],
             input_names={},
             model=lambda weights: function,
-            problem=SimpleNamespace(seed=0, path="problem.py"),
+            problem=Problem("problem.py"),
             file=SimpleNamespace(contracts_line="problem.py:1: get_contracts", gradient_contracts=dict),
         )
         made = Made(Case("given", "0"), Runner(reference, [Arguments.of(args, {})], {}), Grounds(Arithmetic()))
