@@ -38,7 +38,7 @@ class Convention:
     def reference(self, run: Function) -> nn.Module:
         def forward(*inputs: Any) -> Any:
             outputs = self._named(run(*inputs), inputs)
-            if not self._checked:  # later calls may be shadow runs, in another dtype
+            if not self._checked and not _is_baseline():  # later calls may be shadow runs, in another dtype
                 self._check(outputs, inputs)
             return outputs
 
@@ -109,6 +109,11 @@ class Convention:
                 variables[name] = lengths[0]
         axes = self._definition.axes(variables)
         return [(shape_of(operand, axes), dtype_of(operand)) for operand in self._definition.outputs.values()]
+
+
+def _is_baseline() -> bool:
+    """One that is timed may be compiled, or run in a cheaper dtype."""
+    return torch.compiler.is_compiling() or torch.is_autocast_enabled(setting.target or "cpu")
 
 
 def _lengths(operand: Operand, shape: Shape) -> list[tuple[str, int]]:
