@@ -1,5 +1,6 @@
 """A solution: source files, and how to call them. It is untrusted, and reading it runs none of it."""
 
+import errno
 import hashlib
 import os
 import tempfile
@@ -10,8 +11,10 @@ from kernvet.problems.definitions import documents
 from kernvet.problems.definitions.documents import Document, field
 from kernvet.results import BadInput
 from kernvet.runtime.caches import cache_folder
+from kernvet.runtime.stops import NotEmulated
 
 MOST_SOURCES = 1024
+BAD_PATHS = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG)  # a full disk is not the solution's fault
 
 
 @dataclass(frozen=True)
@@ -33,10 +36,10 @@ class Solution:
         for name, content in self.sources.items():
             try:
                 _write(folder / name, content)
-            except (FileExistsError, NotADirectoryError, IsADirectoryError):
-                raise BadInput(
-                    f"{self.path}: the source {name!r} and another make one path a file and a folder."
-                ) from None
+            except OSError as error:
+                if error.errno not in BAD_PATHS:
+                    raise NotEmulated(f"its sources cannot be written to {folder.parent}: {error.strerror}") from None
+                raise BadInput(f"{self.path}: the source path {name!r} cannot be made: {error.strerror}.") from None
         return folder
 
 
