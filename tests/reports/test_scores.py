@@ -8,7 +8,8 @@ from click.testing import CliRunner
 
 from kernvet.cli import main
 from kernvet.contracts import allclose
-from kernvet.records.format import Ending
+from kernvet.judge.batch.resuming import GONE
+from kernvet.records.format import Ending, line
 from kernvet.records.writing import Writer
 from kernvet.reports.scores.figures import pass_at
 from kernvet.results import Finding, ProbeSummary, Result, Speedup, Status, Verdict
@@ -128,6 +129,13 @@ def test_a_plain_tree_is_grouped_by_problem_and_a_candidate_must_pass_at_every_w
     assert (level["level"], level["problems"], level["verdicts"]) == (None, 2, {"pass": 2, "not_run": 1})
     assert level["strict"]["geometric_mean_speedup"] == pytest.approx(3.0)
     assert (level["strict"]["fast_p"]["0"], level["strict"]["fast_p"]["2"]) == (0.75, 0.25)
+
+
+def test_a_candidate_that_left_a_resumed_batch_is_no_sample(write):
+    path = write(({"candidate": "kept"}, result()), ({"candidate": "gone"}, None))
+    with open(path, "ab") as file:
+        file.write(line("not_run", {"ids": [repr({"candidate": "gone"})], "reason": GONE}))
+    assert levels(path)[0]["verdicts"] == {"pass": 1}
 
 
 def test_across_records_a_failure_stands_and_else_the_fuller_result(write):

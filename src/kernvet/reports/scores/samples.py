@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from kernvet.judge.batch.resuming import GONE
 from kernvet.records.attempts import NOT_RUN
 from kernvet.records.format import Fields
 from kernvet.records.merging import rank
@@ -58,8 +59,8 @@ def levels_of(records: Iterable[Record]) -> list[Level]:
 def _marks(record: Record) -> Iterator[tuple[str, Place, int, Mark]]:
     for result in record.results():
         yield from _placed(record, result["id"], result)
-    for id in record.not_run:
-        yield from _placed(record, id, None)
+    for id, reason in record.not_run.items():
+        yield from _placed(record, id, None) if reason != GONE else ()
 
 
 def _placed(record: Record, id: str, result: Fields | None) -> Iterator[tuple[str, Place, int, Mark]]:
