@@ -5,9 +5,13 @@ import tempfile
 from pathlib import Path
 
 
+def cache_home() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")).absolute()
+
+
 def cache_folder(name: str) -> Path:
     """A folder under XDG_CACHE_HOME, or a temporary one where that cannot be written."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "kernvet", name).absolute()
+    folder = cache_home() / "kernvet" / name
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError:

@@ -37,7 +37,7 @@ class ForkServer:
     def __init__(self, device: str, preload: tuple[str, ...], settings: Mapping[str, str | None] | None = None) -> None:
         self.device, self.preload, self.settings = device, preload, settings or {}
         self._process: subprocess.Popen[bytes] | None = None
-        self._ready = False
+        self._ready, self.pid = False, 0  # of the process that forks
 
     def start(self) -> None:
         if self._process is not None and self._process.poll() is None:
@@ -46,15 +46,7 @@ class ForkServer:
         ours, theirs = socket.socketpair()
         self._channel = Channel(ours)
         with theirs:
-            home, descriptor = str(Path(__file__).parents[2]), theirs.fileno()
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-c", LAUNCH, home, str(descriptor), self.device, *self.preload],
-                env=environment_with(self.settings),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[descriptor],
-                start_new_session=True,  # Ctrl-C reaches the judge alone, which then ends the others in order
-            )
+            self._process = self._spawn(theirs.fileno())
         try:
             greeting, _ = self._channel.receive()
         except EOFError:
@@ -62,40 +54,61 @@ class ForkServer:
         if "error" in greeting:
             raise BadInput(greeting["error"])
         self.device, self._ready = greeting["device"], True
+        self.pid = self._forker(psutil.Process(self._process.pid)).pid
         ours.settimeout(REPLY_SECONDS)
+
+    def _spawn(self, descriptor: int) -> "subprocess.Popen[bytes]":
+        home = str(Path(__file__).parents[2])
+        return subprocess.Popen(
+            [sys.executable, "-P", "-u", "-c", LAUNCH, home, str(descriptor), self.device, *self.preload],
+            env=environment_with(self.settings),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            pass_fds=[descriptor],
+            start_new_session=True,  # Ctrl-C reaches the judge alone, which then ends the others in order
+        )
+
+    def _forker(self, launched: psutil.Process) -> psutil.Process:
+        return launched
 
     def child(self, entry: str, memory_limit: int) -> Child:
         return Child(self, entry, memory_limit)
 
     def fork(self, entry: str, link: Blob, log: Blob) -> psutil.Process:
         """Run `module:function` in a new child, with `link` as its channel and `log` as its output."""
-        request = {"verb": "fork", "entry": entry}
+        return psutil.Process(self.insist({"verb": "fork", "entry": entry}, link, log)["pid"])
+
+    def insist(self, request: Message, *blobs: Blob) -> Message:
         try:
             self.start()
-            return psutil.Process(self._ask(request, link, log)["pid"])
+            return self._ask(request, *blobs)
         except (EOFError, OSError):  # it was killed a moment ago
             self._ready = False
             self.close()
             self.start()
-            return psutil.Process(self._ask(request, link, log)["pid"])
+            return self._ask(request, *blobs)
 
     def owns(self, child: psutil.Process) -> bool:
         """Whether the child's server still lives. If not, the child is being killed."""
         try:
-            return self._process is not None and child.ppid() == self._process.pid and self._process.poll() is None
+            return self._process is not None and child.ppid() == self.pid and self._process.poll() is None
         except psutil.Error:
             return False
 
     def end(self, child: psutil.Process) -> int | None:
         """End a child and all that it started. Returns its exit status, negative for a signal; None if that is lost."""
+        return self.ended(child, child.pid).get("status")
+
+    def ended(self, child: psutil.Process, number: int) -> Message:
+        """The server knows the child by `number`."""
         try:
             if self.owns(child):
-                return int(self._ask({"verb": "end", "pid": child.pid})["status"])
+                return self._ask({"verb": "end", "pid": number})
         except (EOFError, OSError):
             self._ready = False
             self.close()
         kill_trees([child])
-        return None
+        return {}
 
     def _ask(self, request: Message, *blobs: Blob) -> Message:
         self._channel.send(request, *blobs)

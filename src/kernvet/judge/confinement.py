@@ -1,0 +1,117 @@
+"""Which of the user's files a sandboxed candidate is shown.
+
+A problem is trusted, and gets whatever it names. A candidate could name anything, so it gets only code, from the
+folders that it could import from, and never another candidate.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from importlib.machinery import EXTENSION_SUFFIXES
+
+from kernvet.judge.batch import sources
+from kernvet.problems.definitions.documents import is_json
+from kernvet.problems.definitions.found import other_files
+from kernvet.problems.suite import Problem, Suite
+from kernvet.results import BadInput
+from kernvet.runtime.children import Server
+from kernvet.runtime.sandbox import installed
+from kernvet.runtime.sandbox.client import Room, SandboxServer
+from kernvet.runtime.sandbox.layout import Layout, is_within
+from kernvet.runtime.sandbox.views import View
+from kernvet.worker.client import Limits, Stopped, Trouble, Worker
+
+QUOTED = re.compile(r"""(?<=["'])[\w./ -]{1,200}(?=["'])""")
+IMPORTED = re.compile(r"\b(?:import|from)[ \t]+(\w{1,200})")
+A_CANDIDATE = re.compile(r"^(?:(?:class|def)[ \t]+ModelNew\b|ModelNew[ \t]*=)", re.MULTILINE)
+A_SOLUTION = re.compile(r"^def[ \t]+run\(", re.MULTILINE)
+MOST_FOLDERS = 16  # that one file names, as in os.path.join(here, "csrc", "kernel.cu")
+WITHHELD = "from kernvet.runtime.stops import NotEmulated\nraise NotEmulated({!r})\n"
+ADVICE = "--sandbox-read PATH shows a file or folder"
+
+
+def room_for(suite: Suite, server: SandboxServer) -> Room:
+    problem, shown = suite.problem.path, server.shared.layout
+    if problem != suite.candidate and shown.holds(real := os.path.realpath(suite.candidate)):
+        _require_meant(suite.candidate, real, server.readable)
+    trusted = [problem, *_of_problem(problem, shown)]
+    wanted = [] if problem == suite.candidate else _of_candidate(suite, shown)
+    others = [path for path in wanted if _is_another(path, suite) and not _is_among(path, trusted)]
+    stand_ins = {path: WITHHELD.format(_withheld(path)) for path in others}
+    return Room(server, View([*trusted, suite.candidate, *wanted], stand_ins, owner=suite.candidate))
+
+
+def _require_meant(candidate: str, real: str, readable: Sequence[str]) -> None:
+    if not Layout.of(readable).holds(real):
+        raise BadInput(
+            f"{candidate} lies among installed files, so --sandbox cannot hide what is beside it. "
+            "Move it, or accept that by naming its folder with --sandbox-read."
+        )
+
+
+def _of_problem(path: str, shown: Layout) -> list[str]:
+    files = _reached(path, _folders([path], shown))
+    named = [name for file in files if file.endswith(".py") for name in _named(file, os.curdir)]
+    return files + [name for name in named if os.path.isfile(name) and not name.startswith(("/proc/", "/sys/"))]
+
+
+def _of_candidate(suite: Suite, shown: Layout) -> list[str]:
+    folders = _folders([suite.candidate, suite.problem.path], shown)
+    real_folders, suffixes = [os.path.realpath(folder) for folder in folders], (*sources.CODE, "so")
+    if is_json(suite.candidate):
+        named = other_files(Suite(Problem(suite.problem.path), suite.candidate))
+    else:
+        named = _reached(suite.candidate, folders)[1:]
+    reached = {path: os.path.realpath(path) for path in named}
+    return [
+        path
+        for path, real in reached.items()
+        if real.rpartition(".")[2] in suffixes and any(is_within(real, folder) for folder in real_folders)
+    ]
+
+
+def _folders(files: Sequence[str], shown: Layout) -> list[str]:
+    """That a worker imports from, but for the one that kernvet itself may lie in."""
+    searched = [entry for entry in installed.import_folders() if not shown.holds(os.path.join(entry, "kernvet"))]
+    return [*dict.fromkeys([*(os.path.dirname(os.path.abspath(file)) for file in files), *searched])]
+
+
+def _reached(path: str, folders: list[str]) -> list[str]:
+    below = [name for name in _named(path) if os.path.isdir(name) and is_within(name, folders[0])]
+    files = sources.files_of(path, [os.path.join(folder, "_") for folder in (*folders, *below[:MOST_FOLDERS])])
+    modules = {name for file in files if file.endswith(".py") for name in IMPORTED.findall(sources.text_of(file))}
+    built = (
+        os.path.join(f, name + suffix) for f in folders for name in sorted(modules) for suffix in EXTENSION_SUFFIXES
+    )
+    return [*files, *filter(os.path.isfile, built)]
+
+
+def _named(file: str, *also: str) -> Iterator[str]:
+    """Each of its strings, as a path from its folder and from those."""
+    for name in dict.fromkeys(QUOTED.findall(sources.text_of(file))):
+        yield from (os.path.abspath(os.path.join(folder, name)) for folder in (os.path.dirname(file), *also))
+
+
+def _is_another(path: str, suite: Suite) -> bool:
+    text = sources.text_of(path) if path.endswith(".py") and not is_json(suite.candidate) else ""
+    marked = A_CANDIDATE.search(text) or (is_json(suite.problem.path) and A_SOLUTION.search(text))
+    return bool(marked) and not _is_among(path, [suite.candidate])
+
+
+def _is_among(path: str, others: Sequence[str]) -> bool:
+    return os.path.realpath(path) in map(os.path.realpath, others)
+
+
+def _withheld(path: str) -> str:
+    return f"it imports {os.path.basename(path)}, which --sandbox hides as another candidate. {ADVICE}"
+
+
+def require_loadable(problem: Problem, server: Server, limits: Limits) -> None:
+    """A problem that misses one of its files in the sandbox is no error of a candidate's."""
+    with closing(Worker(server, limits)) as worker:
+        try:
+            worker.ask("baseline", problem=problem.to_json(), compiled=False, precision=None, work_limit=limits.work)
+        except Stopped as stopped:
+            if stopped.kind is Trouble.RAISED:
+                raise BadInput(f"In the sandbox, {problem.path} {stopped.message}. {ADVICE}.") from None
