@@ -144,7 +144,9 @@ def test_fail_fast_ends_the_run_and_env_multiplies_it(tree, batch):
     run, _ = batch("tree --fail-fast --record run.jsonl")
     assert (run.exit_code, len(Record("run.jsonl").judged)) == (1, 1)
     assert "9 of 10 not run" in run.stderr
-    assert batch("tree --env FLAG=0,1")[0].stdout.splitlines()[-1].startswith("20 candidates: 2 wrong, 18 pass")
+    printed = batch("tree --env FLAG=0,1")[0].stdout
+    assert printed.splitlines()[-1].startswith("20 candidates: 2 wrong, 18 pass")
+    assert "verdicts 1 wrong, 9 pass" in printed
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """`kernvet batch`"""
 
 import json
+import os
 import re
 import sys
 import time
@@ -25,8 +26,9 @@ from kernvet.judge.saving import require_folder
 from kernvet.judge.settings import Settings
 from kernvet.problems.suite import Problem
 from kernvet.records.format import Fields
+from kernvet.records.reading import Record
 from kernvet.reports import batch as report
-from kernvet.reports import terminal
+from kernvet.reports import scores, terminal
 from kernvet.results import BadInput, Result, Verdict, exit_code
 
 Shard = tuple[int, int]
@@ -79,6 +81,8 @@ def batch(folder: str, as_json: bool, resume: bool, jobs: int | None, ray: str |
             if (tasks := [task for task in tasks if log.is_left(task.suite.id)]) and not log.stopped:
                 with Pool(executors.executor(settings, jobs, ray, len(tasks)), printer.warn) as pool:
                     _judge(pool, tasks, log, printer)
+            if not as_json and not log.stopped and extent["shard"][1] == 1 and os.path.isfile(path):
+                printer.scores(path)  # a part of a run would count the rest as failures
             printer.end(None if asked.path else path)
     sys.exit(exit_code(printer.counts))
 
@@ -152,6 +156,10 @@ class _Printer:
 
     def warn(self, text: str) -> None:
         self._errors.print(terminal.plain(text, "yellow"))
+
+    def scores(self, record: str) -> None:
+        self.close()
+        self._out.print("", scores.report([Record(record)]), sep="\n")
 
     def end(self, record: str | None) -> None:
         self.close()
