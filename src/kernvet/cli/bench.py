@@ -4,6 +4,7 @@ import argparse
 import math
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 
 import click
 
@@ -35,6 +36,7 @@ SWITCHES = {
     "--fail-fast": "Changes nothing: there is one pair.",
     "--full-traceback": "Print the candidate's traceback on standard error.",
     "--math-sdpa": "Run torch's attention on its math backend, on both sides.",
+    "--sandbox": "Confine the candidate: no network, and none of your files but its own. Exits 2 if it cannot.",
     "--json": "Print one result as JSON, in place of auto_bench's lines.",
 }
 
@@ -49,7 +51,9 @@ def bench(words: tuple[str, ...]) -> None:
     pair = Suite(Problem(chosen.v0_file, chosen.seed, math_sdpa=chosen.math_sdpa), chosen.v1_file)
     plan = Plan(cache="warm", warmup=chosen.warmup, calls=chosen.repeat)  # auto_bench flushes no cache
     settings = Settings(chosen.device, atol=chosen.atol, rtol=chosen.rtol, timeout=chosen.timeout, plan=plan)
-    with opened(settings) as (session, progress, _):
+    with opened(replace(settings, sandbox=chosen.sandbox)) as (session, progress, _):
+        if chosen.sandbox:
+            session.start()
         progress.subject = "bench"
         result = judge(session, pair)
         progress.close()

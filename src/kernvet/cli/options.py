@@ -10,6 +10,7 @@ import click
 from kernvet import probes
 from kernvet.judge.settings import COMPILE_TIMEOUT, TIMEOUT, Settings
 from kernvet.problems.suite import Problem
+from kernvet.results import BadInput
 from kernvet.targets import TARGETS
 from kernvet.timing.plan import BUDGET_SECONDS, COMPILE, EAGER, Plan
 
@@ -120,6 +121,12 @@ OF_JUDGING = [
 REQUIRE_KERNEL = click.option(
     "--require-kernel", is_flag=True, help="A candidate cheats unless a kernel of its own makes the output."
 )
+OF_THE_SANDBOX = [
+    click.option(
+        "--sandbox", is_flag=True, help="Confine each candidate: no network, and none of your files but its own."
+    ),
+    click.option("--sandbox-read", metavar="PATH", multiple=True, help="Let --sandbox show this too, read-only."),
+]
 OF_TIMING = [
     click.option("--no-timing", is_flag=True, help="Do not time the candidates that pass."),
     click.option(
@@ -150,7 +157,7 @@ def timing(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def judging(command: Callable[..., Any]) -> Callable[..., Any]:
-    return _with([*OF_A_RUN, *OF_A_PROBLEM_FILE, *OF_JUDGING, REQUIRE_KERNEL], command)
+    return _with([*OF_A_RUN, *OF_A_PROBLEM_FILE, *OF_JUDGING, REQUIRE_KERNEL, *OF_THE_SANDBOX], command)
 
 
 def running(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -185,4 +192,7 @@ def settings_of(**rest: Any) -> Settings:
                 f"--baseline takes {EAGER}, {COMPILE} or a candidate. {plan.baseline}: no such file."
             )
         rest |= {"timing": not rest.pop("no_timing"), "plan": plan}
-    return Settings(**rest)
+    try:
+        return Settings(**rest)
+    except BadInput as error:
+        raise click.UsageError(str(error)) from None

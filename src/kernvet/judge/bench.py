@@ -150,4 +150,4 @@ def _command(suite: Suite, settings: Settings) -> str:
     values |= {"atol": settings.atol, "rtol": settings.rtol, "warmup": plan.warmup, "repeat": plan.calls}
     values |= {"device": settings.device, "timeout": settings.timeout}
     flags = [f"--{name}={value}" for name, value in values.items() if value is not None]
-    return shlex.join(["kernvet", "bench", *flags, *["--math-sdpa"] * problem.math_sdpa])
+    return shlex.join(["kernvet", "bench", *flags, *settings.sandbox_flags, *["--math-sdpa"] * problem.math_sdpa])

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import replace
 from typing import Self
 
+from kernvet.judge import confinement
 from kernvet.judge.account import Account
 from kernvet.judge.examination import Progress
 from kernvet.judge.fitting import Fitting
@@ -17,11 +18,12 @@ from kernvet.oracle import client as oracle
 from kernvet.probes.rig import Rig
 from kernvet.problems.suite import Case, Problem, Suite
 from kernvet.problems.suitefiles.conditions import Platform
-from kernvet.results import BadInput, Result
+from kernvet.results import BadInput, Result, Verdict
 from kernvet.runtime.channel import Message
 from kernvet.runtime.children import Lost, Server
 from kernvet.runtime.forks import ForkServer
 from kernvet.runtime.reaping import machine_memory
+from kernvet.runtime.sandbox import bubblewrap
 from kernvet.runtime.servers import Servers
 from kernvet.worker import client as worker
 
@@ -59,6 +61,8 @@ class Session:
         return self._server.device
 
     def start(self) -> None:
+        if self.settings.sandbox:
+            bubblewrap.require(self.settings.sandbox_read)
         self._server.start()
 
     def open(self, problem: Problem) -> None:
@@ -94,6 +98,8 @@ class Session:
 
     def build_ahead(self, suite: Suite, capability: list[int] | None) -> None:
         """Fill the cache of extensions. Whatever goes wrong here goes wrong again in the check, which reports it."""
+        if self.settings.sandbox:  # what is built there stays in this session
+            return
         limits = self.settings.limits(on_cpu=self.device == "cpu")
         budgets = {"running": worker.LOADING_SECONDS, "compiling": limits.compile_seconds}
         request = {"problem": suite.problem.to_json(), "candidate": suite.candidate, "capability": capability}
@@ -129,8 +135,10 @@ class Session:
             require_file(path)
         if self.settings.save is not None:
             require_folder(self.settings.save)
+        if self.settings.sandbox and suite.problem.suite is not None:
+            raise BadInput("--sandbox cannot hold a suite: its file imports the kernel, and runs outside.")
         self.progress("loading and sizing the problem")
-        self._server.start()
+        self.start()
         started = time.monotonic()
         try:
             if suite.problem.suite is not None:
@@ -142,12 +150,14 @@ class Session:
 
     def _server_for(self, suite: Suite) -> Server:
         """Of every process that imports the candidate."""
+        if self.settings.sandbox:
+            return confinement.room_for(suite, self._servers.sandboxed(suite.environment, self.settings.sandbox_read))
         return self._servers.started(suite.environment)
 
     def _rig(self, settings: Settings) -> Rig:
         limits = settings.limits(on_cpu=settings.device == "cpu")
         rig = Rig(self._server, self._oracle, limits, settings.precision, settings.tolerances, settings.demands)
-        return replace(rig, alone=self.alone)
+        return replace(rig, alone=self.alone, server_for=self._server_for)
 
     def _result(self, suite: Suite, work: Work, settings: Settings) -> Result:
         opened, _ = self._oracle.ask("open", suite.problem)
@@ -160,4 +170,7 @@ class Session:
             account.notes.append(f"kernvet's support for {settings.device} has not been tested on a real device")
         reduced = {name: {"given": opened["given"][name], "used": size} for name, size in account.cut.items()}
         result = account.result(suite)
+        if self.settings.sandbox and result.verdict is Verdict.ERROR:
+            alone = self._server_for(replace(suite, candidate=suite.problem.path))
+            confinement.require_loadable(suite.problem.at(account.cut), alone, self._rig(settings).limits)
         return replace(result, config=described["config"], reduced=reduced or None, platform=opened["platform"])

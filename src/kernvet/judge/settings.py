@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from kernvet.probes.rig import Demands
 from kernvet.problems.suite import Case, Suite
 from kernvet.problems.variants import spell_setting
+from kernvet.results import BadInput
 from kernvet.runtime.reaping import machine_memory
 from kernvet.timing.plan import Plan
 from kernvet.worker.client import Limits
@@ -41,6 +42,12 @@ class Settings:
     repeat: int | None = None
     first_failure: bool = False
     save: str | None = None
+    sandbox: bool = False
+    sandbox_read: tuple[str, ...] = ()  # further files and folders that it shows
+
+    def __post_init__(self) -> None:
+        if self.sandbox_read and not self.sandbox:
+            raise BadInput("--sandbox-read needs --sandbox.")
 
     def unchosen(self, probe: str) -> str | None:
         """The flag that turns a probe off, if one does."""
@@ -77,6 +84,10 @@ class Settings:
     def tolerances(self) -> tuple[float, float] | None:
         return None if self.atol is None and self.rtol is None else (self.atol or 0.0, self.rtol or 0.0)
 
+    @property
+    def sandbox_flags(self) -> list[str]:
+        return ["--sandbox", *(f"--sandbox-read={path}" for path in self.sandbox_read)] if self.sandbox else []
+
     def limits(self, on_cpu: bool) -> Limits:
         half = machine_memory() // 2
         default = min(half, int(MEMORY * 2**30)) if on_cpu else half  # a GPU's host libraries alone take gigabytes
@@ -103,6 +114,7 @@ class Settings:
         flagged = (flag for flag in ("backward", "graph", "deterministic", "require_kernel") if getattr(self, flag))
         words += [f"--{flag.replace('_', '-')}" for flag in flagged]
         words += ["--math-sdpa"] * problem.math_sdpa + ["--as-bench"] * (problem.as_bench and name == "replay")
+        words += self.sandbox_flags
         words += [] if self.demands.memory else ["--skip", "memory"]
         folders = shlex.quote(os.pathsep.join(problem.imports))
         environment = f'PYTHONPATH={folders}{os.pathsep}"$PYTHONPATH" ' if problem.imports else ""

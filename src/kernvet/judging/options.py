@@ -46,6 +46,8 @@ def settings_of(options: Mapping[str, Any]) -> Settings:
 def _checked(name: str, value: Any) -> Any:
     if name in LISTS:
         return _probes(name, value)
+    if name == "sandbox_read":
+        return tuple(map(os.fsdecode, [value] if isinstance(value, str | bytes | os.PathLike) else value))
     if name in PATHS:
         return os.fsdecode(value)
     if name in CHOICES and value not in CHOICES[name]:
