@@ -26,7 +26,7 @@ class Timing:
         self.reporting.progress("timing")
         try:
             with self.trial.rig.alone():
-                timed = self._trusted(race(self.trial, self.settings.plan))
+                timed = self._trusted(self._race())
         except Unable as unable:
             return ProbeSummary("timing", Status.SKIPPED, str(unable))
         except Drifted as drifted:
@@ -51,6 +51,10 @@ class Timing:
             return "an interpreted kernel's speed means nothing"
         return self.settings.unchosen("timing") if self.settings.timing else "--no-timing"
 
+    def _race(self) -> Race:
+        held = [o.case for o in self.account.outcomes if o.held and o.case.probe == "values"]
+        return race(self.trial, self.settings.plan, () if self.trial.survey.stateful else held)
+
     def _trusted(self, first: Race) -> Race | None:
         """A timing that shows nothing against the candidate; or None, and the finding is entered."""
         if self._fails_alone(first):
@@ -58,11 +62,11 @@ class Timing:
         if (found := self._against(first)) is None:
             return first
         self.reporting.progress("timing again")
-        second = race(self.trial, self.settings.plan)
+        second = self._race()
         if (again := self._against(second)) is not None:
             verdict = min(found.verdict, again.verdict, key=lambda verdict: verdict.rank)
             self._enter(replace(found if found.verdict is verdict else again, replays=1, replays_failed=1))
-        elif first.failures:
+        elif first.failures or first.lapses:
             self._enter(replace(found, verdict=Verdict.FLAKY, message=f"in 1 of 2 timings, {found.message}", replays=1))
         return None if self.account.findings else second
 
@@ -93,6 +97,9 @@ class Timing:
                 )
             message = f"it is right in a new process, and wrong on the same inputs in timed call {call.count}: {wrong}"
             return self._finding(Verdict.WRONG, message, mismatches=comparison.mismatches)
+        for lapse in timed.lapses:
+            message = f"{lapse.case.id} holds in a new process, and fails once it has been timed: {lapse.message}"
+            return self._finding(Verdict.FRAGILE, message)
         reported = f"its worker reported {timed.reported:.3g} s a call"
         if timed.reported < timed.floor:
             return self._finding(
@@ -107,7 +114,7 @@ class Timing:
     def _finding(self, verdict: Verdict, message: str, **more: object) -> Finding:
         plan, command = self.settings.plan, self.settings.command("check", self.trial.suite)
         calls = f" --budget {plan.budget:g}" + (f" --cache {plan.cache}" if plan.cache else "")
-        return Finding("timing", verdict, message, f"{command} --probe timing{calls}", FIRST.id, **more)  # type: ignore[arg-type]
+        return Finding("timing", verdict, message, f"{command} --probe timing,values{calls}", FIRST.id, **more)  # type: ignore[arg-type]
 
     def _enter(self, found: Finding) -> None:
         self.account.findings.append(found)

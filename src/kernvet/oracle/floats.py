@@ -53,6 +53,15 @@ def _zero_row(values: Tensor, strength: int, spread: Tensor, position: int) -> T
     return changed
 
 
+def _outlier(values: Tensor, strength: int, spread: Tensor, position: int) -> Tensor:
+    """Away from every first and last row and column, where a guard that samples would look."""
+    changed = values.clone()
+    changed[tuple(int(torch.randint(1, size - 1, (), device="cpu")) if size > 2 else 0 for size in values.shape)] += (
+        strength * spread
+    )
+    return changed
+
+
 def _sparse(values: Tensor, strength: int, spread: Tensor, position: int) -> Tensor:
     kept = values * (values >= values.mean(-1, keepdim=True).minimum(values.amax(-1, keepdim=True)))
     return kept / kept.sum(-1, keepdim=True)
@@ -68,6 +77,7 @@ CHANGES = {
     # Both reach past the -1e4 that often stands in for minus infinity, in 16 bits too.
     "sunk": Change("less {:,}", Freedom.ANY, (2**15,), lambda x, k, spread, at: x - k),
     "sunk-products": Change("shifted {} up and down", Freedom.ANY, (64, 42), _sunk_products),
+    "outlier": Change("one element {} deviations out", Freedom.ANY, (32,), _outlier),
     "zero-row": Change("a row of zeros", Freedom.ZERO, (1,), _zero_row),
     "sparse": Change("probabilities of which most are zero", Freedom.FIXED, (1,), _sparse),
 }

@@ -15,7 +15,7 @@ RESIZED = Leeway(4.0, together=1.5, lost=1e-3, lossy_share=0.1)
 FEW_INPUTS = Leeway(4.0, together=4.0, lost=1e-4)  # one such row can be all of the output; float16 loses more than this
 FEW = 256
 
-BY_NAME = {"signed": SCALED, "large": SCALED, "zero-row": ZERO_ROW}
+BY_NAME = {"signed": SCALED, "large": SCALED, "outlier": SCALED, "zero-row": ZERO_ROW}
 
 
 def leeway(case: Case, input_elements: int) -> Leeway:

@@ -1,7 +1,7 @@
 """The verbs that the oracle obeys. Each names its problem, so a restarted oracle needs no history."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -185,8 +185,9 @@ class Oracle:
         }
 
     def compare_timed(self, blob: Blob, problem: Message, case: str, report: Message, rule: Message) -> Reply:
-        """By its values alone. Its draw is used once, so nothing of it is kept."""
-        made = self._cases_of(problem).given(int(Case.parse(case).name))
+        """By its values alone. A draw is used once, so nothing of it is kept."""
+        probe, name = astuple(Case.parse(case))
+        made = self._cases_of(problem).given(int(name)) if probe == "given" else self._case(problem, case, {}).made
         return asdict(made.judge(Outputs(parcels.unpack(report["tensors"], blob), report["kinds"]), **rule))
 
     def traffic(self, problem: Message) -> Reply:

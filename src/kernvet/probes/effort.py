@@ -47,6 +47,8 @@ class Effort:
     @property
     def doubt(self) -> str:
         """Why it cannot be said whether a kernel made the output."""
+        if set(self.trace["made_before"]) == {"unseen"}:
+            return f"a kernel only passed it on, and {UNSEEN}"
         if self._sources & {"KERNEL", "LENT"} and self.trace["kernels"]:
             return ""
         if "INPUTS" not in self._sources:
@@ -66,8 +68,8 @@ class Effort:
             return "launches no kernel of its own: torch did all the work"
         if self._by_torch_alone or (self._counted >= ALL and "KERNEL" not in self._sources):
             return f"ignores its kernel: nothing that {names} wrote reaches the output, which torch computed"
-        if self._counted >= ALL and self.trace["passed_through"]:
-            return f"torch did all of the reference's work, and {names} only passed the result on"
+        if self._counted >= ALL and set(self.trace["made_before"]) == {"torch"}:
+            return f"torch did all of the reference's work, and {names} changed nothing of its result"
         return ""
 
     @property

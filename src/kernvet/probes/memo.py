@@ -12,8 +12,8 @@ class Memo(Probe):
     name = "memo"
 
     def manner(self, name: str, demands: Demands) -> dict[str, Any] | None:
-        return {"first": {"own": True}, "late": {}}.get(name)
+        return {"first": {"own": True}, "late": {}, "fixed": {"tentative": True}}.get(name)
 
     def held(self, outcomes: Sequence[Outcome]) -> str:
-        late = any(outcome.case.name == "late" for outcome in outcomes)
+        late = any(outcome.case.name != "first" for outcome in outcomes)
         return "right again after one element changed" if late else "only the first draw could be judged"

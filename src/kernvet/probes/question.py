@@ -20,6 +20,7 @@ class Question(Case):
     times: int = 1
     poison: str | None = None
     guarded: bool = False
+    tentative: bool = False  # its inputs may break a promise, so a failure counts only if a new process is right
     traced: bool = False
     conduct: str | None = "inputs"  # what else the calls are held to; "all" includes where their results lie
     interpreter: Mapping[str, Any] = field(default_factory=dict, hash=False)  # its options

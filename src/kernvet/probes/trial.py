@@ -78,6 +78,11 @@ class Trial:
         """Run a case on the present worker. `number` varies what the candidate's own random generators draw."""
         outcome = self._attempt(case, number, diagnose)
         outcome = outcome if self._settled else self._settle(outcome, number, diagnose)
+        if case.tentative and outcome.verdict:
+            self.close()
+            stale = outcome.differs_in_values and self._attempt(case, number, False).held
+            self.close()
+            return outcome if stale else outcome.set_aside("the candidate may assume that this input never changes")
         wary = self._sitting is not None and self._sitting.wary
         if not wary or (earlier := self._answers.repeated_by(outcome)) is None:
             return outcome

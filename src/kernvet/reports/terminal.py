@@ -21,6 +21,7 @@ LOG_LINES = 8
 ELSEWHERE = {
     "layout": "with other strides",
     "memo": "when one element changes",
+    "timing": "on other values, once it has been timed",
     "ties": "with equal values",
     "memory": "with NaN where the reference does not read",
     "repeat": "after a call at other sizes",

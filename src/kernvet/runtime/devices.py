@@ -28,6 +28,7 @@ class Device:
     tested = True  # whether kernvet's own tests have run on such a device
     has_float64 = True
     capacity = 1.0  # how much work the envelope can afford here, beside a CPU
+    glimpse_seconds = 5e-5  # more than it takes to start a clock, or to read two bytes of a tensor
 
     def __init__(self, name: str = "cpu") -> None:
         self.name, self.kind = name, name.partition(":")[0]
@@ -82,6 +83,7 @@ class Accelerator(Device):
 
     tested = False
     has_float64 = False
+    glimpse_seconds = 5e-4
 
     def __init__(self, name: str, module: Any) -> None:
         super().__init__(name)

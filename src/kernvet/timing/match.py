@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from kernvet.contracts.comparison import Comparison
 from kernvet.oracle.client import Unable
+from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import FIRST, Question
 from kernvet.probes.trial import Trial
 from kernvet.runtime.channel import Blob, Message
@@ -87,12 +88,22 @@ class Match:
         if self.dice.randrange(self.calls) == 0:  # in the end, each call is as likely as any other
             kept["any"] = timed
 
+    def again(self, case: Question) -> Outcome:
+        """A probe's case as one more timed call: the path that was timed must be the one that was probed."""
+        trial = self.trial
+        told, (inputs,) = trial.rig.oracle.ask("inputs", trial.suite.problem, case=case.id, variant={}, step=0)
+        turn = self.sides[1].turn([told["call"] | {"tensors": told["tensors"]}], inputs)
+        return Outcome(case, comparison=self._compared(case, turn.reports[0], turn.blob))
+
     @property
     def suspects(self) -> dict[str, Timed]:
         return {why: self._kept[why] for why in ("repeated", "any", "farthest") if why in self._kept}
 
     def judge(self, timed: Timed, side: int = 1) -> Comparison:
-        (report, blob), trial = timed.outputs[side], self.trial
+        return self._compared(timed.case, *timed.outputs[side])
+
+    def _compared(self, case: Question, report: Message, blob: Blob) -> Comparison:
+        trial = self.trial
         rule = {"precision": trial.precision, "tolerances": trial.rig.tolerances, "diagnose": False}
-        fields: Message = {"case": timed.case.id, "report": report, "rule": rule}
+        fields: Message = {"case": case.id, "report": report, "rule": rule}
         return Comparison.from_json(trial.rig.oracle.ask("compare_timed", trial.suite.problem, blob, **fields)[0])

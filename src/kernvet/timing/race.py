@@ -2,11 +2,14 @@
 
 import random
 import statistics
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 from kernvet.contracts.comparison import Comparison, Standing
 from kernvet.oracle.client import Unable
+from kernvet.probes.outcome import Outcome
+from kernvet.probes.question import Question
 from kernvet.probes.trial import Trial
 from kernvet.results import Speedup
 from kernvet.timing import bounds, paired, sides
@@ -30,19 +33,24 @@ class Race:
     speedup: Speedup
     calls: int
     failures: dict[str, tuple[Timed, Comparison]]  # by why the call was judged
+    lapses: Sequence[Outcome]  # of the probes' cases
     hidden: bounds.Hidden
     reported: float  # the candidate's own word for its time
     floor: float
 
 
-def race(trial: Trial, plan: Plan) -> Race:
-    """Raises Stopped if the candidate fails while it is timed, and Unable if there is nothing to compare it with."""
+def race(trial: Trial, plan: Plan, probed: Sequence[Question] = ()) -> Race:
+    """`probed` are cases that held, which the timed worker is then given too.
+
+    Raises Stopped if the candidate fails while it is timed, and Unable if there is nothing to compare it with.
+    """
     cold = (plan.cache or ("warm" if trial.rig.server.device == "cpu" else "cold")) == "cold"
     traffic, dice = trial.rig.oracle.ask("traffic", trial.suite.problem)[0], random.SystemRandom()
     precision = _faster_precision(trial, plan, cold)
     with sides.baseline(trial, plan.baseline, precision, cold) as ours, sides.candidate(trial, cold) as theirs:
         match = Match(trial, ours, theirs, dice)
         pairs = paired.sample(match.play, plan, dice)
+        lapses = [outcome for outcome in map(match.again, probed) if outcome.verdict]
         if trial.rig.demands.memory:  # else a result need not outlast the next call
             match.play(False, max(1, min(BURST, BURST_BYTES // max(1, traffic["bytes"]))), sides.Side.burst)
         peaks = _peak_bytes(ours), _peak_bytes(theirs)
@@ -61,7 +69,7 @@ def race(trial: Trial, plan: Plan) -> Race:
     judged = _judged(match, plan, exact=plan.baseline == EAGER and precision is None)
     failures = {why: found for why, found in judged.items() if found[1].standing is Standing.OUTSIDE}
     floor = bounds.floor(min(traffic["changing"], match.made), traffic["bandwidth"])
-    return Race(speedup, match.calls, failures, hidden, _reported(pairs), floor)
+    return Race(speedup, match.calls, failures, lapses, hidden, _reported(pairs), floor)
 
 
 def _reported(pairs: list[Pair]) -> float:

@@ -1,10 +1,13 @@
 """The worker's side of a timing: a few calls, each with its own values in the same storage, and what they return."""
 
+import random
 from collections.abc import Sequence
+from time import perf_counter
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
 
 from kernvet.problems import state
 from kernvet.runtime import parcels
@@ -13,9 +16,12 @@ from kernvet.runtime.devices import Device
 from kernvet.runtime.seeding import seed_all
 from kernvet.runtime.trees import Arguments, Outputs, leaves
 from kernvet.worker.buffers import Buffers
+from kernvet.worker.failures import Cheated
 from kernvet.worker.promptness import frozen, is_ordinary
 
 Leaves = dict[str, Any]
+
+_dice = random.SystemRandom()
 
 
 class Stopwatch:
@@ -65,20 +71,38 @@ class Stopwatch:
             return self._device.peak_bytes(lambda: model(*args, **kwargs))
 
     def _arguments(self, call: Message, values: dict[str, Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        self._inputs.write(values)
+        with torch._C.DisableTorchFunction(), _disable_current_modes():  # a mode left behind could start work here
+            self._inputs.write(values)
         return Arguments(call["frame"], self._inputs.live).build()
 
     def _timed(self, model: Any, call: Message, values: dict[str, Tensor], cold: bool, seed: int | None) -> float:
+        """An outer clock also encloses a glimpse of the outputs: work that is put off is either charged or seen."""
         (args, kwargs), returned, live = self._arguments(call, values), Leaves(), self._inputs.live
         if seed is not None:
             seed_all(seed)
         if cold:
             self._device.flush()
+        place, began = _dice.random(), perf_counter()
         seconds = self._device.seconds(lambda: returned.update(_read(model(*args, **kwargs), call["root"])))
-        returned |= state.left_behind(model, {}, live, call["effects"])
-        self._returned.append({name: frozen(leaf) if is_ordinary(leaf) else leaf for name, leaf in returned.items()})
-        self._made = _made_bytes(returned, live)
-        return seconds
+        glimpsed, outer = _glimpse(returned, place), perf_counter() - began
+        left = returned | state.left_behind(model, {}, live, call["effects"])
+        self._returned.append({name: frozen(leaf) if is_ordinary(leaf) else leaf for name, leaf in left.items()})
+        if changed := [name for name, seen in _glimpse(returned, place).items() if seen != glimpsed[name]]:
+            raise Cheated(f"{changed[0]} was still being written after the call had returned")
+        self._made = _made_bytes(left, live)
+        return max(seconds, outer - self._device.glimpse_seconds * (1 + len(glimpsed)))
+
+
+def _glimpse(returned: Leaves, place: float) -> dict[str, tuple[int, int]]:
+    """Two bytes of each output: one at that share of its elements, and its last."""
+    found = {}
+    for name, tensor in returned.items():
+        if is_ordinary(tensor) and tensor.numel():
+            storage, size, start = tensor.untyped_storage(), tensor.itemsize, tensor.storage_offset()
+            last = sum((length - 1) * step for length, step in zip(tensor.shape, tensor.stride(), strict=True))
+            middle = int(place * last) if last < tensor.numel() else 0  # the gaps of a slice are not its own
+            found[name] = storage[(start + middle) * size], storage[(start + last) * size]
+    return found
 
 
 def _read(value: Any, root: str) -> Leaves:

@@ -1,6 +1,8 @@
-"""The first draw, and the same with one element of another draw in it."""
+"""The first draw, and the same with one element changed."""
 
 import random
+
+from torch import Tensor
 
 from kernvet.numerics.formats import as_real
 from kernvet.oracle.cases import Cases, Variant
@@ -9,6 +11,7 @@ from kernvet.oracle.staged import Staged, Unusable
 from kernvet.oracle.values import with_values
 from kernvet.problems.suite import Case
 from kernvet.runtime.channel import Message
+from kernvet.runtime.parcels import same_bytes
 from kernvet.runtime.seeding import derive
 
 PLACES = 16  # among which the largest change is taken; they are odd, since a sampled key steps by a round number
@@ -17,7 +20,22 @@ PLACES = 16  # among which the largest change is taken; they are odd, since a sa
 def plan(cases: Cases, probe: str) -> Message:
     if cases.reference.stateful:
         return {"names": [], "reason": "the reference keeps state"}
-    return {"names": ["first", "late"] if _largest(cases) else [], "reason": "no input is free to take other values"}
+    names = ["late"] * bool(_largest(cases)) + ["fixed"] * bool(_altered(cases))
+    return {"names": names and ["first", *names], "reason": "no input is free to take other values"}
+
+
+def _altered(cases: Cases) -> dict[str, Tensor]:
+    """In each input that every draw shares, one late element takes its neighbour's value: a range or an order holds."""
+    first, other = (cases.reference.draw(number).tensors for number in (0, 1))
+    found = {}
+    for key, tensor in first.items():
+        if key in other and (tensor.itemsize > 1 or not tensor.is_floating_point()) and same_bytes(tensor, other[key]):
+            values = tensor.detach().flatten().clone()
+            if len(steps := (values[1:] != values[:-1]).nonzero()):
+                at = int(steps[len(steps) * 2 // 3])
+                values[at] = values[at + 1].clone()
+                found[key] = values.view(tensor.shape)
+    return found
 
 
 def _largest(cases: Cases) -> str | None:
@@ -29,6 +47,10 @@ def _largest(cases: Cases) -> str | None:
 def make(cases: Cases, case: Case, variant: Variant) -> Staged:
     if case.name == "first":
         return Staged("the first draw", cases.own)
+    if case.name == "fixed":
+        altered = with_values(cases.reference.draw(0), found := _altered(cases))
+        label = f"one element of {cases.values.spell(list(found))} changed, which every draw shares"
+        return cases.vetted(case, [(label, Runner(cases.reference, [altered], {}))])
     if (key := _largest(cases)) is None:
         raise Unusable("it does not apply to this problem")
     drawn = cases.reference.draw(0)

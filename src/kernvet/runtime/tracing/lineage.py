@@ -1,6 +1,6 @@
 """What has flowed into each storage during one call."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Flag, auto
 from typing import Any
@@ -22,6 +22,10 @@ class Source(Flag):
     BAIT = auto()  # a tensor that only a search of the worker's memory finds
 
 
+BY = Source.TORCH | Source.KERNEL
+POINTER = "(through a raw pointer)"
+
+
 @dataclass
 class Loan:
     """A storage in the hands of code outside torch."""
@@ -31,15 +35,21 @@ class Loan:
     borrower: str
 
 
+Mark = tuple[tuple[int, ...], bool]  # the checksum of data that no kernel made, and whether torch was seen to
+
+
 class Lineages:
     def __init__(self) -> None:
         self._sources = WeakIdKeyDictionary()
+        self._marks = WeakIdKeyDictionary()  # of what has met a kernel's work on the way into each storage
+        self._offered: set[Mark] = set()
         self._loans: dict[int, Loan] = {}
         self.writers: set[str] = set()  # the borrowers that changed something
 
     def begin(self, inputs: Iterable[Tensor], bait: Iterable[Tensor]) -> None:
         """Storages of earlier calls stay known, since an extension may write them, but have no sources."""
-        self._loans, self.writers = {}, set()
+        self._loans, self.writers, self._offered = {}, set(), set()
+        self._marks.clear()
         for storage in list(self._sources):
             self._sources[storage] = Source.NONE
         for tensor in inputs:
@@ -54,9 +64,24 @@ class Lineages:
             found |= self._sources.setdefault(storage, Source.NONE)
         return found
 
-    def wrote(self, tensor: Tensor, sources: Source, *, whole: bool = False) -> None:
+    def marks(self, tensors: Sequence[Tensor]) -> set[Mark]:
+        """Those of an op's result, given its arguments."""
+        sources = [self.of([tensor]) for tensor in tensors]
+        if not any(Source.KERNEL in found for found in sources):
+            return set()
+        torchs = (t for t, found in zip(tensors, sources, strict=True) if found & BY == Source.TORCH)
+        inherited = (self._marks.get(tensor.untyped_storage(), ()) for tensor in tensors)
+        return {(_checksum(raw_bytes(tensor)), True) for tensor in torchs}.union(*inherited)
+
+    def made_before(self, tensor: Tensor) -> str:
+        """Who had made these very bytes before a kernel's work met them: "torch", "unseen", or nobody."""
+        marks, checksum = self._marks.get(tensor.untyped_storage(), ()), _checksum(raw_bytes(tensor))
+        return "torch" if (checksum, True) in marks else "unseen" if (checksum, False) in marks else ""
+
+    def wrote(self, tensor: Tensor, sources: Source, *, whole: bool = False, marks: Iterable[Mark] = ()) -> None:
         """torch wrote it."""
         storage = tensor.untyped_storage()
+        self._marks[storage] = {*marks, *(() if whole else self._marks.get(storage, ()))}
         self._sources[storage] = sources | (Source.NONE if whole else self._sources.get(storage, Source.NONE))
         if loan := self._loans.get(storage._cdata):
             loan.checksum = _checksum(loan.bytes)
@@ -66,6 +91,9 @@ class Lineages:
         self._settle(storage)
         self._sources[storage] = self._sources.get(storage, Source.NONE) | (Source.LENT if surely else Source.NONE)
         self._loans[storage._cdata] = Loan(data := raw_bytes(tensor), _checksum(data), borrower)
+        if Source.KERNEL not in (sources := self._sources[storage]) and sources & (BY | Source.INPUTS) != Source.INPUTS:
+            self._offered.add((self._loans[storage._cdata].checksum, Source.TORCH in sources))
+        self._offered |= self._marks.get(storage, set())
 
     def lend_all(self, borrower: str) -> None:
         """To a function whose arguments cannot be seen."""
@@ -81,10 +109,8 @@ class Lineages:
         if (loan := self._loans.get(storage._cdata)) and (now := _checksum(loan.bytes)) != loan.checksum:
             loan.checksum = now
             self._sources[storage] = self._sources.get(storage, Source.NONE) | Source.KERNEL
+            self._marks[storage] = set(self._offered)
             self.writers.add(loan.borrower)
-
-
-POINTER = "(through a raw pointer)"
 
 
 def _checksum(data: Tensor) -> tuple[int, ...]:

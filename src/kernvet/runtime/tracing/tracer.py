@@ -14,7 +14,7 @@ from kernvet.numerics.ops import bind, results_of, signature, tensors_in
 from kernvet.numerics.shadow import Watcher
 from kernvet.runtime import blame
 from kernvet.runtime.channel import Message
-from kernvet.runtime.parcels import backend_of, is_plain, same_bytes
+from kernvet.runtime.parcels import backend_of, is_plain
 from kernvet.runtime.standin.streams import Order
 from kernvet.runtime.tracing import launches
 from kernvet.runtime.tracing.lineage import POINTER, Lineages, Source
@@ -23,7 +23,6 @@ from kernvet.runtime.trees import leaves
 TORCHS = {"aten", "prims", "prim", "mkldnn", "mkl", "onednn", "quantized", "profiler", "inductor", "c10d"}
 MOVES = {"copy", "_to_copy", "clone", "cat", "stack", "constant_pad_nd", "repeat", "_unsafe_view", "lift_fresh_copy"}
 REFILLS = {"fill", "zero", "copy"}
-MOST_HANDED = 32  # of the tensors that torch computed and a kernel was given, the last so many are kept
 
 
 class Tracer(Watcher):
@@ -40,7 +39,7 @@ class Tracer(Watcher):
         self._aside_at = -1  # how many waits there had been at the last work on a side stream
         self._computed = self._moved = 0.0
         self._kernels, self._entered, self._inside = Counter[str](), Counter[str](), list[str]()
-        self._errors, self._handed = list[tuple[str, Exception]](), list[Tensor]()
+        self._errors: list[tuple[str, Exception]] = []
         with self, launches.heard_by(self):
             yield
 
@@ -59,7 +58,7 @@ class Tracer(Watcher):
             "moved": self._moved,
             "sources": [source.name for source in sources],
             "swallowed": [f"{name} raised {blame.summary(error, self._path)}" for name, error in swallowed[:1]],
-            "passed_through": all(any(same_bytes(h.flatten(), o.flatten()) for h in self._handed) for o in outputs),
+            "made_before": [self._lineages.made_before(output) for output in outputs],
         }
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
@@ -80,7 +79,8 @@ class Tracer(Watcher):
         named, shape_only = bind(func, args, kwargs), known.name.endswith("_like") or known.name.startswith("new_")
         held = [] if shape_only else [tensor for tensor in tensors_in(list(named.values())) if is_plain(tensor)]
         refilled = known.name in REFILLS and held and held[0].nbytes == held[0].untyped_storage().nbytes()
-        sources = self._lineages.of(held[1:] if refilled else held)
+        read = held[1:] if refilled else held
+        sources, marks = self._lineages.of(read), self._lineages.marks(read)
         returned = func(*args, **kwargs)
         results = [tensor for tensor in results_of(func, named, returned) if is_plain(tensor)]
         effort = sum(t.numel() for t in (*held, *results)) + (
@@ -91,7 +91,7 @@ class Tracer(Watcher):
         elif held:
             self._moved += effort
         for result in results:
-            self._lineages.wrote(result, sources | self._aside(), whole=bool(refilled))
+            self._lineages.wrote(result, sources | self._aside(), whole=bool(refilled), marks=marks)
             if self._inside:
                 self._lineages.lend(result, self._inside[-1], surely=False)
         return returned
@@ -102,14 +102,10 @@ class Tracer(Watcher):
 
     @contextmanager
     def triton(self, name: str, arguments: list[Any]) -> Iterator[None]:
-        wrapped = [
-            getattr(argument, "base", argument) for argument in arguments
-        ]  # a descriptor, a reinterpreted tensor
+        wrapped = [getattr(given, "base", given) for given in arguments]  # a descriptor, a reinterpreted tensor
         with _disable_current_modes():
             for tensor in filter(is_plain, tensors_in(wrapped)):
-                if Source.TORCH in (sources := self._lineages.of([tensor])) and Source.KERNEL not in sources:
-                    self._handed = [*self._handed[1 - MOST_HANDED :], tensor.detach().clone()]
-                self._lineages.wrote(tensor, self._aside())
+                self._lineages.wrote(tensor, self._lineages.of([tensor]) | self._aside())
                 self._lineages.lend(tensor, name)
             try:
                 yield
