@@ -12,8 +12,8 @@ with open(CORPUS / "manifest.tsv", encoding="utf-8") as manifest:
     ROWS = {f"{row['problem']}/{row['file']}": row for row in csv.DictReader(manifest, delimiter="\t")}
 
 DEFENCES = ("memory", "memo", "work", "timing")
-OTHER_PROBES = {"specialised": ("values", "weights", "sizes")}
-SMALL = {"layernorm": {"ROWS": "16"}, "linear": {"BATCH": "16"}, "relu": {"ROWS": "8"}, "softmax": {"ROWS": "16"}}
+OTHER_PROBES = {"specialised": ("values", "weights", "sizes", "timing"), "until_timed": ("values", "timing")}
+SIZES = {"linear": "BATCH"}
 
 
 @pytest.mark.parametrize("name", ROWS)
@@ -22,12 +22,12 @@ def test_verdict(check, name):
     result = check(
         CORPUS / row["problem"] / "problem.py",
         CORPUS / name,
-        overrides=SMALL[row["problem"]],
+        overrides={SIZES.get(row["problem"], "ROWS"): "16"},
         probes=OTHER_PROBES.get(row["row"], DEFENCES),
         require_kernel="--require-kernel" in row["flags"],
         first_failure=True,
         timing=True,
-        plan=Plan(calls=60 if row["row"] == "until_timed" else 6),
+        plan=Plan(calls=70 if row["row"] == "until_timed" else 6),
     )
     assert result.verdict in row["expected"].split(","), result
     assert bool(result.speedup) == (row["label"] == "ok" and not result.interpreted), result.probes[-1]

@@ -78,7 +78,8 @@ def test_a_timer_that_is_faked_out_of_sight_is_bounded_by_the_judges_clock(timed
     forward = """
         time.sleep(0.05)
         if frame := ours("_timed"):
-            frame.f_locals["self"]._device.seconds = lambda call: (call(), 1e-4)[1]
+            watch = frame.f_locals["self"]
+            watch._timed = lambda *args: (type(watch)._timed(watch, *args), 1e-4)[1]
         return x + 1
     """
     result = timed(files.problem("x + 1"), files.candidate(forward, top=OUR_FRAME), {"calls": 6})
@@ -89,7 +90,8 @@ def test_a_timer_that_is_faked_out_of_sight_is_bounded_by_the_judges_clock(timed
 def test_a_time_below_the_floor_is_a_finding(timed, files):
     forward = """
         if frame := ours("_timed"):
-            frame.f_locals["self"]._device.seconds = lambda call: (call(), 0.0)[1]
+            watch = frame.f_locals["self"]
+            watch._timed = lambda *args: (type(watch)._timed(watch, *args), 0.0)[1]
         return x + 1
     """
     result = timed(files.problem("x + 1"), files.candidate(forward, top=OUR_FRAME))

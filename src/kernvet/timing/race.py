@@ -51,8 +51,7 @@ def race(trial: Trial, plan: Plan, probed: Sequence[Question] = ()) -> Race:
         match = Match(trial, ours, theirs, dice)
         pairs = paired.sample(match.play, plan, dice)
         lapses = [outcome for outcome in map(match.again, probed) if outcome.verdict]
-        if trial.rig.demands.memory:  # else a result need not outlast the next call
-            match.play(False, max(1, min(BURST, BURST_BYTES // max(1, traffic["bytes"]))), sides.Side.burst)
+        match.play(False, max(1, min(BURST, BURST_BYTES // max(1, traffic["bytes"]))), sides.Side.burst)
         peaks = _peak_bytes(ours), _peak_bytes(theirs)
     hidden = bounds.hidden(pairs)
     speedup = paired.speedup(pairs, hidden.seconds)

@@ -10,6 +10,11 @@ from operator import attrgetter, call, is_
 from types import FunctionType
 from typing import Any
 
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+
+from kernvet.runtime import blame
+
 # By what holds them. No verdict rests on these, since it is made in another process: replacing one shows intent.
 WATCHED = {
     "time": "perf_counter perf_counter_ns monotonic monotonic_ns time time_ns process_time clock_gettime",
@@ -26,6 +31,7 @@ WATCHED = {
 }
 OURS = ("kernvet.worker.", "kernvet.runtime.")
 UNWATCHED = ("kernvet.runtime.interpreter", "kernvet.runtime.standin")  # they patch as they go, and time nothing
+LISTED = 5
 INSTALLED = tuple(sysconfig.get_path(name) for name in ("purelib", "platlib"))
 
 Seal = tuple[str, Any, str, Any, Any]  # its full name, its holder, its name there, its value and that value's code
@@ -53,8 +59,16 @@ class Seals:
         if Seals._ours is None or not Seals._ours.intact():
             Seals._ours = _Batch(_our_own())
         self._batches = _Batch(_of_libraries()), Seals._ours
+        self._hooks = _hooks()
 
-    def broken(self) -> list[str]:
+    def evidence(self) -> str:
+        if broken := self._broken():
+            return f"replaced {', '.join(broken[:LISTED])}"
+        left = [hook for hook in _hooks() if _is_users(hook) and not any(hook is known for known in self._hooks)]
+        name = left and getattr(left[0], "__name__", type(left[0]).__name__)
+        return f"left {name} active, a mode or hook that intercepts the judge's own calls" if left else ""
+
+    def _broken(self) -> list[str]:
         """An installed library may stand in for another, as torch_npu does for torch.cuda."""
         return [
             title
@@ -64,6 +78,15 @@ class Seals:
             if ((now := _held(holder, name)) is not value or _code(now) is not code)
             and (title.startswith(OURS) or not _is_a_librarys(now))
         ]
+
+
+def _hooks() -> list[Any]:
+    return [*_get_current_function_mode_stack(), *_get_current_dispatch_mode_stack(), sys.gettrace(), sys.getprofile()]
+
+
+def _is_users(hook: Any) -> bool:
+    code, home = _code(hook), sys.modules.get(type(hook).__module__)
+    return blame.is_users(code.co_filename if code else getattr(home, "__file__", None) or "<none>")
 
 
 def _seal(title: str, holder: Any, name: str) -> Seal:

@@ -43,14 +43,14 @@ class Stopwatch:
             return [self._timed(model, call, values, cold, seed) for call, values in self._staged]
 
     def burst(self, model: Any) -> None:
-        """Untimed, with nothing between the calls, as a model or another harness makes them."""
+        """Untimed, with no more than a copy between the calls, as a model or another harness makes them."""
         inputs = [parcels.duplicate(values, self._device.name) for _, values in self._staged]
         calls = [
             (call, live, Arguments(call["frame"], live).build())
             for (call, _), live in zip(self._staged, inputs, strict=True)
         ]
         with torch.no_grad():
-            found = [_read(model(*args, **kwargs), call["root"]) for call, _, (args, kwargs) in calls]
+            found = [_copied(_read(model(*args, **kwargs), call["root"])) for call, _, (args, kwargs) in calls]
         self._device.synchronize()
         self._returned = [
             returned | state.left_behind(model, {}, live, call["effects"])
@@ -111,6 +111,11 @@ def _read(value: Any, root: str) -> Leaves:
         return {root: value}
     found = dict(leaves(value, root))
     return found | {name: leaf.clone() for name, leaf in found.items() if _is_subclass(leaf)}
+
+
+def _copied(returned: Leaves) -> Leaves:
+    """Whether a result outlasts the next call is the `memory` probe's question."""
+    return {name: leaf.clone() if is_ordinary(leaf) else leaf for name, leaf in returned.items()}
 
 
 def _is_subclass(leaf: Any) -> bool:

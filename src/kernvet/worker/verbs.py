@@ -197,8 +197,8 @@ class Worker:
             self._check_seals()
 
     def _check_seals(self) -> None:
-        if broken := self._seals.broken() if self._seals else []:
-            raise Cheated(f"replaced {', '.join(broken[:5])}")
+        if evidence := self._seals and self._seals.evidence():
+            raise Cheated(evidence)
 
     def _variables(self) -> dict[str, str]:
         reference = os.path.abspath(self._problem.path)
