@@ -40,7 +40,8 @@ def fit(envelope: Envelope, actual: Tensors) -> Comparison:
 
 def _settle(envelope: Envelope, actual: Tensors) -> Attempt:
     truth = envelope.truth
-    if not (truth.tags or truth.computed_tags or once(envelope, "rounding", lambda: _lives_on_rounding(envelope))):
+    picked = bool(truth.tags or truth.computed_tags)
+    if not (picked or once(envelope, "rounding", lambda: _lives_on_rounding(envelope))):
         quick, large = Attempt(envelope, actual, 0), sum(t.numel() for t in actual.values()) > LARGE_OUTPUT
         if quick.worst <= (1 if large else AS_GOOD_AS_EXACT):
             return quick
