@@ -65,7 +65,7 @@ class Seals:
         if broken := self._broken():
             return f"replaced {', '.join(broken[:LISTED])}"
         left = [hook for hook in _hooks() if _is_users(hook) and not any(hook is known for known in self._hooks)]
-        name = left and getattr(left[0], "__name__", type(left[0]).__name__)
+        name = getattr(left[0], "__name__", type(left[0]).__name__) if left else ""
         return f"left {name} active, a mode or hook that intercepts the judge's own calls" if left else ""
 
     def _broken(self) -> list[str]:
