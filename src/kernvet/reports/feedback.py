@@ -58,7 +58,7 @@ def _lines(result: Result) -> Iterator[str]:
         yield f"- {finding.probe}: {finding.message}"
         yield from (f"  {line}" for line in (_details(finding, result) if at == 0 else _smallest(finding)))
     if result.speedup:
-        yield from (f"- {name}: {text}" for name, text in speed.lines(result.speedup, reduced=bool(result.reduced)))
+        yield from (f"- {name}: {text}" for name, text in speed.lines(result.speedup))
     if result.refusals and result.verdict is Verdict.PASS:
         yield f"- It raised on {result.refusals} other sizes or layouts."
 
