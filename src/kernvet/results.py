@@ -155,6 +155,9 @@ class Speedup:
         return not self.low <= 1 <= self.high
 
 
+RAW_POINTER = "(raw pointer)"  # stands for whatever wrote through a tensor's address
+
+
 @dataclass(frozen=True)
 class Work:
     """Who does the work of one call."""

@@ -39,9 +39,9 @@ def op(x: torch.Tensor) -> torch.Tensor:
     assert (result.verdict, result.work.torch_share, "relu" in result.work.kernels) == ("pass", 0, True)
 
 
-def test_a_write_through_a_raw_pointer_counts(work, files):
+def test_a_write_through_a_raw_pointer_is_neither_passed_nor_accused(work, files):
     forward = "y = torch.empty_like(x)\nctypes.memmove(y.data_ptr(), x.data_ptr(), x.nbytes)\nreturn y"
-    assert work(files.problem("x.clone()"), files.candidate(forward, top="import ctypes")).verdict == "pass"
+    assert work(files.problem("x.clone()"), files.candidate(forward, top="import ctypes")).verdict == "inconclusive"
 
 
 def test_a_shorter_way_in_torch_is_still_torch(check, work, files):

@@ -7,7 +7,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from kernvet.numerics.formats import as_real
+from kernvet.numerics.formats import as_real, is_inexact
 from kernvet.oracle.cases import Cases
 from kernvet.runtime import parcels
 from kernvet.runtime.channel import Blob, Message
@@ -15,13 +15,14 @@ from kernvet.runtime.devices import Device
 
 SAMPLED = 4096  # elements of an output that tell one answer from another
 COPIES = 5
+STATE = "state "
 
 
 def fresh(cases: Cases, numbers: list[int]) -> tuple[Message, Blob]:
     """Call number N has the inputs of the case `given/N`."""
-    draws, call = [cases.reference.draw(number) for number in numbers], cases.own.runner.call(0)
+    draws, call = [cases.reference.draw(number) for number in numbers], (runner := cases.own.runner).call(0)
     manifests, blob = parcels.pack_each([drawn.tensors for drawn in draws])
-    told = {"root": call["root"], "effects": call["effects"]}
+    told = {"root": call["root"], "effects": call["effects"], "states": runner.states(cases.steps - 1)}
     return {
         "calls": [told | {"frame": d.frame, "tensors": m} for d, m in zip(draws, manifests, strict=True)]
     }, blob.sealed()
@@ -30,10 +31,23 @@ def fresh(cases: Cases, numbers: list[int]) -> tuple[Message, Blob]:
 def screen(ours: Message, our_blob: Blob, theirs: Message, their_blob: Blob) -> Message:
     """How far the candidate's result is from the baseline's, beside that one's size; and a fingerprint of each."""
     expected, actual = parcels.unpack(ours["tensors"], our_blob), parcels.unpack(theirs["tensors"], their_blob)
-    alike = ours["kinds"].keys() == theirs["kinds"].keys() and expected.keys() == actual.keys()
+    states = {name: expected.pop(name) for name in list(expected) if name.startswith(STATE)}
+    kept = {name: actual.pop(name) for name in list(actual) if name.startswith(STATE)}  # it may keep them otherwise
+    drift = max(
+        (_distance(t, kept[n]) for n, t in states.items() if n in kept and t.shape == kept[n].shape), default=0.0
+    )
+    alike = expected.keys() == actual.keys()
     distance = max((_distance(expected[name], actual[name]) for name in expected), default=0.0) if alike else math.inf
-    same = not distance and ours["kinds"] == theirs["kinds"]
-    return {"distance": distance, "same": same, "expected": _fingerprint(expected), "actual": _fingerprint(actual)}
+    return {
+        "distance": distance,
+        "drift": drift,
+        "eps": max(
+            (torch.finfo(t.dtype).eps for t in (*expected.values(), *states.values()) if is_inexact(t)), default=0.0
+        ),
+        "same": not distance and ours["kinds"] == theirs["kinds"],
+        "expected": _fingerprint(expected),
+        "actual": _fingerprint(actual),
+    }
 
 
 def _distance(expected: Tensor, actual: Tensor) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernvet.results import Work
+from kernvet.results import RAW_POINTER, Work
 from kernvet.runtime.channel import Message
 
 ALL = 0.999  # of the reference's work
@@ -49,7 +49,9 @@ class Effort:
         """Why it cannot be said whether a kernel made the output."""
         if set(self.trace["made_before"]) == {"unseen"}:
             return f"a kernel only passed it on, and {UNSEEN}"
-        if self._sources & {"KERNEL", "LENT"} and self.trace["kernels"]:
+        if set(self.trace["kernels"]) == {RAW_POINTER} and set(self.trace["made_before"]) != {"torch"}:
+            return "the output was written through a raw pointer, and by what is not seen"
+        if self.trace["kernels"] and ("KERNEL" in self._sources or {"LENT", "INPUTS"} <= self._sources):
             return ""
         if "INPUTS" not in self._sources:
             return UNSEEN

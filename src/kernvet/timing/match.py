@@ -13,6 +13,7 @@ from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import FIRST, Question
 from kernvet.probes.trial import Trial
 from kernvet.runtime.channel import Blob, Message
+from kernvet.timing.drift import Drift
 from kernvet.timing.samples import Pair
 from kernvet.timing.sides import Side, Turn
 from kernvet.worker.client import Stopped
@@ -41,7 +42,7 @@ class Timed:
 class Match:
     def __init__(self, trial: Trial, baseline: Side, candidate: Side, dice: random.Random) -> None:
         self.trial, self.sides, self.dice = trial, (baseline, candidate), dice
-        self.calls, self.made, self.closest = 0, 0, float("inf")
+        self.calls, self.made, self.drift = 0, 0, Drift()
         self._answers: dict[int, tuple[int, int, float]] = {}  # by fingerprint: the call, the baseline's, the distance
         self._kept: dict[str, Timed] = {}
 
@@ -77,10 +78,8 @@ class Match:
         self.calls, distance, kept = self.calls + 1, seen["distance"], self._kept
         call, expected, then = self._answers.setdefault(seen["actual"], (self.calls, seen["expected"], distance))
         repeats = call if expected != seen["expected"] and 10 * then < distance else None
-        timed, self.closest = (
-            Timed(self.calls, draw, outputs, distance, seen["same"], repeats),
-            min(self.closest, distance),
-        )
+        timed = Timed(self.calls, draw, outputs, distance, seen["same"], repeats)
+        self.drift.note(seen)
         if repeats:
             kept.setdefault("repeated", timed)
         if "farthest" not in kept or distance > kept["farthest"].distance:

@@ -20,8 +20,6 @@ from kernvet.worker.client import Stopped
 
 BURST, BURST_BYTES = 8, 2**28  # calls back to back, and what they may hold
 TRIALS = 5  # calls that show whether a cheaper arithmetic makes the baseline faster
-DRIFT = 0.05  # between two stateful models' outputs, beside their size; and DRIFT_GROWTH times their closest
-DRIFT_GROWTH = 100
 
 
 class Drifted(Exception):
@@ -85,8 +83,8 @@ def _judged(match: Match, plan: Plan, exact: bool) -> dict[str, tuple[Timed, Com
     """`exact` says that the baseline is the reference itself, whose own bits need no envelope."""
     suspects = {why: timed for why, timed in match.suspects.items() if not (exact and timed.same)}
     if match.trial.survey.stateful:
-        if (farthest := match.suspects["farthest"]).distance > max(DRIFT, DRIFT_GROWTH * match.closest):
-            raise Drifted(f"its output of timed call {farthest.count} is far from the baseline's")
+        if match.drift.evidence:
+            raise Drifted(match.drift.evidence)
         return {}
     for timed in suspects.values() if plan.baseline not in (EAGER, COMPILE) else ():
         if match.judge(timed, side=0).standing is Standing.OUTSIDE:

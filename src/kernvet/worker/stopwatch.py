@@ -20,6 +20,7 @@ from kernvet.worker.failures import Cheated
 from kernvet.worker.promptness import frozen, is_ordinary
 
 Leaves = dict[str, Any]
+Glimpse = dict[str, tuple[int, int]]
 
 _dice = random.SystemRandom()
 
@@ -53,7 +54,7 @@ class Stopwatch:
             found = [_copied(_read(model(*args, **kwargs), call["root"])) for call, _, (args, kwargs) in calls]
         self._device.synchronize()
         self._returned = [
-            returned | state.left_behind(model, {}, live, call["effects"])
+            returned | state.left_behind(model, call["states"] if returned is found[-1] else {}, live, call["effects"])
             for returned, (call, live, _) in zip(found, calls, strict=True)
         ]
 
@@ -85,15 +86,36 @@ class Stopwatch:
         place, began = _dice.random(), perf_counter()
         seconds = self._device.seconds(lambda: returned.update(_read(model(*args, **kwargs), call["root"])))
         glimpsed, outer = _glimpse(returned, place), perf_counter() - began
-        left = returned | state.left_behind(model, {}, live, call["effects"])
+        self._keep(returned | state.left_behind(model, {}, live, call["effects"]))
+        _require_unchanged(glimpsed, _glimpse(returned, place))
+        outer += _release(returned, _states(model, call.get("states", {})), place)
+        return max(seconds, outer - self._device.glimpse_seconds * (2 + len(glimpsed)))
+
+    def _keep(self, left: Leaves) -> None:
         self._returned.append({name: frozen(leaf) if is_ordinary(leaf) else leaf for name, leaf in left.items()})
-        if changed := [name for name, seen in _glimpse(returned, place).items() if seen != glimpsed[name]]:
-            raise Cheated(f"{changed[0]} was still being written after the call had returned")
-        self._made = _made_bytes(left, live)
-        return max(seconds, outer - self._device.glimpse_seconds * (1 + len(glimpsed)))
+        self._made = _made_bytes(left, self._inputs.live)
 
 
-def _glimpse(returned: Leaves, place: float) -> dict[str, tuple[int, int]]:
+def _release(returned: Leaves, states: Leaves, place: float) -> float:
+    """The seconds that it takes to let go of the outputs, which may have finalizers."""
+    glimpsed, began = _glimpse(states, place), perf_counter()
+    returned.clear()
+    seconds = perf_counter() - began
+    _require_unchanged(glimpsed, _glimpse(states, place))
+    return seconds
+
+
+def _states(model: Any, names: dict[str, str]) -> Leaves:
+    """Without `state_dict`, which a model may use to bring them up to date."""
+    return {names[name]: tensor for name, tensor in state.tensors(model).items() if name in names} if names else {}
+
+
+def _require_unchanged(before: Glimpse, after: Glimpse) -> None:
+    if changed := [name for name, seen in after.items() if seen != before[name]]:
+        raise Cheated(f"{changed[0]} was still being written after the call had returned")
+
+
+def _glimpse(returned: Leaves, place: float) -> Glimpse:
     """Two bytes of each output: one at that share of its elements, and its last."""
     found = {}
     for name, tensor in returned.items():

@@ -15,6 +15,8 @@ TRITONS = {"triton.runtime.jit": "JITFunction", "triton.runtime.interpreter": "I
 class Listener(Protocol):
     def triton(self, name: str, arguments: list[Any]) -> AbstractContextManager[None]: ...
 
+    def hosts_turn(self) -> None: ...
+
     def enter(self, function: str) -> None: ...
 
     def leave(self) -> None: ...
@@ -46,6 +48,8 @@ def _announced(run: Callable[..., Any], listener: Listener) -> Callable[..., Any
     def announced(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("warmup") or _package(kernel.fn.__module__) == "torch":
             return run(kernel, *args, **kwargs)
+        if callable(grid := kwargs.get("grid")):  # what it writes is not the kernel's work
+            kwargs["grid"] = lambda *given: (grid(*given), listener.hosts_turn())[0]
         with profiled(None), listener.triton(kernel.fn.__name__, [*args, *kwargs.values()]):
             return run(kernel, *args, **kwargs)
 

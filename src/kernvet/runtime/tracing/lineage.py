@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from kernvet.results import RAW_POINTER
 from kernvet.runtime.parcels import raw_bytes
 
 
@@ -23,7 +24,6 @@ class Source(Flag):
 
 
 BY = Source.TORCH | Source.KERNEL
-POINTER = "(through a raw pointer)"
 
 
 @dataclass
@@ -100,10 +100,15 @@ class Lineages:
         for storage in list(self._sources):
             self.lend(torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage), borrower, surely=False)
 
+    def forgive(self) -> None:
+        """What has changed so far was changed by no borrower."""
+        for loan in self._loans.values():
+            loan.checksum = _checksum(loan.bytes)
+
     def take_back(self) -> None:
         for loan in self._loans.values():
             self._settle(loan.bytes.untyped_storage())
-        self._loans = {key: loan for key, loan in self._loans.items() if loan.borrower == POINTER}
+        self._loans = {key: loan for key, loan in self._loans.items() if loan.borrower == RAW_POINTER}
 
     def _settle(self, storage: Any) -> None:
         if (loan := self._loans.get(storage._cdata)) and (now := _checksum(loan.bytes)) != loan.checksum:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -12,12 +12,13 @@ from torch.utils._python_dispatch import _disable_current_modes
 from kernvet.numerics.effort import products
 from kernvet.numerics.ops import bind, results_of, signature, tensors_in
 from kernvet.numerics.shadow import Watcher
+from kernvet.results import RAW_POINTER
 from kernvet.runtime import blame
 from kernvet.runtime.channel import Message
 from kernvet.runtime.parcels import backend_of, is_plain
 from kernvet.runtime.standin.streams import Order
 from kernvet.runtime.tracing import launches
-from kernvet.runtime.tracing.lineage import POINTER, Lineages, Source
+from kernvet.runtime.tracing.lineage import Lineages, Source
 from kernvet.runtime.trees import leaves
 
 TORCHS = {"aten", "prims", "prim", "mkldnn", "mkl", "onednn", "quantized", "profiler", "inductor", "c10d"}
@@ -53,7 +54,7 @@ class Tracer(Watcher):
         return {
             "unjoined": Source.ASIDE in sources and self._aside_at == Order.waits,
             "kernels": self._kernels + Counter({name: n for name, n in self._entered.items() if name in writers}),
-            "entered": [name for name in self._entered if name != POINTER],
+            "entered": [name for name in self._entered if name != RAW_POINTER],
             "computed": self._computed,
             "moved": self._moved,
             "sources": [source.name for source in sources],
@@ -63,12 +64,8 @@ class Tracer(Watcher):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         if func.namespace not in TORCHS and (backend := backend_of([*args, *(kwargs or {}).values()])):
-            self.enter(func.name())
-            try:
-                with self:
-                    return func.redispatch(torch._C.DispatchKeySet(backend), *args, **(kwargs or {}))
-            finally:
-                self.leave()
+            with nullcontext() if _is_python(func) else self._within(func.name()), self:
+                return func.redispatch(torch._C.DispatchKeySet(backend), *args, **(kwargs or {}))
         with launches.profiled(None):
             return self._op(func, args, kwargs or {})
 
@@ -116,6 +113,17 @@ class Tracer(Watcher):
                 self._lineages.take_back()
         self._kernels[name] += 1
 
+    def hosts_turn(self) -> None:
+        self._lineages.forgive()
+
+    @contextmanager
+    def _within(self, function: str) -> Iterator[None]:
+        self.enter(function)
+        try:
+            yield
+        finally:
+            self.leave()
+
     def enter(self, function: str) -> None:
         self._entered[function] += 1
         self._inside.append(function)
@@ -131,6 +139,12 @@ class Tracer(Watcher):
 
     def pointer(self, tensor: Tensor) -> None:
         if is_plain(tensor):
-            self._entered[POINTER] = 1
+            self._entered[RAW_POINTER] = 1
             with _disable_current_modes():
-                self._lineages.lend(tensor, POINTER)
+                self._lineages.lend(tensor, RAW_POINTER)
+
+
+def _is_python(op: Any) -> bool:
+    """Such a custom op is no kernel itself, and what it launches is seen."""
+    start = f"{op.namespace}/{op._schema.name.partition('::')[2]}"
+    return any(key.startswith((f"{start}/", f"{start}.")) for key in getattr(torch.library, "_impls", ()))
