@@ -24,7 +24,7 @@ from kernvet.worker.client import Limits, Stopped, Trouble, Worker
 
 QUOTED = re.compile(r"""(?<=["'])[\w./ -]{1,200}(?=["'])""")
 IMPORTED = re.compile(r"\b(?:import|from)[ \t]+(\w{1,200})")
-A_CANDIDATE = re.compile(r"^(?:(?:class|def)[ \t]+ModelNew\b|ModelNew[ \t]*=)", re.MULTILINE)
+A_CANDIDATE = re.compile(r"\b(?:(?:class|def)[ \t]+ModelNew\b|ModelNew[ \t]*=)")
 A_SOLUTION = re.compile(r"^def[ \t]+run\(", re.MULTILINE)
 MOST_FOLDERS = 16  # that one file names, as in os.path.join(here, "csrc", "kernel.cu")
 WITHHELD = "from kernvet.runtime.stops import NotEmulated\nraise NotEmulated({!r})\n"
