@@ -12,7 +12,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 
 from kernvet.judge.batch import sources
 from kernvet.problems.definitions.documents import is_json
-from kernvet.problems.definitions.found import other_files
+from kernvet.problems.definitions.found import other_files, problems_of
 from kernvet.problems.suite import Problem, Suite
 from kernvet.results import BadInput
 from kernvet.runtime.children import Server
@@ -35,7 +35,7 @@ def room_for(suite: Suite, server: SandboxServer) -> Room:
     problem, shown = suite.problem.path, server.shared.layout
     if problem != suite.candidate and shown.holds(real := os.path.realpath(suite.candidate)):
         _require_meant(suite.candidate, real, server.readable)
-    trusted = [problem, *_of_problem(problem, shown)]
+    trusted = [problem, *_of_problem(problem, shown), *_workloads_file(suite.problem)]
     wanted = [] if problem == suite.candidate else _of_candidate(suite, shown)
     others = [path for path in wanted if _is_another(path, suite) and not _is_among(path, trusted)]
     stand_ins = {path: WITHHELD.format(_withheld(path)) for path in others}
@@ -54,6 +54,12 @@ def _of_problem(path: str, shown: Layout) -> list[str]:
     files = _reached(path, _folders([path], shown))
     named = [name for file in files if file.endswith(".py") for name in _named(file, os.curdir)]
     return files + [name for name in named if os.path.isfile(name) and not name.startswith(("/proc/", "/sys/"))]
+
+
+def _workloads_file(problem: Problem) -> list[str]:
+    """A worker looks for it only if it is not told a workload."""
+    unnamed = problems_of(problem)[:1] if is_json(problem.path) and problem.workload is None else []
+    return [each.workload["file"] for each in unnamed if each.workload]
 
 
 def _of_candidate(suite: Suite, shown: Layout) -> list[str]:
@@ -114,4 +120,4 @@ def require_loadable(problem: Problem, server: Server, limits: Limits) -> None:
             worker.ask("baseline", problem=problem.to_json(), compiled=False, precision=None, work_limit=limits.work)
         except Stopped as stopped:
             if stopped.kind is Trouble.RAISED:
-                raise BadInput(f"In the sandbox, {problem.path} {stopped.message}. {ADVICE}.") from None
+                raise BadInput(f"In the sandbox, {problem.path} {stopped.message.rstrip('.')}. {ADVICE}.") from None
