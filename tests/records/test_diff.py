@@ -175,3 +175,10 @@ def test_a_pipe_is_read_names_stay_text_and_no_torch_is_imported(records):
         done = subprocess.run(command, input=base.read(), capture_output=True, text=True)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "set()"), done.stderr
     assert "  [/x]{0}  wrong, was not judged" in done.stdout
+
+
+def test_a_full_disk_is_not_taken_for_a_new_failure(records):
+    command = [sys.executable, "-m", "kernvet", "diff", *[records.write(records.result())] * 2]
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (2, "error: The comparison cannot be made: No space left on device.\n")

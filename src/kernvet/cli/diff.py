@@ -1,15 +1,13 @@
 """`kernvet diff`"""
 
-import gc
 import json
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import click
 from rich.console import Console
 
 from kernvet.cli import running
+from kernvet.cli.bulk import bulk
 from kernvet.records.comparing import compare
 from kernvet.records.merging import Merged, record_files
 from kernvet.records.reading import Record
@@ -27,7 +25,7 @@ def diff(base: str, new: str, more_base: tuple[str, ...], more_new: tuple[str, .
 
     Exits 1 on a new failure, else 3 if a case was not run; 2 if a record cannot be read.
     """
-    with running.ending(), _uncollected():
+    with running.ending(), bulk("comparison"):
         sides = [record_files(paths) for paths in ((base, *more_base), (new, *more_new))]
         found = compare(*(Merged(map(Record, files)) for files in sides))
         if as_json:
@@ -35,14 +33,3 @@ def diff(base: str, new: str, more_base: tuple[str, ...], more_new: tuple[str, .
         else:
             Console(soft_wrap=True, highlight=False).print(report(found))
     sys.exit(found.exit_code)
-
-
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """Records make no cycles, and the collector would walk all that has been read, again and again."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()

@@ -1,13 +1,12 @@
 """`kernvet report`"""
 
-import gc
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import click
 from rich.console import Console
 
+from kernvet.cli.bulk import bulk
 from kernvet.cli.running import ending
 from kernvet.records.comparing import compare
 from kernvet.records.merging import Merged, record_files
@@ -19,7 +18,6 @@ from kernvet.reports.page import Page
 from kernvet.reports.summary import terminal
 from kernvet.reports.summary.gathering import Report, gather
 from kernvet.reports.summary.totals import Changes, Summary
-from kernvet.results import BadInput
 
 REPORTS: dict[str, Callable[[], Report]] = {"html": Page, "junit": JUnit, "markdown": Markdown}
 
@@ -37,7 +35,7 @@ def report(paths: tuple[str, ...], base: tuple[str, ...], as_json: bool, **forma
     A FILE of - is standard output. Exits 0 whatever the verdicts; 2 if a file cannot be read or written.
     """
     files = {name: path for name, path in formats.items() if path is not None}
-    with ending(), _bulk():
+    with ending(), bulk("report"):
         saving.check(
             {f"--{name}": path for name, path in files.items()} | ({"--json": saving.STDOUT} if as_json else {})
         )
@@ -60,17 +58,3 @@ def _gathered(paths: tuple[str, ...], base: tuple[str, ...], reports: list[Repor
     changes = Changes.of(", ".join(base), compare(before, Merged(kept)))
     del before
     return gather(kept, reports, changes)
-
-
-@contextmanager
-def _bulk() -> Iterator[None]:
-    """Results hold no cycles, and the collector would walk a large plan again and again."""
-    gc.disable()
-    try:
-        yield
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise BadInput(f"The report cannot be made: {error.strerror}.") from None
-    finally:
-        gc.enable()

@@ -4,7 +4,6 @@ The probes are most of a result's bytes, and from one result to the next they di
 """
 
 import json
-from contextlib import suppress
 
 from kernvet.records.format import Fields
 
@@ -13,27 +12,36 @@ NUMBERS = b"0123456789."
 TURNED_OFF = ("--", "not asked for")  # how a probe's summary starts if the user left it out
 MOST_KEPT = 4096  # a candidate's own words can be among them, and differ each time
 
-States = tuple[tuple[str, bool | None], ...]  # each probe: True if it ran, False if the user left it out
+# Each probe: True if it ran, False if the user left it out. A set, which unlike a tuple remembers its hash.
+States = frozenset[tuple[str, bool | None]]
 
 _decode = json.JSONDecoder().raw_decode
 
 
+def unparsed_probes(text: bytes) -> Fields:
+    """A result whose `probes` are still JSON. A line that is spelled in another way is parsed in full."""
+    if (start := text.find(OPENS)) > 0 and (end := text.rfind(CLOSES, start)) > 0:
+        start += len(OPENS)
+        try:
+            result, stop = _decode(rest := (text[:start] + text[end:]).decode())
+        except ValueError:
+            return json.loads(text)
+        if result.get("probes") == [] and not rest[stop:].strip():
+            result["probes"] = text[start - 1 : end + 1]
+            return result
+    return json.loads(text)
+
+
 class Skimmer:
-    """Gives a result with States for its `probes`. A line that is spelled in another way is parsed in full."""
+    """Gives a result with States for its `probes`."""
 
     def __init__(self) -> None:
         self._known: dict[bytes, States] = {}
 
     def __call__(self, text: bytes) -> Fields:
-        if (start := text.find(OPENS)) > 0 and (end := text.rfind(CLOSES, start)) > 0:
-            start += len(OPENS)
-            with suppress(ValueError):
-                result, stop = _decode(rest := (text[:start] + text[end:]).decode())
-                if result.get("probes") == [] and not rest[stop:].strip():
-                    result["probes"] = self._states(text[start - 1 : end + 1])
-                    return result
-        result = json.loads(text)
-        return result | {"probes": _states(result.get("probes", ()))}
+        probes = (result := unparsed_probes(text)).get("probes", ())
+        result["probes"] = self._states(probes) if type(probes) is bytes else _states(probes)
+        return result
 
     def _states(self, text: bytes) -> States:
         if (states := self._known.get(key := text.translate(None, NUMBERS))) is None:
@@ -44,7 +52,7 @@ class Skimmer:
 
 
 def _states(probes: list[Fields]) -> States:
-    return tuple(
+    return frozenset(
         (probe["probe"], probe["status"] != "skipped" or (False if probe["summary"].startswith(TURNED_OFF) else None))
         for probe in probes
     )

@@ -1,13 +1,11 @@
 """A line of a report: a result, or a case that was planned and has none."""
 
-import json
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from kernvet.records.format import Fields
 from kernvet.records.reading import Record
-from kernvet.records.skimming import CLOSES, OPENS
+from kernvet.records.skimming import unparsed_probes
 from kernvet.results import Verdict
 
 NOT_RUN, REDUCED, INTERPRETED = "not-run", "reduced", "interpreted"
@@ -22,8 +20,6 @@ LABELS = {outcome: outcome for outcome in OUTCOMES} | {
 }
 VERDICTS = frozenset(verdict.value for verdict in Verdict)
 
-_decode = json.JSONDecoder().raw_decode
-
 
 class Case(NamedTuple):
     id: str
@@ -35,20 +31,8 @@ class Case(NamedTuple):
 
 
 def entries(record: Record) -> Iterator[Fields]:
-    yield from record.results(_parse)
+    yield from record.results(unparsed_probes)  # only the page needs them
     yield from (record.plan[id] | {"verdict": NOT_RUN, "reason": reason} for id, reason in record.not_run.items())
-
-
-def _parse(text: bytes) -> Fields:
-    """Leaves `probes` as JSON where it can: they are most of a result, and only the page needs them."""
-    if (start := text.find(OPENS)) > 0 and (end := text.rfind(CLOSES, start)) > 0:
-        start += len(OPENS)
-        with suppress(ValueError):
-            result, stop = _decode(rest := (text[:start] + text[end:]).decode())
-            if result.get("probes") == [] and not rest[stop:].strip():
-                result["probes"] = text[start - 1 : end + 1]
-                return result
-    return json.loads(text)
 
 
 def variables(fields: Fields) -> dict[str, str]:
