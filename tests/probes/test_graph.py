@@ -168,6 +168,12 @@ def test_a_length_is_known_through_arithmetic(files, graphed):
     assert graphed(problem, frozen).findings[0].case == "graph/lengths"
 
 
+def test_lengths_also_shrink_after_the_capture(files, graphed):
+    body = "(x * (torch.arange(16) < lengths[:, None].clamp(min=self.least))).sum(1) / lengths"
+    frozen = candidate(files, body, "self.least = lengths.min().item()", top="")
+    assert graphed(files.problem(MEAN, FIXED, args=ARGS), frozen).findings[0].case == "graph/shorter"
+
+
 BUCKETS = "import kernvet as kv\ndef get_graph():\n    return kv.Graph(buckets=[2, 8], pad={{'x': math.nan, {!r}: 0}})"
 APPEND = {"args": "x, slots, cache", "inputs": "torch.randn(5, 16), torch.randperm(9)[:5] + 1, torch.randn(10, 16)"}
 
@@ -186,6 +192,12 @@ def test_padding_must_not_reach_live_rows(files, on_each_device, forward, wrong)
     assert [(f.case, f.mismatches[0].output) for f in result.findings] == ([("graph/padded", wrong)] if wrong else [])
     assert result.reason is None
     assert wrong or "padded batches" in line(result).summary
+
+
+@pytest.mark.parametrize(("forward", "verdict"), [("x.T * 2", "pass"), ("x.flatten() * 2", "inconclusive")])
+def test_the_batch_need_not_be_an_outputs_first_axis(files, graphed, forward, verdict):
+    problem = files.problem(forward, top=BUCKETS.format("slots"), **APPEND)
+    assert graphed(problem, files.candidate(forward, args=APPEND["args"])).verdict == verdict
 
 
 def test_a_pad_that_names_no_argument_is_refused(files, graphed):

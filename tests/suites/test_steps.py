@@ -103,6 +103,12 @@ def test_an_invariant_is_asked_after_each_step(totals):
     assert found.message.startswith("after step 5 (reset), the invariant failed: AssertionError: a reset left a total")
 
 
+def test_an_invariant_that_raises_is_not_blamed_on_the_kernel(totals):
+    result = totals("Total, invariant=lambda kernel, step: kernel.totl")(n=1)
+    assert (result.verdict, "the suite's invariant raised AttributeError" in result.reason) == ("inconclusive", True)
+    assert totals("Total, invariant=lambda kernel, step: kernel.total.isfinite()")(n=1).verdict == "pass"
+
+
 def test_a_fault_that_only_a_graph_has(totals):
     kernel = """
     class Rebinds(Total):

@@ -1,6 +1,8 @@
 """The emulated graph by itself: what it freezes, what it refuses, and what it cannot record."""
 
 import ctypes
+from contextvars import ContextVar
+from functools import cache
 
 import pytest
 import torch
@@ -67,6 +69,7 @@ BREAKS = {
     "upload": lambda x: x + torch.tensor(NUMBERS, device=x.device),
     "upload by to": lambda x: x + torch.tensor(NUMBERS).to(x.device),
     "upload by copy": lambda x: torch.empty_like(x).copy_(torch.tensor(NUMBERS)),
+    "a list as an index": lambda x: x[[0, 2]],
     "synchronize": lambda x: cuda.synchronize() or x,
     "stream": lambda x: cuda.current_stream().synchronize() or x,
     "in a custom op": lambda x: scaled(x, True),
@@ -144,6 +147,63 @@ class Rebinding(nn.Module):
 def test_addresses_are_frozen():
     (first, _), _, (third, result) = replayed(Rebinding())[0]
     assert torch.equal(result, first + third)  # the graph goes on reading what the warm-up left
+
+
+HIDDEN = torch.zeros(4)
+LIBRARY.define("total(Tensor x) -> Tensor")
+LIBRARY.impl("total", lambda x: HIDDEN.add_(x), "CPU")
+
+
+def test_state_advances_once_wherever_it_is_kept():
+    context, cached = ContextVar("total"), cache(lambda: torch.zeros(4))
+    context.set(torch.zeros(4))
+    for model in (lambda x: context.get().add_(x), lambda x: cached().add_(x), torch.ops.kernvet_emulation.total):
+        inputs, results = zip(*replayed(model)[0], strict=True)
+        assert torch.equal(torch.stack(results), torch.stack(inputs).cumsum(0))
+
+
+class Planned(nn.Module):
+    def __init__(self, move, use):
+        super().__init__()
+        self.move, self.use, self.kept = move, use, None
+
+    def host_step(self, x):
+        self.kept = self.move(x.cpu()) if self.kept is None else self.kept.copy_(x)
+
+    def forward(self, x):
+        return x * self.use(self.kept, x)
+
+
+def test_what_the_host_computes_is_frozen_and_an_upload_is_not():
+    there = torch.device("cpu")  # a name that does not say which side it is
+    for move, use, call in [
+        (lambda t: t, lambda kept, x: kept.max(), 0),
+        (lambda t: t, lambda kept, x: kept.to(x.device, non_blocking=True).max(), 2),
+        (lambda t: t.to(there), lambda kept, x: kept.max(), 2),
+    ]:
+        seen, _ = replayed(Planned(move, use))
+        assert torch.equal(seen[2][1], seen[2][0] * seen[call][0].max())
+
+
+def test_arguments_that_overlap_do_so_in_the_graph():
+    graphs = Graphs(Device())
+    for start in range(3):
+        whole = torch.arange(8.0)[start : start + 4]
+        expected = whole.sum() + 2
+        assert (
+            graphs.calling(lambda whole, part: (part.add_(1), whole.sum())[1], {"1": {}})(whole, whole[2:]) == expected
+        )
+        assert whole.sum() == expected
+    assert graphs.told()["replays"] == 3
+
+
+def test_a_host_step_does_not_make_one_graph_of_two_paths():
+    def kernel(x, negate):
+        return -x if negate else x + 0
+
+    kernel.host_step, x = lambda x, negate: None, torch.ones(2)
+    call = Graphs(Device()).calling(kernel, {"1": {}})
+    assert [call(x, negate=negate)[0].item() for negate in (False, True, False)] == [1, -1, 1]
 
 
 def test_random_numbers_are_drawn_anew():

@@ -25,6 +25,7 @@ NEVER = (
     "no graph was replayed: a first call that changes Python's state stands as the warm-up, and none like it followed"
 )
 ONCE = "no graph was replayed a second time, so nothing could have gone stale in one"
+UNPADDED = "{} grows with the batch along no axis of the bucket's size, so its live part is not known"
 SAME = 0.02  # relative: padding moves the rounding of live rows by less
 
 
@@ -53,7 +54,9 @@ class Bucketed(Captured):
 
 class Replayed(Staged):
     def judge(self, actual: Outputs, reports: Sequence[Message], conduct: str | None, **rule: Any) -> Comparison:
-        told, comparison = reports[-1]["graph"], super().judge(self._live(actual), reports, conduct, **rule)
+        if name := self._with_padding(live := self._live(actual)):
+            return Comparison(Standing.UNCLEAR, reason=UNPADDED.format(name))
+        told, comparison = reports[-1]["graph"], super().judge(live, reports, conduct, **rule)
         if comparison.standing is Standing.OUTSIDE:
             return Comparison(Standing.UNCLEAR, reason=told["doubt"]) if told["doubt"] else comparison
         if not told["replays"]:
@@ -68,16 +71,22 @@ class Replayed(Staged):
         for name, own in self.made.own.tensors.items():
             if (found := actual.tensors.get(name)) is None or actual.kinds[name] != kind(found):
                 continue
-            if _has_more_rows(found, own) and len(found) in buckets:
-                live[name] = found[: len(own)]
+            if _is_padded(found, own, buckets):
+                live[name] = _corner(found, own)
             elif not name.startswith("output") and kind(found) == kind(own):
                 live[name] = torch.where(self._written_by_padding(name, own).cpu(), own.cpu(), found)
         return actual | Outputs(live, {name: kind(tensor) for name, tensor in live.items()})
 
+    def _with_padding(self, live: Outputs) -> str | None:
+        """An output of another shape than the reference's, unless that too is given the padded batch."""
+        shapes = {name: found.shape for name, found in live.tensors.items() if isinstance(self.runner, Bucketed)}
+        odd = (name for name, own in self.made.own.tensors.items() if shapes.get(name, own.shape) != own.shape)
+        return next((n for n in odd if getattr(self._on_padded_batches.get(n), "shape", None) == shapes[n]), None)
+
     def _written_by_padding(self, name: str, own: Tensor) -> Tensor:
         """As a cache's spare slot is. If the reference takes no padded batch, that could be anywhere."""
-        other = self._on_padded_batches.get(name)
-        other = other[: len(own)] if other is not None and _has_more_rows(other, own) else other
+        other, buckets = self._on_padded_batches.get(name), self.runner.reference.graph.buckets
+        other = _corner(other, own) if other is not None and _is_padded(other, own, buckets) else other
         if other is None or other.shape != own.shape:
             return torch.ones_like(own, dtype=torch.bool)
         same = torch.isclose(as_real(other), as_real(own), rtol=SAME * own.is_floating_point(), atol=0, equal_nan=True)
@@ -94,8 +103,14 @@ class Replayed(Staged):
             return {}
 
 
-def _has_more_rows(tensor: Tensor, own: Tensor) -> bool:
-    return tensor.dim() == own.dim() > 0 and tensor.shape[1:] == own.shape[1:] and len(tensor) > len(own)
+def _is_padded(tensor: Tensor, own: Tensor, buckets: Sequence[int]) -> bool:
+    """The batch need not be an output's first axis: a log-sum-exp often has its heads first."""
+    grown = [(size, live) for size, live in zip(tensor.shape, own.shape, strict=False) if size != live]
+    return tensor.dim() == own.dim() and bool(grown) and all(live < size in buckets for size, live in grown)
+
+
+def _corner(tensor: Tensor, own: Tensor) -> Tensor:
+    return tensor[tuple(map(slice, own.shape))]
 
 
 def _padded(call: Arguments, paddings: list[tuple[int, Step, Padding]]) -> Arguments:

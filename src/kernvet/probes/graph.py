@@ -13,6 +13,7 @@ PATIENCE = 20.0  # for the interpreter: a warm-up, a capture and a replay make t
 SHOWN = {
     "draws": "fresh draws",
     "lengths": "other lengths",
+    "shorter": "other lengths",
     "indices": "other indices",
     "padded": "padded batches",
     "steps": "the suite's steps",
@@ -28,7 +29,8 @@ class Graph(Probe):
         """Integers of our own go into a graph only if an eager call takes them. Else that call stands for them."""
         if not trial.rig.demands.graph:
             raise DoesNotApply("only with --graph")
-        return [CONTROLS[name] if self._refused(trial, name) else name for name in super().names(trial)]
+        names = [CONTROLS[name] if self._refused(trial, name) else name for name in super().names(trial)]
+        return [name for name in names if name != "shorter" or "lengths" in names]
 
     def _refused(self, trial: Trial, name: str) -> bool:
         control = self.question(CONTROLS[name], trial.rig.demands) if name in CONTROLS else None
@@ -40,7 +42,7 @@ class Graph(Probe):
         return {"own": True, "fresh": True, "interpreter": {"limit": PATIENCE}} if name in SHOWN else None
 
     def held(self, outcomes: Sequence[Outcome]) -> str:
-        shown = ", ".join(SHOWN[outcome.case.name] for outcome in outcomes if outcome.case.name in SHOWN)
+        shown = ", ".join({SHOWN[outcome.case.name]: None for outcome in outcomes if outcome.case.name in SHOWN})
         return f"replayed with {shown}; worst error {max(o.score for o in outcomes):.2f} of the allowance"
 
     def unmet(self, trial: Trial, outcomes: Sequence[Outcome], summary: str) -> str | None:

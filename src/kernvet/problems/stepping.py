@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from torch import Tensor, nn
+from torch import AcceleratorError, Tensor, nn
 
 from kernvet.problems.steps import Step, label, numbered
 from kernvet.runtime import blame
-from kernvet.runtime.stops import Stop
+from kernvet.runtime.stops import NotEmulated, Stop
 from kernvet.runtime.trees import DEEPEST
 
 Invariant = Callable[[Any, Step], object]
@@ -77,9 +77,14 @@ class Stepper(nn.Module):
     def _violation(self, step: Step) -> str:
         try:
             holds = self._invariant(self.model, step) if self._invariant else None
+            holds = holds is None or bool(holds.all() if isinstance(holds, Tensor) else holds)
         except AssertionError as error:
             return f"failed: {blame.summary(error)}"
-        return "" if holds is None or holds else "is false"
+        except AcceleratorError:  # the kernel's fault, which shows at the next synchronisation
+            raise
+        except Exception as error:  # the suite's mistake, for all that we can tell
+            raise NotEmulated(f"the suite's invariant raised {blame.summary(error)}") from error
+        return "" if holds else "is false"
 
 
 def _copied(value: Any, depth: int = DEEPEST) -> Any:

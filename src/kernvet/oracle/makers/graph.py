@@ -19,6 +19,7 @@ from kernvet.runtime.channel import Message
 from kernvet.runtime.trees import Arguments, Outputs
 
 CALLS = 4  # the first may have to stand as the warm-up, and a message carries the results of no more
+SHORTER = "shorter"  # the lengths of the case `lengths`, the other way round
 EAGER = "eager:"  # starts the name of a case that tries other lengths without a graph
 
 
@@ -31,10 +32,8 @@ def plan(cases: Cases, probe: str) -> Message:
         return {"names": ["steps"] if own.captured(0) else [], "fixed": [], "reason": reason}
     found = {name: keys for name in lengths.RULES if (keys := lengths.inputs(cases, name))}
     fixed = [name for name, keys in found.items() if any(lengths.is_fixed(cases, key) for key in keys)]
-    return {
-        "names": ["draws", *found, *(["padded"] if buckets.batches(reference, own.calls[0]) else [])],
-        "fixed": fixed,
-    }
+    further = {SHORTER: "lengths" in found, "padded": buckets.batches(reference, own.calls[0])}
+    return {"names": ["draws", *found, *filter(further.get, further)], "fixed": fixed}
 
 
 def make(cases: Cases, case: Case, variant: Variant) -> Staged:
@@ -58,11 +57,12 @@ def make(cases: Cases, case: Case, variant: Variant) -> Staged:
 
 
 def _other_integers(cases: Cases, rule: str) -> Iterator[tuple[str, Runner]]:
-    """The third call has the given ones, which are longer than those that were captured."""
+    """The third call has the given ones, which are longer than those that were captured; or else the reverse."""
+    rule, reverse = "lengths" if rule == SHORTER else rule, rule == SHORTER
     keys, draws = lengths.inputs(cases, rule), [_alike(cases, number) for number in range(CALLS)]
     for change in lengths.RULES[rule] if keys else ():
-        calls = [draw if at == 2 else lengths.changed(draw, keys, change) for at, draw in enumerate(draws)]
-        moved = any(not torch.equal(calls[0].tensors[key], draws[0].tensors[key]) for key in keys)
+        calls = [d if (at == 2) != reverse else lengths.changed(d, keys, change) for at, d in enumerate(draws)]
+        moved = any(not torch.equal(change(draws[0].tensors[key]), draws[0].tensors[key]) for key in keys)
         for count in (CALLS, STATEFUL_CALLS) if moved else ():
             yield f"other values of {cases.values.spell(keys)}", Captured(cases.reference, calls[:count], {})
 

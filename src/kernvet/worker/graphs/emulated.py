@@ -15,6 +15,7 @@ from kernvet.runtime.trees import leaves
 from kernvet.worker.graphs.observer import Observer
 from kernvet.worker.graphs.sites import Site
 from kernvet.worker.graphs.snapshot import LIBRARIES, Snapshot
+from kernvet.worker.graphs.strays import Strays
 from kernvet.worker.graphs.tape import Tape
 
 EMULATED = "graph capture was emulated: it records torch's ops and Triton's launches"
@@ -44,9 +45,13 @@ class Emulated:
         with self._observer.observing():
             yield
 
-    def warm_up(self, call: Callable[[], Any]) -> Any:
+    def warm_up(self, call: Callable[[], Any], before: Snapshot) -> tuple[Any, bool]:
+        """Also whether it wrote to state that `before` cannot take back."""
+        strays = self._observer.strays = Strays()
         with self._observer.observing():
-            return call()
+            returned = call()
+        results = [leaf for _, leaf in leaves(returned, "") if is_plain(leaf)]
+        return returned, strays.beyond((storage for storage, _ in before.storages), results)
 
     def capture_and_replay(self, call: Callable[[], Any], before: Snapshot) -> tuple[Any, Callable[[], object]]:
         """The first replay must do just what the call did, or the tape has missed something."""

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 READS = {"tolist", "__repr__", "__format__"}
 EXPORTS = {"numpy", "__array__", "__dlpack__"}
 LITERALS = {"tensor", "as_tensor", "asarray", "new_tensor"}
+PLACES = (str, torch.device, Tensor)  # what a move can name its target by
 UPLOAD = "copies from host to device, and waits for the copy"
 
 
@@ -27,7 +28,7 @@ class Exits(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
-        if name in ("cpu", "to"):
+        if name in ("cpu", "to", "type_as"):
             return self._moved(name, func(*args, **kwargs), args, kwargs)
         self._leaves(name, args)
         # Given the number of classes, one_hot checks its values only on a CPU.
@@ -41,6 +42,8 @@ class Exits(TorchFunctionMode):
         observer = self.observer
         if name in READS:
             observer.read([args[0]])
+        elif name in ("__getitem__", "__setitem__") and _is_listed(args[1]) and self.places.on_device(args[0]):
+            observer.refuse(f"indexes with a list, and so {UPLOAD}")
         elif name in EXPORTS and observer.capturing and self.places.on_device(args[0]):
             raise NotEmulated(f"an emulated graph cannot record what is done outside torch ({Site.current()})")
         elif name in ("data_ptr", *EXPORTS) and self.places.on_device(args[0]) and (site := Site.current()).is_users:
@@ -48,7 +51,9 @@ class Exits(TorchFunctionMode):
 
     def _moved(self, name: str, moved: Tensor, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:
         """Here a move returns the tensor itself. On a GPU it is a copy, which later writes do not reach."""
-        was, now = self.places.on_device(args[0]), name == "to" and Site.current().names_device()
+        was, now = self.places.on_device(args[0]), name != "cpu" and Site.current().names_device()
+        if was is False and now is None and any(isinstance(to, PLACES) for to in (*args[1:], *kwargs.values())):
+            self.places.forget(moved)
         if now is None or was is None or was == now:
             return moved
         if not (kwargs.get("non_blocking") or any(arg is True for arg in args)):
@@ -71,6 +76,11 @@ class Exits(TorchFunctionMode):
             self.observer.refuse(UPLOAD)
         if on_device is not None:
             self.places.put([made], on_device=on_device)
+
+
+def _is_listed(index: Any) -> bool:
+    parts = index if isinstance(index, tuple) else (index,)
+    return any(isinstance(part, list) and part and all(isinstance(at, int) for at in part) for part in parts)
 
 
 hide_from_compiler(Exits.__torch_function__)

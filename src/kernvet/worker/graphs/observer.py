@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes, _pop_mode, _push_mode
 
-from kernvet.numerics.ops import bind, results_of, signature, tensors_in
+from kernvet.numerics.ops import bind, map_tensors, results_of, signature, tensors_in
 from kernvet.numerics.shadow import Watcher
 from kernvet.runtime import capturing
 from kernvet.runtime.stops import NotEmulated
@@ -17,9 +17,11 @@ from kernvet.worker.allocations import BLANK, backend_of
 from kernvet.worker.graphs.exits import Exits
 from kernvet.worker.graphs.places import READ, Places, waits
 from kernvet.worker.graphs.sites import Site
+from kernvet.worker.graphs.strays import Strays
 from kernvet.worker.graphs.tape import Tape
 
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+COPIES = {"copy", "clone", "_to_copy"}  # any may be an upload, which a graph does repeat
 
 
 class CaptureError(RuntimeError):
@@ -33,6 +35,7 @@ class Observer(Watcher):
         super().__init__()
         self.places, self.pointer_taken, self.unplaced_reads = Places(), "", list[str]()
         self.checks_on_cpu_only = False  # the function under way reads values here, and would not on a GPU
+        self.strays = Strays()
         self._tape: Tape | None = None
         self._refused: list[CaptureError] = []
 
@@ -70,6 +73,7 @@ class Observer(Watcher):
         with torch._C.DisableTorchFunction(), _disable_current_modes():
             tensors = list(_tensors_of(arguments))
             self.places.put((t for t in tensors if self.places.on_device(t) is None), on_device=True)
+            self.strays.written(tensors)
             if self._tape:
                 self._tape.launch(run, tensors)
             run()
@@ -99,23 +103,42 @@ class Observer(Watcher):
     def _op(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         known, named, tape = signature(func), bind(func, args, kwargs), self._tape
         reads = list(tensors_in(list(named.values())))
-        if tape and known.name == "lift_fresh":
-            tape.literal(args[0])
+        if known.name == "lift_fresh":
+            self.strays.made(args[:1])
+            if tape:
+                tape.literal(args[0])
         if known.is_view:
             return func(*args, **kwargs)
         if (how := waits(func, named)) and not self.checks_on_cpu_only:
             self.read(reads, how)
         if known.name == "copy":
             self._copy(named)
+        self.strays.written(writes := list(tensors_in([named[name] for name in known.writes(named)])))
         if tape:
-            tape.will_write(tensors_in([named[name] for name in known.writes(named)]))
+            tape.will_write(writes)
         returned = func(*args, **kwargs)
         self._place(func, reads, results := results_of(func, named, returned))
+        self.strays.made(() if writes else results)
         if tape and known.name in BLANK and not known.outs:
             tape.blank(returned)
         elif tape and results and (known.written or not how):  # what the host has read stays as it is
-            tape.op(func, args, kwargs, returned)
+            self._record(tape, func, args, kwargs, returned)
         return returned
+
+    def _record(self, tape: Tape, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], returned: Any) -> None:
+        """A graph does not repeat the host's arithmetic, and takes a scalar tensor of the host by its value."""
+        known, results = signature(func), list(tensors_in(returned))
+        on_host = all(self.places.on_device(result) is False for result in results)
+        if known.name in COPIES or "device" in kwargs or (on_host and known.written):
+            tape.op(func, args, kwargs, returned)
+        elif on_host:
+            for result in results:
+                tape.literal(result)
+        else:
+            tape.op(func, map_tensors(self._by_value, args), kwargs, returned)
+
+    def _by_value(self, tensor: Tensor) -> Tensor:
+        return tensor.clone() if not tensor.dim() and self.places.on_device(tensor) is False else tensor
 
     def _copy(self, args: dict[str, Any]) -> None:
         target, source = (self.places.on_device(args[name]) for name in ("self", "src"))

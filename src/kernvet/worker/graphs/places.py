@@ -28,6 +28,10 @@ class Places:
         for tensor in filter(is_plain, tensors):
             self._known[tensor.untyped_storage()] = on_device
 
+    def forget(self, tensor: Tensor) -> None:
+        if is_plain(tensor):
+            self._known.pop(tensor.untyped_storage(), None)
+
     def on_device(self, tensor: Tensor) -> bool | None:
         return not tensor.is_cpu or (self._known.get(tensor.untyped_storage()) if is_plain(tensor) else None)
 

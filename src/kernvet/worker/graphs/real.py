@@ -20,9 +20,9 @@ class Real:
     def eagerly(self, model: Any, tensors: Iterable[Tensor]) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def warm_up(self, call: Callable[[], Any]) -> Any:
+    def warm_up(self, call: Callable[[], Any], before: Snapshot) -> tuple[Any, bool]:
         with self._aside():
-            return call()
+            return call(), False
 
     def capture_and_replay(self, call: Callable[[], Any], before: Snapshot) -> tuple[Any, Callable[[], object]]:
         """Not through `torch.cuda.graph`: its exit hides the error that names the line, and stays on the stream."""

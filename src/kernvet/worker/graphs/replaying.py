@@ -12,15 +12,15 @@ from kernvet.problems.steps import Step, numbered
 from kernvet.runtime.capturing import padded
 from kernvet.runtime.channel import Message
 from kernvet.runtime.devices import Device
-from kernvet.runtime.parcels import duplicate, same_bytes
+from kernvet.runtime.parcels import same_bytes
 from kernvet.runtime.trees import Arguments
+from kernvet.worker.graphs import statics
 from kernvet.worker.graphs.emulated import Emulated
 from kernvet.worker.graphs.real import Real
 from kernvet.worker.graphs.snapshot import Snapshot, window
 
-Padding = Mapping[
-    str, Sequence[Any]
-]  # for each batched tensor of a call, the bucket's size and the padded slots' value
+# For each batched tensor of a call, the bucket's size and the padded slots' value.
+Padding = Mapping[str, Sequence[Any]]
 
 
 @dataclass
@@ -64,19 +64,21 @@ class Graphs:
         return stepper.run(take, steps, only)
 
     def _take(self, model: Any, step: Step, padding: Padding, kept: set[Hashable]) -> Any:
-        """The tensors in `kept`, such as a cache, are captured where they lie."""
+        """The tensors in `kept`, such as a cache, are captured where they lie, and so are views of them."""
         given, host_step = _split(step), host_step_of(model, step.method)
+        lying = [tensor for name, tensor in given.tensors.items() if name not in padding and window(tensor) in kept]
         copied = {
             name: padded(tensor, *padding[name]) if name in padding else tensor
             for name, tensor in given.tensors.items()
-            if name in padding or window(tensor) not in kept
+            if name in padding or not any(statics.overlap(tensor, other) for other in lying)
         }
         layouts = [
             (copied[n].shape, copied[n].stride(), t.dtype) if n in copied else window(t)
             for n, t in given.tensors.items()
         ]
         # A number is frozen into a graph, so another needs another graph, unless a host step can bring it in.
-        graph = self._filled((step.method, None if host_step else given.frame, *layouts), copied)
+        frozen = statics.modes(step) if host_step else given.frame
+        graph = self._filled((step.method, frozen, statics.aliases(copied), *layouts), copied)
         args, kwargs = Arguments(given.frame, tensors := given.tensors | graph.buffers).build()
         with self._machine.eagerly(model, tensors.values()):
             if host_step:
@@ -84,14 +86,14 @@ class Graphs:
         returned = self._run(graph, partial(method_of(model, step.method), *args, **kwargs), model, tensors)
         for name, value in copied.items():
             if not same_bytes(value, written := graph.buffers[name]):
-                _write(given.tensors[name], written[: len(given.tensors[name])] if name in padding else written)
+                statics.write(given.tensors[name], written[: len(given.tensors[name])] if name in padding else written)
         return returned
 
     def _filled(self, key: Hashable, values: Mapping[str, Tensor]) -> _Graph:
         if key not in self._graphs:
-            self._graphs[key] = _Graph({name: duplicate({name: value})[name] for name, value in values.items()})
+            self._graphs[key] = _Graph(statics.buffers_for(values))
         for name, value in values.items():
-            _write(self._graphs[key].buffers[name], value)
+            statics.write(self._graphs[key].buffers[name], value)
         return self._graphs[key]
 
     def _run(self, graph: _Graph, call: Callable[[], Any], model: Any, tensors: Mapping[str, Tensor]) -> Any:
@@ -100,9 +102,9 @@ class Graphs:
         else:
             before = Snapshot(model, tensors)
             if not graph.warm:
-                graph.warm, returned = True, self._machine.warm_up(call)
+                graph.warm, (returned, strayed) = True, self._machine.warm_up(call, before)
                 # What it made or counted in Python cannot be taken back, so the warm-up stands as this call.
-                if not before.differs_only_in_values():
+                if strayed or not before.differs_only_in_values():
                     return returned
                 before.restore()
             graph.returned, graph.replay = self._machine.capture_and_replay(call, before)
@@ -116,8 +118,3 @@ def _split(step: Step) -> Arguments:
 
 def _always_passed(method: str, steps: Sequence[Step]) -> set[Hashable]:
     return set.intersection(*(set(map(window, _split(s).tensors.values())) for s in steps if s.method == method))
-
-
-def _write(target: Tensor, value: Tensor) -> None:
-    once = tuple(slice(None) if stride else slice(1) for stride in target.stride())  # an expanded axis
-    target.detach()[once].copy_(value.detach()[once])

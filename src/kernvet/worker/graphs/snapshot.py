@@ -1,10 +1,13 @@
 """All that a call can reach and change, so that a warm-up or an emulated capture can be taken back."""
 
+import gc
 import sys
+import threading
 from collections import deque
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
-from functools import partial
+from contextvars import ContextVar
+from functools import _lru_cache_wrapper, partial
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -72,11 +75,15 @@ def _members(value: Any) -> Iterator[Any]:
         yield from (value.__self__, value.__func__)
     elif isinstance(value, partial):
         yield from (value.func, *value.args, *value.keywords.values())
+    elif isinstance(value, ContextVar):
+        yield value.get(None)
+    elif isinstance(value, _lru_cache_wrapper):  # its results, in an order that a hit does not change
+        yield from sorted((held for held in gc.get_referents(value) if not isinstance(held, PLAIN)), key=id)
     elif isinstance(value, FunctionType):
         yield from _reached_by(value)
     elif isinstance(value, type):
         yield from (member for kind in value.__mro__ if _is_users(kind.__module__) for member in vars(kind).values())
-    elif isinstance(value, nn.Module | SimpleNamespace) or _is_users(type(value).__module__):
+    elif isinstance(value, nn.Module | SimpleNamespace | threading.local) or _is_users(type(value).__module__):
         slots = (name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ()))
         yield from (type(value), *getattr(value, "__dict__", {}).values(), *(getattr(value, n, None) for n in slots))
 
