@@ -1,5 +1,6 @@
 """What judging commands share: progress on standard error, results on standard output, and the exit code."""
 
+import errno
 import os
 import signal
 import sys
@@ -92,6 +93,10 @@ def ending() -> Iterator[None]:
     except BrokenPipeError:  # the reader has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + signal.SIGPIPE)
+    except OSError as error:  # a traceback would exit 1, as a failing kernel does
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        _stop(f"error: A write failed: {error.strerror}.", ExitCode.USAGE)
 
 
 def _stop(message: str, code: ExitCode) -> NoReturn:
