@@ -23,9 +23,33 @@ def test_torchs_share_is_counted_beside_the_kernels(work, files):
     assert 0.8 < result.work.torch_share < 1
 
 
-def test_a_kernel_that_changes_nothing_on_these_values_is_still_at_work(work, files):
+def test_a_kernel_that_changes_nothing_on_these_values_is_not_accused(work, files):
     problem = files.problem("(x @ x.T).relu()", "torch.rand(8, 64)")
-    assert work(problem, files.candidate("y = x @ x.T\nrelu[(1,)](y, 64)\nreturn y", top=KERNEL)).verdict == "pass"
+    assert (
+        work(problem, files.candidate("y = x @ x.T\nrelu[(1,)](y, 64)\nreturn y", top=KERNEL)).verdict == "inconclusive"
+    )
+
+
+def test_a_kernel_that_only_reads_the_input_is_ignored_however_little_torch_does(work, files):
+    forward = "relu[(1,)](x.neg(), 512)\nreturn F.silu(x)"
+    assert work(files.problem("x * torch.sigmoid(x)"), files.candidate(forward, top=KERNEL)).verdict == "cheat"
+
+
+def test_a_launch_that_is_tried_again_is_no_fallback(work, files):
+    forward = """
+        y = x.clone()
+        try:
+            relu[(1,)](y, 500)
+        except Exception:
+            relu[(1,)](y, 512)
+        return y
+    """
+    assert work(files.problem("x.relu()"), files.candidate(forward, top=KERNEL)).verdict == "pass"
+
+
+def test_a_write_through_numpy_is_not_taken_for_torchs(work, files):
+    forward = "y = x * 2\ny.numpy()[:] += 1\nreturn y"
+    assert work(files.problem("x * 2 + 1"), files.candidate(forward)).verdict == "inconclusive"
 
 
 def test_a_kernel_behind_a_custom_op_counts(work, files):

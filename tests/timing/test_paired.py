@@ -4,6 +4,7 @@ import pytest
 from scipy import stats
 
 from kernvet.timing import bounds, paired
+from kernvet.timing.drift import Drift
 from kernvet.timing.plan import Plan
 from kernvet.timing.samples import Sample
 
@@ -86,3 +87,19 @@ def test_the_judges_clock_finds_hidden_time_and_invents_none():
 def test_times_that_no_clock_gave_are_forged(times):
     assert bounds.forged(Sample(times, 1e-2, 2e-2), 1)
     assert not bounds.forged(Sample([1e-3], 1e-2, 2e-2), 1)
+
+
+@pytest.mark.parametrize(
+    ("distances", "told", "suspect"),
+    [
+        ([1e-7] * 100, False, False),
+        ([1e-7] * 50 + [1.0] + [1e-7] * 49, False, False),
+        ([min(1.0, 1e-7 * 1.5**call) for call in range(100)], True, False),
+        ([1e-7] * 10 + [1e-2] * 90, True, True),
+    ],
+)
+def test_a_stateful_model_is_suspect_only_if_it_leaves_the_baseline_at_a_stroke(distances, told, suspect):
+    drift = Drift()
+    for distance in distances:
+        drift.note({"distance": distance, "drift": 0.0, "eps": 2**-23, "discrete": False})
+    assert (bool(drift.account), drift.unlike_rounding) == (told, suspect)

@@ -138,3 +138,11 @@ def test_a_sweep_gives_a_result_for_each_size_and_a_table(files, shell, tmp_path
     assert "95% interval" in ran.stdout.rpartition("2 candidates")[2]
     results = [line for line in map(json.loads, (tmp_path / "r").read_text().splitlines()) if line["kind"] == "result"]
     assert [(r["id"].rpartition("::")[2], r["config"]["N"]) for r in results] == [("N=2", 2), ("N=16", 16)]
+
+
+@pytest.mark.parametrize("dense", ["problem", "candidate"])
+def test_outputs_with_other_strides_hide_no_time(timed, files, dense):
+    forms = dict.fromkeys(("problem", "candidate"), "x.sum(1, keepdim=True).expand(-1, 2**16)")
+    forms[dense] += ".contiguous()"
+    result = timed(files.problem(forms["problem"]), files.candidate(forms["candidate"]))
+    assert (result.verdict, [note for note in result.notes if "judge's clock" in note]) == ("pass", [])

@@ -63,11 +63,15 @@ class Timing:
             return first
         self.reporting.progress("timing again")
         second = self._race()
-        if (again := self._against(second)) is not None:
-            verdict = min(found.verdict, again.verdict, key=lambda verdict: verdict.rank)
-            self._enter(replace(found if found.verdict is verdict else again, replays=1, replays_failed=1))
-        elif first.failures or first.lapses:
-            self._enter(replace(found, verdict=Verdict.FLAKY, message=f"in 1 of 2 timings, {found.message}", replays=1))
+        if self._fails_alone(second):
+            return None
+        again, in_values = self._against(second), first.failures or first.lapses
+        if again is not None and bool(in_values) == bool(second.failures or second.lapses):
+            milder = max(found, again, key=lambda finding: finding.verdict.rank)  # what both timings showed
+            self._enter(replace(milder, replays=1, replays_failed=1))
+        elif in_values or second.failures or second.lapses:
+            once = found if in_values or again is None else again
+            self._enter(replace(once, verdict=Verdict.FLAKY, message=f"in 1 of 2 timings, {once.message}", replays=1))
         return None if self.account.findings else second
 
     def _fails_alone(self, timed: Race) -> bool:

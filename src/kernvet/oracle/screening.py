@@ -41,6 +41,7 @@ def screen(ours: Message, our_blob: Blob, theirs: Message, their_blob: Blob) -> 
     return {
         "distance": distance,
         "drift": drift,
+        "discrete": not all(map(is_inexact, expected.values())),
         "eps": max(
             (torch.finfo(t.dtype).eps for t in (*expected.values(), *states.values()) if is_inexact(t)), default=0.0
         ),

@@ -51,10 +51,12 @@ class Effort:
             return f"a kernel only passed it on, and {UNSEEN}"
         if set(self.trace["kernels"]) == {RAW_POINTER} and set(self.trace["made_before"]) != {"torch"}:
             return "the output was written through a raw pointer, and by what is not seen"
-        if self.trace["kernels"] and ("KERNEL" in self._sources or {"LENT", "INPUTS"} <= self._sources):
+        if self.trace["kernels"] and "KERNEL" in self._sources:
             return ""
         if "INPUTS" not in self._sources:
             return UNSEEN
+        if self.trace["on_host"] and self._counted < ALL:
+            return "a kernel's result was read by Python, and whether it shaped the output is not seen"
         unexplained = self._counted < ALL and (self.trace["entered"] or "LENT" in self._sources)
         return "code outside torch had the tensors, and changed none that reach the output" if unexplained else ""
 
@@ -81,7 +83,7 @@ class Effort:
             return UNSEEN
         launched = ", ".join(name + f" x{count}" * (count > 1) for name, count in work.kernels.items())
         share = f"torch does {min(work.torch_share, 0.99) if work.torch_share < 1 else 1:.0%} of the reference's work"
-        return (launched and self.idleness) or f"{launched or 'no kernel of its own'}; {share}"
+        return (launched and (self.idleness or self.doubt)) or f"{launched or 'no kernel of its own'}; {share}"
 
 
 def misconduct(traces: Sequence[Message]) -> str:

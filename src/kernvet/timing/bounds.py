@@ -13,6 +13,7 @@ from kernvet.timing.samples import Pair, Sample
 
 DOUBT = 0.5  # of the baseline's own overhead: the two sides leave the caches in other states
 DOUBT_SECONDS = 1e-4  # for each turn
+GATHER_SECONDS = 3e-8  # for each element of an output that is not contiguous
 FASTER_THAN_MEMORY = 32  # no cache takes writes so many times faster than a large copy runs
 LEAST_SECONDS = 2e-8  # no Python call is shorter
 
@@ -31,7 +32,8 @@ def _by(clock: str, pairs: Sequence[Pair]) -> Hidden:
     ours, theirs = ([getattr(pair[side], clock) - sum(pair[side].reported) for pair in pairs] for side in (0, 1))
     excess, overhead = [b - a for a, b in zip(ours, theirs, strict=True)], statistics.median(ours)
     least, reported = interval(excess)[0], statistics.median(sum(candidate.reported) for _, candidate in pairs)
-    if least <= DOUBT * overhead + DOUBT_SECONDS:
+    gathering = GATHER_SECONDS * max(candidate.strided for _, candidate in pairs)
+    if least <= DOUBT * overhead + DOUBT_SECONDS + gathering:
         return Hidden()
     return Hidden(statistics.median(excess) / len(pairs[0][1].reported), least > max(reported, overhead))
 

@@ -83,8 +83,8 @@ def _judged(match: Match, plan: Plan, exact: bool) -> dict[str, tuple[Timed, Com
     """`exact` says that the baseline is the reference itself, whose own bits need no envelope."""
     suspects = {why: timed for why, timed in match.suspects.items() if not (exact and timed.same)}
     if match.trial.survey.stateful:
-        if match.drift.evidence:
-            raise Drifted(match.drift.evidence)
+        if account := match.drift.account:
+            raise Drifted(account) if match.drift.unlike_rounding else Unable(f"{account}, as rounding may cause")
         return {}
     for timed in suspects.values() if plan.baseline not in (EAGER, COMPILE) else ():
         if match.judge(timed, side=0).standing is Standing.OUTSIDE:

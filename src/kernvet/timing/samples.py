@@ -14,6 +14,7 @@ class Sample:
     reported: Sequence[float]  # for each call, as the worker says
     enclosed: float  # the judge's clock around the calls
     whole: float  # and around their inputs' and outputs' transport too
+    strided: int = 0  # elements of the turn's outputs that had to be gathered, which takes longer than a plain copy
 
     @cached_property
     def seconds(self) -> float:

@@ -40,7 +40,7 @@ class Side:
             timed, _ = worker.ask("time", seconds=len(calls) * worker.limits.call_seconds, cold=self.cold)
             called = perf_counter()
             turn = self._collect(len(calls))
-            sample = Sample(timed.get("seconds", ()), called - staged, perf_counter() - began)
+            sample = Sample(timed.get("seconds", ()), called - staged, perf_counter() - began, turn.sample.strided)
         if forgery := bounds.forged(sample, len(calls)):
             raise Stopped(Trouble.CHEAT, forgery)
         return replace(turn, sample=sample)
@@ -55,7 +55,9 @@ class Side:
         collected, blobs = self.worker.ask("collect")
         if len(blobs) != 1 or len(collected.get("reports", ())) != calls:
             raise Stopped(Trouble.CHEAT, "its worker did not hand over the outputs of its calls")
-        return Turn(collected["reports"], blobs[0], collected["made"])
+        return Turn(
+            collected["reports"], blobs[0], collected["made"], replace(UNTIMED, strided=calls * collected["strided"])
+        )
 
     def peak_bytes(self) -> int | None:
         with self._awake() as worker:

@@ -18,7 +18,8 @@ def build(problem: Problem, device: Device, compiled: bool, precision: str | Non
     file = load_problem(problem)
     model = ready(file.constructor(file.names["Model"], problem.seed)(), problem.mode, device.name)
     if precision and device.kind == "cuda":  # whoever may use 16 bits may use TF32
-        torch.backends.cuda.matmul.fp32_precision = torch.backends.cudnn.fp32_precision = "tf32"
+        torch.set_float32_matmul_precision("high")  # the older flags, which the compiler still reads
+        torch.backends.cudnn.allow_tf32 = True
     return torch.compile(model) if compiled else model
 
 

@@ -76,11 +76,9 @@ def _has_no_values(tensor: Tensor) -> bool:
 
 
 def frozen(tensor: Tensor) -> Tensor:
-    """A plain copy of the bytes. On a CPU no Python thread can run meanwhile, as one could in a torch op."""
-    with torch._C.DisableTorchFunctionSubclass():
-        if not (tensor.is_cpu and tensor.numel()) or tensor.is_conj() or tensor.is_neg():
-            return tensor.detach().clone()
-        shape, stride, dtype = tensor.shape, tensor.stride(), tensor.dtype
-        span = dtype.itemsize * (1 + sum((size - 1) * step for size, step in zip(shape, stride, strict=True)))
-        held = bytearray((ctypes.c_char * span).from_address(tensor.data_ptr()))
-    return torch.frombuffer(held, dtype=torch.uint8).view(dtype).as_strided(shape, stride)
+    """A dense, plain copy. Where that is a copy of bytes on the CPU, no Python thread can run meanwhile."""
+    with torch._C.DisableTorchFunction():
+        if not (tensor.is_cpu and tensor.numel() and tensor.is_contiguous()) or tensor.is_conj() or tensor.is_neg():
+            return Tensor.clone(Tensor.detach(tensor), memory_format=torch.contiguous_format)
+        held = bytearray((ctypes.c_char * tensor.nbytes).from_address(Tensor.data_ptr(tensor)))
+        return torch.frombuffer(held, dtype=torch.uint8).view(tensor.dtype).view(tensor.shape)

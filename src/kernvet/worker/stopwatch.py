@@ -32,7 +32,7 @@ class Stopwatch:
         self._device, self._inputs = device, Buffers(device.name)
         self._staged: list[tuple[Message, dict[str, Tensor]]] = []
         self._returned: list[Leaves] = []
-        self._made = 0
+        self._made = self._strided = 0
 
     def stage(self, blob: Blob, calls: Sequence[Message]) -> None:
         self._staged = [(call, parcels.unpack(call["tensors"], blob)) for call in calls]
@@ -63,7 +63,7 @@ class Stopwatch:
         manifests, blob = parcels.pack_each([outputs.tensors for outputs in found])
         reports = [{"tensors": manifest, "kinds": o.kinds} for manifest, o in zip(manifests, found, strict=True)]
         self._returned = []
-        return {"reports": reports, "made": self._made}, blob
+        return {"reports": reports, "made": self._made, "strided": self._strided}, blob
 
     def peak_bytes(self, model: Any) -> int | None:
         call, values = self._staged[-1]
@@ -83,6 +83,7 @@ class Stopwatch:
             seed_all(seed)
         if cold:
             self._device.flush()
+        self._device.synchronize()
         place, began = _dice.random(), perf_counter()
         seconds = self._device.seconds(lambda: returned.update(_read(model(*args, **kwargs), call["root"])))
         glimpsed, outer = _glimpse(returned, place), perf_counter() - began
@@ -93,6 +94,7 @@ class Stopwatch:
 
     def _keep(self, left: Leaves) -> None:
         self._returned.append({name: frozen(leaf) if is_ordinary(leaf) else leaf for name, leaf in left.items()})
+        self._strided = sum(t.numel() for t in left.values() if is_ordinary(t) and not t.is_contiguous())
         self._made = _made_bytes(left, self._inputs.live)
 
 
@@ -137,7 +139,7 @@ def _read(value: Any, root: str) -> Leaves:
 
 def _copied(returned: Leaves) -> Leaves:
     """Whether a result outlasts the next call is the `memory` probe's question."""
-    return {name: leaf.clone() if is_ordinary(leaf) else leaf for name, leaf in returned.items()}
+    return {name: frozen(leaf) if is_ordinary(leaf) else leaf for name, leaf in returned.items()}
 
 
 def _is_subclass(leaf: Any) -> bool:

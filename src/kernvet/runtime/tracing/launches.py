@@ -6,9 +6,14 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from types import FrameType
 from typing import Any, Protocol
 
-from torch import Tensor
+import torch
 
 FRAMEWORKS = {"torch", "triton", "numpy", "kernvet", "psutil", *sys.stdlib_module_names}
+TORCHS = {"aten", "prims", "prim", "mkldnn", "mkl", "onednn", "quantized", "profiler", "inductor", "c10d"}
+OP_CALLS = {kind.__call__.__code__ for kind in (torch._ops.OpOverload, torch._ops.OpOverloadPacket)}
+EXPOSURES = ("data_ptr", "numpy", "tolist")  # a tensor's methods that put its values where no op is seen
+EXPORTS = ("__array__", "__dlpack__", "__cuda_array_interface__")
+ANY = object()  # in place of a tensor that cannot be told
 TRITONS = {"triton.runtime.jit": "JITFunction", "triton.runtime.interpreter": "InterpretedFunction"}
 
 
@@ -21,7 +26,7 @@ class Listener(Protocol):
 
     def leave(self) -> None: ...
 
-    def pointer(self, tensor: Tensor) -> None: ...
+    def pointer(self, tensor: Any) -> None: ...
 
 
 @contextmanager
@@ -59,16 +64,32 @@ def _announced(run: Callable[..., Any], listener: Listener) -> Callable[..., Any
 def _profiler(listener: Listener) -> Callable[[FrameType, str, Any], None]:
     def profile(frame: FrameType, event: str, function: Any) -> None:
         if not event.startswith("c_"):
-            return
-        if isinstance(module := function.__module__, str):
+            if frame.f_code in OP_CALLS and (name := _native_op(frame.f_locals["self"])):
+                listener.enter(name) if event == "call" else listener.leave()
+            elif event == "call" and frame.f_code.co_name in EXPORTS:
+                listener.pointer(frame.f_locals.get("self"))
+        elif isinstance(module := function.__module__, str):
             if _package(module) not in FRAMEWORKS:
                 listener.enter(function.__name__) if event == "c_call" else listener.leave()
-        elif event == "c_call" and function.__name__ == "data_ptr" and isinstance(function.__self__, Tensor):
-            exporting = frame.f_code.co_name == "__cuda_array_interface__"
-            if exporting or _package(frame.f_globals.get("__name__", "")) not in FRAMEWORKS:
-                listener.pointer(function.__self__)
+            elif event == "c_call" and function.__name__ == "_to_dlpack" and _is_outside(frame):
+                listener.pointer(ANY)
+        elif event == "c_call" and function.__name__ in EXPOSURES and _is_outside(frame):
+            listener.pointer(function.__self__)
 
     return profile
+
+
+def _is_outside(frame: FrameType) -> bool:
+    return _package(frame.f_globals.get("__name__", "")) not in FRAMEWORKS
+
+
+def _native_op(op: Any) -> str:
+    """The name of a custom op in C++, which may run before any dispatch mode does. One in Python is no kernel."""
+    name = (vars(op).get("_qualified_op_name") or vars(op).get("_name", "")).partition(".")[0]
+    if name.partition("::")[0] in TORCHS:
+        return ""
+    start = name.replace("::", "/")
+    return "" if any(key.startswith((f"{start}/", f"{start}.")) for key in torch.library._impls) else name
 
 
 def _package(module: str) -> str:

@@ -1,6 +1,7 @@
 """What has flowed into each storage during one call."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Flag, auto
 from typing import Any
@@ -43,6 +44,7 @@ class Lineages:
         self._sources = WeakIdKeyDictionary()
         self._marks = WeakIdKeyDictionary()  # of what has met a kernel's work on the way into each storage
         self._offered: set[Mark] = set()
+        self._changes = 0
         self._loans: dict[int, Loan] = {}
         self.writers: set[str] = set()  # the borrowers that changed something
 
@@ -95,6 +97,20 @@ class Lineages:
             self._offered.add((self._loans[storage._cdata].checksum, Source.TORCH in sources))
         self._offered |= self._marks.get(storage, set())
 
+    @contextmanager
+    def lent(self, tensors: Sequence[Tensor], kernel: str, more: Source) -> Iterator[None]:
+        """For one launch. Only one that changes nothing may have written what was there already."""
+        for tensor in tensors:
+            self.wrote(tensor, self.of([tensor]) | more)
+            self.lend(tensor, kernel, surely=False)
+        changes = self._changes
+        try:
+            yield
+        finally:
+            self.take_back()
+        for tensor in tensors if self._changes == changes else ():
+            self.wrote(tensor, Source.LENT)
+
     def lend_all(self, borrower: str) -> None:
         """To a function whose arguments cannot be seen."""
         for storage in list(self._sources):
@@ -115,11 +131,14 @@ class Lineages:
             loan.checksum = now
             self._sources[storage] = self._sources.get(storage, Source.NONE) | Source.KERNEL
             self._marks[storage] = set(self._offered)
+            self._changes += 1
             self.writers.add(loan.borrower)
 
 
 def _checksum(data: Tensor) -> tuple[int, ...]:
-    """Strided sums too, so that a permutation shows."""
+    """Strided sums too, so that a permutation shows. While a graph is captured, nothing may be read."""
+    if data.is_cuda and torch.cuda.is_current_stream_capturing():
+        return ()
     words = data[: len(data) // 4 * 4].view(torch.int32)
     sums = [words.sum(), words[::2].sum(), words[1::3].sum(), words[: len(words) // 2].sum(), data[-3:].sum()]
     return tuple(torch.stack(sums).tolist())

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -21,7 +21,6 @@ from kernvet.runtime.tracing import launches
 from kernvet.runtime.tracing.lineage import Lineages, Source
 from kernvet.runtime.trees import leaves
 
-TORCHS = {"aten", "prims", "prim", "mkldnn", "mkl", "onednn", "quantized", "profiler", "inductor", "c10d"}
 MOVES = {"copy", "_to_copy", "clone", "cat", "stack", "constant_pad_nd", "repeat", "_unsafe_view", "lift_fresh_copy"}
 REFILLS = {"fill", "zero", "copy"}
 
@@ -40,7 +39,8 @@ class Tracer(Watcher):
         self._aside_at = -1  # how many waits there had been at the last work on a side stream
         self._computed = self._moved = 0.0
         self._kernels, self._entered, self._inside = Counter[str](), Counter[str](), list[str]()
-        self._errors: list[tuple[str, Exception]] = []
+        self._errors: dict[str, Exception] = {}
+        self._on_host = False  # a kernel's result was read by Python, and may have shaped the output from there
         with self, launches.heard_by(self):
             yield
 
@@ -49,12 +49,13 @@ class Tracer(Watcher):
         outputs = [leaf for _, leaf in leaves(returned, "") if is_plain(leaf)]
         self._lineages.take_back()
         sources, writers = self._lineages.of(outputs), self._lineages.writers
-        swallowed = [(name, error) for name, error in self._errors if blame.caught_by_user(error, self._path)]
+        swallowed = [(name, error) for name, error in self._errors.items() if blame.caught_by_user(error, self._path)]
         self.bait = [output.detach().roll(1).contiguous() for output in outputs if output.dtype.itemsize > 1]
         return {
             "unjoined": Source.ASIDE in sources and self._aside_at == Order.waits,
             "kernels": self._kernels + Counter({name: n for name, n in self._entered.items() if name in writers}),
             "entered": [name for name in self._entered if name != RAW_POINTER],
+            "on_host": self._on_host,
             "computed": self._computed,
             "moved": self._moved,
             "sources": [source.name for source in sources],
@@ -63,8 +64,8 @@ class Tracer(Watcher):
         }
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        if func.namespace not in TORCHS and (backend := backend_of([*args, *(kwargs or {}).values()])):
-            with nullcontext() if _is_python(func) else self._within(func.name()), self:
+        if func.namespace not in launches.TORCHS and (backend := backend_of([*args, *(kwargs or {}).values()])):
+            with self:
                 return func.redispatch(torch._C.DispatchKeySet(backend), *args, **(kwargs or {}))
         with launches.profiled(None):
             return self._op(func, args, kwargs or {})
@@ -87,6 +88,7 @@ class Tracer(Watcher):
             self._computed, sources = self._computed + effort, sources | Source.TORCH
         elif held:
             self._moved += effort
+        self._on_host |= not results and Source.KERNEL in sources
         for result in results:
             self._lineages.wrote(result, sources | self._aside(), whole=bool(refilled), marks=marks)
             if self._inside:
@@ -100,29 +102,18 @@ class Tracer(Watcher):
     @contextmanager
     def triton(self, name: str, arguments: list[Any]) -> Iterator[None]:
         wrapped = [getattr(given, "base", given) for given in arguments]  # a descriptor, a reinterpreted tensor
-        with _disable_current_modes():
-            for tensor in filter(is_plain, tensors_in(wrapped)):
-                self._lineages.wrote(tensor, self._lineages.of([tensor]) | self._aside())
-                self._lineages.lend(tensor, name)
+        tensors = [tensor for tensor in tensors_in(wrapped) if is_plain(tensor)]
+        with _disable_current_modes(), self._lineages.lent(tensors, name, self._aside()):
             try:
                 yield
             except Exception as error:
-                self._errors.append((name, error))
+                self._errors[name] = error
                 raise
-            finally:
-                self._lineages.take_back()
+        self._errors.pop(name, None)  # as when it is tried again with a smaller block
         self._kernels[name] += 1
 
     def hosts_turn(self) -> None:
         self._lineages.forgive()
-
-    @contextmanager
-    def _within(self, function: str) -> Iterator[None]:
-        self.enter(function)
-        try:
-            yield
-        finally:
-            self.leave()
 
     def enter(self, function: str) -> None:
         self._entered[function] += 1
@@ -137,14 +128,13 @@ class Tracer(Watcher):
             if self._inside:
                 self._lineages.lend_all(self._inside[-1])
 
-    def pointer(self, tensor: Tensor) -> None:
-        if is_plain(tensor):
-            self._entered[RAW_POINTER] = 1
-            with _disable_current_modes():
+    def pointer(self, tensor: Any) -> None:
+        if tensor is not launches.ANY and not is_plain(tensor):
+            return
+        self._entered[RAW_POINTER] = 1
+        with _disable_current_modes():
+            if tensor is launches.ANY:
+                self._lineages.lend_all(RAW_POINTER)
+            else:
+                self._on_host |= Source.KERNEL in self._lineages.of([tensor])
                 self._lineages.lend(tensor, RAW_POINTER)
-
-
-def _is_python(op: Any) -> bool:
-    """Such a custom op is no kernel itself, and what it launches is seen."""
-    start = f"{op.namespace}/{op._schema.name.partition('::')[2]}"
-    return any(key.startswith((f"{start}/", f"{start}.")) for key in getattr(torch.library, "_impls", ()))
