@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from types import FrameType
 from typing import Any, Protocol
 
@@ -53,12 +54,19 @@ def _announced(run: Callable[..., Any], listener: Listener) -> Callable[..., Any
     def announced(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("warmup") or _package(kernel.fn.__module__) == "torch":
             return run(kernel, *args, **kwargs)
-        if callable(grid := kwargs.get("grid")):  # what it writes is not the kernel's work
-            kwargs["grid"] = lambda *given: (grid(*given), listener.hosts_turn())[0]
+        if callable(kwargs.get("grid")):
+            kwargs["grid"] = partial(_on_the_host, kwargs["grid"], listener)
         with profiled(None), listener.triton(kernel.fn.__name__, [*args, *kwargs.values()]):
             return run(kernel, *args, **kwargs)
 
     return announced
+
+
+def _on_the_host(grid: Callable[..., Any], listener: Listener, *given: Any) -> Any:
+    """What a grid's function writes is not the kernel's work."""
+    sizes = grid(*given)
+    listener.hosts_turn()
+    return sizes
 
 
 def _profiler(listener: Listener) -> Callable[[FrameType, str, Any], None]:
