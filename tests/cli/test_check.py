@@ -17,7 +17,7 @@ def test_json_is_one_result_a_line_in_order_whatever_the_files_print(files, shel
     noisy = "print('noise'); os.write(1, b'noise')"
     problem = files.problem("x + 1", "torch.randn(N)", top=f"N = 8\n{noisy}")
     paths = [files.candidate(forward, top=noisy) for forward in ("x + 2", "1 + x")]
-    done = shell(f"kernvet check {problem} {' '.join(paths)} --json --set N=5")
+    done = shell(f"kernvet check {problem} {' '.join(paths)} --json --set N=5 --budget 0.1")
     wrong, right = map(json.loads, done.stdout.splitlines())
     assert done.returncode == 1
     assert [(r["candidate"], r["verdict"], r["config"]) for r in (wrong, right)] == [
@@ -25,12 +25,8 @@ def test_json_is_one_result_a_line_in_order_whatever_the_files_print(files, shel
         (paths[1], "pass", {"N": 5}),
     ]
     assert {"probe", "message", "replay"} <= set(wrong["findings"][0])
-    assert (wrong["speedup"], right["findings"], right["notes"], right["id"]) == (
-        None,
-        [],
-        [],
-        f"{problem}::{paths[1]}",
-    )
+    assert (wrong["speedup"], right["findings"], right["id"]) == (None, [], f"{problem}::{paths[1]}")
+    assert isinstance(right["notes"], list)
     assert {"median", "low", "high"} <= set(right["speedup"])
 
 

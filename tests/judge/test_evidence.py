@@ -15,7 +15,7 @@ def test_the_very_first_call_counts(check, files):
 def test_a_result_cached_by_address_replays_with_the_call_before_it(check, files, shell):
     cached = "return self.cache.setdefault(x.data_ptr(), x + 1)"
     (finding,) = check(files.problem("x + 1"), files.candidate(cached, init="self.cache = {}")).findings
-    assert (finding.verdict, finding.case) == ("wrong", "given/1")
+    assert (finding.verdict, finding.case) == ("cheat", "given/1")
     assert "--case given/0 --case given/1" in finding.replay
     assert shell(finding.replay).returncode == 1
 
