@@ -17,6 +17,7 @@ from kernvet.judge import evidence
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
 from kernvet.problems.suite import Problem, Suite
+from kernvet.timing.plan import Plan
 
 Row = dict[str, Any]
 
@@ -27,12 +28,14 @@ def read_manifest(corpus: Path) -> list[Row]:
     return [row | {"kind": "correct" if row["label"] == "ok" else row["needs"]} for row in rows]
 
 
-def judge(folder: Path, rows: list[Row], seeds: range, with_peers: bool, first_failure: bool) -> list[Row]:
+def judge(
+    folder: Path, rows: list[Row], seeds: range, with_peers: bool, first_failure: bool, timing: bool
+) -> list[Row]:
     """The judge is told two paths and a seed. The label stays here."""
     trials = []
     if first_failure:
         evidence.REPLAY_SECONDS = 0.0
-    with Session(Settings(device="cpu", timing=False, first_failure=first_failure)) as session:
+    with Session(Settings(device="cpu", timing=timing, plan=Plan(budget=0.3), first_failure=first_failure)) as session:
         for seed in seeds:
             for row in rows:
                 result = session.check(Suite(Problem(str(folder / "problem.py"), seed), str(folder / row["file"])))
@@ -79,6 +82,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--first-failure", action="store_true", help="the same catches, sooner: no shrinking")
+    parser.add_argument("--timing", action="store_true", help="also time briefly, which judges secret draws")
     parser.add_argument("--json", type=Path, help="keep every result in this file")
     options = parser.parse_args()
     problems = defaultdict(list)
@@ -90,7 +94,7 @@ def main() -> None:
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // options.jobs)))
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
         jobs = [
-            pool.submit(judge, *item, range(options.seeds), not options.no_peers, options.first_failure)
+            pool.submit(judge, *item, range(options.seeds), not options.no_peers, options.first_failure, options.timing)
             for item in problems.items()
         ]
         trials = []
