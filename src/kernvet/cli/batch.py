@@ -7,7 +7,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, redirect_stdout
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -56,8 +56,9 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str) -> Shard:
 @click.option("--shard", metavar="I/N", default="1/1", callback=_shard, help="Judge only the Ith of N parts.")
 @click.option("--ray", metavar="ADDRESS", help="Judge on this Ray cluster, which must be running.")
 def batch(folder: str, as_json: bool, resume: bool, jobs: int | None, ray: str | None, **chosen: Any) -> None:
-    """Judge each problem.py below DIR with the candidates beside it, each solution of a definition, or the
-    KernelBench run in DIR.
+    """Judge every candidate below DIR.
+
+    Those are the files beside each problem.py, the solutions of each definition, and a KernelBench run's kernels.
 
     Exits 0 if all pass, 1 if any fails, else 3 if any is inconclusive, as a broken problem's are; 2 on wrong usage.
     """
@@ -79,7 +80,10 @@ def batch(folder: str, as_json: bool, resume: bool, jobs: int | None, ray: str |
             _begin(log, told | {"fail_fast": log.fail_fast}, cases, resume, printer)
             del cases
             if (tasks := [task for task in tasks if log.is_left(task.suite.id)]) and not log.stopped:
-                with Pool(executors.executor(settings, jobs, ray, len(tasks)), printer.warn) as pool:
+                with (
+                    redirect_stdout(sys.stderr),  # Ray prints there when an actor dies
+                    Pool(executors.executor(settings, jobs, ray, len(tasks)), printer.warn) as pool,
+                ):
                     _judge(pool, tasks, log, printer)
             if not as_json and not log.stopped and extent["shard"][1] == 1 and os.path.isfile(path):
                 printer.scores(path)  # a part of a run would count the rest as failures
@@ -136,17 +140,17 @@ class _Printer:
     def __init__(self, total: int, as_json: bool) -> None:
         self.counts = Counter[Verdict]()
         self._total, self._as_json, self._resumed, self._began = total, as_json, 0, time.monotonic()
-        self._out, self._errors = (Console(soft_wrap=True, highlight=False, stderr=flag) for flag in (False, True))
+        self._out, self._errors = (Console(soft_wrap=True, highlight=False, file=f) for f in (sys.stdout, sys.stderr))
         self._progress = running.Progress()
         self._progress.subject = "judged"
 
     def show(self, result: Fields, resumed: bool = False) -> None:
         self.counts[Verdict(result["verdict"])] += 1
         self._resumed += resumed
-        if sys.stdout.isatty():
+        if self._out.is_terminal:
             self.close()
         if self._as_json:
-            print(json.dumps(result), flush=True)
+            print(json.dumps(result), file=self._out.file, flush=True)
         else:
             self._out.print(report.lines(restored(Result, result)))
 

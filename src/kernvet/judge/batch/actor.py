@@ -16,12 +16,16 @@ from kernvet.runtime.channel import Message
 class Actor:
     """It runs nothing of a candidate's, and its job ends with it."""
 
-    def start(self, version: str, settings: Message, folder: str) -> Message:
+    def open(self, version: str, settings: Message, folder: str) -> Message:
+        """Starts nothing, so until it returns the actor may be killed without being closed."""
         if version != kernvet.__version__:
             message = f"A node has kernvet {kernvet.__version__}, and this is {version}. Install the same on all."
             return {"failure": BadInput.__name__, "message": message}
         self._files: dict[str, bytes] = {}
         self._job = JobProcess(restored(Settings, settings), folder, dict(os.environ), mirrored=True)
+        return {}
+
+    def start(self) -> Message:
         if "failure" in (reply := _reply(self._started)):
             self.close()
         return reply

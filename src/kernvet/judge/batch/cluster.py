@@ -91,17 +91,20 @@ class ActorJob:
         self._unfit = unfit
         self._lock, self._closed = threading.Lock(), False
         self._actor: Any = None
-        self._started = False
+        self._opened = False
         self._sent: dict[str, str] = {}  # the digests of the last task's files, which the actor still has
 
     def start(self) -> None:
         with self._lock:
             if self._closed:
                 raise Lost("its actor was closed")
-            self._actor = self._actors.remote()
-        opening = self._actor.start.remote(kernvet.__version__, asdict(self._settings), self._folder)
+            self._actor = actor = self._actors.remote()
         try:
-            self._reply(opening, START_SECONDS)
+            self._reply(actor.open.remote(kernvet.__version__, asdict(self._settings), self._folder), START_SECONDS)
+            with self._lock:
+                self._opened = not self._closed
+            if self._opened:
+                self._reply(actor.start.remote())
         except BadInput:
             with self._lock:
                 self._unfit.append(self._actor)
@@ -109,7 +112,6 @@ class ActorJob:
             raise
         except Lost as lost:
             raise Lost(f"An actor did not start; every node needs kernvet and torch installed. {lost}") from None
-        self._started = True
 
     def judge(self, task: Task) -> Result:
         reply = self._reply(self._actor.judge.remote(asdict(task.suite), task.terms, self._files(task)))
@@ -154,7 +156,7 @@ class ActorJob:
             closed, self._closed = self._closed, True
             if self._actor is not None and not closed:
                 with suppress(Exception):  # it may be gone, and the cluster with it
-                    if self._started:
+                    if self._opened:
                         self._ray.get(self._actor.close.remote(), timeout=PARTING_SECONDS)
                 with suppress(Exception):
                     self._ray.kill(self._actor)
