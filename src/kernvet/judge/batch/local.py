@@ -41,7 +41,7 @@ def local(settings: Settings, jobs: int | None = None, tasks: int | None = None)
             return JobProcess(replace(settings, device=place[0]), folder, place[1])
 
     builder = partial(JobProcess, replace(settings, device=chosen[0][0]), folder, chosen[0][1], judges=False)
-    spare = max(1, _room() - len(chosen))
+    spare = 0 if settings.sandbox else max(1, _room() - len(chosen))  # a sandbox shares nothing that it builds
     return Executor([partial(job, place) for place in chosen], [builder] * spare, first.close)
 
 
