@@ -15,7 +15,7 @@ from kernvet.judge.batch.executor import Task
 from kernvet.judge.batch.plain import restored
 from kernvet.problems.suite import Problem, Suite
 from kernvet.reports.feedback import LONGEST, MOST_LINES, feedback
-from kernvet.results import Finding, Mismatch, Size, Verdict
+from kernvet.results import Finding, Mismatch, Size, Speedup, Verdict
 
 
 def test_a_judge_takes_text_and_paths_from_any_thread_and_leaves_nothing(texts, tree, private, definition):
@@ -90,6 +90,11 @@ def test_feedback_says_what_failed_and_where_and_a_result_survives_json():
         "  Worst element: output[0, 2] is inf and should be 0.333333333, allowed error 2e-07",
         "  Pattern: only the last column",
     ]
+
+
+def test_feedback_on_a_pass_gives_its_speed():
+    passed = replace(Task(Suite(Problem("p.py"), "k.py")).inconclusive(""), speedup=Speedup(2, 1.9, 2.1, 2e-3, 1e-3, 9))
+    assert feedback(passed).splitlines()[1].startswith("- speed: faster than the reference: 1 ms against 2 ms")
 
 
 def test_feedback_is_bounded_and_names_no_folder():

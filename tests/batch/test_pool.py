@@ -115,6 +115,17 @@ def test_a_dead_device_costs_its_own_result_and_the_last_one_the_rest():
     assert len(warnings) == 1
 
 
+def test_a_future_that_cannot_take_its_result_ends_and_the_job_goes_on():
+    class Faulty(Future):
+        def set_result(self, result):
+            raise KeyError("ours")
+
+    with Pool(Executor(jobs(1))) as pool:
+        pool.submit([(task("a1"), faulty := Faulty())])
+        assert isinstance(faulty.exception(PATIENCE), KeyError)
+        assert reasons(submit(pool, ["a2"])) == {"a2": "job 0"}
+
+
 def test_closing_ends_every_future():
     running = threading.Event()
 

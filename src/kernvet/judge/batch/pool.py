@@ -121,7 +121,7 @@ class Pool:
         except Exception as error:
             self._lost(entry, error)
             return False
-        entry.future.set_result(result)
+        _settle(entry, result)
         return True
 
     def _lost(self, entry: Entry, error: Exception) -> None:
@@ -134,7 +134,7 @@ class Pool:
             return _cancel(entry)
         why = str(error) if isinstance(error, Lost) else f"it met a fault of its own, {error!r}"
         times = f", {entry.losses} times" if entry.losses > 1 else ""
-        entry.future.set_result(entry.task.inconclusive(f"{UNFINISHED}{why}{times}"))
+        _settle(entry, entry.task.inconclusive(f"{UNFINISHED}{why}{times}"))
 
     def _retire(self, number: int, why: str) -> None:
         with self._changed:
@@ -167,6 +167,15 @@ class Pool:
                 if not (entry.future.running() or entry.future.done()):
                     return entry.task
         return None
+
+
+def _settle(entry: Entry, result: Result) -> None:
+    """A future of the caller's own kind may raise as it takes the result, and must end all the same."""
+    try:
+        entry.future.set_result(result)
+    except Exception as error:
+        with suppress(InvalidStateError):
+            entry.future.set_exception(error)
 
 
 def _cancel(entry: Entry) -> None:
