@@ -16,6 +16,7 @@ SETTLED_PAIRS = 40  # fewer can agree closely by luck
 LOOK_EVERY = 10  # pairs: each look at the interval is a chance to stop on a lucky one
 MOST_PAIRS = 2000
 NARROW = 1.05  # sampling ends when the interval's ends are this close
+PROCESSES_DIFFER = 1.005  # by where their memory lies, which no number of turns averages out
 WARM_TURNS = 3
 TURN_SECONDS = 0.003  # short calls are repeated for this long, to outlast the wake-up of the process
 MOST_CALLS = 20
@@ -29,6 +30,11 @@ def interval(values: Sequence[float]) -> tuple[float, float]:
     """The narrowest pair of order statistics that holds the median with CONFIDENCE, whatever the distribution."""
     ordered, rank = sorted(values), _rank(len(values))
     return ordered[rank], ordered[-1 - rank]
+
+
+def _widened(ratios: Sequence[float]) -> tuple[float, float]:
+    low, high = interval(ratios)
+    return low / PROCESSES_DIFFER, high * PROCESSES_DIFFER
 
 
 @cache
@@ -70,7 +76,7 @@ def _enough(pairs: list[Pair], plan: Plan, calls: int, late: bool) -> bool:
         return True
     if len(pairs) < SETTLED_PAIRS or len(pairs) % LOOK_EVERY:
         return False
-    low, high = interval([baseline.seconds / candidate.seconds for baseline, candidate in pairs])
+    low, high = _widened([baseline.seconds / candidate.seconds for baseline, candidate in pairs])
     return high <= NARROW * low
 
 
@@ -78,7 +84,7 @@ def speedup(pairs: Sequence[Pair], hidden: float = 0.0) -> Speedup:
     """`hidden` is added to each of the candidate's calls."""
     ours, theirs = [pair[0].seconds for pair in pairs], [pair[1].seconds + hidden for pair in pairs]
     ratios, (first, middle, third) = [a / b for a, b in zip(ours, theirs, strict=True)], statistics.quantiles(ours)
-    low, high = interval(ratios)
+    low, high = _widened(ratios)
     return Speedup(
         statistics.median(ratios),
         low,

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from kernvet.problems.construction import ready
+from kernvet.problems.construction import Built, ready
 from kernvet.problems.files import load_problem
 from kernvet.problems.suite import Problem
 from kernvet.runtime.devices import Device
@@ -15,8 +15,9 @@ CASTS = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 def build(problem: Problem, device: Device, compiled: bool, precision: str | None) -> Any:
+    """Watched as a candidate's construction is: processes with other histories differ in speed by up to 1%."""
     file = load_problem(problem)
-    model = ready(file.constructor(file.names["Model"], problem.seed)(), problem.mode, device.name)
+    model = ready(Built(file.constructor(file.names["Model"], problem.seed)).model, problem.mode, device.name)
     if precision and device.kind == "cuda":  # whoever may use 16 bits may use TF32
         torch.set_float32_matmul_precision("high")  # the older flags, which the compiler still reads
         torch.backends.cudnn.allow_tf32 = True

@@ -155,6 +155,7 @@ class Worker:
         self._path, self._work_limit, self._target = os.path.abspath(problem["path"]), work_limit, None
         self._problem = Problem(**problem)
         self._model = baseline.build(self._problem, self._device, compiled, precision)
+        self._seals = Seals()  # so that both sides do the same between their calls
         self._contexts = [baseline.arithmetic(self._device, precision)]
         return {}
 
