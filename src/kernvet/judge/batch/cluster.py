@@ -38,7 +38,7 @@ def require_usable(settings: Settings, address: str) -> None:
     if settings.save is not None:
         raise BadInput("--save would write on the cluster's nodes. Run `kernvet check --save` on what fails.")
     if importlib.util.find_spec("ray") is None:
-        raise BadInput("Ray is not installed: pip install 'kernvet[ray]'.")
+        raise BadInput("Ray is not installed: pip install ray.")
 
 
 def _resolved(address: str) -> str:
