@@ -1,6 +1,7 @@
 """The timing of a candidate that has passed, and what it shows against the candidate."""
 
 from dataclasses import replace
+from typing import Any
 
 from kernvet.judge import evidence
 from kernvet.judge.reporting import Reporting
@@ -35,7 +36,8 @@ class Timing:
         except Stopped as stopped:
             if (verdict := Outcome(FIRST, stopped=stopped).verdict) is None:
                 return ProbeSummary("timing", Status.SKIPPED, stopped.message)
-            self._enter(self._finding(verdict, f"while it was timed, {stopped.message}", log=stopped.log))
+            message = f"while it was timed, {stopped.message}"
+            self.account.findings.append(self._finding(verdict, message, log=stopped.log))
             timed = None
         if timed is None:
             return ProbeSummary("timing", Status.FAILED, "the candidate failed while it was timed")
@@ -68,10 +70,11 @@ class Timing:
         again, in_values = self._against(second), first.failures or first.lapses
         if again is not None and bool(in_values) == bool(second.failures or second.lapses):
             milder = max(found, again, key=lambda finding: finding.verdict.rank)  # what both timings showed
-            self._enter(replace(milder, replays=1, replays_failed=1))
+            self.account.findings.append(replace(milder, replays=1, replays_failed=1))
         elif in_values or second.failures or second.lapses:
             once = found if in_values or again is None else again
-            self._enter(replace(once, verdict=Verdict.FLAKY, message=f"in 1 of 2 timings, {once.message}", replays=1))
+            message = f"in 1 of 2 timings, {once.message}"
+            self.account.findings.append(replace(once, verdict=Verdict.FLAKY, message=message, replays=1))
         return None if self.account.findings else second
 
     def _fails_alone(self, timed: Race) -> bool:
@@ -82,17 +85,15 @@ class Timing:
                 far = f"the worst of {timed.calls:,} timed calls has {comparison.score:.1f} times the allowed error"
                 self.account.notes.append(f"{far}: {command}")
                 del timed.failures[why]
-            elif (
-                alone := evidence.run_alone(self.trial, evidence.spelled(self.trial, [call.case]), 0, diagnose=True)
-            ).verdict:
+                continue
+            alone = evidence.run_alone(self.trial, evidence.spelled(self.trial, [call.case]), 0, diagnose=True)
+            if alone.verdict:
                 self.reporting.report(alone, [])
                 return True
         return False
 
     def _against(self, timed: Race) -> Finding | None:
-        for why, (call, comparison) in timed.failures.items():
-            if why == "farthest" and comparison.score < GROSS and len(timed.failures) == 1:
-                continue
+        for call, comparison in timed.failures.values():
             wrong = Outcome(call.case, comparison=comparison).message
             if call.repeats:
                 stored = f"replays stored answers: timed call {call.count} returned the output of call {call.repeats}"
@@ -115,13 +116,10 @@ class Timing:
             )
         return None
 
-    def _finding(self, verdict: Verdict, message: str, **more: object) -> Finding:
+    def _finding(self, verdict: Verdict, message: str, **more: Any) -> Finding:
         plan, command = self.settings.plan, self.settings.command("check", self.trial.suite)
         calls = f" --budget {plan.budget:g}" + (f" --cache {plan.cache}" if plan.cache else "")
-        return Finding("timing", verdict, message, f"{command} --probe timing,values{calls}", FIRST.id, **more)  # type: ignore[arg-type]
-
-    def _enter(self, found: Finding) -> None:
-        self.account.findings.append(found)
+        return Finding("timing", verdict, message, f"{command} --probe timing,values{calls}", FIRST.id, **more)
 
     def _notes(self, timed: Race) -> list[str]:
         speedup, notes = timed.speedup, []
