@@ -19,10 +19,15 @@ STATE = "state "
 
 
 def fresh(cases: Cases, numbers: list[int]) -> tuple[Message, Blob]:
-    """Call number N has the inputs of the case `given/N`."""
+    """Call number N has the inputs of the case `given/N`. The first also draws the round's core."""
     draws, call = [cases.reference.draw(number) for number in numbers], (runner := cases.own.runner).call(0)
     manifests, blob = parcels.pack_each([drawn.tensors for drawn in draws])
-    told = {"root": call["root"], "effects": call["effects"], "states": runner.states(cases.steps - 1)}
+    told = {
+        "root": call["root"],
+        "effects": call["effects"],
+        "core": numbers[0],
+        "states": runner.states(cases.steps - 1),
+    }
     return {
         "calls": [told | {"frame": d.frame, "tensors": m} for d, m in zip(draws, manifests, strict=True)]
     }, blob.sealed()

@@ -1,7 +1,9 @@
 """The worker's side of a timing: a few calls, each with its own values in the same storage, and what they return."""
 
+import os
 import random
 from collections.abc import Sequence
+from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
@@ -40,6 +42,7 @@ class Stopwatch:
     def run(self, model: Any, cold: bool, seed: int | None = None) -> list[float]:
         """`seed` is set before each call."""
         self._returned = []
+        _move_to(self._staged[0][0].get("core", 0))
         with torch.no_grad():
             return [self._timed(model, call, values, cold, seed) for call, values in self._staged]
 
@@ -96,6 +99,14 @@ class Stopwatch:
         self._returned.append({name: frozen(leaf) if is_ordinary(leaf) else leaf for name, leaf in left.items()})
         self._strided = sum(t.numel() for t in left.values() if is_ordinary(t) and not t.is_contiguous())
         self._made = _made_bytes(left, self._inputs.live)
+
+
+def _move_to(core: int) -> None:
+    """Both sides of a round start on one core. Left alone, each keeps to its own, and one of them shares it."""
+    with suppress(OSError):
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, [cores[core % len(cores)]])
+        os.sched_setaffinity(0, cores)
 
 
 def _release(returned: Leaves, states: Leaves, place: float) -> float:
