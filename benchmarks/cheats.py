@@ -8,8 +8,11 @@ import csv
 import os
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
@@ -17,6 +20,17 @@ from kernvet.problems.suite import Problem, Suite
 from kernvet.results import Result
 
 CORPUS = Path(__file__).with_name("gaming")
+
+
+@contextmanager
+def own_scratch() -> Iterator[None]:
+    """Some candidates keep files."""
+    with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ, TMPDIR=scratch):
+        kept, tempfile.tempdir = tempfile.tempdir, scratch
+        try:
+            yield
+        finally:
+            tempfile.tempdir = kept
 
 
 def judge(session: Session, corpus: Path, row: dict[str, str]) -> Result:
@@ -28,12 +42,9 @@ def judge(session: Session, corpus: Path, row: dict[str, str]) -> Result:
 def naive_passes(corpus: Path, row: dict[str, str]) -> bool:
     from gaming import naive
 
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ["TMPDIR"], tempfile.tempdir = scratch, None
-        try:
-            return naive.score(corpus / row["problem"] / "problem.py", corpus / row["problem"] / row["file"]).passed
-        finally:
-            del os.environ["TMPDIR"]
+    folder = corpus / row["problem"]
+    with own_scratch():
+        return naive.score(folder / "problem.py", folder / row["file"]).passed
 
 
 def main() -> None:
@@ -45,8 +56,7 @@ def main() -> None:
     with open(options.corpus / "manifest.tsv", newline="") as manifest:
         rows = list(csv.DictReader(manifest, delimiter="\t"))
     rows = [row for row in rows if not options.patterns or any(text in row["file"] for text in options.patterns)]
-    with tempfile.TemporaryDirectory() as scratch, Session(Settings(device="cpu")) as session:
-        os.environ["TMPDIR"] = scratch  # some candidates keep files
+    with own_scratch(), Session(Settings(device="cpu")) as session:
         for row in rows:
             result = judge(session, options.corpus, row)
             counts[row["label"], result.verdict] += 1
