@@ -1,83 +1,120 @@
 """Verdicts on files that no one here wrote, from checkouts that you supply.
 
-python benchmarks/public.py problems KERNELBENCH [--count 30]    each problem against itself as ModelNew
-python benchmarks/public.py kernels LLMKERNEL [--count 30]       generated Triton kernels that a GPU harness accepted
+python benchmarks/public.py problems KERNELBENCH FOLDER     each problem against itself, and against a decomposed form
+python benchmarks/public.py compiled KERNELBENCH FOLDER     against itself under torch.compile
+python benchmarks/public.py accepted LLMKERNEL FOLDER       generated Triton kernels that a GPU harness accepted
+python benchmarks/public.py rejected LLMKERNEL FOLDER       and those that it rejected
+
+The sample is copied to FOLDER and judged by `kernvet batch`, which gets any further flags. The same command resumes it,
+and a larger --count extends it.
 """
 
 import argparse
 import json
-import multiprocessing
-import os
 import random
 import statistics
-import tempfile
-from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
+import subprocess
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from kernvet.judge.session import Session
-from kernvet.judge.settings import Settings
-from kernvet.problems.suite import Problem, Suite
-from kernvet.results import BadInput
-
 LEVELS = ("level1", "level2", "level3")
-Pair = tuple[Path, Path]
+ITSELF = b"\n\nModelNew = Model\n"
+COMPILED = b"""
+
+class ModelNew(Model):
+    @torch.compile
+    def forward(self, *args, **kwargs):
+        return Model.forward(self, *args, **kwargs)
+"""
+DECOMPOSED = b"""
+
+from _decomposed import Decomposed
+
+class ModelNew(Model):
+    def forward(self, *args, **kwargs):
+        with Decomposed():
+            return Model.forward(self, *args, **kwargs)
+"""
+Entry = tuple[Path, dict[str, bytes]]  # a problem, and the files to put beside it
 
 
-def problems(checkout: Path, level: str, scratch: Path) -> list[Pair]:
-    pairs = []
-    for problem in sorted((checkout / "KernelBench" / level).glob("*.py")):
-        candidate = scratch / f"{level}_{problem.name}"
-        candidate.write_bytes(problem.read_bytes() + b"\n\nModelNew = Model\n")
-        pairs.append((problem, candidate))
-    return pairs
+def _problems(checkout: Path) -> list[Path]:
+    return [path for level in LEVELS for path in sorted((checkout / "KernelBench" / level).glob("*.py"))]
 
 
-def kernels(checkout: Path, level: str, scratch: Path) -> list[Pair]:
-    pairs = set()
-    for path in (checkout / "results" / level).glob("*/evaluation/eval_*.json"):
-        evaluation, folder = json.loads(path.read_text()), path.parents[1]
-        if evaluation.get("runnable") and "candidate_file" in evaluation:
-            candidate = folder / "code" / Path(evaluation["candidate_file"]).name
-            pairs.add((checkout / "KernelBench" / level / f"{folder.name}.py", candidate))
-    return sorted(pair for pair in pairs if all(path.is_file() for path in pair))
+def problems(checkout: Path) -> Iterator[Entry]:
+    rules = Path(__file__).with_name("decomposed.py").read_bytes()
+    for problem in _problems(checkout):
+        text = problem.read_bytes()
+        yield problem, {"itself.py": text + ITSELF, "decomposed.py": text + DECOMPOSED, "_decomposed.py": rules}
 
 
-def judge(pair: Pair, precision: str | None) -> dict:
-    with Session(Settings(precision=precision, timing=False)) as session:
-        try:
-            return session.check(Suite(Problem(str(pair[0])), str(pair[1]))).to_json()
-        except BadInput as error:
-            return {"candidate": str(pair[1]), "verdict": "broken", "reason": str(error), "findings": [], "seconds": 0}
+def compiled(checkout: Path) -> Iterator[Entry]:
+    return ((problem, {"compiled.py": problem.read_bytes() + COMPILED}) for problem in _problems(checkout))
+
+
+def kernels(checkout: Path, accepted: bool) -> Iterator[Entry]:
+    """A kernel that was evaluated more than once counts as accepted if it ever was."""
+    for problem in _problems(checkout):
+        folder, verdicts = checkout / "results" / problem.parent.name / problem.stem, defaultdict(list)
+        for evaluation in (json.loads(path.read_text()) for path in folder.glob("evaluation/eval_*.json")):
+            verdicts[Path(evaluation.get("candidate_file", "none")).name].append(bool(evaluation.get("runnable")))
+        for name in sorted(verdicts):
+            if any(verdicts[name]) == accepted and (folder / "code" / name).is_file():
+                yield problem, {name: (folder / "code" / name).read_bytes()}
+
+
+SAMPLES = {
+    "problems": problems,
+    "compiled": compiled,
+    "accepted": partial(kernels, accepted=True),
+    "rejected": partial(kernels, accepted=False),
+}
+
+
+def lay_out(sample: list[Entry], folder: Path) -> None:
+    """Folders are numbered in the order of the draw, so that a run which is cut short is a fair sample too."""
+    places: dict[Path, Path] = {}
+    for number, (problem, files) in enumerate(sample):
+        place = places.setdefault(problem, folder / f"{number:03}_{problem.parent.name}_{problem.stem}")
+        place.mkdir(parents=True, exist_ok=True)
+        for name, content in (files | {"problem.py": problem.read_bytes()}).items():
+            (place / name).write_bytes(content)
+
+
+def summarise(results: list[dict]) -> None:
+    groups = defaultdict(list)
+    for result in results:
+        path = Path(result["candidate"])
+        groups[path.parent.name.split("_")[1], path.stem if path.stem.isalpha() else "kernels"].append(result)
+    for group, members in [*sorted(groups.items()), (("all",), results)]:
+        verdicts = ", ".join(f"{n} {verdict}" for verdict, n in Counter(r["verdict"] for r in members).most_common())
+        reduced, seconds = sum(bool(r["reduced"]) for r in members), statistics.median(r["seconds"] for r in members)
+        print(f"{' '.join(group):<18} {len(members):4}: {verdicts}; {reduced} reduced; median {seconds:.1f} s")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["problems", "kernels"])
+    parser.add_argument("what", choices=SAMPLES)
     parser.add_argument("checkout", type=Path)
-    parser.add_argument("--count", type=int, default=30, help="a third from each level")
-    parser.add_argument("--seed", type=int, default=0, help="of the sample")
-    parser.add_argument("--jobs", type=int, default=2)
-    parser.add_argument("--json", type=Path, help="keep every result in this file")
-    options = parser.parse_args()
-    # The harness that accepted these kernels had a tolerance that lets TF32 through.
-    find, precision = (problems, None) if options.what == "problems" else (kernels, "tf32")
-    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // options.jobs)))
-    results = []
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool,
-    ):
-        found, rng = [find(options.checkout, level, Path(scratch)) for level in LEVELS], random.Random(options.seed)
-        sample = [pair for pairs in found for pair in rng.sample(pairs, min(len(pairs), options.count // len(LEVELS)))]
-        for result in pool.map(judge, sample, [precision] * len(sample)):
-            results.append(result)
-            why = result["findings"][0]["message"] if result["findings"] else result["reason"] or ""
-            print(f"{result['verdict']:<12} {result['seconds']:5.1f} s  {result['candidate']}  {why}", flush=True)
-            if options.json:
-                options.json.write_text(json.dumps(results))
-    print(dict(Counter(result["verdict"] for result in results)))
-    print(f"median {statistics.median(result['seconds'] for result in results):.1f} s")
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--count", type=int, help="of the sample  [default: all]")
+    parser.add_argument("--sample", type=int, default=0, help="its seed")
+    options, flags = parser.parse_known_args()
+    entries = list(SAMPLES[options.what](options.checkout))
+    random.Random(options.sample).shuffle(entries)
+    lay_out(entries[: options.count], options.folder)
+    if options.what in ("accepted", "rejected"):
+        flags += ["--precision", "tf32"]  # their harness's tolerance lets it through
+    command = [sys.executable, "-m", "kernvet", "batch", ".", "--json", "--no-timing", "--record", "run.jsonl", *flags]
+    resume = ["--resume"] if (options.folder / "run.jsonl").exists() else []
+    ran = subprocess.run([*command, *resume], cwd=options.folder, stdout=subprocess.PIPE, text=True)
+    if not ran.stdout:
+        raise SystemExit(ran.returncode)
+    summarise([json.loads(line) for line in ran.stdout.splitlines()])
 
 
 if __name__ == "__main__":
