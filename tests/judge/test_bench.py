@@ -64,8 +64,9 @@ def test_an_honest_kernel_passes_as_it_would_under_auto_bench(bench, files):
     problem = files.problem("(x + self.bias + torch.rand(64)).relu(), x.argmax(-1)", **model)
     forward = """
         print("PASS accuracy")
-        best = x.argmax(-1).int()
-        return x.view(8, 64).add_(self.bias).add_(torch.rand(64)).relu_(), best
+        best, noise = x.argmax(-1).int(), torch.rand(64)
+        assert noise.tolist() == vars(self).setdefault("noise", noise.tolist()), "a call was not seeded"
+        return x.view(8, 64).add_(self.bias).add_(noise).relu_(), best
     """
     ran = bench(problem, files.candidate(forward, **model), "--fail-fast")
     found = TIMES.match(ran.stdout)

@@ -27,6 +27,11 @@ class Problem:
     as_bench: bool = False  # auto_bench's rules: one seed before every call, and integers equal in value
     workload: Mapping[str, Any] | None = None  # if the file is a definition, one of its workloads, as JSON
 
+    @property
+    def fixed_seed(self) -> int | None:
+        """What is set before every call, timed or not, if one seed serves them all."""
+        return self.seed if self.as_bench else None
+
     def at(self, sizes: Mapping[str, int]) -> "Problem":
         return replace(self, overrides={**self.overrides, **{name: str(size) for name, size in sizes.items()}})
 

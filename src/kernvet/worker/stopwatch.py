@@ -46,15 +46,19 @@ class Stopwatch:
         with torch.no_grad():
             return [self._timed(model, call, values, cold, seed) for call, values in self._staged]
 
-    def burst(self, model: Any) -> None:
+    def burst(self, model: Any, seed: int | None = None) -> None:
         """Untimed, with no more than a copy between the calls, as a model or another harness makes them."""
         inputs = [parcels.duplicate(values, self._device.name) for _, values in self._staged]
         calls = [
             (call, live, Arguments(call["frame"], live).build())
             for (call, _), live in zip(self._staged, inputs, strict=True)
         ]
+        found = []
         with torch.no_grad():
-            found = [_copied(_read(model(*args, **kwargs), call["root"])) for call, _, (args, kwargs) in calls]
+            for call, _, (args, kwargs) in calls:
+                if seed is not None:
+                    seed_all(seed)
+                found.append(_copied(_read(model(*args, **kwargs), call["root"])))
         self._device.synchronize()
         self._returned = [
             returned | state.left_behind(model, call["states"] if returned is found[-1] else {}, live, call["effects"])

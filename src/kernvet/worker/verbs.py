@@ -164,13 +164,12 @@ class Worker:
         return {}
 
     def time(self, cold: bool) -> Reply:
-        seed = self._problem.seed if self._problem.as_bench else None
         with self._metered(sealed=False):
-            return {"seconds": self._stopwatch.run(hosted(self._model), cold, seed)}
+            return {"seconds": self._stopwatch.run(hosted(self._model), cold, self._problem.fixed_seed)}
 
     def burst(self) -> Reply:
         with self._metered():
-            self._stopwatch.burst(hosted(self._model))
+            self._stopwatch.burst(hosted(self._model), self._problem.fixed_seed)
         return {}
 
     def collect(self) -> Reply:
