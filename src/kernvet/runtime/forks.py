@@ -19,6 +19,7 @@ from kernvet.runtime.reaping import kill_trees
 LAUNCH = "import sys; sys.path.append(sys.argv.pop(1)); from kernvet.runtime.server import main; main(*sys.argv[1:])"
 ENVIRONMENT = {
     "OMP_WAIT_POLICY": "passive",  # two processes that take turns slow each other fourfold if idle threads spin
+    "OPENBLAS_NUM_THREADS": "1",  # numpy's spin regardless, and an interpreted `tl.dot` is too small to share out
     "PYTHONHASHSEED": "0",  # so that verdicts repeat
 }
 SHUTDOWN_SECONDS = 5.0
