@@ -3,13 +3,16 @@
 python benchmarks/endurance.py [--size 5000] [--jobs 1]
 
 It is run at a tenth of the size first. Every default probe is put, and nothing is timed. Exits 1 unless each candidate
-has one result, with the verdict that it was written for, and nothing is left behind.
+has one result, with the verdict that it was written for, nothing is left behind, and memory and the CPU time of a
+candidate stay within a fifth of the short run's.
 """
 
 import argparse
 import ctypes
 import json
+import math
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -24,6 +27,7 @@ import psutil
 
 PR_SET_CHILD_SUBREAPER = 36
 SAMPLE_SECONDS, PARTING_SECONDS = 0.5, 10.0
+FLAT = 1.2
 PROBLEM = """
 import torch
 
@@ -62,6 +66,9 @@ class Run:
     size: int
     printed: list[dict] = field(default_factory=list)  # by the resumed run
     memory: dict[int, list[float]] = field(default_factory=lambda: defaultdict(list))  # MiB, in each tenth
+    crowd: int = 0  # the most processes at one time
+    exits: list[int] = field(default_factory=list)
+    kept: int = 0  # the results that had been printed when it was killed
     left: int = 0
     seconds: float = 0.0
     cpu_seconds: float = 0.0
@@ -72,6 +79,16 @@ class Run:
     def whole(self) -> bool:
         once = len(self.recorded) == self.recorded.total() == self.size
         return once and Counter(result["id"] for result in self.printed) == self.recorded
+
+    @property
+    def interrupted(self) -> bool:
+        """Or the resume has shown nothing."""
+        return self.exits[0] == -signal.SIGKILL and 0 < self.kept < self.size and self.exits[1] in (0, 1)
+
+    @property
+    def mib(self) -> float:
+        """In its fullest tenth."""
+        return max((statistics.median(samples) for samples in self.memory.values() if samples), default=math.nan)
 
     @property
     def surprises(self) -> list[dict]:
@@ -116,8 +133,11 @@ def batch(run: Run, folder: Path, jobs: int, kill_at: int | None) -> None:
             resumed = resumed or done
             if done > resumed and process.poll() is None:  # not while it warms up
                 run.memory[min(9, 10 * done // run.size)].append(descendants_mib())
+                run.crowd = max(run.crowd, len(psutil.Process().children(recursive=True)))
             if kill_at is not None and done >= kill_at:
                 process.kill()
+                run.kept = done
+    run.exits.append(process.returncode)
     run.left += leftovers()
 
 
@@ -141,7 +161,8 @@ def row(run: Run) -> str:
     verdicts = ", ".join(f"{n:,} {verdict}" for verdict, n in Counter(r["verdict"] for r in run.printed).most_common())
     memory = " ".join(f"{statistics.median(run.memory[at]):.0f}" if run.memory[at] else "-" for at in range(10))
     times = f"{run.seconds / run.size:.3f}", f"{run.cpu_seconds / run.size:.3f}"
-    cells = [f"{run.size:,}", verdicts, "yes" if run.whole else "NO", f"{run.left}, {run.files}", *times, memory]
+    fate = f"{run.kept:,}" if run.interrupted else f"NO: exits {run.exits}", "yes" if run.whole else "NO"
+    cells = [f"{run.size:,}", verdicts, *fate, str(run.crowd), f"{run.left}, {run.files}", *times, memory]
     return f"| {' | '.join(cells)} |"
 
 
@@ -154,11 +175,16 @@ def main() -> None:
         parser.error("--size is at least 20, and --jobs at least 1")
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     runs = [endure(size, options.jobs) for size in (options.size // 10, options.size)]
-    heads = ["candidates", "verdicts", "one result each", "processes, files left", "s each", "CPU s each"]
-    print(f"| {' | '.join(heads)} | MiB of all processes, in each tenth |\n{'|---' * 7}|", *map(row, runs), sep="\n")
+    heads = ["candidates", "verdicts", "killed after", "one result each", "most processes", "processes, files left"]
+    heads += ["s each", "CPU s each", "MiB of all processes, in each tenth"]
+    print(f"| {' | '.join(heads)} |\n{'|---' * len(heads)}|", *map(row, runs), sep="\n")
+    short, long = runs
+    memory, cost = long.mib / short.mib, long.cpu_seconds / long.size / (short.cpu_seconds / short.size)
+    print(f"\nThe long run has {memory:.2f} times the short one's memory, and {cost:.2f} times its CPU time each.")
     for result in (result for run in runs for result in run.surprises):
         print(f"{result['candidate']} is {result['verdict']}: {result['reason'] or result['findings'][:1]}")
-    sys.exit(any(run.surprises or run.left or run.files or not run.whole for run in runs))
+    sound = all(run.whole and run.interrupted and not (run.surprises or run.left or run.files) for run in runs)
+    sys.exit(not (sound and memory <= FLAT and cost <= FLAT))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from kernvet.cli import main
 from kernvet.judge.batch import discovery, executors, sources
 from kernvet.judge.batch.executor import UNFINISHED, Executor
+from kernvet.problems.suite import Problem, Suite
 from kernvet.records.reading import Record
 from kernvet.results import Verdict
 
@@ -32,10 +33,13 @@ def batch(private, tmp_path, monkeypatch):
         def judge(self, task):
             judged.append(Path(task.suite.candidate).stem)
             text = Path(task.suite.candidate).read_text()
-            result = task.inconclusive(UNFINISHED if "# lost" in text else "")
+            if "# edits" in text:
+                Path(task.suite.candidate).write_text(NEW)
+            result = task.inconclusive(UNFINISHED if "# lost" in text else "broken" if "# broken" in text else "")
+            result = replace(result, platform={"device": "CPU (x86_64)"})
             return replace(result, verdict=Verdict.WRONG) if "# wrong" in text else result
 
-    monkeypatch.setattr(executors, "executor", lambda *args: Executor([Reading]))
+    monkeypatch.setattr(executors, "executor", lambda *args: Executor([Reading], device=run.device))
     monkeypatch.setattr("signal.signal", lambda *args: None)
     monkeypatch.chdir(tmp_path)
 
@@ -43,6 +47,7 @@ def batch(private, tmp_path, monkeypatch):
         judged.clear()
         return CliRunner().invoke(main, ["batch", *words.split()], catch_exceptions=False), sorted(judged)
 
+    run.device = "cpu"
     return run
 
 
@@ -66,10 +71,12 @@ def test_candidates_are_the_files_beside_a_problem_that_are_no_helpers(tree):
 
 def test_a_file_is_made_from_the_neighbours_that_it_imports_or_names(tree):
     text = "import os, a as b\r\nfrom pkg import (\r\n inner,\r\n)\r\nimport shared\r\n"
-    text += "load('src/k.cu', 'log.txt', '../up.py')"
+    text += "load('src/k.cu', 'log.txt', '../up.h', f'{here}/f.cu', join(here, 'csrc', 'gpu', 'deep.cu'))\n"
+    text += "sys.path.append(here / 'lib'); import far"
     files = {"c/one.py": text.encode("utf-16"), "c/a.py": "import one", "c/pkg/__init__.py": "", "c/pkg/unused.py": ""}
     files |= {"c/pkg/inner.py": "from .deep import f", "c/pkg/deep.py": "", "c/src/k.cu": '#include "k.h"'}
-    root = tree(files | {"c/src/k.h": "", "c/log.txt": "", "up.py": "", "p/shared.py": ""})
+    files |= dict.fromkeys(["up.h", "c/f.cu", "c/csrc/gpu/deep.cu", "c/lib/far.py"], "")
+    root = tree(files | {"c/src/k.h": "", "c/log.txt": "", "p/shared.py": ""})
     found = names(sources.files_of(str(root / "c/one.py"), [str(root / "p/problem.py")]), root)
     assert found == sorted({*files, "c/src/k.h", "p/shared.py"} - {"c/pkg/unused.py"})
 
@@ -85,6 +92,26 @@ def test_a_kernelbench_run_is_planned_by_level_problem_and_sample(tree, batch, p
         (1, 10, 0, "10_Sum.py"),
         (2, 2, 0, "2_*.py"),
     ]
+
+
+def test_a_kernelbench_run_is_judged_in_train_mode_unless_another_is_asked_for(tree, batch):
+    tree(RUN | {"level1/2_Matmul.py": "", "a/problem.py": "", "a/x.py": NEW})
+
+    def modes(words):
+        return {json.loads(line)["mode"] for line in batch(f"{words} --json")[0].stdout.splitlines()}
+
+    assert modes("tree/run --problems tree") == {"train"}
+    assert modes("tree/run --problems tree --mode eval") == modes("tree/a") == {"eval"}
+
+
+def test_a_solution_behind_a_link_is_found_and_its_sources_keep_that_spelling(tree, definition, tmp_path):
+    files = definition(2)
+    apart = json.loads(files["twice/solution.json"]) | {"sources": [{"path": "k.py"}]}
+    real = tree(files | {"twice/solution.json": json.dumps(apart), "twice/k.py": "run = None"}, "real")
+    root = tree({"venv/pyvenv.cfg": "", "venv/solutions/any.json": "{"})
+    (root / "link").symlink_to(real)
+    (pair,) = discovery.pairs_in(str(root))
+    assert sources.files_of_pair(Suite(Problem(pair.problem), pair.candidate))[-1] == str(root / "link/twice/k.py")
 
 
 def test_a_solution_is_planned_at_each_workload_and_again_where_that_changes(tree, batch, definition):
@@ -139,6 +166,34 @@ def test_resume_mixes_no_settings_and_survives_a_torn_line(tree, batch):
     assert batch("tree --record run.jsonl --resume --fail-fast --jobs 3")[1] == ["b"]
 
 
+def test_resume_keeps_no_result_of_a_broken_problem_or_of_a_file_that_changed_during_the_run(tree, batch):
+    files = {"problem.py": "", "a.py": NEW, "b.py": f"{NEW} # broken", "c.py": f"{NEW} # edits"}
+    tree(files)
+    batch("tree")
+    tree(files)
+    assert batch("tree --resume")[1] == ["b", "c"]
+
+
+@pytest.mark.parametrize("record", ["", "--record run.jsonl"])
+def test_resume_loses_nothing_to_another_spelling_or_a_new_problem(tree, batch, record):
+    tree({"run/level_1_problem_1_sample_0_kernel.py": NEW, "level1/1_Sum.py": ""})
+    batch(f"tree/run --problems tree {record}")
+    tree({"level1/2_Max.py": ""})
+    for _ in range(2):
+        run, judged = batch(f"./tree/run/ --problems ./tree --resume {record}")
+        assert not judged and "verdicts 1 pass, 1 missing" in run.stdout
+
+
+def test_resume_mixes_no_cpu_with_a_gpu_and_no_versions(tree, batch, monkeypatch):
+    tree({"problem.py": "", "a.py": NEW, "b.py": f"{NEW} # lost"})
+    batch("tree")
+    batch.device = "cuda"
+    run, judged = batch("tree --resume")
+    assert (run.exit_code, judged) == (2, []) and "on CPU (x86_64), and the device here is cuda" in run.stderr
+    monkeypatch.setattr("kernvet.__version__", "99")
+    assert 'and is "99"' in batch("tree --resume")[0].stderr
+
+
 def test_fail_fast_ends_the_run_and_env_multiplies_it(tree, batch):
     tree({"problem.py": "", "a.py": f"{NEW} # wrong"} | {f"c{number}.py": NEW for number in range(9)})
     run, _ = batch("tree --fail-fast --record run.jsonl")
@@ -157,6 +212,7 @@ def test_fail_fast_ends_the_run_and_env_multiplies_it(tree, batch):
         ("tree/empty", "holds no problem.py"),
         ("tree/run", "Add --problems"),
         ("tree/run --problems tree/empty", "none of the run's problems"),
+        ("tree --problems tree", "the same sample of two runs"),
         ("tree/a --problems tree", "is for a KernelBench run"),
         ("tree/a --shard 0/2", "from 1 to N"),
         ("tree/a --resume --record r --overwrite", "Choose one"),
@@ -169,6 +225,7 @@ def test_fail_fast_ends_the_run_and_env_multiplies_it(tree, batch):
 def test_bad_input_gets_one_message_and_exit_2(tree, batch, monkeypatch, words, said):
     monkeypatch.setenv("RAY_ADDRESS", "local")
     root = tree(RUN | {"a/problem.py": "", "a/x.py": NEW, "empty/notes.txt": ""})
+    tree(RUN, "tree/other")
     run, judged = batch(words)
     assert (run.exit_code, run.stdout, judged, (root / "a/x.py").read_text()) == (2, "", [], NEW)
     assert said in run.stderr

@@ -17,11 +17,11 @@ from rich.console import Console
 from kernvet.cli import check, options, recording, running, variants, workloads
 from kernvet.cli.variants import Lists
 from kernvet.judge.batch import discovery, executors
-from kernvet.judge.batch.executor import Task
+from kernvet.judge.batch.executor import Executor, Task
 from kernvet.judge.batch.plain import restored
 from kernvet.judge.batch.pool import Pool
 from kernvet.judge.batch.resuming import FREE, Ledger, default_record
-from kernvet.judge.batch.running import planned, results
+from kernvet.judge.batch.running import digest_of, planned, results
 from kernvet.judge.saving import require_folder
 from kernvet.judge.settings import Settings
 from kernvet.problems.suite import Problem
@@ -43,9 +43,14 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str) -> Shard:
     return int(match[1]), int(match[2])
 
 
-@click.command(params=[option for option in OF_CHECK if option.name not in OF_ONE_DEFINITION])
+@click.command(params=[option for option in OF_CHECK if option.name not in (*OF_ONE_DEFINITION, "mode")])
 @click.argument("folder", metavar="DIR")
 @click.option("--problems", metavar="DIR", help="KernelBench's problems, if DIR is one of its runs.")
+@click.option(
+    "--mode",
+    type=click.Choice(["eval", "train"]),
+    help="The mode of both models.  [default: eval; with --problems train, as in KernelBench's harness]",
+)
 @click.option(
     "--jobs",
     type=click.IntRange(1, executors.MOST_JOBS),
@@ -66,6 +71,7 @@ def batch(folder: str, as_json: bool, resume: bool, jobs: int | None, ray: str |
     asked = recording.logbook(chosen)
     if resume and asked.overwrite:
         raise click.UsageError("--resume keeps the record that --overwrite would replace. Choose one.")
+    chosen["mode"] = chosen["mode"] or ("eval" if extent["problems"] is None else "train")
     like, settings = options.split("", **chosen)
     told = asdict(settings) | {"seed": like.seed, "mode": like.mode, "set": like.overrides, "math_sdpa": like.math_sdpa}
     told |= {name: extent[name] for name in ("shard", "workload_tolerance")}
@@ -74,17 +80,17 @@ def batch(folder: str, as_json: bool, resume: bool, jobs: int | None, ray: str |
         tasks, cases = _plan(folder, like, settings, **extent)
         if settings.save is not None:
             require_folder(settings.save)
-        path = asked.path or default_record(folder, extent, {key: told[key] for key in told if key not in FREE})
+        path = asked.path or _default_record(folder, extent, told)
         log = Ledger(path, overwrite=asked.overwrite or not asked.path, fail_fast=asked.fail_fast)
         with recording.kept(log), closing(printer := _Printer(len(tasks), as_json)):
             _begin(log, told | {"fail_fast": log.fail_fast}, cases, resume, printer)
-            del cases
-            if (tasks := [task for task in tasks if log.is_left(task.suite.id)]) and not log.stopped:
-                with (
-                    redirect_stdout(sys.stderr),  # Ray prints there when an actor dies
-                    Pool(executors.executor(settings, jobs, ray, len(tasks)), printer.warn) as pool,
-                ):
-                    _judge(pool, tasks, log, printer)
+            left = {
+                case["id"]: (task, case) for task, case in zip(tasks, cases, strict=True) if log.is_left(case["id"])
+            }
+            del tasks, cases
+            if left and not log.stopped:
+                with redirect_stdout(sys.stderr):  # Ray prints there when an actor dies
+                    _judge(executors.executor(settings, jobs, ray, len(left)), settings, left, log, printer)
             if not as_json and not log.stopped and extent["shard"][1] == 1 and os.path.isfile(path):
                 printer.scores(path)  # a part of a run would count the rest as failures
             printer.end(None if asked.path else path)
@@ -115,6 +121,12 @@ def _plan(
     return tasks, cases
 
 
+def _default_record(folder: str, extent: Fields, told: Fields) -> str:
+    """However its folders are spelled."""
+    extent = extent | {"problems": extent["problems"] and os.path.abspath(extent["problems"])}
+    return default_record(os.path.abspath(folder), extent, {key: told[key] for key in told if key not in FREE})
+
+
 def _begin(log: Ledger, settings: Fields, cases: Sequence[Fields], resume: bool, printer: "_Printer") -> None:
     command = ["kernvet", *sys.argv[1:]]
     if resume:
@@ -125,10 +137,15 @@ def _begin(log: Ledger, settings: Fields, cases: Sequence[Fields], resume: bool,
         log.plan(cases)
 
 
-def _judge(pool: Pool, tasks: list[Task], log: Ledger, printer: "_Printer") -> None:
-    with closing(results(pool, tasks)) as ending:
+def _judge(
+    executor: Executor, settings: Settings, left: dict[str, tuple[Task, Fields]], log: Ledger, printer: "_Printer"
+) -> None:
+    with Pool(executor, printer.warn) as pool, closing(results(pool, [task for task, _ in left.values()])) as ending:
+        log.require_device(executor.device)
         for result in ending:
             if result:
+                task, case = left.pop(result.id)
+                log.confirm(case, digest_of(task.suite, settings))
                 log.result(fields := result.to_json())
                 printer.show(fields)
             if log.stopped:

@@ -22,11 +22,9 @@ from kernvet.runtime.sandbox.layout import Layout, is_within
 from kernvet.runtime.sandbox.views import View
 from kernvet.worker.client import Limits, Stopped, Trouble, Worker
 
-QUOTED = re.compile(r"""(?<=["'])[\w./ -]{1,200}(?=["'])""")
 IMPORTED = re.compile(r"\b(?:import|from)[ \t]+(\w{1,200})")
 A_CANDIDATE = re.compile(r"\b(?:(?:class|def)[ \t]+ModelNew\b|ModelNew[ \t]*=)")
 A_SOLUTION = re.compile(r"^def[ \t]+run\(", re.MULTILINE)
-MOST_FOLDERS = 16  # that one file names, as in os.path.join(here, "csrc", "kernel.cu")
 WITHHELD = "from kernvet.runtime.stops import NotEmulated\nraise NotEmulated({!r})\n"
 ADVICE = "--sandbox-read PATH shows a file or folder"
 
@@ -52,7 +50,7 @@ def _require_meant(candidate: str, real: str, readable: Sequence[str]) -> None:
 
 def _of_problem(path: str, shown: Layout) -> list[str]:
     files = _reached(path, _folders([path], shown))
-    named = [name for file in files if file.endswith(".py") for name in _named(file, os.curdir)]
+    named = [name for file in files if file.endswith(".py") for name in _named(file)]
     return files + [name for name in named if os.path.isfile(name) and not name.startswith(("/proc/", "/sys/"))]
 
 
@@ -84,8 +82,7 @@ def _folders(files: Sequence[str], shown: Layout) -> list[str]:
 
 
 def _reached(path: str, folders: list[str]) -> list[str]:
-    below = [name for name in _named(path) if os.path.isdir(name) and is_within(name, folders[0])]
-    files = sources.files_of(path, [os.path.join(folder, "_") for folder in (*folders, *below[:MOST_FOLDERS])])
+    files = sources.files_of(path, [os.path.join(folder, "_") for folder in folders])
     modules = {name for file in files if file.endswith(".py") for name in IMPORTED.findall(sources.text_of(file))}
     built = (
         os.path.join(f, name + suffix) for f in folders for name in sorted(modules) for suffix in EXTENSION_SUFFIXES
@@ -93,10 +90,10 @@ def _reached(path: str, folders: list[str]) -> list[str]:
     return [*files, *filter(os.path.isfile, built)]
 
 
-def _named(file: str, *also: str) -> Iterator[str]:
-    """Each of its strings, as a path from its folder and from those."""
-    for name in dict.fromkeys(QUOTED.findall(sources.text_of(file))):
-        yield from (os.path.abspath(os.path.join(folder, name)) for folder in (os.path.dirname(file), *also))
+def _named(file: str) -> Iterator[str]:
+    """Each of its strings, as a path from its folder and from the working one."""
+    for name in dict.fromkeys(sources.STRING.findall(sources.text_of(file))):
+        yield from (os.path.abspath(os.path.join(folder, name)) for folder in (os.path.dirname(file), os.curdir))
 
 
 def _is_another(path: str, suite: Suite) -> bool:

@@ -29,14 +29,19 @@ def register(name: str, text: str) -> str:
     return text
 
 
-def _read(path: str) -> str:
+def bytes_of(path: str, limit: int, failure: type[Exception]) -> bytes:
     try:
         with open(path, "rb") as file:
-            data = file.read(LARGEST_FILE + 1)
+            data = file.read(limit + 1)
     except OSError as error:
-        raise Unreadable(f"{path} cannot be read: {error.strerror}.") from None
-    if len(data) > LARGEST_FILE:
-        raise Unreadable(f"{path} is larger than {LARGEST_FILE // 2**20} MiB, the limit for a source file.")
+        raise failure(f"{path} cannot be read: {error.strerror}.") from None
+    if len(data) > limit:
+        raise failure(f"{path} is larger than {limit // 2**20} MiB, the limit for a file of its kind.")
+    return data
+
+
+def _read(path: str) -> str:
+    data = bytes_of(path, LARGEST_FILE, Unreadable)
     try:
         if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # what PowerShell's `>` writes
             text = data.decode("utf-16").replace("\r\n", "\n")

@@ -3,14 +3,15 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 from kernvet.judge.batch import sources
 from kernvet.problems.definitions import found as definitions
+from kernvet.problems.folders import walk
 from kernvet.results import BadInput
 
 PROBLEM = "problem.py"
@@ -34,7 +35,7 @@ def pairs_in(root: str, problems: str | None = None) -> list[Found]:
                 f"{folder} is a file. Name a folder." if os.path.exists(folder) else f"{folder}: no such folder."
             )
     found, kernels = list[Found](), list[tuple[list[int], str]]()
-    for folder, names in _walk(root):
+    for folder, names in walk(root):
         if PROBLEM in names:
             found += [Found(os.path.join(folder, PROBLEM), path) for path in _candidates(folder, names)]
         else:
@@ -44,21 +45,6 @@ def pairs_in(root: str, problems: str | None = None) -> list[Found]:
         raise BadInput(f"--problems is for a KernelBench run, and {root} has no level_L_problem_P_sample_S_kernel.py.")
     found += [Found(p.problem.path, p.candidate, workload=p.problem.workload) for p in definitions.pairs_in(root)]
     return found + (_samples(sorted(kernels), root, problems) if kernels else [])
-
-
-def _walk(root: str) -> Iterator[tuple[str, list[str]]]:
-    seen = set()
-    for folder, inner, names in os.walk(root, onerror=_unreadable, followlinks=True):
-        if (real := os.path.realpath(folder)) in seen or (folder != root and "pyvenv.cfg" in names):
-            inner.clear()
-            continue
-        seen.add(real)
-        inner[:] = sorted(name for name in inner if not name.startswith((".", "__")))
-        yield folder, sorted(names)
-
-
-def _unreadable(error: OSError) -> None:
-    raise BadInput(f"{error.filename} cannot be read: {error.strerror}.")
 
 
 def _candidates(folder: str, names: list[str]) -> list[str]:
@@ -74,6 +60,9 @@ def _candidates(folder: str, names: list[str]) -> list[str]:
 def _samples(kernels: list[tuple[list[int], str]], root: str, problems: str | None) -> list[Found]:
     if problems is None:
         raise BadInput(f"{root} holds a KernelBench run. Add --problems DIR, the folder with level1, level2 and so on.")
+    for (numbers, one), (next_numbers, other) in pairwise(kernels):
+        if numbers == next_numbers:  # a score would take them for one
+            raise BadInput(f"{one} and {other} are the same sample of two runs. Name the folder of one run.")
     levels, found = cache(lambda level: _level(problems, level)), []
     for (level, number), samples in groupby(kernels, lambda kernel: kernel[0][:2]):
         folder, files = levels(level)

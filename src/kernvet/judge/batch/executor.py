@@ -8,7 +8,7 @@ from kernvet.judge.account import Account
 from kernvet.problems.suite import Suite
 from kernvet.results import Result
 
-UNFINISHED = "kernvet could not finish it: "  # starts the reason of a result that --resume judges again
+UNFINISHED = "kernvet could not finish it: "  # starts the reason of a result that says nothing of its files
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +55,7 @@ class Executor:
     jobs: Sequence[Callable[[], Job]]
     builders: Sequence[Callable[[], "Builder"]] = ()
     close: Callable[[], None] = lambda: None
+    device: str | None = None  # where that is known before its jobs start
 
 
 class Builder(Protocol):

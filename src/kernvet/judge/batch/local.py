@@ -42,7 +42,7 @@ def local(settings: Settings, jobs: int | None = None, tasks: int | None = None)
 
     builder = partial(JobProcess, replace(settings, device=chosen[0][0]), folder, chosen[0][1], judges=False)
     spare = 0 if settings.sandbox else max(1, _room() - len(chosen))  # a sandbox shares nothing that it builds
-    return Executor([partial(job, place) for place in chosen], [builder] * spare, first.close)
+    return Executor([partial(job, place) for place in chosen], [builder] * spare, first.close, device)
 
 
 def places(device: str, count: int, jobs: int | None, environment: Mapping[str, str]) -> list[Place]:

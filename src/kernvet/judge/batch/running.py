@@ -26,11 +26,13 @@ def baseline_files(settings: Settings) -> list[str]:
 def planned(suite: Suite, settings: Settings, terms: Fields) -> tuple[Task, Fields]:
     """With its entry in the record's plan."""
     files = sources.files_of_pair(suite)
-    entry = {"id": suite.id, "problem": suite.problem.path, "candidate": suite.candidate, "config": {}}
-    digest = sources.digest([*files, *baseline_files(settings)], suite.problem.workload)
-    return Task(suite, builds=sources.builds(files), terms=terms), entry | {"digest": digest} | (
-        {"settings": terms} if terms else {}
-    )
+    entry: Fields = {"id": suite.id, "problem": suite.problem.path, "candidate": suite.candidate, "config": {}}
+    entry |= {"digest": digest_of(suite, settings, files)} | ({"settings": terms} if terms else {})
+    return Task(suite, builds=sources.builds(files), terms=terms), entry
+
+
+def digest_of(suite: Suite, settings: Settings, files: Sequence[str] = ()) -> str:
+    return sources.digest([*(files or sources.files_of_pair(suite)), *baseline_files(settings)], suite.problem.workload)
 
 
 def results(pool: Pool, tasks: Sequence[Task]) -> Generator[Result | None, None, None]:

@@ -21,7 +21,9 @@ from kernvet.problems.suite import Problem, Suite
 CODE = ("py", "c", "cc", "cpp", "cxx", "cu", "hip", "h", "hpp", "cuh")
 DATA = ("safetensors", "pt", "pth", "npy", "npz")  # not .json or .log, which kernels write as often as read
 IMPORT = re.compile(r"(?:\bfrom[ \t]+([\w.]{1,200})[ \t]+)?\bimport\b[ \t]*(\([^)]{0,4000}\)|(?:[\w., \t]|\\\n)*)")
-QUOTED = re.compile(rf"""["'<]/?([\w./ -]{{1,200}}\.(?:{"|".join(CODE + DATA)}))["'>]""")
+QUOTED = re.compile(rf"""["'<}}]/?([\w./ -]{{1,200}}\.(?:{"|".join(CODE + DATA)}))["'>]""")
+STRING = re.compile(r"""(?<=["'}])[\w./ -]{1,200}(?=["'])""")  # or the end of an f-string
+MOST_FOLDERS = 16  # that one file names, as in os.path.join(here, "csrc", "kernel.cu")
 BY_NAME = re.compile(r"""(?:import_module|__import__)\(\s{0,80}["']([\w.]{1,200})["']""")
 BUILDS = re.compile(r'cpp_extension|"entry_point"\s{0,80}:\s{0,80}"[^"]{1,200}\.(?:cc?|cpp|cxx|cu|hip)(?:::|")')
 REMEMBERED_BYTES = 2**20  # a smaller file is hashed every time, since an edit may leave its size and times as they were
@@ -43,6 +45,7 @@ def files_of(path: str, also: Sequence[str] = (), text: str | None = None) -> li
     for file in found:
         if (file == own and not is_json(file)) or file.rpartition(".")[2] in CODE:
             body = text if file == own and text is not None else text_of(file)
+            folders = [*dict.fromkeys([*folders, *_folders_named(body, os.path.dirname(file))])]
             named = dict.fromkeys(map(os.path.normpath, _named(body, os.path.dirname(file), folders)))
             found += (new := [other for other in named if other not in seen and os.path.isfile(other)])
             seen.update(new)
@@ -67,6 +70,16 @@ def with_paths(workload: Mapping[str, Any], change: Callable[[str], str]) -> dic
     return {**workload, "inputs": inputs | changed}
 
 
+def _folders_named(text: str, beside: str) -> list[str]:
+    """It may join them to a file's name, or add them to `sys.path`."""
+    names, found = dict.fromkeys(name.lstrip("/") for name in STRING.findall(text)), [beside]
+    for folder in found:
+        inner = (name for name in names if folder == beside or os.pardir not in name)
+        paths = dict.fromkeys(os.path.normpath(os.path.join(folder, name)) for name in inner)
+        found += [path for path in paths if path not in found and os.path.isdir(path)][: MOST_FOLDERS + 1 - len(found)]
+    return found[1:]
+
+
 def _named(text: str, beside: str, folders: list[str]) -> Iterator[str]:
     for module in dict.fromkeys([*_imported(text), *BY_NAME.findall(text)]):
         parts, dots = module.lstrip(".").split("."), len(module) - len(module.lstrip("."))
@@ -77,8 +90,7 @@ def _named(text: str, beside: str, folders: list[str]) -> Iterator[str]:
                 if not os.path.isdir(stem):
                     break
     for name in dict.fromkeys(QUOTED.findall(text)):
-        if os.pardir not in name.split("/"):
-            yield from (f"{folder}/{name}" for folder in (beside, *folders))
+        yield from (f"{folder}/{name}" for folder in (beside, *folders))
 
 
 def _imported(text: str) -> Iterator[str]:

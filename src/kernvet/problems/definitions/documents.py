@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from kernvet.problems.source import LARGEST_FILE
+from kernvet.problems.source import LARGEST_FILE, bytes_of
 from kernvet.results import BadInput
 
 Document = dict[str, Any]
@@ -17,13 +17,7 @@ def is_json(path: str) -> bool:
 
 
 def text_of(path: str, limit: int = LARGEST_FILE) -> str:
-    try:
-        with open(path, "rb") as file:
-            data = file.read(limit + 1)
-    except OSError as error:
-        raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
-    if len(data) > limit:
-        raise BadInput(f"{path} is larger than {limit // 2**20} MiB, the limit for a file of its kind.")
+    data = bytes_of(path, limit, BadInput)
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeError:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from kernvet.problems.definitions import definition, documents, solution, workloads
 from kernvet.problems.definitions.definition import Definition
+from kernvet.problems.folders import walk
 from kernvet.problems.suite import Problem, Suite
 from kernvet.results import BadInput
 
@@ -101,9 +102,8 @@ def _has_definition(folder: Path) -> bool:
 
 
 def _json_files(folder: str) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        paths = (Path(parent, name) for name in sorted(names) if documents.is_json(name))
+    for parent, names in walk(folder):
+        paths = (Path(parent, name) for name in names if documents.is_json(name))
         yield from filter(Path.is_file, paths)
 
 

@@ -105,7 +105,7 @@ def _inside(name: str, path: str) -> str:
 def _beside(name: str, path: str) -> str | None:
     """SOL-ExecBench reads a source that has no content from the folder of the solution's file."""
     folder = os.path.realpath(os.path.dirname(path))
-    found = os.path.realpath(os.path.join(folder, name))
-    if os.path.commonpath([folder, found]) != folder:
+    found = os.path.abspath(os.path.join(os.path.dirname(path), name))  # as spelled: a mirror of the files has no links
+    if os.path.commonpath([folder, os.path.realpath(found)]) != folder:
         raise BadInput(f"{path}: the source {name!r} is a link that leads out of the solution's folder.")
     return found if os.path.isfile(found) else None
