@@ -29,6 +29,8 @@ from kernvet.numerics.spread import Spread, typical_variance
 
 # Runs the reference from its first state, with its own calls inside the context given; returns its tensors by name.
 Run = Callable[[AbstractContextManager[object]], dict[str, Tensor]]
+# Does what `Envelope.sample` does, by other means.
+Sampler = Callable[["Envelope", int], None]
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,8 @@ class Band:
 class Truth:
     """The reference as written, and in float64. With `steering`, as if its picks had chosen those indices."""
 
-    def __init__(self, run: Run, steering: Mapping[int, Tensor] | None = None) -> None:
-        self.run, self.steering = run, steering or {}
+    def __init__(self, run: Run, steering: Mapping[int, Tensor] | None = None, sampler: Sampler | None = None) -> None:
+        self.run, self.steering, self.sampler = run, steering or {}, sampler or Envelope.sample
         mode = Exact(self.steering)
         with unfused():
             followed = run(mode)
@@ -95,34 +97,39 @@ class Envelope:
     def __init__(self, truth: Truth, arithmetic: Arithmetic, seed: int) -> None:
         self.truth, self.asked, self.seed = truth, arithmetic, seed
         self.arithmetic = arithmetic.with_operands(truth.half) if truth.half else arithmetic
-        self._margins: dict[int, Tensor] = {}
-        self._spreads: dict[str, Spread] = {}
+        self.margins: dict[int, Tensor] = {}
+        self.spreads: dict[str, Spread] = {}
         self._bands = {0: {name: self._floor(name) for name in truth.exact}}
 
     def bands(self, runs: int) -> dict[str, Band]:
         """The bands after that many noisy runs, an even number; with none, the rounding of the result alone."""
         if runs not in self._bands:
-            if runs < max(self._bands) or not self._spreads:
-                self._spreads = {name: Spread(exact) for name, exact in self.truth.exact.items()}
-            for number in range(next(iter(self._spreads.values())).runs, runs):
-                self._sample(number)
-            self._bands[runs] = {name: self._widened(b, self._spreads[name]) for name, b in self._bands[0].items()}
+            if runs < max(self._bands) or not self.spreads:
+                self.spreads = {name: Spread(exact) for name, exact in self.truth.exact.items()}
+            self.truth.sampler(self, runs)
+            self._bands[runs] = {name: self._widened(b, self.spreads[name]) for name, b in self._bands[0].items()}
         return self._bands[runs]
+
+    def sample(self, runs: int) -> None:
+        """Bring `spreads` and `margins`, which are all that noisy runs leave, up to that many runs."""
+        for number in range(next(iter(self.spreads.values())).runs, runs):
+            self._sample(number)
 
     def margin(self, pick: picks.Pick) -> Tensor:
         """How far each of a pick's scores may be off; zero until a noisy run has been made."""
-        if pick.edge not in self._margins:
+        if pick.edge not in self.margins:
             return torch.zeros_like(pick.scores, dtype=torch.float64)
-        return picks.as_rows(self._margins[pick.edge], pick.axis)
+        return picks.as_rows(self.margins[pick.edge], pick.axis)
 
     def steered(self, steering: Mapping[int, Tensor]) -> "Envelope":
-        return Envelope(Truth(self.truth.run, {**self.truth.steering, **steering}), self.asked, self.seed)
+        truth = Truth(self.truth.run, {**self.truth.steering, **steering}, self.truth.sampler)
+        return Envelope(truth, self.asked, self.seed)
 
     def _sample(self, number: int) -> None:
-        mode = Noisy(Noise(self.seed, number), self.arithmetic, self.truth.edges, self._margins, self.truth.steering)
+        mode = Noisy(Noise(self.seed, number), self.arithmetic, self.truth.edges, self.margins, self.truth.steering)
         with unfused():
             noisy = self.truth.run(mode)
-        for name, spread in self._spreads.items():
+        for name, spread in self.spreads.items():
             spread.add(as_real(noisy[name]) if name in noisy else torch.empty(0, 0))
 
     def _floor(self, name: str) -> Band:
