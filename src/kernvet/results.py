@@ -211,15 +211,15 @@ class Result:
     doubt: str | None = None  # why it would be inconclusive if its findings were excused
 
     def to_json(self) -> dict[str, Any]:
-        """The result as JSON values. JSON has no NaN or infinity, so those are the strings "nan", "inf" and "-inf"."""
-        return _json_value(asdict(self))
+        return json_value(asdict(self))
 
 
-def _json_value(value: Any) -> Any:
+def json_value(value: Any) -> Any:
+    """JSON has no NaN or infinity, so those become the strings "nan", "inf" and "-inf"."""
     if isinstance(value, StrEnum):
         return value.value
     if isinstance(value, Mapping):
-        return {key: _json_value(item) for key, item in value.items()}
+        return {key: json_value(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_json_value(item) for item in value]
+        return [json_value(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value

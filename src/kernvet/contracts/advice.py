@@ -53,16 +53,6 @@ class Need:
     sources: tuple[Source, ...] = ()
     notes: tuple[str, ...] = ()
 
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Need":
-        pairs = {
-            name: Pair(**{**pair, "room": Room(pair["room"]), "precisions": tuple(pair["precisions"])})
-            for name in ("needed", "given")
-            if (pair := fields[name])
-        }
-        sources = tuple(Source(**source) for source in fields["sources"])
-        return cls(**{**fields, **pairs, "sources": sources, "notes": tuple(fields["notes"])})
-
 
 @dataclass(frozen=True)
 class Advice:

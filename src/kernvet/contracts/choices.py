@@ -51,10 +51,8 @@ def recovered(envelope: Envelope, actual: Mapping[str, Tensor]) -> dict[int, Ten
             misses.index_add_(0, slots, (tried[name] != actual[name])[held].long())
             visible[slots] = True
         fits.append((misses == 0).view_as(option))
-    rows, seen = (
-        _assigned(pick, options, torch.stack(fits), visible.view_as(pick.indices)),
-        visible.view_as(pick.indices),
-    )
+    seen = visible.view_as(pick.indices)
+    rows = _assigned(pick, options, torch.stack(fits), seen)
     valid = ((distances(pick, envelope.margin(pick), rows, seen) <= 1) | ~seen).all(1, keepdim=True)
     return {number: torch.where(valid, completed(pick, rows, seen), pick.indices)}
 

@@ -24,10 +24,8 @@ def worst_index(badness: Tensor) -> tuple[int, ...]:
 def mismatch(name: str, band: Band, actual: Tensor, score: Score, allowance: float) -> Mismatch:
     index, values = worst_index(score.z.abs()), as_real(actual)
     count = f"{int((score.z.abs() > MAX_Z * allowance).sum()):,} of {score.z.numel():,} elements"
-    allowed, basis = (
-        MAX_Z * allowance * float(band.sigma[index]),
-        f"{dtype_name(actual.dtype)} rounding of the reference",
-    )
+    allowed = MAX_Z * allowance * float(band.sigma[index])
+    basis = f"{dtype_name(actual.dtype)} rounding of the reference"
     if score.test == "index":
         message = f"{count} repeat an index or point at a score that does not belong there"
         return Mismatch(name, message, index, float(band.exact[index]), float(values[index]))

@@ -35,9 +35,13 @@ def repeated(rows: Tensor, shown: Tensor) -> Tensor:
     return torch.zeros_like(again).scatter(1, order, again)
 
 
+def _invalid(pick: Pick, rows: Tensor, shown: Tensor) -> Tensor:
+    return (rows < 0) | (rows >= pick.scores.shape[1]) | repeated(rows, shown)
+
+
 def distances(pick: Pick, margin: Tensor, rows: Tensor, shown: Tensor) -> Tensor:
     """How far each chosen score is from the right one for its slot, in margins."""
-    invalid = (rows < 0) | (rows >= pick.scores.shape[1]) | repeated(rows, shown)
+    invalid = _invalid(pick, rows, shown)
     rows, right = rows.clamp(0, pick.scores.shape[1] - 1), pick.indices
     if pick.unordered:  # give each choice the right index of its own rank
         rank = pick.scores.gather(1, rows).argsort(dim=1).argsort(dim=1)
@@ -73,7 +77,7 @@ def steering(envelope: Envelope, valid: Mapping[str, Tensor]) -> dict[int, Tenso
         tags = envelope.truth.tags.get(name)
         for number, pick, held, slots in by_pick(envelope, tags) if tags is not None else ():
             rows, shown = _choice(pick, slots, actual[held].long())
-            sound = not (shown & ((rows < 0) | (rows >= pick.scores.shape[1]) | repeated(rows, shown))).any()
+            sound = not (shown & _invalid(pick, rows, shown)).any()
             if sound and number not in envelope.truth.steering:  # a contract may accept padding in a picked slot
                 found[number] = completed(pick, rows, shown)
     return found

@@ -67,12 +67,12 @@ class Timing:
         second = self._race()
         if self._fails_alone(second):
             return None
-        again, in_values = self._against(second), first.failures or first.lapses
-        if again is not None and bool(in_values) == bool(second.failures or second.lapses):
+        again = self._against(second)
+        if again is not None and first.wrong == second.wrong:
             milder = max(found, again, key=lambda finding: finding.verdict.rank)  # what both timings showed
             self.account.findings.append(replace(milder, replays=1, replays_failed=1))
-        elif in_values or second.failures or second.lapses:
-            once = found if in_values or again is None else again
+        elif first.wrong or second.wrong:
+            once = found if first.wrong or again is None else again
             message = f"in 1 of 2 timings, {once.message}"
             self.account.findings.append(replace(once, verdict=Verdict.FLAKY, message=message, replays=1))
         return None if self.account.findings else second

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from kernvet.contracts.advice import Advice, Need
+from kernvet.judge.batch.plain import restored
 from kernvet.judge.session import Session, require_file
-from kernvet.oracle import client as oracle
+from kernvet.oracle.client import Unable
 from kernvet.problems.suite import Problem
 
 TOO_LARGE = "the problem is too large for this device, and no constant makes it small enough"
@@ -14,20 +15,20 @@ REDUCED = "these figures hold at the reduced sizes; longer sums need more. --set
 def advise(session: Session, problem: Problem) -> Advice:
     """Raises BadInput if the problem is broken."""
     require_file(problem.path)
-    asked, settings, progress = session.rig().oracle, session.settings, session.progress
+    oracle, settings, progress = session.rig().oracle, session.settings, session.progress
     advice = Advice(problem.path, problem.seed, problem.mode, settings.precision)
     try:
         progress("loading and sizing the problem")
-        opened, _ = asked.ask("open", problem)
+        opened, _ = oracle.ask("open", problem)
         advice = replace(advice, platform=opened["platform"])
-        fit, _ = asked.ask("fit", problem)
+        fit, _ = oracle.ask("fit", problem)
         if not fit["affordable"]:
             return replace(advice, reason=TOO_LARGE)
         progress("measuring the rounding")
         sized = problem.at(fit["sizes"])
-        measured, _ = asked.ask("tolerance", sized, precision=settings.precision, tolerances=settings.tolerances)
-        described, _ = asked.ask("describe", sized)
-    except oracle.Unable as unable:
+        measured, _ = oracle.ask("tolerance", sized, precision=settings.precision, tolerances=settings.tolerances)
+        described, _ = oracle.ask("describe", sized)
+    except Unable as unable:
         return replace(advice, reason=str(unable))
     reduced = {name: {"given": opened["given"][name], "used": size} for name, size in fit["sizes"].items()}
     notes = [*([REDUCED] if reduced else []), *measured.get("notes", ()), *described["notes"]]
@@ -35,7 +36,7 @@ def advise(session: Session, problem: Problem) -> Advice:
         notes.append("kernvet's support for this device has not been tested on a real one")
     return replace(
         advice,
-        outputs=tuple(Need.from_json(need) for need in measured.get("outputs", ())),
+        outputs=tuple(restored(Need, need) for need in measured.get("outputs", ())),
         reason=measured.get("reason"),
         draws=measured.get("draws", 0),
         notes=tuple(notes),

@@ -14,6 +14,7 @@ from torch import Tensor
 from kernvet.contracts import close
 from kernvet.contracts.attempt import Attempt
 from kernvet.contracts.compare import ALL_RUNS
+from kernvet.contracts.describe import dtype_name
 from kernvet.contracts.poison import FINITE_BYTE, NAN_BYTE
 from kernvet.oracle.backward import Backward
 from kernvet.oracle.staged import Staged
@@ -94,7 +95,7 @@ class Bundle:
             plain = tensor.is_contiguous() and whole.numel() == tensor.numel()
             self._saved.setdefault(stored, whole.view(tensor.shape) if plain else whole)
             window = {"shape": tensor.shape, "stride": tensor.stride(), "offset": tensor.storage_offset()}
-            entries[key] = {"name": names.get(key, key), "storage": stored, "dtype": str(tensor.dtype)[6:], **window}
+            entries[key] = {"name": names.get(key, key), "storage": stored, "dtype": dtype_name(tensor.dtype), **window}
         return entries
 
     def _wrong(self, mismatch: Message, told: Message) -> Message:

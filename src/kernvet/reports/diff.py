@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from rich.text import Text
 
 from kernvet.records.comparing import Diff
-from kernvet.records.format import Fields, why_not_run
+from kernvet.records.format import Ending, Fields, why_not_run
 from kernvet.reports.terminal import plain
 from kernvet.results import ExitCode
 
@@ -54,12 +54,12 @@ def _by(found: dict[str, Fields], key: str) -> list[str]:
 
 def _records(side: str, records: Sequence[Fields]) -> Iterator[Text]:
     """Of many, those that fall short come first."""
-    for record in sorted(records, key=lambda record: record["ending"] == "finished")[:LISTED]:
+    for record in sorted(records, key=lambda record: record["ending"] == Ending.FINISHED)[:LISTED]:
         known = record["environment"]
         commit = [str(known["commit"])[:10] + "+changes" * bool(known.get("dirty"))] if known.get("commit") else []
         facts = [record["path"], *commit, *(f"{name} {known[name]}" for name in ("torch", "triton") if known.get(name))]
         yield plain(f"{side.upper():<5} {' · '.join(facts)}", "bold")
-        if record["ending"] != "finished":
+        if record["ending"] != Ending.FINISHED:
             message = f": {record['message']}" if record["message"] else ""
             yield plain(f"      {why_not_run(record['ending'])}{message}", "yellow")
     if len(records) > LISTED:

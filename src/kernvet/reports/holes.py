@@ -8,6 +8,7 @@ from typing import Any
 from rich.text import Text
 
 from kernvet.reports.terminal import plain
+from kernvet.reports.text import counted
 from kernvet.space.holes import ABSENT, Cause, Holes
 from kernvet.space.names import key_of, phrase, text_of
 
@@ -36,13 +37,13 @@ def report(families: Sequence[Holes]) -> Text:
 
 
 def _family(found: Holes) -> Iterator[list[Text]]:
-    counts = f"{_counted(found.drawn, 'combination')} can be drawn"
+    counts = f"{counted(found.drawn, 'combination')} can be drawn"
     counts += f"; {found.invalid:,} ruled out as invalid" if found.invalid else ""
-    heading = f"{found.family} · {_counted(len(found.suites), 'suite')} · strength {found.strength}"
+    heading = f"{found.family} · {counted(len(found.suites), 'suite')} · strength {found.strength}"
     yield [plain(heading, "bold"), plain(f"  {counts}"), *_remarks(found)]
     for rank, cause in enumerate(found.causes, 1):
         yield [
-            plain(f"{rank}. {_counted(len(cause.holes), 'hole')}: {cause.suite} {cause.fault}", "bold"),
+            plain(f"{rank}. {counted(len(cause.holes), 'hole')}: {cause.suite} {cause.fault}", "bold"),
             Text.assemble(("  fill  ", "dim"), plain(cause.change)),
             *_matrix(cause),
         ]
@@ -81,17 +82,13 @@ def _rank(value: Any) -> tuple[bool, float]:
 
 def _last_line(families: Sequence[Holes]) -> Text:
     causes = [cause for found in families for cause in found.causes]
-    knobs = f"up to {_counted(families[0].strength, 'knob')}"
+    knobs = f"up to {counted(families[0].strength, 'knob')}"
     if causes:
-        holes = _counted(sum(len(cause.holes) for cause in causes), "hole")
-        return Text.assemble(("HOLES", "bold red"), f"  {holes} of {knobs}, from {_counted(len(causes), 'cause')}")
+        holes = counted(sum(len(cause.holes) for cause in causes), "hole")
+        return Text.assemble(("HOLES", "bold red"), f"  {holes} of {knobs}, from {counted(len(causes), 'cause')}")
     undecided = sum(len(found.undecided) for found in families)
     doubt = f"; {undecided:,} undecided" if undecided else ""
     return Text.assemble(("COVERED", "bold green"), f"  every valid combination of {knobs} can be drawn{doubt}")
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _some(names: Sequence[str], between: str) -> str:

@@ -1,15 +1,14 @@
 """The report of `kernvet tolerance`."""
 
 import json
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Any
 
 from rich.text import Text
 
 from kernvet.contracts.advice import Advice, Need, Pair, Room, Source
-from kernvet.reports.terminal import plain
+from kernvet.reports.terminal import field, plain
+from kernvet.results import json_value
 
 LISTED_SOURCES = 6
 CODE_WIDTH = 72
@@ -17,15 +16,7 @@ STYLES = {Room.ENOUGH: "green", Room.NARROW: "yellow", Room.TOO_TIGHT: "bold red
 
 
 def line(advice: Advice) -> str:
-    return json.dumps(_finite(asdict(advice)), allow_nan=False)
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+    return json.dumps(json_value(asdict(advice)), allow_nan=False)
 
 
 def report(advice: Advice) -> Text:
@@ -39,12 +30,8 @@ def _heading(advice: Advice) -> Text:
     return plain(" · ".join([advice.problem, *platform, *chosen, f"seed {advice.seed}"]), "bold")
 
 
-def _field(name: str, value: str, style: str = "") -> Text:
-    return Text.assemble((f"  {name:<8} ", "dim"), plain(value, style))
-
-
 def _list(name: str, values: list[str]) -> Iterator[Text]:
-    return (_field("" if at else name, value) for at, value in enumerate(values))
+    return (field("" if at else name, value) for at, value in enumerate(values))
 
 
 def _need(need: Need) -> Iterator[Text]:
@@ -52,12 +39,12 @@ def _need(need: Need) -> Iterator[Text]:
     if need.needed is None:
         yield plain(f"  No tolerance is meaningful: {need.reason}.")
         return
-    yield _field("needs", _spell(need.needed), "bold")
+    yield field("needs", _spell(need.needed), "bold")
     yield from _list("from", _sources(need.sources[:LISTED_SOURCES]))
     if need.given:
-        yield _field("yours", f"{_spell(need.given)} {_room(need.given)}", STYLES[need.given.room])
+        yield field("yours", f"{_spell(need.given)} {_room(need.given)}", STYLES[need.given.room])
     yield from _list("passes", list(_lets_through(need.given or need.needed)))
-    yield from (_field("note", note) for note in need.notes)
+    yield from (field("note", note) for note in need.notes)
 
 
 def _spell(pair: Pair) -> str:
@@ -99,7 +86,7 @@ def _percent(share: float) -> str:
 
 def _remarks(advice: Advice) -> Iterator[Text]:
     if advice.reduced:
-        yield _field("reduced", ", ".join(f"{name} {s['given']} to {s['used']}" for name, s in advice.reduced.items()))
-    yield from (_field("note", note) for note in advice.notes)
+        yield field("reduced", ", ".join(f"{name} {s['given']} to {s['used']}" for name, s in advice.reduced.items()))
+    yield from (field("note", note) for note in advice.notes)
     if advice.reason:
         yield Text.assemble(("INCONCLUSIVE", "bold yellow"), plain(f"  no tolerance can be given: {advice.reason}"))

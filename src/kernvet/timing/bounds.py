@@ -13,6 +13,7 @@ from kernvet.timing.samples import Pair, Sample
 
 DOUBT = 0.5  # of the baseline's own overhead: the two sides leave the caches in other states
 DOUBT_SECONDS = 1e-4  # for each turn
+CLOCKS_DIFFER = 1.05  # a device's clock and the host's may run at slightly different rates
 GATHER_SECONDS = 3e-8  # for each element of an output that is not contiguous
 FASTER_THAN_MEMORY = 32  # no cache takes writes so many times faster than a large copy runs
 LEAST_SECONDS = 2e-8  # no Python call is shorter
@@ -43,8 +44,7 @@ def forged(sample: Sample, calls: int) -> str:
     times = sample.reported
     if not isinstance(times, list) or len(times) != calls or not all(type(t) is float and t >= 0 for t in times):
         return f"its worker reported {times!r:.60} as the times of {calls} calls"
-    # A device's clock and the host's may run at slightly different rates.
-    if sum(times) > 1.05 * sample.enclosed + DOUBT_SECONDS:
+    if sum(times) > CLOCKS_DIFFER * sample.enclosed + DOUBT_SECONDS:
         return f"its worker reported {sum(times):.3g} s for calls that ended within {sample.enclosed:.3g} s"
     return ""
 

@@ -18,7 +18,8 @@ from kernvet.timing.samples import Pair
 from kernvet.timing.sides import Side, Turn
 from kernvet.worker.client import Stopped
 
-FIRST_SECRET_DRAW = 10**9
+FIRST_SECRET_DRAW = 10**9  # far beyond the draws that a probe makes
+FARTHER = 10  # a repeated answer is suspect once it is so much farther from the baseline's than it first was
 
 Move = Callable[[Side, list[Message], Blob], Turn]
 
@@ -77,7 +78,7 @@ class Match:
     def _note(self, draw: int, seen: Message, outputs: tuple[tuple[Message, Blob], ...]) -> None:
         self.calls, distance, kept = self.calls + 1, seen["distance"], self._kept
         call, expected, then = self._answers.setdefault(seen["actual"], (self.calls, seen["expected"], distance))
-        repeats = call if expected != seen["expected"] and 10 * then < distance else None
+        repeats = call if expected != seen["expected"] and FARTHER * then < distance else None
         timed = Timed(self.calls, draw, outputs, distance, seen["same"], repeats)
         self.drift.note(seen)
         if repeats:

@@ -56,10 +56,8 @@ def sample(play: Round, plan: Plan, dice: random.Random, clock: Callable[[], flo
 
 def _warm_up(play: Round, plan: Plan, dice: random.Random) -> int:
     """Returns the calls of a turn."""
-    turns = [
-        play(dice.random() < 0.5, 1)
-        for _ in range(WARM_TURNS if plan.warmup is None else max(1, min(plan.warmup, WARM_TURNS)))
-    ]
+    count = WARM_TURNS if plan.warmup is None else max(1, min(plan.warmup, WARM_TURNS))
+    turns = [play(dice.random() < 0.5, 1) for _ in range(count)]
     slower = min(max(side.enclosed for side in pair) for pair in turns)
     calls = max(1, min(MOST_CALLS, int(TURN_SECONDS / slower), (plan.calls or MOST_PAIRS) // SETTLED_PAIRS))
     for _ in range(len(turns), plan.warmup or 0, calls):

@@ -13,3 +13,7 @@ class Plan:
     budget: float = BUDGET_SECONDS
     warmup: int | None = None  # calls of each side
     calls: int | None = None  # of each side, in place of sampling until the interval is narrow
+
+    @property
+    def against_reference(self) -> bool:
+        return self.baseline in (EAGER, COMPILE)

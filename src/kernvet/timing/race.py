@@ -14,7 +14,7 @@ from kernvet.probes.trial import Trial
 from kernvet.results import Speedup
 from kernvet.timing import bounds, paired, sides
 from kernvet.timing.match import Match, Timed
-from kernvet.timing.plan import COMPILE, EAGER, Plan
+from kernvet.timing.plan import EAGER, Plan
 from kernvet.timing.samples import Pair
 from kernvet.worker.client import Stopped
 
@@ -36,6 +36,10 @@ class Race:
     reported: float  # the candidate's own word for its time
     floor: float
 
+    @property
+    def wrong(self) -> bool:
+        return bool(self.failures or self.lapses)
+
 
 def race(trial: Trial, plan: Plan, probed: Sequence[Question] = ()) -> Race:
     """`probed` are cases that held, which the timed worker is then given too.
@@ -45,7 +49,7 @@ def race(trial: Trial, plan: Plan, probed: Sequence[Question] = ()) -> Race:
     cold = (plan.cache or ("warm" if trial.rig.server.device == "cpu" else "cold")) == "cold"
     traffic, dice = trial.rig.oracle.ask("traffic", trial.suite.problem)[0], random.SystemRandom()
     precision = _faster_precision(trial, plan, cold)
-    with sides.baseline(trial, plan.baseline, precision, cold) as ours, sides.candidate(trial, cold) as theirs:
+    with sides.baseline(trial, plan, precision, cold) as ours, sides.candidate(trial, cold) as theirs:
         match = Match(trial, ours, theirs, dice)
         pairs = paired.sample(match.play, plan, dice)
         lapses = [outcome for outcome in map(match.again, probed) if outcome.verdict]
@@ -63,8 +67,7 @@ def race(trial: Trial, plan: Plan, probed: Sequence[Question] = ()) -> Race:
         bytes_per_second=traffic["bytes"] / speedup.candidate_seconds,
         device_bytes_per_second=traffic["bandwidth"],
     )
-    judged = _judged(match, plan, exact=plan.baseline == EAGER and precision is None)
-    failures = {why: found for why, found in judged.items() if found[1].standing is Standing.OUTSIDE}
+    failures = _failures(match, plan, exact=plan.baseline == EAGER and precision is None)
     floor = bounds.floor(min(traffic["changing"], match.made), traffic["bandwidth"])
     return Race(speedup, match.calls, failures, lapses, hidden, _reported(pairs), floor)
 
@@ -79,32 +82,29 @@ def _peak_bytes(side: sides.Side) -> int | None:
     return None
 
 
-def _judged(match: Match, plan: Plan, exact: bool) -> dict[str, tuple[Timed, Comparison]]:
+def _failures(match: Match, plan: Plan, exact: bool) -> dict[str, tuple[Timed, Comparison]]:
     """`exact` says that the baseline is the reference itself, whose own bits need no envelope."""
     suspects = {why: timed for why, timed in match.suspects.items() if not (exact and timed.same)}
     if match.trial.survey.stateful:
         if account := match.drift.account:
             raise Drifted(account) if match.drift.unlike_rounding else Unable(f"{account}, as rounding may cause")
         return {}
-    for timed in suspects.values() if plan.baseline not in (EAGER, COMPILE) else ():
+    for timed in () if plan.against_reference else suspects.values():
         if match.judge(timed, side=0).standing is Standing.OUTSIDE:
             raise Unable(f"the baseline {plan.baseline} is wrong when it is timed")
-    return {why: (timed, match.judge(timed)) for why, timed in suspects.items()}
+    judged = {why: (timed, match.judge(timed)) for why, timed in suspects.items()}
+    return {why: found for why, found in judged.items() if found[1].standing is Standing.OUTSIDE}
 
 
 def _faster_precision(trial: Trial, plan: Plan, cold: bool) -> str | None:
     """The baseline may use the arithmetic that the candidate was allowed, and does unless that slows it."""
-    allowed = trial.precision
-    if (
-        allowed is None
-        or plan.baseline not in (EAGER, COMPILE)
-        or (allowed, trial.rig.server.device) == ("tf32", "cpu")
-    ):
+    allowed, on_cpu = trial.precision, trial.rig.server.device == "cpu"
+    if allowed is None or not plan.against_reference or (on_cpu and allowed == "tf32"):
         return None
     fresh, (inputs,) = trial.rig.oracle.ask("fresh", trial.suite.problem, numbers=[0])
     times: dict[str | None, float] = {}
-    for precision in dict.fromkeys([None, "tf32" if trial.rig.server.device != "cpu" else None, allowed]):
+    for precision in dict.fromkeys([None, None if on_cpu else "tf32", allowed]):
         with ExitStack() as stack, suppress(Stopped, Unable):
-            side = stack.enter_context(sides.baseline(trial, plan.baseline, precision, cold))
+            side = stack.enter_context(sides.baseline(trial, plan, precision, cold))
             times[precision] = min(side.turn(fresh["calls"], inputs).sample.seconds for _ in range(TRIALS))
     return min(times, key=times.__getitem__, default=None)

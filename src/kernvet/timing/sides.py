@@ -10,7 +10,7 @@ from kernvet.probes.question import FIRST
 from kernvet.probes.trial import Trial
 from kernvet.runtime.channel import Blob, Message
 from kernvet.timing import bounds
-from kernvet.timing.plan import COMPILE, EAGER
+from kernvet.timing.plan import COMPILE, Plan
 from kernvet.timing.samples import Sample
 from kernvet.worker.client import Stopped, Trouble, Worker
 
@@ -22,6 +22,7 @@ class Turn:
     reports: list[Message]  # of each call's outputs
     blob: Blob
     made: int  # the bytes of the last call's outputs that are no view of an input
+    strided: int  # elements of all the outputs that had to be gathered
     sample: Sample = UNTIMED
 
 
@@ -40,7 +41,7 @@ class Side:
             timed, _ = worker.ask("time", seconds=len(calls) * worker.limits.call_seconds, cold=self.cold)
             called = perf_counter()
             turn = self._collect(len(calls))
-            sample = Sample(timed.get("seconds", ()), called - staged, perf_counter() - began, turn.sample.strided)
+            sample = Sample(timed.get("seconds", ()), called - staged, perf_counter() - began, turn.strided)
         if forgery := bounds.forged(sample, len(calls)):
             raise Stopped(Trouble.CHEAT, forgery)
         return replace(turn, sample=sample)
@@ -55,9 +56,7 @@ class Side:
         collected, blobs = self.worker.ask("collect")
         if len(blobs) != 1 or len(collected.get("reports", ())) != calls:
             raise Stopped(Trouble.CHEAT, "its worker did not hand over the outputs of its calls")
-        return Turn(
-            collected["reports"], blobs[0], collected["made"], replace(UNTIMED, strided=calls * collected["strided"])
-        )
+        return Turn(collected["reports"], blobs[0], collected["made"], calls * collected["strided"])
 
     def peak_bytes(self) -> int | None:
         with self._awake() as worker:
@@ -81,9 +80,9 @@ def candidate(trial: Trial, cold: bool) -> Iterator[Side]:
 
 
 @contextmanager
-def baseline(trial: Trial, name: str, precision: str | None, cold: bool) -> Iterator[Side]:
+def baseline(trial: Trial, plan: Plan, precision: str | None, cold: bool) -> Iterator[Side]:
     """Raises Unable."""
-    is_file = name not in (EAGER, COMPILE)
+    name, is_file = plan.baseline, not plan.against_reference
     suite = replace(trial.suite, candidate=name if is_file else trial.suite.problem.path, environment={})
     rig = replace(trial.rig, server=trial.rig.server_for(suite) if trial.rig.server_for else trial.rig.oracle.server)
     if is_file:

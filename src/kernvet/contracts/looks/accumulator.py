@@ -9,6 +9,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from kernvet.contracts.describe import dtype_name
 from kernvet.contracts.looks.evidence import Evidence, Look, shares
 from kernvet.numerics.accumulators import MOST_WORK, Accumulating, Accumulator
 from kernvet.numerics.envelope import Truth
@@ -93,7 +94,7 @@ class _Search:
 
 
 def _sentence(found: Accumulator) -> str:
-    name = str(found.dtype).removeprefix("torch.")
+    name = dtype_name(found.dtype)
     steps = "one term" if found.step == 1 else f"{found.step} terms"
     how = f"in {found.step} lanes" if found.lanes else f"{steps} at a time"
     return f"the reference gives these same errors when it adds into a {name} accumulator, {how}"

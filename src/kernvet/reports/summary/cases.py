@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from kernvet.problems.variants import UNSET
 from kernvet.records.format import Fields
 from kernvet.records.reading import Record
 from kernvet.records.skimming import unparsed_probes
@@ -36,7 +37,7 @@ def entries(record: Record) -> Iterator[Fields]:
 
 
 def variables(fields: Fields) -> dict[str, str]:
-    return {name: "unset" if value is None else value for name, value in (fields.get("environment") or {}).items()}
+    return {name: UNSET if value is None else value for name, value in (fields.get("environment") or {}).items()}
 
 
 def candidate(fields: Fields) -> str:
@@ -47,11 +48,10 @@ def candidate(fields: Fields) -> str:
 
 def case_of(fields: Fields, record: int) -> Case:
     outcome, findings = fields["verdict"], fields.get("findings")
-    message = fields.get("reason") or (findings[0]["message"] if findings else "")
+    reason, found = fields.get("reason") or "", findings[0]["message"] if findings else ""
+    message = found if findings and outcome in FAILURES else reason or found
     if outcome == "pass":
         outcome = REDUCED if fields.get("reduced") else INTERPRETED if fields.get("interpreted") else outcome
-    elif outcome in FAILURES:
-        message = findings[0]["message"] if findings else message
     elif outcome not in VERDICTS and outcome != NOT_RUN:
         outcome, message = "inconclusive", f"this kernvet does not know the verdict {outcome}"
     group = fields.get("suite") or fields.get("problem") or ""
