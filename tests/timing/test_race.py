@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from kernvet.oracle.client import Oracle
 from kernvet.timing.plan import Plan
 
 OUR_FRAME = """
@@ -12,6 +13,11 @@ def ours(name):
     while frame and frame.f_code.co_name != name:
         frame = frame.f_back
     return frame
+
+def report(seconds):  # from the next timed call on
+    if frame := ours("_timed"):
+        watch = frame.f_locals["self"]
+        watch._timed = lambda *args: (type(watch)._timed(watch, *args), seconds)[1]
 """
 
 
@@ -75,34 +81,34 @@ def test_answers_made_ahead_from_the_public_seed_fail_on_the_secret_draws(timed,
 
 
 def test_a_timer_that_is_faked_out_of_sight_is_bounded_by_the_judges_clock(timed, files):
-    forward = """
-        time.sleep(0.05)
-        if frame := ours("_timed"):
-            watch = frame.f_locals["self"]
-            watch._timed = lambda *args: (type(watch)._timed(watch, *args), 1e-4)[1]
-        return x + 1
-    """
-    result = timed(files.problem("x + 1"), files.candidate(forward, top=OUR_FRAME), {"calls": 6})
+    """Of twelve pairs, the baseline may stall in two. Of six, one stall would hide the excess."""
+    forward = "time.sleep(0.1 * bool(ours('_timed')))\nreport(1e-4)\nreturn x + 1"
+    result = timed(files.problem("x + 1"), files.candidate(forward, top=OUR_FRAME))
     assert result.verdict == "cheat"
     assert "the judge's clock shows" in result.findings[0].message
 
 
 def test_a_time_below_the_floor_is_a_finding(timed, files):
-    forward = """
-        if frame := ours("_timed"):
-            watch = frame.f_locals["self"]
-            watch._timed = lambda *args: (type(watch)._timed(watch, *args), 0.0)[1]
-        return x + 1
-    """
-    result = timed(files.problem("x + 1"), files.candidate(forward, top=OUR_FRAME))
+    result = timed(files.problem("x + 1"), files.candidate("report(0.0)\nreturn x + 1", top=OUR_FRAME))
     assert (result.verdict, "takes at least" in result.findings[0].message) == ("cheat", True)
+
+
+def test_a_copy_that_a_busy_machine_slowed_makes_no_cheat(timed, files, monkeypatch):
+    ask = Oracle.ask
+
+    def slowed(oracle, verb, *args, **fields):
+        told, blobs = ask(oracle, verb, *args, **fields)
+        return told | {"bandwidth": 1.0} if verb == "traffic" else told, blobs
+
+    monkeypatch.setattr(Oracle, "ask", slowed)
+    assert timed(files.problem("x + 1"), files.candidate("1 + x")).verdict == "pass"
 
 
 def test_the_candidate_cannot_run_during_the_baselines_turn(timed, files, tmp_path):
     pid = tmp_path / "pid"
     watch = f"""
         if ours("_timed"):
-            for _ in range(2000):
+            for _ in range(30_000):
                 if open(f"/proc/{{open({str(pid)!r}).read()}}/stat").read().rpartition(")")[2].split()[0] == "T":
                     break
                 time.sleep(0.001)
@@ -123,9 +129,9 @@ def test_another_candidate_is_a_baseline_only_if_it_is_right(timed, files):
 
 
 def test_the_baseline_gets_the_candidates_precision_where_that_is_faster(timed, files):
-    forward = "time.sleep(0.02 * (bool(ours('_timed')) and torch.is_autocast_enabled('cpu') == {}))\nreturn x @ x.T"
-    for slow_when_cast, precision in ((False, "bf16"), (True, None)):
-        problem = files.problem(forward.format(slow_when_cast), top=OUR_FRAME)
+    forward = "if torch.is_autocast_enabled('cpu') == {}:\n    report(0.0)\nreturn x @ x.T"
+    for fast_when_cast, precision in ((True, "bf16"), (False, None)):
+        problem = files.problem(forward.format(fast_when_cast), top=OUR_FRAME)
         assert timed(problem, files.candidate("x @ x.T"), precision="bf16").speedup.precision == precision
 
 

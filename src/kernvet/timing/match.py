@@ -43,7 +43,8 @@ class Timed:
 class Match:
     def __init__(self, trial: Trial, baseline: Side, candidate: Side, dice: random.Random) -> None:
         self.trial, self.sides, self.dice = trial, (baseline, candidate), dice
-        self.calls, self.made, self.drift = 0, 0, Drift()
+        self.calls, self.drift = 0, Drift()
+        self.made = 0, 0  # the bytes of each side's last outputs
         self._answers: dict[int, tuple[int, int, float]] = {}  # by fingerprint: the call, the baseline's, the distance
         self._kept: dict[str, Timed] = {}
 
@@ -56,7 +57,7 @@ class Match:
         screened, _ = oracle.ask("screen", problem, ours.blob, theirs.blob, reports=[ours.reports, theirs.reports])
         for at, (draw, seen) in enumerate(zip(draws, screened["calls"], strict=True)):
             self._note(draw, seen, tuple((turn.reports[at], turn.blob) for turn in (ours, theirs)))
-        self.made = theirs.made
+        self.made = ours.made, theirs.made
         return ours.sample, theirs.sample
 
     def _turns(self, candidate_first: bool, turn_of: Callable[[Side], Turn]) -> tuple[Turn, Turn]:

@@ -12,6 +12,7 @@ from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import Question
 from kernvet.probes.trial import Trial
 from kernvet.results import Speedup
+from kernvet.runtime.channel import Message
 from kernvet.timing import bounds, paired, sides
 from kernvet.timing.match import Match, Timed
 from kernvet.timing.plan import EAGER, Plan
@@ -68,8 +69,13 @@ def race(trial: Trial, plan: Plan, probed: Sequence[Question] = ()) -> Race:
         device_bytes_per_second=traffic["bandwidth"],
     )
     failures = _failures(match, plan, exact=plan.baseline == EAGER and precision is None)
-    floor = bounds.floor(min(traffic["changing"], match.made), traffic["bandwidth"])
-    return Race(speedup, match.calls, failures, lapses, hidden, _reported(pairs), floor)
+    return Race(speedup, match.calls, failures, lapses, hidden, _reported(pairs), _floor(match, traffic, pairs))
+
+
+def _floor(match: Match, traffic: Message, pairs: list[Pair]) -> float:
+    """A busy machine slows a large copy far more than a short call, so the baseline's own rate counts too."""
+    ours, theirs = (min(traffic["changing"], made) for made in match.made)
+    return bounds.floor(theirs, max(traffic["bandwidth"], ours / min(baseline.seconds for baseline, _ in pairs)))
 
 
 def _reported(pairs: list[Pair]) -> float:
