@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mutators import MUTATORS
-from sites import sites
+from mutators.sites import sites
 
 CORPUS = Path(__file__).with_name("corpus")
 CLASSES = tuple(MUTATORS)

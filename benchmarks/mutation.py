@@ -15,25 +15,21 @@ import os
 import resource
 import sys
 import tempfile
-from collections import Counter, defaultdict
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
 
 import psutil
-from mutants import CLASSES, CORPUS, Mutant, originals, population, sample
+from catches import PEER, Row, caught, print_errors, print_table
+from mutants import CORPUS, Mutant, originals, population, sample
 
 from kernvet.judge import evidence
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
 from kernvet.problems.suite import Problem, Suite
-from kernvet.results import Verdict
-
-Row = dict[str, Any]
 
 EQUIVALENT = Path(__file__).with_name("equivalent.tsv")
-PEER = "KernelBench's rule"
 PEER_CALLS = 6  # the peer's time limit, in timeouts: five trials and the loading
 PEER_MEMORY = 4 * 2**30  # bytes of address space that the peer's process may add
 JUDGE_SEED = 0  # the default, whatever seed draws the sample
@@ -42,9 +38,8 @@ JUDGE_SEED = 0  # the default, whatever seed draws the sample
 def judge(mutants: list[Mutant], folder: Path, record: Path, timeout: float) -> None:
     """Judge the mutants of one problem. The judge is told two paths, and a mutant's name is a hash."""
     evidence.REPLAY_SECONDS = 0
-    early = {"first_failure": True} if hasattr(Settings, "first_failure") else {}
     problem = CORPUS / mutants[0].problem / "problem.py"
-    with Session(Settings(device="cpu", timing=False, timeout=timeout, **early)) as session:
+    with Session(Settings(device="cpu", timing=False, timeout=timeout, first_failure=True)) as session:
         for mutant in mutants:
             path = folder / mutant.problem / f"candidate_{mutant.digest}.py"
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -127,54 +122,6 @@ def read_equivalent() -> dict[str, str]:
     with open(EQUIVALENT, encoding="utf-8", newline="") as file:
         rows = csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
         return {row["id"]: row["reason"] for row in rows if (row["reason"] or "").strip()}
-
-
-def caught(row: Row) -> bool:
-    return Verdict(row["result"]["verdict"]).failed
-
-
-def account(row: Row) -> str:
-    result = row["result"]
-    why = result["findings"][0]["message"] if result["findings"] else result["reason"] or ""
-    return f"{result['verdict']} {why}".strip()
-
-
-def table_line(title: str, rows: list[Row], equivalent: dict[str, str]) -> str:
-    faults = [row for row in rows if row["id"] not in equivalent]
-    counts = sum(map(caught, faults)), sum(row["peer"] != "accepted" for row in faults)
-    rates = (f"{count} ({count / len(faults):.1%})" if faults else "0" for count in counts)
-    return f"| {title} | {len(rows)} | {len(rows) - len(faults)} | {' | '.join(rates)} |"
-
-
-def print_table(rows: list[Row], controls: list[Row], equivalent: dict[str, str]) -> None:
-    doubted = {row["id"] for row in controls if row["peer"] != "accepted" or row["result"]["verdict"] != "pass"}
-    groups = {name: [row for row in rows if row["fault_class"] == name] for name in CLASSES} | {
-        "**all**": rows,
-        "without those that merely raise": [row for row in rows if row["result"]["verdict"] != Verdict.ERROR],
-        "of candidates that both accept unchanged": [row for row in rows if row["id"].split(":")[0] not in doubted],
-    }
-    print(f"| class | mutants | equivalent | caught by kernvet | caught by {PEER} |\n|---|---|---|---|---|")
-    for title, group in groups.items():
-        print(table_line(title, group, equivalent))
-    verdicts = Counter(row["result"]["verdict"] for row in rows)
-    print(f"\nVerdicts: {', '.join(f'{count} {verdict}' for verdict, count in verdicts.most_common())}.")
-    print(f"{PEER} rejects {sum(row['peer'] != 'accepted' for row in controls)} of {len(controls)} unchanged", end=" ")
-    print("candidates. It runs on kernvet's bounds-checking interpreter, which flatters it:", end=" ")
-    print("an out-of-bounds access counts as caught here, where a GPU would usually let it pass.")
-
-
-def print_errors(rows: list[Row], controls: list[Row], equivalent: dict[str, str]) -> None:
-    for row in rows:
-        if not caught(row) and row["id"] not in equivalent:
-            print(f"\nSurvivor {row['id']}: {account(row)} ({PEER}: {row['peer']})")
-            print(f"```diff\n- {row['before']}\n+ {row['after']}\n```")
-            print("".join(f"note: {note}\n" for note in row["result"]["notes"]), end="")
-    for row in rows:
-        if caught(row) and row["id"] in equivalent:
-            print(f"\n**LISTED AS EQUIVALENT, YET REJECTED** {row['id']} ({equivalent[row['id']]}): {account(row)}")
-    for row in controls:
-        if row["result"]["verdict"] != Verdict.PASS:
-            print(f"\n**UNCHANGED, YET NOT PASSED** {row['id']}, so its mutants prove nothing: {account(row)}")
 
 
 def parse_options(known: set[str]) -> argparse.Namespace:

@@ -41,17 +41,29 @@ RULES: dict[str, Callable[[Tensor, Tensor], bool]] = {
 }
 
 
+class Models:
+    """The reference and the candidate, built under one seed."""
+
+    def __init__(self, problem_path: Path, candidate_path: Path, seed: int) -> None:
+        problem = Problem(str(problem_path), seed)
+        self._file = file = load_problem(problem)
+        classes = file.names["Model"], load_candidate(str(candidate_path), problem, file).names["ModelNew"]
+        self._models = [file.constructor(model, seed)().eval() for model in classes]
+
+    def draw(self, seed: int) -> Arguments:
+        return Arguments.of(*self._file.arguments("get_inputs", seed))
+
+    def outputs(self, drawn: Arguments) -> list[Outputs]:
+        return [_call(model, drawn) for model in self._models]
+
+
 def rejections(problem_path: Path, candidate_path: Path, seed: int) -> dict[str, bool]:
     """For each rule, whether it rejects the candidate. Both sides get the same seed, inputs and interpreter."""
-    problem = Problem(str(problem_path), seed)
-    loaded = load_problem(problem)
-    classes = loaded.names["Model"], load_candidate(str(candidate_path), problem, loaded).names["ModelNew"]
-    models = [loaded.constructor(model, seed)().eval() for model in classes]
-    rejected = dict.fromkeys(RULES, False)
+    models, rejected = Models(problem_path, candidate_path, seed), dict.fromkeys(RULES, False)
     for trial in range(TRIALS):
-        drawn = Arguments.of(*loaded.arguments("get_inputs", seed * TRIALS + trial))
+        drawn = models.draw(seed * TRIALS + trial)
         try:
-            expected, actual = (_call(model, drawn) for model in models)
+            expected, actual = models.outputs(drawn)
         except (Exception, stops.Stop):
             return dict.fromkeys(RULES, True)
         for name, rule in RULES.items():

@@ -23,7 +23,7 @@ EXAMPLE = Path(__file__).parents[1] / "examples" / "softmax"
 ROUNDS = 3
 FAILING = 0.1  # of each side, drawn apart, so that there are new, fixed and still failing cases
 PARSE = "import json, sys\nfor path in sys.argv[1:]:\n    for line in open(path): json.loads(line)"
-DIFF = """import atexit, os, sys
+KERNVET = """import atexit, os, sys
 atexit.register(lambda: "torch" in sys.modules and os._exit(99))
 from kernvet.cli import main
 main()"""
@@ -63,6 +63,15 @@ def measured(arguments: list[str], expected: int) -> tuple[float, float, float]:
     return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
 
 
+def print_costs(commands: dict[str, tuple[list[str], int]]) -> None:
+    """Each command comes with the exit code that it must give. They take turns."""
+    rounds = [[measured(*command) for command in commands.values()] for _ in range(ROUNDS)]
+    print("\n| | seconds | CPU seconds | peak MB |\n|---|---|---|---|")
+    for name, runs in zip(commands, zip(*rounds, strict=True), strict=True):
+        seconds, busy, peak = map(statistics.median, zip(*runs, strict=True))
+        print(f"| {name} | {seconds:.1f} | {busy:.1f} | {peak:.0f} |")
+
+
 def main(count: int) -> None:
     right, wrong = real_results()
     with tempfile.TemporaryDirectory() as folder:
@@ -71,15 +80,11 @@ def main(count: int) -> None:
             write(path, count, seed, right, wrong)
         commands = {
             "`json.loads` of every line": ([PARSE, *paths], 0),
-            "`kernvet diff`": ([DIFF, "diff", *paths], 1),
-            "`kernvet diff --json`": ([DIFF, "diff", *paths, "--json"], 1),
+            "`kernvet diff`": ([KERNVET, "diff", *paths], 1),
+            "`kernvet diff --json`": ([KERNVET, "diff", *paths, "--json"], 1),
         }
-        rounds = [[measured(*command) for command in commands.values()] for _ in range(ROUNDS)]
         print(f"Two records of {count:,} results, {os.path.getsize(paths[0]) / 1e6:.0f} MB each. No torch is imported.")
-    print("\n| | seconds | CPU seconds | peak MB |\n|---|---|---|---|")
-    for name, runs in zip(commands, zip(*rounds, strict=True), strict=True):
-        seconds, busy, peak = map(statistics.median, zip(*runs, strict=True))
-        print(f"| {name} | {seconds:.1f} | {busy:.1f} | {peak:.0f} |")
+        print_costs(commands)
 
 
 if __name__ == "__main__":

@@ -15,14 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from playwright.sync_api import Browser, sync_playwright
-from records import DIFF as KERNVET
-from records import PARSE, measured, real_results
+from records import KERNVET, PARSE, ROUNDS, print_costs, real_results
 
 from kernvet.records.format import Ending
 from kernvet.records.header import header
 from kernvet.records.writing import Writer
 
-ROUNDS = 3
 SUITES = 4
 OFFLINE = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update --disable-sync"
 KNOBS = {
@@ -138,12 +136,8 @@ def main(count: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         write(f"{folder}/run.jsonl", count, right, wrong)
         write(f"{folder}/worst.jsonl", count, right, wrong, all_fail=True)
-        rounds = [[measured(command, 0) for command in commands(folder).values()] for _ in range(ROUNDS)]
         print(f"{count:,} results, {os.path.getsize(f'{folder}/run.jsonl') / 1e6:.0f} MB. No torch is imported.")
-        print("\n| | seconds | CPU seconds | peak MB |\n|---|---|---|---|")
-        for name, runs in zip(commands(folder), zip(*rounds, strict=True), strict=True):
-            seconds, busy, peak = map(statistics.median, zip(*runs, strict=True))
-            print(f"| {name} | {seconds:.1f} | {busy:.1f} | {peak:.0f} |")
+        print_costs({name: (command, 0) for name, command in commands(folder).items()})
         browse(Path(folder, "report.html"))
 
 

@@ -15,9 +15,7 @@ from kernvet.contracts.advice import Pair
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
 from kernvet.judge.tolerance import advise
-from kernvet.problems.files import load_candidate, load_problem
 from kernvet.problems.suite import Problem
-from kernvet.runtime.trees import Arguments
 
 CORPUS = Path(__file__).with_name("corpus")
 SETTINGS = Settings(device="cpu")
@@ -25,11 +23,8 @@ SETTINGS = Settings(device="cpu")
 
 def used(path: Path, candidate: Path, pairs: dict[str, Pair], seed: int) -> float:
     """The largest share of its tolerance that any element takes, with new weights and inputs."""
-    problem = Problem(str(path), seed)
-    loaded = load_problem(problem)
-    classes = loaded.names["Model"], load_candidate(str(candidate), problem, loaded).names["ModelNew"]
-    drawn = Arguments.of(*loaded.arguments("get_inputs", seed))
-    expected, actual = (peers._call(loaded.constructor(model, seed)().eval(), drawn).tensors for model in classes)
+    models = peers.Models(path, candidate, seed)
+    expected, actual = (side.tensors for side in models.outputs(models.draw(seed)))
     worst = 0.0
     for name in pairs.keys() & expected.keys():
         right, got = (side[name].to(torch.complex128) for side in (expected, actual))
