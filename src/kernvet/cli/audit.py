@@ -33,9 +33,9 @@ def _shortcuts(ctx: click.Context, param: click.Parameter, names: tuple[str, ...
 @click.option(
     "--only", metavar="NAME", multiple=True, callback=_shortcuts, help="Try only this shortcut, or those of this kind."
 )
-@click.option("--json", "as_json", is_flag=True, help="Print JSON alone on standard output, one result a line.")
-@click.option("--seed", type=int, default=0, show_default=True, help="Decides every input and weight.")
-@click.option("--device", default="auto", show_default=True, help="cpu, or cuda, npu, mlu or gcu with an optional :N.")
+@options.JSON_LINES
+@options.SEED
+@options.DEVICE
 @options.SET
 @click.option(
     "--mode",

@@ -48,20 +48,22 @@ def probe_list(flag: str, name: str, text: str) -> Callable[..., Any]:
 
 
 POSITIVE = Amount(min=0, max=1e6, min_open=True)
-OF_A_RUN = [
-    click.option("--json", "as_json", is_flag=True, help="Print JSON alone on standard output, one result a line."),
-    click.option("--seed", type=int, default=0, show_default=True, help="Decides every input and weight."),
-    click.option(
-        "--device", default="auto", show_default=True, help="cpu, or cuda, npu, mlu or gcu with an optional :N."
-    ),
-]
+JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON alone on standard output.")
+JSON_LINES = click.option(
+    "--json", "as_json", is_flag=True, help="Print JSON alone on standard output, one result a line."
+)
+SEED = click.option("--seed", type=int, default=0, show_default=True, help="Decides every input and weight.")
+DEVICE = click.option(
+    "--device", default="auto", show_default=True, help="cpu, or cuda, npu, mlu or gcu with an optional :N."
+)
+OF_A_RUN = [JSON_LINES, SEED, DEVICE]
 SET = click.option(
     "--set",
     "overrides",
     metavar="NAME=VALUE",
     multiple=True,
     callback=_assignments,
-    help="Override a constant of the problem. Those computed from it follow.",
+    help="Override a constant of the problem, as for a quick check at a small size. Those computed from it follow.",
 )
 MATH_SDPA = click.option("--math-sdpa", is_flag=True, help="Run torch's attention on its math backend, on both sides.")
 OF_A_PROBLEM_FILE = [

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from kernvet.cli.options import MATH_SDPA, SET, Amount
+from kernvet.cli.options import DEVICE, JSON, MATH_SDPA, SEED, SET, Amount
 from kernvet.cli.running import opened
 from kernvet.judge.settings import Settings
 from kernvet.judge.tolerance import advise
@@ -18,9 +18,9 @@ from kernvet.results import ExitCode
 @click.argument("path", metavar="PROBLEM")
 @click.option("--atol", type=Amount(min=0), metavar="X", help="Assess this tolerance. --rtol then defaults to 0.")
 @click.option("--rtol", type=Amount(min=0), metavar="X", help="Assess this tolerance. --atol then defaults to 0.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON alone on standard output.")
-@click.option("--seed", type=int, default=0, show_default=True, help="Decides every input and weight.")
-@click.option("--device", default="auto", show_default=True, help="cpu, or cuda, npu, mlu or gcu with an optional :N.")
+@JSON
+@SEED
+@DEVICE
 @SET
 @MATH_SDPA
 @click.option("--mode", type=click.Choice(["eval", "train"]), default="eval", show_default=True, help="Of the model.")
