@@ -37,7 +37,7 @@ from kernvet.results import Result
 def check(path: str, candidates: tuple[str, ...], as_json: bool, flags: Lists, sweep: Lists, **chosen: Any) -> None:
     """Judge each CANDIDATE against PROBLEM.
 
-    PROBLEM defines Model, get_inputs() and get_init_inputs(). A CANDIDATE defines ModelNew.
+    PROBLEM defines Model, get_inputs() and, if Model takes arguments, get_init_inputs(). A CANDIDATE defines ModelNew.
 
     Or PROBLEM is a definition (JSON), which is judged at each of its workloads. A CANDIDATE is then a solution (JSON),
     or a Python file that defines run or ModelNew.

@@ -18,14 +18,16 @@ from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
 from kernvet.records.logbook import Logbook
 from kernvet.reports import jsonlines, sweep, terminal
+from kernvet.reports.pointers import pointer
 from kernvet.results import BadInput, ExitCode, Result, exit_code
 
 QUIET_SECONDS = 10.0  # between lines of progress in a log, where they cannot overwrite each other
+UNCHANGED_SECONDS = 120.0  # before the same line is repeated there, for a CI service that ends silent jobs
 
 
 class Progress:
     def __init__(self) -> None:
-        self.subject = ""
+        self.subject = self._last = ""
         self._console, self._printed = Console(stderr=True, soft_wrap=True), time.monotonic()
         self._spinner = Spinner("dots")
         self._live = Live(
@@ -37,9 +39,9 @@ class Progress:
         if self._console.is_terminal:
             self._spinner.update(text=text)
             self._live.start()
-        elif time.monotonic() - self._printed > QUIET_SECONDS:
+        elif time.monotonic() - self._printed > (UNCHANGED_SECONDS if text.plain == self._last else QUIET_SECONDS):
             self._console.print(text)
-            self._printed = time.monotonic()
+            self._printed, self._last = time.monotonic(), text.plain
 
     def close(self) -> None:
         if self._live.is_started:
@@ -100,5 +102,6 @@ def ending() -> Iterator[None]:
 
 
 def _stop(message: str, code: ExitCode) -> NoReturn:
-    print(terminal.plain(message).plain, file=sys.stderr)
+    for line in filter(None, (message, pointer(message))):
+        print(terminal.plain(line).plain, file=sys.stderr)
     sys.exit(code)

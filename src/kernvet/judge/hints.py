@@ -1,15 +1,19 @@
-"""What else is worth knowing about a failure. Each hint rests on a run that was made, not on a guess."""
+"""What else is worth knowing about a failure. Each hint rests on what was run or read, not on a guess."""
 
-from contextlib import closing
+from codecs import BOM_UTF8
+from contextlib import closing, suppress
 from dataclasses import replace
 
 from kernvet.oracle.client import Unable
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.trial import Trial
+from kernvet.problems.source import LARGEST_FILE
 from kernvet.results import BadInput
 
 
 def hint(trial: Trial, outcome: Outcome) -> str | None:
+    if outcome.on_import and "SyntaxError" in outcome.message:
+        return _fenced(trial.suite.candidate)
     if outcome.comparison is None or not outcome.differs_in_values:
         return None
     if like := outcome.comparison.behaves_like:
@@ -17,6 +21,15 @@ def hint(trial: Trial, outcome: Outcome) -> str | None:
     fits = outcome.comparison.fits
     small = fits and f"the error is small enough for --precision {fits}, but does not look like its rounding"
     return trial.pairing.hint() or _other_mode(trial, outcome) or small
+
+
+def _fenced(path: str) -> str | None:
+    """A model's answer is often saved whole."""
+    with suppress(OSError), open(path, "rb") as file:
+        for number, line in enumerate(file.read(LARGEST_FILE).removeprefix(BOM_UTF8).splitlines(), 1):
+            if line.startswith(b"```"):
+                return f"line {number} is a Markdown fence. Keep only the code between the fences"
+    return None
 
 
 def _other_mode(trial: Trial, outcome: Outcome) -> str | None:

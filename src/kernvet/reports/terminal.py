@@ -13,6 +13,7 @@ from kernvet.judge.whole import RIGHT_AS_GIVEN
 from kernvet.problems.steps import ONLY
 from kernvet.problems.variants import spell_setting
 from kernvet.reports import errormap, speed
+from kernvet.reports.pointers import DOCTOR, pointer
 from kernvet.results import Finding, Mismatch, ProbeSummary, Result, Size, Status, Verdict
 from kernvet.space.names import phrase
 
@@ -28,6 +29,7 @@ ELSEWHERE = {
     "gradients": "in its gradients on other inputs",
     "nonfinite": "with NaN or infinity",
 }
+SPECIALISED = {"layout": "strides", "sizes": "sizes"}  # what a benchmark often lets a kernel assume
 # Escape sequences, and the characters that move a cursor or reorder text: a candidate's output must stay text.
 CONTROLS = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -137,6 +139,21 @@ def _remarks(result: Result) -> Iterator[Text]:
         yield from (field(name, text) for name, text in speed.lines(result.speedup))
     yield from unvaried(result.unvaried, "a kv.Env knob" if result.suite else "--env")
     yield from (field("note", note) for note in result.notes if note != result.reason)
+    if step := _next_step(result):
+        yield field("next", step)
+
+
+def _next_step(result: Result) -> str | None:
+    if result.verdict is Verdict.INCONCLUSIVE:
+        return DOCTOR if pointer(result.reason or "") == DOCTOR else None
+    failed = sorted({finding.probe for finding in result.findings})
+    if result.verdict is not Verdict.FRAGILE or result.suite or not set(failed) <= SPECIALISED.keys():
+        return None
+    if any("given size not run" in finding.message for finding in result.findings):  # which nothing excuses
+        return None
+    of_a_call = "kernvet replay" not in result.findings[0].replay
+    option = f"kv.using(allow={failed})" if of_a_call else f"--allow {','.join(failed)}"
+    return f"if only the given {' and '.join(map(SPECIALISED.__getitem__, failed))} matter, {option} makes this a note"
 
 
 def unvaried(variables: Mapping[str, str], remedy: str) -> Iterator[Text]:
