@@ -2,7 +2,7 @@
 
 python benchmarks/throughput.py [--rows corpus,right,mixed] [--only NAME,...] [--candidates 100] [--peer-every 1]
 
-Each row starts a new judge, whose start is counted. Neither side times the candidates.
+Each row starts a new judge, on empty caches, and counts its start. Neither side times the candidates.
 """
 
 import argparse
@@ -73,7 +73,8 @@ def clocks() -> tuple[float, float]:
 
 
 def judge(pairs: list[Pair]) -> Counter[str]:
-    with Session(Settings(device="cpu", timing=False)) as session:
+    with tempfile.TemporaryDirectory() as caches, Session(Settings(device="cpu", timing=False)) as session:
+        os.environ["XDG_CACHE_HOME"] = caches
         return Counter(str(session.check(Suite(Problem(str(p)), str(c))).verdict) for p, c in pairs)
 
 
