@@ -179,7 +179,7 @@ def test_a_broken_problem(check, files, made, words):
 
 def test_a_problem_without_its_parts(check, files):
     candidate = files.candidate("x")
-    with pytest.raises(BadInput, match=r"defines no Model \(found ModelNew\)"):
+    with pytest.raises(BadInput, match=r"defines no Model \(found ModelNew\). .* name the problem first"):
         check(candidate, candidate)
     with pytest.raises(BadInput, match="defines no get_inputs"):
         check(files.write("class Model(nn.Module): pass"), candidate)

@@ -191,8 +191,16 @@ def _require(file: File, name: str, what: str) -> None:
         return
     defined = {key: file.names[key] for key in sorted(file.own)}
     alike = [k for k, v in defined.items() if isinstance(v, type) and issubclass(v, torch.nn.Module)]
-    advice = f" (found {', '.join(alike)}). Rename the class." if what == "class" and alike else f". Add that {what}."
-    raise Unreadable(f"{file.path} defines no {name}{advice}")
+    found = f" (found {', '.join(alike)})" if what == "class" and alike else ""
+    raise Unreadable(f"{file.path} defines no {name}{found}. {_remedy(name, what, alike)}")
+
+
+def _remedy(name: str, what: str, classes: list[str]) -> str:
+    if name == "Model" and "ModelNew" in classes:
+        return "It looks like a candidate: name the problem first."
+    if what != "class":
+        return f"Add that {what}."
+    return "Rename the class." if classes else "Add a torch.nn.Module of that name, whose forward makes the call."
 
 
 def _config(file: File, given: Mapping[str, int | str], problem: Problem) -> dict[str, Any]:

@@ -56,7 +56,7 @@ def run(job: Job, settings: Settings) -> tuple[Result, tuple[str, ...]]:
         if sum(tensor.numel() for tensor in tensors) <= ONE_THREAD:
             torch.set_num_threads(1)
         for role, called in (("kernel", job.kernel), ("reference", job.reference)):
-            _require_model(role, called)
+            _require_copyable(role, called)
         with lent(job.arguments, describe) as (path, call):
             result = _checked(Suite(Problem(path, job.seed, _mode(job.reference)), path), settings, server)
             return wording.of_a_call(result, call, job.name), wording.on_variation(call)
@@ -87,9 +87,7 @@ def _checked(suite: Suite, settings: Settings, server: LocalServer) -> Result:
     return result
 
 
-def _require_model(role: str, called: Any) -> None:
-    if not callable(called):
-        raise BadInput(f"The {role} must be a function or a module, not {type(called).__name__}.")
+def _require_copyable(role: str, called: Any) -> None:
     try:
         model_of(called)
     except Exception as error:

@@ -13,6 +13,7 @@ from kernvet.probes import OF_FILES, PROBES
 from kernvet.problems.calls.models import model_of
 from kernvet.reports import terminal
 from kernvet.results import BadInput, Result, Verdict
+from kernvet.verifying import mistakes
 from kernvet.verifying.running import Job, run
 from kernvet.verifying.wording import name_of
 
@@ -47,16 +48,18 @@ class Verifier:
 
     def verify(self, kernel: Called, reference: Called, /, *args: Any, **kwargs: Any) -> Result:
         """`kv.verify`, with these options."""
+        mistakes.vet_verify(kernel, reference)
         build = partial(model_of, kernel)
         job = Job(kernel, reference, (args, kwargs), name_of(kernel), build, self._outputs, self._seed, self._redraw)
-        result, notes = run(job, self._settings)
+        result, notes = _run(job, self._settings)
         return self._passed(replace(result, notes=(*result.notes, *notes)))
 
     def assert_close(self, actual: Any, reference: Called, /, *args: Any, **kwargs: Any) -> Result:
         """`kv.assert_close`, with these options. Those that choose probes mean nothing here."""
+        mistakes.vet_assert_close(actual, reference)
         build = partial(_returning, actual, reference)
         job = Job(reference, reference, (args, kwargs), "the result", build, self._outputs, self._seed, False)
-        result, _ = run(job, Settings(precision=self._settings.precision, timing=False, probes=("given",)))
+        result, _ = _run(job, Settings(precision=self._settings.precision, timing=False, probes=("given",)))
         findings = tuple(replace(found, replays=0, replays_failed=0) for found in result.findings)
         return self._passed(replace(result, probes=result.probes[:1], findings=findings))
 
@@ -64,6 +67,11 @@ class Verifier:
         if result.verdict.failed or (result.verdict is not Verdict.PASS and not self._may_be_inconclusive):
             raise Failure(result)
         return result
+
+
+def _run(job: Job, settings: Settings) -> tuple[Result, tuple[str, ...]]:
+    with mistakes.explained(*job.arguments, options=using.__kwdefaults__ or ()):
+        return run(job, settings)
 
 
 def _returning(actual: Any, reference: Called) -> nn.Module:

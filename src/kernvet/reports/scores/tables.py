@@ -49,6 +49,8 @@ def _notes(level: Fields) -> Iterator[str]:
     allowed = level["allowed"]
     if untimed := allowed["passes"] - allowed["timed"]:
         yield f"passes that were not timed count in fast_0 alone: {untimed:,} of {allowed['passes']:,}"
+    if not allowed["passes"] and (allowed["reduced"] or allowed["interpreted"]):
+        yield "every pass was reduced or interpreted, as without a GPU: only the rows `with those` count them"
     if set(level["baselines"]) - {"eager"}:
         yield f"speedups are against {' and '.join(level['baselines'])}"
     if level["probes_off"]:
