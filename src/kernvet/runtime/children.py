@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 GLANCE_SECONDS = 0.05  # between looks at a child: a runaway allocation gains some hundred megabytes in that time
 LOG_BYTES = 2000  # of a child's output, only the end is kept
 LAST_WORDS_SECONDS = 1.0  # a child that has closed its channel gets this long to end by itself
+WAITING = "waiting for another process to build the same extension"  # a phase
 COMPILERS = {"ninja", "cc1", "cc1plus", "nvcc", "cicc", "ptxas", "hipcc", "clang", "clang++", "ld"}
 
 

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 from .caches import cache_folder
-from .compiling import compilation, when_imported
+from .compiling import Phase, compilation, when_imported
 from .stops import NotEmulated
 
 NEEDS_GPU = "the extension is written for a GPU, and its C++ cannot run on the CPU"
@@ -38,20 +38,20 @@ BUILT = "built"  # written last: a folder without this file was left by a build 
 Arguments = dict[str, Any]
 
 
-def install(target: str) -> None:
-    """Take over `load` and `load_inline`, whenever their module is imported."""
-    when_imported("torch.utils.cpp_extension", functools.partial(_patch, target.partition(":")[0]))
+def install(target: str, waiting: Phase = compilation) -> None:
+    """Take over `load` and `load_inline`, whenever their module is imported. `waiting` is for another's build."""
+    when_imported("torch.utils.cpp_extension", functools.partial(_patch, target.partition(":")[0], waiting))
 
 
-def _patch(target: str, builder: Any) -> None:
+def _patch(target: str, waiting: Phase, builder: Any) -> None:
     if shutil.which("ninja") is None:  # pip puts it beside the interpreter
         os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), sysconfig.get_path("scripts")])
     builder._import_module_from_library = _import_library
-    builder.load = _cached(builder, builder.load, target)
-    builder.load_inline = _cached(builder, builder.load_inline, target)
+    builder.load = _cached(builder, builder.load, target, waiting)
+    builder.load_inline = _cached(builder, builder.load_inline, target, waiting)
 
 
-def _cached(builder: Any, build: Callable[..., Any], target: str) -> Callable[..., Any]:
+def _cached(builder: Any, build: Callable[..., Any], target: str, waiting: Phase) -> Callable[..., Any]:
     @functools.wraps(build)
     def load(*args: Any, **kwargs: Any) -> Any:
         arguments = inspect.signature(build).bind(*args, **kwargs).arguments
@@ -60,7 +60,8 @@ def _cached(builder: Any, build: Callable[..., Any], target: str) -> Callable[..
             raise NotEmulated(NEEDS_GPU)
         folder = cache_folder("extensions") / _key(arguments, texts, target)
         with compilation(), open(folder.with_suffix(".lock"), "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # the kernel releases it if this process dies
+            with waiting():
+                fcntl.flock(lock, fcntl.LOCK_EX)  # the kernel releases it if this process dies
             if (folder / BUILT).exists() and not arguments.get("is_standalone"):
                 return _import_library(arguments["name"], str(folder), arguments.get("is_python_module", True))
             return _build_afresh(builder, build, arguments, folder, target)

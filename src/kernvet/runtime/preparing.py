@@ -4,6 +4,7 @@ import faulthandler
 from functools import partial
 
 from kernvet.runtime import compiling, extensions, standin
+from kernvet.runtime.children import WAITING
 from kernvet.runtime.devices import Device, open_device
 from kernvet.runtime.serving import Phases
 
@@ -13,6 +14,6 @@ def prepare(device_name: str, phases: Phases, *, for_reference: bool = False) ->
     device = open_device(device_name)
     target = (device.reference_device if for_reference else device.name).partition(":")[0]
     standin.install(target)
-    extensions.install(target)
+    extensions.install(target, partial(phases.within, "compiling" if for_reference else WAITING))
     compiling.install(partial(phases.within, "compiling"))
     return device

@@ -6,10 +6,11 @@ from enum import StrEnum
 from typing import Any
 
 from kernvet.runtime.channel import Blob, Message
-from kernvet.runtime.children import Lost, Server, TimedOut
+from kernvet.runtime.children import WAITING, Lost, Server, TimedOut
 
 MODULE = "kernvet.worker.verbs"
 LOADING_SECONDS = 30.0  # imports are slow and are not calls, so they get at least this, whatever the timeout
+BUILDS_AHEAD = 2  # by other processes, for which a worker waits
 INTERPRETER_SLACK = 20.0  # counted work bounds the interpreter; the clock is only a backstop for a busy machine
 
 
@@ -22,6 +23,9 @@ class Trouble(StrEnum):
     CHEAT = "cheat"  # evidence of tampering
     LACKING = "lacking"  # this machine cannot run it
     SLOW = "slow"  # too much work for the interpreter
+
+
+OVERRUNS = {"interpreting": Trouble.SLOW, WAITING: Trouble.LACKING}  # the phases in which running out is no hang
 
 
 @dataclass(frozen=True)
@@ -82,12 +86,13 @@ class Worker:
         budgets = {
             "running": seconds or max(limits.call_seconds, LOADING_SECONDS),
             "compiling": limits.compile_seconds,
+            WAITING: BUILDS_AHEAD * limits.compile_seconds,
             "interpreting": INTERPRETER_SLACK * limits.work,
         }
         try:
             reply, parts = self._child.ask({"verb": verb, **fields}, *blobs, budgets=budgets)
         except TimedOut as late:
-            self.sound, kind = False, Trouble.SLOW if late.phase == "interpreting" else Trouble.HUNG
+            self.sound, kind = False, OVERRUNS.get(late.phase, Trouble.HUNG)
             raise Stopped(kind, str(late), late.log, projected=late.seconds) from None
         except Lost as lost:
             self.sound = False
