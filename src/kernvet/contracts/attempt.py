@@ -17,12 +17,13 @@ from kernvet.numerics.formats import any_of, as_real, finite_part, is_inexact
 from kernvet.results import Mismatch
 
 GROSS_SCORE = 50.0  # with half of the elements outside, no further noisy run would help
+GROSS_ELEMENTS = 64  # of fewer, half may be that far out by chance
 OWN_HEADROOM = 2.0  # the band widens until the reference's own result has this much room
 WIDEST_ALLOWANCE = 16.0  # and no further: beyond it, the noise model does not describe this reference
 MARGINAL_SCORE = 2.0  # another valid algorithm rounds elsewhere, and can put a few elements this far out
 STRAY_REACH = 64.0  # where honest runs stray, a candidate may stray this much farther before it is evidence
 GROSS_ERROR = 0.05  # a relative error that no rounding explains, even where the envelope is in doubt
-LISTED_STRAYS = 64
+LISTED_STRAYS = 64  # of each output: enough to see one of them stray again on the next draw
 
 Tensors = Mapping[str, Tensor]
 Found = TypeVar("Found")
@@ -97,7 +98,7 @@ class Attempt:
     @property
     def gross(self) -> bool:
         """An output with enough elements to rule out chance is far off in most of them."""
-        far = (s.z.abs() > GROSS_SCORE * MAX_Z for s in self.scores.values() if s.z.numel() >= LISTED_STRAYS)
+        far = (s.z.abs() > GROSS_SCORE * MAX_Z for s in self.scores.values() if s.z.numel() >= GROSS_ELEMENTS)
         return any(elements.float().mean() > 1 / 2 for elements in far)
 
     def would_pass(self, other: Tensors) -> bool:

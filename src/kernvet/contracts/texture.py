@@ -7,7 +7,7 @@ from kernvet.numerics.envelope import Band
 from kernvet.numerics.formats import TF32, Format, as_real, finite_part
 
 BINS = 16  # ranges of the exact value, within each of which rounding errors average out
-LEAST_IN_BIN = 8
+LEAST_IN_BIN = 8  # elements: the mean of fewer would take much of the noise with it
 NOISY_SHARE = 0.5  # of the error's energy, at least this much is left when each bin's mean is taken away
 LEAST_Z = 0.05  # an error much smaller than the format gives is something else
 LEAST_TRUNCATION = 0.2  # eps: truncating two operands shrinks a product by about 0.7 eps

@@ -11,7 +11,7 @@ from kernvet.probes.trial import Trial
 from kernvet.problems.suite import spell_sizes
 from kernvet.results import Size
 
-MOST_RUNS = 64
+MOST_RUNS = 64  # each loads both files again
 MOST_EFFORT = 8.0  # in about seconds of interpreting or compiling
 
 Point = tuple[int, ...]  # a value for each axis

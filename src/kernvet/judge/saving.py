@@ -17,7 +17,7 @@ from kernvet.results import BadInput, Finding, Verdict
 from kernvet.runtime.channel import Blob, Message
 from kernvet.worker.client import Stopped
 
-LONGEST_NAME = 100
+LONGEST_NAME = 100  # characters: a case's id may be longer than a file's name can be
 UNSEEN = "An access out of bounds need not change a result: on a GPU, run this under compute-sanitizer."
 ON_A_GPU = (
     "It takes a GPU, or kernvet's interpreter: Triton's own neither compiles, tunes nor races, and rounds otherwise."

@@ -12,7 +12,7 @@ from kernvet.probes.outcome import Outcome
 from kernvet.probes.trial import Trial
 from kernvet.problems import steps
 
-MOST_RUNS = 100
+MOST_RUNS = 100  # each needs an envelope of its own
 MOST_EFFORT = 8.0  # in about seconds of interpreting or compiling
 
 Steps = tuple[tuple[int, str], ...]  # the number and method of each

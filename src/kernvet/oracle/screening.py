@@ -14,7 +14,7 @@ from kernvet.runtime.channel import Blob, Message
 from kernvet.runtime.devices import Device
 
 SAMPLED = 4096  # elements of an output that tell one answer from another
-COPIES = 5
+COPIES = 5  # the quickest counts, since the machine can only slow one
 STATE = "state "
 
 

@@ -24,7 +24,7 @@ from kernvet.oracle.made import Made
 from kernvet.oracle.needs import Draws
 from kernvet.runtime.channel import Message
 
-LEAST_DRAWS, MOST_DRAWS = 2, 12
+LEAST_DRAWS, MOST_DRAWS = 2, 12  # one says nothing of the next, and each costs an envelope
 WANTED_ELEMENTS = 512  # over all draws: a small output needs more draws to show how its values vary
 SIMULATED_RUNS = 2  # a draw: a pair, which takes both sides of what has two
 LEAST_SHARE = 0.01  # an op with less is not listed

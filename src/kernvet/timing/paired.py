@@ -14,14 +14,14 @@ CONFIDENCE = 0.95
 LEAST_PAIRS = 6  # the fewest whose extremes hold the median with that confidence
 SETTLED_PAIRS = 40  # fewer can agree closely by luck
 LOOK_EVERY = 10  # pairs: each look at the interval is a chance to stop on a lucky one
-MOST_PAIRS = 2000
+MOST_PAIRS = 2000  # however large the budget: more would hardly narrow the interval
 NARROW = 1.05  # sampling ends when the interval's ends are this close
 PROCESSES_DIFFER = 1.005  # by where their memory lies, which no number of turns averages out
-WARM_TURNS = 3
+WARM_TURNS = 3  # the first may compile, so the quickest says how long a call is
 TURN_SECONDS = 0.003  # short calls are repeated for this long, to outlast the wake-up of the process
-MOST_CALLS = 20
+MOST_CALLS = 20  # of a turn, each of which needs a draw of its own
 NOISY = 0.25  # the baseline's interquartile range, beside its median
-QUANTILES = 21
+QUANTILES = 21  # every 5%: enough for a report to draw the times
 
 Round = Callable[[bool, int], Pair]  # told whether the candidate goes first, and how many calls each side makes
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 WAKING_SECONDS, WAKING_CALLS = 0.0005, 8  # the most that a turn's first call may lose to cold caches
-CLOCK_TICK = 1e-9
+CLOCK_TICK = 1e-9  # so that no ratio divides by zero
 
 
 @dataclass(frozen=True)
