@@ -2,6 +2,8 @@ import pytest
 import torch
 
 from kernvet.oracle import layouts
+from kernvet.problems.suite import Case, Problem, Suite
+from kernvet.results import BadInput
 
 PACKED = "x.as_strided(x.shape, torch.empty(x.shape).stride())"
 
@@ -59,3 +61,9 @@ def test_an_effect_must_reach_the_callers_tensor_and_nothing_beside_it(check, fi
     )
     assert check(problem, copied, probes=("layout",)).verdict == "fragile"
     assert "larger tensor" in check(problem, whole, probes=("layout", "memory")).findings[0].message
+
+
+def test_an_unknown_form_is_no_case(session, files):
+    pair = Suite(Problem(files.problem("x + 1")), files.candidate("1 + x"))
+    with pytest.raises(BadInput, match="is not a case"):
+        session.replay(pair, [Case("layout", "folded:0")], 1)

@@ -6,7 +6,6 @@ from kernvet.probes.probe import Probe, by_load
 from kernvet.probes.rig import Demands
 from kernvet.probes.trial import Trial
 
-FORMS = ("transposed", "sliced", "channels-last", "strided", "permuted", "offset", "contiguous", "expanded")
 MOST_CASES = 32
 TOTAL_LOAD = 12.0  # these cases share one envelope, and cost only their calls
 LEAST_CASES = 4
@@ -17,7 +16,7 @@ class Layout(Probe):
     least, effort = LEAST_CASES, 6.0
 
     def manner(self, name: str, demands: Demands) -> dict[str, Any] | None:
-        return {"refusable": True} if name.partition(":")[0] in FORMS else None
+        return {"refusable": True}
 
     def affordable(self, trial: Trial, count: int) -> int:
         return by_load(trial, min(count, MOST_CASES), TOTAL_LOAD, LEAST_CASES)

@@ -12,6 +12,7 @@ from kernvet.oracle.made import Made
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Staged, Unusable
 from kernvet.problems.suite import Case
+from kernvet.results import BadInput
 from kernvet.runtime.channel import Message
 from kernvet.runtime.parcels import same_bytes
 from kernvet.runtime.trees import Arguments
@@ -42,6 +43,8 @@ def _changed(cases: Cases, form: str, key: str, tensor: Tensor) -> Tensor | None
 
 def make(cases: Cases, case: Case, variant: Variant) -> Staged:
     form, _, which = case.name.partition(":")
+    if form not in (*FORMS, EXPANDED):
+        raise BadInput(f"--case {case.id} is not a case. Copy the command from a finding.")
     calls, keys = [], set[str]()
     for call in cases.draws(0):
         new = {key: _changed(cases, form, key, t) for key, t in call.tensors.items() if which in (ALL, key)}
