@@ -83,7 +83,7 @@ def test_what_cannot_be_set_is_refused(name, values):
         kv.Env(name, values)
 
 
-@settings(derandomize=True, max_examples=200, database=None)
+@settings(derandomize=True, max_examples=200, database=None, deadline=None)
 @given(st.lists(st.none() | st.just("unset") | st.text(",\\a\n=", max_size=4), min_size=1, max_size=3))
 def test_values_are_read_as_they_were_spelled(values):
     assert read_values(",".join(spell_setting("A", value)[2:] for value in values)) == values

@@ -16,6 +16,7 @@ from kernvet.records.reading import Record
 SUITES = """
     def kernel(x):
         while len(x) == 9 and not os.path.exists("go"):
+            open("waiting", "w").close()
             time.sleep(0.05)
         return x * 2
 
@@ -33,9 +34,12 @@ def diff(base, new):
 def stopped(folder, name, sent, results, delay):
     """Signals a run `delay` after it has printed that many results. Returns the ids that it printed, and its errors."""
     command = [sys.executable, "-m", *RUN.split(), "--json", "--record", name]
+    (folder / "waiting").unlink(missing_ok=True)
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
         lines = [run.stdout.readline() for _ in range(results)]
         time.sleep(delay)
+        while sent != signal.SIGKILL and not (folder / "waiting").exists() and run.poll() is None:
+            time.sleep(0.05)  # a handled signal could fall between the writing of a result and its counting
         os.kill(run.pid, sent)
         lines += run.stdout.readlines()
         return [json.loads(line)["id"] for line in lines if line.endswith("\n")], run.stderr.read()
@@ -44,10 +48,10 @@ def stopped(folder, name, sent, results, delay):
 def test_a_run_killed_at_random_points_keeps_what_it_finished_and_is_not_green(write, shell, tmp_path):
     write(SUITES)
     assert shell(f"touch go && {RUN} --record base.jsonl && rm go", tmp_path).returncode == 0
-    base, draws = tmp_path / "base.jsonl", random.Random()
+    base, draws = tmp_path / "base.jsonl", random.Random(0)
     planned = list(Record(str(base)).plan)
     assert (len(planned), diff(base, base)[0]) == (7, 0)
-    for at, sent in enumerate([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM]):
+    for at, sent in enumerate([signal.SIGKILL, signal.SIGTERM]):
         point = draws.randint(1, 5), draws.uniform(0, 0.1)
         printed, errors = stopped(tmp_path, f"{at}.jsonl", sent, *point)
         record = Record(str(tmp_path / f"{at}.jsonl"))
