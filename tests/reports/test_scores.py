@@ -34,13 +34,13 @@ def sample(problem, number, found, level=1, **more):
 def write(records):
     """Takes pairs of a case's entry in the plan and its result, which is None if it was not run."""
 
-    def run(*cases, name="run.jsonl"):
+    def run(*cases, name="run.jsonl", **header):
         with Writer(str(path := records.folder / name)) as writer:
-            writer.begin({"format": "kernvet-record", "version": 1}, overwrite=True)
+            writer.begin({"format": "kernvet-record", "version": 1, **header}, overwrite=True)
             writer.plan({"id": repr(case), "problem": "p.py", "candidate": "k.py", **case} for case, _ in cases)
             for case, found in cases:
                 if found:
-                    writer.result(replace(found, id=repr(case)).to_json())
+                    writer.result(replace(found, id=case.get("id", repr(case))).to_json())
             writer.end(Ending.FINISHED)
         return path
 
@@ -148,6 +148,30 @@ def test_across_records_a_failure_stands_and_else_the_fuller_result(write):
     (level,) = levels(*paths)
     assert (level["verdicts"], level["strict"]["passes"], level["strict"]["timed"]) == ({"fragile": 1, "pass": 3}, 3, 1)
     assert levels(*reversed(paths)) == [level]
+
+
+def test_records_agree_on_a_sample_by_its_files_and_not_by_their_paths(write):
+    def record(name, digest, found):
+        return write(sample(1, 0, found, id=f"p.py::{name}/k.py", digest=digest), name=f"{name}.jsonl")
+
+    laptop, gpu = record("laptop", "same", result(interpreted=True)), record("gpu", "same", result())
+    assert levels(laptop, gpu)[0]["strict"]["passes"] == 1
+    assert "judged different files" in score(gpu, record("other", "else", result("wrong", "given")), code=2).stderr
+
+
+def test_shards_that_spell_a_problem_differently_share_it(write):
+    paths = [
+        write(({"problem": path, "candidate": str(at)}, result()), name=f"{at}.jsonl", environment={"folder": "/w"})
+        for at, path in enumerate(["t/p.py", "./t/p.py", "/w/t/p.py"])
+    ]
+    assert levels(*paths)[0]["problems"] == 1
+
+
+def test_a_score_says_what_was_not_judged_and_what_made_it_easier(write, tmp_path):
+    cases = sample(1, 0, result(speedup=2.0, platform={"device": "CPU (x86_64)"})), sample(2, 0, result("inconclusive"))
+    done = score(write(*cases, settings={"atol": 0.5, "rtol": None, "set": {"N": "2"}}), "--kernelbench", tmp_path)
+    assert "count as failures: 1 of 2" in done.stdout and "judged with --atol 0.5, --set N=2" in done.stdout
+    assert all(said in done.stderr for said in ("not judged", "had --atol 0.5, --set N=2", "Runtimes of a CPU"))
 
 
 def test_kernelbenchs_files_claim_only_what_was_judged_as_given_and_replace_nothing_unasked(run, tmp_path):

@@ -2,9 +2,7 @@
 
 import importlib
 import importlib.util
-import logging
 import os
-import signal
 import threading
 import time
 from collections.abc import Iterator
@@ -17,6 +15,7 @@ from typing import Any
 import kernvet
 from kernvet.judge.batch import sources
 from kernvet.judge.batch.actor import Actor
+from kernvet.judge.batch.connection import Connection
 from kernvet.judge.batch.executor import DeviceLost, Executor, Lost, Task
 from kernvet.judge.batch.plain import restored
 from kernvet.judge.batch.running import baseline_files
@@ -48,46 +47,35 @@ def _resolved(address: str) -> str:
 
 def attached(settings: Settings, address: str, jobs: int | None, tasks: int | None) -> Executor:
     require_usable(settings, address)
-    ray: Any = importlib.import_module("ray")
-    leave = (lambda: None) if ray.is_initialized() else _attach(ray, _resolved(address))
+    connection = Connection(importlib.import_module("ray"), _resolved(address))
+    ray = connection.ray
     gpus = 0 if settings.device == "cpu" else int(ray.cluster_resources().get("GPU", 0))
     nodes = sum(node["Alive"] and node["Resources"].get("CPU", 0) >= 1 for node in ray.nodes())
     if not (gpus or (nodes and settings.device != "cuda")):
-        leave()
+        connection.close()
         raise BadInput(f"The Ray cluster at {address} has no {'GPU' if settings.device == 'cuda' else 'CPU'}.")
     needs = {"num_gpus": 1, "num_cpus": 0} if gpus else {"num_cpus": 1, "scheduling_strategy": "SPREAD"}
     actors = ray.remote(Actor).options(max_concurrency=2, **needs)  # the second call is the one that closes it
     here = replace(settings, device=settings.device if gpus else "cpu")
     count = min(jobs or gpus, gpus) if gpus else jobs or nodes
     unfit: list[Any] = []
-    job = partial(ActorJob, ray, actors, unfit, here, os.getcwd())
-    return Executor([job] * min(count, tasks or count), close=partial(_leave, ray, unfit, leave))
+    job = partial(ActorJob, connection, actors, unfit, here, os.getcwd())
+    return Executor([job] * min(count, tasks or count), close=partial(_leave, connection, unfit))
 
 
-def _leave(ray: Any, actors: list[Any], detach: Any) -> None:
+def _leave(connection: Connection, actors: list[Any]) -> None:
     while actors:
+        actor = actors.pop()
         with suppress(Exception):
-            ray.kill(actors.pop())
-    detach()
-
-
-def _attach(ray: Any, address: str) -> Any:
-    handler = signal.getsignal(signal.SIGTERM)
-    try:
-        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
-    except Exception as error:
-        raise BadInput(f"The Ray cluster at {address} cannot be reached: {error}") from None
-    finally:
-        if threading.current_thread() is threading.main_thread() and handler is not None:
-            signal.signal(signal.SIGTERM, handler)  # Ray puts its own there
-    return ray.shutdown
+            connection.ray.kill(actor)
+    connection.close()
 
 
 class ActorJob:
     """An actor that cannot judge joins `unfit`, and keeps its device from the actors that replace lost ones."""
 
-    def __init__(self, ray: Any, actors: Any, unfit: list[Any], settings: Settings, folder: str) -> None:
-        self._ray, self._actors, self._settings, self._folder = ray, actors, settings, folder
+    def __init__(self, connection: Connection, actors: Any, unfit: list[Any], settings: Settings, folder: str) -> None:
+        self._connection, self._actors, self._settings, self._folder = connection, actors, settings, folder
         self._unfit = unfit
         self._lock, self._closed = threading.Lock(), False
         self._actor: Any = None
@@ -98,13 +86,14 @@ class ActorJob:
         with self._lock:
             if self._closed:
                 raise Lost("its actor was closed")
-            self._actor = actor = self._actors.remote()
+            self._actor = actor = self._remote(self._actors)
         try:
-            self._reply(actor.open.remote(kernvet.__version__, asdict(self._settings), self._folder), START_SECONDS)
+            opening = self._remote(actor.open, kernvet.__version__, asdict(self._settings), self._folder)
+            self._reply(opening, START_SECONDS)
             with self._lock:
                 self._opened = not self._closed
             if self._opened:
-                self._reply(actor.start.remote())
+                self._reply(self._remote(actor.start))
         except BadInput:
             with self._lock:
                 self._unfit.append(self._actor)
@@ -114,7 +103,7 @@ class ActorJob:
             raise Lost(f"An actor did not start; every node needs kernvet and torch installed. {lost}") from None
 
     def judge(self, task: Task) -> Result:
-        reply = self._reply(self._actor.judge.remote(asdict(task.suite), task.terms, self._files(task)))
+        reply = self._reply(self._remote(self._actor.judge, asdict(task.suite), task.terms, self._files(task)))
         return restored(Result, reply["result"])
 
     def _files(self, task: Task) -> dict[str, bytes | None]:
@@ -139,15 +128,19 @@ class ActorJob:
         yield from found.other_files(task.suite)
         yield from baseline_files(self._settings)
 
+    def _remote(self, called: Any, *args: Any) -> Any:
+        self._connection.require()
+        return called.remote(*args)
+
     def _reply(self, reference: Any, seconds: float = float("inf")) -> Message:
         deadline = time.monotonic() + seconds
         while not self._closed:
             try:
-                return _unless_failed(self._ray.get(reference, timeout=GLANCE_SECONDS))
-            except self._ray.exceptions.GetTimeoutError:
+                return _unless_failed(self._connection.ray.get(reference, timeout=GLANCE_SECONDS))
+            except self._connection.exceptions.GetTimeoutError:
                 if time.monotonic() > deadline:
                     raise BadInput(f"The cluster had no device for an actor within {seconds:g} s.") from None
-            except (self._ray.exceptions.RayError, ConnectionError) as error:
+            except (self._connection.exceptions.RayError, ConnectionError) as error:
                 raise Lost(f"its actor was lost ({type(error).__name__}: {_last_line(error)})") from None
         raise Lost("its actor was closed")
 
@@ -157,9 +150,9 @@ class ActorJob:
             if self._actor is not None and not closed:
                 with suppress(Exception):  # it may be gone, and the cluster with it
                     if self._opened:
-                        self._ray.get(self._actor.close.remote(), timeout=PARTING_SECONDS)
+                        self._connection.ray.get(self._remote(self._actor.close), timeout=PARTING_SECONDS)
                 with suppress(Exception):
-                    self._ray.kill(self._actor)
+                    self._connection.ray.kill(self._actor)
 
 
 def _unless_failed(reply: Message) -> Message:

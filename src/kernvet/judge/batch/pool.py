@@ -25,6 +25,7 @@ class Pool:
         self._waiting, self._unbuilt, self._changed = Waiting(), deque[Entry](), threading.Condition()
         self._open: set[Job | Builder] = set()
         self._left, self._unfinished, self._closed, self._failure = len(executor.jobs), 0, False, ""
+        self._builders = len(executor.builders)
         self._threads = [threading.Thread(target=self._judging, args=job) for job in enumerate(executor.jobs)]
         self._threads += [threading.Thread(target=self._building, args=(make,)) for make in executor.builders]
         for thread in self._threads:
@@ -46,7 +47,7 @@ class Pool:
                 raise BadInput(self._failure)
             for task, future in tasks:
                 entry, self._unfinished = self._waiting.add(task, future), self._unfinished + 1
-                self._unbuilt += [entry] if task.builds and self._executor.builders else []
+                self._unbuilt += [entry] if task.builds and self._builders else []
                 future.add_done_callback(self._finished)
             self._changed.notify_all()
 
@@ -159,6 +160,10 @@ class Pool:
                     except Lost:
                         self._end(builder)
                         builder = None
+        with self._changed:
+            self._builders -= 1
+            if not self._builders:  # or every result would be kept for ever
+                self._unbuilt.clear()
 
     def _next_unbuilt(self) -> Task | None:
         with self._changed:

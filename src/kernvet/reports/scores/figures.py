@@ -54,6 +54,7 @@ def _level(level: Level, ks: list[int]) -> Fields:
         "devices": sorted({sample.device for sample in samples} - {""}),
         "baselines": sorted({sample.baseline for sample in samples} - {""}),
         "probes_off": sorted({probe for sample in samples for probe in sample.unasked}),
+        "options": sorted({option for sample in samples for option in sample.eased}),
     }
 
 

@@ -42,6 +42,12 @@ def _is_correct(sample: Mark) -> bool:
 def _cautions(samples: list[Mark]) -> Iterator[str]:
     if partly := sum(sample.verdict == Verdict.PASS and not in_full(sample) for sample in samples):
         yield f"Reduced and interpreted passes are written as not correct: {partly:,}."
+    if unjudged := sum(sample.verdict in MAYBE_UNBUILT for sample in samples):
+        yield f"Samples that were not judged are written as not correct: {unjudged:,}."
+    if options := sorted({option for sample in filter(_is_correct, samples) for option in sample.eased}):
+        yield f"The files do not say that the run had {', '.join(options)}."
+    if on_cpu := sum(bool(sample.times) and sample.device.startswith("CPU") for sample in samples):
+        yield f"Runtimes of a CPU are written, and the script's baselines are of GPUs: {on_cpu:,}."
     if untimed := sum(_is_correct(sample) and not sample.times for sample in samples):
         yield f"Untimed passes are written with a runtime of -1, which spoils the script's speedups: {untimed:,}."
 

@@ -2,6 +2,7 @@
 
 import statistics
 import sys
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from kernvet.records.attempts import NOT_RUN
@@ -11,6 +12,7 @@ from kernvet.results import Status, Verdict
 EXCUSABLE = frozenset({"sizes", "layout"})  # benchmarks often let a kernel specialise
 UNCONFIRMED = "given size not run"
 TURNED_OFF = ("--skip", "--probe")  # a probe's summary, if the user left it out
+TOLERANCES = ("precision", "atol", "rtol")
 CUT_SHORT = "--first-failure"
 
 
@@ -36,12 +38,13 @@ class Mark(NamedTuple):
     baseline: str = ""
     device: str = ""
     unasked: tuple[str, ...] = ()  # the probes that were turned off
+    eased: tuple[str, ...] = ()  # the options that changed the problem, or what counts as right
 
 
 UNJUDGED = Mark(NOT_RUN)
 
 
-def mark(result: Fields) -> Mark:
+def mark(result: Fields, settings: Fields) -> Mark:
     verdict, probes = sys.intern(result["verdict"]), result.get("probes") or ()
     failed = {probe["probe"] for probe in probes if probe["status"] == Status.FAILED}
     reduced, interpreted, passed = bool(result.get("reduced")), bool(result.get("interpreted")), verdict == Verdict.PASS
@@ -59,7 +62,15 @@ def mark(result: Fields) -> Mark:
         sys.intern(speedup.get("baseline", "eager")) if speedup else "",
         sys.intern((result.get("platform") or {}).get("device", "")),
         tuple(sys.intern(p["probe"]) for p in probes if p["summary"] in TURNED_OFF and p["probe"] != "timing"),
+        tuple(map(sys.intern, _eased(result, settings))),
     )
+
+
+def _eased(result: Fields, settings: Fields) -> Iterator[str]:
+    yield from (f"--{name} {settings[name]}" for name in TOLERANCES if settings.get(name) is not None)
+    yield from ["--workload-tolerance"] if settings.get("workload_tolerance") else []
+    yield from (f"--set {name}={value}" for name, value in (settings.get("set") or {}).items())
+    yield from (f"--sweep {name}" for name in result.get("swept") or ())
 
 
 def _is_excusable(result: Fields) -> bool:

@@ -1,5 +1,6 @@
 """Sorts the results of records into levels, problems and samples, in one pass over each."""
 
+import os
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -15,6 +16,7 @@ from kernvet.results import BadInput, Verdict
 
 Key = int | str  # a KernelBench run's number, or else a path
 Place = tuple[int | None, Key, Key]  # level, problem and sample
+Origins = dict[tuple[Place, str], tuple[str, str]]  # a case's digest, and the record that first had it
 
 
 @dataclass
@@ -43,10 +45,14 @@ class Level:
 
 def levels_of(records: Iterable[Record]) -> list[Level]:
     found, listed, paths = defaultdict[Place, dict[str, Mark]](dict), defaultdict[int | None, int](int), []
+    origins = Origins()
     for record in records:
         paths.append(record.path)
         for id, place, size, new in _marks(record):
-            found[place][id] = _standing(found[place].get(id, UNJUDGED), new)
+            variant = "".join(id.split("::", 2)[2:]) if "::" in id else id  # the paths may differ between machines
+            if new is not UNJUDGED:
+                _require_alike(origins, (place, variant), record, id)
+            found[place][variant] = _standing(found[place].get(variant, UNJUDGED), new)
             listed[place[0]] = max(listed[place[0]], size)
     if not found:
         raise BadInput(f"There is no candidate to score in {', '.join(paths)}. For suites, use `kernvet report`.")
@@ -54,6 +60,14 @@ def levels_of(records: Iterable[Record]) -> list[Level]:
     for (number, problem, sample), marks in found.items():
         levels[number].problems.setdefault(problem, {})[sample] = _together(list(marks.values()))
     return sorted(levels.values(), key=lambda level: (level.number is None, level.number))
+
+
+def _require_alike(origins: Origins, key: tuple[Place, str], record: Record, id: str) -> None:
+    """Two models' runs name their samples alike, and one's failure must not stand for the other."""
+    if digest := record.plan.get(id, {}).get("digest"):
+        first, path = origins.setdefault(key, (digest, record.path))
+        if first != digest:
+            raise BadInput(f"{path} and {record.path} judged different files as {id}. Score each run by itself.")
 
 
 def _marks(record: Record) -> Iterator[tuple[str, Place, int, Mark]]:
@@ -67,20 +81,27 @@ def _placed(record: Record, id: str, result: Fields | None) -> Iterator[tuple[st
     case = record.plan.get(id) or result or {}
     try:
         if not case.get("suite"):
-            yield id, _place(case), int(case.get("level_size", 0)), mark(result) if result else UNJUDGED
+            place = _place(case, record.header["environment"].get("folder") or os.sep)
+            found = mark(result, record.header["settings"]) if result else UNJUDGED
+            yield id, place, int(case.get("level_size", 0)), found
     except MALFORMED:
         raise BadInput(
             f"{record.path}:{record.judged.get(id, 2)} is damaged: {id} is not as a record has it."
         ) from None
 
 
-def _place(case: Fields) -> Place:
+def _place(case: Fields, folder: str) -> Place:
     if case.get("level") is None:
-        return None, str(case["problem"]), str(case["candidate"])
+        return None, _spelled(case["problem"], folder), _spelled(case["candidate"], folder)
     level, problem, sample = (int(case[name]) for name in ("level", "problem_id", "sample"))
     if sample < 0:
         raise ValueError(sample)
     return level, problem, sample
+
+
+def _spelled(path: str, folder: str) -> str:
+    """Alike in each record, whether it was named from the run's folder or from the root."""
+    return os.path.normpath(path).removeprefix(os.path.join(folder, ""))
 
 
 def _standing(old: Mark, new: Mark) -> Mark:
@@ -113,4 +134,5 @@ def _together(marks: list[Mark]) -> Mark:
         marks[0].baseline if timed else "",
         marks[0].device,
         tuple({probe: None for m in marks for probe in m.unasked}),
+        tuple({option: None for m in marks for option in m.eased}),
     )

@@ -7,10 +7,14 @@ from rich.table import Table
 from rich.text import Text
 
 from kernvet.probes.probe import plural
+from kernvet.records.attempts import NOT_RUN
 from kernvet.records.format import Fields
+from kernvet.reports.scores.figures import MISSING
 from kernvet.reports.terminal import field, plain
+from kernvet.results import Verdict
 
 TITLES = {"strict": "strict", "allowed": "sizes, layout allowed"}
+UNJUDGED = (Verdict.INCONCLUSIVE, Verdict.SKIPPED, NOT_RUN, MISSING)
 
 
 def report(scores: Fields) -> RenderableType:
@@ -47,12 +51,16 @@ def _allclose(found: Fields) -> str:
 
 def _notes(level: Fields) -> Iterator[str]:
     allowed = level["allowed"]
+    if unjudged := sum(level["verdicts"].get(verdict, 0) for verdict in UNJUDGED):
+        yield f"samples that were not judged count as failures: {unjudged:,} of {level['samples']:,}"
     if untimed := allowed["passes"] - allowed["timed"]:
         yield f"passes that were not timed count in fast_0 alone: {untimed:,} of {allowed['passes']:,}"
     if not allowed["passes"] and (allowed["reduced"] or allowed["interpreted"]):
         yield "every pass was reduced or interpreted, as without a GPU: only the rows `with those` count them"
     if set(level["baselines"]) - {"eager"}:
         yield f"speedups are against {' and '.join(level['baselines'])}"
+    if level["options"]:
+        yield f"it was judged with {', '.join(level['options'])}"
     if level["probes_off"]:
         yield f"these probes were turned off, and might have failed more: {', '.join(level['probes_off'])}"
 
