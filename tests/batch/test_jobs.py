@@ -110,6 +110,14 @@ def test_a_fault_of_ours_or_of_the_device_is_not_the_candidates(desk, files, mon
     assert judge(desk, *pair).endswith("stopped working: it fell off the bus")
 
 
+def test_a_worker_that_is_killed_once_is_not_blamed_and_one_that_kills_itself_is(desk, files, tmp_path):
+    mark, kill = repr(str(tmp_path / "killed")), "os.kill(os.getpid(), 9)"
+    once = f"import os\nif not os.path.exists({mark}): open({mark}, 'w').close(); {kill}"
+    result = judge(desk, files.problem("x + 1"), files.candidate("x + 1", top=once))
+    assert result.verdict == "pass" and "judged twice" in result.notes[-1]
+    assert judge(desk, files.problem("x + 1"), files.candidate(kill, top="import os")).verdict == "crash"
+
+
 def test_building_ahead_imports_the_candidate_at_low_priority_and_calls_nothing(desk, files, tmp_path):
     seen = f"open({str(tmp_path / 'seen')!r}, 'a').write"
     top = f"import torch.utils.cpp_extension as e\n{seen}(f'{{os.nice(0)}} {{hasattr(e.load, \"__wrapped__\")}}')"

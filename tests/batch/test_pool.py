@@ -1,5 +1,6 @@
 """The pool and the turns, with jobs that judge nothing."""
 
+import sys
 import threading
 from collections import Counter
 from concurrent.futures import CancelledError, Future, wait
@@ -123,7 +124,9 @@ def test_a_future_that_cannot_take_its_result_ends_and_the_job_goes_on():
     with Pool(Executor(jobs(1))) as pool:
         pool.submit([(task("a1"), faulty := Faulty())])
         assert isinstance(faulty.exception(PATIENCE), KeyError)
-        assert reasons(submit(pool, ["a2"])) == {"a2": "job 0"}
+        (leaving := Future()).add_done_callback(lambda future: sys.exit())
+        pool.submit([(task("a2"), leaving)])
+        assert reasons(submit(pool, ["a3"])) == {"a3": "job 0"}
 
 
 def test_closing_ends_every_future():

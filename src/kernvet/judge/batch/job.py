@@ -5,6 +5,7 @@ It outlives no pool, however that dies: when its socket closes it ends its sessi
 
 import os
 import queue
+import re
 import shutil
 import signal
 import socket
@@ -25,6 +26,7 @@ from kernvet.runtime.channel import Channel, Message
 
 ORACLE_TASKS = 1000  # then it is started anew: it remembers a little of every seed and size that it has met
 BROKEN_TRIES = 2  # a problem that fails to load this often is not loaded again, which may take a whole timeout
+KILLED = re.compile("died of SIGKILL|took the process that started it along")
 
 
 class Desk:
@@ -66,7 +68,7 @@ class Desk:
     def _result(self, task: Task) -> Result:
         try:
             self._open(task.suite.problem)
-            return self.session.check(task.suite)
+            return self._checked(task.suite)
         except BadInput as error:
             return task.inconclusive(str(error))
         except Exception as error:
@@ -74,6 +76,14 @@ class Desk:
             last = traceback.extract_tb(error.__traceback__)[-1]
             where = f"{os.path.basename(last.filename)}:{last.lineno}"
             return task.inconclusive(f"{UNFINISHED}it met a fault of its own, {error!r} at {where}")
+
+    def _checked(self, suite: Suite) -> Result:
+        """A machine that runs out of memory kills any large process, whichever job has caused that."""
+        first = self.session.check(suite)
+        if not (once := [f.message for f in first.findings if KILLED.search(f.message) and not f.replays_failed]):
+            return first
+        second = self.session.check(suite)
+        return replace(second, notes=(*second.notes, f"it was judged twice, since the first time: {once[0]}"))
 
     def _open(self, problem: Problem) -> None:
         """The oracle knows a problem by its path, and must not answer for what was there before."""

@@ -175,10 +175,10 @@ class Pool:
 
 
 def _settle(entry: Entry, result: Result) -> None:
-    """A future of the caller's own kind may raise as it takes the result, and must end all the same."""
+    """A future of the caller's own kind may raise as it takes the result, and a callback may call `sys.exit`."""
     try:
         entry.future.set_result(result)
-    except Exception as error:
+    except BaseException as error:
         with suppress(InvalidStateError):
             entry.future.set_exception(error)
 

@@ -22,7 +22,7 @@ CODE = ("py", "c", "cc", "cpp", "cxx", "cu", "hip", "h", "hpp", "cuh")
 DATA = ("safetensors", "pt", "pth", "npy", "npz")  # not .json or .log, which kernels write as often as read
 IMPORT = re.compile(r"(?:\bfrom[ \t]+([\w.]{1,200})[ \t]+)?\bimport\b[ \t]*(\([^)]{0,4000}\)|(?:[\w., \t]|\\\n)*)")
 QUOTED = re.compile(rf"""["'<}}]/?([\w./ -]{{1,200}}\.(?:{"|".join(CODE + DATA)}))["'>]""")
-STRING = re.compile(r"""(?<=["'}])[\w./ -]{1,200}(?=["'])""")  # or the end of an f-string
+STRING = re.compile(r"""(?:(?<=["'])|(?<=}/))[\w./ -]{1,200}(?=["'])""")  # or the end of an f-string
 MOST_FOLDERS = 16  # that one file names, as in os.path.join(here, "csrc", "kernel.cu")
 BY_NAME = re.compile(r"""(?:import_module|__import__)\(\s{0,80}["']([\w.]{1,200})["']""")
 BUILDS = re.compile(r'cpp_extension|"entry_point"\s{0,80}:\s{0,80}"[^"]{1,200}\.(?:cc?|cpp|cxx|cu|hip)(?:::|")')
