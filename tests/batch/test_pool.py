@@ -199,3 +199,14 @@ def test_no_case_runs_on_a_device_while_a_job_times_on_it(tmp_path):
         for step in (threading.Thread.start, lambda thread: thread.join(PATIENCE)):
             list(map(step, threads))
     assert (len(timings), overlaps) == (90, [])
+
+
+def test_a_timing_that_raises_gives_the_device_back(tmp_path):
+    ours, theirs = (Turns(str(tmp_path), "cuda:0") for _ in range(2))
+    with ours.sharing():
+        with pytest.raises(ZeroDivisionError), ours.alone():
+            raise ZeroDivisionError
+        other = threading.Thread(target=theirs.sharing().__enter__, daemon=True)
+        other.start()
+        other.join(PATIENCE)
+        assert not other.is_alive()

@@ -20,6 +20,7 @@ from kernvet.records.logbook import Logbook
 from kernvet.reports import jsonlines, sweep, terminal
 from kernvet.reports.pointers import pointer
 from kernvet.results import BadInput, ExitCode, Result, exit_code
+from kernvet.runtime.interrupts import interruptible
 
 QUIET_SECONDS = 10.0  # between lines of progress in a log, where they cannot overwrite each other
 UNCHANGED_SECONDS = 120.0  # before the same line is repeated there, for a CI service that ends silent jobs
@@ -83,11 +84,11 @@ def opened(settings: Settings, log: Logbook | None = None) -> Iterator[tuple[Ses
 @contextmanager
 def ending() -> Iterator[None]:
     """Whatever ends the command early gets its message and its exit code."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         getattr(stream, "reconfigure", dict)(errors="replace")  # a terminal that is not UTF-8
     try:
-        yield
+        with interruptible():
+            yield
     except BadInput as error:
         _stop(f"error: {error}", ExitCode.USAGE)
     except KeyboardInterrupt:

@@ -22,6 +22,7 @@ from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
 from kernvet.problems.suite import Problem, Suite
 from kernvet.results import BadInput, Result, Verdict
+from kernvet.runtime import interrupts
 from kernvet.runtime.channel import Channel, Message
 
 ORACLE_TASKS = 1000  # then it is started anew: it remembers a little of every seed and size that it has met
@@ -106,12 +107,7 @@ def _listen(channel: Channel, requests: queue.SimpleQueue[Message]) -> None:
     with suppress(EOFError, OSError):
         while True:
             requests.put(channel.receive()[0])
-    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
-
-
-def _interrupt(*signalled: object) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a second must not cut the cleaning short
-    raise KeyboardInterrupt
+    interrupts.terminate()
 
 
 def _serve(channel: Channel, requests: queue.SimpleQueue[Message]) -> None:
@@ -130,8 +126,7 @@ def main(descriptor: str, scratch: str) -> None:
     channel, requests = Channel(socket.socket(fileno=int(descriptor))), queue.SimpleQueue[Message]()
     channel.connection.set_inheritable(False)
     try:
-        with suppress(KeyboardInterrupt, ConnectionError):
-            signal.signal(signal.SIGTERM, _interrupt)
+        with suppress(KeyboardInterrupt, ConnectionError), interrupts.interruptible():
             signal.pthread_sigmask(signal.SIG_SETMASK, [])  # the thread that started us may have blocked some
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             threading.Thread(target=_listen, args=(channel, requests), daemon=True).start()

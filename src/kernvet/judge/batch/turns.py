@@ -47,7 +47,11 @@ class Turns:
     @contextmanager
     def alone(self) -> Iterator[None]:
         self._take(fcntl.LOCK_EX)
-        yield
+        try:
+            yield
+        except Exception:  # not an interrupt, which must not wait for a turn
+            self._take(fcntl.LOCK_SH)
+            raise
         self._take(fcntl.LOCK_SH)
 
     def _take(self, kind: int) -> None:
