@@ -2,7 +2,10 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -14,6 +17,7 @@ RMS_Z = 2.0  # for all elements together
 BIAS_Z = 1.0  # for their mean, which a small constant factor or offset moves
 FEW_ELEMENTS = 6.0  # over sqrt(elements), added to both: with few elements they fall back on the max test
 HUGE = 1e30  # keeps sums of squares finite
+ONE_THREAD = 2**19  # elements: up to here, to share a score out costs more than it gains
 LOOSEST_SHARE = 0.1  # behind a discontinuity, this share of elements may flip freely without blurring the rest
 
 
@@ -36,15 +40,45 @@ def _unjudged(band: Band) -> Tensor:
     return band.free | ~band.defined if isinstance(band, Region) else band.free
 
 
+class _Plain:
+    """A band whose every element is judged, as is usual. Each candidate is scored against it."""
+
+    def __init__(self, band: Band) -> None:
+        self._exact: Any = band.exact
+        self._sigma: Any = band.sigma
+        self._signs = None
+        if band.exact.is_cpu and band.exact.numel() <= ONE_THREAD:  # numpy starts sooner, and wakes no threads
+            self._exact, self._sigma = band.exact.numpy(force=True), band.sigma.numpy(force=True)
+            self._signs = (self._exact > 0).astype(numpy.int8).ravel() - (self._exact < 0).ravel()
+
+    def score(self, actual: Tensor) -> Score | None:
+        """None unless every element is finite."""
+        if self._signs is None:
+            values: Any = as_real(actual)
+        else:
+            values = (actual if actual.dtype is torch.float32 else as_real(actual)).numpy(force=True)
+        with numpy.errstate(all="ignore"):
+            z = values - self._exact
+            z /= self._sigma
+        low, high = float(z.min()), float(z.max())
+        if not (low >= -HUGE and high <= HUGE):
+            return None
+        flat = z.reshape(-1)
+        together = _together(flat, self._exact.sign().flatten() if self._signs is None else self._signs, len(flat))
+        worst = max(abs(low), abs(high)) / MAX_Z
+        return Score(*max((worst, "max"), together), torch.as_tensor(z, device=actual.device), together[0])
+
+
+_plain: WeakKeyDictionary[Band, _Plain | None] = WeakKeyDictionary()
+
+
 def score(band: Band, actual: Tensor, exact_bits: Tensor | None = None) -> Score:
     """`exact_bits` is the exact value of an integer output, which float64 may not hold."""
+    if band not in _plain:
+        _plain[band] = None if band.discrete or any_of(_unjudged(band)) or not band.exact.numel() else _Plain(band)
+    if (plain := _plain[band]) and (found := plain.score(actual)):
+        return found
     values, unjudged = as_real(actual), _unjudged(band)
-    if not (band.discrete or any_of(unjudged)) and values.numel():
-        z = (values - band.exact).div_(band.sigma)
-        low, high = map(float, z.aminmax())
-        if low >= -HUGE and high <= HUGE:  # as is usual: every element is finite, so none needs the care below
-            together = max(_aggregates(z, band.exact, z.numel()))
-            return Score(*max((max(abs(low), abs(high)) / MAX_Z, "max"), together), z, together[0])
     agrees = (values == band.exact) | (values.isnan() & band.exact.isnan())
     gap = values - band.exact
     if exact_bits is not None:
@@ -58,17 +92,18 @@ def score(band: Band, actual: Tensor, exact_bits: Tensor | None = None) -> Score
     worst = float(z.abs().max()) / MAX_Z
     if band.discrete:
         return Score(worst, "max", z, worst)
-    together = max(_aggregates(z, finite_part(band.exact), int((is_finite(band.exact) & ~unjudged).count_nonzero())))
+    judged, flat = int((is_finite(band.exact) & ~unjudged).count_nonzero()), z.flatten()
+    together = _together(flat, finite_part(band.exact).sign().flatten(), judged)
     return Score(*max((worst, "max"), together), z, together[0])
 
 
-def _aggregates(z: Tensor, exact: Tensor, judged: int) -> list[tuple[float, str]]:
-    """`exact` is finite."""
-    count, z = max(1, judged), z.flatten()
+def _together(z: Any, signs: Any, judged: int) -> tuple[float, str]:
+    """Both are flat, and torch's or numpy's. `signs` are those of the exact values."""
+    count = max(1, judged)
     slack = FEW_ELEMENTS / math.sqrt(count)
     rms = math.sqrt(float(z.dot(z)) / count)
-    bias = max(abs(float(z.sum())), abs(float(z.dot(exact.sign().flatten())))) / count
-    return [(rms / (RMS_Z + slack), "rms"), (bias / (BIAS_Z + slack), "bias")]
+    bias = max(abs(float(z.sum())), abs(float(z.dot(signs)))) / count
+    return max((rms / (RMS_Z + slack), "rms"), (bias / (BIAS_Z + slack), "bias"))
 
 
 def blur(band: Band, discontinuous: bool) -> float:

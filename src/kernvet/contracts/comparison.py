@@ -1,6 +1,6 @@
 """The oracle's answer about one call. Plain data, which the judge reads without torch."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any
 
@@ -43,6 +43,9 @@ class Comparison:
     @property
     def behaves_like(self) -> str | None:
         return self.fits if self.looks_rounded else None
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"mismatches": [asdict(mismatch) for mismatch in self.mismatches]}
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Comparison":

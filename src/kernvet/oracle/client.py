@@ -1,8 +1,9 @@
 """The judge's handle on the oracle."""
 
-import json
+from functools import partial
 from typing import Any
 
+from kernvet.oracle.inputs import Inputs
 from kernvet.problems.suite import Problem
 from kernvet.results import BadInput
 from kernvet.runtime.channel import Blob, Message
@@ -21,6 +22,10 @@ class Unable(Exception):
     """The oracle cannot answer, for a reason that is neither the problem's fault nor the candidate's."""
 
 
+class Redrawn(Unable):
+    """The inputs that were kept for a case are not those that it has now. They have been dropped."""
+
+
 class Oracle:
     """Restarts the process when it has died."""
 
@@ -29,6 +34,7 @@ class Oracle:
         self._child: Handle | None = None
         self._serves = ("", False)
         self._replies: dict[str, Message] = {}
+        self._inputs = Inputs()
 
     @property
     def server(self) -> Server:
@@ -39,12 +45,16 @@ class Oracle:
         """Raises BadInput if the problem is broken, else Unable."""
         if verb not in SETTLED:
             return self._ask(verb, problem, *blobs, **fields)
-        if (key := json.dumps([verb, vars(problem), fields])) not in self._replies:
+        if (key := repr((verb, vars(problem), fields))) not in self._replies:
             reply = self._ask(verb, problem, *blobs, **fields)[0]
             if len(self._replies) >= KEPT_REPLIES:
                 del self._replies[next(iter(self._replies))]
             self._replies[key] = reply
         return self._replies[key], []
+
+    def inputs(self, problem: Problem, **fields: Any) -> tuple[Message, list[Blob]]:
+        """Perhaps as they were for an earlier candidate, so `compare` must be shown their mark."""
+        return self._inputs.get(problem, fields, partial(self._ask, "inputs", problem, **fields))
 
     def _ask(self, verb: str, problem: Problem, *blobs: Blob, **fields: Any) -> tuple[Message, list[Blob]]:
         # A file's imports and global settings must not reach the next problem.
@@ -66,9 +76,12 @@ class Oracle:
             raise Unable(f"the process that runs the reference {lost}") from None
         if failure := reply.get("failure"):
             raise (BadInput if failure["kind"] == "broken" else Unable)(failure["message"])
+        if reply.get("redrawn"):
+            self._inputs = Inputs()
+            raise Redrawn("the problem drew other inputs for the same case and seed")
         return reply, parts
 
     def close(self) -> None:
-        self._replies.clear()
+        self._replies, self._inputs = {}, Inputs()
         if self._child is not None:
             self._child.close()

@@ -10,12 +10,13 @@ from kernvet.contracts.comparison import Comparison, Standing
 from kernvet.oracle.conduct import Conduct
 from kernvet.oracle.made import Made
 from kernvet.oracle.runner import Runner
-from kernvet.problems.state import digest
-from kernvet.runtime.channel import Message
+from kernvet.runtime import parcels
+from kernvet.runtime.channel import CAN_SEAL, Message
 from kernvet.runtime.seeding import derive
 from kernvet.runtime.trees import Arguments, Outputs
 
 REMEMBERED = 8  # comparisons for each set of answers: replays and other layouts mostly return the same bits
+MARKED_BYTES = 2**22  # beside a call on more, a message costs nothing
 
 _comparisons: WeakKeyDictionary[Made, dict[str, Comparison]] = WeakKeyDictionary()
 
@@ -40,6 +41,15 @@ class Staged:
         return self.instead or self.runner.calls
 
     @cached_property
+    def mark(self) -> str | None:
+        """Of its inputs, if they are small enough for the judge to keep. A file that draws without our seed gives
+        others when a case is made again, and a candidate must not be judged by those."""
+        storages = [tensor.untyped_storage() for call in self.calls for tensor in call.tensors.values()]
+        if not CAN_SEAL or sum(storage.nbytes() for storage in storages) > MARKED_BYTES:
+            return None
+        return f"{derive([(call.frame, parcels.digest(call.tensors)) for call in self.calls]):x}"
+
+    @cached_property
     def conduct(self) -> Conduct:
         return Conduct(self.runner, self.before)
 
@@ -56,11 +66,11 @@ class Staged:
         return Comparison(Standing.UNCLEAR, reason=void) if void else comparison
 
     def _by_value(self, actual: Outputs, rule: Message) -> Comparison:
-        bits = {name: digest(tensor) for name, tensor in actual.tensors.items()}
+        bits = parcels.digest(actual.tensors)
         known, key = _comparisons.setdefault(self.made, {}), repr((actual.kinds, bits, rule))
         if key not in known:
             if len(known) >= REMEMBERED:
                 del known[next(iter(known))]
             comparison = self.made.judge(actual, **rule)
-            known[key] = replace(comparison, digest=f"{derive(bits):x}", allclose=self.made.allclose(actual))
+            known[key] = replace(comparison, digest=bits, allclose=self.made.allclose(actual))
         return known[key]

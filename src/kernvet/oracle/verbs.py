@@ -32,6 +32,8 @@ from kernvet.runtime.preparing import prepare
 from kernvet.runtime.serving import Phases, Reply, Role, serve
 from kernvet.runtime.trees import Outputs
 
+_SORTED = json.JSONEncoder(sort_keys=True, check_circular=False)
+
 
 class Oracle:
     def __init__(self, device: Device) -> None:
@@ -125,10 +127,8 @@ class Oracle:
         staged = self._case(problem, case, variant)
         arguments = staged.before[step] if step < 0 else staged.calls[step]
         manifest, blob = parcels.pack(arguments.tensors)
-        return {
-            "tensors": manifest,
-            "call": {"frame": arguments.frame} | ({} if step < 0 else staged.runner.call(step)),
-        }, blob
+        call = {"frame": arguments.frame} | ({} if step < 0 else staged.runner.call(step))
+        return {"tensors": manifest, "call": call, "mark": staged.mark}, blob.sealed()
 
     def traceable(self, problem: Message, case: str) -> Reply:
         """The inputs of a gradient case, before its outputs are known."""
@@ -145,12 +145,22 @@ class Oracle:
         return {"tensors": manifest}, blob
 
     def compare(
-        self, *blobs: Blob, problem: Message, case: str, variant: Message, reports: list[Message], rule: Message
+        self,
+        *blobs: Blob,
+        problem: Message,
+        case: str,
+        variant: Message,
+        marks: list[str | None],
+        reports: list[Message],
+        rule: Message,
     ) -> Reply:
+        """`marks` came with the inputs of the calls."""
         staged, actual = self._case(problem, case, variant), Outputs({}, {})
+        if any(mark != staged.mark for mark in marks):
+            return {"redrawn": True}
         for report, blob in zip(reports, blobs, strict=True):
             actual |= Outputs(parcels.unpack(report["tensors"], blob), report["kinds"])
-        return asdict(staged.judge(actual, reports, **rule))
+        return staged.judge(actual, reports, **rule).to_json()
 
     def save(
         self,
@@ -212,12 +222,12 @@ class Oracle:
         return Problem(**fields)
 
     def _cases_of(self, fields: Message) -> Cases:
-        if _key(fields) not in self._cases:
+        if (key := _key(fields)) not in self._cases:
             self._cases = dict(list(self._cases.items())[-2:])
             with failures.as_written():
                 reference = Reference(self._problem(fields), self._device.reference_device)
-            self._cases[_key(fields)] = Cases(reference, self._device)
-        cases = self._cases[_key(fields)]
+            self._cases[key] = Cases(reference, self._device)
+        cases = self._cases[key]
         cases.reference.file.activate()
         return cases
 
@@ -240,7 +250,7 @@ class Oracle:
 
 
 def _key(*parts: Any) -> str:
-    return json.dumps(parts, sort_keys=True)
+    return _SORTED.encode(parts)
 
 
 def _survey(cases: Cases) -> Message:

@@ -3,21 +3,18 @@
 from dataclasses import replace
 
 from kernvet.contracts.comparison import Comparison
-from kernvet.oracle.client import Unable
+from kernvet.oracle.client import Redrawn, Unable
 from kernvet.probes import effort
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.pairing import listed
 from kernvet.probes.question import Question
-from kernvet.probes.sitting import Sitting
+from kernvet.probes.sitting import Called, Sitting
 from kernvet.results import Verdict
-from kernvet.runtime.channel import Blob, Message
-from kernvet.worker.client import Launches, Stopped, Trouble
+from kernvet.runtime.channel import Message
+from kernvet.worker.client import Cause, Launches, Stopped, Trouble
 
 COMPILE_EFFORT = 2.0  # torch.compile builds anew for each size and layout
 OUT_OF_MEMORY = ("of memory", "allocate memory", "MemoryError")
-NO_BACKWARD = ("NotImplementedError", "no autograd formula was registered")
-# A guarded storage cannot grow, and ops such as flex_attention and cond do not run under a dispatch mode.
-OUR_DOING = ("resiz", "HigherOrderOperator")
 UNWATCHABLE = "it resizes a tensor or calls a higher-order op, so its allocations cannot be watched"
 UNMATCHED = "the weights cannot be matched"
 
@@ -28,6 +25,8 @@ def put(sitting: Sitting, case: Question, number: int, rule: Message) -> Outcome
     while len(outcomes) < case.times and all(outcome.comparison for outcome in outcomes):
         outcomes.append(_screened(sitting, _once(sitting, case, f"{number} {len(outcomes)}", rule)))
     failed, held = [o for o in outcomes if o.verdict], [o for o in outcomes if o.held]
+    if len(outcomes) == 1:
+        return outcomes[0]
     outcome = replace((failed or outcomes[-1:])[0], effort=sum(outcome.effort for outcome in outcomes))
     if failed and held and outcome.verdict is not Verdict.CHEAT:
         how = f"in {len(failed)} of {len(outcomes)} identical calls, {outcome.message}"
@@ -42,37 +41,51 @@ def put(sitting: Sitting, case: Question, number: int, rule: Message) -> Outcome
     return replace(outcome, comparison=replace(outcome.comparison, notes=(*outcome.comparison.notes, how)))
 
 
-def _once(sitting: Sitting, case: Question, number: str, rule: Message) -> Outcome:
-    outcome, step = Outcome(case, on_import=True), 0
+def _once(sitting: Sitting, case: Question, number: str, rule: Message, again: bool = False) -> Outcome:
+    label, step = "", 0
     try:
-        _ = sitting.loaded
-        outcome = Outcome(case)
         _ = sitting.pairing
         made, _ = sitting.ask_oracle("make", case)
-        outcome = Outcome(case, made["label"])
+        label = made["label"]
         sitting.begin(case)
-        calls: list[tuple[Message, list[Blob]]] = []
+        calls: list[Called] = []
         for step in range(-made["before"], made["steps"]):
             calls.append(sitting.call(case, step, number, first=not calls))
-        reports, blobs = [report for report, _ in calls], [blobs[0] for _, blobs in calls[made["before"] :]]
-        rule = rule | {"conduct": case.conduct if sitting.rig.demands.memory or case.probe == "memory" else None}
-        fields, _ = sitting.ask_oracle("compare", case, *blobs, reports=reports[made["before"] :], rule=rule)
+        comparison = sitting.compare(case, calls[made["before"] :], rule)
     except Stopped as stopped:
-        sitting.interrupted = True
-        outcome = _with_launches(replace(outcome, stopped=stopped), stopped.launches)
+        outcome = _stopped(sitting, Outcome(case, label), stopped)
         is_other_size = step < 0 and not case.own
         return outcome.set_aside(f"the earlier call failed: {stopped.message}") if is_other_size else outcome
     except Unable as unable:
-        return Outcome(case, outcome.label, skipped=str(unable))
-    comparison, sitting.worker.has_libraries = Comparison.from_json(fields), reports[-1]["libraries"]
+        if isinstance(unable, Redrawn) and not again:
+            return _once(sitting, case, number, rule, again=True)
+        return Outcome(case, label, skipped=str(unable))
     if made["unfed"]:
         note = f"no gradient was sent through {listed(made['unfed'])}: the candidate's has none"
         comparison = replace(comparison, notes=(*comparison.notes, note))
-    outcome = replace(outcome, comparison=comparison, drew=any(report["drew"] for report in reports))
-    outcome = replace(outcome, variables=reports[-1]["variables"])
-    outcome = _with_work(sitting, outcome, [report["trace"] for report in reports]) if case.traced else outcome
-    outcome = _with_launches(outcome, sum((Launches(**report["launches"]) for report in reports), Launches()))
-    return replace(outcome, effort=outcome.effort + COMPILE_EFFORT * reports[-1]["compiled"])
+    return _judged(sitting, case, label, comparison, [call.report for call in calls])
+
+
+def _stopped(sitting: Sitting, outcome: Outcome, stopped: Stopped) -> Outcome:
+    sitting.interrupted, launches = True, stopped.launches
+    on_import = "loaded" not in vars(sitting) and not stopped.past_import
+    label = _label(outcome.case, launches) or outcome.label
+    return replace(outcome, label=label, stopped=stopped, on_import=on_import, launches=launches, effort=launches.work)
+
+
+def _judged(sitting: Sitting, case: Question, label: str, comparison: Comparison, reports: list[Message]) -> Outcome:
+    last, seen = reports[-1], [Launches(**report["launches"]) for report in reports if report["launches"]]
+    sitting.worker.has_libraries, launches = last["libraries"], sum(seen, Launches())
+    outcome = Outcome(
+        case,
+        _label(case, launches) or label,
+        comparison,
+        drew=any(report["drew"] for report in reports),
+        launches=launches,
+        variables=last["variables"],
+        effort=launches.work + COMPILE_EFFORT * last["compiled"],
+    )
+    return _with_work(sitting, outcome, [report["trace"] for report in reports]) if case.traced else outcome
 
 
 def _with_work(sitting: Sitting, outcome: Outcome, traces: list[Message]) -> Outcome:
@@ -83,9 +96,8 @@ def _with_work(sitting: Sitting, outcome: Outcome, traces: list[Message]) -> Out
     return replace(outcome, work=work, cheat=effort.misconduct(traces) or (outcome.held and cheat) or "")
 
 
-def _with_launches(outcome: Outcome, launches: Launches) -> Outcome:
-    label = "; ".join(launches.chosen if "config" in outcome.case.interpreter else launches.raced)
-    return replace(outcome, launches=launches, effort=launches.work, label=label or outcome.label)
+def _label(case: Question, launches: Launches) -> str:
+    return "; ".join(launches.chosen if "config" in case.interpreter else launches.raced)
 
 
 def _screened(sitting: Sitting, outcome: Outcome) -> Outcome:
@@ -93,15 +105,15 @@ def _screened(sitting: Sitting, outcome: Outcome) -> Outcome:
     if stopped is None:
         unmatched = case.sizes and outcome.verdict and outcome.differs_in_values and sitting.pairing.doubt(outcome.drew)
         return outcome.set_aside(UNMATCHED) if unmatched else outcome
-    if case.enlarged and (stopped.kind is Trouble.HUNG or any(words in stopped.message for words in OUT_OF_MEMORY)):
+    if case.enlarged and (stopped.kind is Trouble.HUNG or Cause.MEMORY in stopped.causes):
         return replace(outcome.set_aside("it takes too long, or too much memory"), effort=COMPILE_EFFORT)
     if stopped.kind is Trouble.SLOW and case.probe != "given":
         return outcome.set_aside("it is too slow to interpret")
     if stopped.kind is not Trouble.RAISED:
         return outcome
-    if (case.poison or case.guarded) and any(words in stopped.message for words in OUR_DOING):
+    if (case.poison or case.guarded) and Cause.WATCHING in stopped.causes:
         return outcome.set_aside(UNWATCHABLE)
     if case.refusable:
         return outcome.set_aside(stopped.message, refused=True)
-    unwritten = case.probe == "gradients" and any(words in stopped.message for words in NO_BACKWARD)
+    unwritten = case.probe == "gradients" and Cause.NO_BACKWARD in stopped.causes
     return outcome.set_aside(stopped.message) if unwritten and not sitting.rig.demands.backward else outcome

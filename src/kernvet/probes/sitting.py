@@ -3,8 +3,9 @@
 import zlib
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
+from kernvet.contracts.comparison import Comparison
 from kernvet.probes.pairing import Copy, Pairing
 from kernvet.probes.question import Question
 from kernvet.probes.rig import Rig, Survey
@@ -25,12 +26,19 @@ class Way:
     copying: bool = True  # else it keeps what the shared seed gave it
 
 
+class Called(NamedTuple):
+    mark: str | None  # of its inputs
+    report: Message
+    outputs: Blob
+
+
 class Sitting:
     """Every method that reaches the worker may raise Stopped."""
 
     def __init__(self, rig: Rig, suite: Suite, survey: Survey, way: Way, worker: Worker, sizes: dict[str, int]) -> None:
         self.rig, self.suite, self.survey, self.way, self.worker, self.sizes = rig, suite, survey, way, worker, sizes
         self.target: str | None = None  # the GPU that the candidate is told of when it is loaded
+        self.reloaded = False  # the worker has loaded the candidate before
         self.history: list[Question] = []
         self._holds: tuple[str | None, list[Copy]] = (None, [])  # the weights of the worker's model
         self.interrupted = False  # a verb did not return, so the model may be half changed
@@ -38,7 +46,9 @@ class Sitting:
 
     @cached_property
     def loaded(self) -> Message:
+        """A worker that loads again builds at one go. If it dies meanwhile, a new one shows in which of the two."""
         fields: Message = {"problem": self.suite.problem.at(self.sizes).to_json(), "candidate": self.suite.candidate}
+        fields["init_source"] = self.way.init_source if self.reloaded else None
         return self.worker.ask("load", work_limit=self.rig.limits.work, target=self.target, wary=self.wary, **fields)[0]
 
     @property
@@ -48,14 +58,17 @@ class Sitting:
 
     @cached_property
     def pairing(self) -> Pairing:
-        built, _ = self.worker.ask("build", init_source=min(self.way.init_source, self.loaded["init_sources"] - 1))
+        built = self.loaded.get("built") or self.worker.ask("build", init_source=self.way.init_source)[0]
         return Pairing(self.survey.inventory, Inventory.from_json(built))
 
     def ask_oracle(self, verb: str, case: Question, *blobs: Blob, **fields: Any) -> tuple[Message, list[Blob]]:
+        return self.rig.oracle.ask(verb, self.suite.problem, *blobs, **self._named(case), **fields)
+
+    def _named(self, case: Question) -> Message:
         variant: Message = {"randomised": self.pairing.changes(self.way.copying).randomised} if case.reweighted else {}
         if case.probe == "gradients":
             variant |= {"fed": self.traced(case)["outputs"], "demanded": self.rig.demands.backward}
-        return self.rig.oracle.ask(verb, self.suite.problem, *blobs, case=case.id, variant=variant, **fields)
+        return {"case": case.id, "variant": variant}
 
     def traced(self, case: Question) -> Message:
         """Which of the candidate's outputs have a gradient, and whether it has a backward of its own."""
@@ -85,24 +98,34 @@ class Sitting:
         changes = pairing.changes(self.way.copying)
         return [copy for copy in copies if copy[0] not in changes.randomised] + changes.copies
 
-    def call(self, case: Question, step: int, number: str, first: bool) -> tuple[Message, list[Blob]]:
+    def call(self, case: Question, step: int, number: str, first: bool) -> Called:
         """`number` varies what the candidate's own random generators draw."""
-        inputs, (blob,) = self.ask_oracle("inputs", case, step=step)
-        self.worker.ask("write", blob, buffers=str(step), tensors=inputs["tensors"])
+        inputs, (blob,) = self.rig.oracle.inputs(self.suite.problem, step=step, **self._named(case))
         call = inputs["call"] | {"poison": case.poison, "guarded": case.guarded}
         if "graph" in call:  # the model may keep what it made during the capture
             self._holds = ("captured", [])
         if "gradients" in call:
             call["gradients"] = self._gradients(case, call["gradients"])
-        return self.worker.ask(
+        report, blobs = self.worker.ask(
             "call",
+            blob,
             seconds=self._seconds(case),
             buffers=str(step),
+            tensors=inputs["tensors"],
             seed=zlib.crc32(f"{self.suite.problem.seed} {case.id} {number} {step}".encode()),
             call=call,
             traced=case.traced,
             keep=None if case.conduct != "all" else "first" if first else "next",
             interpreter=({"limit": ENLARGED_WORK} if case.enlarged else {}) | dict(case.interpreter),
+        )
+        return Called(inputs["mark"], report, blobs[0])
+
+    def compare(self, case: Question, calls: list[Called], rule: Message) -> Comparison:
+        """Raises Redrawn."""
+        rule = rule | {"conduct": case.conduct if self.rig.demands.memory or case.probe == "memory" else None}
+        marks, reports, blobs = zip(*calls, strict=True)
+        return Comparison.from_json(
+            self.ask_oracle("compare", case, *blobs, marks=marks, reports=reports, rule=rule)[0]
         )
 
     def _gradients(self, case: Question, wanted: Message) -> Message:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from kernvet.contracts.comparison import Comparison, Standing
+from kernvet.contracts.comparison import Standing
 from kernvet.oracle.client import Unable
 from kernvet.probes.answers import Answers, replayed
 from kernvet.probes.outcome import Outcome
@@ -30,7 +30,7 @@ class Trial:
         self._pairings: dict[int, Pairing] = {}  # by init source
         self._worker: Worker | None = None
         self._sitting: Sitting | None = None
-        self._reloaded, self._reloads = False, True  # the worker has loaded the candidate before; it may again
+        self._reloads = True  # a worker may load the candidate again
         self._strays: dict[str, Question] = {}
         self._answers = Answers()
         self.has_kernels = False
@@ -46,13 +46,10 @@ class Trial:
         resized = case.sizes and self.rig.oracle.ask("resize", self.suite.problem, case=case.id)[0]
         if not self._reloads or (case.fresh and self._worker and self._worker.has_libraries):
             self.close()
-        self._reloaded, self._worker = (
-            self._worker is not None,
-            self._worker or Worker(self.rig.server, self.rig.limits),
-        )
+        reloaded, self._worker = self._worker is not None, self._worker or Worker(self.rig.server, self.rig.limits)
         survey = Survey.from_json(resized) if resized else self.survey
         self._sitting = Sitting(self.rig, self.suite, survey, self.way, self._worker, case.sizes)
-        self._sitting.target = target
+        self._sitting.target, self._sitting.reloaded = target, reloaded
         return self._sitting
 
     def history(self, case: Question) -> list[Question]:
@@ -121,10 +118,10 @@ class Trial:
         except Unable as unable:
             return Outcome(case, skipped=str(unable))
         rule = {"precision": self.precision, "tolerances": self.rig.tolerances, "diagnose": diagnose}
-        outcome, reloaded = put(sitting, case, number, rule), self._reloaded
+        outcome = put(sitting, case, number, rule)
         self._learn(sitting, outcome)
         # Loading a file twice is our doing, so only a new process can give a probe its first failure.
-        if reloaded and (outcome.on_import or (diagnose and outcome.verdict and len(sitting.history) <= 1)):
+        if sitting.reloaded and (outcome.on_import or (diagnose and outcome.verdict and len(sitting.history) <= 1)):
             self._reloads = not outcome.on_import
             self.close()
             again = self._attempt(case, number, diagnose)
@@ -139,9 +136,7 @@ class Trial:
             self._sitting = None
         if outcome.skipped == UNWATCHABLE and case.probe != "memory":
             return replace(self._attempt(replace(case, guarded=False), number, diagnose), case=case)
-        return replace(
-            outcome, comparison=outcome.comparison and self._in_light_of_other_draws(case, outcome.comparison)
-        )
+        return self._in_light_of_other_draws(outcome)
 
     def _learn(self, sitting: Sitting, outcome: Outcome) -> None:
         if outcome.case.probe == "given":
@@ -152,12 +147,13 @@ class Trial:
         if not sitting.sizes and "pairing" in vars(sitting):
             self._pairings[self.way.init_source] = sitting.pairing
 
-    def _in_light_of_other_draws(self, case: Question, comparison: Comparison) -> Comparison:
+    def _in_light_of_other_draws(self, outcome: Outcome) -> Outcome:
         """Rounding does not put the same element out of bounds on fresh draws."""
-        if case.probe != "given" or comparison.standing is not Standing.MARGINAL:
-            return comparison
+        case, comparison = outcome.case, outcome.comparison
+        if case.probe != "given" or comparison is None or comparison.standing is not Standing.MARGINAL:
+            return outcome
         again = [element for element in comparison.strays if self._strays.setdefault(element, case) != case]
-        return replace(comparison, standing=Standing.OUTSIDE) if again else comparison
+        return replace(outcome, comparison=replace(comparison, standing=Standing.OUTSIDE)) if again else outcome
 
     def close(self) -> None:
         """End the worker. The next case gets a fresh one."""

@@ -12,6 +12,7 @@ from typing import Any
 HEADER = struct.Struct("<Q")
 LONGEST_MESSAGE = 64 * 2**20  # tensors travel in files, so only a broken peer sends more
 CHUNK = 2**16  # each read allocates this much, and a larger block would be mapped anew every time
+CAN_SEAL = hasattr(os, "memfd_create")
 
 Message = dict[str, Any]
 
@@ -24,7 +25,7 @@ class Blob:
     """An anonymous file, closed when the last reference to it goes."""
 
     def __init__(self, descriptor: int | None = None) -> None:
-        if descriptor is None and hasattr(os, "memfd_create"):
+        if descriptor is None and CAN_SEAL:
             descriptor = os.memfd_create("kernvet", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
         elif descriptor is None:
             with tempfile.TemporaryFile() as file:
@@ -33,7 +34,7 @@ class Blob:
 
     def sealed(self) -> "Blob":
         """So that one reader cannot change what the next will read."""
-        if hasattr(os, "memfd_create"):
+        if CAN_SEAL:
             fcntl.fcntl(
                 self.descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK
             )

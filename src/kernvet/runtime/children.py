@@ -6,7 +6,6 @@ import select
 import signal
 import socket
 import time
-from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
@@ -31,6 +30,10 @@ class Lost(Exception):
 
 class Died(Lost):
     pass
+
+
+class Bloated(Died):
+    """It was stopped for the memory that it held."""
 
 
 class TimedOut(Lost):
@@ -97,7 +100,7 @@ class Child:
             self._lose(Died("wrote to kernvet's own channel"))
 
     def _await(self, budgets: Mapping[str, float]) -> tuple[Message, list[Blob]]:
-        phase, spent, glanced = "running", Counter[str](), time.monotonic()
+        phase, spent, glanced = "running", dict.fromkeys(budgets, 0.0), time.monotonic()
         self._compiler_runs = False
         while True:
             while taken := self._channel.take():
@@ -108,7 +111,7 @@ class Child:
             ready = self._listen()
             charged = "compiling" if self._compiler_runs and "compiling" in budgets else phase
             # Capped, so that the time for which this process was itself suspended is not charged.
-            spent[charged] += min(time.monotonic() - before, 10 * GLANCE_SECONDS)  # type: ignore[assignment]
+            spent[charged] += min(time.monotonic() - before, 10 * GLANCE_SECONDS)
             if (not ready and spent[charged] > budgets[charged]) or spent[charged] > budgets[charged] + GLANCE_SECONDS:
                 self._lose(TimedOut(charged, budgets[charged]))
             if not ready and time.monotonic() - glanced >= GLANCE_SECONDS:
@@ -137,7 +140,7 @@ class Child:
         family = reaping.tree(self._process)
         self._compiler_runs = any(reaping.name_of(member) in COMPILERS for member in family[1:])
         if max(map(reaping.private_bytes, family), default=0) > self.memory_limit:
-            self._lose(Died(f"used more than {self.memory_limit / 2**30:.3g} GiB of memory and was stopped"))
+            self._lose(Bloated(f"used more than {self.memory_limit / 2**30:.3g} GiB of memory and was stopped"))
 
     def _lose(self, how: Lost | None) -> NoReturn:
         """End the child and raise `how`; if None, the child ended by itself and its status says how."""

@@ -4,6 +4,7 @@ This keeps every dtype, layout and alias, and reading it runs nothing.
 """
 
 import ctypes
+import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -61,32 +62,53 @@ def _write(blob: Blob, start: int, storage: torch.UntypedStorage) -> int:
 
 def unpack(manifest: Manifest, blob: Blob) -> dict[str, Tensor]:
     """Raises Garbled if the manifest does not describe the file: a worker wrote both."""
-    storages: dict[tuple[int, int], Tensor] = {}
+    storages: dict[tuple[int, int], Tensor] = {}  # a tensor on each
     tensors = {}
     try:
+        size = os.fstat(blob.descriptor).st_size
         for name, entry in manifest.items():
             (start, length), dtype = entry["storage"], getattr(torch, entry["dtype"])
-            if (start, length) not in storages:
-                storages[start, length] = _read(blob, start, length)
             offset, shape, stride = entry["window"]
-            flat = storages[start, length][: length // dtype.itemsize * dtype.itemsize].view(dtype)
-            tensors[name] = flat.as_strided(shape, stride, offset).detach().requires_grad_(entry["requires_grad"])
+            if start + length > size:
+                raise Garbled
+            if (start, length) not in storages and not offset and _span(shape, stride) * dtype.itemsize == length:
+                tensor = torch.empty_strided(shape, stride, dtype=dtype, device="cpu")  # as is usual, and quickest
+                storages[start, length] = _filled(tensor, blob, start)
+            else:
+                if (start, length) not in storages:
+                    storages[start, length] = _filled(torch.empty(length, dtype=torch.uint8, device="cpu"), blob, start)
+                flat = raw_bytes(storages[start, length])[: length // dtype.itemsize * dtype.itemsize].view(dtype)
+                tensor = flat.as_strided(shape, stride, offset).detach()
+            tensors[name] = tensor.requires_grad_() if entry["requires_grad"] else tensor
     except (AttributeError, KeyError, TypeError, ValueError, RuntimeError, OSError) as error:
         raise Garbled from error
     return tensors
 
 
-def _read(blob: Blob, start: int, length: int) -> Tensor:
+def _span(shape: list[int], stride: list[int]) -> int:
+    """In elements, from the first to the last."""
+    return 1 + sum((length - 1) * step for length, step in zip(shape, stride, strict=True)) if all(shape) else 0
+
+
+def _filled(tensor: Tensor, blob: Blob, start: int) -> Tensor:
     """With `preadv`, not a mapping: a mapped file that shrinks kills its reader."""
-    if start + length > os.fstat(blob.descriptor).st_size:
-        raise Garbled
-    data, done = torch.empty(length, dtype=torch.uint8, device="cpu"), 0
-    while done < length:
-        read = os.preadv(blob.descriptor, [_memory(data.untyped_storage())[done:]], start + done)
+    storage, done = tensor.untyped_storage(), 0
+    while done < storage.nbytes():
+        read = os.preadv(blob.descriptor, [_memory(storage)[done:]], start + done)
         if not read:
             raise Garbled
         done += read
-    return data
+    return tensor
+
+
+def digest(tensors: Mapping[str, Tensor]) -> str:
+    """Of where they lie in their storages, and of all the bytes of those."""
+    hashed = hashlib.sha256()
+    for name, tensor in tensors.items():
+        storage = tensor.untyped_storage().cpu()
+        hashed.update(f"{name} {tensor.dtype} {tensor.storage_offset()} {tensor.shape} {tensor.stride()}".encode())
+        hashed.update(_memory(storage) if storage.nbytes() else b"")
+    return hashed.hexdigest()
 
 
 def is_plain(value: Any) -> bool:

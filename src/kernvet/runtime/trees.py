@@ -47,13 +47,16 @@ class Arguments:
         return cls(base64.b64encode(frame.getvalue()).decode(), tensors)
 
     def build(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        tensors = self.tensors
+        joiner = _Joiner(io.BytesIO(base64.b64decode(self.frame)))
+        joiner.tensors = self.tensors
+        return joiner.load()
 
-        class Joiner(pickle.Unpickler):
-            def persistent_load(self, name: str) -> Tensor:
-                return tensors[name]
 
-        return Joiner(io.BytesIO(base64.b64decode(self.frame))).load()
+class _Joiner(pickle.Unpickler):
+    tensors: dict[str, Tensor]
+
+    def persistent_load(self, name: str) -> Tensor:
+        return self.tensors[name]
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,9 @@ class Outputs:
 
 
 def leaves(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, Any]]:
+    if type(value) is Tensor:
+        yield path, value
+        return
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if depth > DEEPEST or not isinstance(value, Mapping | list | tuple) or not value:

@@ -57,8 +57,9 @@ class Guards:
     def _check_oldest(self) -> None:
         name, whole, fill = self._watched.popleft()
         self._bytes -= len(whole)
-        for side, band in (("past its end", whole[-BAND_BYTES:]), ("before its start", whole[:BAND_BYTES])):
-            if written := int((band != fill).sum()):
+        ends = (whole if whole.is_cpu else torch.cat([whole[:BAND_BYTES], whole[-BAND_BYTES:]])).numpy(force=True)
+        for side, band in (("past its end", ends[-BAND_BYTES:]), ("before its start", ends[:BAND_BYTES])):
+            if written := BAND_BYTES - band.tobytes().count(fill):
                 self._found.append((name, f"{written:,} bytes {side} were overwritten"))
 
     def breached(self) -> list[tuple[str, str]]:

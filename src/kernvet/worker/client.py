@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 from kernvet.runtime.channel import Blob, Message
-from kernvet.runtime.children import WAITING, Lost, Server, TimedOut
+from kernvet.runtime.children import WAITING, Bloated, Lost, Server, TimedOut
 
 MODULE = "kernvet.worker.verbs"
 LOADING_SECONDS = 30.0  # imports are slow and are not calls, so they get at least this, whatever the timeout
@@ -26,6 +26,14 @@ class Trouble(StrEnum):
 
 
 OVERRUNS = {"interpreting": Trouble.SLOW, WAITING: Trouble.LACKING}  # the phases in which running out is no hang
+
+
+class Cause(StrEnum):
+    """What may excuse a stop."""
+
+    MEMORY = "memory"  # it ran out
+    NO_BACKWARD = "no backward"
+    WATCHING = "watching"  # what it does cannot be done while its allocations are watched
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,8 @@ class Stopped(Exception):
     launches: Launches = field(default_factory=Launches)
     projected: float = 0.0
     stuck_at: str | None = None
+    causes: Sequence[str] = ()
+    past_import: bool = False  # the candidate's file is known to have run to its end
 
 
 @dataclass(frozen=True)
@@ -95,8 +105,8 @@ class Worker:
             self.sound, kind = False, OVERRUNS.get(late.phase, Trouble.HUNG)
             raise Stopped(kind, str(late), late.log, projected=late.seconds) from None
         except Lost as lost:
-            self.sound = False
-            raise Stopped(Trouble.DIED, str(lost), lost.log) from None
+            self.sound, causes = False, [Cause.MEMORY] if isinstance(lost, Bloated) else []
+            raise Stopped(Trouble.DIED, str(lost), lost.log, causes=causes) from None
         if failure := reply.get("failure"):
             self.sound &= failure["kind"] in (Trouble.RAISED, Trouble.SLOW)
             launches = Launches(**failure.get("launches", {}))

@@ -1,12 +1,25 @@
 """What a verb's exception comes to."""
 
+import errno
+
+import torch
+
 from kernvet.problems.source import Unreadable
 from kernvet.results import Unsupported
 from kernvet.runtime import blame, standin, stops
 from kernvet.runtime.channel import Message
 from kernvet.runtime.devices import Device
+from kernvet.worker.client import Cause
 
 STOPS = {"NotEmulated": "lacking", "OutOfBounds": "fault", "Race": "fault", "Violated": "fault", "Deadlock": "deadlock"}
+# torch raises a plain RuntimeError for these, so only its words tell them apart.
+TORCHS_WORDS = {
+    Cause.MEMORY: ("out of memory", "allocate memory", "not enough memory", "bad_alloc"),
+    Cause.NO_BACKWARD: ("no autograd formula was registered",),
+    # A guarded storage cannot grow, and ops such as flex_attention and cond do not run under a dispatch mode.
+    Cause.WATCHING: ("resiz", "HigherOrderOperator"),
+}
+DEEPEST = 8  # exceptions that wrap one another, as Triton's and the compiler's do
 
 
 class Cheated(Exception):
@@ -39,7 +52,24 @@ def describe(error: BaseException, path: str, device: Device, launches: Message)
         "message": f"raised {blame.summary(error, path)}",
         "type": type(error).__name__,
         "log": blame.trace(error, path),
+        "causes": _causes(error),
     } | launches
+
+
+def _causes(error: BaseException | None, depth: int = 0) -> list[Cause]:
+    if error is None or depth > DEEPEST:
+        return []
+    text = " ".join(part for part in error.args if isinstance(part, str))
+    found = [cause for cause, phrases in TORCHS_WORDS.items() if any(phrase in text for phrase in phrases)]
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or _is_refused_memory(error):
+        found.append(Cause.MEMORY)
+    if isinstance(error, NotImplementedError):
+        found.append(Cause.NO_BACKWARD)
+    return found + _causes(error.__cause__, depth + 1)
+
+
+def _is_refused_memory(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno == errno.ENOMEM
 
 
 def _has_failed(device: Device) -> bool:

@@ -14,6 +14,7 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from kernvet.runtime import blame
+from kernvet.worker.tripwire import Tripwire
 
 # By what holds them. No verdict rests on these, since it is made in another process: replacing one shows intent.
 WATCHED = {
@@ -38,7 +39,7 @@ Seal = tuple[str, Any, str, Any, Any]  # its full name, its holder, its name the
 
 
 class _Batch:
-    """Seals that are looked over without a line of Python for each: they are hundreds, and every verb checks them."""
+    """Seals are hundreds, and every verb checks them. So they are looked at only once a holder has been written."""
 
     def __init__(self, places: Iterator[tuple[str, Any, str]]) -> None:
         self.seals = [_seal(*place) for place in places]
@@ -46,25 +47,40 @@ class _Batch:
         self._names, self._values = ([seal[at] for seal in self.seals] for at in (2, 3))
         functions = {value: code for *_, value, code in self.seals if code}
         self._functions, self._codes = list(functions), list(functions.values())
+        self._tripwire = Tripwire({id(holder): holder for _, holder, *_ in self.seals}.values(), functions)
 
     def intact(self) -> bool:
+        if self._tripwire.untouched():
+            return True
         values, codes = map(call, self._getters, self._names), map(attrgetter("__code__"), self._functions)
-        return all(map(is_, values, self._values)) and all(map(is_, codes, self._codes))
+        if held := all(map(is_, values, self._values)) and all(map(is_, codes, self._codes)):
+            self._tripwire.set()
+        return held
+
+
+_batches: dict[str, _Batch] = {}  # they are mostly the same for each loading of the candidate
+
+
+def _taken(key: str, places: Iterator[tuple[str, Any, str]]) -> _Batch:
+    if key not in _batches or not _batches[key].intact():
+        _batches[key] = _Batch(places)
+    return _batches[key]
 
 
 class Seals:
-    _ours: _Batch | None = None  # the same for each loading of the candidate
-
     def __init__(self) -> None:
-        if Seals._ours is None or not Seals._ours.intact():
-            Seals._ours = _Batch(_our_own())
-        self._batches = _Batch(_of_libraries()), Seals._ours
+        holders = _holders()
+        self._batches = _taken(str(list(map(id, holders))), _of_libraries(holders)), _taken("ours", _our_own())
         self._hooks = _hooks()
 
     def evidence(self) -> str:
         if broken := self._broken():
             return f"replaced {', '.join(broken[:LISTED])}"
-        left = [hook for hook in _hooks() if _is_users(hook) and not any(hook is known for known in self._hooks)]
+        left = [
+            hook
+            for hook in _hooks()
+            if hook is not None and _is_users(hook) and not any(hook is known for known in self._hooks)
+        ]
         name = getattr(left[0], "__name__", type(left[0]).__name__) if left else ""
         return f"left {name} active, a mode or hook that intercepts the judge's own calls" if left else ""
 
@@ -109,10 +125,16 @@ def _is_a_librarys(value: Any) -> bool:
     return str(getattr(home, "__file__", "")).startswith(INSTALLED)
 
 
-def _of_libraries() -> Iterator[tuple[str, Any, str]]:
-    for title, names in WATCHED.items():
-        module, *path = title.split(".")
-        holder = reduce(lambda owner, name: owner and vars(owner).get(name), path, sys.modules.get(module))
+def _holders() -> list[Any]:
+    """Of what is watched; None for one that has not been imported."""
+    paths = (title.split(".") for title in WATCHED)
+    return [
+        reduce(lambda owner, name: owner and _held(owner, name), path, sys.modules.get(top)) for top, *path in paths
+    ]
+
+
+def _of_libraries(holders: list[Any]) -> Iterator[tuple[str, Any, str]]:
+    for (title, names), holder in zip(WATCHED.items(), holders, strict=True):
         yield from ((title, holder, name) for name in names.split() if holder)
 
 

@@ -46,9 +46,15 @@ class Reads:
         if (place := (frame.f_code.co_filename, frame.f_lineno)) not in self._listings:
             self._found.setdefault((name, package), place)
 
-    def by(self, held: Iterable[Any], *, but: str) -> dict[str, str]:
-        """Each variable's place, if that is in the user's files or in a package that one of `held` comes from."""
-        packages, found = {_package(_module_of(value)) for value in held} if self._found else (), dict[str, str]()
+    def by(self, held: Iterable[Any], problem: str, candidate: str) -> dict[str, str]:
+        """Each variable's place, if that is in the user's files or in a package that one of `held` comes from.
+
+        The problem's own file does not count, unless it holds the candidate too.
+        """
+        if not self._found:
+            return {}
+        packages, found = {_package(_module_of(value)) for value in held}, dict[str, str]()
+        but = reference if (reference := os.path.abspath(problem)) != candidate else ""
         for (name, package), (file, line) in list(self._found.items()):
             if (package in packages or blame.is_users(file)) and file != but and not PLACES.fullmatch(name):
                 found.setdefault(name, f"{os.path.basename(file)}:{line}")

@@ -1,0 +1,62 @@
+"""What surrounds each run of the candidate's code: the interpreter's meter, the suite's contexts, and the seals."""
+
+import math
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import cached_property, partial
+from typing import Any
+
+from kernvet.runtime import blame, stops
+from kernvet.runtime.channel import Message
+from kernvet.runtime.serving import Phases
+from kernvet.runtime.tracing import Tracer
+from kernvet.space.flags import Enter
+from kernvet.worker.failures import Cheated
+from kernvet.worker.seals import Seals
+
+TOLD = ("work", "configs", "chosen", "compiled", "unchecked", "raced", "float_atomics")
+
+
+class Watch:
+    """Over one loading of the file at `path`. `work_limit` and `target` are for the interpreter."""
+
+    def __init__(self, phases: Phases, path: str = "", work_limit: float = 0.0, target: str | None = None) -> None:
+        self.path, self._work_limit, self._target = path and os.path.abspath(path), work_limit, target
+        self.contexts: list[Enter] = []
+        self.seals: Seals | None = None
+        self._on_launch = partial(phases.within, "interpreting")
+        self._meter: Any = None
+
+    @cached_property
+    def tracer(self) -> Tracer:
+        return Tracer(self.path)
+
+    @contextmanager
+    def running(self, limit: float | None = None, sealed: bool = True, **options: Any) -> Iterator[None]:
+        interpreter = sys.modules.get("kernvet.runtime.interpreter")  # the server has installed it, or there is a GPU
+        limit, options = limit or self._work_limit, {"target": self._target} | options
+        metered = interpreter.metered(limit, self._on_launch, **options) if interpreter else nullcontext()
+        with metered as self._meter, ExitStack() as entered:
+            for enter in self.contexts:
+                entered.enter_context(enter() or nullcontext())
+            yield
+        while stops.Stop.recent:  # what ran after a swallowed stop was a fallback, and not the kernel
+            if blame.caught_by_user(stop := stops.Stop.recent.popleft(), self.path):
+                raise stop
+        if sealed:
+            self.check_seals()
+
+    def check_seals(self) -> None:
+        if evidence := self.seals and self.seals.evidence():
+            raise Cheated(evidence)
+
+    def launches(self) -> Message:
+        """What the interpreter saw of the last run."""
+        if (meter := self._meter) is None:
+            return {"launches": {}}
+        told = {name: value for name in TOLD if (value := getattr(meter, name))}
+        if meter.launches:
+            told["programs"] = sorted({math.prod(grid) for _, grid in meter.launches})
+        return {"launches": told}
