@@ -1,0 +1,53 @@
+import os
+
+import pytest
+
+from kernvet.problems.suite import Problem
+
+SIZED = {"inputs": "torch.randn(ROWS, 8)", "top": "ROWS = 4"}
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        "resized = torch.empty(3)\nreturn x * 2 + (resized.new_empty(2) @ resized if poisoned() else 0)",
+        "return x * 2 if not poisoned() else {}['no HigherOrderOperator is here'[:0]]",
+    ],
+)
+def test_the_words_of_the_candidates_own_line_excuse_no_error(check, files, forward):
+    top = "def poisoned():\n    return bool((torch.empty(1, dtype=torch.int8) == -1).all())"
+    result = check(files.problem("x * 2"), files.candidate(forward, top=top), probes=("memory",))
+    assert (result.verdict, result.findings[0].case) == ("error", "memory/poisoned")
+
+
+def test_a_constructor_that_refuses_a_size_costs_no_new_process(check, files):
+    init = "assert ROWS == 4, 'four rows only'"
+    candidate = files.candidate("x * 2", init=init, top="print(os.getpid(), file=open(__file__ + '.pids', 'a'))")
+    result = check(files.problem("x * 2", **SIZED), candidate, probes=("sizes",))
+    with open(candidate + ".pids") as file:
+        loadings = file.read().split()
+    assert (result.verdict, result.refusals) == ("pass", len(loadings) - 1)
+    assert len(set(loadings)) == 1
+
+
+def test_inputs_that_were_kept_are_not_held_against_a_case_that_was_drawn_anew(session, check, files):
+    problem = files.problem("x * 2", "torch.tensor(list(os.urandom(64)), dtype=torch.float32)")
+    candidate = files.candidate("x + x")
+    assert check(problem, candidate, probes=("given",)).verdict == "pass"
+    kept = session._oracle._inputs
+    session.forget()
+    session.open(Problem(problem))
+    session._oracle._inputs = kept
+    assert check(problem, candidate, probes=("given",)).verdict == "pass"
+    assert session._oracle._inputs is not kept
+
+
+@pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="nothing is kept where nothing can be sealed")
+def test_no_candidate_can_change_the_inputs_of_the_next(session, files):
+    problem, fields = Problem(files.problem("x * 2")), {"case": "given/0", "variant": {}, "step": 0}
+    session.open(problem)
+    oracle = session.rig().oracle
+    _, (blob,) = oracle.inputs(problem, **fields)
+    assert oracle.inputs(problem, **fields)[1] == [blob]
+    with pytest.raises(PermissionError):
+        os.pwrite(blob.descriptor, b"\0", 0)
