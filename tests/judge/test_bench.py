@@ -129,7 +129,7 @@ def test_a_pass_at_reduced_size_is_no_pass(bench, files):
 def test_a_reference_that_cannot_be_reduced_is_not_called_broken(bench, files):
     forward = f"x[torch.tensor([{UTMOST - 1}])]"
     ran = bench(files.problem(forward, "torch.randn(rows, 64)", top=f"rows = {UTMOST}"), files.candidate("x"))
-    assert ran.exit_code == 1 and "the reference does not run at rows=" in ran.stdout, ran.output
+    assert ran.exit_code == 1 and "the reference does not run at " in ran.stdout, ran.output
 
 
 def test_math_sdpa_reaches_every_process_and_the_replay(kernvet, bench, files):

@@ -5,8 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kernvet.oracle.budget import Budget
 from kernvet.oracle.cost import Cost
 from kernvet.oracle.reduction import Reduction, halves
+from kernvet.problems.suite import Problem
+from kernvet.runtime.devices import open_device
 
 
 def reduction(sizes, shape, init=(), valid=lambda sizes: True, weights=0):
@@ -17,7 +20,7 @@ def reduction(sizes, shape, init=(), valid=lambda sizes: True, weights=0):
         lengths = tuple(now[name] for name in shape)
         return Cost(math.prod(lengths) + weights, (lengths,), repr([now[name] for name in init]))
 
-    return Reduction(sizes, SimpleNamespace(weigh=weigh, full=weigh({})))
+    return Reduction(sizes, SimpleNamespace(weigh=weigh, outline=weigh, full=weigh({})))
 
 
 @settings(derandomize=True, deadline=None)
@@ -54,3 +57,20 @@ def test_groups_move_with_the_width():
 
 def test_sizes_are_not_cut_for_nothing():
     assert reduction({"b": 2, "h": 4096}, "bh", weights=8192).fit(100) == {"h": 2048}
+
+
+def budget(files, forward, inputs, **problem):
+    return Budget(Problem(files.problem(forward, inputs, top="rows = 2**30", **problem)), open_device("cpu"))
+
+
+def test_sizes_that_only_real_tensors_refuse_are_not_chosen(files):
+    assert budget(files, "x[torch.tensor([2**19])]", "torch.ones(rows, 8)").sizes() == {"rows": 2**20}
+
+
+def test_no_output_is_left_empty(files):
+    assert budget(files, "x[2**19 :]", "torch.ones(rows, 16)").sizes() == {"rows": 2**20}
+
+
+def test_a_constructor_that_reads_a_value_is_weighed_in_full(files):
+    found = budget(files, "x * self.rate", "torch.ones(rows)", init="self.rate = torch.linspace(1, 2, 3)[1].item()")
+    assert found.work({}) > 2**31

@@ -18,7 +18,7 @@ from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
 from kernvet.judge.timed import GROSS
 from kernvet.probes.rig import Rig
-from kernvet.problems.suite import Case, Suite, spell_sizes
+from kernvet.problems.suite import Case, Suite
 from kernvet.results import BadInput, Finding, Result, Verdict
 
 # Not `memory`: auto_bench lets a kernel overwrite its inputs, and return the same buffer each time.
@@ -73,24 +73,13 @@ class _GivenSizesFirst(Fitting):
 
 
 def _as_given(suite: Suite, progress: Progress, rig: Rig, settings: Settings) -> Account:
-    return _examined(_GivenSizesFirst(rig, suite, settings, progress))
+    return _GivenSizesFirst(rig, suite, settings, progress).examine()
 
 
 def _by_envelope(suite: Suite, progress: Progress, rig: Rig, settings: Settings) -> Account:
     if rig.oracle.ask("fit", suite.problem)[0]["sizes"]:  # a time at other sizes is of no use
-        return _examined(Fitting(rig, suite, replace(settings, timing=False), progress))
+        return Fitting(rig, suite, replace(settings, timing=False), progress).examine()
     return _as_given(suite, progress, rig, settings)
-
-
-def _examined(fitting: Fitting) -> Account:
-    """A reference that fails at sizes of our choosing is not broken."""
-    try:
-        return fitting.examine()
-    except BadInput:
-        if not fitting.fit.sizes:
-            raise
-        cut = spell_sizes(fitting.fit.sizes)
-        return Account(reason=f"the given size is too large here, and the reference does not run at {cut}")
 
 
 def _settles(strict: Result, tolerances: tuple[float, float]) -> bool:

@@ -12,7 +12,7 @@ from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import FIRST
 from kernvet.probes.rig import Rig
 from kernvet.problems.suite import Suite
-from kernvet.results import Finding, ProbeSummary, Status, Verdict
+from kernvet.results import BadInput, Finding, ProbeSummary, Status, Verdict
 from kernvet.worker.client import Trouble
 
 FEW_PROGRAMS = 2
@@ -42,6 +42,10 @@ class Fitting:
         if not self.fit.affordable:
             return _unable("the problem is too large for this device, and no constant makes it small enough")
         while True:
+            if refusal := self._reference_refusal():
+                reason = f"the given sizes are too large here, and the reference does not run at {_spell(self.fit)}"
+                self.fit = Fit({})
+                return _unable(f"{reason}: {refusal}")
             try:
                 account = Examination(self.rig, self.suite, self.fit, self.settings, self.progress).run()
             except OtherSizes as other:
@@ -50,6 +54,16 @@ class Fitting:
                     return self._give_up()
             else:
                 return replace(account, notes=self._refusals + account.notes)
+
+    def _reference_refusal(self) -> str:
+        """A reference that fails at sizes of our choosing is not broken."""
+        try:
+            self.rig.survey(self.suite.problem.at(self.fit.sizes))
+        except BadInput as broken:
+            if not self.fit.sizes:
+                raise
+            return str(broken).removeprefix(f"{self.suite.problem.path} is broken: ")
+        return ""
 
     def _move_on(self, outcome: Outcome) -> bool:
         """Choose the next sizes to try, if there are any."""

@@ -23,9 +23,11 @@ from kernvet.numerics.formats import (
     smallest_error,
 )
 from kernvet.numerics.noise import Noise
-from kernvet.numerics.noisy import Noisy
+from kernvet.numerics.noisy import Noisy, Sums
 from kernvet.numerics.shadow import unfused
 from kernvet.numerics.spread import Spread, typical_variance
+
+SHARING_RUNS = 4  # so many noisy runs share what the first found of each sum, which takes longer than the sum
 
 # Runs the reference from its first state, with its own calls inside the context given; returns its tensors by name.
 Run = Callable[[AbstractContextManager[object]], dict[str, Tensor]]
@@ -112,8 +114,13 @@ class Envelope:
 
     def sample(self, runs: int) -> None:
         """Bring `spreads` and `margins`, which are all that noisy runs leave, up to that many runs."""
-        for number in range(next(iter(self.spreads.values())).runs, runs):
-            self._sample(number)
+        done, sums = next(iter(self.spreads.values())).runs, Sums()
+        if done < runs and done % SHARING_RUNS:  # a band must not depend on which were asked for before it
+            self._noisy(done - done % SHARING_RUNS, sums)
+        for number in range(done, runs):
+            noisy = self._noisy(number, sums := sums if number % SHARING_RUNS else Sums())
+            for name, spread in self.spreads.items():
+                spread.add(as_real(noisy[name]) if name in noisy else torch.empty(0, 0))
 
     def margin(self, pick: picks.Pick) -> Tensor:
         """How far each of a pick's scores may be off; zero until a noisy run has been made."""
@@ -125,12 +132,10 @@ class Envelope:
         truth = Truth(self.truth.run, {**self.truth.steering, **steering}, self.truth.sampler)
         return Envelope(truth, self.asked, self.seed)
 
-    def _sample(self, number: int) -> None:
-        mode = Noisy(Noise(self.seed, number), self.arithmetic, self.truth.edges, self.margins, self.truth.steering)
+    def _noisy(self, number: int, sums: Sums) -> dict[str, Tensor]:
+        truth, noise = self.truth, Noise(self.seed, number)
         with unfused():
-            noisy = self.truth.run(mode)
-        for name, spread in self.spreads.items():
-            spread.add(as_real(noisy[name]) if name in noisy else torch.empty(0, 0))
+            return truth.run(Noisy(noise, self.arithmetic, truth.edges, self.margins, truth.steering, sums))
 
     def _floor(self, name: str) -> Band:
         own, exact = self.truth.own[name], self.truth.exact[name]

@@ -8,7 +8,7 @@ from torch import Tensor
 from kernvet.numerics.formats import Format, roundoff
 from kernvet.numerics.noise import DITHER, Noise
 from kernvet.numerics.ops import Op
-from kernvet.numerics.rules import Rounding, walk
+from kernvet.numerics.rules import Sum, walk
 from kernvet.numerics.storages import ByStorage
 
 
@@ -24,10 +24,10 @@ class Fusions:
     def is_product(self, tensor: Tensor) -> bool:
         return tensor.untyped_storage() in self._products
 
-    def summed(self, result: Tensor, rounding: Rounding) -> None:
-        self._chains[result.untyped_storage()] = rounding.chain
-        if rounding.unrounded_terms is not None:
-            self._keep_terms(result, rounding.unrounded_terms)
+    def summed(self, result: Tensor, found: Sum | None) -> None:
+        self._chains[result.untyped_storage()] = found.chain if found else 0.0
+        if found and found.unrounded_terms is not None:
+            self._keep_terms(result, found.unrounded_terms)
 
     def before(self, op: Op, reads: list[Tensor], result: Tensor) -> Op:
         name = op.signature.name

@@ -13,15 +13,32 @@ from kernvet.numerics.formats import Arithmetic, finite_part, is_discrete, is_in
 from kernvet.numerics.fusions import Fusions
 from kernvet.numerics.noise import Noise
 from kernvet.numerics.ops import Op, signature
-from kernvet.numerics.rules import RULES, Rounding
+from kernvet.numerics.rules import RULES, Rounding, Sum
 from kernvet.numerics.shadow import Shadow
 
 TIE_BREAK = 2.0**-45  # relative: parts equal scores, and is far too small to reorder float32 ones
 OPAQUE_ERROR = 2.0  # eps of its dtype, on the result of an op whose inside we cannot see
+KEPT_ELEMENTS = 2**24  # of the sums that runs share
 
 
 def _in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
+
+
+class Sums:
+    """What one noisy run found of each sum, for the next runs: their values differ from its own by rounding alone."""
+
+    def __init__(self) -> None:
+        self._found: dict[object, Sum] = {}
+        self._elements = 0
+
+    def get(self, place: object) -> Sum | None:
+        return self._found.get(place)
+
+    def keep(self, place: object, found: Sum | None, elements: int) -> None:
+        if found and place not in self._found and self._elements + elements <= KEPT_ELEMENTS:
+            self._found[place] = found
+            self._elements += elements
 
 
 class Noisy(Shadow):
@@ -32,11 +49,13 @@ class Noisy(Shadow):
         edges: list[Edge],
         margins: dict[int, Tensor],
         steering: Mapping[int, Tensor],
+        sums: Sums | None = None,
     ) -> None:
         super().__init__()
         self.noise, self.arithmetic, self.edges, self.steering = noise, arithmetic, edges, steering
         self.margins = margins  # by edge; the first noisy run finds them and the others share them
-        self._edges_passed = self._picks_passed = 0
+        self._sums = sums
+        self._edges_passed = self._picks_passed = self._rules_passed = 0
         self._fusions = Fusions(noise, arithmetic.matmul)
 
     def load(self, tensor: Tensor) -> Tensor:
@@ -55,9 +74,16 @@ class Noisy(Shadow):
             return op.run()
         # A backward pass may have saved either factor of its terms in the problem's 16-bit dtype.
         of_products = family is Family.SUM and (self._fusions.is_product(reads[0]) or _in_backward())
-        rounding = Rounding(self.noise, self.arithmetic, of_products)
+        return self._by_rule(op, family, results[0], of_products)
+
+    def _by_rule(self, op: Op, family: Family, result: Tensor, of_products: bool) -> list[Tensor]:
+        self._rules_passed += 1
+        place = self._rules_passed, op.signature.name, result.shape  # a flip may have sent this run another way
+        rounding = Rounding(self.noise, self.arithmetic, of_products, self._sums.get(place) if self._sums else None)
         values = RULES[family](op, family, rounding)
-        self._fusions.summed(results[0], rounding)
+        if self._sums:
+            self._sums.keep(place, rounding.sum, result.numel())
+        self._fusions.summed(result, rounding.sum)
         return values
 
     def store(self, tensor: Tensor, value: Tensor, family: Family) -> None:

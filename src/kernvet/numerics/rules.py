@@ -24,6 +24,15 @@ MASKED = -1e4  # a logit this low can be a mask's constant
 FEW = 16  # so few results may all be float32 values by chance
 
 
+@dataclass(frozen=True)
+class Sum:
+    """What a rule has found out about an op that sums."""
+
+    sigma: Tensor | None  # None if it counts, which is exact
+    chain: float = 0.0  # how many terms an accumulator has added
+    unrounded_terms: Tensor | None = None  # the norm of a product's terms, if no operand needed rounding
+
+
 @dataclass
 class Rounding:
     """What a rule works with."""
@@ -31,8 +40,7 @@ class Rounding:
     noise: Noise
     arithmetic: Arithmetic
     of_products: bool = False  # the op sums the result of a broadcast multiplication: a matrix product in disguise
-    chain: float = 0.0  # set by a rule that sums: how many terms an accumulator has added
-    unrounded_terms: Tensor | None = None  # likewise: the norm of a product's terms, if no operand needed rounding
+    sum: Sum | None = None  # set by a rule that sums, unless an earlier run has found it
 
     def unit(self, op: Op) -> float:
         """The roundoff of the steps inside a function."""
@@ -124,23 +132,27 @@ def _cheapen(op: Op, names: list[str], cheap: Format | None, noise: Noise) -> Op
 
 
 def _accumulate(op: Op, family: Family, rounding: Rounding) -> list[Tensor]:
-    """A sum in any order: a random walk over its partial sums, and a drift where the roundings agree."""
     factors, cheap = _factors(op, family, rounding)
     given, op = op, _cheapen(op, factors, cheap, rounding.noise)
     total, *others = op.run()
+    if rounding.sum is None:
+        unrounded = family is Family.MATMUL and cheap is not None and all(op[name] is given[name] for name in factors)
+        rounding.sum = _sum(op, family, total, cheap is not None, unrounded)
+    return [total if rounding.sum.sigma is None else rounding.noise.shake(total, rounding.sum.sigma), *others]
+
+
+def _sum(op: Op, family: Family, total: Tensor, truncates: bool, unrounded: bool) -> Sum:
+    """A sum in any order: a random walk over its partial sums, and a drift where the roundings agree."""
     squares = op.but({name: (op[name] * op[name].conj()) for name in op.floats}).run()[0].abs()
     if _counts(total, squares):
-        return [total, *others]
+        return Sum(None)
     count = torch.as_tensor(_terms(op, family, total), dtype=torch.float64, device=total.device).clamp(min=1)
     squares = squares / count if family is Family.MEAN else squares
     chain, unit, size = count.clamp(max=LONGEST_CHAIN), roundoff(op.dtype), total.abs().square()
-    rounding.chain = float(chain.max())
-    if family is Family.MATMUL and cheap and all(op[name] is given[name] for name in factors):
-        rounding.unrounded_terms = squares.sqrt()
     equal_terms = count * squares <= size * (1 + (2 * chain * unit) ** 2 + 1e-12)
-    drift = chain * (equal_terms * EQUAL_TERMS_DRIFT + (cheap is not None) * TRUNCATION_DRIFT)
+    drift = chain * (equal_terms * EQUAL_TERMS_DRIFT + truncates * TRUNCATION_DRIFT)
     variance = WALK**2 * (chain + SHORT_SUM) * (size + squares) + drift.square() * size
-    return [rounding.noise.shake(total, variance.sqrt() * unit), *others]
+    return Sum(variance.sqrt() * unit, float(chain.max()), squares.sqrt() if unrounded else None)
 
 
 def _factors(op: Op, family: Family, rounding: Rounding) -> tuple[list[str], Format | None]:

@@ -1,6 +1,7 @@
 """What the device can afford, in the units of counting.py. A check makes about sixty shadow runs."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from kernvet.oracle.cost import Scales
 from kernvet.oracle.reduction import Reduction, Sizes
@@ -20,6 +21,8 @@ WHOLE = 2**30  # a reduced problem is still run once as given, up to here
 WHOLE_BYTES = 24  # of the machine's memory, for each unit of that run's work
 UTMOST = 2**31  # where nothing can be cut, a few cases are run up to here
 
+MOST_REFUSALS = 4  # by real runs, of sizes that ran on the meta device
+
 
 def _constants(problem: Problem) -> Mapping[str, int | str]:
     if problem.path in LENT or problem.suite is not None:  # a call or a config is never cut
@@ -32,19 +35,31 @@ class Budget:
         given = _constants(problem)
         pinned = {name for name in given if {name, name.partition("[")[0]} & set(problem.overrides)}
         free = {name: size for name, size in given.items() if isinstance(size, int) and name not in pinned}
-        self.reduction, self.capacity = (
-            Reduction(free, Scales(problem, AS_GIVEN, device.reference_device)),
-            device.capacity,
-        )
+        self._scales = Scales(problem, AS_GIVEN, device.reference_device)
+        self.reduction, self.capacity = Reduction(free, self._scales), device.capacity
+        self._refusals = 0
 
     def work(self, sizes: Sizes) -> float:
         return self.reduction.work(sizes) / self.capacity
 
+    def fit(self, work: float, *, eager: bool = False) -> Sizes:
+        search = partial(self.reduction.fit, work * self.capacity, eager=eager)
+        while self._refused(sizes := search()) and self._refusals < MOST_REFUSALS:
+            self._refusals += 1
+            self.reduction.refuse(sizes)
+        return sizes
+
+    def _refused(self, sizes: Sizes) -> bool:
+        """Meta kernels check less than real ones, and know no values."""
+        cost = self.reduction.cost(sizes)
+        unproved = sizes and cost and not cost.real and self.work(sizes) <= UTMOST
+        return bool(unproved) and self._scales.refuses(sizes, UTMOST * self.capacity)
+
     def sizes(self) -> Sizes:
-        return {} if self.work({}) <= AS_GIVEN else self.reduction.fit(REDUCED * self.capacity)
+        return {} if self.work({}) <= AS_GIVEN else self.fit(REDUCED)
 
     def share_of(self, sizes: Sizes, share: float) -> Sizes:
-        return self.reduction.fit(self.reduction.work(sizes) * share, eager=True)
+        return self.fit(self.work(sizes) * share, eager=True)
 
     def chunk(self) -> Sizes:
         """The batch at which the given size is judged in chunks; empty if it cannot be."""

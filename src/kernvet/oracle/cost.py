@@ -1,6 +1,7 @@
 """What it costs to judge a problem at given sizes, found without allocating a problem that is too large."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,6 +26,8 @@ class Cost:
     shapes: tuple[tuple[int, ...], ...]  # of the input tensors
     init: str  # the init arguments
     stopped_at: str | None = None  # where a dry run failed; its work is then only a lower bound
+    real: bool = False  # else it was run on the meta device
+    emptied: bool = False  # an output has no elements
 
 
 class Scales:
@@ -33,6 +36,7 @@ class Scales:
     def __init__(self, problem: Problem, cap: float, device: str) -> None:
         self.problem, self.cap, self.device = problem, cap, device
         self._layouts: dict[Any, Any] = {}
+        self._refused: dict[frozenset[tuple[str, int]], bool] = {}
         self.full = self._real(problem) or self._at_least(_run(problem, Dry(self._layouts)))
 
     def weigh(self, sizes: Mapping[str, int]) -> Cost:
@@ -45,9 +49,24 @@ class Scales:
         cheap = dry.stopped_at is None and dry.work <= self.cap * CHEAP_SHARE
         return (self._real(problem) if unknown or cheap else None) or self._at_least(dry)
 
-    def _real(self, problem: Problem) -> Cost | None:
+    def outline(self, sizes: Mapping[str, int]) -> Cost:
+        """Its shapes and init arguments alone, for which no model is built."""
+        problem = self.problem.at(sizes)
+        found = _run(problem, Dry(self._layouts), build=False) if self.full.work > self.cap * CHEAP_SHARE else None
+        return found if found and found.stopped_at is None else self.weigh(sizes)
+
+    def refuses(self, sizes: Mapping[str, int], cap: float) -> bool:
+        """Whether a real run raises before it has reached the cap."""
+        if (key := frozenset(sizes.items())) not in self._refused:
+            self._refused[key] = True
+            with suppress(Exception):
+                self._real(self.problem.at(sizes), cap)
+                self._refused[key] = False
+        return self._refused[key]
+
+    def _real(self, problem: Problem, cap: float | None = None) -> Cost | None:
         try:
-            return _run(problem, Capped(self.cap), self.device)
+            return _run(problem, Capped(cap or self.cap), self.device)
         except TooLarge:
             return None
 
@@ -55,7 +74,7 @@ class Scales:
         return dry if dry.stopped_at is None else replace(dry, work=self.cap + dry.work)
 
 
-def _run(problem: Problem, counter: Counter, device: str = "cpu") -> Cost:
+def _run(problem: Problem, counter: Counter, device: str = "cpu", *, build: bool = True) -> Cost:
     shapes: tuple[tuple[int, ...], ...] = ()
     init = ""
     try:
@@ -65,6 +84,8 @@ def _run(problem: Problem, counter: Counter, device: str = "cpu") -> Cost:
             shapes = tuple(tuple(leaf.shape) for _, leaf in leaves((args, kwargs), "") if isinstance(leaf, Tensor))
             given = leaves(file.arguments("get_init_inputs", 0), "")
             init = repr([tuple(leaf.shape) if isinstance(leaf, Tensor) else leaf for _, leaf in given])
+            if not build:
+                return Cost(counter.work, shapes, init)
             model = file.constructor(file.names["Model"], 0)()
             if isinstance(model, torch.nn.Module):
                 model.train(problem.mode == "train")
@@ -73,9 +94,10 @@ def _run(problem: Problem, counter: Counter, device: str = "cpu") -> Cost:
                 args, kwargs = Arguments(drawn.frame, duplicate(drawn.tensors, device)).build()
             counter.calling = True
             with torch.no_grad(), unfused():
-                model(*args, **kwargs)
+                returned = model(*args, **kwargs)
     except Exception as error:
         if not isinstance(counter, Dry):
             raise
         return Cost(counter.work, shapes, init, f"{type(error).__name__} at {blame.line(error)}")
-    return Cost(counter.work, shapes, init)
+    emptied = any(isinstance(leaf, Tensor) and not leaf.numel() for _, leaf in leaves(returned, ""))
+    return Cost(counter.work, shapes, init, real=not isinstance(counter, Dry), emptied=emptied)

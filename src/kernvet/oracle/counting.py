@@ -79,6 +79,8 @@ class Dry(Counter):
         known = signature(func)
         if "device" in known.positional:
             kwargs = kwargs | {"device": torch.device("meta")} | ({"generator": None} if "generator" in kwargs else {})
+        if known.name == "_local_scalar_dense" and not self.calling and args[0].is_meta and args[0].is_floating_point():
+            return 0.0  # a constructor reads rates and scales, which shape nothing
         if known.is_view:
             made = func(*args, **kwargs)
             return made.to("meta") if known.name == "lift_fresh" and made.dim() else made

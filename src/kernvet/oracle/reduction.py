@@ -30,7 +30,7 @@ def halves(size: int) -> list[int]:
 class Reduction:
     def __init__(self, given: Mapping[str, int], scales: Scales) -> None:
         self.given = {name: size for name, size in given.items() if size > LEAST_BATCH}
-        self._measure = scales.weigh
+        self._scales = scales
         self._costs: dict[frozenset[tuple[str, int]], Cost | None] = {}
         self.full = scales.full
 
@@ -39,8 +39,9 @@ class Reduction:
         cut = self.cut(sizes)
         if (key := frozenset(cut.items())) not in self._costs:
             try:
-                cost = self._measure(cut) if cut else self.full
-                self._costs[key] = cost if cost.stopped_at in (None, self.full.stopped_at) else None
+                cost = self._scales.weigh(cut) if cut else self.full
+                emptied = cost.emptied and not self.full.emptied and self.full.stopped_at is None
+                self._costs[key] = cost if cost.stopped_at in (None, self.full.stopped_at) and not emptied else None
             except Exception:
                 self._costs[key] = None
         return self._costs[key]
@@ -57,7 +58,7 @@ class Reduction:
         effects = {}
         for name, size in self.given.items():
             try:
-                effects[name] = self._measure({name: halves(size)[-1]})
+                effects[name] = self._scales.outline({name: halves(size)[-1]})
             except Exception:
                 effects[name] = Cost(self.full.work, self.full.shapes, "", "raised")
         return effects
@@ -73,9 +74,13 @@ class Reduction:
         for name, cost in self._effects.items():
             pairs = [(a, b) for a, b in zip(self.full.shapes, cost.shapes, strict=False) if a != b]
             leads = pairs and all(a[1:] == b[1:] for a, b in pairs) and name not in self.arguments
-            if cost.stopped_at in (None, self.full.stopped_at) and pairs and (leads or "batch" in name.lower()):
-                found.append(name)
-        return min(found, key=lambda name: "batch" not in name.lower(), default=None)
+            found += [name] if pairs and (leads or "batch" in name.lower()) else []
+        found.sort(key=lambda name: "batch" not in name.lower())
+        return next((name for name in found if self._takes_less(name)), None)
+
+    def _takes_less(self, name: str) -> bool:
+        """The least is tried first, since its cost is needed anyway."""
+        return any(self.cost({name: size}) for size in (LEAST_BATCH, halves(self.given[name])[-1]))
 
     def batch_cuts(self) -> list[Sizes]:
         """The given sizes with ever smaller batches."""
@@ -85,15 +90,19 @@ class Reduction:
             cuts.append({self.batch: max(size, LEAST_BATCH)})
         return cuts
 
+    def refuse(self, sizes: Sizes) -> None:
+        """The reference does not run at these sizes after all."""
+        self._costs[frozenset(self.cut(sizes).items())] = None
+
     def fit(self, budget: float, *, eager: bool = False) -> Sizes:
         """Sizes within the budget, or the smallest there are. If `eager`, take even steps that save little."""
         cuts = self.batch_cuts()
+        while cuts and not self.cost(cuts[-1]):
+            cuts.pop()
         if cuts and self.work(cuts[-1]) <= budget:
             return self._largest_within(cuts, budget)
         sizes = dict(self.given)
-        if (
-            cuts and self.cost(cuts[-1]) and max(map(len, self.full.shapes), default=0) > 2
-        ):  # rows of a matrix are tiled
+        if cuts and max(map(len, self.full.shapes), default=0) > 2:  # rows of a matrix are tiled
             sizes |= cuts[-1]
         path = [sizes]
         for floor in FLOORS:

@@ -50,7 +50,8 @@ def tensors(model: Any) -> dict[str, Tensor]:
 def digest(tensor: Tensor) -> str:
     values = tensor.detach().resolve_conj().cpu()
     values = values.float() if is_inexact(values) and values.element_size() < 4 else values
-    return hashlib.sha256(values.contiguous().flatten().clone().view(torch.uint8).numpy().data).hexdigest()[:32]
+    flat = values.resolve_neg().contiguous().as_strided((values.numel(),), (1,))  # a lone element may have any stride
+    return hashlib.sha256(flat.view(torch.uint8).numpy().data).hexdigest()[:32]
 
 
 def fingerprint(model: Any) -> dict[str, str]:

@@ -23,7 +23,7 @@ def chosen(budget: Budget) -> Message:
         return _told(budget, sizes, *_by_batch(budget, checked, batch, sizes[batch])) | {"batch": batch}
     if not checked or budget.work({}) <= ONE_CASE:
         return _told(budget, {}, [], 0.0)
-    sizes = budget.reduction.fit(AS_GIVEN * budget.capacity)
+    sizes = budget.fit(AS_GIVEN)
     smaller = budget.share_of(sizes, 1 / SPAN)
     step = math.log(budget.work(sizes) / budget.work(smaller))
     reach = math.log(budget.work({}) / budget.work(sizes)) / step if step > 0 else 0.0
