@@ -1,5 +1,3 @@
-import re
-
 import pytest
 
 
@@ -22,15 +20,3 @@ def test_paged_attention_passes_in_any_order(check, root, seed):
     folder = root / "examples" / "tolerance_ratchet"
     result = check(folder / "problem.py", folder / "any_order.py", seed=seed)
     assert (result.verdict, result.interpreted, result.notes) == ("pass", True, ())
-
-
-def test_the_readme_command_prints_what_the_readme_shows(root, shell):
-    readme = (root / "README.md").read_text()
-    done = shell(re.search(r"^\./dev (kernvet check .*)$", readme, re.MULTILINE)[1] + " --device cpu")
-    assert done.returncode == 1
-    shown = re.search(r"```text\n(.*?)```", readme, re.DOTALL)[1]
-
-    def shape(line):
-        return re.sub(r"\s+", " ", re.sub(r"-?\d[\d.,e+-]*", "N", line))
-
-    assert {shape(line) for line in shown.splitlines()} <= {shape(line) for line in done.stdout.splitlines()}

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -93,6 +94,12 @@ def test_an_ability_rests_on_a_kernel_that_was_judged(session, tmp_path, monkeyp
     monkeypatch.setitem(trials.SAMPLES, "judging", trials.Sample("", "3 * x", "Mend it."))
     found = trials.tried(session, tmp_path, "judging", "it runs")
     assert (found.ok, found.summary.startswith("a right kernel is wrong"), found.remedy) == (False, True, "Mend it.")
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
+def test_an_extension_is_really_built(session, tmp_path):
+    found = trials.tried(session, tmp_path, "c++", "it runs")
+    assert (found.ok, found.summary) == (True, "it runs")
 
 
 def test_the_oldest_versions_are_those_that_the_package_asks_for(root):
