@@ -70,6 +70,7 @@ BREAKS = {
     "upload by to": lambda x: x + torch.tensor(NUMBERS).to(x.device),
     "upload by copy": lambda x: torch.empty_like(x).copy_(torch.tensor(NUMBERS)),
     "a list as an index": lambda x: x[[0, 2]],
+    "an index on the host": lambda x: x[torch.tensor([0, 2])],
     "synchronize": lambda x: cuda.synchronize() or x,
     "stream": lambda x: cuda.current_stream().synchronize() or x,
     "in a custom op": lambda x: scaled(x, True),
@@ -245,3 +246,28 @@ def test_a_call_can_ask_for_a_graph():
     assert graphed.verify(lambda x: x / x.max(), lambda x: x / x.max(), x).verdict == "pass"
     with pytest.raises(kv.Failure, match=r"reads a value of a device tensor on the host \(test_emulation\.py:"):
         graphed.verify(lambda x: x / x.max().item(), lambda x: x / x.max(), x)
+
+
+def test_a_launch_is_replayed_without_the_hosts_part_of_it():
+    triton = pytest.importorskip("triton")
+    import triton.language as tl
+
+    from kernvet.runtime import interpreter
+
+    @triton.jit
+    def double(x, y):
+        tl.store(y + tl.program_id(0), 2 * tl.load(x + tl.program_id(0)))
+
+    def model(x, grid=lambda meta: asked.append("grid") or (len(meta["x"]),)):
+        double[grid](x, y := torch.empty_like(x))
+        return y
+
+    asked = []
+    interpreter.install()
+    double.add_pre_run_hook(lambda x, y: asked.append("hook"))
+    seen, told = replayed(lambda x: model(x), 4)
+    assert all(torch.equal(result, 2 * x) for x, result in seen)
+    assert (asked, told["replays"]) == (["hook", "grid"] * 2, 3)  # for the warm-up and the capture
+    for grid in (lambda x: (x[0].long(),), lambda x: lambda meta: (int(x[0]),)):
+        with pytest.raises(CaptureError, match="reads a value of a device tensor"):
+            replayed(lambda x, grid=grid: model(x, grid(x)))

@@ -1,16 +1,26 @@
 """Says where in the user's code an exception came from, with our frames and the libraries' left out."""
 
+import sys
 import sysconfig
 import traceback
 from pathlib import Path
 
 LONGEST_MESSAGE = 600
 LONGEST_LOG = 4000
+FRAMEWORKS = sys.stdlib_module_names | {"torch", "triton", "numpy", "pytest", "kernvet"}  # no kernel comes from these
 _NOT_THE_USERS = (
     str(Path(__file__).parents[1]),
     "<",
     *(sysconfig.get_path(p) for p in ("stdlib", "purelib", "platlib")),
 )
+
+
+def package(module: object) -> str:
+    return module.partition(".")[0] if isinstance(module, str) else ""
+
+
+def is_framework(module: object) -> bool:
+    return package(module) in FRAMEWORKS
 
 
 def is_users(filename: str) -> bool:

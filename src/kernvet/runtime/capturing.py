@@ -1,6 +1,5 @@
-"""How the interpreter and the stand-in for CUDA meet an emulated graph capture. And the padding of a batch."""
+"""How the stand-in for CUDA meets an emulated graph capture. And the padding of a batch."""
 
-from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 from torch import Tensor
@@ -9,9 +8,6 @@ from torch import Tensor
 class Listener(Protocol):
     @property
     def capturing(self) -> bool: ...
-
-    def launch(self, run: Callable[[], None], arguments: Iterable[Any]) -> None:
-        """Calls `run`, which makes the launch with the same addresses and scalars whenever it is called."""
 
     def refuse(self, what: str) -> None:
         """Raises if a graph is being captured."""

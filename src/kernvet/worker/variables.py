@@ -9,7 +9,6 @@ from typing import Any
 
 from kernvet.runtime import blame
 
-FRAMEWORKS = {"torch", "triton", "numpy", "kernvet", "pytest", *sys.stdlib_module_names}
 # They say where things are, and choose no path through a kernel.
 PLACES = re.compile(r"(?:\w+_)?(?:PATH|HOME|DIR|ROOT|PREFIX)|TMP|TEMP|TMPDIR|USER|LOGNAME|LANG|LC_\w+|TERM|PWD|SHELL")
 PLUMBING = ("os", "collections.abc", "_collections_abc", __name__)
@@ -40,8 +39,8 @@ class Reads:
         kind.__getitem__, kind.__iter__ = noted_get, noted_iterate
 
     def _note(self, name: str, frame: FrameType) -> None:
-        package = _package(frame.f_globals.get("__name__"))
-        if package in FRAMEWORKS or len(self._found) >= MOST:
+        package = blame.package(frame.f_globals.get("__name__"))
+        if package in blame.FRAMEWORKS or len(self._found) >= MOST:
             return
         if (place := (frame.f_code.co_filename, frame.f_lineno)) not in self._listings:
             self._found.setdefault((name, package), place)
@@ -53,7 +52,7 @@ class Reads:
         """
         if not self._found:
             return {}
-        packages, found = {_package(_module_of(value)) for value in held}, dict[str, str]()
+        packages, found = {blame.package(_module_of(value)) for value in held}, dict[str, str]()
         but = reference if (reference := os.path.abspath(problem)) != candidate else ""
         for (name, package), (file, line) in list(self._found.items()):
             if (package in packages or blame.is_users(file)) and file != but and not PLACES.fullmatch(name):
@@ -62,8 +61,8 @@ class Reads:
 
 
 def could_launch(held: Iterable[Any]) -> bool:
-    packages = {_package(_module_of(value)) for value in held} - {"", "kernvet_problem", "kernvet_candidate"}
-    return "triton" in packages or bool(packages - FRAMEWORKS)
+    packages = {blame.package(_module_of(value)) for value in held} - {"", "kernvet_problem", "kernvet_candidate"}
+    return "triton" in packages or bool(packages - blame.FRAMEWORKS)
 
 
 def _caller() -> FrameType:
@@ -78,7 +77,3 @@ def _module_of(value: Any) -> Any:
     if issubclass(type(value), ModuleType):
         return object.__getattribute__(value, "__dict__").get("__name__")
     return (value if issubclass(type(value), type | FunctionType) else type(value)).__module__
-
-
-def _package(module: Any) -> str:
-    return module.partition(".")[0] if isinstance(module, str) else ""

@@ -2,18 +2,15 @@
 
 import threading
 import traceback
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from triton.runtime.interpreter import InterpretedFunction
 
-from kernvet.runtime import capturing
 from kernvet.runtime.interpreter import arguments, compiler, races
 from kernvet.runtime.interpreter.device import HELPERS
 from kernvet.runtime.interpreter.errors import KernelCompileError
 from kernvet.runtime.interpreter.execution import execute
-from kernvet.runtime.interpreter.meter import Meter, current
+from kernvet.runtime.interpreter.meter import Meter
 from kernvet.runtime.interpreter.rewriter import definition
 from kernvet.runtime.stops import NotEmulated
 
@@ -30,16 +27,7 @@ def launch(kernel: InterpretedFunction, args: tuple[Any, ...], kwargs: dict[str,
         values = arguments.on_device(function, bound)
         if meter.compile_first:
             compiler.vet(kernel, args, kwargs, meter)
-        run = partial(_run, kernel, args, kwargs, values, sizes)
-        if capturing.listeners:
-            return capturing.listeners[-1].launch(partial(_under_current_meter, run), bound.values())
-        run(meter)
-
-
-def _under_current_meter(run: Callable[[Meter], None]) -> None:
-    """A graph's replay makes the launch again, in another call."""
-    with _one_at_a_time, current().on_launch():
-        run(current())
+        _run(kernel, args, kwargs, values, sizes, meter)
 
 
 def _run(

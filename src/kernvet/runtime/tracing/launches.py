@@ -3,13 +3,14 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import partial
 from types import FrameType
 from typing import Any, Protocol
 
 import torch
 
-FRAMEWORKS = {"torch", "triton", "numpy", "kernvet", "psutil", *sys.stdlib_module_names}
+from kernvet.runtime.blame import is_framework, package
+from kernvet.runtime.tracing.tritons import Launch
+
 TORCHS = {"aten", "prims", "prim", "mkldnn", "mkl", "onednn", "quantized", "profiler", "inductor", "c10d"}
 OP_CALLS = {kind.__call__.__code__ for kind in (torch._ops.OpOverload, torch._ops.OpOverloadPacket)}
 EXPOSURES = ("data_ptr", "numpy", "tolist")  # a tensor's methods that put its values where no op is seen
@@ -19,21 +20,19 @@ TRITONS = {"triton.runtime.jit": "JITFunction", "triton.runtime.interpreter": "I
 
 
 class Listener(Protocol):
-    def triton(self, name: str, arguments: list[Any]) -> AbstractContextManager[None]: ...
-
-    def hosts_turn(self) -> None: ...
+    def triton(self, launch: Launch) -> AbstractContextManager[None]: ...
 
     def enter(self, function: str) -> None: ...
 
     def leave(self) -> None: ...
 
-    def pointer(self, tensor: Any) -> None: ...
+    def pointer(self, tensor: Any, by: str) -> None: ...
 
 
 @contextmanager
 def heard_by(listener: Listener) -> Iterator[None]:
     with ExitStack() as stack:
-        for kind in (getattr(sys.modules[module], name) for module, name in TRITONS.items() if module in sys.modules):
+        for kind in filter(None, (getattr(sys.modules.get(module), name, None) for module, name in TRITONS.items())):
             stack.callback(setattr, kind, "run", kind.run)
             kind.run = _announced(kind.run, listener)
         stack.enter_context(profiled(_profiler(listener)))
@@ -43,6 +42,9 @@ def heard_by(listener: Listener) -> Iterator[None]:
 @contextmanager
 def profiled(profiler: Any) -> Iterator[None]:
     before = sys.getprofile()
+    if before is not None and not callable(before):  # cProfile's, which cannot be put back
+        yield
+        return
     sys.setprofile(profiler)
     try:
         yield
@@ -52,21 +54,13 @@ def profiled(profiler: Any) -> Iterator[None]:
 
 def _announced(run: Callable[..., Any], listener: Listener) -> Callable[..., Any]:
     def announced(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if kwargs.get("warmup") or _package(kernel.fn.__module__) == "torch":
+        if kwargs.get("warmup") or package(kernel.fn.__module__) in ("torch", "kernvet"):
             return run(kernel, *args, **kwargs)
-        if callable(kwargs.get("grid")):
-            kwargs["grid"] = partial(_on_the_host, kwargs["grid"], listener)
-        with profiled(None), listener.triton(kernel.fn.__name__, [*args, *kwargs.values()]):
-            return run(kernel, *args, **kwargs)
+        launch = Launch(run, kernel, args, kwargs).prepared()
+        with profiled(None), listener.triton(launch):
+            return launch()
 
     return announced
-
-
-def _on_the_host(grid: Callable[..., Any], listener: Listener, *given: Any) -> Any:
-    """What a grid's function writes is not the kernel's work."""
-    sizes = grid(*given)
-    listener.hosts_turn()
-    return sizes
 
 
 def _profiler(listener: Listener) -> Callable[[FrameType, str, Any], None]:
@@ -75,20 +69,20 @@ def _profiler(listener: Listener) -> Callable[[FrameType, str, Any], None]:
             if frame.f_code in OP_CALLS and (name := _native_op(frame.f_locals["self"])):
                 listener.enter(name) if event == "call" else listener.leave()
             elif event == "call" and frame.f_code.co_name in EXPORTS:
-                listener.pointer(frame.f_locals.get("self"))
-        elif isinstance(module := function.__module__, str):
-            if _package(module) not in FRAMEWORKS:
+                listener.pointer(frame.f_locals.get("self"), frame.f_code.co_name)
+        elif isinstance(module := getattr(function.__module__, "__name__", function.__module__), str):  # or the module
+            if not is_framework(module):
                 listener.enter(function.__name__) if event == "c_call" else listener.leave()
             elif event == "c_call" and function.__name__ == "_to_dlpack" and _is_outside(frame):
-                listener.pointer(ANY)
+                listener.pointer(ANY, "__dlpack__")
         elif event == "c_call" and function.__name__ in EXPOSURES and _is_outside(frame):
-            listener.pointer(function.__self__)
+            listener.pointer(function.__self__, function.__name__)
 
     return profile
 
 
 def _is_outside(frame: FrameType) -> bool:
-    return _package(frame.f_globals.get("__name__", "")) not in FRAMEWORKS
+    return not is_framework(frame.f_globals.get("__name__"))
 
 
 def _native_op(op: Any) -> str:
@@ -98,7 +92,3 @@ def _native_op(op: Any) -> str:
         return ""
     start = name.replace("::", "/")
     return "" if any(key.startswith((f"{start}/", f"{start}.")) for key in torch.library._impls) else name
-
-
-def _package(module: str) -> str:
-    return module.partition(".")[0]

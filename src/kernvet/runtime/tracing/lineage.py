@@ -116,11 +116,6 @@ class Lineages:
         for storage in list(self._sources):
             self.lend(torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage), borrower, surely=False)
 
-    def forgive(self) -> None:
-        """What has changed so far was changed by no borrower."""
-        for loan in self._loans.values():
-            loan.checksum = _checksum(loan.bytes)
-
     def take_back(self) -> None:
         for loan in self._loans.values():
             self._settle(loan.bytes.untyped_storage())

@@ -19,6 +19,7 @@ from kernvet.runtime.parcels import backend_of, is_plain
 from kernvet.runtime.standin.streams import Order
 from kernvet.runtime.tracing import launches
 from kernvet.runtime.tracing.lineage import Lineages, Source
+from kernvet.runtime.tracing.tritons import Launch
 from kernvet.runtime.trees import leaves
 
 MOVES = {"copy", "_to_copy", "clone", "cat", "stack", "constant_pad_nd", "repeat", "_unsafe_view", "lift_fresh_copy"}
@@ -100,9 +101,8 @@ class Tracer(Watcher):
         return Source.ASIDE if Order.depth else Source.NONE
 
     @contextmanager
-    def triton(self, name: str, arguments: list[Any]) -> Iterator[None]:
-        wrapped = [getattr(given, "base", given) for given in arguments]  # a descriptor, a reinterpreted tensor
-        tensors = [tensor for tensor in tensors_in(wrapped) if is_plain(tensor)]
+    def triton(self, launch: Launch) -> Iterator[None]:
+        name, tensors = launch.name, list(filter(is_plain, launch.tensors))
         with _disable_current_modes(), self._lineages.lent(tensors, name, self._aside()):
             try:
                 yield
@@ -111,9 +111,6 @@ class Tracer(Watcher):
                 raise
         self._errors.pop(name, None)  # as when it is tried again with a smaller block
         self._kernels[name] += 1
-
-    def hosts_turn(self) -> None:
-        self._lineages.forgive()
 
     def enter(self, function: str) -> None:
         self._entered[function] += 1
@@ -128,7 +125,7 @@ class Tracer(Watcher):
             if self._inside:
                 self._lineages.lend_all(self._inside[-1])
 
-    def pointer(self, tensor: Any) -> None:
+    def pointer(self, tensor: Any, by: str) -> None:
         if tensor is not launches.ANY and not is_plain(tensor):
             return
         self._entered[RAW_POINTER] = 1

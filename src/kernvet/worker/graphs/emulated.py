@@ -1,9 +1,7 @@
 """Graphs where there is no CUDA: a capture runs the call onto a tape and is taken back, and a replay plays the tape."""
 
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from types import FrameType
 from typing import Any
 
 import torch
@@ -13,8 +11,7 @@ from kernvet.runtime.parcels import is_plain, raw_bytes
 from kernvet.runtime.stops import NotEmulated
 from kernvet.runtime.trees import leaves
 from kernvet.worker.graphs.observer import Observer
-from kernvet.worker.graphs.sites import Site
-from kernvet.worker.graphs.snapshot import LIBRARIES, Snapshot
+from kernvet.worker.graphs.snapshot import Snapshot
 from kernvet.worker.graphs.strays import Strays
 from kernvet.worker.graphs.tape import Tape
 
@@ -56,10 +53,8 @@ class Emulated:
     def capture_and_replay(self, call: Callable[[], Any], before: Snapshot) -> tuple[Any, Callable[[], object]]:
         """The first replay must do just what the call did, or the tape has missed something."""
         tape, generator = Tape(), torch.get_rng_state()
-        with _native_calls() as native, self._observer.observing(tape):
+        with self._observer.observing(tape):
             returned = call()
-        if native:
-            raise NotEmulated(f"an emulated graph cannot record the extension {native[0]}")
         results = [raw_bytes(leaf) for _, leaf in leaves(returned, "") if is_plain(leaf)]
         done = [(storage, storage.clone()) for storage in (*results, *(storage for storage, _ in before.storages))]
         tape.undo()
@@ -72,27 +67,3 @@ class Emulated:
         if not all(torch.equal(storage, saved) for storage, saved in done):
             raise NotEmulated(UNRECORDED)
         return returned, tape.play
-
-
-@contextmanager
-def _native_calls() -> Iterator[list[str]]:
-    """The functions of extension modules that the user's code calls."""
-    found: list[str] = []
-
-    def profile(frame: FrameType, event: str, called: Any) -> None:
-        module = event == "c_call" and getattr(called, "__module__", None)
-        if module and not {_package(module), _package(frame.f_globals.get("__name__"))} & LIBRARIES:
-            found.append(f"{called.__name__} ({Site.of(frame)})")
-
-    if sys.getprofile() is not None:  # a caller's profiler cannot be put back
-        yield found
-        return
-    sys.setprofile(profile)
-    try:
-        yield found
-    finally:
-        sys.setprofile(None)
-
-
-def _package(module: Any) -> str:
-    return str(module).partition(".")[0]

@@ -8,14 +8,12 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from kernvet.numerics.shadow import hide_from_compiler
-from kernvet.runtime.stops import NotEmulated
 from kernvet.worker.graphs.sites import Site
 
 if TYPE_CHECKING:
     from kernvet.worker.graphs.observer import Observer
 
 READS = {"tolist", "__repr__", "__format__"}
-EXPORTS = {"numpy", "__array__", "__dlpack__"}
 LITERALS = {"tensor", "as_tensor", "asarray", "new_tensor"}
 PLACES = (str, torch.device, Tensor)  # what a move can name its target by
 UPLOAD = "copies from host to device, and waits for the copy"
@@ -44,10 +42,6 @@ class Exits(TorchFunctionMode):
             observer.read([args[0]])
         elif name in ("__getitem__", "__setitem__") and _is_listed(args[1]) and self.places.on_device(args[0]):
             observer.refuse(f"indexes with a list, and so {UPLOAD}")
-        elif name in EXPORTS and observer.capturing and self.places.on_device(args[0]):
-            raise NotEmulated(f"an emulated graph cannot record what is done outside torch ({Site.current()})")
-        elif name in ("data_ptr", *EXPORTS) and self.places.on_device(args[0]) and (site := Site.current()).is_users:
-            observer.pointer_taken = observer.pointer_taken or str(site)
 
     def _moved(self, name: str, moved: Tensor, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:
         """Here a move returns the tensor itself. On a GPU it is a copy, which later writes do not reach."""

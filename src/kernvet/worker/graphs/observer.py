@@ -1,6 +1,6 @@
 """Follows where tensors would be, and during an emulated capture records or refuses each op."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -12,9 +12,12 @@ from torch.utils._python_dispatch import _disable_current_modes, _pop_mode, _pus
 from kernvet.numerics.ops import bind, map_tensors, results_of, signature, tensors_in
 from kernvet.numerics.shadow import Watcher
 from kernvet.runtime import capturing
+from kernvet.runtime.parcels import backend_of, is_plain
 from kernvet.runtime.stops import NotEmulated
-from kernvet.worker.allocations import BLANK, backend_of
-from kernvet.worker.graphs.exits import Exits
+from kernvet.runtime.tracing import launches
+from kernvet.runtime.tracing.tritons import Launch
+from kernvet.worker.allocations import BLANK
+from kernvet.worker.graphs.exits import UPLOAD, Exits
 from kernvet.worker.graphs.places import READ, Places, waits
 from kernvet.worker.graphs.sites import Site
 from kernvet.worker.graphs.strays import Strays
@@ -38,19 +41,22 @@ class Observer(Watcher):
         self.strays = Strays()
         self._tape: Tape | None = None
         self._refused: list[CaptureError] = []
+        self._unrecorded: list[str] = []
 
     @contextmanager
     def observing(self, tape: Tape | None = None) -> Iterator[None]:
         self._tape = tape
         capturing.listeners.append(self)
         try:
-            with Exits(self), self:
+            with Exits(self), self, launches.heard_by(self):
                 yield
         finally:
             self._tape = None
             capturing.listeners.pop()
         if self._refused:  # a capture stays broken, although the error was caught
             raise self._refused[0]
+        if self._unrecorded:
+            raise NotEmulated(f"an emulated graph cannot record {self._unrecorded[0]}")
 
     @property
     def capturing(self) -> bool:
@@ -69,14 +75,33 @@ class Observer(Watcher):
         if self.capturing and None in places and (site := Site.current()).is_users:
             self.unplaced_reads.append(str(site))
 
-    def launch(self, run: Callable[[], None], arguments: Iterable[Any]) -> None:
+    @contextmanager
+    def triton(self, launch: Launch) -> Iterator[None]:
         with torch._C.DisableTorchFunction(), _disable_current_modes():
-            tensors = list(_tensors_of(arguments))
+            tensors = launch.tensors
             self.places.put((t for t in tensors if self.places.on_device(t) is None), on_device=True)
             self.strays.written(tensors)
             if self._tape:
-                self._tape.launch(run, tensors)
-            run()
+                self._tape.will_write(tensors)
+            yield
+            if self._tape:  # only now, since a launch that fails may be tried again in another way
+                self._tape.launch(launch)
+
+    def enter(self, function: str) -> None:
+        if self.capturing and (site := Site.current()).is_users:
+            self._unrecorded.append(f"the extension {function} ({site})")
+
+    def leave(self) -> None:
+        pass
+
+    def pointer(self, tensor: Any, by: str) -> None:
+        if by == "tolist" or not (tensor is launches.ANY or (is_plain(tensor) and self.places.on_device(tensor))):
+            return
+        site = Site.current()
+        if self.capturing and by in ("numpy", "__array__", "__dlpack__"):
+            self._unrecorded.append(f"what is done outside torch ({site})")
+        elif site.is_users:
+            self.pointer_taken = self.pointer_taken or str(site)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -85,7 +110,7 @@ class Observer(Watcher):
         if func.namespace not in ("aten", "prims") and (backend := backend_of([*args, *kwargs.values()])):
             with Exits(self), self._inside():  # a custom op, whose Python a replay does not run
                 return func.redispatch(torch._C.DispatchKeySet(backend), *args, **kwargs)
-        with torch._C.DisableTorchFunction():
+        with torch._C.DisableTorchFunction(), launches.profiled(None):
             if not _is_composite(func):
                 return self._op(func, args, kwargs)
             with self._inside():
@@ -113,6 +138,8 @@ class Observer(Watcher):
             self.read(reads, how)
         if known.name == "copy":
             self._copy(named)
+        if "indices" in named and known.name.strip("_").startswith("index"):
+            self._index(named)
         self.strays.written(writes := list(tensors_in([named[name] for name in known.writes(named)])))
         if tape:
             tape.will_write(writes)
@@ -145,6 +172,11 @@ class Observer(Watcher):
         if {target, source} == {True, False} and args["src"].dim() and not args.get("non_blocking"):
             self.refuse("copies between host and device, and waits for the copy")
 
+    def _index(self, args: dict[str, Any]) -> None:
+        hosts = any(index is not None and self.places.on_device(index) is False for index in args["indices"])
+        if hosts and self.places.on_device(args["self"]):
+            self.refuse(f"indexes with a tensor of the host, and so {UPLOAD}")
+
     def _place(self, func: Any, reads: list[Tensor], results: list[Tensor]) -> None:
         places = {self.places.on_device(tensor) for tensor in reads}
         # A copy may be to the host. Inside a graph it has not happened when the host would read it.
@@ -159,12 +191,3 @@ class Observer(Watcher):
 def _is_composite(func: Any) -> bool:
     """Under inference_mode, ops such as `item` and `contiguous` arrive whole, and do not say what they will do."""
     return func.namespace == "aten" and torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), COMPOSITE)
-
-
-def _tensors_of(arguments: Iterable[Any]) -> Iterator[Tensor]:
-    """Also those in tuples, descriptors and `triton.reinterpret`."""
-    for value in arguments:
-        if isinstance(value, tuple):
-            yield from _tensors_of(value)
-        elif isinstance(held := value if isinstance(value, Tensor) else getattr(value, "base", None), Tensor):
-            yield held

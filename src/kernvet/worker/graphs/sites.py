@@ -8,7 +8,9 @@ import sys
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from types import CodeType, FrameType
+from types import CodeType
+
+from kernvet.runtime.blame import is_framework
 
 GO_BETWEENS = ("kernvet.", "torch.overrides", "torch.utils._device", "torch._tensor", "contextlib")
 HOST = re.compile(r"(torch\.device\()?'cpu'\)?")
@@ -24,23 +26,19 @@ class Site:
     module: str
 
     @classmethod
-    def of(cls, frame: FrameType) -> "Site":
-        code = frame.f_code
-        return cls(code, code.co_filename, frame.f_lasti, frame.f_lineno, frame.f_globals.get("__name__") or "")
-
-    @classmethod
     def current(cls) -> "Site":
         frame = sys._getframe(1)
         while frame.f_back and (frame.f_globals.get("__name__") or "").startswith(GO_BETWEENS):
             frame = frame.f_back
-        return cls.of(frame)
+        code = frame.f_code
+        return cls(code, code.co_filename, frame.f_lasti, frame.f_lineno, frame.f_globals.get("__name__") or "")
 
     def __str__(self) -> str:
         return f"{Path(self.path).name}:{self.line}"
 
     @property
     def is_users(self) -> bool:
-        return self.module.partition(".")[0] not in ("torch", "triton")
+        return not is_framework(self.module)
 
     def names_device(self) -> bool | None:
         """True for `.cuda()` or `device=x.device`, False for `"cpu"`, and None where the text does not tell."""

@@ -1,7 +1,6 @@
 """All that a call can reach and change, so that a warm-up or an emulated capture can be taken back."""
 
 import gc
-import sys
 import threading
 from collections import deque
 from collections.abc import Hashable, Iterator
@@ -14,9 +13,9 @@ from typing import Any
 import numpy
 from torch import Tensor, nn
 
+from kernvet.runtime.blame import is_framework
 from kernvet.runtime.parcels import is_plain, raw_bytes
 
-LIBRARIES = sys.stdlib_module_names | {"torch", "triton", "numpy", "kernvet"}  # whose own objects are not searched
 MOST_OBJECTS = 200_000  # a model that holds more is taken to have changed
 PLAIN = (int, float, complex, str, bytes, type(None))
 
@@ -105,4 +104,5 @@ def _names(code: CodeType) -> set[str]:
 
 
 def _is_users(module: Any) -> bool:
-    return str(module).partition(".")[0] not in LIBRARIES
+    """A framework's own objects are not searched."""
+    return not is_framework(module)

@@ -11,6 +11,7 @@ from kernvet.contracts.poison import NAN_BYTE
 from kernvet.numerics.ops import map_tensors, tensors_in
 from kernvet.runtime.parcels import raw_bytes
 from kernvet.runtime.stops import NotEmulated
+from kernvet.runtime.tracing.tritons import Launch
 from kernvet.worker.graphs.snapshot import is_ordinary
 
 
@@ -61,9 +62,8 @@ class Tape:
         self._made |= {_key(result): result for result in fresh.values()}
         self._entries.append(partial(_again, partial(func, *operands, **keywords), fresh))
 
-    def launch(self, run: Callable[[], None], tensors: list[Tensor]) -> None:
-        self.will_write(tensors)
-        self._entries.append(run)
+    def launch(self, launch: Launch) -> None:
+        self._entries.append(launch.over(_frozen))
 
     def undo(self) -> None:
         """A real capture executes nothing."""
