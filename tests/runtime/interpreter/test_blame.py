@@ -8,7 +8,16 @@ import torch
 import triton
 import triton.language as tl
 
-from kernvet.runtime.interpreter import KernelCompileError, builder, hooks, metered, samples, selfcheck
+from kernvet.runtime.interpreter import (
+    KernelCompileError,
+    arguments,
+    autotune,
+    builder,
+    hooks,
+    metered,
+    samples,
+    selfcheck,
+)
 from kernvet.runtime.stops import NotEmulated
 
 
@@ -108,15 +117,15 @@ def test_launches_that_a_gpu_refuses_raise_as_they_would_there(launch, kind):
 @pytest.fixture
 def unchecked(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    selfcheck.broken_repair.cache_clear()
+    selfcheck._first_broken.cache_clear()
     yield tmp_path / "kernvet" / "interpreter"
-    selfcheck.broken_repair.cache_clear()
+    selfcheck._first_broken.cache_clear()
 
 
 def test_the_self_check_is_free_and_remembered(unchecked, monkeypatch):
     with metered(None) as first:
         faulty[(1,)](torch.zeros(1), "none")
-    selfcheck.broken_repair.cache_clear()
+    selfcheck._first_broken.cache_clear()
     monkeypatch.setattr(selfcheck, "CHECKS", None)
     with metered(None) as second:
         faulty[(1,)](torch.zeros(1), "none")
@@ -131,12 +140,26 @@ def test_a_repair_that_does_not_hold_is_named(unchecked, monkeypatch):
     assert not list(unchecked.iterdir())
 
 
+@pytest.mark.parametrize(("owner", "name"), [(arguments, "bind"), (autotune, "_bench")])
+def test_a_change_in_how_triton_launches_is_not_the_kernels_fault(unchecked, monkeypatch, owner, name):
+    monkeypatch.setattr(owner, name, lambda: None)
+    tuned = triton.autotune([triton.Config({}, num_warps=warps) for warps in (1, 2)], key=[])(faulty)
+    for kernel in (faulty, tuned):
+        with pytest.raises(NotEmulated, match=r"repair of tuned launches .*TypeError"):
+            kernel[(1,)](torch.zeros(1), "none")
+
+
 def test_a_failed_install_is_reported_by_launches(monkeypatch):
+    class Unpatched(triton.KernelInterface):
+        def __getitem__(self, grid):
+            return print
+
     def _driver():
         raise ImportError("moved")
 
     monkeypatch.setattr(hooks, "_failures", [])
     monkeypatch.setattr(hooks, "_REPAIRS", [_driver])
     hooks.install.__wrapped__()
-    with pytest.raises(NotEmulated, match=r"repair of driver .*moved"):
-        faulty[(1,)](torch.zeros(1), "none")
+    for kernel in (faulty, Unpatched()):
+        with pytest.raises(NotEmulated, match=r"repair of driver .*moved"):
+            kernel[(1,)](torch.zeros(1), "none")

@@ -21,17 +21,40 @@ def install() -> None:
             repair()
         except Exception as error:
             _failures.append(f"{repair.__name__.replace('_', ' ').strip()} ({error!r})")
+    if _failures:
+        _close_every_way()
 
 
-def _run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-    current = meter.current()
-    with current.on_launch():
+def _close_every_way() -> None:
+    """Or a launch that does not come our way would run on Triton's own interpreter, or fail in our place."""
+    kinds = [triton.KernelInterface]
+    for kind in kinds:
+        for name in {"__getitem__", "run"} & vars(kind).keys():
+            setattr(kind, name, _vouched(vars(kind)[name]))
+        kinds += kind.__subclasses__()
+
+
+def _vouched(run: Callable[..., Any]) -> Callable[..., Any]:
+    """Ahead of all else, so that a change in Triton is never taken for a fault of the kernel's."""
+
+    @functools.wraps(run)
+    def vouched(*args: Any, **kwargs: Any) -> Any:
         if _failures:
             raise _unsupported(_failures[0])
-        from kernvet.runtime.interpreter import launch, selfcheck, target
+        from kernvet.runtime.interpreter import selfcheck
 
         if broken := selfcheck.broken_repair():
             raise _unsupported(broken)
+        return run(*args, **kwargs)
+
+    return vouched
+
+
+def _run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+    from kernvet.runtime.interpreter import launch, target
+
+    current = meter.current()
+    with current.on_launch():
         if not warmup:
             launch.launch(kernel, args, kwargs, grid, current)
         return target.Compiled(kernel, kwargs)
@@ -45,10 +68,13 @@ def _launches() -> None:
     from triton.runtime.interpreter import InterpretedFunction
 
     _run.__module__, _run.__qualname__ = "triton", "JITFunction.run"  # Python's complaints about arguments quote these
-    InterpretedFunction.run = _run
+    InterpretedFunction.run = _vouched(_run)
+    if InterpretedFunction.__getitem__ is not triton.KernelInterface.__getitem__:
+        raise RuntimeError("an interpreted function has its own way to launch")
     if not isinstance(triton.language.sum, InterpretedFunction):
         raise RuntimeError("triton was imported without TRITON_INTERPRET=1")
     # Load now what each forked worker would otherwise load at its first launch.
+    importlib.import_module("kernvet.runtime.interpreter.launch")
     importlib.import_module("kernvet.runtime.interpreter.selfcheck")
     importlib.import_module("triton.compiler.code_generator")
 
@@ -88,7 +114,8 @@ def _autotuning() -> None:
 
     from kernvet.runtime.interpreter import autotune
 
-    Autotuner.run, Autotuner.prune_configs, Autotuner._bench = autotune.run, autotune.prune, autotune.bench
+    Autotuner.run = _vouched(autotune.run)
+    Autotuner.prune_configs, Autotuner._bench = autotune.prune, autotune.bench
 
 
 def _driver() -> None:

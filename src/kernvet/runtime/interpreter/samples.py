@@ -58,5 +58,10 @@ def waiting_programs(x: tl.tensor) -> None:
 
 
 @triton.jit
+def tuned_launches(x: tl.tensor, step: tl.tensor, lanes: tl.constexpr) -> None:
+    tl.store(x, tl.load(x) + step + 0 * tl.sum(tl.arange(0, lanes)))
+
+
+@triton.jit
 def bounds_checks(x: tl.tensor) -> None:
     tl.load(x + 1)

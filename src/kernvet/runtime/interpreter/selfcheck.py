@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,10 @@ import torch
 import triton
 
 from kernvet.runtime.caches import cache_folder
+from kernvet.runtime.compiling import compilation
 from kernvet.runtime.interpreter import arguments, samples
 from kernvet.runtime.interpreter.execution import execute
-from kernvet.runtime.interpreter.meter import Meter
+from kernvet.runtime.interpreter.meter import Meter, metered
 from kernvet.runtime.interpreter.rewriter import definition
 from kernvet.runtime.stops import OutOfBounds, Stop
 
@@ -28,17 +30,32 @@ CHECKS: list[tuple[Any, int, object]] = [
     (samples.math_functions, 1, 10.0),
     (samples.waiting_programs, 2, 7.0),
     (samples.bounds_checks, 1, OutOfBounds),
+    (samples.tuned_launches, 2, 7.0),
 ]
+
+_thread = threading.local()
+
+
+def broken_repair() -> str | None:
+    """The first repair that does not hold here. The check's own launches are told of none."""
+    if getattr(_thread, "checking", False):
+        return None
+    _thread.checking = True
+    try:
+        return _first_broken()
+    finally:
+        _thread.checking = False
 
 
 @functools.cache
-def broken_repair() -> str | None:
-    """The first repair that does not hold here. Success is remembered on disk."""
+def _first_broken() -> str | None:
+    """Success is remembered on disk."""
     marker = cache_folder("interpreter") / _fingerprint()
     if marker.exists():
         return None
     for sample, programs, expected in CHECKS:
-        outcome = _outcome(sample, programs)
+        with compilation():  # its time is not the call's
+            outcome = _outcome(sample, programs)
         if outcome != expected and type(outcome) is not expected:
             return f"{sample.__name__.replace('_', ' ')} (expected {expected!r}, got {outcome!r})"
     with contextlib.suppress(OSError):
@@ -50,11 +67,21 @@ def _outcome(sample: Any, programs: int) -> object:
     cell = np.array([START], np.float32)
     try:
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-            values = arguments.on_device(definition(sample), {"x": torch.from_numpy(cell)})
-        execute(sample, values, (programs,), Meter())
+            (_launch if sample is samples.tuned_launches else _execute)(sample, torch.from_numpy(cell), programs)
     except (Exception, Stop) as error:
         return error
     return cell.item()
+
+
+def _execute(sample: Any, x: torch.Tensor, programs: int) -> None:
+    execute(sample, arguments.on_device(definition(sample), {"x": x}), (programs,), Meter())
+
+
+def _launch(sample: Any, x: torch.Tensor, programs: int) -> None:
+    """All the way, as a user would: through the autotuner, a trial launch and the binding of arguments."""
+    configs = [triton.Config({"lanes": lanes}) for lanes in (2, 4)]
+    with metered(None, config=0):
+        triton.autotune(configs, key=["step"], restore_value=["x"])(sample)[lambda meta: (programs,)](x, step=2.0)
 
 
 def _fingerprint() -> str:
