@@ -13,12 +13,13 @@ from kernvet.runtime import devices
 def npu(monkeypatch):
     module = Mock(**{"is_available.return_value": True, "device_count.return_value": 2})
     monkeypatch.setattr(torch, "npu", module, raising=False)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: False)
     return module
 
 
 def test_the_generic_adapter_finds_selects_and_waits_for_its_device(npu):
     assert devices.choose("auto") == "npu"
+    assert not npu.method_calls  # any of them may start a driver, in a process that has yet to fork
     device = devices.open_device(devices.choose("npu:1"))
     npu.set_device.assert_called_once_with(1)
     device.seconds(npu.launch)

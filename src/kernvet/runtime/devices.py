@@ -6,7 +6,9 @@ import itertools
 import os
 import platform
 import statistics
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from time import perf_counter
@@ -16,10 +18,12 @@ import torch
 
 from kernvet.numerics.formats import BF16, TF32, Arithmetic
 from kernvet.results import BadInput
+from kernvet.runtime import asserts
 
 # In auto_bench's order, each with the package that teaches torch about it. ROCm and DCU answer to "cuda".
 ACCELERATORS = {"gcu": "torch_gcu", "cuda": None, "npu": "torch_npu", "mlu": "torch_mlu"}
 USUAL_CACHE = 2**27  # bytes, where a device does not say
+IDLE_BYTES = 2**30  # that an allocator may keep for later: to free them and ask again takes milliseconds
 
 
 class Device:
@@ -43,6 +47,23 @@ class Device:
 
     def synchronize(self) -> None:
         """Wait for all of the device's work, which is also where its faults surface."""
+
+    def has_failed(self) -> bool:
+        """For good: after a fault, a process cannot use its device again."""
+        try:
+            self.synchronize()
+        except RuntimeError:
+            return True
+        return False
+
+    @contextmanager
+    def spared(self) -> Iterator[None]:
+        """For work on values of our own making, beside a worker: a bad index only raises, and memory is given back."""
+        yield
+
+    def random_state(self) -> torch.Tensor:
+        """Of the default generators, the host's and the device's."""
+        return torch.get_rng_state()
 
     def arithmetic(self) -> Arithmetic:
         """The cheaper arithmetic that torch itself is using here."""
@@ -89,12 +110,30 @@ class Accelerator(Device):
         super().__init__(name)
         self.module = module
         module.set_device(int(name.partition(":")[2] or 0))
+        module.synchronize()  # a device that is full or taken says so now, and not inside a candidate's call
 
     def label(self) -> str:
         return str(self.module.get_device_name(self.module.current_device()))
 
     def synchronize(self) -> None:
         self.module.synchronize()
+
+    @contextmanager
+    def spared(self) -> Iterator[None]:
+        try:
+            with asserts.raised_on(self.kind) if self.has_float64 else nullcontext():
+                yield
+            self.synchronize()
+        finally:
+            self._give_back()
+
+    def _give_back(self) -> None:
+        with suppress(RuntimeError, AttributeError):  # it has failed, or keeps no such account
+            if self.module.memory_reserved() - self.module.memory_allocated() > IDLE_BYTES:
+                self.module.empty_cache()
+
+    def random_state(self) -> torch.Tensor:
+        return torch.cat([torch.get_rng_state(), self.module.get_rng_state().cpu()])
 
     @property
     def cache_bytes(self) -> int:
@@ -121,14 +160,14 @@ class Cuda(Accelerator):
         super().__init__(name, module)
         properties = module.get_device_properties(module.current_device())
         self.capacity = max(1.0, properties.total_memory / self.BYTES_FOR_CAPACITY)
-        self.has_tf32 = properties.major >= 8 and torch.version.hip is None
+        forbidden = os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"  # to cuBLAS and cuDNN, whatever torch asks of them
+        self.has_tf32 = properties.major >= 8 and torch.version.hip is None and not forbidden
 
     def arithmetic(self) -> Arithmetic:
         backends: Any = torch.backends
         formats = {"tf32": TF32, "bf16": BF16} if self.has_tf32 else {}
-        return Arithmetic(
-            formats.get(backends.cuda.matmul.fp32_precision), formats.get(backends.cudnn.conv.fp32_precision)
-        )
+        matmul = formats.get(backends.cuda.matmul.fp32_precision)
+        return Arithmetic(matmul, formats.get(backends.cudnn.conv.fp32_precision) if backends.cudnn.enabled else matmul)
 
     def seconds(self, call: Callable[[], object]) -> float:
         """Events see one stream only. So the wall clock, which waits for the whole device, has the last word."""
@@ -154,27 +193,35 @@ class Cuda(Accelerator):
         return 2 * statistics.median(self._events_and_wall(lambda: None)[1] for _ in range(self.SLACK_SAMPLES))
 
 
-def _module(kind: str) -> Any:
-    """The torch module of an accelerator that is present, or None."""
+def _count(kind: str) -> int:
+    """A child asks. Where asking starts the driver, as under MIG or ROCm, no later fork of the asker can use it."""
     package = ACCELERATORS[kind]
     if package and importlib.util.find_spec(package):
         importlib.import_module(package)
     module = getattr(torch, kind, None)
-    return module if module is not None and module.is_available() else None
+    if module is None or (kind == "cuda" and not torch.backends.cuda.is_built()):
+        return 0
+    with warnings.catch_warnings(action="ignore"):  # of forking with threads, which the child does not need
+        child = os.fork()
+    if not child:
+        count = 0
+        try:
+            count = module.device_count() if module.is_available() else 0
+        finally:
+            os._exit(count)
+    return max(0, os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 
 
 def choose(asked: str) -> str:
     """The name of the device to use. Leaves the device untouched, so that a fork server can ask."""
-    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # else asking breaks CUDA in forked children
     if asked == "auto":
-        return next((kind for kind in ACCELERATORS if _module(kind)), "cpu")
+        return next(filter(_count, ACCELERATORS), "cpu")
     kind, colon, index = asked.partition(":")
     if kind not in ("cpu", *ACCELERATORS) or (colon and not index.isdecimal()):
         raise BadInput(f"--device {asked} is not a device. Use auto, cpu, or one of {', '.join(ACCELERATORS)}[:N].")
     if kind == "cpu":
         return kind
-    module = _module(kind)
-    if module is None or int(index or 0) >= module.device_count():
+    if int(index or 0) >= _count(kind):
         raise BadInput(f"--device {asked}: torch {torch.__version__} finds no such device here. Use --device cpu.")
     return asked
 

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial, reduce
 from typing import Any
 
@@ -18,6 +18,7 @@ BACKEND_FLAGS = (
     "mkldnn.matmul.fp32_precision",
     "cuda.matmul.allow_fp16_reduced_precision_reduction",
     "cuda.matmul.allow_bf16_reduced_precision_reduction",
+    "cuda.matmul.allow_fp16_accumulation",
     "cudnn.enabled",
     "cudnn.benchmark",
     "cudnn.deterministic",
@@ -74,17 +75,23 @@ def math_attention() -> None:
     torch._C._set_sdp_use_overrideable(False)  # a vendor's own kernel
 
 
+def started_accelerator() -> Any:
+    """Its torch module, if this process has used it. To read its generators would start it, and forbid later forks."""
+    accelerator = torch.accelerator.current_accelerator()
+    module = accelerator and torch.get_device_module(accelerator)
+    return module if module and getattr(module, "is_initialized", lambda: True)() else None
+
+
 @contextmanager
 def preserved() -> Iterator[None]:
-    """The flags, and every generator that `seed_all` seeds."""
-    flags, states = read(), (random.getstate(), numpy.random.get_state())
-    accelerator = torch.accelerator.current_accelerator()
-    kind = accelerator.type if accelerator else "cuda"
-    devices = range(torch.accelerator.device_count()) if accelerator else range(0)
-    try:
-        with torch.random.fork_rng(list(devices), device_type=kind):
-            yield
-    finally:
-        write(flags)
-        random.setstate(states[0])
-        numpy.random.set_state(states[1])
+    """The flags, the current device, and every generator that `seed_all` seeds."""
+    with ExitStack() as stack:
+        stack.callback(write, read())
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(numpy.random.set_state, numpy.random.get_state())
+        stack.callback(torch.set_rng_state, torch.get_rng_state())
+        if (module := started_accelerator()) and hasattr(module, "set_device"):
+            stack.callback(module.set_device, module.current_device())
+        for index in range(module.device_count() if module else 0):
+            stack.callback(module.set_rng_state, module.get_rng_state(index), index)
+        yield
