@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,14 @@ from kernvet.problems.suite import Problem, Suite
 
 ROOT = Path(__file__).parents[1]
 IMPORTS = "import math, os, sys, time\nimport torch\nimport torch.nn.functional as F\nfrom torch import nn\n"
+
+
+def pytest_configure(config):
+    """The user's caches are neither read nor written. xdist's workers inherit the folder."""
+    if not hasattr(config, "workerinput"):
+        caches = tempfile.TemporaryDirectory(prefix="kernvet-tests-", ignore_cleanup_errors=True)
+        os.environ["XDG_CACHE_HOME"] = caches.name
+        config.add_cleanup(caches.cleanup)
 
 
 def pytest_runtest_setup(item):

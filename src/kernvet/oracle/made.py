@@ -17,6 +17,7 @@ from kernvet.numerics.envelope import Envelope, Truth
 from kernvet.numerics.formats import CHEAPER, FP16, TF32, Arithmetic
 from kernvet.oracle import agreeing
 from kernvet.oracle.leeway import leeway
+from kernvet.oracle.recall import Recall
 from kernvet.oracle.runner import Runner
 from kernvet.problems.suite import Case
 from kernvet.results import BadInput
@@ -37,6 +38,7 @@ class Grounds:
     doubt: str = ""  # why the envelope cannot be trusted
     random: str = ""  # why values cannot be compared at all
     first: "Made | None" = None
+    kept_for: str = ""  # the device, if noisy runs may be kept on disk
 
 
 class Made:
@@ -69,7 +71,8 @@ class Made:
 
     @cached_property
     def truth(self) -> Truth:
-        return Truth(self.agreement.following(self.runner))
+        run, device = self.agreement.following(self.runner), self.grounds.kept_for
+        return Truth(run, sampler=Recall(run, device) if device else None)
 
     def envelope(self, precision: str | None) -> Envelope:
         if precision not in self._envelopes:
