@@ -143,7 +143,7 @@ def same_bytes(first: Tensor, second: Tensor) -> bool:
         return False
     if _lies_plain(first) and _lies_plain(second):  # torch compares one element at a time
         return not _memcmp(first.data_ptr(), second.data_ptr(), first.nbytes)
-    return torch.equal(*(_words(_dense_bytes(t)) for t in (first, second.to(first.device))))
+    return torch.equal(*_words([_dense_bytes(t) for t in (first, second.to(first.device))]))
 
 
 def _lies_plain(tensor: Tensor) -> bool:
@@ -155,8 +155,10 @@ def _lies_plain(tensor: Tensor) -> bool:
     return not lazy and tensor.numel() > 0 and end <= tensor.untyped_storage().nbytes()
 
 
-def _words(data: Tensor) -> Tensor:
-    return data.view(torch.int64) if len(data) and not (len(data) % 8 or data.storage_offset() % 8) else data
+def _words(pair: list[Tensor]) -> list[Tensor]:
+    """Both or neither."""
+    aligned = all(len(data) and not (len(data) % 8 or data.storage_offset() % 8) for data in pair)
+    return [data.view(torch.int64) for data in pair] if aligned else pair
 
 
 def _dense_bytes(tensor: Tensor) -> Tensor:
@@ -170,4 +172,4 @@ def backend_of(arguments: list[Any]) -> Any:
     devices = {tensor.device.type for tensor in tensors}
     if len(devices) != 1 or not all(is_plain(t) and type(t) in (Tensor, torch.nn.Parameter) for t in tensors):
         return None
-    return getattr(torch._C.DispatchKey, devices.pop().upper(), None)
+    return getattr(torch._C.DispatchKey, torch._C._dispatch_key_for_device(devices.pop()), None)
