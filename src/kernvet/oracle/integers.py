@@ -41,26 +41,30 @@ def full_range(values: Tensor, use: Use, origin: Origin, limits: list[int]) -> T
     """`limits` are the integers among the init arguments, one of which may be the longest position."""
     kinds, low, high = use.kinds - {"test"}, int(values.min()), int(values.max())
     if use.modulus and "index" not in kinds and _is_free(origin) and low >= 0 and high < use.modulus <= FAR_POSITION:
-        return values + use.modulus * torch.randint(1, 3, values.shape) if values.element_size() >= 4 else None
+        return (
+            values + use.modulus * torch.randint(1, 3, values.shape, device="cpu")
+            if values.element_size() >= 4
+            else None
+        )
     if kinds == {"index"} and use.bound and _is_free(origin) and low >= 0 and high < use.bound:
         return _relabelled(values, use.bound)
     if _are_codes(values, use, origin):
         info = torch.iinfo(values.dtype)  # symmetric quantisation never gives -128
-        return torch.randint(min(low, -info.max if info.min else 0), info.max + 1, values.shape)
+        return torch.randint(min(low, -info.max if info.min else 0), info.max + 1, values.shape, device="cpu")
     if kinds == {"number"} and values.element_size() >= 4 and low >= 0 and high >= SMALL_CODES:
         top = min([FAR_POSITION, *(limit - 1 for limit in limits if limit > high)])
         return values + (top - high) if top > high else None
     if "count" in kinds and kinds <= {"count", "number"} and _is_free(origin) and low > 1 and values.numel() > 1:
-        return values.flatten().index_fill(0, torch.tensor(0), 1).view(values.shape)
+        return values.flatten().index_fill(0, torch.tensor(0, device="cpu"), 1).view(values.shape)
     return None
 
 
 def _relabelled(indices: Tensor, bound: int) -> Tensor:
     """Spread over the whole axis, both ends included. Equal indices stay equal, and distinct ones distinct."""
     distinct, which = indices.unique(return_inverse=True)
-    inner = 1 + torch.randperm(max(0, bound - 2))
-    labels = torch.cat([torch.tensor([bound - 1, 0]), inner])[: len(distinct)]
-    return labels[torch.randperm(len(labels))][which]
+    inner = 1 + torch.randperm(max(0, bound - 2), device="cpu")
+    labels = torch.cat([inner.new_tensor([bound - 1, 0]), inner])[: len(distinct)]
+    return labels[torch.randperm(len(labels), device="cpu")][which]
 
 
 def with_sentinels(values: Tensor, use: Use, origin: Origin, limits: list[int]) -> Tensor | None:
@@ -70,7 +74,7 @@ def with_sentinels(values: Tensor, use: Use, origin: Origin, limits: list[int]) 
         return None
     changed = values.flatten().clone()
     places = changed[1::SENTINEL_EVERY]
-    places.copy_(torch.tensor(absent).repeat(len(places))[: len(places)])
+    places.copy_(places.new_tensor(absent).repeat(len(places))[: len(places)])
     return changed.view(values.shape)
 
 

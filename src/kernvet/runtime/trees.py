@@ -104,7 +104,7 @@ def _as_tensor(leaf: Any, copy: bool) -> tuple[Tensor | None, str]:
         return values.clone(memory_format=torch.contiguous_format) if copy else values, kind(dense)
     for category, dtype, name in _NUMBERS:
         if isinstance(leaf, category) and (dtype != torch.int64 or abs(leaf) < 2**63):
-            return torch.tensor(leaf, dtype=dtype), name
+            return torch.tensor(leaf, dtype=dtype, device="cpu"), name
     if isinstance(leaf, Mapping | list | tuple):
         return None, "an empty container"
     plain = leaf is None or isinstance(leaf, str | bytes | int | torch.dtype)

@@ -61,7 +61,7 @@ def _fitted(values: Tensor, eps: float) -> Law | None:
     low, high, mean, std = float(ordered[0]), float(ordered[-1]), float(values.mean()), float(values.std())
     outlier = max(high - mean, mean - low) > std * (math.sqrt(2 * math.log(count)) + CHANCE / 2)
     laws = [Law(low, high), *([] if outlier else [Law(low, high, mean, std)])]
-    ranks = (torch.arange(count, dtype=torch.float64) + 1 / 2) / count
+    ranks = (torch.arange(count, dtype=torch.float64, device="cpu") + 1 / 2) / count
     distance, law = min(((float((law.cdf(ordered) - ranks).abs().max()), law) for law in laws), key=lambda p: p[0])
     return law if distance <= KOLMOGOROV / math.sqrt(count) + eps * max(abs(low), abs(high)) / (high - low) else None
 
