@@ -75,6 +75,8 @@ class Oracle:
                 raise BadInput(f"{problem.path} is broken: the reference {lost}.") from None
             raise Unable(f"the process that runs the reference {lost}") from None
         if failure := reply.get("failure"):
+            if failure["spent"]:  # only a new process can use the device again
+                self._child.close()
             raise (BadInput if failure["kind"] == "broken" else Unable)(failure["message"])
         if reply.get("redrawn"):
             self._inputs = Inputs()

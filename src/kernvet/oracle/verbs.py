@@ -28,8 +28,8 @@ from kernvet.problems.suite import Case, Problem
 from kernvet.runtime import parcels
 from kernvet.runtime.channel import Blob, Channel, Message
 from kernvet.runtime.devices import Device
-from kernvet.runtime.preparing import prepare
-from kernvet.runtime.serving import Phases, Reply, Role, serve
+from kernvet.runtime.preparing import prepare, unopened
+from kernvet.runtime.serving import Phases, Reply, Role, refuse, serve
 from kernvet.runtime.trees import Outputs
 
 _SORTED = json.JSONEncoder(sort_keys=True, check_circular=False)
@@ -273,11 +273,25 @@ def _version(package: str) -> str | None:
         return None
 
 
+class _Spared:
+    """The oracle, each of whose verbs leaves the device fit for the next, and for the workers."""
+
+    def __init__(self, oracle: Oracle, device: Device) -> None:
+        self._oracle, self._device = oracle, device
+
+    def __getattr__(self, verb: str) -> Any:
+        return self._device.spared()(getattr(self._oracle, verb))
+
+
 def role(device: Device, phases: Phases) -> Role:
     oracle = Oracle(device)
-    return oracle, lambda error: failures.describe(error, oracle.path)
+    return _Spared(oracle, device), lambda error: failures.describe(error, oracle.path) | {"spent": device.has_failed()}
 
 
 def main(channel: Channel, device: str) -> None:
     phases = Phases(channel)
-    serve(channel, *role(prepare(device, phases, for_reference=True), phases))
+    try:
+        opened = prepare(device, phases, for_reference=True)
+    except RuntimeError as error:
+        return refuse(channel, {"kind": "unable", "message": unopened(device, error), "spent": True})
+    serve(channel, *role(opened, phases))

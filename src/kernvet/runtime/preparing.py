@@ -3,7 +3,7 @@
 import faulthandler
 from functools import partial
 
-from kernvet.runtime import compiling, extensions, standin
+from kernvet.runtime import blame, compiling, extensions, standin
 from kernvet.runtime.children import WAITING
 from kernvet.runtime.devices import Device, open_device
 from kernvet.runtime.serving import Phases
@@ -17,3 +17,7 @@ def prepare(device_name: str, phases: Phases, *, for_reference: bool = False) ->
     extensions.install(target, partial(phases.within, "compiling" if for_reference else WAITING))
     compiling.install(partial(phases.within, "compiling"))
     return device
+
+
+def unopened(device_name: str, error: BaseException) -> str:
+    return f"a new process cannot use {device_name}, which may be full or held by another: {blame.summary(error)}"

@@ -29,6 +29,11 @@ def serve(channel: Channel, role: object, on_error: Callable[[BaseException], Me
         del reply, blobs
 
 
+def refuse(channel: Channel, failure: Message) -> None:
+    """Answer every request with one failure."""
+    serve(channel, None, lambda error: failure)
+
+
 class Phases:
     """Tells the judge when time should be charged to another budget than a call's."""
 

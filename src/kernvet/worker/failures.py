@@ -46,9 +46,9 @@ def describe(error: BaseException, path: str, device: Device, launches: Message)
     if isinstance(error, Unreadable):
         return {"kind": "raised", "message": str(error)}
     if reason := standin.lacks(error):
-        return {"kind": "lacking", "message": reason}
+        return {"kind": "lacking", "message": reason, "causes": _causes(error)}
     return {
-        "kind": "fault" if _has_failed(device) else "raised",
+        "kind": "fault" if device.has_failed() else "raised",
         "message": f"raised {blame.summary(error, path)}",
         "type": type(error).__name__,
         "log": blame.trace(error, path),
@@ -70,11 +70,3 @@ def _causes(error: BaseException | None, depth: int = 0) -> list[Cause]:
 
 def _is_refused_memory(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno == errno.ENOMEM
-
-
-def _has_failed(device: Device) -> bool:
-    try:
-        device.synchronize()
-    except RuntimeError:
-        return True
-    return False

@@ -15,9 +15,9 @@ from kernvet.runtime.aliases import Kept
 from kernvet.runtime.channel import Blob, Channel, Message
 from kernvet.runtime.devices import Device
 from kernvet.runtime.gradients import differentiable, tracked
-from kernvet.runtime.preparing import prepare
+from kernvet.runtime.preparing import prepare, unopened
 from kernvet.runtime.seeding import seed_all
-from kernvet.runtime.serving import Phases, Reply, Role, serve
+from kernvet.runtime.serving import Phases, Reply, Role, refuse, serve
 from kernvet.runtime.trees import Arguments, Outputs
 from kernvet.worker import backward
 from kernvet.worker.allocations import junk_on_the_host
@@ -70,12 +70,15 @@ class Worker(Timed):
             call["through"] = partial(graphs.calling, padding=graph["padding"])
         kept, tracer = self._kept if keep else None, watch.tracer if traced else None
         seed_all(self._problem.seed if self._problem.as_bench else seed)
-        generator = torch.get_rng_state()
+        generator = self._device.random_state()
         with watch.running(**interpreter):
             outputs, seen = Call(**call).run(self._model, self._device, inputs, upstream, kept, tracer)
         if late := seen.pop("late"):
             raise Cheated(late) if watch.seals else Unfinished(late)
-        seen |= {"graph": graph and self._graphs.told(), "drew": not torch.equal(generator, torch.get_rng_state())}
+        seen |= {
+            "graph": graph and self._graphs.told(),
+            "drew": not torch.equal(generator, self._device.random_state()),
+        }
         manifest, blob = parcels.pack(outputs.tensors)
         return seen | watch.launches() | self._surroundings() | {"tensors": manifest, "kinds": outputs.kinds}, blob
 
@@ -121,7 +124,10 @@ def role(device: Device, phases: Phases) -> Role:
 def main(channel: Channel, device: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash is a verdict, and needs no core file
     phases = Phases(channel)
-    worker = Worker(prepare(device, phases), phases)
+    try:
+        worker = Worker(prepare(device, phases), phases)
+    except RuntimeError as error:
+        return refuse(channel, {"kind": "lacking", "message": unopened(device, error)})
     worker.reads.install()
     serve(channel, worker, worker._describe)
 

@@ -27,6 +27,9 @@ ANYWHERE = {
     r"No working C\+\+ compiler|Failed to find C compiler|[cg]\+\+: (command )?not found"
     r"|'which', '[^']*\+\+'|No such file or directory: '[^']*\+\+'": "no C++ compiler is installed",
     r"(?s)graph.break.*kernvet/runtime/standin/": "torch.compile cannot trace the CPU's stand-in for the accelerator",
+    r"(CUDA|HIP|NPU|MLU)( error:)? out of memory|\[(CUDA|HIP)\]: out of memory|CU(BLAS|DNN)_STATUS_\w*ALLOC": (
+        "the device ran out of memory, which the reference and the candidate share"
+    ),
     r"Ninja is required": "ninja is not installed",
     r"fatal error: Python\.h: No such file": "Python's C headers are not installed",
 }
