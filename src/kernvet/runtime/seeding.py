@@ -9,6 +9,8 @@ from typing import Any
 import numpy.random
 import torch
 
+from kernvet.runtime.flags import started_accelerator
+
 
 def derive(*parts: object) -> int:
     """A seed that depends on its parts alone."""
@@ -19,7 +21,7 @@ def seed_all(seed: int) -> None:
     seed %= 2**32
     random.seed(seed)
     numpy.random.seed(seed)
-    if torch.accelerator.current_accelerator() is None:
+    if started_accelerator() is None:
         torch.default_generator.manual_seed(seed)  # torch.manual_seed also queues a traceback for each absent device
     else:
         torch.manual_seed(seed)
