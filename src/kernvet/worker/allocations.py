@@ -84,10 +84,12 @@ class Allocations(Watcher):
             return made
         if known.name in BLANK:
             raw_bytes(made).fill_(self.fill)
-        if self.guards is None or type(made) is not Tensor or made.is_conj():
-            return made
-        name = f"its {known.name}() of shape {list(made.shape)}"
-        return self.guards.around({name: made})[name]
+        if self.guards is not None and type(made) is Tensor and not made.is_conj():
+            name = f"its {known.name}() of shape {list(made.shape)}"
+            made = self.guards.around({name: made})[name]
+        if made.is_cuda and not torch.cuda.is_current_stream_capturing():
+            torch.cuda.current_stream().synchronize()  # or our fill could land after a write from another stream
+        return made
 
 
 @cache
