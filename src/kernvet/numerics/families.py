@@ -43,7 +43,8 @@ _TABLE = {
     Family.BASIC: """add sub rsub mul _to_copy copy fill full full_like new_full scalar_tensor arange clamp clamp_min
         clamp_max hardtanh leaky_relu""",
     Family.CANCELLING: """tanh erf erfc elu celu softplus expm1 log1p log log2 log10 sin cos sinh asinh atanh
-        log_sigmoid_forward hardsigmoid special_ndtr logit logaddexp logaddexp2 sigmoid""",
+        log_sigmoid_forward hardsigmoid special_ndtr logit logaddexp logaddexp2 sigmoid
+        _thnn_fused_lstm_cell _thnn_fused_gru_cell""",
     Family.GATED: "gelu silu mish hardswish",
     Family.MATMUL: "mm bmm addmm baddbmm addbmm mv addmv dot vdot _addmm_activation _scaled_mm _trilinear",
     Family.CONV: "convolution _convolution convolution_backward",
