@@ -5,7 +5,6 @@ import platform
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -23,7 +22,7 @@ KINDS = ("triton", "c++", "cuda", "compile", "graphs")
 
 
 def examine(session: Session) -> Machine:
-    """The session must not have started, or its trials may be answered from the caches."""
+    """A session that has already started keeps its own cache."""
     session.progress("the sandbox")
     others = _sandbox(), _ray(), _cache()
     with _scratch() as folder:
@@ -42,7 +41,8 @@ def _scratch() -> Iterator[Path]:
         try:
             yield Path(folder)
         finally:
-            os.environ.pop("XDG_CACHE_HOME") if before is None else os.environ.update(XDG_CACHE_HOME=before)
+            del os.environ["XDG_CACHE_HOME"]
+            os.environ.update({} if before is None else {"XDG_CACHE_HOME": before})
 
 
 def _of_kernels(session: Session, folder: Path) -> Iterator[Ability]:
@@ -85,9 +85,8 @@ def _lacking(need: str, *names: str) -> Iterator[Ability]:
 
 
 def _compile(backend: Ability) -> Ability:
-    lacking = next(_lacking(backend.name, "compile"))
-    untried = f"torch.compile has what it needs ({backend.name}); not tried, as a first build takes up to a minute"
-    return replace(lacking, ok=True, summary=untried) if backend.ok else lacking
+    ready = f"torch.compile has what it needs ({backend.name}); not tried, as a first build takes up to a minute"
+    return Ability("compile", backend.ok, ready if backend.ok else f"needs {backend.name}", tried=False)
 
 
 def _sandbox() -> Ability:

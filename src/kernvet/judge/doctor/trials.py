@@ -1,8 +1,7 @@
 """Judges a right candidate of each kind, as `check` would judge a user's."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from kernvet.judge.doctor.found import JUDGING, Ability
 from kernvet.judge.session import Session
@@ -48,7 +47,7 @@ class Sample:
     top: str
     forward: str
     remedy: str
-    settings: dict[str, Any] = field(default_factory=dict)
+    probe: str = "given"
 
 
 SAMPLES = {
@@ -57,13 +56,13 @@ SAMPLES = {
         TRITON,
         "launch(x)",
         "Install the Triton that goes with this torch. On a GPU it also needs a C compiler and Python's headers.",
-        {"probes": ("compile",)},
+        "compile",
     ),
     "c++": Sample(
         CPP, "built.two() * x", "It needs a compiler, Python's headers and ninja: apt install g++ python3-dev"
     ),
     "cuda": Sample(CUDA, "built.two() * x", "Install the toolkit that this torch was built for, and set CUDA_HOME."),
-    "graphs": Sample("", "x + x", "Leave out --graph.", {"graph": True}),
+    "graphs": Sample("", "x + x", "Leave out --graph.", "graph"),
 }
 
 
@@ -73,7 +72,7 @@ def tried(session: Session, folder: Path, name: str, summary: str) -> Ability:
     problem.write_text(PROBLEM)
     candidate.write_text(MODEL.format(sample.top, "ModelNew", sample.forward))
     settings = session.settings
-    session.settings = replace(settings, **{"probes": ("given",), "first_failure": True} | sample.settings)
+    session.settings = replace(settings, probes=(sample.probe,), first_failure=True)
     try:
         result = session.check(Suite(Problem(str(problem)), str(candidate)))
     except BadInput as error:
