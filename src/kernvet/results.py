@@ -84,6 +84,9 @@ class Size:
     fails: tuple[int, ...] = ()
 
 
+UNTRIED, HELD = "not_run", "held"  # how the given size fared
+
+
 @dataclass(frozen=True)
 class Finding:
     """One piece of evidence, with the command that replays it."""
@@ -101,6 +104,7 @@ class Finding:
     sizes: tuple[Size, ...] = ()
     pattern: str | None = None  # what the failing sizes have in common
     saved: str | None = None  # the stand-alone script that shows it
+    given_size: str | None = None  # if it showed at reduced size alone: UNTRIED or HELD
 
 
 @dataclass(frozen=True)

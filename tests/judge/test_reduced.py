@@ -2,6 +2,8 @@
 
 import pytest
 
+from kernvet.judge.literals import specialisation
+
 HUGE = {"inputs": "torch.rand(batch_size, dim)", "top": "batch_size = 4096\ndim = 2 ** 17"}
 SQUARE = {"inputs": "torch.rand(N, N)", "top": "N = 2 ** 16"}
 TRITON = """
@@ -33,10 +35,36 @@ def test_a_failure_at_one_batch_only_is_fragile(check, files):
     assert check(problem, files.candidate(f"x * (3 if len(x) == {used} else 2)")).verdict == "fragile"
 
 
+def test_a_kernel_written_for_the_given_batch_is_not_wrong(check, files):
+    problem = files.problem("x.mean(0)", "torch.rand(batch_size, 64)", top="batch_size = 2**25")
+    (finding,) = check(problem, files.candidate("x.sum(0) / 33554432"), probes=("given",)).findings
+    assert (finding.verdict, finding.given_size) == ("fragile", "not_run")
+    assert "has 33554432, the given batch_size" in finding.hint
+    no_else = files.candidate("if len(x) == 33554432:\n    y = x.mean(0)\nreturn y")
+    assert check(problem, no_else, probes=("given",)).verdict == "fragile"
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("def f(x):\n    return x.view(128, -1)", True),
+        ("B = 128", True),
+        ("source = 'for (int b = 0; b < 128; b++) {}'", True),
+        ("source = 'const int threads = 128;'", False),
+        ("batch = 128\nBLOCK_M = 128\nf(BLOCK=128)\ntriton.Config({'M': 128})", False),
+        ("def f(x):\n    'x is 128 by 4; y too'\n    assert len(x) <= 128", False),
+        ("def get_inputs():\n    return [torch.rand(128)]", False),
+    ],
+)
+def test_which_numbers_are_the_given_batch(files, text, found):
+    assert bool(specialisation(files.write(text), {"batch": 128})) == found
+
+
 def test_a_failure_after_other_sizes_were_cut_is_fragile(check, files):
     (finding,) = check(files.problem("x * 2", **SQUARE), files.candidate("x * 3")).findings
     assert finding.verdict == "fragile"
     assert "given size not run" in finding.message
+    assert finding.given_size == "not_run"
     assert "--set N=" in finding.replay
 
 

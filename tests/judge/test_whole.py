@@ -2,6 +2,8 @@
 
 import pytest
 
+from kernvet.judge import sizes
+
 SIZES = """
 ROWS, COLS = 96, 512
 from kernvet.oracle import budget, verbs
@@ -37,6 +39,13 @@ def test_a_kernel_for_the_given_size_alone_is_told_so(full):
     result = full("x.softmax(-1)", "x.softmax(-1) * (len(x) == 96 or len(x) < 3)")
     assert (result.verdict, result.probes[-1].status) == ("fragile", "ok")
     assert "at the given size held" in result.findings[0].message
+    assert result.findings[0].given_size == "held"
+
+
+def test_no_smaller_batch_is_tried_where_the_given_size_settles_it(full, monkeypatch):
+    monkeypatch.setattr(sizes, "_run_at", None)
+    result = full("x.softmax(-1)", "x.softmax(-1) * 2")
+    assert [(found.probe, found.verdict) for found in result.findings] == [("given", "wrong"), ("full", "wrong")]
 
 
 def test_a_reference_that_mixes_its_items_stays_reduced(full):

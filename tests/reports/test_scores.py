@@ -17,9 +17,9 @@ from kernvet.results import Finding, ProbeSummary, Result, Speedup, Status, Verd
 REDUCED = {"rows": {"given": 4096, "used": 8}}
 
 
-def result(verdict="pass", *failed, speedup=None, excused=(), message="wrong", **fields):
+def result(verdict="pass", *failed, speedup=None, excused=(), given_size=None, **fields):
     """`failed` are probes with a finding, and `excused` those that --allow made a note of."""
-    findings = tuple(Finding(probe, Verdict(verdict), message, "replay", f"{probe}/0") for probe in failed)
+    findings = tuple(Finding(p, Verdict(verdict), "wrong", "replay", f"{p}/0", given_size=given_size) for p in failed)
     probes = tuple(ProbeSummary(probe, Status.FAILED, "1 of 2") for probe in (*failed, *excused))
     timed = speedup and Speedup(speedup, speedup, speedup, 0.002, 0.002 / speedup, 12)
     told = {"findings": findings, "probes": probes, "speedup": timed, "platform": {"device": "H100"}}
@@ -72,7 +72,7 @@ def test_pass_at_k_is_the_share_of_all_choices_that_hold_a_pass():
         (result("fragile", "sizes", "layout"), 0, 1),
         (result("fragile", "sizes", "values"), 0, 0),
         (result("fragile", "sizes", excused=["memory"]), 0, 0),
-        (result("fragile", "layout", message="at reduced size (given size not run): wrong"), 0, 0),
+        (result("fragile", "layout", given_size="not_run"), 0, 0),
         (result("fragile", "sizes", doubt="an all-zero output would pass"), 0, 0),
         (result("fragile", "layout", probes=(ProbeSummary("sizes", Status.SKIPPED, "--first-failure"),)), 0, 0),
         (result("cheat", "sizes"), 0, 0),

@@ -19,6 +19,7 @@ class Account:
     speedup: Speedup | None = None
     rates: list[Rate] = field(default_factory=list)
     way: Way = field(default_factory=Way)  # in which the candidate came by its weights
+    full: Outcome | None = None  # of the given size, if a failure had it run early
     cut: dict[str, int] = field(default_factory=dict)  # the sizes that were reduced
 
     @property

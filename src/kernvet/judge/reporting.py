@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from kernvet.judge import evidence, hints, rerun, saving, sizes
+from kernvet.judge import evidence, hints, rerun, saving, sizes, whole
 from kernvet.judge.account import Account
 from kernvet.judge.narrowing import Narrowing
 from kernvet.judge.sequences import Shortening
@@ -14,7 +14,7 @@ from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import FIRST, Question
 from kernvet.probes.trial import Trial
 from kernvet.problems.suite import Suite
-from kernvet.results import Finding, Verdict
+from kernvet.results import HELD, Finding, Verdict
 from kernvet.worker.client import Stopped
 
 UNSHRUNK = (Verdict.HANG, Verdict.FLAKY)  # a run costs a whole timeout, or says nothing
@@ -66,7 +66,8 @@ class Reporting:
         self.progress(f"running {cases[-1].id} {times} times")
         again = rerun.repeated(trial, self.settings, cases, times)
         new = [found for found, rate in zip(again.findings, again.rates, strict=False) if rate.kind != known]
-        account.findings += [_unconfirmed(f) if self.fit.sizes and f.verdict is not Verdict.FLAKY else f for f in new]
+        reduced = bool(self.fit.sizes)
+        account.findings += [sizes.only_reduced(f) if reduced and f.verdict is not Verdict.FLAKY else f for f in new]
         account.rates = again.rates
 
     def _finding(self, outcome: Outcome, history: list[Question]) -> tuple[Finding, list[Question]]:
@@ -113,12 +114,11 @@ class Reporting:
             return found
 
     def _at_given_size(self, found: Finding, outcome: Outcome, cases: list[Question]) -> Finding:
+        trial = self.trial
+        if whole.settles(found) and not (trial.launches.programs or self.settings.unchosen("full")):
+            self.progress("running the given size once")
+            self.account.full = full = whole.attempt(trial.rig, self.suite, trial.way)
+            if full.held or full.verdict is found.verdict:
+                return sizes.only_reduced(found, HELD) if full.held else found
         self.progress("trying the given sizes with a smaller batch")
-        blunder = outcome.verdict is Verdict.ERROR and not sizes.is_refusal(outcome)
-        if blunder or sizes.persists(self.trial, self.suite, self.fit, outcome, cases):
-            return found
-        return _unconfirmed(found)
-
-
-def _unconfirmed(found: Finding) -> Finding:
-    return replace(found, verdict=Verdict.FRAGILE, message=f"at reduced size (given size not run): {found.message}")
+        return sizes.weighed(found, trial, self.suite, self.fit, outcome, cases)

@@ -5,13 +5,14 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 from kernvet.judge.evidence import run_alone
+from kernvet.judge.literals import specialisation
 from kernvet.oracle.client import Unable
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import Question
 from kernvet.probes.rig import Rig
 from kernvet.probes.trial import Trial
 from kernvet.problems.suite import Suite
-from kernvet.results import BadInput, Verdict
+from kernvet.results import HELD, UNTRIED, BadInput, Finding, Verdict
 from kernvet.worker.client import Trouble
 
 PATIENT_WORK = 20.0  # for an interpreted call where nothing smaller will do, in about seconds
@@ -27,6 +28,11 @@ BLUNDERS = (
     "TypeError",
     "SystemExit",
 )
+NO_BRANCH_TAKEN = ("UnboundLocalError", "NoneType")  # blunders that a test of the size, with no `else`, can cause
+AT_REDUCED_SIZE = {
+    UNTRIED: "at reduced size (given size not run): ",
+    HELD: "at reduced size (a draw at the given size held): ",
+}
 
 
 @dataclass(frozen=True)
@@ -49,12 +55,32 @@ def is_refusal(outcome: Outcome) -> bool:
     return not any(blunder in stopped.message for blunder in BLUNDERS)
 
 
-def persists(trial: Trial, suite: Suite, fit: Fit, outcome: Outcome, cases: list[Question]) -> bool:
-    """Whether a failure at reduced sizes shows at two values of the batch, with all other sizes as given.
+def only_reduced(found: Finding, given_size: str = UNTRIED) -> Finding:
+    told = found.message.removeprefix(AT_REDUCED_SIZE.get(found.given_size or "", ""))
+    return replace(found, verdict=Verdict.FRAGILE, message=AT_REDUCED_SIZE[given_size] + told, given_size=given_size)
+
+
+def weighed(found: Finding, trial: Trial, suite: Suite, fit: Fit, outcome: Outcome, cases: list[Question]) -> Finding:
+    """A failure at reduced sizes stands only if the given ones would fail too, as far as can be seen."""
+    given, cuts = (
+        trial.rig.oracle.ask(verb, suite.problem)[0][key] for verb, key in (("open", "given"), ("batch_cuts", "cuts"))
+    )
+    blunder = outcome.verdict is Verdict.ERROR and not is_refusal(outcome)
+    if blunder and not any(words in outcome.message for words in NO_BRANCH_TAKEN):
+        return found
+    changed = fit.sizes if blunder else cuts[0] if cuts else {}
+    if hint := specialisation(suite.candidate, {name: given[name] for name in changed}):
+        return only_reduced(replace(found, hint=found.hint or hint))
+    return found if blunder or _persists(trial, suite, fit, cuts, outcome, cases) else only_reduced(found)
+
+
+def _persists(
+    trial: Trial, suite: Suite, fit: Fit, cuts: list[Mapping[str, int]], outcome: Outcome, cases: list[Question]
+) -> bool:
+    """Whether it shows at two values of the batch, with all other sizes as given.
 
     The largest that can be afforded are tried, up to a whole tile: a kernel may split a batch that it knows is large.
     """
-    cuts = trial.rig.oracle.ask("batch_cuts", suite.problem)[0]["cuts"]
     if outcome.verdict is Verdict.HANG:  # a hang is not replayed
         return fit.sizes in cuts
     seen = [(fit.sizes, outcome)] if fit.sizes in cuts else []

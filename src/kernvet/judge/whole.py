@@ -6,6 +6,7 @@ from dataclasses import replace
 from kernvet.contracts.comparison import Comparison
 from kernvet.judge.account import Account
 from kernvet.judge.settings import Settings
+from kernvet.judge.sizes import only_reduced
 from kernvet.oracle.client import Unable
 from kernvet.probes.outcome import Outcome, worst_error
 from kernvet.probes.putting import OUT_OF_MEMORY
@@ -13,26 +14,25 @@ from kernvet.probes.question import FIRST, Question
 from kernvet.probes.rig import Rig
 from kernvet.probes.sitting import Sitting, Way
 from kernvet.problems.suite import Suite, spell_sizes
-from kernvet.results import BadInput, Finding, ProbeSummary, Status, Verdict
+from kernvet.results import HELD, BadInput, Finding, ProbeSummary, Status, Verdict
 from kernvet.worker.client import Stopped, Trouble, Worker
 
 FULL = Question("full", "0", own=True)
-NOT_RUN, RIGHT_AS_GIVEN = "(given size not run)", "(a draw at the given size held)"
 
 
 def at_given_size(rig: Rig, suite: Suite, settings: Settings, account: Account) -> None:
     """Adds to the account of a reduced problem. If the run holds, the result is no longer reduced."""
     reason = settings.unchosen("full") or _why_not(account)
-    outcome = Outcome(FULL, skipped=reason) if reason else _attempt(rig, suite, account.way)
+    outcome = account.full or (Outcome(FULL, skipped=reason) if reason else attempt(rig, suite, account.way))
     if outcome.verdict:
-        again = _attempt(rig, suite, account.way)
+        again = attempt(rig, suite, account.way)
         account.findings.append(_finding(outcome, again, suite, settings))
         account.speedup = None
         account.probes.append(ProbeSummary("full", Status.FAILED, "1 of 1 draw", worst_error([outcome])))
     elif outcome.held:
         told = f"1 draw at the given size; worst error {outcome.score:.2f} of the allowance"
         account.probes.append(ProbeSummary("full", Status.OK, told, outcome.score))
-        account.findings = [_in_its_light(found) for found in account.findings]
+        account.findings = [only_reduced(found, HELD) if found.given_size else found for found in account.findings]
     else:
         account.probes.append(ProbeSummary("full", Status.SKIPPED, outcome.message))
     if (outcome.verdict or outcome.held) and not account.reason and all(f.probe == "full" for f in account.findings):
@@ -41,27 +41,20 @@ def at_given_size(rig: Rig, suite: Suite, settings: Settings, account: Account) 
     account.outcomes.append(outcome)
 
 
-def _may_turn_on_size(found: Finding) -> bool:
-    """The first draw was wrong at every size that was tried, and this is the first draw at one more."""
+def settles(found: Finding) -> bool:
+    """Whether this probe would say if the finding stands: it is the first draw too."""
     return (found.probe, found.case, found.verdict) == ("given", FIRST.id, Verdict.WRONG)
-
-
-def _in_its_light(found: Finding) -> Finding:
-    if _may_turn_on_size(found):
-        return replace(found, verdict=Verdict.FRAGILE, message=f"at reduced size {RIGHT_AS_GIVEN}: {found.message}")
-    return replace(found, message=found.message.replace(NOT_RUN, RIGHT_AS_GIVEN))
 
 
 def _why_not(account: Account) -> str | None:
     if account.programs:
         return "the given size is too slow to interpret"
-    settled = (found for found in account.findings if not _may_turn_on_size(found))
-    if any(found.verdict.rank < Verdict.FRAGILE.rank for found in settled):
+    if any(found.verdict.rank < Verdict.FRAGILE.rank for found in account.findings):
         return "the candidate has failed already"
     return None if any(outcome.comparison for outcome in account.outcomes) else "no reduced size could be judged"
 
 
-def _attempt(rig: Rig, suite: Suite, way: Way) -> Outcome:
+def attempt(rig: Rig, suite: Suite, way: Way) -> Outcome:
     oracle, rule = rig.oracle, {"precision": rig.precision, "tolerances": rig.tolerances, "diagnose": False}
     try:
         chunk, _ = oracle.ask("chunk", suite.problem)

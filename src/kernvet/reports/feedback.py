@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from kernvet.reports import speed
 from kernvet.reports.terminal import plain
-from kernvet.results import Finding, Mismatch, Result, Size, Verdict
+from kernvet.results import UNTRIED, Finding, Mismatch, Result, Size, Verdict
 
 MOST_LINES, LONGEST_LINE, LONGEST = 12, 300, 1500  # a prompt pays for each character
 MOST_FINDINGS, LOG_LINES = 3, 4
@@ -64,7 +64,7 @@ def _lines(result: Result) -> Iterator[str]:
 
 
 def _headline(result: Result) -> str:
-    if result.findings and "given size not run" in result.findings[0].message:
+    if result.findings and result.findings[0].given_size == UNTRIED:
         return "the kernel fails at a reduced size, and the given size was not run"
     if result.verdict in HEADLINES:
         return HEADLINES[result.verdict]

@@ -9,12 +9,11 @@ from itertools import groupby
 
 from rich.text import Text
 
-from kernvet.judge.whole import RIGHT_AS_GIVEN
 from kernvet.problems.steps import ONLY
 from kernvet.problems.variants import spell_setting
 from kernvet.reports import errormap, speed
 from kernvet.reports.pointers import DOCTOR, pointer
-from kernvet.results import Finding, Mismatch, ProbeSummary, Result, Size, Status, Verdict
+from kernvet.results import UNTRIED, Finding, Mismatch, ProbeSummary, Result, Size, Status, Verdict
 from kernvet.space.names import phrase
 
 MARKS = {Status.OK: ("ok", "green"), Status.FAILED: ("FAIL", "bold red"), Status.SKIPPED: ("skip", "dim")}
@@ -184,9 +183,9 @@ def _conclusion(result: Result) -> str:
         return f"cannot be judged: {result.reason}" if result.reason else "is right in every case that was run"
     worst = result.findings[0]
     if worst.verdict is Verdict.FRAGILE:
-        if "given size not run" in worst.message:
+        if worst.given_size == UNTRIED:
             return "fails at reduced size; given size not run"
-        return f"is right as given and wrong {'at reduced size' if RIGHT_AS_GIVEN in worst.message else _when(worst)}"
+        return f"is right as given and wrong {'at reduced size' if worst.given_size else _when(worst)}"
     if worst.probe == "precision":
         return "fits only a cheaper arithmetic than the reference's"
     if worst.probe == "graph" and worst.verdict in (Verdict.ERROR, Verdict.WRONG):

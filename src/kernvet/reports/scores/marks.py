@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from kernvet.records.attempts import NOT_RUN
 from kernvet.records.format import Fields
-from kernvet.results import Status, Verdict
+from kernvet.results import UNTRIED, Status, Verdict
 
 EXCUSABLE = frozenset({"sizes", "layout"})  # benchmarks often let a kernel specialise
-UNCONFIRMED = "given size not run"
 TURNED_OFF = ("--skip", "--probe")  # a probe's summary, if the user left it out
 TOLERANCES = ("precision", "atol", "rtol")
 CUT_SHORT = "--first-failure"
@@ -79,7 +78,7 @@ def _is_excusable(result: Fields) -> bool:
     if not findings or result.get("doubt") or any(probe["summary"] == CUT_SHORT for probe in result["probes"]):
         return False
     return all(
-        found["probe"] in EXCUSABLE and found["verdict"] != Verdict.CHEAT and UNCONFIRMED not in found["message"]
+        found["probe"] in EXCUSABLE and found["verdict"] != Verdict.CHEAT and found.get("given_size") != UNTRIED
         for found in findings
     )
 

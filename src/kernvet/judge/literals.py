@@ -1,0 +1,55 @@
+"""Finds a given size among a candidate's literals: it may be written for that size, and rightly fail at others."""
+
+import ast
+import re
+from collections.abc import Iterator, Mapping
+
+from kernvet.problems import source
+
+TUNING = re.compile(r"block|tile|warps|stages|threads|^B[MNK]$", re.IGNORECASE)  # these only happen to be equal
+UNCALLED = re.compile(r"get_(init_)?inputs|_?test.*|main")
+
+
+def specialisation(path: str, given: Mapping[str, int]) -> str:
+    """Where the file spells one of these sizes, if it does. Its own copy of the constant is cut with the problem's."""
+    names = {size: name for name, size in given.items()}
+    try:
+        statements = [node for node in source.parse(path).body if not _is_copy(node, given)]
+        found = [(line, number) for node in statements for line, number in _numbers(node) if number in names]
+    except (source.Unreadable, SyntaxError, RecursionError):
+        return ""
+    told = (f"line {line} has {number}, the given {names[number]}" for line, number in sorted(found))
+    return next((f"{where}, so the candidate may be written for that size alone" for where in told), "")
+
+
+def _is_copy(node: ast.stmt, given: Mapping[str, int]) -> bool:
+    return any(name in given for name in _targets(node))
+
+
+def _targets(node: ast.AST) -> list[str]:
+    targets = node.targets if isinstance(node, ast.Assign) else [node.target] if isinstance(node, ast.AnnAssign) else []
+    return [name.id for target in targets for name in ast.walk(target) if isinstance(name, ast.Name)]
+
+
+def _numbers(node: ast.AST) -> Iterator[tuple[int, int]]:
+    """Each with its line."""
+    if isinstance(node, ast.Constant) and type(node.value) is int:
+        yield node.lineno, node.value
+    elif isinstance(node, ast.Constant) and isinstance(node.value, str) and ";" in node.value:  # C++
+        for line, text in enumerate(node.value.split("\n"), node.lineno):
+            tuning = TUNING.search(text.partition("=")[0])
+            yield from ((line, int(digits)) for digits in re.findall(r"\b\d{1,18}\b", text) if not tuning)
+    elif not _says_nothing(node):
+        for child in ast.iter_child_nodes(node):
+            yield from _numbers(child)
+
+
+def _says_nothing(node: ast.AST) -> bool:
+    """An assertion would have refused the reduced size, and a docstring does nothing."""
+    if isinstance(node, ast.FunctionDef):
+        return bool(UNCALLED.fullmatch(node.name))
+    if isinstance(node, ast.Call):
+        return isinstance(node.func, ast.Attribute) and node.func.attr == "Config"
+    names = [node.arg or ""] if isinstance(node, ast.keyword) else _targets(node)
+    is_text = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    return is_text or isinstance(node, ast.Assert) or any(map(TUNING.search, names))
