@@ -9,13 +9,12 @@ from kernvet.judge.settings import Settings
 from kernvet.judge.sizes import only_reduced
 from kernvet.oracle.client import Unable
 from kernvet.probes.outcome import Outcome, worst_error
-from kernvet.probes.putting import OUT_OF_MEMORY
 from kernvet.probes.question import FIRST, Question
 from kernvet.probes.rig import Rig
 from kernvet.probes.sitting import Sitting, Way
 from kernvet.problems.suite import Suite, spell_sizes
 from kernvet.results import HELD, BadInput, Finding, ProbeSummary, Status, Verdict
-from kernvet.worker.client import Stopped, Trouble, Worker
+from kernvet.worker.client import Cause, Stopped, Trouble, Worker
 
 FULL = Question("full", "0", own=True)
 
@@ -71,7 +70,7 @@ def attempt(rig: Rig, suite: Suite, way: Way) -> Outcome:
     except (Unable, BadInput) as unable:
         return Outcome(FULL, skipped=str(unable))
     except Stopped as stopped:
-        too_much = stopped.kind is Trouble.HUNG or any(words in stopped.message for words in OUT_OF_MEMORY)
+        too_much = stopped.kind is Trouble.HUNG or Cause.MEMORY in stopped.causes
         return Outcome(FULL, skipped=f"the candidate {stopped.message}") if too_much else Outcome(FULL, stopped=stopped)
     outcome = Outcome(FULL, comparison=Comparison.from_json(fields))
     doubt = outcome.verdict and outcome.differs_in_values and sitting.pairing.doubt(False)

@@ -14,7 +14,6 @@ from kernvet.runtime.channel import Message
 from kernvet.worker.client import Cause, Launches, Stopped, Trouble
 
 COMPILE_EFFORT = 2.0  # torch.compile builds anew for each size and layout
-OUT_OF_MEMORY = ("of memory", "allocate memory", "MemoryError")
 UNWATCHABLE = "it resizes a tensor or calls a higher-order op, so its allocations cannot be watched"
 UNMATCHED = "the weights cannot be matched"
 

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib.machinery import PathFinder
 from types import ModuleType
 from typing import Any
@@ -172,18 +173,30 @@ def execute(body: list[Statement], path: str, name: str, inherited: dict[str, An
 def _forget_neighbours(of: str, unless_beside: str) -> None:
     """Each folder may have a `utils.py` of its own."""
     ours, theirs = (os.path.dirname(os.path.abspath(path)) for path in (of, unless_beside))
-    for name in [] if ours == theirs else os.listdir(theirs):
-        module = sys.modules.get(name.removesuffix(".py"))
+    for name in () if ours == theirs else sys.modules.keys() & _modules_in(theirs):
+        module = sys.modules.get(name)
         if module and os.path.dirname(getattr(module, "__file__", None) or "") == ours:
             del sys.modules[module.__name__]
+
+
+@lru_cache(maxsize=1)
+def _modules_in(folder: str) -> set[str]:
+    """It may hold thousands of candidates, and each is loaded for every size."""
+    return {name.removesuffix(".py") for name in os.listdir(folder)}
 
 
 def _answer_to_its_name(loaded: File, beside: str) -> None:
     """A candidate that imports its problem must get this copy, whose constants are overridden."""
     name = os.path.splitext(os.path.basename(loaded.path))[0]
-    found = PathFinder.find_spec(name, [os.path.dirname(os.path.abspath(beside)), *sys.path])
-    if name not in sys.modules and found and found.origin == os.path.abspath(loaded.path):
+    is_free = name not in sys.modules or getattr(sys.modules[name], "__name__", "") == loaded.module.__name__
+    if is_free and _origin(name, os.path.dirname(os.path.abspath(beside)), *sys.path) == os.path.abspath(loaded.path):
         sys.modules[name] = loaded.module
+
+
+@lru_cache(maxsize=1)
+def _origin(name: str, *folders: str) -> str | None:
+    found = PathFinder.find_spec(name, folders)
+    return found.origin if found else None
 
 
 def _require(file: File, name: str, what: str) -> None:

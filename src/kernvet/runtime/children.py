@@ -35,6 +35,9 @@ class Died(Lost):
 class Bloated(Died):
     """It was stopped for the memory that it held."""
 
+    def __init__(self, limit: int) -> None:
+        super().__init__(f"used more than {limit / 2**30:.3g} GiB of memory and was stopped")
+
 
 class TimedOut(Lost):
     def __init__(self, phase: str, seconds: float) -> None:
@@ -140,7 +143,7 @@ class Child:
         family = reaping.tree(self._process)
         self._compiler_runs = any(reaping.name_of(member) in COMPILERS for member in family[1:])
         if max(map(reaping.private_bytes, family), default=0) > self.memory_limit:
-            self._lose(Bloated(f"used more than {self.memory_limit / 2**30:.3g} GiB of memory and was stopped"))
+            self._lose(Bloated(self.memory_limit))
 
     def _lose(self, how: Lost | None) -> NoReturn:
         """End the child and raise `how`; if None, the child ended by itself and its status says how."""

@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 
 from kernvet.runtime import reaping
+from kernvet.runtime.children import Bloated
 
 # ninja starts a compiler for each core, and each of those is a chain of processes.
 MOST_PROCESSES = 64 + 4 * (os.cpu_count() or 1)
@@ -22,7 +23,7 @@ def breach(family: list[psutil.Process], memory_limit: int) -> str | None:
     if len(family) > MOST_PROCESSES and sum(not reaping.has_ended(member) for member in family) > MOST_PROCESSES:
         return f"had more than {MOST_PROCESSES} processes and was stopped"
     if sum(map(_resident, family)) > memory_limit and sum(map(_share, family)) > memory_limit:
-        return f"used more than {memory_limit / 2**30:.3g} GiB of memory and was stopped"
+        return str(Bloated(memory_limit))
     return None
 
 

@@ -11,7 +11,7 @@ import psutil
 from kernvet.results import BadInput
 from kernvet.runtime import reaping
 from kernvet.runtime.channel import Blob, Message
-from kernvet.runtime.children import Child, Died, Lost
+from kernvet.runtime.children import Bloated, Child, Died, Lost
 from kernvet.runtime.forks import ForkServer, environment_with
 from kernvet.runtime.sandbox import bubblewrap, caps, installed
 from kernvet.runtime.sandbox.views import View
@@ -111,6 +111,7 @@ class _Confined(Child):
         except Lost as lost:
             if self._cell.breach is None:
                 raise
-            stopped = Died(self._cell.breach)
+            bloated = Bloated(self.memory_limit)
+            stopped = bloated if self._cell.breach == str(bloated) else Died(self._cell.breach)
             stopped.log = lost.log
             raise stopped from None
