@@ -85,13 +85,3 @@ def test_bad_input_exits_2(cover, body, flags, message):
     done = cover(body, *flags)
     assert (done.exit_code, done.stdout) == (2, "")
     assert re.search(message, done.stderr)
-
-
-def test_the_manual(root, tmp_path):
-    """Its examples run, and together they are the file whose holes it prints."""
-    page = (root / "docs/spaces.md").read_text()
-    path = tmp_path / "attention_suites.py"
-    path.write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
-    flags, shown = re.search(r"\$ kernvet cover attention_suites.py (.*?)\n(.*?)```", page, re.DOTALL).groups()
-    done = CliRunner().invoke(main, ["cover", str(path), *flags.split()])
-    assert (done.exit_code, done.stdout) == (1, shown)

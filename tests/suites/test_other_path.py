@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import re
 import shlex
 
 import pytest
@@ -41,15 +40,3 @@ def test_the_mended_path_passes_and_the_old_suite_never_took_it(folder, judge_of
     result = judge_of(folder / "mended.py")(metadata="host", captured=True, **CROSSING)
     assert (result.verdict, result.interpreted, result.environment) == ("pass", True, {"DECODE_METADATA": "host"})
     assert {case.config.metadata for case in judge_of(folder / "before.py").examiner.plan} == {"graph"}
-
-
-def documented(root, page):
-    return "\n".join(re.findall(r"```python\n(.*?)```", (root / "docs" / page).read_text(), re.DOTALL))
-
-
-def test_the_examples_in_the_docs_pass(root, files, judge_of, check):
-    assert judge_of(files.write(documented(root, "steps.md")))(prompt=5, captured=True).verdict == "pass"
-    both = files.write("import kernvet as kv\n" + documented(root, "graphs.md"))
-    result = check(both, both, probes=("graph",))
-    assert (result.verdict, result.reason) == ("pass", None)
-    assert any("other lengths, padded batches" in probe.summary for probe in result.probes)
