@@ -46,3 +46,10 @@ def test_the_band_of_a_sum_grows_with_its_length():
 def test_every_name_in_the_table_is_an_op():
     missing = {name for name in FAMILIES if not any(hasattr(torch.ops.aten, name + end) for end in ("", "_"))}
     assert missing <= {"cholesky"}  # which torch 2.14 dropped
+
+
+def test_a_band_does_not_depend_on_those_asked_for_before():
+    x = torch.linspace(0, 1, 256).view(16, 16)
+    direct, gradual = (Envelope(truth_of(lambda: (x / 3) @ x @ x), Arithmetic(), 0) for _ in range(2))
+    gradual.bands(2)
+    assert torch.equal(direct.bands(4)["output"].sigma, gradual.bands(4)["output"].sigma)

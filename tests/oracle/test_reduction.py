@@ -74,3 +74,8 @@ def test_no_output_is_left_empty(files):
 def test_a_constructor_that_reads_a_value_is_weighed_in_full(files):
     found = budget(files, "x * self.rate", "torch.ones(rows)", init="self.rate = torch.linspace(1, 2, 3)[1].item()")
     assert found.work({}) > 2**31
+
+
+def test_a_repeated_width_is_cut(files):
+    problem = files.problem("x * 2", "torch.ones(*widths)", top="widths = [2**16] * 2")
+    assert Budget(Problem(problem), open_device("cpu")).sizes() == {"widths[:]": 1024}

@@ -91,6 +91,8 @@ def _elements(name: str, value: ast.expr) -> Iterator[tuple[str, ast.expr]]:
     parts: list[tuple[Any, ast.expr]] = []
     if isinstance(value, ast.Tuple | ast.List):
         parts = list(enumerate(value.elts))
+    elif isinstance(value, ast.BinOp) and isinstance(value.op, ast.Mult) and isinstance(value.left, ast.List):
+        parts = [(":", value.left.elts[0])] if len(value.left.elts) == 1 else []  # as in [1024] * 16
     elif isinstance(value, ast.Dict):
         parts = [(k.value, v) for k, v in zip(value.keys, value.values, strict=True) if isinstance(k, ast.Constant)]
     elif isinstance(value, ast.Call) and ast.unparse(value.func).lower().endswith(("dict", "config", "args")):

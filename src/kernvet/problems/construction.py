@@ -42,12 +42,22 @@ class _Place:
 
 
 class _Recorder(Watcher):
-    def __init__(self, writes: Mapping[Moment, list[tuple[_Place, Tensor]]]) -> None:
+    def __init__(self, writes: Mapping[Moment, list[tuple[_Place, Tensor]]] | None = None) -> None:
+        """With `writes` it takes no digests: the first construction has them."""
         super().__init__()
-        self.writes, self.ops = dict(writes), 0
+        self.writes, self.ops, self._digests = dict(writes or {}), 0, writes is None
         self.histories = ByStorage()
         self.draws: set[str] = set()
         self.registered: list[tuple[str, str, Tensor]] = []
+
+    def watch(self, make: Callable[[], Any]) -> Any:
+        hooks = nn.modules.module
+        with (
+            hooks.register_module_parameter_registration_hook(self.register),
+            hooks.register_module_buffer_registration_hook(self.register),
+            self,
+        ):
+            return make()
 
     def history(self, tensor: Tensor) -> _History:
         return self.histories.setdefault(tensor.untyped_storage(), _History())
@@ -79,10 +89,9 @@ class _Recorder(Watcher):
         history.random = drawn or (not refilled and any(read.random for read in reads))
         for read in reads:
             history.sources |= (read.sources | ({id(read)} if read.registered else set())) - {id(history)}
-        if drawn or refilled:
+        if self._digests and (drawn or refilled):
             history.initial = digest(tensor)
-        if drawn:
-            self.draws.add(history.initial)
+            self.draws.update([history.initial] if drawn else [])
         for place, value in self.writes.pop(moment, []):
             whole_storage(tensor, place.dtype).as_strided(*place.window).copy_(value)
 
@@ -90,16 +99,9 @@ class _Recorder(Watcher):
 class Built:
     """A model, on the CPU or wherever its constructor put it, with what is known of its weights."""
 
-    def __init__(self, make: Callable[[], Any], writes: Mapping[Moment, Any] | None = None) -> None:
-        self._make = make
-        recorder, hooks = _Recorder(writes or {}), nn.modules.module
-        with (
-            hooks.register_module_parameter_registration_hook(recorder.register),
-            hooks.register_module_buffer_registration_hook(recorder.register),
-            recorder,
-        ):
-            self.model = make()
-        self._complete = not recorder.writes
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self._make, recorder = make, _Recorder()
+        self.model = recorder.watch(make)
         found = _tensors(self.model, recorder)
         self.tensors = [tensor for _, _, tensor, _ in found]
         histories = [recorder.history(tensor) for tensor in self.tensors]
@@ -119,17 +121,14 @@ class Built:
         for number, value in values.items():
             if (place := self._places[number]).moment:
                 writes.setdefault(place.moment, []).append((place, value.detach().reshape(place.window[0])))
-        built = Built(self._make, writes)
-        names = {
-            weight.name: tensor
-            for weight, tensor in zip(built.inventory.weights, built.tensors, strict=True)
-            if weight.kept
-        }
+        recorder = _Recorder(writes)
+        model = recorder.watch(self._make)
+        names = {name: tensor for name, _, tensor, kept in _tensors(model, recorder) if kept}
         for number, value in values.items():  # for weights that no op wrote, and constructors that took another path
             weight = self.inventory.weights[number]
-            if weight.kept and weight.name in names and not (built._complete and self._places[number].moment):
+            if weight.kept and weight.name in names and (recorder.writes or not self._places[number].moment):
                 names[weight.name].copy_(value.detach().reshape(weight.shape))
-        return built.model
+        return model
 
 
 def _tensors(model: Any, recorder: _Recorder) -> list[tuple[str, str, Tensor, bool]]:

@@ -17,6 +17,7 @@ from kernvet.runtime.seeding import derive
 from kernvet.runtime.trees import Arguments
 
 HOPELESS = 1000.0  # times the tolerance: further draws, and other sizes, would tell nothing new
+PLAINLY = 10.0  # likewise for further draws without a parameter, of which there are many, and each needs a call
 CHUNK = 2**20  # elements that are compared at a time, so that a large output needs no large temporaries
 
 
@@ -83,7 +84,7 @@ class Harness:
             for at, played in enumerate(self.player.play(shortcut, self.runner, self.right)):
                 for name, right in self.right[at].returned.items():
                     score += compared(right, played.returned.get(name), self.rule, enough)
-                if score.share >= enough:
+                if score.share >= (min(enough, PLAINLY) if shortcut.kind == "parameter" else enough):
                     break
         except Raised:
             return UNFIT
