@@ -1,0 +1,58 @@
+"""The public surface is what surface.txt pins, and what the reference describes."""
+
+from pathlib import Path
+
+import pytest
+
+from kernvet import probes
+from kernvet.results import ExitCode, Verdict
+
+from . import surface
+from .pages import ROOT, code, prose, rows, section
+
+SECTIONS = {"result": ("json.md", "A result"), "record": ("records.md", "The format")}
+
+
+def firsts(text):
+    return {name for first, *_ in rows(text) for name in code(first)}
+
+
+def test_nothing_that_was_promised_has_changed_and_all_that_is_new_is_pinned():
+    pinned, found = set(Path(__file__).with_name("surface.txt").read_text().splitlines()), surface.lines()
+    assert sorted(pinned - found) == [], "users' scripts depend on these"
+    assert sorted(found - pinned) == [], "add these to surface.txt, if they are to be kept for ever"
+
+
+def test_the_reference_has_every_command_exit_code_and_name():
+    commands = {" ".join(["kernvet", name, *surface.arguments(name)]) for name in surface.COMMANDS}
+    assert firsts(section("reference.md", "Commands")) == commands
+    assert firsts(section("reference.md", "Exit codes")) == {str(code.value) for code in ExitCode}
+    assert firsts(section("reference.md", "Python")) == surface.names()
+
+
+def test_the_reference_has_every_option_with_its_default():
+    told = {
+        (command, flag.split()[0]): default.replace("`", "").split(", ")
+        for flags, commands, default, _ in rows(section("reference.md", "Options"))
+        for command in commands.split(", ")
+        for flag in code(flags)
+    }
+    real = {(command, flag): value for command, flags in surface.options().items() for flag, value in flags.items()}
+    assert set(told) ^ set(real) == set()
+    assert [option for option, value in real.items() if value is not None and value not in told[option]] == []
+
+
+def test_every_verdict_and_probe_is_described():
+    assert firsts(section("check.md", "Verdicts")) == set(Verdict)
+    overview = prose(ROOT / "docs" / "probes.md").partition("\n## ")[0].replace("| [`", "| `")
+    assert firsts(overview) == set(probes.NAMES)
+
+
+@pytest.mark.parametrize(
+    "kind", ["result", "audit", "cover", "diff", "doctor", "report", "score", "tolerance", "record"]
+)
+def test_every_field_is_described_and_no_other(kind):
+    text = section(*SECTIONS.get(kind, ("json.md", kind)))
+    names = {name for path in surface.fields()[kind] for name in path.split(".")}
+    assert names - set(code(text)) == set()
+    assert firsts(text) - names - {"result", "resume"} == set()  # a record's lines that are as others
