@@ -148,8 +148,6 @@ def _next_step(result: Result) -> str | None:
     failed = sorted({finding.probe for finding in result.findings})
     if result.verdict is not Verdict.FRAGILE or result.suite or not set(failed) <= SPECIALISED.keys():
         return None
-    if any("given size not run" in finding.message for finding in result.findings):  # which nothing excuses
-        return None
     of_a_call = "kernvet replay" not in result.findings[0].replay
     option = f"kv.using(allow={failed})" if of_a_call else f"--allow {','.join(failed)}"
     return f"if only the given {' and '.join(map(SPECIALISED.__getitem__, failed))} matter, {option} makes this a note"
