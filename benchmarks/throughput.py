@@ -1,6 +1,7 @@
 """Verdicts a minute with every default probe, beside a fresh process for each candidate that runs five allclose trials.
 
-python benchmarks/throughput.py [--rows corpus,right,mixed] [--only NAME,...] [--candidates 100] [--peer-every 1]
+python benchmarks/throughput.py [--rows corpus,right,mixed] [--only NAME,... | --sample N] [--candidates 100]
+    [--peer-every 1]
 
 Each row starts a new judge, on empty caches, and counts its start. Neither side times the candidates.
 """
@@ -8,6 +9,7 @@ Each row starts a new judge, on empty caches, and counts its start. Neither side
 import argparse
 import csv
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -51,10 +53,12 @@ class ModelNew(torch.nn.Module):
 """
 
 
-def corpus_pairs(only: list[str] | None) -> list[Pair]:
+def corpus_pairs(only: list[str] | None, sample: int | None = None) -> list[Pair]:
     with open(CORPUS / "manifest.tsv", encoding="utf-8", newline="") as file:
         rows = [row for row in csv.DictReader(file, delimiter="\t") if row["backend"] == "torch"]
-    chosen = (row for row in rows if row["problem"] in (only or [row["problem"]]))
+    names = sorted({row["problem"] for row in rows})
+    names = only or (random.Random(0).sample(names, max(0, min(sample, len(names)))) if sample is not None else names)
+    chosen = (row for row in rows if row["problem"] in names)
     return sorted((CORPUS / row["problem"] / "problem.py", CORPUS / row["problem"] / row["file"]) for row in chosen)
 
 
@@ -97,12 +101,14 @@ def print_row(title: str, pairs: list[Pair], peer_every: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rows", type=lambda text: text.split(","), default=["corpus", "right", "mixed"])
-    parser.add_argument("--only", type=lambda text: text.split(","), help="problems of the corpus")
+    part = parser.add_mutually_exclusive_group()
+    part.add_argument("--only", type=lambda text: text.split(","), help="problems of the corpus")
+    part.add_argument("--sample", type=int, help="so many problems of the corpus, drawn with a fixed seed")
     parser.add_argument("--candidates", type=int, default=100, help="of the one problem in the other rows")
     parser.add_argument("--peer-every", type=int, default=1, help="the peer runs one candidate in so many")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        corpus, count = corpus_pairs(options.only), options.candidates
+        corpus, count = corpus_pairs(options.only, options.sample), options.candidates
         rows = {
             "corpus": (f"the corpus's {len(corpus)} torch candidates", corpus),
             "right": (f"{count} right softmaxes", softmax_pairs(Path(folder), count, half_wrong=False)),
