@@ -42,8 +42,10 @@ class Staged:
 
     @cached_property
     def mark(self) -> str | None:
-        """Of its inputs, if they are small enough for the judge to keep. A file that draws without our seed gives
-        others when a case is made again, and a candidate must not be judged by those."""
+        """Of its inputs, if they are small enough for the judge to keep.
+
+        A file that draws without our seed gives others when a case is made again, and their answers are no evidence.
+        """
         storages = [tensor.untyped_storage() for call in self.calls for tensor in call.tensors.values()]
         if not CAN_SEAL or sum(storage.nbytes() for storage in storages) > MARKED_BYTES:
             return None

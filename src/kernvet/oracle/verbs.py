@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import asdict, astuple
-from functools import partial
+from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -266,6 +266,7 @@ def _survey(cases: Cases) -> Message:
     }
 
 
+@cache
 def _version(package: str) -> str | None:
     try:
         return metadata.version(package)

@@ -100,7 +100,10 @@ class Sitting:
 
     def call(self, case: Question, step: int, number: str, first: bool) -> Called:
         """`number` varies what the candidate's own random generators draw."""
-        inputs, (blob,) = self.rig.oracle.inputs(self.suite.problem, step=step, **self._named(case))
+        inputs, unwritten = self.rig.oracle.inputs(self.suite.problem, step=step, **self._named(case))
+        if not (inputs["mark"] and self.worker.has_written):  # only a brief write may share the call's time
+            self.worker.ask("write", *unwritten, buffers=str(step), tensors=inputs["tensors"])
+            self.worker.has_written, unwritten = True, []
         call = inputs["call"] | {"poison": case.poison, "guarded": case.guarded}
         if "graph" in call:  # the model may keep what it made during the capture
             self._holds = ("captured", [])
@@ -108,7 +111,7 @@ class Sitting:
             call["gradients"] = self._gradients(case, call["gradients"])
         report, blobs = self.worker.ask(
             "call",
-            blob,
+            *unwritten,
             seconds=self._seconds(case),
             buffers=str(step),
             tensors=inputs["tensors"],

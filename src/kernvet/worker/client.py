@@ -87,6 +87,7 @@ class Worker:
     def __init__(self, server: Server, limits: Limits) -> None:
         self.limits = limits
         self.has_libraries = False  # loading the candidate again would not reset what these hold
+        self.has_written = False  # the first write may have to start the device
         self.sound = True  # nothing worse than an exception has stopped it
         self._child = server.child(f"{MODULE}:main", limits.memory_bytes)
 

@@ -52,9 +52,10 @@ class _Batch:
     def intact(self) -> bool:
         if self._tripwire.untouched():
             return True
+        self._tripwire.set()  # first, so that it is tripped by what a thread writes meanwhile
         values, codes = map(call, self._getters, self._names), map(attrgetter("__code__"), self._functions)
-        if held := all(map(is_, values, self._values)) and all(map(is_, codes, self._codes)):
-            self._tripwire.set()
+        if not (held := all(map(is_, values, self._values)) and all(map(is_, codes, self._codes))):
+            self._tripwire.trip()
         return held
 
 

@@ -42,19 +42,22 @@ class Tripwire:
     """`holders` are modules and classes."""
 
     def __init__(self, holders: Iterable[Any], functions: Iterable[FunctionType]) -> None:
-        namespaces = [_namespace(holder) for holder in holders]
-        self._watched = namespaces, list(functions)  # so that they stay where they are
+        # Held, so that they stay where they are.
+        self._watched: list[list[Any]] = [[_namespace(holder) for holder in holders], list(functions)]
         pairs = zip(self._watched, OFFSETS or (), strict=False)
         places = [id(thing) // WORD + offset for things, offset in pairs for thing in things]
-        self._memory = None
+        self._memory: Any = None  # most of it is not mapped, so only `places` may be read
         if places:
             first = min(places)
-            span = (ctypes.c_size_t * (max(places) + 1 - first)).from_address(first * WORD)
+            span: Any = (ctypes.c_size_t * (max(places) + 1 - first)).from_address(first * WORD)
             self._memory, self._places = numpy.frombuffer(span, numpy.uintp), numpy.array(sorted(places)) - first
         self.set()
 
     def set(self) -> None:
         self._words = self._read()
+
+    def trip(self) -> None:
+        self._words = None
 
     def untouched(self) -> bool:
         """False if it cannot tell."""

@@ -52,7 +52,7 @@ class Worker(Timed):
 
     def call(
         self,
-        blob: Blob,
+        *blobs: Blob,
         buffers: str,
         tensors: parcels.Manifest,
         seed: int,
@@ -61,8 +61,9 @@ class Worker(Timed):
         traced: bool,
         interpreter: Message,
     ) -> Reply:
-        """Does a `write` first. `keep` is "first" or "next" where results are held from call to call."""
-        self.write(blob, buffers, tensors)
+        """A blob is for a `write` first. `keep` is "first" or "next" where results are held from call to call."""
+        for inputs_blob in blobs:
+            self.write(inputs_blob, buffers, tensors)
         self._kept = self._kept if keep == "next" else Kept()
         inputs, upstream, watch = self._buffers[buffers], self._buffers["upstream"].live, self._watch
         if graph := call.pop("graph", None):
