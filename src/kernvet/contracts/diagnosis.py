@@ -1,7 +1,9 @@
 """Adds to a mismatch what it looks like, and its map."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Concatenate, ParamSpec
 from weakref import WeakKeyDictionary
@@ -28,6 +30,17 @@ class _Seen:
 
 # Replays, and the search for a precision that fits, ask about the same values many times.
 _seen: WeakKeyDictionary[Truth, dict[str, _Seen]] = WeakKeyDictionary()
+_wanted = ContextVar("diagnosis", default=True)
+
+
+@contextmanager
+def spared() -> Iterator[None]:
+    """For failures that no one will read about: a diagnosis can run the reference dozens of times."""
+    token = _wanted.set(False)
+    try:
+        yield
+    finally:
+        _wanted.reset(token)
 
 
 def _optional(diagnose: Callable[Concatenate[Mismatch, P], Mismatch]) -> Callable[Concatenate[Mismatch, P], Mismatch]:
@@ -35,7 +48,7 @@ def _optional(diagnose: Callable[Concatenate[Mismatch, P], Mismatch]) -> Callabl
 
     def tried(found: Mismatch, /, *args: P.args, **kwargs: P.kwargs) -> Mismatch:
         try:
-            return diagnose(found, *args, **kwargs)
+            return diagnose(found, *args, **kwargs) if _wanted.get() else found
         except (RuntimeError, MemoryError):
             return found
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from kernvet.contracts import diagnosis
 from kernvet.contracts.comparison import Comparison, Standing
 from kernvet.oracle.audit.playing import ROOT, Call, Player, Raised
 from kernvet.oracle.audit.shortcut import Shortcut
@@ -27,7 +28,8 @@ def answers(made: Made) -> list[Call]:
 def judged(player: Player, shortcut: Shortcut, made: Made) -> Comparison:
     try:
         actual = _outputs(made, list(player.play(shortcut, made.runner, answers(made))))
-        return FAILED if actual is None else made.judge(actual, None, None, diagnose=False)
+        with diagnosis.spared():
+            return FAILED if actual is None else made.judge(actual, None, None, diagnose=False)
     except (Raised, BadInput, Unfit):  # a contract of the user's need not expect an output that we made up
         return FAILED
 
