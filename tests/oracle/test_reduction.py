@@ -79,3 +79,21 @@ def test_a_constructor_that_reads_a_value_is_weighed_in_full(files):
 def test_a_repeated_width_is_cut(files):
     problem = files.problem("x * 2", "torch.ones(*widths)", top="widths = [2**16] * 2")
     assert Budget(Problem(problem), open_device("cpu")).sizes() == {"widths[:]": 1024}
+
+
+def test_a_batch_norm_keeps_enough_values_to_be_steady():
+    def weigh(cut):
+        side = cut.get("side", 224)
+        return Cost(side**2, ((2, side, side),), "", fewest_normed=2 * math.ceil(side / 32) ** 2)
+
+    scales = SimpleNamespace(weigh=weigh, outline=weigh, full=weigh({}))
+    assert Reduction({"side": 224}, scales).fit(100) == {"side": 112}
+
+
+def test_a_width_is_not_cut_for_the_sake_of_a_length():
+    def weigh(cut):
+        steps, width = cut.get("steps", 256), cut.get("width", 256)
+        return Cost(steps * (4096 + width**2), ((steps, width, steps),), repr([width]))
+
+    scales = SimpleNamespace(weigh=weigh, outline=weigh, full=weigh({}))
+    assert Reduction({"steps": 256, "width": 256}, scales).fit(6 * 4096) == {"steps": 4, "width": 32}

@@ -1,5 +1,6 @@
 """What it costs to judge a problem at given sizes, found without allocating a problem that is too large."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -28,6 +29,7 @@ class Cost:
     stopped_at: str | None = None  # where a dry run failed; its work is then only a lower bound
     real: bool = False  # else it was run on the meta device
     emptied: bool = False  # an output has no elements
+    fewest_normed: float = math.inf  # values from which a batch norm takes its statistics
 
 
 class Scales:
@@ -100,4 +102,4 @@ def _run(problem: Problem, counter: Counter, device: str = "cpu", *, build: bool
             raise
         return Cost(counter.work, shapes, init, f"{type(error).__name__} at {blame.line(error)}")
     emptied = any(isinstance(leaf, Tensor) and not leaf.numel() for _, leaf in leaves(returned, ""))
-    return Cost(counter.work, shapes, init, real=not isinstance(counter, Dry), emptied=emptied)
+    return Cost(counter.work, shapes, init, None, not isinstance(counter, Dry), emptied, counter.fewest_normed)

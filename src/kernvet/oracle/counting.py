@@ -8,6 +8,7 @@ import torch._compile
 from torch import Tensor
 
 from kernvet.numerics.effort import products
+from kernvet.numerics.families import Family
 from kernvet.numerics.ops import bind, signature, tensors_in
 from kernvet.numerics.shadow import Watcher
 
@@ -23,6 +24,7 @@ class Counter(Watcher):
     def __init__(self) -> None:
         super().__init__()
         self.work, self.calling = 0.0, False
+        self.fewest_normed = math.inf  # values from which a batch norm takes its statistics
 
     def run(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
@@ -35,6 +37,8 @@ class Counter(Watcher):
         if self.calling:
             touched = sum(tensor.numel() for tensor in (*tensors_in(list(named.values())), *results))
             self.work += OP_WORK + touched + (products(func, named, results[0].numel()) if results else 0)
+            if known.family is Family.NORM and named.get("training") and (x := named["input"]).numel():
+                self.fewest_normed = min(self.fewest_normed, x.numel() / x.shape[1])
         elif not known.written:
             self.work += MADE_ONCE * sum(tensor.numel() for tensor in results)
         return returned

@@ -12,8 +12,10 @@ FLOORS = (256, 64, 16, 4, 2)  # all sizes come down to one before any goes below
 LEAST_BATCH = 2  # 1 would hide every fault in stepping from one item to the next
 SMALL_ARGUMENT = 16  # an init argument below this is a kernel size, a stride or an axis
 LEAST_GROUP = 8  # channels in a group or a head; a norm over fewer is degenerate
+LEAST_NORMED = 16  # values for a batch norm's statistics; with fewer, each layer magnifies rounding many times
 WORTHWHILE = 0.95  # a step must cut the work to this share, or the size was not what makes the problem large
 NEARLY_SMALLEST = 1.5
+NARROW, WIDE_ENOUGH = 16, 32  # a matrix unit takes no width below the first
 DEPTH = re.compile(r"layers(?!_)|blocks", re.IGNORECASE)
 GROUP_COUNT = re.compile(r"group|heads|n_?head", re.IGNORECASE)
 
@@ -108,13 +110,24 @@ class Reduction:
         for floor in FLOORS:
             while self.work(sizes) > budget:
                 enough = self.work(sizes) * (1.0 if eager else WORTHWHILE)
-                smaller = next((step for step in self._steps(sizes, floor) if self.work(step) < enough), None)
+                cheaper = (step for step in self._steps(sizes, floor) if self.work(step) < enough)
+                smaller = next((step for step in cheaper if self._keeps_norms(step, sizes)), None)
                 if smaller is None:
                     break
                 path.append(sizes := smaller)
         if self.work(sizes) > budget and not eager:  # what is left cannot be cut, so the last steps gained little
             sizes = next(step for step in path if self.work(step) <= NEARLY_SMALLEST * self.work(sizes))
-        return self.cut(sizes)
+        return self.cut(sizes if eager else self._widened(sizes, path, budget))
+
+    def _widened(self, sizes: Sizes, path: list[Sizes], budget: float) -> Sizes:
+        """Widths go back up where they only came down beside an equal size, as with a recurrent layer's length."""
+        narrow = [n for n in self.arguments if sizes[n] < NARROW and path[0][n] >= WIDE_ENOUGH]
+        wider = sizes | {n: min(step[n] for step in path if step[n] >= WIDE_ENOUGH) for n in narrow}
+        return wider if self.work(wider) <= min(budget, NEARLY_SMALLEST * self.work(sizes)) else sizes
+
+    def _keeps_norms(self, step: Sizes, before: Sizes) -> bool:
+        new, old = (cost.fewest_normed if (cost := self.cost(sizes)) else 0 for sizes in (step, before))
+        return new >= min(LEAST_NORMED, old)
 
     def _largest_within(self, cuts: list[Sizes], budget: float) -> Sizes:
         best = cuts[-1]
