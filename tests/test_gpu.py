@@ -89,3 +89,16 @@ def test_the_wall_clock_counts_work_that_events_miss():
 def test_a_compiled_triton_kernel_is_seen_at_work(on_gpu, root):
     work = on_gpu(root / "examples/softmax/problem.py", root / "examples/softmax/fused.py").work
     assert (sum(work.kernels.values()), work.torch_share) == (1, 0)
+
+
+def test_a_call_leaves_the_device_working():
+    import torch
+
+    import kernvet as kv
+
+    x = torch.rand(4, 8, device="cuda")
+    kv.using(probes="values").verify(*[lambda x: x.gather(1, (x.abs() / 4).long())] * 2, x)  # large values overrun
+    with pytest.raises(kv.Failure, match="captur"):
+        kv.using(probes="given", graph=True).verify(lambda x: x / x.max().item(), lambda x: x / x.max(), x)
+    torch.cuda.empty_cache()
+    assert torch.rand_like(x).max() < 1

@@ -6,7 +6,7 @@ import torch
 
 from kernvet.numerics.formats import TF32, Arithmetic
 from kernvet.results import BadInput
-from kernvet.runtime import devices
+from kernvet.runtime import devices, flags
 
 
 @pytest.fixture
@@ -39,3 +39,14 @@ def test_a_device_that_is_not_there(npu, asked, words):
 def test_cuda_allows_the_tf32_that_torch_uses_by_default(major, expected):
     module = Mock(**{"get_device_properties.return_value": SimpleNamespace(major=major, total_memory=2**36)})
     assert devices.Cuda("cuda", module).arithmetic() == expected
+
+
+@pytest.mark.parametrize("started", [False, True])
+def test_a_call_restores_an_accelerator_and_never_starts_one(npu, monkeypatch, started):
+    npu.configure_mock(**{"is_initialized.return_value": started, "current_device.return_value": 1})
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda: "npu")
+    monkeypatch.setattr(torch, "get_device_module", {"npu": npu}.get)
+    with flags.preserved():
+        pass
+    assert npu.set_device.call_args_list == [((1,),)] * started
+    assert npu.get_rng_state.call_count == npu.set_rng_state.call_count == 2 * started
