@@ -105,6 +105,10 @@ RUNS = {
         scope = {'__name__': 'torch._inductor.anything', 'torch': torch}
         exec('try: torch.cuda.current_device()\\nexcept (AssertionError, RuntimeError): pass\\nprobed = True', scope)
         expect(scope['probed'])""",
+    "a device's module, found by its type": """
+        backend = getattr(torch, x.cuda().device.type)
+        with backend.device(x.device):
+            expect(backend.current_device(), 0)""",
     "properties": """
         expect(torch.cuda.get_device_properties(x.device).multi_processor_count > 0)
         expect(torch.cuda.get_device_capability() >= (8, 0) and torch.cuda.mem_get_info()[0] > 0)

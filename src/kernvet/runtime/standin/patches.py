@@ -83,8 +83,13 @@ def _disguise(module: types.ModuleType, answers: Callable[[], Mapping[str, Any]]
 
     class Disguised(types.ModuleType):
         def __getattribute__(self, name: str) -> Any:
-            if not name.startswith("__") and runs_users_code(sys._getframe(1).f_globals) and name in answers():
+            if not name.startswith("__") and _asks_as_user(sys._getframe(1).f_globals) and name in answers():
                 return answers()[name]
             return super().__getattribute__(name)
 
     module.__class__ = Disguised
+
+
+def _asks_as_user(scope: dict[str, Any]) -> bool:
+    """The hooks look up attributes for rewritten code, whose module may come from `getattr(torch, x.device.type)`."""
+    return scope is vars(hooks) or runs_users_code(scope)
