@@ -2,6 +2,7 @@
 
 import ast
 import copy
+from typing import TypeVar
 
 from . import hooks, survey
 from .devices import ACCELERATORS, DEVICE_NAME, setting
@@ -14,7 +15,8 @@ DEVICE_CALLS = frozenset(
     {"to", "type", "load", "device", "Generator", "autocast", "GradScaler", "Stream", "Event", "get_device_module"}
     | {"is_autocast_enabled", "get_autocast_dtype", "set_autocast_enabled", "set_autocast_dtype", "register_autocast"}
 )
-KERNEL_DECORATORS = frozenset({"jit", "njit", "prim_func"})  # the body is another language's
+
+Node = TypeVar("Node", bound=ast.AST)
 
 
 def rewrite(tree: ast.Module) -> ast.Module:
@@ -26,9 +28,8 @@ def rewrite(tree: ast.Module) -> ast.Module:
         return tree
     setting.kernels_seen |= survey.imports_kernel_language(nodes)
     _Rewriter(nodes).visit(tree)
-    if any(isinstance(node, ast.Name) and node.id == HOOKS for node in ast.walk(tree)):
+    if any(isinstance(node, ast.Name) and node.id == HOOKS for node in survey.host_code(tree)):
         _import_hooks(tree)
-        ast.fix_missing_locations(tree)
     return tree
 
 
@@ -39,7 +40,7 @@ class _Rewriter(ast.NodeTransformer):
         self.portable = setting.shown in survey.accelerators_quoted(nodes)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        return node if KERNEL_DECORATORS.intersection(map(_name, node.decorator_list)) else self.generic_visit(node)
+        return node if survey.is_kernel(node) else self.generic_visit(node)
 
     def visit_Constant(self, node: ast.Constant) -> ast.AST:
         if not self.portable and isinstance(node.value, str) and (found := DEVICE_NAME.fullmatch(node.value)):
@@ -72,7 +73,7 @@ class _Rewriter(ast.NodeTransformer):
                     return self._factory(node)
             case ast.Call(ast.Name("type")):
                 return self.generic_visit(node)
-        carries = _name(node) in DEVICE_CALLS or any(keyword.arg in DEVICE_KEYWORDS for keyword in node.keywords)
+        carries = survey.name_of(node) in DEVICE_CALLS or any(word.arg in DEVICE_KEYWORDS for word in node.keywords)
         self.generic_visit(node)
         if carries:
             node.func = _adapted(node.func)
@@ -126,21 +127,24 @@ def _adapted(function: ast.expr) -> ast.expr:
     return _call("adapted", function, function)
 
 
-def _name(node: ast.expr) -> str | None:
-    node = node.func if isinstance(node, ast.Call) else node
-    return getattr(node, "attr", None) or getattr(node, "id", None)
-
-
 def _is_torch(node: ast.expr) -> bool:
     return isinstance(node, ast.Name) and node.id == "torch"
 
 
 def _hook(name: str, at: ast.expr) -> ast.expr:
-    return ast.copy_location(ast.Attribute(ast.Name(HOOKS, ast.Load()), name, ast.Load()), at)
+    return _placed(ast.Attribute(ast.Name(HOOKS, ast.Load()), name, ast.Load()), at)
 
 
 def _call(name: str, at: ast.expr, *arguments: ast.expr) -> ast.expr:
-    return ast.copy_location(ast.Call(_hook(name, at), list(arguments), []), at)
+    return _placed(ast.Call(_hook(name, at), list(arguments), []), at)
+
+
+def _placed(node: Node, at: ast.AST) -> Node:
+    """A new node, and its new children, at the place of an old one."""
+    for child in ast.iter_child_nodes(node):
+        if not hasattr(child, "lineno"):
+            ast.copy_location(child, at)
+    return ast.copy_location(node, at)
 
 
 def _imports_hooks(node: ast.stmt) -> bool:
@@ -151,4 +155,4 @@ def _import_hooks(tree: ast.Module) -> None:
     """Add the import where Python first allows one: after the docstring and `from __future__`."""
     start = int(ast.get_docstring(tree) is not None)
     start += sum(isinstance(node, ast.ImportFrom) and node.module == "__future__" for node in tree.body)
-    tree.body.insert(start, ast.copy_location(ast.Import([ast.alias(hooks.__name__, HOOKS)]), tree.body[start]))
+    tree.body.insert(start, _placed(ast.Import([ast.alias(hooks.__name__, HOOKS)]), tree.body[start]))

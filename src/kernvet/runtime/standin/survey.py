@@ -15,6 +15,7 @@ KERNEL_LANGUAGES = frozenset(
 HOST_BUILDERS = frozenset({"cpp_extension", "load_inline", "njit"})
 DEVICE_SOURCES = frozenset({"cuda_sources", "with_cuda", "extra_cuda_cflags"})
 DEVICE_SUFFIXES = (".cu", ".hip")
+KERNEL_DECORATORS = frozenset({"jit", "njit", "prim_func"})  # the body is another language's
 TELLING = (ast.Import, ast.ImportFrom, ast.alias, ast.Attribute, ast.Constant, ast.keyword, ast.Assert, ast.If)
 
 Nodes = list[ast.AST]
@@ -30,7 +31,27 @@ class View(enum.Enum):
 
 def telling(tree: ast.AST) -> Nodes:
     """The nodes that can say something of a device, from one walk."""
-    return [node for node in ast.walk(tree) if isinstance(node, TELLING)]
+    return [node for node in host_code(tree) if isinstance(node, TELLING)]
+
+
+def host_code(tree: ast.AST) -> Nodes:
+    """Every node outside the bodies of kernels, which are most of a library."""
+    nodes = [tree]
+    for node in nodes:
+        if isinstance(node, ast.FunctionDef) and is_kernel(node):
+            nodes += node.decorator_list
+        else:
+            nodes += ast.iter_child_nodes(node)
+    return nodes
+
+
+def is_kernel(function: ast.FunctionDef) -> bool:
+    return not KERNEL_DECORATORS.isdisjoint(map(name_of, function.decorator_list))
+
+
+def name_of(node: ast.expr) -> str | None:
+    node = node.func if isinstance(node, ast.Call) else node
+    return getattr(node, "attr", None) or getattr(node, "id", None)
 
 
 def view_of(nodes: Nodes) -> View:
