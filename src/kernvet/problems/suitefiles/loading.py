@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from types import ModuleType
@@ -21,7 +22,8 @@ def load_suites(path: str) -> list[Suite]:
     if not os.path.isfile(path):
         raise BadInput(f"{path} is a folder. Name a Python file." if os.path.isdir(path) else f"{path}: no such file.")
     try:
-        with quietly():
+        # A library may warn here that it falls back to the CPU. Where it runs, it is shown a GPU.
+        with quietly(), warnings.catch_warnings(action="ignore"):
             module = _imported(path)
     except Unreadable as error:
         raise BadInput(str(error)) from None
