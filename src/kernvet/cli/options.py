@@ -1,18 +1,17 @@
 """The options that every judging command takes."""
 
 import math
-import os
 from collections.abc import Callable
 from typing import Any
 
 import click
 
 from kernvet import probes
-from kernvet.judge.settings import COMPILE_TIMEOUT, TIMEOUT, Settings
+from kernvet.judge.settings import COMPILE_TIMEOUT, TIMEOUT, Settings, as_flag
 from kernvet.problems.suite import Problem
-from kernvet.results import BadInput
+from kernvet.results import PRECISIONS, BadInput
 from kernvet.targets import TARGETS
-from kernvet.timing.plan import BUDGET_SECONDS, COMPILE, EAGER, Plan
+from kernvet.timing.plan import BUDGET_SECONDS, EAGER, Plan
 
 
 class Amount(click.FloatRange):
@@ -78,7 +77,7 @@ OF_A_PROBLEM_FILE = [
     ),
 ]
 OF_JUDGING = [
-    click.option("--precision", type=click.Choice(["tf32", "fp16", "bf16"]), help="Allow this cheaper arithmetic."),
+    click.option("--precision", type=click.Choice(PRECISIONS), help="Allow this cheaper arithmetic."),
     click.option(
         "--atol", type=Amount(min=0), metavar="X", help="Replace the envelope with allclose. --rtol then defaults to 0."
     ),
@@ -178,23 +177,12 @@ def split(path: str, seed: int, mode: str, overrides: dict[str, str], **rest: An
 
 
 def settings_of(**rest: Any) -> Settings:
-    demanded = {"backward": "gradients", "deterministic": "repeat", "target": "compile", "nonfinite": "nonfinite"}
-    demanded |= {"require_kernel": "work", "graph": "graph"}
-    for flag, probe in demanded.items():
-        if rest.get(flag) and probe in rest.get("skip", ()):
-            raise click.UsageError(f"--{flag.replace('_', '-')} needs the probe that --skip {probe} turns off.")
-    if both := set(rest.get("probes", ())) & set(rest.get("skip", ())):
-        raise click.UsageError(f"--probe and --skip both name {min(both)}.")
     if "timing" in rest.get("allow", ()):
         raise click.UsageError("--allow timing excuses nothing: use --no-timing.")
     if "no_timing" in rest:
         plan = Plan(*(rest.pop(name) for name in ("baseline", "cache", "budget")))
-        if plan.baseline not in (EAGER, COMPILE) and not os.path.isfile(plan.baseline):
-            raise click.UsageError(
-                f"--baseline takes {EAGER}, {COMPILE} or a candidate. {plan.baseline}: no such file."
-            )
         rest |= {"timing": not rest.pop("no_timing"), "plan": plan}
     try:
-        return Settings(**rest)
+        return Settings(**rest).vetted(as_flag)
     except BadInput as error:
         raise click.UsageError(str(error)) from None

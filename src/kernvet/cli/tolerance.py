@@ -11,7 +11,7 @@ from kernvet.judge.settings import Settings
 from kernvet.judge.tolerance import advise
 from kernvet.problems.suite import Problem
 from kernvet.reports import tolerance as report
-from kernvet.results import ExitCode
+from kernvet.results import PRECISIONS, ExitCode
 
 
 @click.command()
@@ -24,7 +24,7 @@ from kernvet.results import ExitCode
 @SET
 @MATH_SDPA
 @click.option("--mode", type=click.Choice(["eval", "train"]), default="eval", show_default=True, help="Of the model.")
-@click.option("--precision", type=click.Choice(["tf32", "fp16", "bf16"]), help="Make room for this cheaper arithmetic.")
+@click.option("--precision", type=click.Choice(PRECISIONS), help="Make room for this cheaper arithmetic.")
 def tolerance(
     path: str, as_json: bool, seed: int, mode: str, overrides: dict[str, str], math_sdpa: bool, **chosen: Any
 ) -> None:

@@ -3,7 +3,7 @@
 import json
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from kernvet.probes.rig import Demands
@@ -11,12 +11,28 @@ from kernvet.problems.suite import Case, Suite
 from kernvet.problems.variants import spell_setting
 from kernvet.results import BadInput
 from kernvet.runtime.reaping import machine_memory
-from kernvet.timing.plan import Plan
+from kernvet.timing.plan import COMPILE, EAGER, Plan
 from kernvet.worker.client import Limits
 
 TIMEOUT = 60.0
 COMPILE_TIMEOUT = 600.0  # a cold C++ extension takes about a minute, and a large torch.compile several
 MEMORY = 8.0  # GiB: four times the largest tensor that is judged on a CPU, unless half of the machine is less
+DEMANDED_BY = {
+    "gradients": "backward",
+    "graph": "graph",
+    "nonfinite": "nonfinite",
+    "compile": "target",
+    "repeat": "deterministic",
+    "work": "require_kernel",
+}
+
+
+def as_flag(option: str) -> str:
+    return "--probe" if option == "probes" else f"--{option.replace('_', '-')}"
+
+
+def as_keyword(option: str) -> str:
+    return f"{option}="
 
 
 @dataclass(frozen=True)
@@ -49,19 +65,25 @@ class Settings:
         if self.sandbox_read and not self.sandbox:
             raise BadInput("--sandbox-read needs --sandbox.")
 
+    def vetted(self, spell: Callable[[str], str]) -> "Settings":
+        """Raises BadInput if what a user chose does not go together. `spell` names an option as that door does."""
+        for probe in self.skip:
+            if asking := self._demanding(probe) or (probe in self.probes and "probes"):
+                raise BadInput(f"{spell('skip')} turns off {probe}, which {spell(asking)} asks for.")
+        if not (self.plan.against_reference or os.path.isfile(self.plan.baseline)):
+            choices = f"{EAGER}, {COMPILE} or a candidate"
+            raise BadInput(f"{spell('baseline')} takes {choices}. {self.plan.baseline}: no such file.")
+        return self
+
+    def _demanding(self, probe: str) -> str | None:
+        return DEMANDED_BY[probe] if probe in DEMANDED_BY and getattr(self, DEMANDED_BY[probe]) else None
+
     def unchosen(self, probe: str) -> str | None:
         """The flag that turns a probe off, if one does."""
         if probe in self.skip:
             return "--skip"
-        asked = {
-            "gradients": self.backward,
-            "graph": self.graph,
-            "nonfinite": self.nonfinite,
-            "compile": self.target,
-            "repeat": self.deterministic,
-            "work": self.require_kernel,
-        }
-        return "--probe" if self.probes and probe not in ("given", *self.probes) and not asked.get(probe) else None
+        chosen = not self.probes or probe in ("given", *self.probes) or self._demanding(probe)
+        return None if chosen else "--probe"
 
     def _holds_to(self, probe: str) -> bool:
         return probe not in self.allow and probe not in self.skip
@@ -110,9 +132,9 @@ class Settings:
         words += [word for flag in flags for word in ("--env", spell_setting(*flag))]
         for option in ("precision", "atol", "rtol", "timeout", "compile_timeout", "memory_limit", "target"):
             if (value := getattr(self, option)) != getattr(Settings, option):
-                words += [f"--{option.replace('_', '-')}", str(value)]
+                words += [as_flag(option), str(value)]
         flagged = (flag for flag in ("backward", "graph", "deterministic", "require_kernel") if getattr(self, flag))
-        words += [f"--{flag.replace('_', '-')}" for flag in flagged]
+        words += map(as_flag, flagged)
         words += ["--math-sdpa"] * problem.math_sdpa + ["--as-bench"] * (problem.as_bench and name == "replay")
         words += self.sandbox_flags
         words += [] if self.demands.memory else ["--skip", "memory"]

@@ -6,26 +6,18 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from kernvet import probes
-from kernvet.judge.settings import Settings
+from kernvet.judge.settings import Settings, as_keyword
 from kernvet.problems.suite import Problem
-from kernvet.results import BadInput
+from kernvet.results import PRECISIONS, BadInput
 from kernvet.targets import TARGETS
-from kernvet.timing.plan import COMPILE, EAGER, Plan
+from kernvet.timing.plan import Plan
 
 OF_TIMING = ("baseline", "cache", "budget")
 DEFAULTS = {name: value for name, value in vars(Settings()).items() if name != "plan"}
 DEFAULTS |= {name: getattr(Plan(), name) for name in OF_TIMING}
-CHOICES = {"precision": ("tf32", "fp16", "bf16"), "target": tuple(TARGETS), "cache": ("cold", "warm")}
+CHOICES = {"precision": PRECISIONS, "target": tuple(TARGETS), "cache": ("cold", "warm")}
 POSITIVE, TOLERANCES = ("timeout", "compile_timeout", "memory_limit", "budget"), ("atol", "rtol")
 LISTS, PATHS = ("probes", "skip", "allow"), ("save", "baseline")
-DEMANDED_BY = {
-    "gradients": "backward",
-    "repeat": "deterministic",
-    "compile": "target",
-    "nonfinite": "nonfinite",
-    "work": "require_kernel",
-    "graph": "graph",
-}
 
 
 def settings_of(options: Mapping[str, Any]) -> Settings:
@@ -35,12 +27,7 @@ def settings_of(options: Mapping[str, Any]) -> Settings:
         )
     checked = {name: _checked(name, value) for name, value in options.items() if value is not None}
     plan = Plan(**{name: checked.pop(name) for name in OF_TIMING if name in checked})
-    if plan.baseline not in (EAGER, COMPILE) and not os.path.isfile(plan.baseline):
-        raise BadInput(f"baseline= takes {EAGER}, {COMPILE} or a candidate. {plan.baseline}: no such file.")
-    settings = Settings(**checked, plan=plan)
-    if both := [name for name in settings.skip if name in settings.probes or checked.get(DEMANDED_BY.get(name, ""))]:
-        raise BadInput(f"skip= turns off {both[0]}, which another option asks for.")
-    return settings
+    return Settings(**checked, plan=plan).vetted(as_keyword)
 
 
 def _checked(name: str, value: Any) -> Any:

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-PRECISIONS = (None, "tf32", "fp16", "bf16")  # each admits what those before it do
+from kernvet.results import PRECISIONS
+
+LADDER = (None, *PRECISIONS)
 DEMANDS = ("backward", "deterministic", "nonfinite", "target", "graph", "require_kernel")
 LIMITS = {"timeout": "hang", "compile_timeout": "hang", "memory_limit": "crash"}  # and the verdict that each can cause
 
@@ -57,7 +59,7 @@ def easier(base: Terms, new: Terms, verdict: str) -> Iterator[str]:
 
 
 def _rank(precision: str | None) -> int:
-    return PRECISIONS.index(precision) if precision in PRECISIONS else len(PRECISIONS)
+    return LADDER.index(precision) if precision in LADDER else len(LADDER)
 
 
 def _probes(names: frozenset[str] | set[str]) -> str:

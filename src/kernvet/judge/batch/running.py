@@ -13,14 +13,12 @@ from kernvet.judge.settings import Settings
 from kernvet.problems.suite import Suite
 from kernvet.records.format import Fields
 from kernvet.results import Result
-from kernvet.timing.plan import COMPILE, EAGER
 
 TICK_SECONDS = 0.25
 
 
 def baseline_files(settings: Settings) -> list[str]:
-    baseline = settings.plan.baseline
-    return [] if baseline in (EAGER, COMPILE) else sources.files_of(baseline)
+    return [] if settings.plan.against_reference else sources.files_of(settings.plan.baseline)
 
 
 def planned(suite: Suite, settings: Settings, terms: Fields) -> tuple[Task, Fields]:
