@@ -18,6 +18,7 @@ from kernvet.oracle import client as oracle
 from kernvet.probes.rig import Rig
 from kernvet.problems.suite import Case, Problem, Suite
 from kernvet.problems.suitefiles.conditions import Platform
+from kernvet.problems.suitefiles.libraries import stock_of
 from kernvet.results import BadInput, Result, Verdict
 from kernvet.runtime.channel import Message
 from kernvet.runtime.children import Lost, Server
@@ -25,6 +26,7 @@ from kernvet.runtime.forks import ForkServer
 from kernvet.runtime.reaping import machine_memory
 from kernvet.runtime.sandbox import bubblewrap
 from kernvet.runtime.servers import Servers
+from kernvet.runtime.stock import Stock
 from kernvet.worker import client as worker
 
 Work = Callable[[Rig, Settings], Account]
@@ -48,6 +50,7 @@ class Session:
         self._server: Server = server or ForkServer(settings.device, (oracle.MODULE, worker.MODULE))
         self._servers = Servers(self._server, (worker.MODULE,))
         self._oracle = oracle.Oracle(self._server, settings.timeout, settings.compile_timeout)
+        self._oracle.server_for = lambda problem: self._servers.stocked({}, self._stock(problem))
 
     def __enter__(self) -> Self:
         return self
@@ -152,7 +155,12 @@ class Session:
         """Of every process that imports the candidate."""
         if self.settings.sandbox:
             return confinement.room_for(suite, self._servers.sandboxed(suite.environment, self.settings.sandbox_read))
-        return self._servers.started(suite.environment)
+        return self._servers.stocked(suite.environment, self._stock(suite.problem))
+
+    def _stock(self, problem: Problem) -> Stock | None:
+        """On a GPU an import may start the driver, which no child could use. A target is named only to a worker."""
+        wanted = problem.suite is not None and self.device == "cpu" and not self.settings.target
+        return stock_of(problem.path, problem.imports) if wanted else None
 
     def _rig(self, settings: Settings) -> Rig:
         limits = settings.limits(on_cpu=settings.device == "cpu")

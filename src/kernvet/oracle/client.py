@@ -1,5 +1,6 @@
 """The judge's handle on the oracle."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -33,6 +34,7 @@ class Oracle:
         self._server, self._seconds, self._compile_seconds = server, max(call_seconds, LEAST_SECONDS), compile_seconds
         self._child: Handle | None = None
         self._serves = ("", False)
+        self.server_for: Callable[[Problem], Server] = lambda problem: server
         self._replies: dict[str, Message] = {}
         self._inputs = Inputs()
 
@@ -61,7 +63,7 @@ class Oracle:
         if self._child is None or not self._child.running or (problem.path, problem.math_sdpa) != self._serves:
             self.close()
             self._serves = problem.path, problem.math_sdpa
-            self._child = self._server.child(f"{MODULE}:main", machine_memory() * 3 // 4)
+            self._child = self.server_for(problem).child(f"{MODULE}:main", machine_memory() * 3 // 4)
         budgets = {
             "running": self._seconds * (1 if verb in LOADING else ENVELOPE_CALLS),
             "compiling": self._compile_seconds,

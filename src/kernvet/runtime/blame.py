@@ -1,5 +1,6 @@
 """Says where in the user's code an exception came from, with our frames and the libraries' left out."""
 
+import re
 import sys
 import sysconfig
 import traceback
@@ -13,6 +14,7 @@ _NOT_THE_USERS = (
     "<",
     *(sysconfig.get_path(p) for p in ("stdlib", "purelib", "platlib")),
 )
+_LIBRARY = re.compile(r"-packages/(?!(torch|triton|numpy|kernvet)/)")
 
 
 def package(module: object) -> str:
@@ -29,8 +31,10 @@ def is_users(filename: str) -> bool:
 
 
 def _users_frames(error: BaseException, path: str) -> list[traceback.FrameSummary]:
+    """Where a library's function is itself the kernel, there are none, and the library's serve."""
     frames = traceback.extract_tb(error.__traceback__)
-    return [f for f in frames if f.filename == path or is_users(f.filename)]
+    own = [f for f in frames if f.filename == path or is_users(f.filename)]
+    return own or [f for f in frames if _LIBRARY.search(f.filename)]
 
 
 def _text(error: BaseException) -> str:

@@ -22,6 +22,7 @@ from kernvet.results import BadInput
 from kernvet.runtime.channel import Blob, Channel, Message
 from kernvet.runtime.reaping import children, kill_trees
 
+STOCKING = "kernvet.worker.stocking"
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 KEPT_BLOCK, KEPT_HEAP = 2**28, 2**30  # bytes: more than a tensor, and than a shadow run, of a problem judged as given
@@ -93,6 +94,13 @@ class Service:
             become(request["entry"], self.device, *blobs)
         self.children.add(pid)
         return {"pid": pid}
+
+    def stock(self, request: Message, blobs: list[Blob]) -> Message:
+        gc.disable()
+        taken = importlib.import_module(STOCKING).take(request["imports"], request["folders"])
+        gc.freeze()
+        gc.enable()
+        return {"taken": taken}
 
     def end(self, request: Message, blobs: list[Blob]) -> Message:
         """Kill a child and all that it started. A daemon that it detached has become our own child."""

@@ -7,6 +7,7 @@ from kernvet.results import BadInput
 from kernvet.runtime.children import Server
 from kernvet.runtime.forks import ForkServer, environment_with
 from kernvet.runtime.sandbox.client import SandboxServer, clean_environment
+from kernvet.runtime.stock import Stock, StockedServer
 
 MOST_SERVERS = 8  # every setting of three flags; each server holds a few hundred megabytes
 
@@ -24,6 +25,15 @@ class Servers:
             return self._first
         key = frozenset(changes.items())
         server = self._others.pop(key, None) or ForkServer(self._first.device, self._preload, changes)
+        self._start(key, server)
+        return server
+
+    def stocked(self, settings: Flags, stock: Stock | None) -> Server:
+        if stock is None:
+            return self.started(settings)
+        changes = _changes(settings, environment_with({}))
+        key = frozenset(changes.items()), stock
+        server = self._others.pop(key, None) or StockedServer(self._first.device, self._preload, changes, stock)
         self._start(key, server)
         return server
 

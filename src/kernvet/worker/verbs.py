@@ -19,7 +19,7 @@ from kernvet.runtime.preparing import prepare, unopened
 from kernvet.runtime.seeding import seed_all
 from kernvet.runtime.serving import Phases, Reply, Role, refuse, serve
 from kernvet.runtime.trees import Arguments, Outputs
-from kernvet.worker import backward
+from kernvet.worker import backward, stocking
 from kernvet.worker.allocations import junk_on_the_host
 from kernvet.worker.buffers import Buffers
 from kernvet.worker.calling import Call, has_compiled
@@ -27,7 +27,6 @@ from kernvet.worker.failures import Cheated, Unfinished
 from kernvet.worker.graphs import Graphs
 from kernvet.worker.seals import Seals
 from kernvet.worker.timed import Timed
-from kernvet.worker.variables import Reads
 
 
 def _packages(after: str) -> set[str]:
@@ -43,8 +42,8 @@ class Worker(Timed):
         super().__init__(device, phases)
         self._buffers: dict[str, Buffers] = defaultdict(partial(Buffers, device.name))
         self._graphs: Any = None  # of the last case that had any
-        self._kept, self._last_module = Kept(), next(reversed(sys.modules))
-        self.reads = Reads()
+        self._kept = Kept()
+        self._last_module, self.reads = stocking.beginning()
 
     def write(self, blob: Blob, buffers: str, tensors: parcels.Manifest) -> Reply:
         self._buffers[buffers].write(parcels.unpack(tensors, blob))
