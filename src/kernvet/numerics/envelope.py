@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from kernvet.numerics import picks
+from kernvet.numerics import picks, vanishing
 from kernvet.numerics.exact import Exact
 from kernvet.numerics.formats import (
     BF16,
@@ -109,7 +109,8 @@ class Envelope:
             if runs < max(self._bands) or not self.spreads:
                 self.spreads = {name: Spread(exact) for name, exact in self.truth.exact.items()}
             self.truth.sampler(self, runs)
-            self._bands[runs] = {name: self._widened(b, self.spreads[name]) for name, b in self._bands[0].items()}
+            bands = {name: self._widened(b, self.spreads[name]) for name, b in self._bands[0].items()}
+            self._bands[runs] = vanishing.widened(bands)
         return self._bands[runs]
 
     def sample(self, runs: int) -> None:

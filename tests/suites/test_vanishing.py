@@ -1,0 +1,36 @@
+"""A gradient that is zero throughout, which a backward reaches by cancelling."""
+
+import pytest
+
+FIRST_TOKEN = """
+import torch
+
+def reference(q, k, g):
+    return (q * (torch.zeros_like(k) * g.exp() + k)).sum(-1)
+
+class Cancelling(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, q, k, g):
+        ctx.save_for_backward(q, k)
+        return (q * k).sum(-1)
+
+    @staticmethod
+    def backward(ctx, up):
+        q, k = ctx.saved_tensors
+        dq, dk = up[:, None] * k, up[:, None] * q
+        return dq, dk, (q * dq - {share} * k * dk).sum(-1, keepdim=True)
+
+a = suite(
+    reference=reference,
+    kernel=lambda *given: Cancelling.apply(*given),
+    inputs=lambda c: (torch.randn(8, 64), torch.randn(8, 64), torch.randn(8, 1)),
+    probes="gradients",
+)
+"""
+
+
+@pytest.mark.parametrize(("share", "verdict"), [(1, "pass"), (1.0001, "wrong")])
+def test_it_may_be_off_by_the_rounding_of_the_other_gradients_and_no_more(judging, share, verdict):
+    result = judging(FIRST_TOKEN.format(share=share))(n=1)
+    assert result.verdict == verdict
+    assert all(found.mismatches[0].output == "gradient of g" for found in result.findings)
