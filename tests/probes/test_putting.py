@@ -51,3 +51,10 @@ def test_no_candidate_can_change_the_inputs_of_the_next(session, files):
     assert oracle.inputs(problem, **fields)[1] == [blob]
     with pytest.raises(PermissionError):
         os.pwrite(blob.descriptor, b"\0", 0)
+
+
+def test_a_candidate_that_imports_its_problem_gets_each_size_in_one_process(check, files):
+    problem = files.problem("x * 2", **SIZED)
+    top = f"from {os.path.basename(problem).removesuffix('.py')} import ROWS as HEIGHT"
+    result = check(problem, files.candidate("x.view(HEIGHT, 8) * 2", top=top), probes=("sizes",))
+    assert (result.verdict, result.refusals) == ("pass", 0)
