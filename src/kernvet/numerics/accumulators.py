@@ -13,6 +13,7 @@ from kernvet.numerics.shadow import Watcher
 LEAST_ADDITIONS = 4  # with fewer, it is only a rounded result
 MOST_WORK = 2**25  # elements added, in one run
 CALL_WORK = 2**13  # what one addition costs however small it is, in elements
+PASSES = 4  # that an addition makes over its elements, where a plain op makes one
 OPERANDS = {"mm": ("self", "mat2"), "bmm": ("self", "mat2"), "addmm": ("mat1", "mat2"), "mv": ("self", "vec")}
 
 
@@ -30,9 +31,11 @@ class Accumulating(Watcher):
         self.accumulator = accumulator
         self.met: set[str] = set()  # "product" and "sum", whatever their length
         self.work = 0  # zero if no op was long enough to change
+        self.rest = 0  # the reference's own, which is most of a deep network's
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         result, name = func(*args, **(kwargs or {})), signature(func).name
+        self.rest += CALL_WORK + (result.numel() // PASSES if isinstance(result, Tensor) else 0)
         if name not in (*OPERANDS, "sum", "mean") or not result.is_floating_point() or not result.numel():
             return result
         named = bind(func, args, kwargs)

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from kernvet.judge.settings import Settings
+from kernvet.judge.settings import Settings, as_keyword
 from kernvet.numerics.formats import CHEAPER
 from kernvet.probes import OF_FILES, PROBES
 from kernvet.problems.calls.models import model_of
@@ -118,13 +118,14 @@ def using(
         precision=precision and _names("precision", precision, tuple(CHEAPER))[0],
         timing=False,
         probes=_names("probes", probes, ("given", *OPTIONAL)),
-        skip=(*_names("skip", skip, OPTIONAL), *OF_FILES),
+        skip=_names("skip", skip, OPTIONAL),
         allow=tuple(name for name in allowed if name in OPTIONAL),
         backward=backward,
         graph=graph,
         nonfinite=nonfinite,
         deterministic=deterministic,
-    )
+    ).vetted(as_keyword)
+    settings = replace(settings, skip=(*settings.skip, *OF_FILES))
     return Verifier(settings, outputs, seed, redraw, "inconclusive" in allowed)
 
 

@@ -78,7 +78,7 @@ class _Search:
         except Exception:  # the reference's own checks may refuse such sums
             self.met = set()
             return None
-        self.met, self.work = mode.met, self.work + mode.work
+        self.met, self.work = mode.met, self.work + mode.work + mode.rest
         return as_real(output) if mode.work and output is not None and output.shape == self.evidence.raw.shape else None
 
     def _reproduces(self, values: Tensor) -> bool:
