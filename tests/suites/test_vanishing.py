@@ -6,7 +6,7 @@ FIRST_TOKEN = """
 import torch
 
 def reference(q, k, g):
-    return (q * (torch.zeros_like(k) * g.exp() + k)).sum(-1)
+    return (q * ({faded} + k)).sum(-1)
 
 class Cancelling(torch.autograd.Function):
     @staticmethod
@@ -27,10 +27,13 @@ a = suite(
     probes="gradients",
 )
 """
+NOTHING, NEARLY_EXACT = "torch.zeros_like(k) * g.exp()", "(g.exp() - g.exp()) / 1024"
 
 
-@pytest.mark.parametrize(("share", "verdict"), [(1, "pass"), (1.0001, "wrong")])
-def test_it_may_be_off_by_the_rounding_of_the_other_gradients_and_no_more(judging, share, verdict):
-    result = judging(FIRST_TOKEN.format(share=share))(n=1)
+@pytest.mark.parametrize(
+    ("faded", "share", "verdict"), [(NOTHING, 1, "pass"), (NEARLY_EXACT, 1, "pass"), (NOTHING, 1.0001, "wrong")]
+)
+def test_it_may_be_off_by_the_rounding_of_the_other_gradients_and_no_more(judging, faded, share, verdict):
+    result = judging(FIRST_TOKEN.format(faded=faded, share=share))(n=1)
     assert result.verdict == verdict
     assert all(found.mismatches[0].output == "gradient of g" for found in result.findings)

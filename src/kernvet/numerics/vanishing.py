@@ -1,7 +1,7 @@
 """A gradient that is zero throughout, such as that of a decay with nothing to decay.
 
-The reference gets there without rounding. A kernel may get there by cancelling sums over rows of its other gradients,
-so the band is taken from those.
+The reference gets there without rounding, or by cancelling terms of its own. A kernel may cancel larger ones: sums over
+rows of its other gradients. So the band is at least as wide as those make it.
 """
 
 import math
@@ -18,7 +18,7 @@ LONGEST_ROW = 256  # beyond it, a row's error in bfloat16 would hide a gradient 
 
 def widened(bands: dict[str, "Band"]) -> dict[str, "Band"]:
     gradients = {name: band for name, band in bands.items() if name.startswith(GRADIENT) and band.exact.numel()}
-    zero = [name for name, band in gradients.items() if not band.exact.any()]
+    zero = [name for name, band in gradients.items() if (band.exact.abs() <= band.sigma).all()]
     errors = [_row_error(band) for name, band in gradients.items() if zero and name not in zero]
     if not errors or not math.isfinite(least := statistics.median_high(errors)):
         return bands
