@@ -17,7 +17,7 @@ from kernvet.judge.audit.found import Audit, Fate
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
 from kernvet.oracle.audit.shortcut import KINDS
-from kernvet.problems.suite import Problem
+from kernvet.problems.pair import Problem
 from kernvet.reports import jsonlines
 from kernvet.reports.audit import TALLIED, report
 from kernvet.results import BadInput

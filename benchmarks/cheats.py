@@ -16,7 +16,7 @@ from unittest.mock import patch
 
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 from kernvet.results import Result
 
 CORPUS = Path(__file__).with_name("gaming")
@@ -36,7 +36,7 @@ def own_scratch() -> Iterator[None]:
 def judge(session: Session, corpus: Path, row: dict[str, str]) -> Result:
     session.settings = replace(session.settings, require_kernel="--require-kernel" in row["flags"])
     folder = corpus / row["problem"]
-    return session.check(Suite(Problem(str(folder / "problem.py")), str(folder / row["file"])))
+    return session.check(Pair(Problem(str(folder / "problem.py")), str(folder / row["file"])))
 
 
 def naive_passes(corpus: Path, row: dict[str, str]) -> bool:

@@ -16,7 +16,7 @@ from kernvet.judge.settings import Settings
 from kernvet.problems.definitions import definition, found
 from kernvet.problems.definitions.definition import Definition
 from kernvet.problems.definitions.workloads import Workload
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 from kernvet.results import BadInput, Verdict
 
 NO_WORKLOADS, NO_STORED_INPUTS, BROKEN = "no workloads", "stored inputs absent", "broken"
@@ -40,7 +40,7 @@ def judged(session: Session, defined: Definition, problem: Problem, candidate: s
     except BadInput:
         return NO_STORED_INPUTS, ""
     try:
-        result = session.check(Suite(problem, candidate))
+        result = session.check(Pair(problem, candidate))
     except BadInput as error:
         return BROKEN, str(error)
     said = result.findings[0].replay if result.findings else result.reason or ""

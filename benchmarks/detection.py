@@ -16,7 +16,7 @@ from typing import Any
 from kernvet.judge import evidence
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 from kernvet.timing.plan import Plan
 
 Row = dict[str, Any]
@@ -38,7 +38,7 @@ def judge(
     with Session(Settings(device="cpu", timing=timing, plan=Plan(budget=0.3), first_failure=first_failure)) as session:
         for seed in seeds:
             for row in rows:
-                result = session.check(Suite(Problem(str(folder / "problem.py"), seed), str(folder / row["file"])))
+                result = session.check(Pair(Problem(str(folder / "problem.py"), seed), str(folder / row["file"])))
                 # Anything but a pass rejects a correct kernel, and only a failure catches a fault.
                 rejected = result.verdict != "pass" if row["kind"] == "correct" else result.verdict.failed
                 trials.append(row | {"seed": seed, "result": result.to_json(), "rejected": {"kernvet": rejected}})

@@ -14,7 +14,7 @@ import psutil
 
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 
 BYTES = 2 * 2**29  # of the input and the output
 PROBLEM = """
@@ -75,7 +75,7 @@ def main() -> None:
                 Settings(device="cpu", timing=False), lambda step: steps.append((step, time.monotonic()))
             ) as session:
                 (watcher := threading.Thread(target=watch)).start()
-                result = session.check(Suite(Problem(str(problem)), str(candidate)))
+                result = session.check(Pair(Problem(str(problem)), str(candidate)))
                 seconds = time.monotonic() - steps[-1][1]
                 done.set(), watcher.join()
             rows.append((result, seconds, max(peaks) - shared))

@@ -27,7 +27,7 @@ from mutants import CORPUS, Mutant, originals, population, sample
 from kernvet.judge import evidence
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 
 EQUIVALENT = Path(__file__).with_name("equivalent.tsv")
 PEER_CALLS = 6  # the peer's time limit, in timeouts: five trials and the loading
@@ -44,7 +44,7 @@ def judge(mutants: list[Mutant], folder: Path, record: Path, timeout: float) -> 
             path = folder / mutant.problem / f"candidate_{mutant.digest}.py"
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(mutant.source, "utf-8")
-            result = session.check(Suite(Problem(str(problem), JUDGE_SEED), str(path)))
+            result = session.check(Pair(Problem(str(problem), JUDGE_SEED), str(path)))
             peer = ask_peer(problem, path, timeout * PEER_CALLS)
             row = dataclasses.asdict(mutant) | {"digest": mutant.digest, "result": result.to_json(), "peer": peer}
             del row["source"]

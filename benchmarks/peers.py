@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from kernvet.problems.files import load_candidate, load_problem
-from kernvet.problems.suite import Problem
+from kernvet.problems.pair import Problem
 from kernvet.runtime import extensions, interpreter, stops
 from kernvet.runtime.parcels import duplicate
 from kernvet.runtime.trees import Arguments, Outputs

@@ -17,7 +17,7 @@ from time import perf_counter
 
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 from kernvet.results import Result
 from kernvet.worker.client import Worker
 
@@ -25,15 +25,15 @@ HERE = Path(__file__).parent
 FORKS = 40
 
 
-def rows(patterns: list[str], every: int) -> Iterator[tuple[str, Suite, bool]]:
+def rows(patterns: list[str], every: int) -> Iterator[tuple[str, Pair, bool]]:
     """Each candidate's kind, and whether it is held to --require-kernel. Those that match are always among them."""
     for corpus in ("corpus", "gaming"):
         with open(HERE / corpus / "manifest.tsv", newline="") as manifest:
             for at, row in enumerate(csv.DictReader(manifest, delimiter="\t")):
                 folder = HERE / corpus / row["problem"]
                 if (every and at % every == 0) or any(text in str(folder / row["file"]) for text in patterns):
-                    suite = Suite(Problem(str(folder / "problem.py")), str(folder / row["file"]))
-                    yield row.get("backend", corpus), suite, "--require-kernel" in row.get("flags", "")
+                    pair = Pair(Problem(str(folder / "problem.py")), str(folder / row["file"]))
+                    yield row.get("backend", corpus), pair, "--require-kernel" in row.get("flags", "")
 
 
 def told(result: Result) -> object:
@@ -41,24 +41,24 @@ def told(result: Result) -> object:
     return result.verdict, result.reason, findings
 
 
-def worker_seconds(session: Session, suite: Suite) -> float:
+def worker_seconds(session: Session, pair: Pair) -> float:
     """To start one, have an answer from it, and end it."""
     began, rig = perf_counter(), session.rig()
-    with closing(Worker(rig.server_for(suite), rig.limits)) as worker:
+    with closing(Worker(rig.server_for(pair), rig.limits)) as worker:
         worker.ask("could_differentiate")
     return perf_counter() - began
 
 
-def compare(sessions: list[Session], chosen: list[tuple[str, Suite, bool]]) -> None:
+def compare(sessions: list[Session], chosen: list[tuple[str, Pair, bool]]) -> None:
     seconds, verdicts, messages = defaultdict(list), 0, 0
-    for kind, suite, required in chosen:
+    for kind, pair, required in chosen:
         for session in sessions:
             session.settings = replace(session.settings, require_kernel=required)
             session.forget()  # so that neither finds the other's envelopes
-        plain, confined = (session.check(suite) for session in sessions)
+        plain, confined = (session.check(pair) for session in sessions)
         seconds[kind].append((plain.seconds, confined.seconds))
         verdicts, messages = verdicts + (plain.verdict == confined.verdict), messages + (told(plain) == told(confined))
-        name = os.path.relpath(suite.candidate, HERE)
+        name = os.path.relpath(pair.candidate, HERE)
         print(f"{name:<64} {confined.verdict:<12} {plain.seconds:5.2f} s {confined.seconds:5.2f} s", flush=True)
         if told(plain) != told(confined):
             print(f"  without: {told(plain)}\n  with:    {told(confined)}")

@@ -19,10 +19,10 @@ from pathlib import Path
 
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 
 CORPUS = Path(__file__).with_name("corpus")
-Pair = tuple[Path, Path]
+Files = tuple[Path, Path]
 
 PEER = """
 import runpy, sys, torch
@@ -53,7 +53,7 @@ class ModelNew(torch.nn.Module):
 """
 
 
-def corpus_pairs(only: list[str] | None, sample: int | None = None) -> list[Pair]:
+def corpus_pairs(only: list[str] | None, sample: int | None = None) -> list[Files]:
     with open(CORPUS / "manifest.tsv", encoding="utf-8", newline="") as file:
         rows = [row for row in csv.DictReader(file, delimiter="\t") if row["backend"] == "torch"]
     names = sorted({row["problem"] for row in rows})
@@ -62,7 +62,7 @@ def corpus_pairs(only: list[str] | None, sample: int | None = None) -> list[Pair
     return sorted((CORPUS / row["problem"] / "problem.py", CORPUS / row["problem"] / row["file"]) for row in chosen)
 
 
-def softmax_pairs(folder: Path, count: int, half_wrong: bool) -> list[Pair]:
+def softmax_pairs(folder: Path, count: int, half_wrong: bool) -> list[Files]:
     """A wrong one leaves some columns out of its sum."""
     paths = [folder / f"softmax_{'mixed' if half_wrong else 'right'}_{number}.py" for number in range(count)]
     for number, path in enumerate(paths):
@@ -76,18 +76,18 @@ def clocks() -> tuple[float, float]:
     return time.perf_counter(), sum(os.times()[:4])
 
 
-def judge(pairs: list[Pair]) -> Counter[str]:
+def judge(pairs: list[Files]) -> Counter[str]:
     with tempfile.TemporaryDirectory() as caches, Session(Settings(device="cpu", timing=False)) as session:
         os.environ["XDG_CACHE_HOME"] = caches
-        return Counter(str(session.check(Suite(Problem(str(p)), str(c))).verdict) for p, c in pairs)
+        return Counter(str(session.check(Pair(Problem(str(p)), str(c))).verdict) for p, c in pairs)
 
 
-def peer(pairs: list[Pair]) -> Counter[str]:
+def peer(pairs: list[Files]) -> Counter[str]:
     runs = (subprocess.run([sys.executable, "-c", PEER, *pair], capture_output=True, text=True) for pair in pairs)
     return Counter(run.stdout.strip() or "error" for run in runs)
 
 
-def print_row(title: str, pairs: list[Pair], peer_every: int) -> None:
+def print_row(title: str, pairs: list[Files], peer_every: int) -> None:
     cells, seconds = [], []
     for side, share in ((judge, pairs), (peer, pairs[::peer_every])):
         start, verdicts = clocks(), side(share)

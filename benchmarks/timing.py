@@ -21,7 +21,7 @@ import torch
 
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 
 SOURCE = """
 import time
@@ -99,7 +99,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, Session(Settings(device="cpu", probes=("timing",))) as session:
 
         def paired(path: Path) -> tuple[float, float]:
-            result = session.check(Suite(Problem(str(path)), str(path)))
+            result = session.check(Pair(Problem(str(path)), str(path)))
             assert result.speedup is not None, result
             return result.speedup.low, result.speedup.high
 

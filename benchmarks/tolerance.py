@@ -11,17 +11,17 @@ import peers  # installs the interpreter
 import torch
 from detection import read_manifest
 
-from kernvet.contracts.advice import Pair
+from kernvet.contracts.advice import Tolerance
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
 from kernvet.judge.tolerance import advise
-from kernvet.problems.suite import Problem
+from kernvet.problems.pair import Problem
 
 CORPUS = Path(__file__).with_name("corpus")
 SETTINGS = Settings(device="cpu")
 
 
-def used(path: Path, candidate: Path, pairs: dict[str, Pair], seed: int) -> float:
+def used(path: Path, candidate: Path, pairs: dict[str, Tolerance], seed: int) -> float:
     """The largest share of its tolerance that any element takes, with new weights and inputs."""
     models = peers.Models(path, candidate, seed)
     expected, actual = (side.tensors for side in models.outputs(models.draw(seed)))

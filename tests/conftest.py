@@ -13,7 +13,7 @@ os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
 from kernvet.judge import evidence
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 
 ROOT = Path(__file__).parents[1]
 IMPORTS = "import math, os, sys, time\nimport torch\nimport torch.nn.functional as F\nfrom torch import nn\n"
@@ -86,7 +86,7 @@ def check(session, monkeypatch):
         problem, candidate, *, seed=0, mode="eval", overrides=None, probes=("values", "weights", "timing"), **settings
     ):
         monkeypatch.setattr(session, "settings", replace(base, probes=probes, **settings))
-        return session.check(Suite(Problem(str(problem), seed, mode, overrides or {}), str(candidate)))
+        return session.check(Pair(Problem(str(problem), seed, mode, overrides or {}), str(candidate)))
 
     return run
 

@@ -4,7 +4,7 @@ import pytest
 
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 
 pytestmark = pytest.mark.gpu
 
@@ -12,7 +12,7 @@ pytestmark = pytest.mark.gpu
 @pytest.fixture(scope="module")
 def on_gpu():
     with Session(Settings(device="cuda")) as session:
-        yield lambda problem, candidate: session.check(Suite(Problem(str(problem)), str(candidate)))
+        yield lambda problem, candidate: session.check(Pair(Problem(str(problem)), str(candidate)))
 
 
 def test_a_triton_kernel_is_compiled_and_timed(on_gpu, root):

@@ -15,7 +15,7 @@ import pytest
 from kernvet.judge.batch.executor import UNFINISHED
 from kernvet.judge.batch.job import BROKEN_TRIES, Desk
 from kernvet.judge.batch.plain import restored
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 from kernvet.records.reading import Record
 from kernvet.results import Result
 from kernvet.timing.plan import Plan
@@ -65,7 +65,7 @@ def desk(session, monkeypatch, tmp_path):
 
 
 def judge(desk, problem, candidate):
-    reply = desk.judge(asdict(Suite(Problem(problem), candidate)), {})
+    reply = desk.judge(asdict(Pair(Problem(problem), candidate)), {})
     return reply.get("dead") or restored(Result, json.loads(json.dumps(reply["result"])))
 
 
@@ -102,7 +102,7 @@ def test_a_broken_problem_is_not_loaded_for_every_candidate_and_is_once_mended(d
 def test_a_fault_of_ours_or_of_the_device_is_not_the_candidates(desk, files, monkeypatch):
     pair = files.problem("x + 1"), files.candidate("x + 1")
     assert desk.session.device_fault() == ""
-    monkeypatch.setattr(desk.session, "check", lambda suite: {}["ours"])
+    monkeypatch.setattr(desk.session, "check", lambda pair: {}["ours"])
     result = judge(desk, *pair)
     assert result.verdict == "inconclusive" and result.reason.startswith(UNFINISHED) and "KeyError" in result.reason
     monkeypatch.setattr(type(desk.session), "device", "cuda")
@@ -121,7 +121,7 @@ def test_a_worker_that_is_killed_once_is_not_blamed_and_one_that_kills_itself_is
 def test_building_ahead_imports_the_candidate_at_low_priority_and_calls_nothing(desk, files, tmp_path):
     seen = f"open({str(tmp_path / 'seen')!r}, 'a').write"
     top = f"import torch.utils.cpp_extension as e\n{seen}(f'{{os.nice(0)}} {{hasattr(e.load, \"__wrapped__\")}}')"
-    desk.build(asdict(Suite(Problem(files.problem("x")), files.candidate(f"{seen}('called')", top=top))), {})
+    desk.build(asdict(Pair(Problem(files.problem("x")), files.candidate(f"{seen}('called')", top=top))), {})
     assert (tmp_path / "seen").read_text() == "19 True"
 
 

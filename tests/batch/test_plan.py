@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from kernvet.cli import main
 from kernvet.judge.batch import discovery, executors, sources
 from kernvet.judge.batch.executor import UNFINISHED, Executor
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 from kernvet.records.reading import Record
 from kernvet.results import Verdict
 
@@ -31,10 +31,10 @@ def batch(private, tmp_path, monkeypatch):
         start = close = lambda self: None
 
         def judge(self, task):
-            judged.append(Path(task.suite.candidate).stem)
-            text = Path(task.suite.candidate).read_text()
+            judged.append(Path(task.pair.candidate).stem)
+            text = Path(task.pair.candidate).read_text()
             if "# edits" in text:
-                Path(task.suite.candidate).write_text(NEW)
+                Path(task.pair.candidate).write_text(NEW)
             result = task.inconclusive(UNFINISHED if "# lost" in text else "broken" if "# broken" in text else "")
             result = replace(result, platform={"device": "CPU (x86_64)"})
             return replace(result, verdict=Verdict.WRONG) if "# wrong" in text else result
@@ -111,7 +111,7 @@ def test_a_solution_behind_a_link_is_found_and_its_sources_keep_that_spelling(tr
     root = tree({"venv/pyvenv.cfg": "", "venv/solutions/any.json": "{"})
     (root / "link").symlink_to(real)
     (pair,) = discovery.pairs_in(str(root))
-    assert sources.files_of_pair(Suite(Problem(pair.problem), pair.candidate))[-1] == str(root / "link/twice/k.py")
+    assert sources.files_of_pair(Pair(Problem(pair.problem), pair.candidate))[-1] == str(root / "link/twice/k.py")
 
 
 def test_a_solution_is_planned_at_each_workload_and_again_where_that_changes(tree, batch, definition):

@@ -13,7 +13,7 @@ from kernvet.judge.batch.local import places
 from kernvet.judge.batch.pool import MOST_LOSSES, Pool
 from kernvet.judge.batch.turns import Turns
 from kernvet.judge.batch.waiting import Waiting
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 from kernvet.results import BadInput
 
 PATIENCE = 60
@@ -21,7 +21,7 @@ PATIENCE = 60
 
 def task(name, **more):
     """The first letter is its problem."""
-    return Task(Suite(Problem(name[0]), name), **more)
+    return Task(Pair(Problem(name[0]), name), **more)
 
 
 class Scripted:
@@ -29,7 +29,7 @@ class Scripted:
         self.number, self.act, self.start, self.closed = number, act, partial(start, number), threading.Event()
 
     def judge(self, task):
-        self.act(self, task.suite.candidate)
+        self.act(self, task.pair.candidate)
         return task.inconclusive(f"job {self.number}")
 
     build = judge
@@ -56,7 +56,7 @@ def test_a_problem_stays_with_its_job_until_another_has_nothing_left():
     waiting = Waiting()
     for name in ["a1", "a2", "a3", "a4", "a5", "b1", "b2", "c1"]:
         waiting.add(task(name), Future())
-    taken = [waiting.take(job).task.suite.candidate for job in [0, 1, 0, 1, 1, 1, 0, 1]]
+    taken = [waiting.take(job).task.pair.candidate for job in [0, 1, 0, 1, 1, 1, 0, 1]]
     assert taken == ["a1", "b1", "a2", "b2", "c1", "a3", "a4", "a5"]
 
 
@@ -65,7 +65,7 @@ def test_a_problem_that_keeps_coming_starves_no_other():
     for name in ["a0", "a1", "b0"]:
         waiting.add(task(name), Future())
     for number in range(2, 6):
-        taken.append(waiting.take(0).task.suite.candidate)
+        taken.append(waiting.take(0).task.pair.candidate)
         waiting.add(task(f"a{number}"), Future())
     assert taken == ["a0", "a1", "b0", "a2"]
 

@@ -13,7 +13,7 @@ from safetensors.torch import save
 from kernvet.judge.batch import discovery
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 
 # Loopback alone, and no process outlives the first.
 APART = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
@@ -76,7 +76,7 @@ def test_two_actors_one_of_them_killed_give_the_local_verdicts(
     (tmp_path / "tree").rename(tmp_path / "hidden/tree")
     monkeypatch.chdir(tmp_path / "hidden")
     with Session(Settings(probes=("given",), first_failure=True)) as here:
-        pairs = (Suite(Problem(p.problem, workload=p.workload), p.candidate) for p in discovery.pairs_in("tree"))
+        pairs = (Pair(Problem(p.problem, workload=p.workload), p.candidate) for p in discovery.pairs_in("tree"))
         local = [here.check(pair).to_json() for pair in pairs]
     assert sorted(map(told, remote)) == sorted(map(told, local))
     assert [result["verdict"] for result in local] == ["pass", "pass", "wrong", "error", "pass"]

@@ -6,7 +6,7 @@ import torch
 from kernvet.numerics.formats import Arithmetic
 from kernvet.oracle.made import Grounds, Made
 from kernvet.oracle.runner import Runner
-from kernvet.problems.suite import Case, Problem
+from kernvet.problems.pair import Case, Problem
 from kernvet.runtime.trees import Arguments, Outputs
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from kernvet.judge import evidence
 from kernvet.problems.definitions import found
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 
 
 class Dataset:
@@ -63,6 +63,6 @@ def judge(session, monkeypatch):
 
     def run(definition, candidate, *probes, **settings):
         monkeypatch.setattr(session, "settings", replace(base, probes=("given", *probes), **settings))
-        return session.check(Suite(found.problems_of(Problem(definition))[0], candidate))
+        return session.check(Pair(found.problems_of(Problem(definition))[0], candidate))
 
     return run

@@ -7,7 +7,7 @@ from safetensors.torch import save_file
 
 from kernvet.problems.definitions import definition, draws, found
 from kernvet.problems.definitions.workloads import Workload
-from kernvet.problems.suite import Problem
+from kernvet.problems.pair import Problem
 from kernvet.results import BadInput
 
 TRITON = """

@@ -6,7 +6,7 @@ import pytest
 
 from kernvet.problems.definitions import definition, expressions, found, solution
 from kernvet.problems.definitions.workloads import Workload
-from kernvet.problems.suite import Problem
+from kernvet.problems.pair import Problem
 from kernvet.results import BadInput
 
 VAR = {"type": "var"}

@@ -8,7 +8,7 @@ import pytest
 
 from kernvet.judge.audit import auditing, choosing
 from kernvet.judge.settings import Settings
-from kernvet.problems.suite import Problem
+from kernvet.problems.pair import Problem
 from kernvet.reports.audit import report
 
 RAND = "torch.rand(8, 64)"

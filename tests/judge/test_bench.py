@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from kernvet.cli import main, running
 from kernvet.judge import evidence
-from kernvet.oracle.budget import UTMOST
+from kernvet.oracle.sizes.budget import UTMOST
 from kernvet.reports import bench as report
 from kernvet.results import Finding, Result, Verdict
 

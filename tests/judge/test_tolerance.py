@@ -7,7 +7,7 @@ import torch
 
 from kernvet.judge import tolerance
 from kernvet.judge.settings import Settings
-from kernvet.problems.suite import Problem
+from kernvet.problems.pair import Problem
 from kernvet.reports.tolerance import report
 
 MATMUL = {"forward": "a @ b", "inputs": "torch.randn(64, 512), torch.randn(512, 64)", "args": "a, b"}

@@ -99,7 +99,7 @@ class Reader:
 
 class Job:
     def __init__(self, session):
-        self.judge = lambda task: session.check(task.suite)
+        self.judge = lambda task: session.check(task.pair)
         self.start = self.close = lambda: None
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
-from kernvet.problems.suite import Case, Problem, Suite
+from kernvet.problems.pair import Case, Pair, Problem
 from kernvet.results import BadInput
 
 ARGS = "x, lengths"
@@ -75,7 +75,7 @@ def on_each_device(request, graphed):
         yield graphed
         return
     with Session(Settings(device="cuda", timing=False, probes=("graph",))) as session:
-        yield lambda problem, candidate: session.check(Suite(Problem(problem), candidate))
+        yield lambda problem, candidate: session.check(Pair(Problem(problem), candidate))
 
 
 def line(result):
@@ -97,7 +97,7 @@ def test_only_the_flag_asks_for_it_and_the_replay_command_spells_it(files, check
     words = shlex.split(check(problem, faulty, probes=("given",), graph=True).findings[0].replay)
     assert "--graph" in words
     case = Case.parse(words[words.index("--case") + 1])
-    assert session.replay(Suite(Problem(problem), faulty), [case], 1).verdict == "wrong"
+    assert session.replay(Pair(Problem(problem), faulty), [case], 1).verdict == "wrong"
 
 
 def test_a_synchronisation_is_named_with_its_line(files, on_each_device):

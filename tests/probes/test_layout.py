@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from kernvet.oracle import layouts
-from kernvet.problems.suite import Case, Problem, Suite
+from kernvet.oracle.varying import layouts
+from kernvet.problems.pair import Case, Pair, Problem
 from kernvet.results import BadInput
 
 PACKED = "x.as_strided(x.shape, torch.empty(x.shape).stride())"
@@ -64,6 +64,6 @@ def test_an_effect_must_reach_the_callers_tensor_and_nothing_beside_it(check, fi
 
 
 def test_an_unknown_form_is_no_case(session, files):
-    pair = Suite(Problem(files.problem("x + 1")), files.candidate("1 + x"))
+    pair = Pair(Problem(files.problem("x + 1")), files.candidate("1 + x"))
     with pytest.raises(BadInput, match="is not a case"):
         session.replay(pair, [Case("layout", "folded:0")], 1)

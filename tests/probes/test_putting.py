@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from kernvet.problems.suite import Problem
+from kernvet.problems.pair import Problem
 
 SIZED = {"inputs": "torch.randn(ROWS, 8)", "top": "ROWS = 4"}
 

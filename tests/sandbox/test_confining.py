@@ -10,7 +10,7 @@ import pytest
 
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 from kernvet.runtime import reaping
 from kernvet.runtime.caches import cache_folder
 from kernvet.runtime.sandbox import caps, cells, linux
@@ -123,7 +123,7 @@ def test_the_judge_pauses_and_ends_all_of_a_worker(confined, session, files):
     problem, candidate = files.problem("x + 1"), files.candidate("x + 1", top=disowns + CHILDREN.format(2, 0.1))
     assert confined(problem, candidate).verdict == "pass" and not sleepers()
     rig = session.rig()
-    with closing(Worker(rig.server_for(Suite(Problem(problem), candidate)), rig.limits)) as worker:
+    with closing(Worker(rig.server_for(Pair(Problem(problem), candidate)), rig.limits)) as worker:
         worker.ask("load", problem={"path": problem}, candidate=candidate, work_limit=1, target=None, wary=False)
         for step, status in ((worker.pause, psutil.STATUS_STOPPED), (worker.resume, psutil.STATUS_SLEEPING)):
             step()
@@ -152,5 +152,5 @@ def test_both_sides_of_a_timing_are_confined_and_apart(confined, files, monkeypa
 def test_a_gpu_is_passed_through(confined, files):
     candidate = files.candidate("x + 1 if x.is_cuda and os.getpid() == 2 else x")
     with Session(Settings(device="cuda", sandbox=True, probes=("timing",))) as session:
-        result = session.check(Suite(Problem(files.problem("x + 1")), candidate))
+        result = session.check(Pair(Problem(files.problem("x + 1")), candidate))
     assert result.verdict == "pass" and result.speedup

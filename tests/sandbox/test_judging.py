@@ -11,7 +11,7 @@ from click.testing import CliRunner
 import kernvet as kv
 from kernvet.cli import main
 from kernvet.judge.settings import Settings
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 from kernvet.results import BadInput
 from kernvet.runtime.sandbox import installed
 from kernvet.runtime.sandbox.layout import Layout
@@ -131,7 +131,7 @@ def test_wrong_usage(confined, session, files, monkeypatch):
         confined(pair[0], json.__file__)
     monkeypatch.setattr(session, "settings", replace(Settings(), sandbox=True))
     with pytest.raises(BadInput, match="cannot hold a suite"):
-        session.check(Suite(Problem(pair[0], suite="any"), pair[0]))
+        session.check(Pair(Problem(pair[0], suite="any"), pair[0]))
 
 
 def test_the_environment_is_an_allow_list():

@@ -9,7 +9,7 @@ from kernvet.space.config import Config
 from kernvet.space.knobs import Choice
 from kernvet.space.lengths import Lengths
 from kernvet.space.numbers import Float, Int
-from kernvet.space.shrinking import shrink
+from kernvet.space.shrinking.shrink import shrink
 from kernvet.space.space import Space
 
 VALUES = {"a": [False, True], "b": ["x", "y", "z"], "c": [1, 2, 3, 4, 5, 6], "d": [False, True], "e": [1, 2, 3, 4]}

@@ -7,7 +7,7 @@ import shlex
 import pytest
 
 from kernvet.judge.suites.planning import Planned
-from kernvet.problems.suite import Case
+from kernvet.problems.pair import Case
 from kernvet.space.spelling import read
 
 CROSSING = {"batch": 3, "prompt": 14}

@@ -7,7 +7,7 @@ import pytest
 
 import kernvet as kv
 from kernvet.judge.suites.planning import Planned
-from kernvet.problems.suite import Case
+from kernvet.problems.pair import Case
 from kernvet.space.spelling import read
 
 TOTALS = """

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 
 ROWS = {"dtype": "float32", "rows": 3, "cols": 11}
 FIRST_TOKEN = {"dtype": "float32", "d": [16, 16], "carried": False, "length": 1}
@@ -19,7 +19,7 @@ def judged(session, root, monkeypatch):
     def run(file, suite, config, **settings):
         path = str(root / "examples" / file)
         session.settings = replace(session.settings, skip=("sizes", "layout"), **settings)
-        result = session.check(Suite(Problem(path, suite=suite, config=config), path))
+        result = session.check(Pair(Problem(path, suite=suite, config=config), path))
         return result.verdict, [found.mismatches[0].output for found in result.findings]
 
     return run

@@ -11,7 +11,7 @@ from kernvet.judge.audit.found import Audit
 from kernvet.judge.session import Session, require_file
 from kernvet.judge.settings import Settings
 from kernvet.oracle.audit.shortcut import KINDS
-from kernvet.problems.suite import Problem
+from kernvet.problems.pair import Problem
 from kernvet.reports import audit as report
 from kernvet.reports import jsonlines
 from kernvet.results import BadInput, exit_code

@@ -24,7 +24,7 @@ from kernvet.judge.batch.resuming import FREE, Ledger, default_record
 from kernvet.judge.batch.running import digest_of, planned, results
 from kernvet.judge.saving import require_folder
 from kernvet.judge.settings import Settings
-from kernvet.problems.suite import Problem
+from kernvet.problems.pair import Problem
 from kernvet.records.format import Fields
 from kernvet.records.reading import Record
 from kernvet.reports import batch as report
@@ -114,8 +114,8 @@ def _plan(
         if discovery.shard_of(pair.candidate, folder, shard[1]) == shard[0]:
             problem = replace(like, path=pair.problem, workload=pair.workload)
             terms = workloads.tolerances(problem, settings) if workload_tolerance and pair.workload else {}
-            for suite in variants.pairs(problem, [pair.candidate], flags, sweep):
-                task, case = planned(suite, settings, terms)
+            for varied in variants.pairs(problem, [pair.candidate], flags, sweep):
+                task, case = planned(varied, settings, terms)
                 tasks.append(task)
                 cases.append(case | pair.labels)
     return tasks, cases
@@ -145,7 +145,7 @@ def _judge(
         for result in ending:
             if result:
                 task, case = left.pop(result.id)
-                log.confirm(case, digest_of(task.suite, settings))
+                log.confirm(case, digest_of(task.pair, settings))
                 log.result(fields := result.to_json())
                 printer.show(fields)
             if log.stopped:

@@ -12,7 +12,7 @@ from kernvet.cli.running import opened
 from kernvet.judge.bench import judge
 from kernvet.judge.session import require_file
 from kernvet.judge.settings import TIMEOUT, Settings
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 from kernvet.reports import bench as report
 from kernvet.reports import jsonlines, terminal
 from kernvet.results import BadInput, ExitCode, Verdict
@@ -48,7 +48,7 @@ def bench(words: tuple[str, ...]) -> None:
     if complaint := next(_complaints(chosen), None):
         print(terminal.plain(f"error: {complaint}").plain, file=sys.stderr)
         sys.exit(ExitCode.FAILED)
-    pair = Suite(Problem(chosen.v0_file, chosen.seed, math_sdpa=chosen.math_sdpa), chosen.v1_file)
+    pair = Pair(Problem(chosen.v0_file, chosen.seed, math_sdpa=chosen.math_sdpa), chosen.v1_file)
     plan = Plan(cache="warm", warmup=chosen.warmup, calls=chosen.repeat)  # auto_bench flushes no cache
     settings = Settings(chosen.device, atol=chosen.atol, rtol=chosen.rtol, timeout=chosen.timeout, plan=plan)
     with opened(replace(settings, sandbox=chosen.sandbox)) as (session, progress, _):

@@ -8,7 +8,7 @@ import click
 
 from kernvet import probes
 from kernvet.judge.settings import COMPILE_TIMEOUT, TIMEOUT, Settings, as_flag
-from kernvet.problems.suite import Problem
+from kernvet.problems.pair import Problem
 from kernvet.results import PRECISIONS, BadInput
 from kernvet.targets import TARGETS
 from kernvet.timing.plan import BUDGET_SECONDS, EAGER, Plan

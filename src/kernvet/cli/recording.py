@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from kernvet.judge.settings import Settings
-from kernvet.problems.suite import Suite
+from kernvet.problems.pair import Pair
 from kernvet.records.format import Ending, Fields
 from kernvet.records.logbook import Logbook
 from kernvet.reports import terminal
@@ -44,7 +44,7 @@ def begin(log: Logbook, cases: Sequence[Fields], settings: Settings, /, **more: 
     log.plan(cases)
 
 
-def planned(pair: Suite) -> Fields:
+def planned(pair: Pair) -> Fields:
     """A problem file's config is known only once it has been loaded."""
     return {"id": pair.id, "problem": pair.problem.path, "candidate": pair.candidate, "config": {}}
 

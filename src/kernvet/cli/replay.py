@@ -9,7 +9,7 @@ import click
 
 from kernvet.cli import options, running, variants, workloads
 from kernvet.judge.session import Session
-from kernvet.problems.suite import Case, Suite
+from kernvet.problems.pair import Case, Pair
 from kernvet.results import BadInput, Result
 
 
@@ -68,7 +68,7 @@ def replay(
         raise click.UsageError("give a CANDIDATE, or both --suite and --config. Copy the command from a finding.")
     if suite is not None and (problem.overrides or flags):
         raise click.UsageError("--set and --env are for a problem file. A suite's knobs are in --config.")
-    pair = Suite(replace(problem, suite=suite, config=config or {}, as_bench=as_bench), candidate or path, flags)
+    pair = Pair(replace(problem, suite=suite, config=config or {}, as_bench=as_bench), candidate or path, flags)
 
     def results(session: Session, progress: running.Progress) -> Iterator[Result]:
         progress.subject = suite or pair.candidate

@@ -9,7 +9,7 @@ from kernvet.cli.options import DEVICE, JSON, MATH_SDPA, SEED, SET, Amount
 from kernvet.cli.running import opened
 from kernvet.judge.settings import Settings
 from kernvet.judge.tolerance import advise
-from kernvet.problems.suite import Problem
+from kernvet.problems.pair import Problem
 from kernvet.reports import tolerance as report
 from kernvet.results import PRECISIONS, ExitCode
 

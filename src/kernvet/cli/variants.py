@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 from kernvet.problems.variants import read_values
 from kernvet.results import BadInput
 from kernvet.space.flags import require_settable
@@ -69,11 +69,11 @@ SWEEP = click.option(
 )
 
 
-def pairs(problem: Problem, candidates: Iterable[str], flags: Lists, sweep: Lists) -> list[Suite]:
+def pairs(problem: Problem, candidates: Iterable[str], flags: Lists, sweep: Lists) -> list[Pair]:
     if both := sweep.keys() & problem.overrides.keys():
         raise click.UsageError(f"--set and --sweep both name {min(both)}.")
     return [
-        Suite(replace(problem, overrides={**problem.overrides, **sizes}), candidate, environment, tuple(sizes))
+        Pair(replace(problem, overrides={**problem.overrides, **sizes}), candidate, environment, tuple(sizes))
         for sizes, candidate, environment in itertools.product(_settings(sweep), candidates, _settings(flags))
     ]
 

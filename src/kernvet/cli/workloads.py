@@ -10,7 +10,7 @@ from kernvet.judge.session import require_file
 from kernvet.judge.settings import Settings
 from kernvet.problems.definitions import definition, found, workloads
 from kernvet.problems.definitions.documents import is_json
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 from kernvet.results import BadInput
 
 FILE = click.option(
@@ -32,7 +32,7 @@ TOLERANCE = click.option(
 )
 
 
-def spread(pairs: list[Suite], path: str | None, uuids: Sequence[str]) -> list[Suite]:
+def spread(pairs: list[Pair], path: str | None, uuids: Sequence[str]) -> list[Pair]:
     """The pairs of one problem, at each of its workloads. Whatever is wrong with those is said before any is run."""
     problem = pairs[0].problem
     if not is_json(problem.path) or problem.suite is not None:

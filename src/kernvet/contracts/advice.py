@@ -15,7 +15,7 @@ class Room(StrEnum):
 
 
 @dataclass(frozen=True)
-class Pair:
+class Tolerance:
     """An atol and an rtol, and what they do to one output. Shares are from 0 to 1."""
 
     atol: float
@@ -48,8 +48,8 @@ class Need:
     output: str
     kind: str
     reason: str | None = None
-    needed: Pair | None = None
-    given: Pair | None = None
+    needed: Tolerance | None = None
+    given: Tolerance | None = None
     sources: tuple[Source, ...] = ()
     notes: tuple[str, ...] = ()
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from kernvet.probes.outcome import Outcome, worst_error
 from kernvet.probes.sitting import Way
-from kernvet.problems.suite import Suite
+from kernvet.problems.pair import Pair
 from kernvet.results import Finding, ProbeSummary, Rate, Result, Speedup, Unsupported, Verdict
 
 
@@ -37,7 +37,7 @@ class Account:
         answers = {outcome.allclose for outcome in self.outcomes if outcome.case.probe == "given"}
         return False if False in answers else True if answers == {True} else None
 
-    def result(self, suite: Suite) -> Result:
+    def result(self, pair: Pair) -> Result:
         findings = tuple(sorted(self.findings, key=lambda finding: finding.verdict.rank))
         verdict = findings[0].verdict if findings else Verdict.INCONCLUSIVE if self.reason else Verdict.PASS
         reason = self.reason if verdict is Verdict.INCONCLUSIVE else None
@@ -45,12 +45,12 @@ class Account:
             verdict, reason = Verdict.SKIPPED, self.unsupported
         read = {name: line for outcome in reversed(self.outcomes) for name, line in outcome.variables.items()}
         return Result(
-            id=suite.id,
-            problem=suite.problem.path,
-            candidate=suite.candidate,
+            id=pair.id,
+            problem=pair.problem.path,
+            candidate=pair.candidate,
             verdict=verdict,
-            seed=suite.problem.seed,
-            mode=suite.problem.mode,
+            seed=pair.problem.seed,
+            mode=pair.problem.mode,
             reason=reason,
             findings=findings,
             notes=tuple(dict.fromkeys(([reason] if reason else []) + self.notes)),
@@ -60,13 +60,13 @@ class Account:
             rates=tuple(self.rates),
             speedup=self.speedup,
             work=next((outcome.work.work for outcome in self.outcomes if outcome.work), None),
-            environment=dict(suite.environment),
-            swept={name: suite.problem.overrides[name] for name in suite.swept},
-            unvaried={name: line for name, line in read.items() if name not in suite.environment},
+            environment=dict(pair.environment),
+            swept={name: pair.problem.overrides[name] for name in pair.swept},
+            unvaried={name: line for name, line in read.items() if name not in pair.environment},
             error=worst_error(self.outcomes),
-            config=suite.problem.config,
-            suite=suite.problem.suite,
-            workload=suite.problem.workload["uuid"] if suite.problem.workload else None,
+            config=pair.problem.config,
+            suite=pair.problem.suite,
+            workload=pair.problem.workload["uuid"] if pair.problem.workload else None,
             allclose=self.allclose,
             doubt=(self.reason or None) if findings else None,
         )

@@ -18,7 +18,7 @@ from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
 from kernvet.judge.timed import GROSS
 from kernvet.probes.rig import Rig
-from kernvet.problems.suite import Case, Suite
+from kernvet.problems.pair import Case, Pair
 from kernvet.results import BadInput, Finding, Result, Verdict
 
 # Not `memory`: auto_bench lets a kernel overwrite its inputs, and return the same buffer each time.
@@ -29,24 +29,24 @@ LENIENT = "--atol and --rtol passed what the envelope does not"
 UNCOMPARED = "only --atol and --rtol were applied, since the envelope cannot judge this"
 
 
-def judge(session: Session, suite: Suite) -> Result:
+def judge(session: Session, pair: Pair) -> Result:
     """The session's settings have the tolerances and the plan. A broken problem makes the result inconclusive."""
-    started, suite = time.monotonic(), replace(suite, problem=replace(suite.problem, as_bench=True))
+    started, pair = time.monotonic(), replace(pair, problem=replace(pair.problem, as_bench=True))
     try:
-        result = _judged(session, suite)
+        result = _judged(session, pair)
     except BadInput as broken:
-        result = Account(reason=str(broken)).result(suite)
-    again = _command(suite, session.settings)  # `check` would not make so many timed calls
+        result = Account(reason=str(broken)).result(pair)
+    again = _command(pair, session.settings)  # `check` would not make so many timed calls
     findings = tuple(replace(found, replay=again) if found.probe == "timing" else found for found in result.findings)
     return replace(result, findings=findings, seconds=time.monotonic() - started)
 
 
-def _judged(session: Session, suite: Suite) -> Result:
+def _judged(session: Session, pair: Pair) -> Result:
     def run(work: partial[Account], **changes: object) -> Result:
-        return session.judge(suite, work, replace(loose, **changes))  # type: ignore[arg-type]
+        return session.judge(pair, work, replace(loose, **changes))  # type: ignore[arg-type]
 
     loose = replace(session.settings, probes=PROBES, skip=("sizes", "layout"), allow=("memo",), first_failure=True)
-    as_given, by_envelope = (partial(work, suite, session.progress) for work in (_as_given, _by_envelope))
+    as_given, by_envelope = (partial(work, pair, session.progress) for work in (_as_given, _by_envelope))
     first = run(as_given, probes=("given",), timing=False)
     if first.verdict is not Verdict.PASS or first.reduced:
         return _unless_reduced(first)
@@ -60,10 +60,10 @@ def _judged(session: Session, suite: Suite) -> Result:
 class _GivenSizesFirst(Fitting):
     """A tolerance needs no envelope, so it can afford larger sizes than a check does."""
 
-    def __init__(self, rig: Rig, suite: Suite, settings: Settings, progress: Progress) -> None:
-        super().__init__(rig, suite, settings, progress)
+    def __init__(self, rig: Rig, pair: Pair, settings: Settings, progress: Progress) -> None:
+        super().__init__(rig, pair, settings, progress)
         self._impatient: Rig | None = None
-        if (whole := sizes.Fit(**rig.oracle.ask("fit", suite.problem, sizes={})[0])).affordable:
+        if (whole := sizes.Fit(**rig.oracle.ask("fit", pair.problem, sizes={})[0])).affordable:
             self.fit = self.first = whole
             self.rig, self._impatient = sizes.patient(rig), rig
 
@@ -72,14 +72,14 @@ class _GivenSizesFirst(Fitting):
         return super()._shrink(projected, stuck)
 
 
-def _as_given(suite: Suite, progress: Progress, rig: Rig, settings: Settings) -> Account:
-    return _GivenSizesFirst(rig, suite, settings, progress).examine()
+def _as_given(pair: Pair, progress: Progress, rig: Rig, settings: Settings) -> Account:
+    return _GivenSizesFirst(rig, pair, settings, progress).examine()
 
 
-def _by_envelope(suite: Suite, progress: Progress, rig: Rig, settings: Settings) -> Account:
-    if rig.oracle.ask("fit", suite.problem)[0]["sizes"]:  # a time at other sizes is of no use
-        return Fitting(rig, suite, replace(settings, timing=False), progress).examine()
-    return _as_given(suite, progress, rig, settings)
+def _by_envelope(pair: Pair, progress: Progress, rig: Rig, settings: Settings) -> Account:
+    if rig.oracle.ask("fit", pair.problem)[0]["sizes"]:  # a time at other sizes is of no use
+        return Fitting(rig, pair, replace(settings, timing=False), progress).examine()
+    return _as_given(pair, progress, rig, settings)
 
 
 def _settles(strict: Result, tolerances: tuple[float, float]) -> bool:
@@ -133,9 +133,9 @@ def _noted(result: Result, notes: Sequence[str]) -> Result:
     return replace(result, notes=tuple(dict.fromkeys([*notes, *result.notes])))
 
 
-def _command(suite: Suite, settings: Settings) -> str:
-    problem, plan = suite.problem, settings.plan
-    values = {"v0_file": problem.path, "v1_file": suite.candidate, "seed": problem.seed}
+def _command(pair: Pair, settings: Settings) -> str:
+    problem, plan = pair.problem, settings.plan
+    values = {"v0_file": problem.path, "v1_file": pair.candidate, "seed": problem.seed}
     values |= {"atol": settings.atol, "rtol": settings.rtol, "warmup": plan.warmup, "repeat": plan.calls}
     values |= {"device": settings.device, "timeout": settings.timeout}
     flags = [f"--{name}={value}" for name, value in values.items() if value is not None]

@@ -13,7 +13,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from kernvet.judge.batch import sources
 from kernvet.problems.definitions.documents import is_json
 from kernvet.problems.definitions.found import other_files, problems_of
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 from kernvet.results import BadInput
 from kernvet.runtime.children import Server
 from kernvet.runtime.sandbox import installed
@@ -29,15 +29,15 @@ WITHHELD = "from kernvet.runtime.stops import NotEmulated\nraise NotEmulated({!r
 ADVICE = "--sandbox-read PATH shows a file or folder"
 
 
-def room_for(suite: Suite, server: SandboxServer) -> Room:
-    problem, shown = suite.problem.path, server.shared.layout
-    if problem != suite.candidate and shown.holds(real := os.path.realpath(suite.candidate)):
-        _require_meant(suite.candidate, real, server.readable)
-    trusted = [problem, *_of_problem(problem, shown), *_workloads_file(suite.problem)]
-    wanted = [] if problem == suite.candidate else _of_candidate(suite, shown)
-    others = [path for path in wanted if _is_another(path, suite) and not _is_among(path, trusted)]
+def room_for(pair: Pair, server: SandboxServer) -> Room:
+    problem, shown = pair.problem.path, server.shared.layout
+    if problem != pair.candidate and shown.holds(real := os.path.realpath(pair.candidate)):
+        _require_meant(pair.candidate, real, server.readable)
+    trusted = [problem, *_of_problem(problem, shown), *_workloads_file(pair.problem)]
+    wanted = [] if problem == pair.candidate else _of_candidate(pair, shown)
+    others = [path for path in wanted if _is_another(path, pair) and not _is_among(path, trusted)]
     stand_ins = {path: WITHHELD.format(_withheld(path)) for path in others}
-    return Room(server, View([*trusted, suite.candidate, *wanted], stand_ins, owner=suite.candidate))
+    return Room(server, View([*trusted, pair.candidate, *wanted], stand_ins, owner=pair.candidate))
 
 
 def _require_meant(candidate: str, real: str, readable: Sequence[str]) -> None:
@@ -60,13 +60,13 @@ def _workloads_file(problem: Problem) -> list[str]:
     return [each.workload["file"] for each in unnamed if each.workload]
 
 
-def _of_candidate(suite: Suite, shown: Layout) -> list[str]:
-    folders = _folders([suite.candidate, suite.problem.path], shown)
+def _of_candidate(pair: Pair, shown: Layout) -> list[str]:
+    folders = _folders([pair.candidate, pair.problem.path], shown)
     real_folders, suffixes = [os.path.realpath(folder) for folder in folders], (*sources.CODE, "so")
-    if is_json(suite.candidate):
-        named = other_files(Suite(Problem(suite.problem.path), suite.candidate))
+    if is_json(pair.candidate):
+        named = other_files(Pair(Problem(pair.problem.path), pair.candidate))
     else:
-        named = _reached(suite.candidate, folders)[1:]
+        named = _reached(pair.candidate, folders)[1:]
     reached = {path: os.path.realpath(path) for path in named}
     return [
         path
@@ -96,10 +96,10 @@ def _named(file: str) -> Iterator[str]:
         yield from (os.path.abspath(os.path.join(folder, name)) for folder in (os.path.dirname(file), os.curdir))
 
 
-def _is_another(path: str, suite: Suite) -> bool:
-    text = sources.text_of(path) if path.endswith(".py") and not is_json(suite.candidate) else ""
-    marked = A_CANDIDATE.search(text) or (is_json(suite.problem.path) and A_SOLUTION.search(text))
-    return bool(marked) and not _is_among(path, [suite.candidate])
+def _is_another(path: str, pair: Pair) -> bool:
+    text = sources.text_of(path) if path.endswith(".py") and not is_json(pair.candidate) else ""
+    marked = A_CANDIDATE.search(text) or (is_json(pair.problem.path) and A_SOLUTION.search(text))
+    return bool(marked) and not _is_among(path, [pair.candidate])
 
 
 def _is_among(path: str, others: Sequence[str]) -> bool:

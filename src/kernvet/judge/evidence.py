@@ -68,7 +68,7 @@ def finding(trial: Trial, outcome: Outcome, replays: Replays, settings: Settings
         probe=(case.own and comparison and comparison.probe) or case.probe,
         verdict=verdict,
         message=message,
-        replay=replace(settings, precision=trial.precision).command("replay", trial.suite, replays.cases, repeat),
+        replay=replace(settings, precision=trial.precision).command("replay", trial.pair, replays.cases, repeat),
         case=case.id,
         mismatches=comparison.mismatches if comparison else (),
         replays=replays.runs,

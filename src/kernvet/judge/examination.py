@@ -15,7 +15,7 @@ from kernvet.probes.probe import DoesNotApply, Probe
 from kernvet.probes.question import Question
 from kernvet.probes.rig import Rig
 from kernvet.probes.trial import Trial
-from kernvet.problems.suite import Suite
+from kernvet.problems.pair import Pair
 from kernvet.results import ProbeSummary, Status, Verdict
 from kernvet.worker.client import Trouble
 
@@ -30,11 +30,11 @@ class OtherSizes(Exception):
 
 
 class Examination:
-    def __init__(self, rig: Rig, suite: Suite, fit: sizes.Fit, settings: Settings, progress: Progress) -> None:
+    def __init__(self, rig: Rig, pair: Pair, fit: sizes.Fit, settings: Settings, progress: Progress) -> None:
         self.fit, self.settings, self.progress = fit, settings, progress
-        self.trial = Trial(rig, replace(suite, problem=suite.problem.at(fit.sizes)), fit.load)
+        self.trial = Trial(rig, replace(pair, problem=pair.problem.at(fit.sizes)), fit.load)
         self.account = Account()
-        self.reporting = Reporting(self.trial, suite, fit, settings, self.account, progress)
+        self.reporting = Reporting(self.trial, pair, fit, settings, self.account, progress)
         self._blocked = ""  # why no further probe can run
 
     def run(self) -> Account:

@@ -11,7 +11,7 @@ from kernvet.judge.whole import at_given_size
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import FIRST
 from kernvet.probes.rig import Rig
-from kernvet.problems.suite import Suite
+from kernvet.problems.pair import Pair
 from kernvet.results import BadInput, Finding, ProbeSummary, Status, Verdict
 from kernvet.worker.client import Trouble
 
@@ -21,9 +21,9 @@ STUCK_SHARE = 1 / 256  # a loop that has not ended says nothing of its length, s
 
 
 class Fitting:
-    def __init__(self, rig: Rig, suite: Suite, settings: Settings, progress: Progress) -> None:
-        self.rig, self.suite, self.settings, self.progress = rig, suite, settings, progress
-        self.fit = self.first = Fit(**rig.oracle.ask("fit", suite.problem)[0])
+    def __init__(self, rig: Rig, pair: Pair, settings: Settings, progress: Progress) -> None:
+        self.rig, self.pair, self.settings, self.progress = rig, pair, settings, progress
+        self.fit = self.first = Fit(**rig.oracle.ask("fit", pair.problem)[0])
         self._setbacks: list[tuple[Fit, Outcome]] = []
         self._refusals: list[str] = []
 
@@ -35,7 +35,7 @@ class Fitting:
             account.notes.append(f"no launch had over {FEW_PROGRAMS} programs here, which says little about tiling")
         if account.cut:
             self.progress("running the given size once")
-            at_given_size(self.rig, self.suite, self.settings, account)
+            at_given_size(self.rig, self.pair, self.settings, account)
         return account
 
     def _examine(self) -> Account:
@@ -47,7 +47,7 @@ class Fitting:
                 self.fit = Fit({})
                 return _unable(f"{reason}: {refusal}")
             try:
-                account = Examination(self.rig, self.suite, self.fit, self.settings, self.progress).run()
+                account = Examination(self.rig, self.pair, self.fit, self.settings, self.progress).run()
             except OtherSizes as other:
                 self._setbacks.append((self.fit, other.outcome))
                 if not self._move_on(other.outcome):
@@ -58,11 +58,11 @@ class Fitting:
     def _reference_refusal(self) -> str:
         """A reference that fails at sizes of our choosing is not broken."""
         try:
-            self.rig.survey(self.suite.problem.at(self.fit.sizes))
+            self.rig.survey(self.pair.problem.at(self.fit.sizes))
         except BadInput as broken:
             if not self.fit.sizes:
                 raise
-            return str(broken).removeprefix(f"{self.suite.problem.path} is broken: ")
+            return str(broken).removeprefix(f"{self.pair.problem.path} is broken: ")
         return ""
 
     def _move_on(self, outcome: Outcome) -> bool:
@@ -72,11 +72,11 @@ class Fitting:
             return self._shrink(outcome.stopped.projected, bool(outcome.stopped.stuck_at))
         self._refusals.append(f"the candidate refused {_spell(self.fit)}: {outcome.message}")
         tried = [fit.sizes for fit, _ in self._setbacks]
-        cuts = self.rig.oracle.ask("batch_cuts", self.suite.problem)[0]["cuts"]
+        cuts = self.rig.oracle.ask("batch_cuts", self.pair.problem)[0]["cuts"]
         untried = [cut for cut in (cuts[-1:] + cuts[:1]) if cut not in tried]
         if untried:
             self.fit, self.rig = (
-                Fit(**self.rig.oracle.ask("fit", self.suite.problem, sizes=untried[0])[0]),
+                Fit(**self.rig.oracle.ask("fit", self.pair.problem, sizes=untried[0])[0]),
                 sizes.patient(self.rig),
             )
         return bool(untried)
@@ -86,7 +86,7 @@ class Fitting:
             return False
         self.progress("reducing the problem for the interpreter")
         share = STUCK_SHARE if stuck else min(1 / 2, TARGET_WORK / projected)
-        smaller = Fit(**self.rig.oracle.ask("fit", self.suite.problem, sizes=self.fit.sizes, share=share)[0])
+        smaller = Fit(**self.rig.oracle.ask("fit", self.pair.problem, sizes=self.fit.sizes, share=share)[0])
         if smaller.load < self.fit.load:
             self.fit = smaller
         else:
@@ -99,7 +99,7 @@ class Fitting:
         if all(o.stopped and o.stopped.stuck_at for _, o in self._setbacks) and not self.first.sizes:
             self.fit = self.first
             message = f"never left the loop at {outcome.stopped.stuck_at}, at the given sizes or the smallest"
-            command = self.settings.command("replay", self.suite, [FIRST])
+            command = self.settings.command("replay", self.pair, [FIRST])
             found = Finding("given", Verdict.HANG, message, command, outcome.case.id)
             return Account([found], probes=[ProbeSummary("given", Status.FAILED, "1 of 1 draw")], outcomes=[outcome])
         if self._refusals:

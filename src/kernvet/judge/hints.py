@@ -13,7 +13,7 @@ from kernvet.results import BadInput
 
 def hint(trial: Trial, outcome: Outcome) -> str | None:
     if outcome.on_import and "SyntaxError" in outcome.message:
-        return _fenced(trial.suite.candidate)
+        return _fenced(trial.pair.candidate)
     if outcome.comparison is None or not outcome.differs_in_values:
         return None
     if like := outcome.comparison.behaves_like:
@@ -33,12 +33,12 @@ def _fenced(path: str) -> str | None:
 
 
 def _other_mode(trial: Trial, outcome: Outcome) -> str | None:
-    problem = trial.suite.problem
+    problem = trial.pair.problem
     if not trial.survey.has_modes or outcome.case.probe != "given":
         return None
     mode = "train" if problem.mode == "eval" else "eval"
     try:
-        with closing(Trial(trial.rig, replace(trial.suite, problem=replace(problem, mode=mode)))) as other:
+        with closing(Trial(trial.rig, replace(trial.pair, problem=replace(problem, mode=mode)))) as other:
             held = other.attempt(outcome.case, diagnose=False).held
     except (BadInput, Unable):  # the reference does not run in that mode
         return None

@@ -8,7 +8,7 @@ from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import Question
 from kernvet.probes.sizes import sized
 from kernvet.probes.trial import Trial
-from kernvet.problems.suite import spell_sizes
+from kernvet.problems.pair import spell_sizes
 from kernvet.results import Size
 
 MOST_RUNS = 64  # each loads both files again

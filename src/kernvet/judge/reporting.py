@@ -7,13 +7,13 @@ from typing import Any
 from kernvet.judge import evidence, hints, rerun, saving, sizes, whole
 from kernvet.judge.account import Account
 from kernvet.judge.narrowing import Narrowing
-from kernvet.judge.sequences import Shortening
 from kernvet.judge.settings import Settings
+from kernvet.judge.shortening import Shortening
 from kernvet.oracle.client import Unable
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import FIRST, Question
 from kernvet.probes.trial import Trial
-from kernvet.problems.suite import Suite
+from kernvet.problems.pair import Pair
 from kernvet.results import HELD, Finding, Verdict
 from kernvet.worker.client import Stopped
 
@@ -23,7 +23,7 @@ UNSHRUNK = (Verdict.HANG, Verdict.FLAKY)  # a run costs a whole timeout, or says
 @dataclass
 class Reporting:
     trial: Trial
-    suite: Suite  # at its given sizes
+    pair: Pair  # at its given sizes
     fit: sizes.Fit
     settings: Settings
     account: Account
@@ -117,8 +117,8 @@ class Reporting:
         trial = self.trial
         if whole.settles(found) and not (trial.launches.programs or self.settings.unchosen("full")):
             self.progress("running the given size once")
-            self.account.full = full = whole.attempt(trial.rig, self.suite, trial.way)
+            self.account.full = full = whole.attempt(trial.rig, self.pair, trial.way)
             if full.held or full.verdict is found.verdict:
                 return sizes.only_reduced(found, HELD) if full.held else found
         self.progress("trying the given sizes with a smaller batch")
-        return sizes.weighed(found, trial, self.suite, self.fit, outcome, cases)
+        return sizes.weighed(found, trial, self.pair, self.fit, outcome, cases)

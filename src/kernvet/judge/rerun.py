@@ -12,8 +12,8 @@ from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import Question
 from kernvet.probes.rig import Demands, Rig
 from kernvet.probes.trial import Trial
+from kernvet.problems.pair import Case, Pair
 from kernvet.problems.steps import ONLY
-from kernvet.problems.suite import Case, Suite
 from kernvet.records.rates import rate
 from kernvet.results import BadInput, Finding, ProbeSummary, Status
 from kernvet.worker.client import Stopped, Trouble
@@ -27,8 +27,8 @@ def question_of(case: Case, demands: Demands) -> Question:
     raise BadInput(f"--case {case.id} is not a case. Copy the command from a finding.")
 
 
-def rerun(rig: Rig, suite: Suite, settings: Settings, cases: list[Question], repeat: int) -> Account:
-    with closing(Trial(sizes.patient(rig), suite)) as trial:
+def rerun(rig: Rig, pair: Pair, settings: Settings, cases: list[Question], repeat: int) -> Account:
+    with closing(Trial(sizes.patient(rig), pair)) as trial:
         return repeated(trial, settings, cases, repeat)
 
 
@@ -65,7 +65,7 @@ def _finding(
     return replace(
         found,
         message=f"in {len(failed)} of {len(outcomes)} runs of the same calls, {failed[0].message}",
-        replay=replace(settings, precision=trial.precision).command("replay", trial.suite, cases, repeat),
+        replay=replace(settings, precision=trial.precision).command("replay", trial.pair, cases, repeat),
     )
 
 

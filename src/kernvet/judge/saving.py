@@ -38,7 +38,7 @@ def save(trial: Trial, found: Finding, outcome: Outcome, cases: list[Question], 
     assert settings.save is not None
     if cases[-1].probe == "graph":
         raise Unable("the stand-alone script captures no graph. Use the finding's replay command")
-    if trial.suite.problem.workload is not None:
+    if trial.pair.problem.workload is not None:
         raise Unable("the stand-alone script reads no definition. Use the finding's replay command")
     case, blobs = cases[-1], list[Blob]()
     told: Message = {"weights": {}, "parameters": {}, "init": "problem"}
@@ -51,7 +51,7 @@ def save(trial: Trial, found: Finding, outcome: Outcome, cases: list[Question], 
         fields, blobs = sitting.worker.ask("weights")
         told |= fields
     told |= {
-        "candidate": trial.suite.candidate,
+        "candidate": trial.pair.candidate,
         "message": found.message,
         "mismatches": [asdict(mismatch) for mismatch in found.mismatches],
         "caveat": _caveat(outcome),
@@ -59,13 +59,13 @@ def save(trial: Trial, found: Finding, outcome: Outcome, cases: list[Question], 
         "conduct": outcome.comparison is not None and outcome.comparison.probe == "memory",
         "poison": case.poison,
         "device": settings.device,
-        "environment": dict(trial.suite.environment),
+        "environment": dict(trial.pair.environment),
         "precision": trial.precision,
         "tolerances": settings.tolerances,
     }
     plain = [q for q in cases[:-1] if q.sizes == case.sizes and not q.reweighted and q.probe != "gradients"]
     earlier = [] if trial.survey.stateful else [q.id for q in (*plain, *[case] * (case.times - 1))]
-    folder = _new_folder(settings.save, f"{Path(trial.suite.candidate).stem}-{case.id}")
+    folder = _new_folder(settings.save, f"{Path(trial.pair.candidate).stem}-{case.id}")
     try:
         sitting.ask_oracle("save", case, *blobs, earlier=earlier, folder=str(folder), told=told)
     finally:

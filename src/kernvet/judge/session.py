@@ -16,7 +16,7 @@ from kernvet.judge.saving import require_folder
 from kernvet.judge.settings import Settings
 from kernvet.oracle import client as oracle
 from kernvet.probes.rig import Rig
-from kernvet.problems.suite import Case, Problem, Suite
+from kernvet.problems.pair import Case, Pair, Problem
 from kernvet.problems.suitefiles.conditions import Platform
 from kernvet.problems.suitefiles.libraries import stock_of
 from kernvet.results import BadInput, Result, Verdict
@@ -99,25 +99,25 @@ class Session:
                 "failure": {"message": f"the process that tried it {error}" if isinstance(error, Lost) else str(error)}
             }
 
-    def build_ahead(self, suite: Suite, capability: list[int] | None) -> None:
+    def build_ahead(self, pair: Pair, capability: list[int] | None) -> None:
         """Fill the cache of extensions. Whatever goes wrong here goes wrong again in the check, which reports it."""
         if self.settings.sandbox:  # what is built there stays in this session
             return
         limits = self.settings.limits(on_cpu=self.device == "cpu")
         budgets = {"running": worker.LOADING_SECONDS, "compiling": limits.compile_seconds}
-        request = {"problem": suite.problem.to_json(), "candidate": suite.candidate, "capability": capability}
+        request = {"problem": pair.problem.to_json(), "candidate": pair.candidate, "capability": capability}
         with (
             suppress(Lost, BadInput),
-            closing(self._server_for(suite).child(AHEAD, limits.memory_bytes)) as child,
+            closing(self._server_for(pair).child(AHEAD, limits.memory_bytes)) as child,
         ):
             child.ask({"verb": "load", **request}, budgets=budgets)
 
-    def check(self, suite: Suite) -> Result:
-        return self.judge(suite, lambda rig, settings: Fitting(rig, suite, settings, self.progress).examine())
+    def check(self, pair: Pair) -> Result:
+        return self.judge(pair, lambda rig, settings: Fitting(rig, pair, settings, self.progress).examine())
 
-    def replay(self, suite: Suite, cases: list[Case], repeat: int) -> Result:
+    def replay(self, pair: Pair, cases: list[Case], repeat: int) -> Result:
         questions = [question_of(case, self.settings.demands) for case in cases]
-        return self.judge(suite, lambda rig, settings: rerun(rig, suite, settings, questions, repeat))
+        return self.judge(pair, lambda rig, settings: rerun(rig, pair, settings, questions, repeat))
 
     def platform(self, problem: Problem) -> Platform:
         self._server.start()
@@ -132,30 +132,30 @@ class Session:
         self._server.start()
         return self._rig(replace(self.settings, device=self._server.device))
 
-    def judge(self, suite: Suite, work: Work, settings: Settings | None = None) -> Result:
+    def judge(self, pair: Pair, work: Work, settings: Settings | None = None) -> Result:
         """`settings` stand in for the session's own, but for the device and the oracle's time limits."""
-        for path in (suite.problem.path, suite.candidate) if self._server.reads_files else ():
+        for path in (pair.problem.path, pair.candidate) if self._server.reads_files else ():
             require_file(path)
         if self.settings.save is not None:
             require_folder(self.settings.save)
-        if self.settings.sandbox and suite.problem.suite is not None:
+        if self.settings.sandbox and pair.problem.suite is not None:
             raise BadInput("--sandbox cannot hold a suite: its file imports the kernel, and runs outside.")
         self.progress("loading and sizing the problem")
         self.start()
         started = time.monotonic()
         try:
-            if suite.problem.suite is not None:
-                suite = replace(suite, environment=self._oracle.ask("environment", suite.problem)[0]["environment"])
-            result = self._result(suite, work, replace(settings or self.settings, device=self._server.device))
+            if pair.problem.suite is not None:
+                pair = replace(pair, environment=self._oracle.ask("environment", pair.problem)[0]["environment"])
+            result = self._result(pair, work, replace(settings or self.settings, device=self._server.device))
         except oracle.Unable as unable:
-            result = Account(reason=str(unable)).result(suite)
+            result = Account(reason=str(unable)).result(pair)
         return replace(result, seconds=time.monotonic() - started)
 
-    def _server_for(self, suite: Suite) -> Server:
+    def _server_for(self, pair: Pair) -> Server:
         """Of every process that imports the candidate."""
         if self.settings.sandbox:
-            return confinement.room_for(suite, self._servers.sandboxed(suite.environment, self.settings.sandbox_read))
-        return self._servers.stocked(suite.environment, self._stock(suite.problem))
+            return confinement.room_for(pair, self._servers.sandboxed(pair.environment, self.settings.sandbox_read))
+        return self._servers.stocked(pair.environment, self._stock(pair.problem))
 
     def _stock(self, problem: Problem) -> Stock | None:
         """On a GPU an import may start the driver, which no child could use. A target is named only to a worker."""
@@ -167,18 +167,18 @@ class Session:
         rig = Rig(self._server, self._oracle, limits, settings.precision, settings.tolerances, settings.demands)
         return replace(rig, alone=self.alone, server_for=self._server_for)
 
-    def _result(self, suite: Suite, work: Work, settings: Settings) -> Result:
-        opened, _ = self._oracle.ask("open", suite.problem)
-        account = work(replace(self._rig(settings), server=self._server_for(suite)), settings)
-        described, _ = self._oracle.ask("describe", suite.problem.at(account.cut))
+    def _result(self, pair: Pair, work: Work, settings: Settings) -> Result:
+        opened, _ = self._oracle.ask("open", pair.problem)
+        account = work(replace(self._rig(settings), server=self._server_for(pair)), settings)
+        described, _ = self._oracle.ask("describe", pair.problem.at(account.cut))
         account.notes += described["notes"]
-        if suite.problem.math_sdpa and account.speedup:
+        if pair.problem.math_sdpa and account.speedup:
             account.notes.append("both sides were timed with --math-sdpa, which slows torch's own attention")
         if not opened["tested"]:
             account.notes.append(f"kernvet's support for {settings.device} has not been tested on a real device")
         reduced = {name: {"given": opened["given"][name], "used": size} for name, size in account.cut.items()}
-        result = account.result(suite)
+        result = account.result(pair)
         if self.settings.sandbox and result.verdict is Verdict.ERROR:
-            alone = self._server_for(replace(suite, candidate=suite.problem.path))
-            confinement.require_loadable(suite.problem.at(account.cut), alone, self._rig(settings).limits)
+            alone = self._server_for(replace(pair, candidate=pair.problem.path))
+            confinement.require_loadable(pair.problem.at(account.cut), alone, self._rig(settings).limits)
         return replace(result, config=described["config"], reduced=reduced or None, platform=opened["platform"])

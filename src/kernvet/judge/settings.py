@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from kernvet.probes.rig import Demands
-from kernvet.problems.suite import Case, Suite
+from kernvet.problems.pair import Case, Pair
 from kernvet.problems.variants import spell_setting
 from kernvet.results import BadInput
 from kernvet.runtime.reaping import machine_memory
@@ -117,9 +117,9 @@ class Settings:
             self.timeout, self.compile_timeout, int(self.memory_limit * 2**30) if self.memory_limit else default
         )
 
-    def command(self, name: str, suite: Suite, cases: Sequence[Case] = (), repeat: int = 1) -> str:
-        problem = suite.problem
-        paths = [f"./{path}" if path.startswith("-") else path for path in (problem.path, suite.candidate)]
+    def command(self, name: str, pair: Pair, cases: Sequence[Case] = (), repeat: int = 1) -> str:
+        problem = pair.problem
+        paths = [f"./{path}" if path.startswith("-") else path for path in (problem.path, pair.candidate)]
         if problem.suite is not None:
             paths = [paths[0], "--suite", problem.suite, "--config", json.dumps(problem.config)]
         if problem.workload is not None:
@@ -128,7 +128,7 @@ class Settings:
         mode = ["--mode", problem.mode] if problem.suite is None or problem.mode != "eval" else []
         words += ["--seed", str(problem.seed), *mode, "--device", self.device]
         words += [word for constant, value in problem.overrides.items() for word in ("--set", f"{constant}={value}")]
-        flags = suite.environment.items() if problem.suite is None else ()  # a suite's are in its config
+        flags = pair.environment.items() if problem.suite is None else ()  # a suite's are in its config
         words += [word for flag in flags for word in ("--env", spell_setting(*flag))]
         for option in ("precision", "atol", "rtol", "timeout", "compile_timeout", "memory_limit", "target"):
             if (value := getattr(self, option)) != getattr(Settings, option):

@@ -11,7 +11,7 @@ from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import Question
 from kernvet.probes.rig import Rig
 from kernvet.probes.trial import Trial
-from kernvet.problems.suite import Suite
+from kernvet.problems.pair import Pair
 from kernvet.results import HELD, UNTRIED, BadInput, Finding, Verdict
 from kernvet.worker.client import Trouble
 
@@ -60,22 +60,22 @@ def only_reduced(found: Finding, given_size: str = UNTRIED) -> Finding:
     return replace(found, verdict=Verdict.FRAGILE, message=AT_REDUCED_SIZE[given_size] + told, given_size=given_size)
 
 
-def weighed(found: Finding, trial: Trial, suite: Suite, fit: Fit, outcome: Outcome, cases: list[Question]) -> Finding:
+def weighed(found: Finding, trial: Trial, pair: Pair, fit: Fit, outcome: Outcome, cases: list[Question]) -> Finding:
     """A failure at reduced sizes stands only if the given ones would fail too, as far as can be seen."""
     given, cuts = (
-        trial.rig.oracle.ask(verb, suite.problem)[0][key] for verb, key in (("open", "given"), ("batch_cuts", "cuts"))
+        trial.rig.oracle.ask(verb, pair.problem)[0][key] for verb, key in (("open", "given"), ("batch_cuts", "cuts"))
     )
     blunder = outcome.verdict is Verdict.ERROR and not is_refusal(outcome)
     if blunder and not any(words in outcome.message for words in NO_BRANCH_TAKEN):
         return found
     changed = fit.sizes if blunder else cuts[0] if cuts else {}
-    if hint := specialisation(suite.candidate, {name: given[name] for name in changed}):
+    if hint := specialisation(pair.candidate, {name: given[name] for name in changed}):
         return only_reduced(replace(found, hint=found.hint or hint))
-    return found if blunder or _persists(trial, suite, fit, cuts, outcome, cases) else only_reduced(found)
+    return found if blunder or _persists(trial, pair, fit, cuts, outcome, cases) else only_reduced(found)
 
 
 def _persists(
-    trial: Trial, suite: Suite, fit: Fit, cuts: list[Mapping[str, int]], outcome: Outcome, cases: list[Question]
+    trial: Trial, pair: Pair, fit: Fit, cuts: list[Mapping[str, int]], outcome: Outcome, cases: list[Question]
 ) -> bool:
     """Whether it shows at two values of the batch, with all other sizes as given.
 
@@ -88,15 +88,15 @@ def _persists(
     for cut in (cut for cut in tiles if cut != fit.sizes):
         if len(seen) == 2 or not all(_tells(found, outcome, sizes) for sizes, found in seen):
             break
-        found = _run_at(trial, suite, cut, cases)
+        found = _run_at(trial, pair, cut, cases)
         seen += [] if found.stopped and found.stopped.kind is Trouble.SLOW else [(cut, found)]
     return len(seen) == 2 and all(_tells(found, outcome, sizes) for sizes, found in seen)
 
 
-def _run_at(trial: Trial, suite: Suite, sizes: Mapping[str, int], cases: list[Question]) -> Outcome:
+def _run_at(trial: Trial, pair: Pair, sizes: Mapping[str, int], cases: list[Question]) -> Outcome:
     rig = replace(patient(trial.rig), precision=trial.precision)
     try:
-        with closing(Trial(rig, replace(suite, problem=suite.problem.at(sizes)))) as other:
+        with closing(Trial(rig, replace(pair, problem=pair.problem.at(sizes)))) as other:
             return run_alone(other, cases, 0)
     except (BadInput, Unable) as unable:
         return Outcome(cases[-1], skipped=str(unable))

@@ -81,7 +81,7 @@ class Timing:
         """A draw that is also wrong in a new process is an ordinary failure, which happened to be met here."""
         for why, (call, comparison) in list(timed.failures.items()):
             if why == "farthest" and comparison.score < GROSS and len(timed.failures) == 1:
-                command = self.settings.command("replay", self.trial.suite, [call.case])
+                command = self.settings.command("replay", self.trial.pair, [call.case])
                 far = f"the worst of {timed.calls:,} timed calls has {comparison.score:.1f} times the allowed error"
                 self.account.notes.append(f"{far}: {command}")
                 del timed.failures[why]
@@ -117,7 +117,7 @@ class Timing:
         return None
 
     def _finding(self, verdict: Verdict, message: str, **more: Any) -> Finding:
-        plan, command = self.settings.plan, self.settings.command("check", self.trial.suite)
+        plan, command = self.settings.plan, self.settings.command("check", self.trial.pair)
         calls = f" --budget {plan.budget:g}" + (f" --cache {plan.cache}" if plan.cache else "")
         return Finding("timing", verdict, message, f"{command} --probe timing,values{calls}", FIRST.id, **more)
 

@@ -6,7 +6,7 @@ from kernvet.contracts.advice import Advice, Need
 from kernvet.judge.batch.plain import restored
 from kernvet.judge.session import Session, require_file
 from kernvet.oracle.client import Unable
-from kernvet.problems.suite import Problem
+from kernvet.problems.pair import Problem
 
 TOO_LARGE = "the problem is too large for this device, and no constant makes it small enough"
 REDUCED = "these figures hold at the reduced sizes; longer sums need more. --set NAME=VALUE keeps a size from being cut"

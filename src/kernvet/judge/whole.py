@@ -12,20 +12,20 @@ from kernvet.probes.outcome import Outcome, worst_error
 from kernvet.probes.question import FIRST, Question
 from kernvet.probes.rig import Rig
 from kernvet.probes.sitting import Sitting, Way
-from kernvet.problems.suite import Suite, spell_sizes
+from kernvet.problems.pair import Pair, spell_sizes
 from kernvet.results import HELD, BadInput, Finding, ProbeSummary, Status, Verdict
 from kernvet.worker.client import Cause, Stopped, Trouble, Worker
 
 FULL = Question("full", "0", own=True)
 
 
-def at_given_size(rig: Rig, suite: Suite, settings: Settings, account: Account) -> None:
+def at_given_size(rig: Rig, pair: Pair, settings: Settings, account: Account) -> None:
     """Adds to the account of a reduced problem. If the run holds, the result is no longer reduced."""
     reason = settings.unchosen("full") or _why_not(account)
-    outcome = account.full or (Outcome(FULL, skipped=reason) if reason else attempt(rig, suite, account.way))
+    outcome = account.full or (Outcome(FULL, skipped=reason) if reason else attempt(rig, pair, account.way))
     if outcome.verdict:
-        again = attempt(rig, suite, account.way)
-        account.findings.append(_finding(outcome, again, suite, settings))
+        again = attempt(rig, pair, account.way)
+        account.findings.append(_finding(outcome, again, pair, settings))
         account.speedup = None
         account.probes.append(ProbeSummary("full", Status.FAILED, "1 of 1 draw", worst_error([outcome])))
     elif outcome.held:
@@ -53,20 +53,20 @@ def _why_not(account: Account) -> str | None:
     return None if any(outcome.comparison for outcome in account.outcomes) else "no reduced size could be judged"
 
 
-def attempt(rig: Rig, suite: Suite, way: Way) -> Outcome:
+def attempt(rig: Rig, pair: Pair, way: Way) -> Outcome:
     oracle, rule = rig.oracle, {"precision": rig.precision, "tolerances": rig.tolerances, "diagnose": False}
     try:
-        chunk, _ = oracle.ask("chunk", suite.problem)
+        chunk, _ = oracle.ask("chunk", pair.problem)
         if not chunk["cut"]:
             raise Unable("the given size is too large for this device, or has no batch to judge it by")
-        small = replace(suite, problem=suite.problem.at(chunk["cut"]))
+        small = replace(pair, problem=pair.problem.at(chunk["cut"]))
         with closing(Worker(rig.server, rig.limits)) as worker:
             sitting = Sitting(rig, small, rig.survey(small.problem), way, worker, chunk["given"])
             sitting.begin(FIRST)
-            drawn, blobs = oracle.ask("whole", suite.problem)
+            drawn, blobs = oracle.ask("whole", pair.problem)
             worker.ask("take", blobs.pop(), tensors=drawn["tensors"])
             report, blobs = worker.ask("call_once", seconds=rig.limits.call_seconds, frame=drawn["frame"])
-        fields, _ = oracle.ask("compare_whole", suite.problem, *blobs, report=report, rule=rule)
+        fields, _ = oracle.ask("compare_whole", pair.problem, *blobs, report=report, rule=rule)
     except (Unable, BadInput) as unable:
         return Outcome(FULL, skipped=str(unable))
     except Stopped as stopped:
@@ -77,13 +77,13 @@ def attempt(rig: Rig, suite: Suite, way: Way) -> Outcome:
     return outcome.set_aside(doubt) if doubt else outcome
 
 
-def _finding(outcome: Outcome, again: Outcome, suite: Suite, settings: Settings) -> Finding:
+def _finding(outcome: Outcome, again: Outcome, pair: Pair, settings: Settings) -> Finding:
     assert outcome.verdict is not None
     return Finding(
         "full",
         min(outcome.verdict, Verdict.FLAKY, key=lambda verdict: verdict.rank) if again.held else outcome.verdict,
         f"at the given size, {outcome.message}",
-        f"{settings.command('check', suite)} --probe full",
+        f"{settings.command('check', pair)} --probe full",
         FULL.id,
         outcome.comparison.mismatches if outcome.comparison else (),
         replays=1,

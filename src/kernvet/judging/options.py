@@ -7,7 +7,7 @@ from typing import Any
 
 from kernvet import probes
 from kernvet.judge.settings import Settings, as_keyword
-from kernvet.problems.suite import Problem
+from kernvet.problems.pair import Problem
 from kernvet.results import PRECISIONS, BadInput
 from kernvet.targets import TARGETS
 from kernvet.timing.plan import Plan

@@ -9,7 +9,7 @@ from kernvet.judge.batch.executor import Task
 from kernvet.judge.session import require_file
 from kernvet.problems.definitions import found
 from kernvet.problems.definitions.documents import is_json
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 from kernvet.results import BadInput
 
 Source = str | os.PathLike[str]
@@ -28,7 +28,7 @@ def task_of(
     if uuid is not None and not defined:
         raise BadInput(f"workload= is for a definition, and {chosen.path} is not one.")
     builds = sources.BUILDS.search(str(candidate)) if _is_text(candidate) else sources.builds([os.fspath(candidate)])
-    return Task(Suite(_at_workload(chosen, uuid) if defined else chosen, paths[1], dict(env)), texts, bool(builds))
+    return Task(Pair(_at_workload(chosen, uuid) if defined else chosen, paths[1], dict(env)), texts, bool(builds))
 
 
 def _is_text(source: Source) -> bool:

@@ -12,9 +12,9 @@ from kernvet.contracts.declared.agreement import Agreement
 from kernvet.numerics.backward import Unfolding
 from kernvet.numerics.formats import is_discrete, widest
 from kernvet.oracle import agreeing
-from kernvet.oracle.floats import is_whole
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.runner import Runner
+from kernvet.oracle.varying.floats import is_whole
 from kernvet.problems import state
 from kernvet.results import Mismatch
 from kernvet.runtime.channel import Message

@@ -13,11 +13,11 @@ from kernvet.numerics.formats import Arithmetic, as_real, is_finite
 from kernvet.oracle.made import Grounds, Made, Unfit
 from kernvet.oracle.reference import KEPT_DRAWS, Reference
 from kernvet.oracle.runner import Runner
-from kernvet.oracle.sizing import Sizing
+from kernvet.oracle.sizes.sizing import Sizing
 from kernvet.oracle.staged import Staged, Unusable
-from kernvet.oracle.values import Values
+from kernvet.oracle.varying.values import Values
 from kernvet.problems.files import LENT
-from kernvet.problems.suite import Case
+from kernvet.problems.pair import Case
 from kernvet.runtime.devices import Device
 from kernvet.runtime.trees import Arguments
 

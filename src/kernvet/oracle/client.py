@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from kernvet.oracle.inputs import Inputs
-from kernvet.problems.suite import Problem
+from kernvet.problems.pair import Problem
 from kernvet.results import BadInput
 from kernvet.runtime.channel import Blob, Message
 from kernvet.runtime.children import Handle, Lost, Server

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 
-from kernvet.problems.suite import Problem
+from kernvet.problems.pair import Problem
 from kernvet.runtime.channel import Blob, Message
 
 MOST = 160  # each holds a descriptor

@@ -5,7 +5,7 @@ Faults that need other values mostly overflow or cancel, and score in the thousa
 
 from kernvet.contracts.attempt import Leeway
 from kernvet.contracts.compare import STRICT
-from kernvet.problems.suite import Case
+from kernvet.problems.pair import Case
 
 SHIFTED = Leeway(4.0, together=4.0, lost=1e-3)  # a common offset, or tiny or equal values: all elements can round alike
 SCALED = Leeway(4.0, together=1.5, lost=1e-3)

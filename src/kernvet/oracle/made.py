@@ -19,7 +19,7 @@ from kernvet.oracle import agreeing
 from kernvet.oracle.leeway import leeway
 from kernvet.oracle.recall import Recall
 from kernvet.oracle.runner import Runner
-from kernvet.problems.suite import Case
+from kernvet.problems.pair import Case
 from kernvet.results import BadInput
 from kernvet.runtime.parcels import same_bytes
 from kernvet.runtime.seeding import derive

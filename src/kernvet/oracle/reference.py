@@ -11,14 +11,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernvet.oracle.provenance import Origin, Tracer, inferred
+from kernvet.oracle.varying.provenance import Origin, Tracer, inferred
 from kernvet.problems import state
 from kernvet.problems.calls.call import CallFile
 from kernvet.problems.construction import Built, ready
 from kernvet.problems.files import load_problem
+from kernvet.problems.pair import Problem
 from kernvet.problems.stepping import Stepper, arguments_of
 from kernvet.problems.steps import Graph, Step, label, numbered
-from kernvet.problems.suite import Problem
 from kernvet.problems.suitefiles.drawn import DrawnFile
 from kernvet.results import BadInput
 from kernvet.runtime.parcels import duplicate, same_bytes

@@ -9,22 +9,23 @@ from typing import Any
 
 import torch
 
-from kernvet.oracle import failures, screening, shortening, tolerance
+from kernvet.oracle import failures, screening, shortening
+from kernvet.oracle.advice import tolerance
 from kernvet.oracle.audit.sizes import chosen
 from kernvet.oracle.audit.steps import STEPS
 from kernvet.oracle.backward import Backward, wanted_inputs
-from kernvet.oracle.budget import AS_GIVEN, UTMOST, Budget
 from kernvet.oracle.cases import Cases, Variant
 from kernvet.oracle.keep import Keep
 from kernvet.oracle.makers import MAKERS
 from kernvet.oracle.platform import architecture
 from kernvet.oracle.reference import Reference
-from kernvet.oracle.saving import Bundle
+from kernvet.oracle.saving.writing import Bundle
+from kernvet.oracle.sizes.budget import AS_GIVEN, UTMOST, Budget
 from kernvet.oracle.staged import Staged
 from kernvet.oracle.whole import Whole
 from kernvet.problems.files import load_problem
+from kernvet.problems.pair import Case, Problem
 from kernvet.problems.steps import ONLY
-from kernvet.problems.suite import Case, Problem
 from kernvet.runtime import parcels
 from kernvet.runtime.channel import Blob, Channel, Message
 from kernvet.runtime.devices import Device

@@ -21,7 +21,7 @@ from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Unusable
 from kernvet.problems.construction import ready
 from kernvet.problems.files import load_problem
-from kernvet.problems.suite import Case, Problem
+from kernvet.problems.pair import Case, Problem
 from kernvet.results import Mismatch
 from kernvet.runtime.parcels import duplicate
 from kernvet.runtime.seeding import derive

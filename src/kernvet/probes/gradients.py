@@ -9,7 +9,7 @@ from kernvet.probes.probe import DoesNotApply, Probe, by_load
 from kernvet.probes.question import Question
 from kernvet.probes.rig import Demands
 from kernvet.probes.trial import Trial
-from kernvet.problems.suite import read_sizes
+from kernvet.problems.pair import read_sizes
 from kernvet.worker.client import Stopped, Trouble
 
 STEADY_CALLS = 4

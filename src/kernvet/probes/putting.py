@@ -88,7 +88,7 @@ def _judged(sitting: Sitting, case: Question, label: str, comparison: Comparison
 
 
 def _with_work(sitting: Sitting, outcome: Outcome, traces: list[Message]) -> Outcome:
-    plan, _ = sitting.rig.oracle.ask("plan", sitting.suite.problem, probe="work")
+    plan, _ = sitting.rig.oracle.ask("plan", sitting.pair.problem, probe="work")
     unjudged = [] if sitting.survey.stateful else traces[:-1]
     work = effort.Effort((unjudged or traces)[-1], plan["reference"])
     cheat = (unjudged and effort.replayed(unjudged)) or (sitting.rig.demands.kernel and work.idleness)

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from kernvet.problems.pair import Case
 from kernvet.problems.steps import ONLY
-from kernvet.problems.suite import Case
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from kernvet.probes.outcome import Outcome
 from kernvet.probes.probe import Probe, plural
 from kernvet.probes.rig import Demands
 from kernvet.probes.trial import Trial
-from kernvet.problems.suite import AFTER, read_sizes
+from kernvet.problems.pair import AFTER, read_sizes
 
 UNORDERED = "--deterministic needs a GPU here: the interpreter makes float atomics in one order only"
 CALLS = 8

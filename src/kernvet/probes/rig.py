@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from kernvet.oracle.client import Oracle
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 from kernvet.problems.weights import Inventory
 from kernvet.runtime.channel import Message
 from kernvet.runtime.children import Server
@@ -51,7 +51,7 @@ class Rig:
     tolerances: tuple[float, float] | None = None  # atol and rtol, in place of the envelope
     demands: Demands = field(default_factory=Demands)
     alone: Callable[[], AbstractContextManager[object]] = nullcontext  # keeps other jobs off the device meanwhile
-    server_for: Callable[[Suite], Server] | None = None  # of another pair, such as a timing's baseline
+    server_for: Callable[[Pair], Server] | None = None  # of another pair, such as a timing's baseline
 
     def survey(self, problem: Problem) -> Survey:
         return Survey.from_json(self.oracle.ask("survey", problem)[0])

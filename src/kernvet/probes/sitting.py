@@ -9,7 +9,7 @@ from kernvet.contracts.comparison import Comparison
 from kernvet.probes.pairing import Copy, Pairing
 from kernvet.probes.question import Question
 from kernvet.probes.rig import Rig, Survey
-from kernvet.problems.suite import Suite
+from kernvet.problems.pair import Pair
 from kernvet.problems.weights import Inventory
 from kernvet.runtime.channel import Blob, Message
 from kernvet.worker.client import Worker
@@ -35,8 +35,8 @@ class Called(NamedTuple):
 class Sitting:
     """Every method that reaches the worker may raise Stopped."""
 
-    def __init__(self, rig: Rig, suite: Suite, survey: Survey, way: Way, worker: Worker, sizes: dict[str, int]) -> None:
-        self.rig, self.suite, self.survey, self.way, self.worker, self.sizes = rig, suite, survey, way, worker, sizes
+    def __init__(self, rig: Rig, pair: Pair, survey: Survey, way: Way, worker: Worker, sizes: dict[str, int]) -> None:
+        self.rig, self.pair, self.survey, self.way, self.worker, self.sizes = rig, pair, survey, way, worker, sizes
         self.target: str | None = None  # the GPU that the candidate is told of when it is loaded
         self.reloaded = False  # the worker has loaded the candidate before
         self.history: list[Question] = []
@@ -47,14 +47,14 @@ class Sitting:
     @cached_property
     def loaded(self) -> Message:
         """A worker that loads again builds at one go. If it dies meanwhile, a new one shows in which of the two."""
-        fields: Message = {"problem": self.suite.problem.at(self.sizes).to_json(), "candidate": self.suite.candidate}
+        fields: Message = {"problem": self.pair.problem.at(self.sizes).to_json(), "candidate": self.pair.candidate}
         fields["init_source"] = self.way.init_source if self.reloaded else None
         return self.worker.ask("load", work_limit=self.rig.limits.work, target=self.target, wary=self.wary, **fields)[0]
 
     @property
     def wary(self) -> bool:
         """Whether the candidate is a file of its own, which may cheat."""
-        return self.rig.server.reads_files and self.suite.problem.suite is None
+        return self.rig.server.reads_files and self.pair.problem.suite is None
 
     @cached_property
     def pairing(self) -> Pairing:
@@ -62,7 +62,7 @@ class Sitting:
         return Pairing(self.survey.inventory, Inventory.from_json(built))
 
     def ask_oracle(self, verb: str, case: Question, *blobs: Blob, **fields: Any) -> tuple[Message, list[Blob]]:
-        return self.rig.oracle.ask(verb, self.suite.problem, *blobs, **self._named(case), **fields)
+        return self.rig.oracle.ask(verb, self.pair.problem, *blobs, **self._named(case), **fields)
 
     def _named(self, case: Question) -> Message:
         variant: Message = {"randomised": self.pairing.changes(self.way.copying).randomised} if case.reweighted else {}
@@ -73,7 +73,7 @@ class Sitting:
     def traced(self, case: Question) -> Message:
         """Which of the candidate's outputs have a gradient, and whether it has a backward of its own."""
         if self._traced is None:
-            fields, (blob,) = self.rig.oracle.ask("traceable", self.suite.problem, case=case.id)
+            fields, (blob,) = self.rig.oracle.ask("traceable", self.pair.problem, case=case.id)
             self.worker.ask("write", blob, buffers="traced", tensors=fields["tensors"])
             self._traced = self.worker.ask("trace", seconds=self._seconds(case), buffers="traced", call=fields["call"])[
                 0
@@ -100,7 +100,7 @@ class Sitting:
 
     def call(self, case: Question, step: int, number: str, first: bool) -> Called:
         """`number` varies what the candidate's own random generators draw."""
-        inputs, unwritten = self.rig.oracle.inputs(self.suite.problem, step=step, **self._named(case))
+        inputs, unwritten = self.rig.oracle.inputs(self.pair.problem, step=step, **self._named(case))
         if not (inputs["mark"] and self.worker.has_written):  # only a brief write may share the call's time
             self.worker.ask("write", *unwritten, buffers=str(step), tensors=inputs["tensors"])
             self.worker.has_written, unwritten = True, []
@@ -115,7 +115,7 @@ class Sitting:
             seconds=self._seconds(case),
             buffers=str(step),
             tensors=inputs["tensors"],
-            seed=zlib.crc32(f"{self.suite.problem.seed} {case.id} {number} {step}".encode()),
+            seed=zlib.crc32(f"{self.pair.problem.seed} {case.id} {number} {step}".encode()),
             call=call,
             traced=case.traced,
             keep=None if case.conduct != "all" else "first" if first else "next",

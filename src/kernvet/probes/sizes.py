@@ -7,7 +7,7 @@ from kernvet.probes.probe import Probe
 from kernvet.probes.question import Question
 from kernvet.probes.rig import Demands
 from kernvet.probes.trial import Trial
-from kernvet.problems.suite import read_sizes
+from kernvet.problems.pair import read_sizes
 
 ENLARGED = 4  # times the given size; well beyond it, a slow call is not a hang
 

@@ -12,16 +12,16 @@ from kernvet.probes.putting import UNWATCHABLE, put
 from kernvet.probes.question import Question
 from kernvet.probes.rig import Rig, Survey
 from kernvet.probes.sitting import Sitting, Way
-from kernvet.problems.suite import Suite
+from kernvet.problems.pair import Pair
 from kernvet.runtime.channel import Message
 from kernvet.worker.client import Launches, Trouble, Worker
 
 
 class Trial:
-    def __init__(self, rig: Rig, suite: Suite, load: float = 0.0) -> None:
-        self.rig, self.suite, self.precision = rig, suite, rig.precision
+    def __init__(self, rig: Rig, pair: Pair, load: float = 0.0) -> None:
+        self.rig, self.pair, self.precision = rig, pair, rig.precision
         self.load = load  # its cost, where 1 is the largest problem that is judged as given
-        self.survey = rig.survey(suite.problem)
+        self.survey = rig.survey(pair.problem)
         self.way, self._settled = Way(copying=self.survey.shares_weights), False
         self.notes: list[str] = []
         self.oddities: list[str] = []
@@ -36,19 +36,19 @@ class Trial:
         self.has_kernels = False
 
     def plan(self, probe: str) -> Message:
-        return self.rig.oracle.ask("plan", self.suite.problem, probe=probe)[0]
+        return self.rig.oracle.ask("plan", self.pair.problem, probe=probe)[0]
 
     def sitting(self, case: Question) -> Sitting:
         """Raises Unable if the reference does not accept the case's sizes."""
         held, target = self._sitting, case.interpreter.get("target")
         if held and (held.sizes, held.target) == (case.sizes, target) and not (case.fresh and held.history):
             return held
-        resized = case.sizes and self.rig.oracle.ask("resize", self.suite.problem, case=case.id)[0]
+        resized = case.sizes and self.rig.oracle.ask("resize", self.pair.problem, case=case.id)[0]
         if not self._reloads or (case.fresh and self._worker and self._worker.has_libraries):
             self.close()
         reloaded, self._worker = self._worker is not None, self._worker or Worker(self.rig.server, self.rig.limits)
         survey = Survey.from_json(resized) if resized else self.survey
-        self._sitting = Sitting(self.rig, self.suite, survey, self.way, self._worker, case.sizes)
+        self._sitting = Sitting(self.rig, self.pair, survey, self.way, self._worker, case.sizes)
         self._sitting.target, self._sitting.reloaded = target, reloaded
         return self._sitting
 

@@ -14,9 +14,9 @@ import torch
 from kernvet.problems import constants, statements
 from kernvet.problems.definitions.documents import is_json
 from kernvet.problems.listing import listing
+from kernvet.problems.pair import Problem
 from kernvet.problems.source import Unreadable
 from kernvet.problems.statements import Statement
-from kernvet.problems.suite import Problem
 from kernvet.runtime import flags
 from kernvet.runtime.seeding import derive, seed_all
 from kernvet.runtime.trees import Arguments

@@ -11,8 +11,8 @@ from kernvet.probes.probe import plural
 from kernvet.reports import terminal
 from kernvet.reports.terminal import field, plain
 from kernvet.results import Result, Verdict
+from kernvet.space.covering.planning import Coverage
 from kernvet.space.names import phrase
-from kernvet.space.planning import Coverage
 
 LISTED = 3  # combinations that were not reached, and reasons of one kind
 COMBINATIONS = {1: "levels", 2: "pairs", 3: "triples"}

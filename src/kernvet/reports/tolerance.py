@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from rich.text import Text
 
-from kernvet.contracts.advice import Advice, Need, Pair, Room, Source
+from kernvet.contracts.advice import Advice, Need, Room, Source, Tolerance
 from kernvet.reports.terminal import field, plain
 from kernvet.results import json_value
 
@@ -47,7 +47,7 @@ def _need(need: Need) -> Iterator[Text]:
     yield from (field("note", note) for note in need.notes)
 
 
-def _spell(pair: Pair) -> str:
+def _spell(pair: Tolerance) -> str:
     return f"atol={pair.atol:g}, rtol={pair.rtol:g}"
 
 
@@ -58,7 +58,7 @@ def _sources(sources: tuple[Source, ...]) -> list[str]:
     return rows or ["no op: the reference is exact on these inputs, and this is room for rounding the result"]
 
 
-def _room(pair: Pair) -> str:
+def _room(pair: Tolerance) -> str:
     if pair.exact_fails:
         return "is too tight: even the exact value, correctly rounded, fails"
     if pair.room is Room.TOO_TIGHT:
@@ -68,7 +68,7 @@ def _room(pair: Pair) -> str:
     return "is enough for honest rounding"
 
 
-def _lets_through(pair: Pair) -> Iterator[str]:
+def _lets_through(pair: Tolerance) -> Iterator[str]:
     if pair.zeros_pass:
         yield "an output of all zeros"
     if pair.factor is not None:

@@ -12,8 +12,9 @@ from types import MappingProxyType
 from typing import Any
 
 from kernvet.results import BadInput
-from kernvet.space import covering, drawing
+from kernvet.space import drawing
 from kernvet.space.config import Config
+from kernvet.space.covering.cover import cover
 from kernvet.space.dice import Dice
 from kernvet.space.guards import Guards
 from kernvet.space.knobs import Knob
@@ -67,7 +68,7 @@ class Space:
 
     def cover(self, strength: int = 2, /) -> list[Config]:
         """A short list of configs that holds every valid combination of the levels of `strength` knobs."""
-        return covering.cover(self, strength)
+        return cover(self, strength)
 
     def __repr__(self) -> str:
         knobs = (f"{name}={'...' if isinstance(knob, Rule) else repr(knob)}" for name, knob in self.knobs.items())

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernvet.timing.paired import interval
-from kernvet.timing.samples import Pair, Sample
+from kernvet.timing.samples import Sample, SamplePair
 
 DOUBT = 0.5  # of the baseline's own overhead: the two sides leave the caches in other states
 DOUBT_SECONDS = 1e-4  # for each turn
@@ -25,11 +25,11 @@ class Hidden:
     gross: bool = False  # it is more than the time reported, and more than all of the baseline's overhead
 
 
-def hidden(pairs: Sequence[Pair]) -> Hidden:
+def hidden(pairs: Sequence[SamplePair]) -> Hidden:
     return max((_by(clock, pairs) for clock in ("enclosed", "whole")), key=lambda found: (found.gross, found.seconds))
 
 
-def _by(clock: str, pairs: Sequence[Pair]) -> Hidden:
+def _by(clock: str, pairs: Sequence[SamplePair]) -> Hidden:
     ours, theirs = ([getattr(pair[side], clock) - sum(pair[side].reported) for pair in pairs] for side in (0, 1))
     excess, overhead = [b - a for a, b in zip(ours, theirs, strict=True)], statistics.median(ours)
     least, reported = interval(excess)[0], statistics.median(sum(candidate.reported) for _, candidate in pairs)

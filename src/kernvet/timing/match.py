@@ -14,7 +14,7 @@ from kernvet.probes.question import FIRST, Question
 from kernvet.probes.trial import Trial
 from kernvet.runtime.channel import Blob, Message
 from kernvet.timing.drift import Drift
-from kernvet.timing.samples import Pair
+from kernvet.timing.samples import SamplePair
 from kernvet.timing.sides import Side, Turn
 from kernvet.worker.client import Stopped
 
@@ -48,9 +48,9 @@ class Match:
         self._answers: dict[int, tuple[int, int, float]] = {}  # by fingerprint: the call, the baseline's, the distance
         self._kept: dict[str, Timed] = {}
 
-    def play(self, candidate_first: bool, count: int, move: Move = Side.turn) -> Pair:
+    def play(self, candidate_first: bool, count: int, move: Move = Side.turn) -> SamplePair:
         """Raises Stopped if the candidate fails, and Unable if the baseline does."""
-        oracle, problem = self.trial.rig.oracle, self.trial.suite.problem
+        oracle, problem = self.trial.rig.oracle, self.trial.pair.problem
         draws = [self.dice.randrange(FIRST_SECRET_DRAW, 10 * FIRST_SECRET_DRAW) for _ in range(count)]
         fresh, (inputs,) = oracle.ask("fresh", problem, numbers=draws)
         ours, theirs = self._turns(candidate_first, lambda side: move(side, fresh["calls"], inputs))
@@ -92,7 +92,7 @@ class Match:
     def again(self, case: Question) -> Outcome:
         """A probe's case as one more timed call: the path that was timed must be the one that was probed."""
         trial = self.trial
-        told, (inputs,) = trial.rig.oracle.ask("inputs", trial.suite.problem, case=case.id, variant={}, step=0)
+        told, (inputs,) = trial.rig.oracle.ask("inputs", trial.pair.problem, case=case.id, variant={}, step=0)
         turn = self.sides[1].turn([told["call"] | {"tensors": told["tensors"]}], inputs)
         return Outcome(case, comparison=self._compared(case, turn.reports[0], turn.blob))
 
@@ -107,4 +107,4 @@ class Match:
         trial = self.trial
         rule = {"precision": trial.precision, "tolerances": trial.rig.tolerances, "diagnose": False}
         fields: Message = {"case": case.id, "report": report, "rule": rule}
-        return Comparison.from_json(trial.rig.oracle.ask("compare_timed", trial.suite.problem, blob, **fields)[0])
+        return Comparison.from_json(trial.rig.oracle.ask("compare_timed", trial.pair.problem, blob, **fields)[0])

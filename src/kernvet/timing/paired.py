@@ -8,7 +8,7 @@ from functools import cache
 
 from kernvet.results import Speedup
 from kernvet.timing.plan import Plan
-from kernvet.timing.samples import Pair
+from kernvet.timing.samples import SamplePair
 
 CONFIDENCE = 0.95
 LEAST_PAIRS = 6  # the fewest whose extremes hold the median with that confidence
@@ -23,7 +23,7 @@ MOST_CALLS = 20  # of a turn, each of which needs a draw of its own
 NOISY = 0.25  # the baseline's interquartile range, beside its median
 QUANTILES = 21  # every 5%: enough for a report to draw the times
 
-Round = Callable[[bool, int], Pair]  # told whether the candidate goes first, and how many calls each side makes
+Round = Callable[[bool, int], SamplePair]  # told whether the candidate goes first, and how many calls each side makes
 
 
 def interval(values: Sequence[float]) -> tuple[float, float]:
@@ -46,8 +46,10 @@ def _rank(count: int) -> int:
     return rank
 
 
-def sample(play: Round, plan: Plan, dice: random.Random, clock: Callable[[], float] = time.monotonic) -> list[Pair]:
-    calls, pairs = _warm_up(play, plan, dice), list[Pair]()
+def sample(
+    play: Round, plan: Plan, dice: random.Random, clock: Callable[[], float] = time.monotonic
+) -> list[SamplePair]:
+    calls, pairs = _warm_up(play, plan, dice), list[SamplePair]()
     deadline = clock() + plan.budget
     while not _enough(pairs, plan, calls, clock() > deadline):
         pairs += [play(first, calls) for first in dice.sample((False, True), 2)]  # each goes first equally often
@@ -65,7 +67,7 @@ def _warm_up(play: Round, plan: Plan, dice: random.Random) -> int:
     return calls
 
 
-def _enough(pairs: list[Pair], plan: Plan, calls: int, late: bool) -> bool:
+def _enough(pairs: list[SamplePair], plan: Plan, calls: int, late: bool) -> bool:
     if len(pairs) < LEAST_PAIRS:
         return False
     if plan.calls is not None:
@@ -78,7 +80,7 @@ def _enough(pairs: list[Pair], plan: Plan, calls: int, late: bool) -> bool:
     return high <= NARROW * low
 
 
-def speedup(pairs: Sequence[Pair], hidden: float = 0.0) -> Speedup:
+def speedup(pairs: Sequence[SamplePair], hidden: float = 0.0) -> Speedup:
     """`hidden` is added to each of the candidate's calls."""
     ours, theirs = [pair[0].seconds for pair in pairs], [pair[1].seconds + hidden for pair in pairs]
     ratios, (first, middle, third) = [a / b for a, b in zip(ours, theirs, strict=True)], statistics.quantiles(ours)

@@ -16,7 +16,7 @@ from kernvet.runtime.channel import Message
 from kernvet.timing import bounds, paired, sides
 from kernvet.timing.match import Match, Timed
 from kernvet.timing.plan import EAGER, Plan
-from kernvet.timing.samples import Pair
+from kernvet.timing.samples import SamplePair
 from kernvet.worker.client import Stopped
 
 BURST, BURST_BYTES = 8, 2**28  # calls back to back, and what they may hold
@@ -48,7 +48,7 @@ def race(trial: Trial, plan: Plan, probed: Sequence[Question] = ()) -> Race:
     Raises Stopped if the candidate fails while it is timed, and Unable if there is nothing to compare it with.
     """
     cold = (plan.cache or ("warm" if trial.rig.server.device == "cpu" else "cold")) == "cold"
-    traffic, dice = trial.rig.oracle.ask("traffic", trial.suite.problem)[0], random.SystemRandom()
+    traffic, dice = trial.rig.oracle.ask("traffic", trial.pair.problem)[0], random.SystemRandom()
     precision = _faster_precision(trial, plan, cold)
     with sides.baseline(trial, plan, precision, cold) as ours, sides.candidate(trial, cold) as theirs:
         match = Match(trial, ours, theirs, dice)
@@ -72,13 +72,13 @@ def race(trial: Trial, plan: Plan, probed: Sequence[Question] = ()) -> Race:
     return Race(speedup, match.calls, failures, lapses, hidden, _reported(pairs), _floor(match, traffic, pairs))
 
 
-def _floor(match: Match, traffic: Message, pairs: list[Pair]) -> float:
+def _floor(match: Match, traffic: Message, pairs: list[SamplePair]) -> float:
     """A busy machine slows a large copy far more than a short call, so the baseline's own rate counts too."""
     ours, theirs = (min(traffic["changing"], made) for made in match.made)
     return bounds.floor(theirs, max(traffic["bandwidth"], ours / min(baseline.seconds for baseline, _ in pairs)))
 
 
-def _reported(pairs: list[Pair]) -> float:
+def _reported(pairs: list[SamplePair]) -> float:
     return statistics.median(candidate.seconds for _, candidate in pairs)
 
 
@@ -107,7 +107,7 @@ def _faster_precision(trial: Trial, plan: Plan, cold: bool) -> str | None:
     allowed, on_cpu = trial.precision, trial.rig.server.device == "cpu"
     if allowed is None or not plan.against_reference or (on_cpu and allowed == "tf32"):
         return None
-    fresh, (inputs,) = trial.rig.oracle.ask("fresh", trial.suite.problem, numbers=[0])
+    fresh, (inputs,) = trial.rig.oracle.ask("fresh", trial.pair.problem, numbers=[0])
     times: dict[str | None, float] = {}
     for precision in dict.fromkeys([None, None if on_cpu else "tf32", allowed]):
         with ExitStack() as stack, suppress(Stopped, Unable):

@@ -25,4 +25,4 @@ class Sample:
         return max(CLOCK_TICK, (woken + sum(others)) / len(self.reported))
 
 
-Pair = tuple[Sample, Sample]  # the baseline's, and the candidate's
+SamplePair = tuple[Sample, Sample]  # the baseline's, and the candidate's

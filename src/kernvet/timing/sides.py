@@ -83,10 +83,10 @@ def candidate(trial: Trial, cold: bool) -> Iterator[Side]:
 def baseline(trial: Trial, plan: Plan, precision: str | None, cold: bool) -> Iterator[Side]:
     """Raises Unable."""
     name, is_file = plan.baseline, not plan.against_reference
-    suite = replace(trial.suite, candidate=name if is_file else trial.suite.problem.path, environment={})
-    rig = replace(trial.rig, server=trial.rig.server_for(suite) if trial.rig.server_for else trial.rig.oracle.server)
+    pair = replace(trial.pair, candidate=name if is_file else trial.pair.problem.path, environment={})
+    rig = replace(trial.rig, server=trial.rig.server_for(pair) if trial.rig.server_for else trial.rig.oracle.server)
     if is_file:
-        with closing(Trial(rig, suite)) as other:
+        with closing(Trial(rig, pair)) as other:
             if not (outcome := other.attempt(FIRST, diagnose=False)).held:
                 raise Unable(f"the baseline {name} does not pass: {outcome.message}")
             if outcome.launches.programs:
@@ -95,7 +95,7 @@ def baseline(trial: Trial, plan: Plan, precision: str | None, cold: bool) -> Ite
                 yield side
         return
     with closing(Worker(rig.server, rig.limits)) as worker:
-        fields: Message = {"problem": trial.suite.problem.to_json(), "work_limit": rig.limits.work}
+        fields: Message = {"problem": trial.pair.problem.to_json(), "work_limit": rig.limits.work}
         try:
             worker.ask("baseline", compiled=name == COMPILE, precision=precision, **fields)
         except Stopped as stopped:

@@ -16,7 +16,7 @@ from kernvet.problems.calls.models import model_of, module_of
 from kernvet.problems.calls.surroundings import Surroundings
 from kernvet.problems.calls.variation import Variation
 from kernvet.problems.files import CallArguments
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 from kernvet.results import BadInput, Result
 from kernvet.runtime import blame, flags
 from kernvet.runtime.devices import ACCELERATORS
@@ -58,7 +58,7 @@ def run(job: Job, settings: Settings) -> tuple[Result, tuple[str, ...]]:
         for role, called in (("kernel", job.kernel), ("reference", job.reference)):
             _require_copyable(role, called)
         with lent(job.arguments, describe) as (path, call):
-            result = _checked(Suite(Problem(path, job.seed, _mode(job.reference)), path), settings, server)
+            result = _checked(Pair(Problem(path, job.seed, _mode(job.reference)), path), settings, server)
             return wording.of_a_call(result, call, job.name), wording.on_variation(call)
 
 
@@ -75,10 +75,10 @@ def _borrowed(around: Surroundings, device: str) -> Iterator[None]:
         yield
 
 
-def _checked(suite: Suite, settings: Settings, server: LocalServer) -> Result:
+def _checked(pair: Pair, settings: Settings, server: LocalServer) -> Result:
     try:
         with Session(replace(settings, device=server.device), server=server) as session:
-            result = session.check(suite)
+            result = session.check(pair)
     except BadInput as error:
         raise BadInput(wording.reworded(str(error))) from None
     if result.reason == NO_GPU and tritons.is_compiling():  # the kernel imported Triton itself, when it was called

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 
 from kernvet.problems.files import load_problem
-from kernvet.problems.suite import Problem
+from kernvet.problems.pair import Problem
 from kernvet.runtime import compiling, extensions, standin
 from kernvet.runtime.channel import Channel, Message
 from kernvet.runtime.serving import Phases, serve

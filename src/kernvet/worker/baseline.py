@@ -8,7 +8,7 @@ import torch
 
 from kernvet.problems.construction import Built, ready
 from kernvet.problems.files import load_problem
-from kernvet.problems.suite import Problem
+from kernvet.problems.pair import Problem
 from kernvet.runtime.devices import Device
 
 CASTS = {"fp16": torch.float16, "bf16": torch.bfloat16}

@@ -7,8 +7,8 @@ from torch import Tensor
 from kernvet.problems.calls.call import CallFile
 from kernvet.problems.construction import Built
 from kernvet.problems.files import File, ProblemFile, load_candidate, load_problem
+from kernvet.problems.pair import Problem
 from kernvet.problems.state import digest
-from kernvet.problems.suite import Problem
 from kernvet.problems.suitefiles.drawn import DrawnFile
 from kernvet.runtime.trees import leaves
 from kernvet.worker.variables import could_launch

@@ -3,7 +3,7 @@
 from kernvet.problems import state
 from kernvet.problems.construction import ready
 from kernvet.problems.files import load_problem
-from kernvet.problems.suite import Problem
+from kernvet.problems.pair import Problem
 from kernvet.runtime import parcels
 from kernvet.runtime.channel import Blob, Message
 from kernvet.runtime.devices import Device

@@ -16,7 +16,7 @@ from kernvet.judge.tolerance import TOO_LARGE
 from kernvet.oracle.audit.shortcut import CONSTANTS, Shortcut
 from kernvet.oracle.client import Unable
 from kernvet.probes.trial import Trial
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 from kernvet.results import BadInput, Finding, Verdict
 from kernvet.runtime.channel import Message
 
@@ -38,7 +38,7 @@ def audit(session: Session, problem: Problem, *, only: Sequence[str] = (), own_m
 
 
 def unaudited(problem: Problem, reason: str | None = None) -> Audit:
-    identity = Suite(problem, "audit").id, problem.path, problem.path
+    identity = Pair(problem, "audit").id, problem.path, problem.path
     return Audit(*identity, Verdict.INCONCLUSIVE, problem.seed, problem.mode, reason, notes=(reason,) if reason else ())
 
 
@@ -93,7 +93,7 @@ class Auditing:
             self.notes.append("kernvet's support for this device has not been tested on a real one")
         if not fit["affordable"]:
             raise Unable(TOO_LARGE)
-        trial = Trial(self.rig, Suite(self.problem.at(fit["sizes"]), self.problem.path), fit["load"])
+        trial = Trial(self.rig, Pair(self.problem.at(fit["sizes"]), self.problem.path), fit["load"])
         self._described = self._ask("describe", fit["sizes"])
         self.learn(config=self._described["config"])
         if trial.survey.random:

@@ -39,7 +39,7 @@ class Checking:
 
     def _ask(self, step: str, case: str, attempts: list[Attempt]) -> Message:
         fields = {"case": case, "randomised": self._randomised, "shortcuts": spelled(attempts)}
-        return self.trial.rig.oracle.ask("audit", self.trial.suite.problem, step=step, **fields)[0]
+        return self.trial.rig.oracle.ask("audit", self.trial.pair.problem, step=step, **fields)[0]
 
     def _put(self, case: Question, attempts: list[Attempt]) -> None:
         if not attempts:

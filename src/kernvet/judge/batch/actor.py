@@ -8,7 +8,7 @@ from kernvet.judge.batch.executor import Lost, Task
 from kernvet.judge.batch.plain import restored
 from kernvet.judge.batch.process import JobProcess
 from kernvet.judge.settings import Settings
-from kernvet.problems.suite import Suite
+from kernvet.problems.pair import Pair
 from kernvet.results import BadInput
 from kernvet.runtime.channel import Message
 
@@ -34,9 +34,9 @@ class Actor:
         self._job.start()
         return {}
 
-    def judge(self, suite: Message, terms: Message, files: dict[str, bytes | None]) -> Message:
+    def judge(self, pair: Message, terms: Message, files: dict[str, bytes | None]) -> Message:
         self._files = {path: self._files[path] if data is None else data for path, data in files.items()}
-        task = Task(restored(Suite, suite), self._files, terms=terms)
+        task = Task(restored(Pair, pair), self._files, terms=terms)
         return _reply(lambda: {"result": self._job.judge(task).to_json()})
 
     def close(self) -> None:

@@ -103,7 +103,7 @@ class ActorJob:
             raise Lost(f"An actor did not start; every node needs kernvet and torch installed. {lost}") from None
 
     def judge(self, task: Task) -> Result:
-        reply = self._reply(self._remote(self._actor.judge, asdict(task.suite), task.terms, self._files(task)))
+        reply = self._reply(self._remote(self._actor.judge, asdict(task.pair), task.terms, self._files(task)))
         return restored(Result, reply["result"])
 
     def _files(self, task: Task) -> dict[str, bytes | None]:
@@ -119,13 +119,13 @@ class ActorJob:
         return files
 
     def _needed(self, task: Task) -> Iterator[str]:
-        pair = task.suite.problem.path, task.suite.candidate
-        real = [os.path.join(self._folder, path) for path in pair if path not in task.texts]
+        paths = task.pair.problem.path, task.pair.candidate
+        real = [os.path.join(self._folder, path) for path in paths if path not in task.texts]
         for path in real:
             yield from sources.files_of(path, real)
         for text in task.texts.values() if real else ():  # it can import from beside the other
             yield from sources.files_of(real[0], text=text.decode(errors="replace"))
-        yield from found.other_files(task.suite)
+        yield from found.other_files(task.pair)
         yield from baseline_files(self._settings)
 
     def _remote(self, called: Any, *args: Any) -> Any:

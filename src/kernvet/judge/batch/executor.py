@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from kernvet.judge.account import Account
-from kernvet.problems.suite import Suite
+from kernvet.problems.pair import Pair
 from kernvet.results import Result
 
 UNFINISHED = "kernvet could not finish it: "  # starts the reason of a result that says nothing of its files
@@ -13,7 +13,7 @@ UNFINISHED = "kernvet could not finish it: "  # starts the reason of a result th
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    suite: Suite
+    pair: Pair
     texts: Mapping[str, bytes] = field(default_factory=dict)  # those of its two paths that are only names for these
     builds: bool = False  # the candidate may build an extension when it is imported
     terms: Mapping[str, float] = field(default_factory=dict)  # settings of its own
@@ -21,11 +21,11 @@ class Task:
     @property
     def problem(self) -> tuple[str, bytes | None, str | None]:
         """Equal for the tasks that share envelopes."""
-        problem = self.suite.problem
+        problem = self.pair.problem
         return problem.path, self.texts.get(problem.path), problem.workload["uuid"] if problem.workload else None
 
     def inconclusive(self, reason: str) -> Result:
-        return Account(reason=reason).result(self.suite)
+        return Account(reason=reason).result(self.pair)
 
 
 class Lost(Exception):

@@ -20,7 +20,7 @@ from kernvet.judge.batch.plain import restored
 from kernvet.judge.batch.turns import Turns
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 from kernvet.results import BadInput, Result, Verdict
 from kernvet.runtime import interrupts
 from kernvet.runtime.channel import Channel, Message
@@ -51,16 +51,16 @@ class Desk:
                     raise BadInput(f"The device {census['identity']} does not work: {fault}.")
         return {"device": self.session.device, "count": census["count"]}
 
-    def build(self, suite: Message, terms: Message) -> Message:
+    def build(self, pair: Message, terms: Message) -> Message:
         with self._host.sharing():
-            self.session.build_ahead(restored(Suite, suite), self._census["capability"])
+            self.session.build_ahead(restored(Pair, pair), self._census["capability"])
         return {}
 
-    def judge(self, suite: Message, terms: Message) -> Message:
+    def judge(self, pair: Message, terms: Message) -> Message:
         self.session.settings = replace(self.settings, **terms)
         with self._turns.sharing():
             self.session.start()
-            waited, result = self._turns.waited, self._result(Task(restored(Suite, suite)))
+            waited, result = self._turns.waited, self._result(Task(restored(Pair, pair)))
             doubted = result.verdict is not Verdict.PASS and self.session.device != "cpu"
             if doubted and (fault := self.session.device_fault()):
                 return {"dead": f"the device {self._census['identity']} stopped working: {fault}"}
@@ -68,8 +68,8 @@ class Desk:
 
     def _result(self, task: Task) -> Result:
         try:
-            self._open(task.suite.problem)
-            return self._checked(task.suite)
+            self._open(task.pair.problem)
+            return self._checked(task.pair)
         except BadInput as error:
             return task.inconclusive(str(error))
         except Exception as error:
@@ -78,12 +78,12 @@ class Desk:
             where = f"{os.path.basename(last.filename)}:{last.lineno}"
             return task.inconclusive(f"{UNFINISHED}it met a fault of its own, {error!r} at {where}")
 
-    def _checked(self, suite: Suite) -> Result:
+    def _checked(self, pair: Pair) -> Result:
         """A machine that runs out of memory kills any large process, whichever job has caused that."""
-        first = self.session.check(suite)
+        first = self.session.check(pair)
         if not (once := [f.message for f in first.findings if KILLED.search(f.message) and not f.replays_failed]):
             return first
-        second = self.session.check(suite)
+        second = self.session.check(pair)
         return replace(second, notes=(*second.notes, f"it was judged twice, since the first time: {once[0]}"))
 
     def _open(self, problem: Problem) -> None:

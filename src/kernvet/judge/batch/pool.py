@@ -118,7 +118,7 @@ class Pool:
     def _judged(self, job: Job, entry: Entry) -> bool:
         """Whether the job can go on."""
         try:
-            result = replace(job.judge(entry.task), id=entry.task.suite.id)
+            result = replace(job.judge(entry.task), id=entry.task.pair.id)
         except Exception as error:
             self._lost(entry, error)
             return False

@@ -104,7 +104,7 @@ class JobProcess:
                 self._scratch.place(task.texts)
             except OSError as error:
                 raise Lost(f"its files cannot be written: {error.strerror}") from None
-        return self._ask({"verb": verb, "suite": asdict(self._scratch.suite(task.suite)), "terms": task.terms}, Lost)
+        return self._ask({"verb": verb, "pair": asdict(self._scratch.pair(task.pair)), "terms": task.terms}, Lost)
 
     def _ask(self, request: Message, failure: type[Exception]) -> Message:
         try:

@@ -10,7 +10,7 @@ from kernvet.judge.batch import sources
 from kernvet.judge.batch.executor import Task
 from kernvet.judge.batch.pool import Pool
 from kernvet.judge.settings import Settings
-from kernvet.problems.suite import Suite
+from kernvet.problems.pair import Pair
 from kernvet.records.format import Fields
 from kernvet.results import Result
 
@@ -21,16 +21,16 @@ def baseline_files(settings: Settings) -> list[str]:
     return [] if settings.plan.against_reference else sources.files_of(settings.plan.baseline)
 
 
-def planned(suite: Suite, settings: Settings, terms: Fields) -> tuple[Task, Fields]:
+def planned(pair: Pair, settings: Settings, terms: Fields) -> tuple[Task, Fields]:
     """With its entry in the record's plan."""
-    files = sources.files_of_pair(suite)
-    entry: Fields = {"id": suite.id, "problem": suite.problem.path, "candidate": suite.candidate, "config": {}}
-    entry |= {"digest": digest_of(suite, settings, files)} | ({"settings": terms} if terms else {})
-    return Task(suite, builds=sources.builds(files), terms=terms), entry
+    files = sources.files_of_pair(pair)
+    entry: Fields = {"id": pair.id, "problem": pair.problem.path, "candidate": pair.candidate, "config": {}}
+    entry |= {"digest": digest_of(pair, settings, files)} | ({"settings": terms} if terms else {})
+    return Task(pair, builds=sources.builds(files), terms=terms), entry
 
 
-def digest_of(suite: Suite, settings: Settings, files: Sequence[str] = ()) -> str:
-    return sources.digest([*(files or sources.files_of_pair(suite)), *baseline_files(settings)], suite.problem.workload)
+def digest_of(pair: Pair, settings: Settings, files: Sequence[str] = ()) -> str:
+    return sources.digest([*(files or sources.files_of_pair(pair)), *baseline_files(settings)], pair.problem.workload)
 
 
 def results(pool: Pool, tasks: Sequence[Task]) -> Generator[Result | None, None, None]:

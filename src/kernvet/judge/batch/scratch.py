@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kernvet.judge.batch.sources import with_paths
-from kernvet.problems.suite import Suite
+from kernvet.problems.pair import Pair
 
 
 class Scratch:
@@ -39,7 +39,7 @@ class Scratch:
         here = os.path.isabs(given) if self._mirrors else given in self._placed
         return self._prefix + given if here else given
 
-    def suite(self, given: Suite) -> Suite:
+    def pair(self, given: Pair) -> Pair:
         problem = replace(given.problem, path=self.path(given.problem.path))
         if problem.workload:
             problem = replace(problem, workload=with_paths(problem.workload, self.path))

@@ -15,8 +15,8 @@ from typing import Any
 
 from kernvet.problems.definitions import found as definitions
 from kernvet.problems.definitions.documents import is_json
+from kernvet.problems.pair import Pair, Problem
 from kernvet.problems.source import LARGEST_FILE
-from kernvet.problems.suite import Problem, Suite
 
 CODE = ("py", "c", "cc", "cpp", "cxx", "cu", "hip", "h", "hpp", "cuh")
 DATA = ("safetensors", "pt", "pth", "npy", "npz")  # not .json or .log, which kernels write as often as read
@@ -53,14 +53,12 @@ def files_of(path: str, also: Sequence[str] = (), text: str | None = None) -> li
 
 
 def files_of_problem(problem: Problem) -> list[str]:
-    return files_of(problem.path) + definitions.other_files(Suite(problem, ""))
+    return files_of(problem.path) + definitions.other_files(Pair(problem, ""))
 
 
-def files_of_pair(suite: Suite) -> list[str]:
-    problem = suite.problem.path
-    return [
-        *dict.fromkeys([*files_of(problem), *files_of(suite.candidate, [problem]), *definitions.other_files(suite)])
-    ]
+def files_of_pair(pair: Pair) -> list[str]:
+    problem = pair.problem.path
+    return [*dict.fromkeys([*files_of(problem), *files_of(pair.candidate, [problem]), *definitions.other_files(pair)])]
 
 
 def with_paths(workload: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kernvet.judge.doctor.found import JUDGING, Ability
 from kernvet.judge.session import Session
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 from kernvet.results import BadInput, Verdict
 
 MODEL = "import torch\n{}\n\nclass {}(torch.nn.Module):\n    def forward(self, x):\n        return {}\n"
@@ -74,7 +74,7 @@ def tried(session: Session, folder: Path, name: str, summary: str) -> Ability:
     settings = session.settings
     session.settings = replace(settings, probes=(sample.probe,), first_failure=True)
     try:
-        result = session.check(Suite(Problem(str(problem)), str(candidate)))
+        result = session.check(Pair(Problem(str(problem)), str(candidate)))
     except BadInput as error:
         return Ability(name, False, str(error), sample.remedy)
     finally:

@@ -16,8 +16,8 @@ from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import FIRST
 from kernvet.probes.rig import Rig
 from kernvet.probes.trial import Trial
+from kernvet.problems.pair import Case
 from kernvet.problems.steps import POSITION
-from kernvet.problems.suite import Case
 from kernvet.results import BadInput, Finding, Mismatch, Verdict
 from kernvet.space.blame import UNKNOWN
 

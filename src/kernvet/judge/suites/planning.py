@@ -9,13 +9,13 @@ from typing import Any
 
 from kernvet.judge.settings import Settings
 from kernvet.probes import OF_FILES, PROBES
-from kernvet.problems import suite as pairs
+from kernvet.problems.pair import Pair, Problem, case_id
 from kernvet.problems.suitefiles import Suite
 from kernvet.problems.suitefiles.declaration import ANY_PRECISION, PRECISIONS
 from kernvet.results import BadInput
 from kernvet.runtime import blame
 from kernvet.space.config import Config
-from kernvet.space.planning import plan
+from kernvet.space.covering.planning import plan
 from kernvet.space.spelling import digest, spell
 
 # Those that ask about the config's own inputs and compile nothing. The space varies the rest.
@@ -52,7 +52,7 @@ class Located:
         return f"{self.path}: {self.suite.name}"
 
     def id(self, case: Planned) -> str:
-        return pairs.case_id(self.suite.name, case.seed, case.label)
+        return case_id(self.suite.name, case.seed, case.label)
 
     def plan(self, seed: int, cases: int | None, strength: int) -> list[Planned]:
         with self.users_code("the space"):
@@ -61,9 +61,9 @@ class Located:
             raise BadInput(f"{self} has no case to run. Ask for draws, or for a strength above 0.")
         return [Planned(entry.config, seed, entry.label) for entry in entries]
 
-    def pair(self, case: Planned) -> pairs.Suite:
+    def pair(self, case: Planned) -> Pair:
         named: dict[str, Any] = {"suite": self.suite.name, "config": spell(case.config), "imports": self.imports}
-        return pairs.Suite(pairs.Problem(self.path, case.seed, **named), self.path)
+        return Pair(Problem(self.path, case.seed, **named), self.path)
 
     def settings(self, config: Config, run: Settings) -> Settings:
         """The run's choices come before the suite's."""

@@ -8,7 +8,7 @@ from kernvet.judge.suites.examiner import NOW_PASSES
 from kernvet.judge.suites.faults import Fault, fault_of
 from kernvet.judge.suites.planning import Located
 from kernvet.results import Cause, Result, Status, Verdict
-from kernvet.space.planning import Coverage, coverage
+from kernvet.space.covering.planning import Coverage, coverage
 from kernvet.space.spelling import read
 
 UNJUDGED = (Verdict.SKIPPED, Verdict.INCONCLUSIVE)

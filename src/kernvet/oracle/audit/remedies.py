@@ -11,8 +11,8 @@ import torch
 from kernvet.oracle.audit.harness import Harness, Rule, plain_draw
 from kernvet.oracle.audit.shortcut import Shortcut
 from kernvet.oracle.cases import Cases
-from kernvet.oracle.floats import Freedom
-from kernvet.oracle.values import with_values
+from kernvet.oracle.varying.floats import Freedom
+from kernvet.oracle.varying.values import with_values
 from kernvet.runtime.parcels import same_bytes
 from kernvet.runtime.seeding import derive, seed_all
 from kernvet.runtime.trees import Arguments

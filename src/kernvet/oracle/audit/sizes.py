@@ -2,8 +2,8 @@
 
 import math
 
-from kernvet.oracle.budget import AS_GIVEN, ONE_CASE, Budget
-from kernvet.oracle.reduction import LEAST_BATCH, Sizes
+from kernvet.oracle.sizes.budget import AS_GIVEN, ONE_CASE, Budget
+from kernvet.oracle.sizes.reduction import LEAST_BATCH, Sizes
 from kernvet.runtime.channel import Message
 
 AMPLE = 2**24  # of work: a larger batch than this allows tells little more

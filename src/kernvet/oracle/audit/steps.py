@@ -12,7 +12,7 @@ from kernvet.oracle.audit.shortcut import Shortcut
 from kernvet.oracle.cases import Cases, Variant
 from kernvet.oracle.makers import MAKERS
 from kernvet.oracle.staged import Staged
-from kernvet.problems.suite import Case
+from kernvet.problems.pair import Case
 from kernvet.runtime.channel import Message
 
 

@@ -2,7 +2,7 @@
 
 from kernvet.oracle.cases import Cases, Variant
 from kernvet.oracle.staged import Staged
-from kernvet.problems.suite import Case
+from kernvet.problems.pair import Case
 
 
 def make(cases: Cases, case: Case, variant: Variant) -> Staged:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from kernvet.oracle import layouts
 from kernvet.oracle.backward import Backward
 from kernvet.oracle.cases import Cases, Variant
 from kernvet.oracle.made import Made
 from kernvet.oracle.makers import sizes, weights
 from kernvet.oracle.staged import Staged, Unusable
-from kernvet.problems.suite import Case
+from kernvet.oracle.varying import layouts
+from kernvet.problems.pair import Case
 from kernvet.runtime.channel import Message
 
 LABELS = {"own": "the problem's own inputs", "strided": "an upstream gradient that is not contiguous"}

@@ -7,14 +7,15 @@ from typing import Any
 import torch
 
 from kernvet.contracts.comparison import Comparison, Standing
-from kernvet.oracle import buckets, lengths
-from kernvet.oracle.captured import Bucketed, Captured, Replayed
 from kernvet.oracle.cases import STATEFUL_CALLS, Cases, Variant
+from kernvet.oracle.graphs import buckets
+from kernvet.oracle.graphs.captured import Bucketed, Captured, Replayed
 from kernvet.oracle.made import Made
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Staged, Unusable
-from kernvet.oracle.values import with_values
-from kernvet.problems.suite import Case
+from kernvet.oracle.varying import lengths
+from kernvet.oracle.varying.values import with_values
+from kernvet.problems.pair import Case
 from kernvet.runtime.channel import Message
 from kernvet.runtime.trees import Arguments, Outputs
 

@@ -5,13 +5,13 @@ from contextlib import nullcontext
 from torch import Tensor
 
 from kernvet.contracts.comparison import Standing
-from kernvet.oracle import layouts
 from kernvet.oracle.cases import Cases, Variant
-from kernvet.oracle.layouts import FORMS
 from kernvet.oracle.made import Made
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Staged, Unusable
-from kernvet.problems.suite import Case
+from kernvet.oracle.varying import layouts
+from kernvet.oracle.varying.layouts import FORMS
+from kernvet.problems.pair import Case
 from kernvet.results import BadInput
 from kernvet.runtime.channel import Message
 from kernvet.runtime.parcels import same_bytes

@@ -8,8 +8,8 @@ from kernvet.numerics.formats import as_real
 from kernvet.oracle.cases import Cases, Variant
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Staged, Unusable
-from kernvet.oracle.values import with_values
-from kernvet.problems.suite import Case
+from kernvet.oracle.varying.values import with_values
+from kernvet.problems.pair import Case
 from kernvet.runtime.channel import Message
 from kernvet.runtime.parcels import same_bytes
 from kernvet.runtime.seeding import derive

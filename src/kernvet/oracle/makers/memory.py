@@ -2,8 +2,8 @@
 
 from kernvet.oracle.cases import Cases, Variant
 from kernvet.oracle.staged import Staged, Unusable
-from kernvet.oracle.unread import Unread
-from kernvet.problems.suite import Case
+from kernvet.oracle.varying.unread import Unread
+from kernvet.problems.pair import Case
 from kernvet.runtime.channel import Message
 
 LABELS = {

@@ -5,7 +5,7 @@ import torch
 from kernvet.oracle.cases import Cases, Variant
 from kernvet.oracle.makers.sizes import odd_below
 from kernvet.oracle.staged import Staged, Unusable
-from kernvet.problems.suite import AFTER, Case, spell_sizes
+from kernvet.problems.pair import AFTER, Case, spell_sizes
 from kernvet.runtime.channel import Message
 
 MOST_AXES = 3

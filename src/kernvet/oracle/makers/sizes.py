@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 
 from kernvet.oracle.cases import Cases, Variant
-from kernvet.oracle.reduction import halves
 from kernvet.oracle.runner import Runner
-from kernvet.oracle.sizing import Axis, Sizes, Sizing
+from kernvet.oracle.sizes.reduction import halves
+from kernvet.oracle.sizes.sizing import Axis, Sizes, Sizing
 from kernvet.oracle.staged import Staged
-from kernvet.problems.suite import Case, spell_sizes
+from kernvet.problems.pair import Case, spell_sizes
 from kernvet.runtime.channel import Message
 
 SMALL_SHARE = 1 / 8  # of a case's work: the other sizes are shrunk until the problem costs this

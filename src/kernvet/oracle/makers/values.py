@@ -5,7 +5,7 @@ from kernvet.numerics.formats import is_inexact
 from kernvet.oracle.cases import Cases, Variant
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Staged
-from kernvet.problems.suite import Case
+from kernvet.problems.pair import Case
 from kernvet.runtime.channel import Message
 
 EXTREMES = {"amax", "amin", "aminmax", "_unique2", "unique_dim", "unique_consecutive", "mode"}

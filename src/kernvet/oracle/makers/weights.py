@@ -6,7 +6,7 @@ from torch import Tensor
 from kernvet.oracle.cases import Cases, Variant
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Staged
-from kernvet.problems.suite import Case
+from kernvet.problems.pair import Case
 from kernvet.runtime.seeding import derive, seed_all
 
 LABEL = "other values for the parameters that start constant"

@@ -6,7 +6,7 @@ import torch
 
 from kernvet.oracle.cases import Cases, Variant
 from kernvet.oracle.staged import Staged
-from kernvet.problems.suite import Case
+from kernvet.problems.pair import Case
 from kernvet.runtime.channel import Message
 from kernvet.runtime.tracing import Tracer
 

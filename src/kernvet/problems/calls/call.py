@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from kernvet.problems.calls.models import can_be_reweighted, model_of
 from kernvet.problems.calls.variation import Variation
 from kernvet.problems.files import LENT, CallArguments, File, ProblemFile
-from kernvet.problems.suite import Problem
+from kernvet.problems.pair import Problem
 from kernvet.runtime.parcels import duplicate
 from kernvet.runtime.seeding import derive
 from kernvet.runtime.trees import Arguments, leaves

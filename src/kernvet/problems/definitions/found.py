@@ -11,7 +11,7 @@ from pathlib import Path
 from kernvet.problems.definitions import definition, documents, solution, workloads
 from kernvet.problems.definitions.definition import Definition
 from kernvet.problems.folders import walk
-from kernvet.problems.suite import Problem, Suite
+from kernvet.problems.pair import Pair, Problem
 from kernvet.results import BadInput
 
 LISTED = 5  # uuids, in an error
@@ -52,7 +52,7 @@ def _places(defined: Definition) -> Iterator[str]:
         yield from sorted(map(str, folder.rglob(name)))
 
 
-def pairs_in(folder: str) -> list[Suite]:
+def pairs_in(folder: str) -> list[Pair]:
     """Each solution below the folder, at each workload of its definition. A workload's solutions stand together.
 
     Nothing is dropped. A solution whose definition is missing or broken, or has no workloads that can be read, gets one
@@ -68,7 +68,7 @@ def pairs_in(folder: str) -> list[Suite]:
         beside = by_folder[os.path.dirname(path)]
         matches = beside if len(beside) == 1 else by_name[name]
         solving[max(matches, key=lambda match: len(os.path.commonpath([match, path])), default=path)].append(path)
-    return [Suite(problem, each) for path in sorted(solving) for problem in _problems(path) for each in solving[path]]
+    return [Pair(problem, each) for path in sorted(solving) for problem in _problems(path) for each in solving[path]]
 
 
 def _problems(path: str) -> list[Problem]:
@@ -107,7 +107,7 @@ def _json_files(folder: str) -> Iterator[Path]:
         yield from filter(Path.is_file, paths)
 
 
-def other_files(pair: Suite) -> list[str]:
+def other_files(pair: Pair) -> list[str]:
     """What a pair is made from, besides its two files and its workload: stored inputs, and sources that lie apart."""
     sources = pair.problem.workload["inputs"].values() if pair.problem.workload else ()
     found = [source["path"] for source in sources if source["type"] == "safetensors"]

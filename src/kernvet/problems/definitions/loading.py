@@ -10,7 +10,7 @@ from kernvet.problems.definitions.calling import Convention
 from kernvet.problems.definitions.workloads import Workload
 from kernvet.problems.files import ProblemFile, execute
 from kernvet.problems.listing import listing_of
-from kernvet.problems.suite import Problem
+from kernvet.problems.pair import Problem
 from kernvet.results import BadInput
 
 

@@ -13,9 +13,9 @@ from kernvet.problems import source
 from kernvet.problems.calls.models import can_be_reweighted, model_of
 from kernvet.problems.files import CallArguments, File, ProblemFile
 from kernvet.problems.listing import named_in
+from kernvet.problems.pair import Problem
 from kernvet.problems.stepping import Invariant, Stepper
 from kernvet.problems.steps import Graph, Step
-from kernvet.problems.suite import Problem
 from kernvet.problems.suitefiles import importing
 from kernvet.problems.suitefiles.declaration import Suite
 from kernvet.results import BadInput

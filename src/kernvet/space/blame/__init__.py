@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from kernvet.space.blame.cause import Cause, explained, unexplained
 from kernvet.space.blame.inquiry import Inquiry, Settled
-from kernvet.space.conditions import holds, without
 from kernvet.space.config import Config
-from kernvet.space.ledger import UNKNOWN, Fault, Ledger, Run, Spent, is_failure
-from kernvet.space.moves import Moves
-from kernvet.space.shrinking import Shrinker
+from kernvet.space.shrinking.conditions import holds, without
+from kernvet.space.shrinking.ledger import UNKNOWN, Fault, Ledger, Run, Spent, is_failure
+from kernvet.space.shrinking.moves import Moves
+from kernvet.space.shrinking.shrink import Shrinker
 from kernvet.space.space import Space
 
 __all__ = ["UNKNOWN", "Cause", "Fault", "causes"]

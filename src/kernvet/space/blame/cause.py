@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from kernvet.space.conditions import Terms, holds, sentence
 from kernvet.space.config import Config
-from kernvet.space.ledger import UNKNOWN, Fault, Ledger
-from kernvet.space.moves import Moves
+from kernvet.space.shrinking.conditions import Terms, holds, sentence
+from kernvet.space.shrinking.ledger import UNKNOWN, Fault, Ledger
+from kernvet.space.shrinking.moves import Moves
 
 
 @dataclass(frozen=True)

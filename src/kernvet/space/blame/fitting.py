@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kernvet.space.blame.terms import MOST_COST, MOST_LISTED, against, cost, forms
-from kernvet.space.conditions import Among, Bound, Term, Terms, is_exception, without
 from kernvet.space.config import Config
-from kernvet.space.ledger import Ledger
-from kernvet.space.moves import Moves
+from kernvet.space.shrinking.conditions import Among, Bound, Term, Terms, is_exception, without
+from kernvet.space.shrinking.ledger import Ledger
+from kernvet.space.shrinking.moves import Moves
 
 # A guess pays for its terms, and for each failure that it leaves out.
 NEAR_LOSS = 0.9  # a failure met on this inquiry: nearly worth a term

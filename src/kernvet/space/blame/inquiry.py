@@ -8,10 +8,10 @@ from kernvet.space.blame.fitting import Fitter
 from kernvet.space.blame.inside import Inside
 from kernvet.space.blame.outside import Outside
 from kernvet.space.blame.wording import stated
-from kernvet.space.conditions import Term, Terms, holds, without
 from kernvet.space.config import Config
-from kernvet.space.ledger import Ledger
-from kernvet.space.moves import Moves
+from kernvet.space.shrinking.conditions import Term, Terms, holds, without
+from kernvet.space.shrinking.ledger import Ledger
+from kernvet.space.shrinking.moves import Moves
 
 STREAK = 16  # fresh failures in a row; a fault that shows three times in four gets that far once in a hundred
 MOST_INSIDE = 40  # runs after which values that are still untried inside a condition are let go

@@ -5,10 +5,10 @@ from collections.abc import Callable, Hashable, Iterator
 from itertools import combinations
 from typing import Any
 
-from kernvet.space.conditions import Bound, Terms, holds
 from kernvet.space.config import Config
-from kernvet.space.ledger import Ledger
-from kernvet.space.moves import Moves, shuffled
+from kernvet.space.shrinking.conditions import Bound, Terms, holds
+from kernvet.space.shrinking.ledger import Ledger
+from kernvet.space.shrinking.moves import Moves, shuffled
 
 INTERIOR = 4  # values of a long range to try besides its landmarks
 ATTEMPTS = 4  # configs built before a value is taken to be out of reach

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
-from kernvet.space.conditions import Among, Bound, Relation, Term, Terms, holds, is_power_of_two, without
 from kernvet.space.config import Config
-from kernvet.space.ledger import Ledger
-from kernvet.space.moves import Moves, shuffled
+from kernvet.space.shrinking.conditions import Among, Bound, Relation, Term, Terms, holds, is_power_of_two, without
+from kernvet.space.shrinking.ledger import Ledger
+from kernvet.space.shrinking.moves import Moves, shuffled
 
 ALL_OUTSIDE = 8  # where a term rules out no more values than this, each is tried
 BASES = 6  # failures that a near miss may be made from, nearest the smallest first

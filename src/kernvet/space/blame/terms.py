@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from itertools import combinations
 
-from kernvet.space.conditions import (
+from kernvet.space.config import Config
+from kernvet.space.shrinking.conditions import (
     COMPARISONS,
     Among,
     Bound,
@@ -18,8 +19,7 @@ from kernvet.space.conditions import (
     is_exception,
     is_power_of_two,
 )
-from kernvet.space.config import Config
-from kernvet.space.moves import Moves
+from kernvet.space.shrinking.moves import Moves
 
 # The unit is one plain term, such as `sink`.
 COSTS = {Among: 1.0, Bound: 1.1, Multiple: 1.2, Uneven: 1.2, PowerOfTwo: 1.25, Relation: 1.3, Divisible: 1.6}

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from kernvet.space.conditions import Among, Bound, Relation, Term, Terms, holds, is_exception
 from kernvet.space.config import Config
-from kernvet.space.moves import Moves
+from kernvet.space.shrinking.conditions import Among, Bound, Relation, Term, Terms, holds, is_exception
+from kernvet.space.shrinking.moves import Moves
 
 REACH = 1024  # values searched for the next one that the knob's other terms allow
 MIRRORED = {"<": ">", "<=": ">="}  # `s_kv < s_q` reads better as `s_q > s_kv`

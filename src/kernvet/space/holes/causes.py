@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from kernvet.space.grid import Cell
+from kernvet.space.covering.grid import Cell
 from kernvet.space.holes.family import Family
 from kernvet.space.holes.found import ABSENT, Cause
 from kernvet.space.holes.obstacles import KINDS, Obstacle, Obstacles

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from kernvet.results import BadInput
-from kernvet.space.feasibility import Feasibility, Wanted
-from kernvet.space.grid import Grid
+from kernvet.space.covering.feasibility import Feasibility, Wanted
+from kernvet.space.covering.grid import Grid
+from kernvet.space.covering.levels import Forms, forms_of, levels_of
 from kernvet.space.knobs import NO_DEFAULT, Choice, Knob
-from kernvet.space.levels import Forms, forms_of, levels_of
 from kernvet.space.names import key_of, text_of
 from kernvet.space.rules import Rule
 from kernvet.space.space import Space

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable
 
-from kernvet.space.grid import Cell
+from kernvet.space.covering.grid import Cell
 from kernvet.space.holes.causes import causes_of
 from kernvet.space.holes.family import Family
 from kernvet.space.holes.found import Holes

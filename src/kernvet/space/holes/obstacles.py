@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from kernvet.results import BadInput
-from kernvet.space.feasibility import Feasibility, Wanted, is_among
+from kernvet.space.covering.feasibility import Feasibility, Wanted, is_among
+from kernvet.space.covering.levels import Level
 from kernvet.space.holes.family import Family, Member
 from kernvet.space.knobs import Choice, Knob
-from kernvet.space.levels import Level
 from kernvet.space.names import text_of
 from kernvet.space.rules import Rule
 

@@ -9,10 +9,10 @@ from dataclasses import replace
 from typing import Any
 
 from kernvet.results import BadInput
-from kernvet.space.feasibility import Feasibility, Wanted, is_among
+from kernvet.space.covering.feasibility import Feasibility, Wanted, is_among
+from kernvet.space.covering.levels import Level
 from kernvet.space.holes.family import Family
 from kernvet.space.knobs import NO_DEFAULT, Choice, Knob
-from kernvet.space.levels import Level
 from kernvet.space.rules import Rule, View
 from kernvet.space.search import Outcome
 

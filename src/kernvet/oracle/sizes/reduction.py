@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
-from kernvet.oracle.cost import Cost, Scales
+from kernvet.oracle.sizes.cost import Cost, Scales
 
 Sizes = dict[str, int]
 

@@ -5,10 +5,10 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kernvet.space.conditions import is_power_of_two
 from kernvet.space.knobs import Choice, Derived, Knob
 from kernvet.space.names import key_of
 from kernvet.space.numbers import Float, Int, Number, is_number
+from kernvet.space.shrinking.conditions import is_power_of_two
 
 SHORT = 10  # a range that can be listed, and tried in pairs with another
 ALL_LANDMARKS = 16  # a range whose every value is tried: the runs inside a condition are that many anyway

@@ -9,8 +9,8 @@ import random
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-from kernvet.space.grid import Cell
-from kernvet.space.tally import Tally
+from kernvet.space.covering.grid import Cell
+from kernvet.space.covering.tally import Tally
 
 Row = dict[int, int]  # from column to level
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from kernvet.contracts.comparison import Comparison, Standing
 from kernvet.contracts.structure import kind
 from kernvet.numerics.formats import as_real
-from kernvet.oracle.buckets import Padding, padding
+from kernvet.oracle.graphs.buckets import Padding, padding
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.sequences import steps_of
 from kernvet.oracle.staged import Staged

@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from kernvet.contracts.advice import Pair, Room
+from kernvet.contracts.advice import Room, Tolerance
 from kernvet.contracts.close import MAX_Z
 from kernvet.numerics import pairs
 from kernvet.numerics.envelope import Band
@@ -78,7 +78,7 @@ class Draws:
         least_rtol = HONEST_Z * self.eps / 2
         return pairs.tightest(self.all_sizes, torch.cat(self.needs), least_rtol, crosses_zero=len(self.signs) > 1)
 
-    def under(self, atol: float, rtol: float) -> Pair:
+    def under(self, atol: float, rtol: float) -> Tolerance:
         def passes(sizes: Tensor, gaps: Tensor) -> bool:
             return bool((gaps <= atol + rtol * sizes).all())
 
@@ -86,7 +86,7 @@ class Draws:
         failed, exact_fails = sum(not passes(*run) for run in honest), not passes(sizes, torch.cat(self.exact_gaps))
         room = Room.ENOUGH if passes(sizes, torch.cat(self.needs)) else Room.NARROW
         could_be_zero = sizes[sizes > 0] <= atol + rtol * sizes[sizes > 0]
-        return Pair(
+        return Tolerance(
             atol=atol,
             rtol=rtol,
             room=Room.TOO_TIGHT if failed or exact_fails else room,

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from kernvet.numerics.families import FAMILIES, Family
-from kernvet.oracle import floats, integers
-from kernvet.oracle.floats import TABLES, Change, Freedom
 from kernvet.oracle.reference import Reference
-from kernvet.oracle.uses import Uses
+from kernvet.oracle.varying import floats, integers
+from kernvet.oracle.varying.floats import TABLES, Change, Freedom
+from kernvet.oracle.varying.uses import Uses
 from kernvet.results import BadInput
 from kernvet.runtime.parcels import duplicate
 from kernvet.runtime.seeding import derive, seed_all

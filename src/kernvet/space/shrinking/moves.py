@@ -6,7 +6,6 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, TypeVar
 
-from kernvet.space.conditions import Terms, holds
 from kernvet.space.config import Config
 from kernvet.space.dice import Dice
 from kernvet.space.editing import changed, knob_at
@@ -14,8 +13,9 @@ from kernvet.space.knobs import Choice, Knob
 from kernvet.space.lengths import Lengths
 from kernvet.space.names import key_of
 from kernvet.space.numbers import Number, is_number
-from kernvet.space.ranges import RUNGS, SHORT, Range, range_of
 from kernvet.space.rules import Rule, View
+from kernvet.space.shrinking.conditions import Terms, holds
+from kernvet.space.shrinking.ranges import RUNGS, SHORT, Range, range_of
 from kernvet.space.space import Space
 
 T = TypeVar("T")

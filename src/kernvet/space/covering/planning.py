@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from kernvet.space.config import Config
-from kernvet.space.covering import Coverage, cover, coverage
+from kernvet.space.covering.cover import Coverage, cover, coverage
 from kernvet.space.spelling import digest
 
 if TYPE_CHECKING:

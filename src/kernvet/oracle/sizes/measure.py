@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from kernvet.numerics.shadow import unfused
-from kernvet.oracle.counting import Capped, TooLarge
+from kernvet.oracle.sizes.counting import Capped, TooLarge
 from kernvet.problems.construction import ready
 from kernvet.problems.files import load_problem
+from kernvet.problems.pair import Problem
 from kernvet.problems.state import holdings
-from kernvet.problems.suite import Problem
 from kernvet.runtime.parcels import duplicate
 from kernvet.runtime.trees import Arguments, leaves
 

@@ -1,4 +1,4 @@
-"""A suite and its cases, as plain data that every role can hold."""
+"""A problem, its candidate and their cases, as plain data that every role can hold."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -40,8 +40,8 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class Suite:
-    """A pair of files is a suite whose space has one point."""
+class Pair:
+    """What gets one verdict: a problem and a candidate. A suite has one for each config."""
 
     problem: Problem
     candidate: str

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from kernvet.results import BadInput
-from kernvet.space.levels import Level
+from kernvet.space.covering.levels import Level
 
 Cell = tuple[int, ...]
 

@@ -12,9 +12,9 @@ from typing import Any
 from kernvet.results import BadInput
 from kernvet.space.config import Config
 from kernvet.space.editing import is_valid
-from kernvet.space.ledger import Fault, Ledger, Run, Spent, is_failure
-from kernvet.space.moves import Moves
 from kernvet.space.numbers import Number
+from kernvet.space.shrinking.ledger import Fault, Ledger, Run, Spent, is_failure
+from kernvet.space.shrinking.moves import Moves
 from kernvet.space.space import Space
 
 EXHAUSTIVE = 8  # with this many simpler values or fewer, trying all costs about what a search would

@@ -19,9 +19,9 @@ from kernvet.numerics.formats import CHEAPER, finite_part
 from kernvet.numerics.noise import Noise
 from kernvet.numerics.noisy import Noisy
 from kernvet.numerics.shadow import unfused
+from kernvet.oracle.advice.needs import Draws
 from kernvet.oracle.cases import Cases
 from kernvet.oracle.made import Made
-from kernvet.oracle.needs import Draws
 from kernvet.runtime.channel import Message
 
 LEAST_DRAWS, MOST_DRAWS = 2, 12  # one says nothing of the next, and each costs an envelope

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kernvet.numerics.formats import finite_part, is_discrete, widest
-from kernvet.oracle.provenance import Origin, Shaping
+from kernvet.oracle.varying.provenance import Origin, Shaping
 
 SHORT_MANTISSA = 32  # 16-bit inputs are shifted this much less, or nothing of their spread would be left
 REACHABLE_SIGMAS = 4  # a normal draw this near to zero takes both signs sooner or later

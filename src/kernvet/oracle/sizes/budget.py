@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from functools import partial
 
-from kernvet.oracle.cost import Scales
-from kernvet.oracle.reduction import Reduction, Sizes
+from kernvet.oracle.sizes.cost import Scales
+from kernvet.oracle.sizes.reduction import Reduction, Sizes
 from kernvet.problems import constants, source
 from kernvet.problems.definitions.documents import is_json
 from kernvet.problems.definitions.loading import workload_of
 from kernvet.problems.files import LENT
-from kernvet.problems.suite import Problem
+from kernvet.problems.pair import Problem
 from kernvet.runtime.devices import Device
 from kernvet.runtime.reaping import machine_memory
 

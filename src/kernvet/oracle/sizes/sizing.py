@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from kernvet.oracle.measure import Measure, measure
-from kernvet.oracle.reduction import DEPTH, halves
 from kernvet.oracle.reference import Reference
+from kernvet.oracle.sizes.measure import Measure, measure
+from kernvet.oracle.sizes.reduction import DEPTH, halves
 from kernvet.oracle.staged import Unusable
 from kernvet.problems.constants import INLINE, value_of
 from kernvet.runtime.trees import leaves

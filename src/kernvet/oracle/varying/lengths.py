@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from kernvet.oracle.cases import Cases
-from kernvet.oracle.uses import Use, Uses
-from kernvet.oracle.values import with_values
+from kernvet.oracle.varying.uses import Use, Uses
+from kernvet.oracle.varying.values import with_values
 from kernvet.runtime.trees import Arguments
 
 INTEGERS = (torch.int16, torch.int32, torch.int64)  # narrower ones are codes and masks

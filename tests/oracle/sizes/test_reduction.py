@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernvet.oracle.budget import Budget
-from kernvet.oracle.cost import Cost
-from kernvet.oracle.reduction import Reduction, halves
-from kernvet.problems.suite import Problem
+from kernvet.oracle.sizes.budget import Budget
+from kernvet.oracle.sizes.cost import Cost
+from kernvet.oracle.sizes.reduction import Reduction, halves
+from kernvet.problems.pair import Problem
 from kernvet.runtime.devices import open_device
 
 

@@ -4,7 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from kernvet.space.grid import Cell
+from kernvet.space.covering.grid import Cell
 
 
 class Tally:

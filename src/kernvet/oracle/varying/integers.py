@@ -8,8 +8,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from kernvet.oracle.provenance import Origin, Shaping
-from kernvet.oracle.uses import Use
+from kernvet.oracle.varying.provenance import Origin, Shaping
+from kernvet.oracle.varying.uses import Use
 
 FAR_POSITION = 4095  # past where bfloat16 (256) and float16 (2048) stop counting exactly
 SMALL_CODES = 16  # so few levels may be packed into four bits

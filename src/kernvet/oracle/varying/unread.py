@@ -13,9 +13,9 @@ from torch import Tensor
 
 from kernvet.numerics.formats import finite_part
 from kernvet.oracle.cases import Cases
-from kernvet.oracle.floats import Freedom
 from kernvet.oracle.runner import Runner
-from kernvet.oracle.values import with_values
+from kernvet.oracle.varying.floats import Freedom
+from kernvet.oracle.varying.values import with_values
 from kernvet.runtime.gradients import differentiable, gradients, tracked
 from kernvet.runtime.parcels import same_bytes
 from kernvet.runtime.seeding import derive, seed_all

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from kernvet.space.covering.levels import Level
 from kernvet.space.dice import Dice
 from kernvet.space.drawing import goals_of
 from kernvet.space.efforts import Effort, Values, attempt, distinct, every, extreme, likely
 from kernvet.space.guards import Guards
 from kernvet.space.knobs import Knob
-from kernvet.space.levels import Level
 from kernvet.space.rules import Rule
 from kernvet.space.search import Excused, Goal, Options, Outcome, apart
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from kernvet.space.config import Config
+from kernvet.space.covering.feasibility import Feasibility
+from kernvet.space.covering.grid import Cell, Grid
+from kernvet.space.covering.levels import forms_of, levels_of
+from kernvet.space.covering.packing import Packer
 from kernvet.space.dice import Dice
 from kernvet.space.drawing import filled
 from kernvet.space.editing import knob_at
-from kernvet.space.feasibility import Feasibility
-from kernvet.space.grid import Cell, Grid
-from kernvet.space.levels import forms_of, levels_of
-from kernvet.space.packing import Packer
 
 if TYPE_CHECKING:
     from kernvet.space.space import Space

@@ -1,0 +1,1 @@
+"""The oracle's side of `kernvet tolerance`."""

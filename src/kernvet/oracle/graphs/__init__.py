@@ -1,0 +1,1 @@
+"""The reference's side of calls that the worker replays from graphs."""

@@ -1,0 +1,1 @@
+"""A failing case as a folder that stands alone."""

@@ -1,0 +1,1 @@
+"""Other inputs for the same problem, and what says which of them are fair."""

@@ -1,0 +1,1 @@
+"""Few configs that hold every valid combination of levels."""
