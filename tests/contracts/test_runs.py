@@ -52,3 +52,16 @@ def test_two_runs_do_not_settle_a_reference_that_compares():
 def test_a_cheaper_precision_is_not_tried_for_a_gross_error(result, standing, runs):
     envelope = envelope_of(lambda: X @ W, Arithmetic().allowing("fp16"))
     assert (fit(envelope, {"output": result}).standing, runs_made(envelope)) == (standing, runs)
+
+
+def test_rows_that_a_tie_reorders_keep_their_own_bands():
+    tokens, experts = X * torch.tensor([1e4, 1.0]).repeat(32)[:, None], torch.arange(64) // 32
+
+    def routed():
+        order = experts.argsort()
+        return torch.zeros(64, 64).index_copy(0, order, tokens[order] @ W)
+
+    sloppy = tokens @ W
+    sloppy[1::2] = tokens[1::2].half().float() @ W
+    assert compare(envelope_of(routed), {"output": sloppy}).standing == "outside"
+    assert compare(envelope_of(routed), {"output": tokens.flip(1) @ W.flip(0)}).standing == "inside"

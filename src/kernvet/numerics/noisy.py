@@ -78,11 +78,13 @@ class Noisy(Shadow):
 
     def _by_rule(self, op: Op, family: Family, result: Tensor, of_products: bool) -> list[Tensor]:
         self._rules_passed += 1
-        place = self._rules_passed, op.signature.name, result.shape  # a flip may have sent this run another way
-        rounding = Rounding(self.noise, self.arithmetic, of_products, self._sums.get(place) if self._sums else None)
+        place = self._rules_passed, op.signature.name, result.shape  # `.item()` may have sent this run another way
+        # A tie or a flip can put other rows in one shape, as when tokens are sorted by expert.
+        sums = None if self._edges_passed or self._picks_passed else self._sums
+        rounding = Rounding(self.noise, self.arithmetic, of_products, sums.get(place) if sums else None)
         values = RULES[family](op, family, rounding)
-        if self._sums:
-            self._sums.keep(place, rounding.sum, result.numel())
+        if sums:
+            sums.keep(place, rounding.sum, result.numel())
         self._fusions.summed(result, rounding.sum)
         return values
 
