@@ -37,3 +37,24 @@ def test_it_may_be_off_by_the_rounding_of_the_other_gradients_and_no_more(judgin
     result = judging(FIRST_TOKEN.format(faded=faded, share=share))(n=1)
     assert result.verdict == verdict
     assert all(found.mismatches[0].output == "gradient of g" for found in result.findings)
+
+
+BINARISED = """
+import torch
+
+class Straight(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x.sign())
+    backward = staticmethod(lambda ctx, up: up)
+
+a = suite(
+    reference=lambda x, w: x.sign() @ w,
+    kernel=lambda x, w: Straight.apply(x) @ w,
+    inputs=lambda c: (torch.randn(512, 16).bfloat16(), torch.randn(16, 64).bfloat16() / 32),
+    probes="gradients",
+)
+"""
+
+
+def test_a_sum_over_the_batch_excuses_nothing_in_the_gradient_of_an_input(judging):
+    (found,) = judging(BINARISED)(n=1).findings
+    assert (found.verdict, found.mismatches[0].output) == ("wrong", "gradient of x")

@@ -17,7 +17,7 @@ ALL_RUNS = 16  # before any but a gross failure is reported
 AS_GOOD_AS_EXACT = 0.5  # of the band that rounding the result alone gives: such a candidate needs no noisy run
 LARGE_OUTPUT = 2**18  # elements: beyond this, noisy runs are not made just to report a truer score
 GLANCING_RUNS = 2  # enough to see that a result is far inside, or that a cheaper precision is hopeless
-# Variances are means of squares, so twice the runs leave a band at least 1 / sqrt(2) as wide. This leaves a margin.
+# Twice the runs leave an element's own spread at least 1 / sqrt(2) as wide. The fit over its neighbours mostly follows.
 GLANCING_SHARE = 0.65
 HOPELESS_SCORE = 32.0
 HOPELESS_ERROR = MAX_Z * WIDEST_BLUR  # relative: a band that holds more than this is blurred
@@ -83,7 +83,7 @@ def _settle(envelope: Envelope, actual: Tensors) -> Attempt:
 
 
 def _glance(envelope: Envelope, actual: Tensors, limit: float) -> Attempt | None:
-    """An attempt with half the runs, if the other half cannot take its score over the limit."""
+    """An attempt with half the runs, if its score leaves room for what the other half would change."""
     if not _is_smooth(envelope):
         return None
     attempt = Attempt(envelope, actual, GLANCING_RUNS, lenient=False)
