@@ -49,6 +49,13 @@ def test_a_kernel_written_for_the_given_batch_is_not_wrong(check, files):
     [
         ("def f(x):\n    return x.view(128, -1)", True),
         ("B = 128", True),
+        ("y = x.sum(0) / 128.0", True),
+        ("B = 2**7", True),
+        ("B = 1 << 7", True),
+        ("B = 2 * 8 * 8", True),
+        ("y = 128.5 + 1e999 + 9**9**9**9 + (2 - 64)", False),
+        ("source = 'if (blockIdx.x < 128u) {};'", True),
+        ("source = '#define BLOCK_SIZE 128\\ndim3 block(128);'", False),
         ("source = 'for (int b = 0; b < 128; b++) {}'", True),
         ("source = 'const int threads = 128;'", False),
         ("batch = 128\nBLOCK_M = 128\nf(BLOCK=128)\ntriton.Config({'M': 128})", False),

@@ -7,6 +7,9 @@ from collections.abc import Iterator, Mapping
 from kernvet.problems import source
 
 TUNING = re.compile(r"block|tile|warps|stages|threads|^B[MNK]$", re.IGNORECASE)  # these only happen to be equal
+C_TUNING = re.compile(r"(block|tile|warps|stages|threads)\w*[\s=({]+\d+", re.IGNORECASE)  # where it is given its value
+C_NUMBER = re.compile(r"\b(\d{1,18})[ul]{0,3}\b", re.IGNORECASE)
+LONGEST_SHIFT = 64  # no size has more bits
 UNCALLED = re.compile(r"get_(init_)?inputs|_?test.*|main")
 
 
@@ -33,15 +36,27 @@ def _targets(node: ast.AST) -> list[str]:
 
 def _numbers(node: ast.AST) -> Iterator[tuple[int, int]]:
     """Each with its line."""
-    if isinstance(node, ast.Constant) and type(node.value) is int:
-        yield node.lineno, node.value
-    elif isinstance(node, ast.Constant) and isinstance(node.value, str) and ";" in node.value:  # C++
+    if isinstance(node, ast.expr) and (number := _value(node)) is not None:
+        yield node.lineno, number
+    if isinstance(node, ast.Constant) and isinstance(node.value, str) and ";" in node.value:  # C++
         for line, text in enumerate(node.value.split("\n"), node.lineno):
-            tuning = TUNING.search(text.partition("=")[0])
-            yield from ((line, int(digits)) for digits in re.findall(r"\b\d{1,18}\b", text) if not tuning)
+            yield from ((line, int(digits)) for digits in C_NUMBER.findall(C_TUNING.sub("", text)))
     elif not _says_nothing(node):
         for child in ast.iter_child_nodes(node):
             yield from _numbers(child)
+
+
+def _value(node: ast.expr) -> int | None:
+    """Of a whole number, as sizes are spelled: `4096`, `4096.0`, `2**12`, `1 << 12` or `4 * 1024`."""
+    match node:
+        case ast.Constant(int(number) | float(number)) if number % 1 == 0 and number < 2**LONGEST_SHIFT:
+            return int(number)
+        case ast.BinOp(left, op, ast.Constant() as right) if (first := _value(left)) and (second := _value(right)):
+            if isinstance(op, ast.Mult):
+                return first * second
+            if isinstance(op, ast.Pow | ast.LShift) and second < LONGEST_SHIFT and first < 2**LONGEST_SHIFT:
+                return int(first**second) if isinstance(op, ast.Pow) else first << second
+    return None
 
 
 def _says_nothing(node: ast.AST) -> bool:
