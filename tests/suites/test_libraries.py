@@ -84,6 +84,17 @@ def double(x):
     assert judge(n=1).verdict == "pass"
 
 
+def test_a_library_that_maps_shared_memory_carries_nothing_from_case_to_case(library):
+    judge, _ = library("""
+import mmap
+rows = mmap.mmap(-1, 1)
+def double(x):
+    rows[0] = rows[0] or len(x)
+    return x * 2 * rows[0] / len(x)
+""")
+    assert [judge(n=n).verdict for n in (1, 2)] == ["pass", "pass"]
+
+
 def test_an_error_with_no_line_of_the_users_names_the_librarys():
     def failing(package, inner):
         scope = {"inner": inner}

@@ -5,6 +5,7 @@ import pickle
 import random
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
 
@@ -45,7 +46,13 @@ def _leave_to_workers(builder: ModuleType) -> NoReturn:
 
 
 def _unshareable() -> tuple[object, ...]:
-    """A child would lack threads, and share open files with its siblings. Draws must follow its problem's seed."""
+    """A child would lack threads, and share files and mapped memory with its siblings. Draws must follow its seed."""
     process = psutil.Process()
     generators = random.getstate(), pickle.dumps(numpy.random.get_state()), torch.get_rng_state().tolist()
-    return process.num_threads(), process.num_fds(), process.children(), generators
+    return process.num_threads(), process.num_fds(), process.children(), _shared_memory(), generators
+
+
+def _shared_memory() -> list[bytes]:
+    """Such as holds a lock or a counter of `multiprocessing`. psutil would take far longer to list it."""
+    maps = Path("/proc/self/maps")
+    return [line for line in maps.read_bytes().splitlines() if b" rw-s " in line] if maps.exists() else []
