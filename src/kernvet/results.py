@@ -54,7 +54,6 @@ class Unsupported(Exception):
     """A kernel raises this for a config that it does not claim to handle. The case is then `skipped`."""
 
     __module__ = "kernvet"
-    TYPE = "kv.Unsupported"  # as a worker reports it; torch has an exception of the same name
 
 
 @dataclass(frozen=True)
@@ -85,6 +84,8 @@ class Size:
 
 
 PRECISIONS = ("tf32", "fp16", "bf16")  # the cheaper arithmetics; each admits what those before it do
+BREACHED = "were overwritten"  # ends the message of a write outside a tensor
+UNSUPPORTED = "kv.Unsupported"  # its type, as a worker reports it; torch has an exception of the same name
 UNTRIED, HELD = "not_run", "held"  # how the given size fared
 
 

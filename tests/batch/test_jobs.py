@@ -14,7 +14,7 @@ import pytest
 
 from kernvet.judge.batch.executor import UNFINISHED
 from kernvet.judge.batch.job import BROKEN_TRIES, Desk
-from kernvet.judge.batch.plain import restored
+from kernvet.plain import restored
 from kernvet.problems.pair import Pair, Problem
 from kernvet.records.reading import Record
 from kernvet.results import Result

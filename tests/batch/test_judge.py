@@ -12,7 +12,7 @@ import torch
 
 import kernvet as kv
 from kernvet.judge.batch.executor import Task
-from kernvet.judge.batch.plain import restored
+from kernvet.plain import restored
 from kernvet.problems.pair import Pair, Problem
 from kernvet.reports.feedback import LONGEST, MOST_LINES, feedback
 from kernvet.results import Finding, Mismatch, Size, Speedup, Verdict

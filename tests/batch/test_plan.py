@@ -9,8 +9,9 @@ import pytest
 from click.testing import CliRunner
 
 from kernvet.cli import main
-from kernvet.judge.batch import discovery, executors, sources
+from kernvet.judge.batch import discovery, executors
 from kernvet.judge.batch.executor import UNFINISHED, Executor
+from kernvet.problems import neighbours
 from kernvet.problems.pair import Pair, Problem
 from kernvet.records.reading import Record
 from kernvet.results import Verdict
@@ -77,7 +78,7 @@ def test_a_file_is_made_from_the_neighbours_that_it_imports_or_names(tree):
     files |= {"c/pkg/inner.py": "from .deep import f", "c/pkg/deep.py": "", "c/src/k.cu": '#include "k.h"'}
     files |= dict.fromkeys(["up.h", "c/f.cu", "c/csrc/gpu/deep.cu", "c/lib/far.py"], "")
     root = tree(files | {"c/src/k.h": "", "c/log.txt": "", "p/shared.py": ""})
-    found = names(sources.files_of(str(root / "c/one.py"), [str(root / "p/problem.py")]), root)
+    found = names(neighbours.files_of(str(root / "c/one.py"), [str(root / "p/problem.py")]), root)
     assert found == sorted({*files, "c/src/k.h", "p/shared.py"} - {"c/pkg/unused.py"})
 
 
@@ -111,7 +112,7 @@ def test_a_solution_behind_a_link_is_found_and_its_sources_keep_that_spelling(tr
     root = tree({"venv/pyvenv.cfg": "", "venv/solutions/any.json": "{"})
     (root / "link").symlink_to(real)
     (pair,) = discovery.pairs_in(str(root))
-    assert sources.files_of_pair(Pair(Problem(pair.problem), pair.candidate))[-1] == str(root / "link/twice/k.py")
+    assert neighbours.files_of_pair(Pair(Problem(pair.problem), pair.candidate))[-1] == str(root / "link/twice/k.py")
 
 
 def test_a_solution_is_planned_at_each_workload_and_again_where_that_changes(tree, batch, definition):

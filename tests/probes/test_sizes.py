@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 SIZES = {"inputs": "torch.randn(ROWS, COLS)", "top": "ROWS = 8\nCOLS = 128"}
@@ -107,7 +109,7 @@ def test_a_file_that_cannot_be_loaded_twice_gets_a_new_process(check, files):
 def test_what_the_budget_leaves_out_is_listed(check, files):
     many = {"inputs": "torch.randn(A, B, C, D, E, G)", "top": "A, B, C, D, E, G = 2, 4, 2, 4, 6, 8"}
     result = check(files.problem("-x", **many), files.candidate("0 - x"), probes=("sizes",))
-    assert any(note.startswith("sizes: the budget left out") for note in result.notes)
+    assert any(re.fullmatch(r"sizes: the budget left out [^;]+(; [^;]+){,2}", note) for note in result.notes)
 
 
 def test_an_init_argument_that_divides_an_axis_is_a_size(check, files):

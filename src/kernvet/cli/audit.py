@@ -8,10 +8,10 @@ import click
 from kernvet.cli import options, running
 from kernvet.judge.audit import auditing
 from kernvet.judge.audit.found import Audit
-from kernvet.judge.session import Session, require_file
+from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
 from kernvet.oracle.audit.shortcut import KINDS
-from kernvet.problems.pair import Problem
+from kernvet.problems.pair import Problem, require_file
 from kernvet.reports import audit as report
 from kernvet.reports import jsonlines
 from kernvet.results import BadInput, exit_code

@@ -1,24 +1,20 @@
 """`kernvet batch`"""
 
-import json
 import os
 import re
 import sys
-import time
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing, redirect_stdout
 from dataclasses import asdict, replace
 from typing import Any
 
 import click
-from rich.console import Console
 
 from kernvet.cli import check, options, recording, running, variants, workloads
+from kernvet.cli.printing import Printer
 from kernvet.cli.variants import Lists
 from kernvet.judge.batch import discovery, executors
 from kernvet.judge.batch.executor import Executor, Task
-from kernvet.judge.batch.plain import restored
 from kernvet.judge.batch.pool import Pool
 from kernvet.judge.batch.resuming import FREE, Ledger, default_record
 from kernvet.judge.batch.running import digest_of, planned, results
@@ -26,10 +22,7 @@ from kernvet.judge.saving import require_folder
 from kernvet.judge.settings import Settings
 from kernvet.problems.pair import Problem
 from kernvet.records.format import Fields
-from kernvet.records.reading import Record
-from kernvet.reports import batch as report
-from kernvet.reports import scores, terminal
-from kernvet.results import BadInput, Result, Verdict, exit_code
+from kernvet.results import BadInput, exit_code
 
 Shard = tuple[int, int]
 OF_ONE_DEFINITION = ("workloads_file", "uuids")
@@ -82,7 +75,7 @@ def batch(folder: str, as_json: bool, resume: bool, jobs: int | None, ray: str |
             require_folder(settings.save)
         path = asked.path or _default_record(folder, extent, told)
         log = Ledger(path, overwrite=asked.overwrite or not asked.path, fail_fast=asked.fail_fast)
-        with recording.kept(log), closing(printer := _Printer(len(tasks), as_json)):
+        with recording.kept(log), closing(printer := Printer(len(tasks), as_json)):
             _begin(log, told | {"fail_fast": log.fail_fast}, cases, resume, printer)
             left = {
                 case["id"]: (task, case) for task, case in zip(tasks, cases, strict=True) if log.is_left(case["id"])
@@ -127,7 +120,7 @@ def _default_record(folder: str, extent: Fields, told: Fields) -> str:
     return default_record(os.path.abspath(folder), extent, {key: told[key] for key in told if key not in FREE})
 
 
-def _begin(log: Ledger, settings: Fields, cases: Sequence[Fields], resume: bool, printer: "_Printer") -> None:
+def _begin(log: Ledger, settings: Fields, cases: Sequence[Fields], resume: bool, printer: Printer) -> None:
     command = ["kernvet", *sys.argv[1:]]
     if resume:
         for result in log.resume(command, settings, cases):
@@ -138,7 +131,7 @@ def _begin(log: Ledger, settings: Fields, cases: Sequence[Fields], resume: bool,
 
 
 def _judge(
-    executor: Executor, settings: Settings, left: dict[str, tuple[Task, Fields]], log: Ledger, printer: "_Printer"
+    executor: Executor, settings: Settings, left: dict[str, tuple[Task, Fields]], log: Ledger, printer: Printer
 ) -> None:
     with Pool(executor, printer.warn) as pool, closing(results(pool, [task for task, _ in left.values()])) as ending:
         log.require_device(executor.device)
@@ -151,43 +144,3 @@ def _judge(
             if log.stopped:
                 break
             printer.tick()
-
-
-class _Printer:
-    def __init__(self, total: int, as_json: bool) -> None:
-        self.counts = Counter[Verdict]()
-        self._total, self._as_json, self._resumed, self._began = total, as_json, 0, time.monotonic()
-        self._out, self._errors = (Console(soft_wrap=True, highlight=False, file=f) for f in (sys.stdout, sys.stderr))
-        self._progress = running.Progress()
-        self._progress.subject = "judged"
-
-    def show(self, result: Fields, resumed: bool = False) -> None:
-        self.counts[Verdict(result["verdict"])] += 1
-        self._resumed += resumed
-        if self._out.is_terminal:
-            self.close()
-        if self._as_json:
-            print(json.dumps(result), file=self._out.file, flush=True)
-        else:
-            self._out.print(report.lines(restored(Result, result)))
-
-    def tick(self) -> None:
-        judged = self.counts.total() - self._resumed
-        self._progress(report.progress(self.counts, self._total, judged, time.monotonic() - self._began))
-
-    def warn(self, text: str) -> None:
-        self._errors.print(terminal.plain(text, "yellow"))
-
-    def scores(self, record: str) -> None:
-        self.close()
-        self._out.print("", scores.report([Record(record)]), sep="\n")
-
-    def end(self, record: str | None) -> None:
-        self.close()
-        if record:
-            self._errors.print(terminal.plain(f"The record is {record}", "dim"))
-        tally = report.tally(self.counts, self._resumed, time.monotonic() - self._began)
-        self._errors.print(tally) if self._as_json else self._out.print("", tally, sep="\n")
-
-    def close(self) -> None:
-        self._progress.close()

@@ -10,9 +10,8 @@ import click
 
 from kernvet.cli.running import opened
 from kernvet.judge.bench import judge
-from kernvet.judge.session import require_file
 from kernvet.judge.settings import TIMEOUT, Settings
-from kernvet.problems.pair import Pair, Problem
+from kernvet.problems.pair import Pair, Problem, require_file
 from kernvet.reports import bench as report
 from kernvet.reports import jsonlines, terminal
 from kernvet.results import BadInput, ExitCode, Verdict

@@ -8,7 +8,8 @@ import click
 
 from kernvet.cli import options, recording, running, variants, workloads
 from kernvet.cli.variants import Lists
-from kernvet.judge.session import Session, require_file
+from kernvet.judge.session import Session
+from kernvet.problems.pair import require_file
 from kernvet.results import Result
 
 
@@ -54,7 +55,7 @@ def check(path: str, candidates: tuple[str, ...], as_json: bool, flags: Lists, s
             require_file(each)
         pairs = workloads.spread(named, file, uuids)
         terms = [workloads.tolerances(pair.problem, settings) if tolerant else {} for pair in pairs]
-        cases = [recording.planned(p) | ({"settings": own} if own else {}) for p, own in zip(pairs, terms, strict=True)]
+        cases = [p.planned() | ({"settings": own} if own else {}) for p, own in zip(pairs, terms, strict=True)]
         told = {"seed": problem.seed, "mode": problem.mode, "set": problem.overrides, "math_sdpa": problem.math_sdpa}
         recording.begin(log, cases, settings, **told)
         for at, pair in enumerate(pairs):

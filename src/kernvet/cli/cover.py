@@ -6,9 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 import click
-from rich.console import Console
 
-from kernvet.cli.running import ending
+from kernvet.cli.running import console_on, ending
 from kernvet.problems.suitefiles import Suite, load_suites
 from kernvet.problems.suitefiles.loading import quietly
 from kernvet.reports import holes as report
@@ -40,7 +39,7 @@ def cover(paths: tuple[str, ...], strength: int, as_json: bool) -> None:
     if as_json:
         click.echo(report.line(found))
     else:
-        Console(soft_wrap=True, highlight=False).print(report.report(found))
+        console_on().print(report.report(found))
     undecided = ExitCode.INCONCLUSIVE if any(family.undecided for family in found) else ExitCode.PASSED
     sys.exit(ExitCode.FAILED if any(family.causes for family in found) else undecided)
 

@@ -4,10 +4,10 @@ import json
 import sys
 
 import click
-from rich.console import Console
 
 from kernvet.cli import running
 from kernvet.cli.bulk import bulk
+from kernvet.cli.running import console_on
 from kernvet.records.comparing import compare
 from kernvet.records.merging import Merged, record_files
 from kernvet.records.reading import Record
@@ -31,5 +31,5 @@ def diff(base: str, new: str, more_base: tuple[str, ...], more_new: tuple[str, .
         if as_json:
             print(json.dumps(vars(found)), flush=True)
         else:
-            Console(soft_wrap=True, highlight=False).print(report(found))
+            console_on().print(report(found))
     sys.exit(found.exit_code)

@@ -10,7 +10,6 @@ from typing import Any
 import click
 
 from kernvet.judge.settings import Settings
-from kernvet.problems.pair import Pair
 from kernvet.records.format import Ending, Fields
 from kernvet.records.logbook import Logbook
 from kernvet.reports import terminal
@@ -42,11 +41,6 @@ def logbook(chosen: dict[str, Any]) -> Logbook:
 def begin(log: Logbook, cases: Sequence[Fields], settings: Settings, /, **more: Any) -> None:
     log.begin(["kernvet", *sys.argv[1:]], asdict(settings) | more | {"fail_fast": log.fail_fast})
     log.plan(cases)
-
-
-def planned(pair: Pair) -> Fields:
-    """A problem file's config is known only once it has been loaded."""
-    return {"id": pair.id, "problem": pair.problem.path, "candidate": pair.candidate, "config": {}}
 
 
 @contextmanager

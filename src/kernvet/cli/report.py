@@ -1,13 +1,13 @@
 """`kernvet report`"""
 
 import json
+import sys
 from collections.abc import Callable
 
 import click
-from rich.console import Console
 
 from kernvet.cli.bulk import bulk
-from kernvet.cli.running import ending
+from kernvet.cli.running import console_on, ending
 from kernvet.records.comparing import compare
 from kernvet.records.merging import Merged, record_files
 from kernvet.records.reading import Record
@@ -47,7 +47,7 @@ def report(paths: tuple[str, ...], base: tuple[str, ...], as_json: bool, **forma
             print(json.dumps(summary.to_json()), flush=True)
         else:
             told = terminal.closing(summary) if files else terminal.report(summary)
-            Console(soft_wrap=True, highlight=False, stderr=bool(files)).print(told)
+            console_on(sys.stderr if files else None).print(told)
 
 
 def _gathered(paths: tuple[str, ...], base: tuple[str, ...], reports: list[Report]) -> Summary:

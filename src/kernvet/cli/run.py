@@ -133,7 +133,7 @@ class _Lines(_Printer):
             for result in self.held:
                 self._print(result)
         self.progress.close()
-        Console(stderr=True, soft_wrap=True).print(suites.closing(summary))
+        running.console_on(sys.stderr).print(suites.closing(summary))
         return summary
 
     def show(self, result: Result) -> None:

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from typing import NoReturn
+from typing import IO, NoReturn
 
 from rich.console import Console
 from rich.live import Live
@@ -24,6 +24,11 @@ from kernvet.runtime.interrupts import interruptible
 
 QUIET_SECONDS = 10.0  # between lines of progress in a log, where they cannot overwrite each other
 UNCHANGED_SECONDS = 120.0  # before the same line is repeated there, for a CI service that ends silent jobs
+
+
+def console_on(file: IO[str] | None = None) -> Console:
+    """It leaves wrapping to the terminal, so that a command can be copied."""
+    return Console(soft_wrap=True, highlight=False, file=file)
 
 
 class Progress:
@@ -78,7 +83,7 @@ def run(
 def opened(settings: Settings, log: Logbook | None = None) -> Iterator[tuple[Session, Progress, Console]]:
     progress = Progress()
     with ending(), Session(settings, progress) as session, recording.kept(log or Logbook()), closing(progress):
-        yield session, progress, Console(soft_wrap=True, highlight=False)
+        yield session, progress, console_on()
 
 
 @contextmanager

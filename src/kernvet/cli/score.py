@@ -4,9 +4,9 @@ import json
 import sys
 
 import click
-from rich.console import Console
 
 from kernvet.cli import running
+from kernvet.cli.running import console_on
 from kernvet.records.merging import record_files
 from kernvet.records.reading import Record
 from kernvet.reports import terminal
@@ -40,6 +40,6 @@ def score(records: tuple[str, ...], ks: tuple[int, ...], folder: str | None, ove
         if as_json:
             print(json.dumps(found), flush=True)
         else:
-            Console(soft_wrap=True, highlight=False).print(tables.report(found))
+            console_on().print(tables.report(found))
         for line in told:
             print(terminal.plain(line).plain, file=sys.stderr)

@@ -6,11 +6,10 @@ from typing import Any
 
 import click
 
-from kernvet.judge.session import require_file
 from kernvet.judge.settings import Settings
 from kernvet.problems.definitions import definition, found, workloads
 from kernvet.problems.definitions.documents import is_json
-from kernvet.problems.pair import Pair, Problem
+from kernvet.problems.pair import Pair, Problem, require_file
 from kernvet.results import BadInput
 
 FILE = click.option(

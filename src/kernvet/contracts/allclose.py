@@ -5,13 +5,14 @@ from collections.abc import Iterable, Mapping
 import torch
 from torch import Tensor
 
-TOLERANCE, HALF_TOLERANCE = 1e-4, 1e-2  # each is both atol and rtol
+from kernvet.contracts.comparison import KERNELBENCH_FULL, KERNELBENCH_HALF
+
 CHUNK = 2**20  # elements: allclose makes several temporaries of its operands' size
 
 
 def accepts(expected: Mapping[str, Tensor], actual: Mapping[str, Tensor], inputs: Iterable[Tensor]) -> bool:
     """It runs a whole problem in one precision, so any narrow float among the tensors selects the looser tolerance."""
-    tolerance = HALF_TOLERANCE if any(map(_is_narrow, (*inputs, *expected.values()))) else TOLERANCE
+    tolerance = KERNELBENCH_HALF if any(map(_is_narrow, (*inputs, *expected.values()))) else KERNELBENCH_FULL
     return all(name in actual and _close(own, actual[name], tolerance) for name, own in expected.items())
 
 

@@ -1,6 +1,7 @@
 """The oracle's answer about one call. Plain data, which the judge reads without torch."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
@@ -8,6 +9,7 @@ from kernvet.results import Mismatch
 
 # Beyond this much rounding noise beside an output's size, a zeroed channel of a deep network goes unseen.
 WIDEST_BLUR = 0.03
+KERNELBENCH_FULL, KERNELBENCH_HALF = 1e-4, 1e-2  # its atol and rtol alike, for float32 and for narrower floats
 
 
 class Standing(StrEnum):
@@ -43,6 +45,11 @@ class Comparison:
     @property
     def behaves_like(self) -> str | None:
         return self.fits if self.looks_rounded else None
+
+    def in_light_of(self, earlier_strays: Iterable[str]) -> "Comparison":
+        """Rounding does not put the same element out of bounds on fresh draws."""
+        again = self.standing is Standing.MARGINAL and not set(self.strays).isdisjoint(earlier_strays)
+        return replace(self, standing=Standing.OUTSIDE) if again else self
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"mismatches": [asdict(mismatch) for mismatch in self.mismatches]}

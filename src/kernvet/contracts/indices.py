@@ -9,7 +9,7 @@ from torch import Tensor
 from kernvet.contracts.close import HUGE, MAX_Z, Score
 from kernvet.numerics.edges import MARGIN
 from kernvet.numerics.envelope import Band, Envelope
-from kernvet.numerics.formats import finite_part
+from kernvet.numerics.formats import equal_or_nan, finite_part
 from kernvet.numerics.picks import TAG_STRIDE, Pick
 
 
@@ -48,7 +48,7 @@ def distances(pick: Pick, margin: Tensor, rows: Tensor, shown: Tensor) -> Tensor
         right = right.gather(1, pick.scores.gather(1, right).argsort(dim=1)).gather(1, rank)
     got, wanted = pick.scores.gather(1, rows), pick.scores.gather(1, right)
     room = margin.gather(1, rows) + margin.gather(1, right)
-    tied = (got == wanted) | (got.isnan() & wanted.isnan())
+    tied = equal_or_nan(got, wanted)
     if pick.stable:
         tied &= (room > 0) | (rows == right)
     distance = ((got.double() - wanted.double()).abs() / room).nan_to_num(HUGE, HUGE)

@@ -9,7 +9,7 @@ from kernvet.contracts import diagnosis
 from kernvet.contracts.close import HUGE
 from kernvet.contracts.comparison import Comparison, Standing
 from kernvet.contracts.describe import worst_index
-from kernvet.numerics.formats import as_real, finite_part, widest
+from kernvet.numerics.formats import as_real, equal_or_nan, finite_part, widest
 from kernvet.results import Mismatch
 
 
@@ -46,5 +46,5 @@ def _limit(expected: Tensor, atol: float, rtol: float) -> Tensor:
 
 def _share(actual: Tensor, expected: Tensor, atol: float, rtol: float) -> Tensor:
     actual, expected = actual.to(widest(actual.dtype)), expected.to(widest(expected.dtype))
-    same = (actual == expected) | (actual.isnan() & expected.isnan())
+    same = equal_or_nan(actual, expected)
     return ((actual - expected).abs() / (atol + rtol * expected.abs())).nan_to_num(HUGE, HUGE).masked_fill(same, 0.0)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from kernvet.probes.outcome import Outcome, worst_error
 from kernvet.probes.sitting import Way
 from kernvet.problems.pair import Pair
-from kernvet.results import Finding, ProbeSummary, Rate, Result, Speedup, Unsupported, Verdict
+from kernvet.results import UNSUPPORTED, Finding, ProbeSummary, Rate, Result, Speedup, Verdict
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Account:
     def unsupported(self) -> str:
         """The kernel's words, if it raised kv.Unsupported on the problem's own inputs, forward or backward."""
         own = (o.stopped for o in self.outcomes if o.case.own and o.case.probe in ("given", "gradients"))
-        return next((stopped.message for stopped in own if stopped and stopped.type == Unsupported.TYPE), "")
+        return next((stopped.message for stopped in own if stopped and stopped.type == UNSUPPORTED), "")
 
     @property
     def allclose(self) -> bool | None:

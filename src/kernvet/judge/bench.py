@@ -20,6 +20,7 @@ from kernvet.judge.timed import GROSS
 from kernvet.probes.rig import Rig
 from kernvet.problems.pair import Case, Pair
 from kernvet.results import BadInput, Finding, Result, Verdict
+from kernvet.words import spell_cuts
 
 # Not `memory`: auto_bench lets a kernel overwrite its inputs, and return the same buffer each time.
 PROBES = ("memo", "work", "repeat", "compile", "races", "autotune", "timing")
@@ -113,7 +114,8 @@ def _objections(strict: Result) -> list[str]:
         found = strict.findings[0]
         return [f"{LENIENT}: {found.message}. To see it: {found.replay}"]
     if strict.verdict is Verdict.PASS:
-        return [f"the envelope passed it at reduced size ({_cuts(strict)}), and --atol and --rtol at the given size"]
+        cuts = spell_cuts(strict.reduced or {})
+        return [f"the envelope passed it at reduced size ({cuts}), and --atol and --rtol at the given size"]
     return [f"{UNCOMPARED}: {strict.reason or strict.findings[0].message}"]
 
 
@@ -121,12 +123,8 @@ def _unless_reduced(result: Result) -> Result:
     """A script would take a pass at other sizes for a pass."""
     if result.verdict is not Verdict.PASS or not result.reduced:
         return result
-    reason = f"it is right at reduced size ({_cuts(result)}), but the given size is too large to run here"
+    reason = f"it is right at reduced size ({spell_cuts(result.reduced)}), but the given size is too large to run here"
     return _noted(replace(result, verdict=Verdict.INCONCLUSIVE, reason=reason, speedup=None), [reason])
-
-
-def _cuts(result: Result) -> str:
-    return ", ".join(f"{name} {size['given']} to {size['used']}" for name, size in (result.reduced or {}).items())
 
 
 def _noted(result: Result, notes: Sequence[str]) -> Result:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from importlib.machinery import EXTENSION_SUFFIXES
 
-from kernvet.judge.batch import sources
+from kernvet.problems import neighbours
 from kernvet.problems.definitions.documents import is_json
 from kernvet.problems.definitions.found import other_files, problems_of
 from kernvet.problems.pair import Pair, Problem
@@ -62,7 +62,7 @@ def _workloads_file(problem: Problem) -> list[str]:
 
 def _of_candidate(pair: Pair, shown: Layout) -> list[str]:
     folders = _folders([pair.candidate, pair.problem.path], shown)
-    real_folders, suffixes = [os.path.realpath(folder) for folder in folders], (*sources.CODE, "so")
+    real_folders, suffixes = [os.path.realpath(folder) for folder in folders], (*neighbours.CODE, "so")
     if is_json(pair.candidate):
         named = other_files(Pair(Problem(pair.problem.path), pair.candidate))
     else:
@@ -82,8 +82,8 @@ def _folders(files: Sequence[str], shown: Layout) -> list[str]:
 
 
 def _reached(path: str, folders: list[str]) -> list[str]:
-    files = sources.files_of(path, [os.path.join(folder, "_") for folder in folders])
-    modules = {name for file in files if file.endswith(".py") for name in IMPORTED.findall(sources.text_of(file))}
+    files = neighbours.files_of(path, [os.path.join(folder, "_") for folder in folders])
+    modules = {name for file in files if file.endswith(".py") for name in IMPORTED.findall(neighbours.text_of(file))}
     built = (
         os.path.join(f, name + suffix) for f in folders for name in sorted(modules) for suffix in EXTENSION_SUFFIXES
     )
@@ -92,12 +92,12 @@ def _reached(path: str, folders: list[str]) -> list[str]:
 
 def _named(file: str) -> Iterator[str]:
     """Each of its strings, as a path from its folder and from the working one."""
-    for name in dict.fromkeys(sources.STRING.findall(sources.text_of(file))):
+    for name in dict.fromkeys(neighbours.STRING.findall(neighbours.text_of(file))):
         yield from (os.path.abspath(os.path.join(folder, name)) for folder in (os.path.dirname(file), os.curdir))
 
 
 def _is_another(path: str, pair: Pair) -> bool:
-    text = sources.text_of(path) if path.endswith(".py") and not is_json(pair.candidate) else ""
+    text = neighbours.text_of(path) if path.endswith(".py") and not is_json(pair.candidate) else ""
     marked = A_CANDIDATE.search(text) or (is_json(pair.problem.path) and A_SOLUTION.search(text))
     return bool(marked) and not _is_among(path, [pair.candidate])
 

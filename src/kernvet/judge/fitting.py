@@ -5,6 +5,7 @@ from dataclasses import replace
 from kernvet.judge import sizes
 from kernvet.judge.account import Account
 from kernvet.judge.examination import Examination, OtherSizes, Progress
+from kernvet.judge.opening import TOO_LARGE
 from kernvet.judge.settings import Settings
 from kernvet.judge.sizes import Fit
 from kernvet.judge.whole import at_given_size
@@ -40,7 +41,7 @@ class Fitting:
 
     def _examine(self) -> Account:
         if not self.fit.affordable:
-            return _unable("the problem is too large for this device, and no constant makes it small enough")
+            return _unable(TOO_LARGE)
         while True:
             if refusal := self._reference_refusal():
                 reason = f"the given sizes are too large here, and the reference does not run at {_spell(self.fit)}"

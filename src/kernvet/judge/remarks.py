@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from kernvet.contracts.comparison import Standing
 from kernvet.probes.outcome import Outcome
-from kernvet.probes.probe import Probe, plural
+from kernvet.probes.probe import Probe
 from kernvet.results import ProbeSummary, Status
+from kernvet.words import counted, listed
 
 
 def summary(probe: Probe, outcomes: Sequence[Outcome], allowed: bool) -> ProbeSummary:
@@ -14,10 +15,10 @@ def summary(probe: Probe, outcomes: Sequence[Outcome], allowed: bool) -> ProbeSu
     refused = sum(outcome.refused for outcome in outcomes)
     refusals = f"; {refused} refused" if refused else ""
     if failed:
-        count = f"{len(failed)} of {plural(len(held) + len(failed), probe.noun)}{refusals}"
+        count = f"{len(failed)} of {counted(len(held) + len(failed), probe.noun)}{refusals}"
         return ProbeSummary(probe.name, Status.FAILED, count + (", which --allow excuses" if allowed else ""))
     if not held:
-        why = f"the candidate refused {plural(refused, probe.noun)}" if refused else outcomes[0].message
+        why = f"the candidate refused {counted(refused, probe.noun)}" if refused else outcomes[0].message
         return ProbeSummary(probe.name, Status.SKIPPED, why)
     return ProbeSummary(probe.name, Status.OK, probe.held(held) + refusals)
 
@@ -44,4 +45,4 @@ def on_unjudged(probe: Probe, outcomes: Sequence[Outcome], left_out: Sequence[st
     if refused := [outcome for outcome in outcomes if outcome.refused]:
         more = f", and {len(refused) - 1} more" if len(refused) > 1 else ""
         notes.append(f"{probe.name}: the candidate refused {refused[0].case.name}{more}: {refused[0].message}")
-    return notes + ([f"{probe.name}: the budget left out {'; '.join(left_out)}"] if left_out else [])
+    return notes + ([f"{probe.name}: the budget left out {listed(left_out, between='; ')}"] if left_out else [])

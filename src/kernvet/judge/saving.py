@@ -13,7 +13,7 @@ from kernvet.oracle.client import Unable
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import Question
 from kernvet.probes.trial import Trial
-from kernvet.results import BadInput, Finding, Verdict
+from kernvet.results import BREACHED, BadInput, Finding, Verdict
 from kernvet.runtime.channel import Blob, Message
 from kernvet.worker.client import Stopped
 
@@ -74,8 +74,7 @@ def save(trial: Trial, found: Finding, outcome: Outcome, cases: list[Question], 
 
 
 def _caveat(outcome: Outcome) -> str:
-    breached = "bytes" in outcome.message or "larger tensor" in outcome.message
-    if breached or (outcome.stopped and outcome.verdict is Verdict.WRONG):
+    if BREACHED in outcome.message or (outcome.stopped and outcome.verdict is Verdict.WRONG):
         return UNSEEN
     return ON_A_GPU if outcome.launches.programs else ""
 

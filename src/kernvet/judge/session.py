@@ -1,6 +1,5 @@
 """A run: one fork server and one oracle, and any number of candidates."""
 
-import os
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
@@ -11,12 +10,13 @@ from kernvet.judge import confinement
 from kernvet.judge.account import Account
 from kernvet.judge.examination import Progress
 from kernvet.judge.fitting import Fitting
+from kernvet.judge.opening import Opening
 from kernvet.judge.rerun import question_of, rerun
 from kernvet.judge.saving import require_folder
 from kernvet.judge.settings import Settings
 from kernvet.oracle import client as oracle
 from kernvet.probes.rig import Rig
-from kernvet.problems.pair import Case, Pair, Problem
+from kernvet.problems.pair import Case, Pair, Problem, require_file
 from kernvet.problems.suitefiles.conditions import Platform
 from kernvet.problems.suitefiles.libraries import stock_of
 from kernvet.results import BadInput, Result, Verdict
@@ -32,11 +32,6 @@ from kernvet.worker import client as worker
 Work = Callable[[Rig, Settings], Account]
 CENSUS, AHEAD = "kernvet.runtime.census:main", "kernvet.worker.ahead:main"
 CENSUS_SECONDS = 60.0  # a device that takes longer to add eight numbers is dead
-
-
-def require_file(path: str) -> None:
-    if not os.path.isfile(path):
-        raise BadInput(f"{path} is a folder. Name a Python file." if os.path.isdir(path) else f"{path}: no such file.")
 
 
 class Session:
@@ -168,17 +163,15 @@ class Session:
         return replace(rig, alone=self.alone, server_for=self._server_for)
 
     def _result(self, pair: Pair, work: Work, settings: Settings) -> Result:
-        opened, _ = self._oracle.ask("open", pair.problem)
+        opened = Opening(self._oracle, pair.problem)
         account = work(replace(self._rig(settings), server=self._server_for(pair)), settings)
         described, _ = self._oracle.ask("describe", pair.problem.at(account.cut))
         account.notes += described["notes"]
         if pair.problem.math_sdpa and account.speedup:
             account.notes.append("both sides were timed with --math-sdpa, which slows torch's own attention")
-        if not opened["tested"]:
-            account.notes.append(f"kernvet's support for {settings.device} has not been tested on a real device")
-        reduced = {name: {"given": opened["given"][name], "used": size} for name, size in account.cut.items()}
+        account.notes += opened.notes
         result = account.result(pair)
         if self.settings.sandbox and result.verdict is Verdict.ERROR:
             alone = self._server_for(replace(pair, candidate=pair.problem.path))
             confinement.require_loadable(pair.problem.at(account.cut), alone, self._rig(settings).limits)
-        return replace(result, config=described["config"], reduced=reduced or None, platform=opened["platform"])
+        return replace(result, config=described["config"], reduced=opened.cuts(account.cut), platform=opened.platform)

@@ -17,6 +17,7 @@ from kernvet.worker.client import Limits
 TIMEOUT = 60.0
 COMPILE_TIMEOUT = 600.0  # a cold C++ extension takes about a minute, and a large torch.compile several
 MEMORY = 8.0  # GiB: four times the largest tensor that is judged on a CPU, unless half of the machine is less
+TURNED_OFF = BY_SKIP, BY_PROBE = "--skip", "--probe"  # a probe's summary, if the user left it out
 DEMANDED_BY = {
     "gradients": "backward",
     "graph": "graph",
@@ -81,9 +82,9 @@ class Settings:
     def unchosen(self, probe: str) -> str | None:
         """The flag that turns a probe off, if one does."""
         if probe in self.skip:
-            return "--skip"
+            return BY_SKIP
         chosen = not self.probes or probe in ("given", *self.probes) or self._demanding(probe)
-        return None if chosen else "--probe"
+        return None if chosen else BY_PROBE
 
     def _holds_to(self, probe: str) -> bool:
         return probe not in self.allow and probe not in self.skip

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from kernvet.contracts.advice import Advice, Need
-from kernvet.judge.batch.plain import restored
-from kernvet.judge.session import Session, require_file
+from kernvet.judge.opening import TOO_LARGE, Opening
+from kernvet.judge.session import Session
 from kernvet.oracle.client import Unable
-from kernvet.problems.pair import Problem
+from kernvet.plain import restored
+from kernvet.problems.pair import Problem, require_file
 
-TOO_LARGE = "the problem is too large for this device, and no constant makes it small enough"
 REDUCED = "these figures hold at the reduced sizes; longer sums need more. --set NAME=VALUE keeps a size from being cut"
 
 
@@ -19,8 +19,8 @@ def advise(session: Session, problem: Problem) -> Advice:
     advice = Advice(problem.path, problem.seed, problem.mode, settings.precision)
     try:
         progress("loading and sizing the problem")
-        opened, _ = oracle.ask("open", problem)
-        advice = replace(advice, platform=opened["platform"])
+        opened = Opening(oracle, problem)
+        advice = replace(advice, platform=opened.platform)
         fit, _ = oracle.ask("fit", problem)
         if not fit["affordable"]:
             return replace(advice, reason=TOO_LARGE)
@@ -30,10 +30,8 @@ def advise(session: Session, problem: Problem) -> Advice:
         described, _ = oracle.ask("describe", sized)
     except Unable as unable:
         return replace(advice, reason=str(unable))
-    reduced = {name: {"given": opened["given"][name], "used": size} for name, size in fit["sizes"].items()}
-    notes = [*([REDUCED] if reduced else []), *measured.get("notes", ()), *described["notes"]]
-    if not opened["tested"]:
-        notes.append("kernvet's support for this device has not been tested on a real one")
+    reduced = opened.cuts(fit["sizes"])
+    notes = [*([REDUCED] if reduced else []), *measured.get("notes", ()), *described["notes"], *opened.notes]
     return replace(
         advice,
         outputs=tuple(restored(Need, need) for need in measured.get("outputs", ())),
@@ -41,5 +39,5 @@ def advise(session: Session, problem: Problem) -> Advice:
         draws=measured.get("draws", 0),
         notes=tuple(notes),
         config=described["config"],
-        reduced=reduced or None,
+        reduced=reduced,
     )

@@ -54,7 +54,7 @@ def _why_not(account: Account) -> str | None:
 
 
 def attempt(rig: Rig, pair: Pair, way: Way) -> Outcome:
-    oracle, rule = rig.oracle, {"precision": rig.precision, "tolerances": rig.tolerances, "diagnose": False}
+    oracle, rule = rig.oracle, rig.rule(rig.precision)
     try:
         chunk, _ = oracle.ask("chunk", pair.problem)
         if not chunk["cut"]:

@@ -4,12 +4,11 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 
-from kernvet.judge.batch import sources
 from kernvet.judge.batch.executor import Task
-from kernvet.judge.session import require_file
+from kernvet.problems import neighbours
 from kernvet.problems.definitions import found
 from kernvet.problems.definitions.documents import is_json
-from kernvet.problems.pair import Pair, Problem
+from kernvet.problems.pair import Pair, Problem, require_file
 from kernvet.results import BadInput
 
 Source = str | os.PathLike[str]
@@ -27,7 +26,9 @@ def task_of(
     chosen = replace(like, path=paths[0])
     if uuid is not None and not defined:
         raise BadInput(f"workload= is for a definition, and {chosen.path} is not one.")
-    builds = sources.BUILDS.search(str(candidate)) if _is_text(candidate) else sources.builds([os.fspath(candidate)])
+    builds = (
+        neighbours.BUILDS.search(str(candidate)) if _is_text(candidate) else neighbours.builds([os.fspath(candidate)])
+    )
     return Task(Pair(_at_workload(chosen, uuid) if defined else chosen, paths[1], dict(env)), texts, bool(builds))
 
 

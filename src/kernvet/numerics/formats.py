@@ -45,6 +45,10 @@ class Arithmetic:
         return Arithmetic(wider.matmul, wider.conv, cheap if cheap.dtype else None)
 
 
+def cheaper_than(precision: str | None) -> list[str]:
+    return list(CHEAPER)[list(CHEAPER).index(precision) + 1 if precision else 0 :]
+
+
 def _coarser(held: Format | None, offered: Format) -> Format:
     return offered if held is None or offered.eps >= held.eps else held
 
@@ -70,6 +74,11 @@ def as_real(tensor: Tensor) -> Tensor:
 
 def rounded(wide: Tensor, dtype: torch.dtype) -> Tensor:
     return wide.to(dtype).to(wide.dtype)
+
+
+def equal_or_nan(first: Tensor, second: Tensor) -> Tensor:
+    """Where they are equal, or both NaN."""
+    return (first == second) | (first.isnan() & second.isnan())
 
 
 def finite_part(tensor: Tensor) -> Tensor:

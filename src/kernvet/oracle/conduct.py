@@ -3,10 +3,8 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-import torch
-
 from kernvet.oracle.runner import Runner
-from kernvet.results import Mismatch
+from kernvet.results import BREACHED, Mismatch
 from kernvet.runtime.aliases import Kept, aliases
 from kernvet.runtime.channel import Message
 from kernvet.runtime.trees import Arguments
@@ -31,7 +29,7 @@ class Conduct:
             if key not in self.runner.effects[step]:
                 yield Mismatch(self._spell(key), "was overwritten; the reference leaves it alone")
         for key in report["beside"]:
-            yield Mismatch(self._spell(key), "is part of a larger tensor, whose other elements were overwritten")
+            yield Mismatch(self._spell(key), f"is part of a larger tensor, whose other elements {BREACHED}")
         yield from (Mismatch(self._spell(key), message) for key, message in report["breached"])
 
     def _of_outputs(self, report: Message) -> Iterator[Mismatch]:
@@ -48,9 +46,7 @@ class Conduct:
         """The reference's outputs that share an input's memory, and those that a later call changes."""
         runner, kept, shared = self.runner, Kept(), set[str]()
         for step, model, inputs in runner.steps([*self.before, *runner.calls]):
-            args, kwargs = inputs.build()
-            with torch.no_grad():
-                returned = model(*args, **kwargs)
+            returned = inputs.call(model)
             shared |= set(aliases(returned, runner.root(step), inputs.tensors))
             kept.add(returned, runner.root(step))
         return shared, set(kept.changed())

@@ -14,7 +14,7 @@ from kernvet.contracts.declared.agreement import Agreement
 from kernvet.contracts.declared.terms import Misfit
 from kernvet.contracts.texture import looks_rounded
 from kernvet.numerics.envelope import Envelope, Truth
-from kernvet.numerics.formats import CHEAPER, FP16, TF32, Arithmetic
+from kernvet.numerics.formats import CHEAPER, FP16, TF32, Arithmetic, cheaper_than
 from kernvet.oracle import agreeing
 from kernvet.oracle.leeway import leeway
 from kernvet.oracle.recall import Recall
@@ -157,7 +157,7 @@ class Made:
     def _diagnosed(self, failed: Comparison, tensors: Mapping[str, Tensor], precision: str | None) -> Comparison:
         """With the finest of the cheaper precisions that the result fits."""
         under = cache(lambda name: self._agreed(tensors, name, partial(self._fit, name), None))
-        for name in list(CHEAPER)[list(CHEAPER).index(precision) + 1 if precision else 0 :]:
+        for name in cheaper_than(precision):
             if name == TF32.name and under(FP16.name).score > HOPELESS_SCORE:  # which has as few digits, in more places
                 continue
             if under(name).standing is Standing.INSIDE and not under(name).blurred:

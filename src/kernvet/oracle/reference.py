@@ -71,7 +71,7 @@ class Reference:
         drawn = Arguments.of(args, kwargs)
         if tracer:
             self.origins = {name: tracer.origin(t) for name, t in drawn.tensors.items()}
-        return Arguments(drawn.frame, duplicate(drawn.tensors, "cpu"))
+        return drawn.on("cpu")
 
     def model(self, weights: Mapping[int, Tensor]) -> Any:
         """A model in its first state. `deepcopy` would share the modules that lambdas have captured."""
@@ -99,10 +99,9 @@ class Reference:
         self.repeats = all(n in second.tensors and same_bytes(t, second.tensors[n]) for n, t in first.tensors.items())
 
     def _first_call(self, model: Any, seed: int) -> Outputs:
-        args, kwargs = Arguments(self.draw(0).frame, duplicate(self.draw(0).tensors, self.device)).build()
+        inputs = self.draw(0).on(self.device)
         seed_all(seed)
-        with torch.no_grad():
-            return Outputs.of({"output": model(*args, **kwargs)})
+        return Outputs.of({"output": inputs.call(model)})
 
     @property
     def has_modes(self) -> bool:

@@ -12,9 +12,11 @@ from kernvet.oracle.reference import Reference
 from kernvet.problems import state
 from kernvet.results import Mismatch
 from kernvet.runtime.channel import Message
-from kernvet.runtime.parcels import duplicate, same_bytes
+from kernvet.runtime.parcels import same_bytes
 from kernvet.runtime.seeding import derive, seed_all
 from kernvet.runtime.trees import Arguments, Outputs
+
+STATE = "state "  # starts the name of a saved tensor, as an output
 
 
 class Runner:
@@ -34,7 +36,7 @@ class Runner:
 
     def states(self, step: int) -> dict[str, str]:
         """The saved tensors to judge after a call, each with its name as an output."""
-        return {name: f"state {name}" for name in self.reference.states} if step == len(self.calls) - 1 else {}
+        return {name: STATE + name for name in self.reference.states} if step == len(self.calls) - 1 else {}
 
     @property
     def optional(self) -> list[str]:
@@ -59,9 +61,7 @@ class Runner:
         found, names = [], self.reference.input_names
         for step, model, inputs in self.steps(self.calls):
             versions = {name: tensor._version for name, tensor in inputs.tensors.items()}
-            args, kwargs = inputs.build()
-            with torch.no_grad():
-                model(*args, **kwargs)
+            inputs.call(model)
             given = self.calls[step].tensors
             written = [n for n, t in inputs.tensors.items() if t._version != versions[n] or not same_bytes(given[n], t)]
             found.append({name: f"input {names.get(name, name)}{self._when(step)}" for name in written})
@@ -71,7 +71,7 @@ class Runner:
         model = self.reference.model(self.weights) if self._kept is None else self._kept
         problem = self.reference.problem
         for step, call in enumerate(calls):
-            inputs = Arguments(call.frame, duplicate(call.tensors, self.reference.device))
+            inputs = call.on(self.reference.device)
             seed_all(problem.seed + self.seed if problem.as_bench else derive(problem.seed, "call", step, self.seed))
             yield step, model, inputs
 

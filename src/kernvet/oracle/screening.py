@@ -7,15 +7,15 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from kernvet.numerics.formats import as_real, is_inexact
+from kernvet.numerics.formats import as_real, equal_or_nan, is_inexact
 from kernvet.oracle.cases import Cases
+from kernvet.oracle.runner import STATE
 from kernvet.runtime import parcels
 from kernvet.runtime.channel import Blob, Message
 from kernvet.runtime.devices import Device
 
 SAMPLED = 4096  # elements of an output that tell one answer from another
 COPIES = 5  # the quickest counts, since the machine can only slow one
-STATE = "state "
 
 
 def fresh(cases: Cases, numbers: list[int]) -> tuple[Message, Blob]:
@@ -65,7 +65,7 @@ def _distance(expected: Tensor, actual: Tensor) -> float:
     gap, size = float((first - second).abs_().max()), float(torch.stack(first.aminmax()).abs().max())
     if not math.isfinite(gap + size):
         gaps = (first - second).abs_().nan_to_num_(math.inf, math.inf)
-        gap = float(gaps.masked_fill_((first == second) | (first.isnan() & second.isnan()), 0).max())
+        gap = float(gaps.masked_fill_(equal_or_nan(first, second), 0).max())
         size = float(first.nan_to_num(0, 0, 0).abs().max())
     return max(gap / (size or 1.0), math.ulp(0.0))
 

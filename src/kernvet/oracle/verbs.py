@@ -1,8 +1,7 @@
 """The verbs that the oracle obeys. Each names its problem, so a restarted oracle needs no history."""
 
-import json
 from dataclasses import asdict, astuple
-from functools import cache, partial
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -14,18 +13,13 @@ from kernvet.oracle.advice import tolerance
 from kernvet.oracle.audit.sizes import chosen
 from kernvet.oracle.audit.steps import STEPS
 from kernvet.oracle.backward import Backward, wanted_inputs
-from kernvet.oracle.cases import Cases, Variant
-from kernvet.oracle.keep import Keep
-from kernvet.oracle.makers import MAKERS
+from kernvet.oracle.cases import Cases
 from kernvet.oracle.platform import architecture
-from kernvet.oracle.reference import Reference
 from kernvet.oracle.saving.writing import Bundle
-from kernvet.oracle.sizes.budget import AS_GIVEN, UTMOST, Budget
-from kernvet.oracle.staged import Staged
-from kernvet.oracle.whole import Whole
+from kernvet.oracle.sizes.budget import AS_GIVEN, UTMOST
+from kernvet.oracle.store import Store
 from kernvet.problems.files import load_problem
-from kernvet.problems.pair import Case, Problem
-from kernvet.problems.steps import ONLY
+from kernvet.problems.pair import Case
 from kernvet.runtime import parcels
 from kernvet.runtime.channel import Blob, Channel, Message
 from kernvet.runtime.devices import Device
@@ -33,18 +27,11 @@ from kernvet.runtime.preparing import prepare, unopened
 from kernvet.runtime.serving import Phases, Reply, Role, refuse, serve
 from kernvet.runtime.trees import Outputs
 
-_SORTED = json.JSONEncoder(sort_keys=True, check_circular=False)
-
 
 class Oracle:
     def __init__(self, device: Device) -> None:
         self._device = device
-        self.path = ""
-        self._budgets: dict[str, Budget] = {}
-        self._cases: dict[str, Cases] = {}
-        self._plans: dict[str, Message] = {}
-        self._kept = Keep()
-        self._whole: dict[str, Whole] = {}
+        self.store = Store(device)
 
     def open(self, problem: Message) -> Reply:
         """Run the problem once, or as much of it as is affordable."""
@@ -52,7 +39,7 @@ class Oracle:
         return {
             "platform": {"device": self._device.label(), **{name: v for name, v in versions.items() if v}},
             "tested": self._device.tested,
-            "given": self._budget(problem).reduction.given,
+            "given": self.store.budget(problem).reduction.given,
         }
 
     def platform(self, problem: Message) -> Reply:
@@ -62,61 +49,58 @@ class Oracle:
     def environment(self, problem: Message) -> Reply:
         """What the flags of a suite's config set."""
         with failures.as_written():
-            return {"environment": load_problem(self._problem(problem)).environment}
+            return {"environment": load_problem(self.store.problem(problem)).environment}
 
     def fit(self, problem: Message, sizes: Message | None = None, share: float | None = None) -> Reply:
         """Affordable sizes and their cost; or the cost of `sizes`; or sizes that cost a `share` of that."""
-        budget = self._budget(problem)
+        budget = self.store.budget(problem)
         sizes = budget.sizes() if sizes is None else sizes if share is None else budget.share_of(sizes, share)
         return {"sizes": sizes, "load": budget.work(sizes) / AS_GIVEN, "affordable": budget.work(sizes) <= UTMOST}
 
     def batch_cuts(self, problem: Message) -> Reply:
-        return {"cuts": self._budget(problem).batch_cuts()}
+        return {"cuts": self.store.budget(problem).batch_cuts()}
 
     def chunk(self, problem: Message) -> Reply:
         """The sizes of a chunk of the problem as given, and its own."""
-        budget = self._budget(problem)
+        budget = self.store.budget(problem)
         return {"cut": (cut := budget.chunk()), "given": {name: budget.reduction.given[name] for name in cut}}
 
     def whole(self, problem: Message) -> Reply:
         """The first draw at the given size."""
-        drawn = self._whole_of(problem).drawn
+        drawn = self.store.whole(problem).drawn
         manifest, blob = parcels.pack(drawn.tensors)
         return {"tensors": manifest, "frame": drawn.frame}, blob
 
     def compare_whole(self, blob: Blob, problem: Message, report: Message, rule: Message) -> Reply:
         actual = Outputs(parcels.unpack(report["tensors"], blob), report["kinds"])
-        return asdict(self._whole_of(problem).judge(actual, **rule))
+        return asdict(self.store.whole(problem).judge(actual, **rule))
 
     def describe(self, problem: Message) -> Reply:
-        known = self._cases.get(_key(problem))
-        file = known.reference.file if known else load_problem(self._problem(problem))
+        file = self.store.file(problem)
         return {"config": file.config, "notes": file.notes}
 
     def survey(self, problem: Message) -> Reply:
-        return _survey(self._cases_of(problem))
+        return _survey(self.store.cases(problem))
 
     def plan(self, problem: Message, probe: str) -> Reply:
         """The names of a probe's cases, and whatever else it needs to know."""
-        if (key := _key(problem, probe)) not in self._plans:
-            self._plans[key] = MAKERS[probe].plan(self._cases_of(problem), probe)
-        return self._plans[key]
+        return self.store.plan(problem, probe)
 
     def resize(self, problem: Message, case: str) -> Reply:
         """The survey at the case's sizes."""
-        return _survey(self._resized(problem, Case.parse(case)))
+        return _survey(self.store.resized(problem, Case.parse(case)))
 
     def make(self, problem: Message, case: str, variant: Message) -> Reply:
-        staged = self._case(problem, case, variant)
+        staged = self.store.staged(problem, case, variant)
         unfed = sorted(staged.runner.unfed) if isinstance(staged.runner, Backward) else []
         return {"label": staged.label, "before": len(staged.before), "steps": len(staged.calls), "unfed": unfed}
 
     def sequence(self, problem: Message, case: str, variant: Message) -> Reply:
-        return {"steps": shortening.sequence(self._case(problem, case, variant))}
+        return {"steps": shortening.sequence(self.store.staged(problem, case, variant))}
 
     def weights(self, problem: Message, case: str, variant: Message, copies: list[list[Any]]) -> Reply:
         """For each (reference's number, candidate's number, transposed) in `copies`, the weight that this case has."""
-        runner, tensors = self._case(problem, case, variant).runner, {}
+        runner, tensors = self.store.staged(problem, case, variant).runner, {}
         for ours, theirs, transposed in copies:
             value = runner.weights.get(ours, runner.reference.weights[ours])
             tensors[str(theirs)] = value.T if transposed else value
@@ -125,7 +109,7 @@ class Oracle:
 
     def inputs(self, problem: Message, case: str, variant: Message, step: int) -> Reply:
         """The steps below zero are the calls that come before the judged ones."""
-        staged = self._case(problem, case, variant)
+        staged = self.store.staged(problem, case, variant)
         arguments = staged.before[step] if step < 0 else staged.calls[step]
         manifest, blob = parcels.pack(arguments.tensors)
         call = {"frame": arguments.frame} | ({} if step < 0 else staged.runner.call(step))
@@ -133,14 +117,14 @@ class Oracle:
 
     def traceable(self, problem: Message, case: str) -> Reply:
         """The inputs of a gradient case, before its outputs are known."""
-        cases = self._resized(problem, Case.parse(case))
+        cases = self.store.resized(problem, Case.parse(case))
         first = cases.reference.draw(0)
         manifest, blob = parcels.pack(first.tensors)
         wanted = {"wanted": wanted_inputs(cases.reference), "written": list(cases.own.runner.effects[0])}
         return {"tensors": manifest, "call": {"frame": first.frame, **wanted}}, blob
 
     def upstream(self, problem: Message, case: str, variant: Message) -> Reply:
-        runner = self._case(problem, case, variant).runner
+        runner = self.store.staged(problem, case, variant).runner
         assert isinstance(runner, Backward)
         manifest, blob = parcels.pack(runner.upstream)
         return {"tensors": manifest}, blob
@@ -156,7 +140,7 @@ class Oracle:
         rule: Message,
     ) -> Reply:
         """`marks` came with the inputs of the calls."""
-        staged, actual = self._case(problem, case, variant), Outputs({}, {})
+        staged, actual = self.store.staged(problem, case, variant), Outputs({}, {})
         if any(mark != staged.mark for mark in marks):
             return {"redrawn": True}
         for report, blob in zip(reports, blobs, strict=True):
@@ -173,22 +157,22 @@ class Oracle:
         folder: str,
         told: Message,
     ) -> Reply:
-        before = [self._case(problem, name, {}) for name in earlier]
+        before = [self.store.staged(problem, name, {}) for name in earlier]
         weights = parcels.unpack(told["weights"], blobs[0]) if blobs else {}
-        Bundle(self._case(problem, case, variant), before).write(Path(folder), told, weights)
+        Bundle(self.store.staged(problem, case, variant), before).write(Path(folder), told, weights)
         return {}
 
     def tolerance(self, problem: Message, **options: Any) -> Reply:
-        return tolerance.measure(self._cases_of(problem), **options)
+        return tolerance.measure(self.store.cases(problem), **options)
 
     def audit(self, problem: Message, step: str, **options: Any) -> Reply:
-        return STEPS[step](self._cases_of(problem), **options)
+        return STEPS[step](self.store.cases(problem), **options)
 
     def audit_sizes(self, problem: Message) -> Reply:
-        return chosen(self._budget(problem))
+        return chosen(self.store.budget(problem))
 
     def fresh(self, problem: Message, numbers: list[int]) -> Reply:
-        return screening.fresh(self._cases_of(problem), numbers)
+        return screening.fresh(self.store.cases(problem), numbers)
 
     def screen(self, ours: Blob, theirs: Blob, problem: Message, reports: list[list[Message]]) -> Reply:
         return {
@@ -198,60 +182,15 @@ class Oracle:
     def compare_timed(self, blob: Blob, problem: Message, case: str, report: Message, rule: Message) -> Reply:
         """By its values alone. A draw is used once, so nothing of it is kept."""
         probe, name = astuple(Case.parse(case))
-        made = self._cases_of(problem).given(int(name)) if probe == "given" else self._case(problem, case, {}).made
+        made = (
+            self.store.cases(problem).given(int(name))
+            if probe == "given"
+            else self.store.staged(problem, case, {}).made
+        )
         return asdict(made.judge(Outputs(parcels.unpack(report["tensors"], blob), report["kinds"]), **rule))
 
     def traffic(self, problem: Message) -> Reply:
-        return screening.traffic(self._cases_of(problem), self._device)
-
-    def _budget(self, fields: Message) -> Budget:
-        if _key(fields) not in self._budgets:
-            with failures.as_written():
-                self._budgets[_key(fields)] = Budget(self._problem(fields), self._device)
-        return self._budgets[_key(fields)]
-
-    def _whole_of(self, fields: Message) -> Whole:
-        if _key(fields) not in self._whole:
-            self._whole, budget = {}, self._budget(fields)  # one is as much as should be held
-            ((name, rows),), problem = budget.chunk().items(), self._problem(fields)
-            small = self._cases_of(problem.at({name: rows}).to_json())
-            self._whole[_key(fields)] = Whole(problem, small, rows, budget.reduction.given[name])
-        return self._whole[_key(fields)]
-
-    def _problem(self, fields: Message) -> Problem:
-        self.path = fields["path"]
-        return Problem(**fields)
-
-    def _cases_of(self, fields: Message) -> Cases:
-        if (key := _key(fields)) not in self._cases:
-            self._cases = dict(list(self._cases.items())[-2:])
-            with failures.as_written():
-                reference = Reference(self._problem(fields), self._device.reference_device)
-            self._cases[key] = Cases(reference, self._device)
-        cases = self._cases[key]
-        cases.reference.file.activate()
-        return cases
-
-    def _resized(self, problem: Message, case: Case) -> Cases:
-        cases = self._cases_of(problem)
-        if not case.sizes:
-            return cases
-        resized = self._kept.get(_key(problem), _key(problem, case.sizes), lambda: cases.resized(case))
-        resized.reference.file.activate()
-        return resized
-
-    def _case(self, problem: Message, name: str, variant: Message) -> Staged:
-        whole, shortened, steps = name.partition(ONLY)
-        case = Case.parse(whole)
-        cases = self._resized(problem, case)
-        make = partial(MAKERS[case.probe].make, cases, case, Variant(**variant))
-        if shortened:
-            make = partial(shortening.shortened, cases, self._case(problem, whole, variant), steps)
-        return self._kept.get(_key(problem), _key(problem, name, variant), make)
-
-
-def _key(*parts: Any) -> str:
-    return _SORTED.encode(parts)
+        return screening.traffic(self.store.cases(problem), self._device)
 
 
 def _survey(cases: Cases) -> Message:
@@ -287,7 +226,9 @@ class _Spared:
 
 def role(device: Device, phases: Phases) -> Role:
     oracle = Oracle(device)
-    return _Spared(oracle, device), lambda error: failures.describe(error, oracle.path) | {"spent": device.has_failed()}
+    return _Spared(
+        oracle, device
+    ), lambda error: failures.describe(error, oracle.store.path) | {"spent": device.has_failed()}
 
 
 def main(channel: Channel, device: str) -> None:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from kernvet.contracts import structure
 from kernvet.contracts.comparison import Comparison, Standing
-from kernvet.numerics.formats import is_inexact
+from kernvet.numerics.formats import equal_or_nan, is_inexact
 from kernvet.oracle.cases import Cases
 from kernvet.oracle.made import Made, Unfit
 from kernvet.oracle.runner import Runner
@@ -127,7 +127,7 @@ def _gaps(own: Tensor, actual: Tensor) -> tuple[float, float]:
     own, actual = (tensor.to(wide).reshape(len(tensor), -1) for tensor in (own, actual))
     size, error = own.abs(), (actual - own).abs()
     if not math.isfinite(error.sum()):
-        error = error.nan_to_num(math.inf, math.inf).masked_fill((own == actual) | (own.isnan() & actual.isnan()), 0)
+        error = error.nan_to_num(math.inf, math.inf).masked_fill(equal_or_nan(own, actual), 0)
         size = size.nan_to_num(0, 0)
     size.clamp_(min=torch.finfo(size.dtype).tiny)
     return float((error.amax(1) / size.mean(1)).max()), float(error.div_(size).max())

@@ -5,9 +5,9 @@ from typing import Any
 
 from kernvet.probes.interpreted import Interpreted
 from kernvet.probes.outcome import Outcome
-from kernvet.probes.pairing import listed
 from kernvet.probes.rig import Demands
 from kernvet.probes.trial import Trial
+from kernvet.words import listed
 
 
 class Compile(Interpreted):

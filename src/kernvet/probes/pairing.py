@@ -2,19 +2,14 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
 from kernvet.problems.weights import Inventory, Weight
-
-LISTED = 3
+from kernvet.words import listed
 
 Copy = tuple[int, int, bool]  # the reference's number, the candidate's, and whether to transpose
-
-
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:LISTED]) + (f" and {len(names) - LISTED} more" if len(names) > LISTED else "")
 
 
 def _squeezed(weight: Weight) -> tuple[int, ...]:
@@ -120,7 +115,7 @@ class Pairing:
     def changes(self, copying: bool) -> Changes:
         spare = [self.theirs[n] for n in self._unpaired()]
         randomised, copies, left = [], [], []
-        for number in (n for n in self.wanted if self.ours[n].constant is not None and self.ours[n].is_learned):
+        for number in (n for n in self.wanted if self.ours[n].starts_constant):
             target = self._target(number, copying) if number in self.pairs else None
             # A candidate that holds nothing of the kind has ignored the parameter, and no checkpoint could reach it.
             if target is None and (number in self.pairs or spare):

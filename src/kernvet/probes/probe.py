@@ -7,6 +7,7 @@ from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import Question
 from kernvet.probes.rig import Demands
 from kernvet.probes.trial import Trial
+from kernvet.words import counted
 
 
 class DoesNotApply(Exception):
@@ -48,7 +49,7 @@ class Probe:
 
     def held(self, outcomes: Sequence[Outcome]) -> str:
         """What the cases that held have shown."""
-        return f"{plural(len(outcomes), self.noun)}; worst error {max(o.score for o in outcomes):.2f} of the allowance"
+        return f"{counted(len(outcomes), self.noun)}; worst error {max(o.score for o in outcomes):.2f} of the allowance"
 
     def left_out(self, trial: Trial) -> list[str]:
         """Cases that its plan could not afford."""
@@ -56,10 +57,6 @@ class Probe:
 
     def notes(self, trial: Trial, outcomes: list[Outcome]) -> list[str]:
         return []
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def by_load(trial: Trial, count: int, total: float, least: int) -> int:

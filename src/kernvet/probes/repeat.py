@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from kernvet.probes.outcome import Outcome
-from kernvet.probes.probe import Probe, plural
+from kernvet.probes.probe import Probe
 from kernvet.probes.rig import Demands
 from kernvet.probes.trial import Trial
 from kernvet.problems.pair import AFTER, read_sizes
+from kernvet.words import counted
 
 UNORDERED = "--deterministic needs a GPU here: the interpreter makes float atomics in one order only"
 CALLS = 8
@@ -31,7 +32,7 @@ class Repeat(Probe):
     def held(self, outcomes: Sequence[Outcome]) -> str:
         calls = sum(outcome.case.times for outcome in outcomes if outcome.case.own)
         after = sum(not outcome.case.own for outcome in outcomes)
-        return plural(calls, "identical call") + (f"; {after} after a call at other sizes" if after else "")
+        return counted(calls, "identical call") + (f"; {after} after a call at other sizes" if after else "")
 
     def unmet(self, trial: Trial, outcomes: Sequence[Outcome], summary: str) -> str | None:
         return UNORDERED if trial.rig.demands.deterministic and trial.launches.float_atomics else None

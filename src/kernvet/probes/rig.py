@@ -53,5 +53,9 @@ class Rig:
     alone: Callable[[], AbstractContextManager[object]] = nullcontext  # keeps other jobs off the device meanwhile
     server_for: Callable[[Pair], Server] | None = None  # of another pair, such as a timing's baseline
 
+    def rule(self, precision: str | None, *, diagnose: bool = False) -> Message:
+        """By which the oracle compares. A trial may have gone on at another precision than the rig's."""
+        return {"precision": precision, "tolerances": self.tolerances, "diagnose": diagnose}
+
     def survey(self, problem: Problem) -> Survey:
         return Survey.from_json(self.oracle.ask("survey", problem)[0])

@@ -117,8 +117,7 @@ class Trial:
             sitting = self.sitting(case)
         except Unable as unable:
             return Outcome(case, skipped=str(unable))
-        rule = {"precision": self.precision, "tolerances": self.rig.tolerances, "diagnose": diagnose}
-        outcome = put(sitting, case, number, rule)
+        outcome = put(sitting, case, number, self.rig.rule(self.precision, diagnose=diagnose))
         self._learn(sitting, outcome)
         # Loading a file twice is our doing, so only a new process can give a probe its first failure.
         if sitting.reloaded and (outcome.on_import or (diagnose and outcome.verdict and len(sitting.history) <= 1)):
@@ -148,12 +147,11 @@ class Trial:
             self._pairings[self.way.init_source] = sitting.pairing
 
     def _in_light_of_other_draws(self, outcome: Outcome) -> Outcome:
-        """Rounding does not put the same element out of bounds on fresh draws."""
         case, comparison = outcome.case, outcome.comparison
         if case.probe != "given" or comparison is None or comparison.standing is not Standing.MARGINAL:
             return outcome
-        again = [element for element in comparison.strays if self._strays.setdefault(element, case) != case]
-        return replace(outcome, comparison=replace(comparison, standing=Standing.OUTSIDE)) if again else outcome
+        earlier = [element for element in comparison.strays if self._strays.setdefault(element, case) != case]
+        return replace(outcome, comparison=comparison.in_light_of(earlier))
 
     def close(self) -> None:
         """End the worker. The next case gets a fresh one."""

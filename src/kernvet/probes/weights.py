@@ -3,20 +3,21 @@
 from typing import Any
 
 from kernvet.probes.outcome import Outcome
-from kernvet.probes.pairing import listed
 from kernvet.probes.probe import DoesNotApply, Probe
 from kernvet.probes.rig import Demands
 from kernvet.probes.trial import Trial
+from kernvet.words import listed
 
 NAMES = ("distinct", "shared")
+NONE_CONSTANT = "no parameter starts constant"
 
 
 class Weights(Probe):
     name, noun = "weights", "parameter set"
 
     def names(self, trial: Trial) -> list[str]:
-        if not any(w.constant is not None and w.is_learned and w.kept for w in trial.survey.inventory.weights):
-            raise DoesNotApply("no parameter starts constant")
+        if not any(w.starts_constant and w.kept for w in trial.survey.inventory.weights):
+            raise DoesNotApply(NONE_CONSTANT)
         changes = trial.changes
         if not changes.randomised:
             raise DoesNotApply(f"the candidate holds {listed(changes.left)} in a form that cannot be set")

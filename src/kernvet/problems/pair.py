@@ -7,6 +7,7 @@ from itertools import starmap
 from typing import Any
 
 from kernvet.problems.variants import spell_setting
+from kernvet.results import BadInput
 from kernvet.space.spelling import digest
 
 AFTER = "after:"  # starts the name of a case that follows a call at other sizes
@@ -56,6 +57,10 @@ class Pair:
         settings += [("workload", self.problem.workload["uuid"])] if self.problem.workload else []
         return "::".join([_portable(self.problem.path), _portable(self.candidate), *starmap(spell_setting, settings)])
 
+    def planned(self) -> dict[str, Any]:
+        """Its entry in a record's plan. A problem file's config is known only once it has been loaded."""
+        return {"id": self.id, "problem": self.problem.path, "candidate": self.candidate, "config": {}}
+
 
 def case_id(suite: str, seed: int, label: str) -> str:
     """`label` is a draw's index, or a hash of the config."""
@@ -98,3 +103,8 @@ class Case:
     def parse(cls, text: str) -> "Case":
         probe, _, name = text.partition("/")
         return cls(probe, name)
+
+
+def require_file(path: str) -> None:
+    if not os.path.isfile(path):
+        raise BadInput(f"{path} is a folder. Name a Python file." if os.path.isdir(path) else f"{path}: no such file.")

@@ -27,6 +27,11 @@ class Weight:
         """A checkpoint decides its value. Masks and tables are the model's own business."""
         return self.role == "parameter" or self.last_name in ("running_mean", "running_var")
 
+    @property
+    def starts_constant(self) -> bool:
+        """As a norm's ones and zeros do, until training changes them."""
+        return self.is_learned and self.constant is not None
+
 
 @dataclass(frozen=True)
 class Inventory:

@@ -13,6 +13,7 @@ from kernvet.judge.suites.examiner import Examiner
 from kernvet.judge.suites.planning import Located
 from kernvet.judge.suites.running import enter_causes
 from kernvet.judge.suites.summary import Seen
+from kernvet.plain import restored
 from kernvet.problems.suitefiles import load_suites
 from kernvet.pytest_plugin.runs import Run
 from kernvet.reports import suites, terminal
@@ -30,7 +31,7 @@ def summarise(reporter: Any, config: pytest.Config, told: Sequence[dict[str, Any
         try:
             with run.at_home():
                 examiner = run.examiners.get((path, name)) or _examiner(run, path, name, cases[0]["imports"])
-                seen = sorted((Seen.from_json(case["seen"]) for case in cases), key=lambda case: case.id)
+                seen = sorted((restored(Seen, case["seen"]) for case in cases), key=lambda case: case.id)
                 summary = extent.summary(examiner, seen)
             enter_causes(run.log, summary)
             text = suites.report(summary)

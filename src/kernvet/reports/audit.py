@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from kernvet.judge.audit.found import Audit, Cuts, Fate, Tried
-from kernvet.reports.terminal import field, plain, style_of
+from kernvet.judge.audit.found import Audit, Fate, Tried
+from kernvet.reports.terminal import field, paragraphs, plain, spell_platform, style_of
 from kernvet.results import Finding, Verdict
+from kernvet.words import spell_cuts
 
 ROWS = 12  # beyond this many, the parameters that fare alike share a row
 STYLES = {Fate.PASSES: "bold red", Fate.FAILS: "green", Fate.UNSURE: "yellow"}
@@ -23,7 +24,7 @@ TALLIED = {
 def report(audit: Audit) -> Text:
     blocks = [list(_heading(audit)), list(_table(audit)), *(list(_finding(found)) for found in audit.findings)]
     blocks += [list(_remarks(audit)), [_last_line(audit)]]
-    return Text("\n\n").join(Text("\n").join(block) for block in blocks if block)
+    return paragraphs(blocks)
 
 
 def tally(audits: Sequence[Audit]) -> Text:
@@ -33,9 +34,8 @@ def tally(audits: Sequence[Audit]) -> Text:
 
 
 def _heading(audit: Audit) -> Iterator[Text]:
-    platform = [v if key == "device" else f"{key} {v}" for key, v in audit.platform.items() if key != "triton"]
     mode = ["train mode"] * (audit.mode == "train")
-    yield plain(" · ".join([audit.problem, *platform, *mode, f"seed {audit.seed}"]), "bold")
+    yield plain(" · ".join([audit.problem, *spell_platform(audit.platform), *mode, f"seed {audit.seed}"]), "bold")
     if rule := audit.harness:
         yield plain(f"{rule.name}: atol={rule.atol:g}, rtol={rule.rtol:g}, {rule.draws} draws", "dim")
 
@@ -71,15 +71,11 @@ def _finding(finding: Finding) -> Iterator[Text]:
 def _remarks(audit: Audit) -> Iterator[Text]:
     theirs = audit.harness.reduced if audit.harness else audit.reduced
     if theirs == audit.reduced and theirs:
-        yield field("reduced", _spell(theirs))
+        yield field("reduced", spell_cuts(theirs))
     elif audit.harness and audit.reduced:
-        yield field("reduced", f"for {audit.harness.name}: {_spell(theirs) if theirs else 'nothing'}")
-        yield field("", f"for kernvet: {_spell(audit.reduced)}")
+        yield field("reduced", f"for {audit.harness.name}: {spell_cuts(theirs) if theirs else 'nothing'}")
+        yield field("", f"for kernvet: {spell_cuts(audit.reduced)}")
     yield from (field("note", note) for note in audit.notes if note != audit.reason)
-
-
-def _spell(cuts: Cuts) -> str:
-    return ", ".join(f"{name} {sizes['given']} to {sizes['used']}" for name, sizes in cuts.items())
 
 
 def _last_line(audit: Audit) -> Text:

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from kernvet.records.comparing import Diff
 from kernvet.records.format import Ending, Fields, why_not_run
-from kernvet.reports.terminal import plain
+from kernvet.reports.terminal import paragraphs, plain
 from kernvet.results import ExitCode
 
 LISTED = 20  # under one heading; --json has them all
@@ -35,7 +35,7 @@ def report(diff: Diff) -> Text:
         listed("New failures", "bold red", diff.new, _new),
         [_last_line(diff)],
     ]
-    return Text("\n\n").join(Text("\n").join(block) for block in blocks if block)
+    return paragraphs(blocks)
 
 
 def _section(title: str, style: str, count: int, lines: Iterable[str]) -> list[Text]:

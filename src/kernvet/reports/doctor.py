@@ -6,7 +6,7 @@ from rich.text import Text
 
 from kernvet.judge.doctor.found import Ability, Machine
 from kernvet.reports.terminal import plain
-from kernvet.reports.text import counted
+from kernvet.words import counted
 
 
 def report(machine: Machine) -> Text:

@@ -7,13 +7,12 @@ from typing import Any
 
 from rich.text import Text
 
-from kernvet.reports.terminal import plain
-from kernvet.reports.text import counted
+from kernvet.reports.terminal import paragraphs, plain
 from kernvet.space.holes import ABSENT, Cause, Holes
 from kernvet.space.names import key_of, phrase, text_of
+from kernvet.words import counted, listed
 
 HOLE = "hole"
-NAMES_SHOWN = 3  # of a longer list, the rest are counted
 
 
 def line(families: Sequence[Holes]) -> str:
@@ -33,7 +32,7 @@ def line(families: Sequence[Holes]) -> str:
 
 def report(families: Sequence[Holes]) -> Text:
     blocks = [block for found in families for block in _family(found)] + [[_last_line(families)]]
-    return Text("\n\n").join(Text("\n").join(block) for block in blocks if block)
+    return paragraphs(blocks)
 
 
 def _family(found: Holes) -> Iterator[list[Text]]:
@@ -52,9 +51,9 @@ def _family(found: Holes) -> Iterator[list[Text]]:
 def _remarks(found: Holes) -> Iterator[Text]:
     for knob, suites in found.absent.items():
         if not any(cause.knob == knob and cause.beside for cause in found.causes):
-            yield plain(f"  absent     {knob}, which has no default, from {_some(suites, ', ')}")
+            yield plain(f"  absent     {knob}, which has no default, from {listed(suites)}")
     if found.undecided:
-        some = _some([phrase(one) for one in found.undecided], "; ")
+        some = listed([phrase(one) for one in found.undecided], between="; ")
         yield plain(f"  undecided  taken as invalid, since the search for a valid config gave up: {some}")
 
 
@@ -89,8 +88,3 @@ def _last_line(families: Sequence[Holes]) -> Text:
     undecided = sum(len(found.undecided) for found in families)
     doubt = f"; {undecided:,} undecided" if undecided else ""
     return Text.assemble(("COVERED", "bold green"), f"  every valid combination of {knobs} can be drawn{doubt}")
-
-
-def _some(names: Sequence[str], between: str) -> str:
-    more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
-    return between.join(names[:NAMES_SHOWN]) + more

@@ -7,12 +7,12 @@ from rich.text import Text
 
 from kernvet.judge.suites.planning import CHOICES
 from kernvet.judge.suites.summary import Explanation, Seen, Summary
-from kernvet.probes.probe import plural
 from kernvet.reports import terminal
-from kernvet.reports.terminal import field, plain
+from kernvet.reports.terminal import field, paragraphs, plain
 from kernvet.results import Result, Verdict
 from kernvet.space.covering.planning import Coverage
 from kernvet.space.names import phrase
+from kernvet.words import counted
 
 LISTED = 3  # combinations that were not reached, and reasons of one kind
 COMBINATIONS = {1: "levels", 2: "pairs", 3: "triples"}
@@ -29,7 +29,7 @@ def report(summary: Summary, results: Sequence[Result] = ()) -> Text:
     found = summary.explanations
     blocks = [list(_cause(explanation, f"Cause {at} of {len(found)}")) for at, explanation in enumerate(found, 1)]
     blocks += [[*_unexplained(result)] for result in _firsts(summary, results)]
-    return Text("\n\n").join([*map(Text("\n").join, blocks), closing(summary)])
+    return paragraphs([*blocks, [closing(summary)]])
 
 
 def closing(summary: Summary) -> Text:
@@ -38,7 +38,7 @@ def closing(summary: Summary) -> Text:
 
 def _cause(found: Explanation, title: str) -> Iterator[Text]:
     cause = found.cause
-    cases = f"in {plural(len(found.members), 'case')}" if found.members else "met only while shrinking"
+    cases = f"in {counted(len(found.members), 'case')}" if found.members else "met only while shrinking"
     yield plain(f"{title}: {found.fault}, {cases}", "bold red")
     if cause.condition is None:
         why = "the runs allowed for shrinking were spent" if found.cut_short else "no condition survived testing"
@@ -75,13 +75,13 @@ def _remarks(summary: Summary) -> Iterator[Text]:
     yield from terminal.unvaried({name: at for case in seen for name, at in case.unvaried.items()}, "a kv.Env knob")
     for verdict in (Verdict.INCONCLUSIVE, Verdict.SKIPPED, Verdict.KNOWN):
         reasons = Counter(case.reason for case in seen if case.verdict is verdict).most_common()
-        yield from (field(verdict, f"{plural(count, 'case')}: {reason}") for reason, count in reasons[:LISTED])
+        yield from (field(verdict, f"{counted(count, 'case')}: {reason}") for reason, count in reasons[:LISTED])
         if rest := sum(count for _, count in reasons[LISTED:]):
-            yield field(verdict, f"{plural(rest, 'case')} for other reasons")
+            yield field(verdict, f"{counted(rest, 'case')} for other reasons")
     for reason, count in Counter(reason for case in seen for reason in case.now_passes).items():
         left = sum(case.verdict is Verdict.KNOWN and case.reason == reason for case in seen)
         advice = "Narrow its condition" if left else "Remove it"
-        yield field("stale", f"a known failure now passes, in {plural(count, 'case')}: {reason}. {advice}", "yellow")
+        yield field("stale", f"a known failure now passes, in {counted(count, 'case')}: {reason}. {advice}", "yellow")
 
 
 def _coverage(reached: Coverage) -> str:
@@ -96,7 +96,7 @@ def _last_line(summary: Summary) -> Text:
     told = NOTHING_JUDGED if set(counts) == {Verdict.SKIPPED} else None
     told = told or ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
     limits = " · interpreted" if any(case.interpreted for case in summary.seen) else ""
-    sentence = f"  {summary.name}, {plural(len(summary.seen), 'case')}: {told}{limits}"
+    sentence = f"  {summary.name}, {counted(len(summary.seen), 'case')}: {told}{limits}"
     return Text.assemble((summary.verdict.upper(), terminal.style_of(summary.verdict)), plain(sentence))
 
 

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from kernvet.problems.variants import spell_setting
 from kernvet.reports import speed
-from kernvet.reports.terminal import plain
+from kernvet.reports.terminal import paragraphs, plain
 from kernvet.results import Result
 
 MEASURES = ("baseline", "time", "speedup", "95% interval", "of a copy", "peak")
@@ -24,7 +24,7 @@ def table(results: Sequence[Result]) -> Text:
         return plain("  " + "  ".join(map(str.ljust, cells, widths)).rstrip(), style)
 
     drawn = ([plain(subject, "bold"), line(titles, "dim"), *map(line, rows)] for subject, rows in blocks.items())
-    return Text("\n\n").join(map(Text("\n").join, drawn))
+    return paragraphs(drawn)
 
 
 def _subject(result: Result) -> str:

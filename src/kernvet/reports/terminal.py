@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
@@ -15,6 +15,7 @@ from kernvet.reports import errormap, speed
 from kernvet.reports.pointers import DOCTOR, pointer
 from kernvet.results import UNTRIED, Finding, Mismatch, ProbeSummary, Result, Size, Status, Verdict
 from kernvet.space.names import phrase
+from kernvet.words import spell_cuts
 
 MARKS = {Status.OK: ("ok", "green"), Status.FAILED: ("FAIL", "bold red"), Status.SKIPPED: ("skip", "dim")}
 LOG_LINES = 8
@@ -37,11 +38,19 @@ def plain(text: str, style: str = "") -> Text:
     return Text(CONTROLS.sub("", text.replace("\n", " ")), style)
 
 
+def paragraphs(blocks: Iterable[Sequence[Text]]) -> Text:
+    return Text("\n\n").join(Text("\n").join(block) for block in blocks if block)
+
+
+def spell_platform(platform: Mapping[str, str]) -> list[str]:
+    return [name if key == "device" else f"{key} {name}" for key, name in platform.items() if key != "triton"]
+
+
 def report(result: Result) -> Text:
     blocks = [[_heading(result)], [_probe(probe) for probe in _skips_joined(result.probes)]]
     blocks += [list(evidence(finding)) for finding in result.findings]
     blocks += [list(_remarks(result)), [_last_line(result)]]
-    return Text("\n\n").join(Text("\n").join(block) for block in blocks if block)
+    return paragraphs(blocks)
 
 
 def tally(results: Sequence[Result]) -> Text:
@@ -51,9 +60,7 @@ def tally(results: Sequence[Result]) -> Text:
 
 
 def _heading(result: Result) -> Text:
-    platform = [
-        name if key == "device" else f"{key} {name}" for key, name in result.platform.items() if key != "triton"
-    ]
+    platform = spell_platform(result.platform)
     mode = ["train mode"] if result.mode == "train" else []
     subject = f"{result.problem}: {result.suite}" if result.suite else f"{result.candidate} against {result.problem}"
     heading = plain(" · ".join([subject, *settings_of(result), *platform, *mode, f"seed {result.seed}"]), "bold")
@@ -130,7 +137,7 @@ def _mismatch(mismatch: Mismatch) -> Iterator[Text]:
 
 def _remarks(result: Result) -> Iterator[Text]:
     if result.reduced:
-        yield field("reduced", ", ".join(f"{name} {s['given']} to {s['used']}" for name, s in result.reduced.items()))
+        yield field("reduced", spell_cuts(result.reduced))
     for rate in result.rates:
         interval = f"95% interval {rate.low:.2%} to {rate.high:.2%}"
         yield field("rate", f"{rate.kind} in {rate.count:,} of {rate.runs:,} runs ({interval})")

@@ -7,8 +7,9 @@ from dataclasses import asdict
 from rich.text import Text
 
 from kernvet.contracts.advice import Advice, Need, Room, Source, Tolerance
-from kernvet.reports.terminal import field, plain
+from kernvet.reports.terminal import field, paragraphs, plain, spell_platform
 from kernvet.results import json_value
+from kernvet.words import spell_cuts
 
 LISTED_SOURCES = 6
 CODE_WIDTH = 72
@@ -21,13 +22,12 @@ def line(advice: Advice) -> str:
 
 def report(advice: Advice) -> Text:
     blocks = [[_heading(advice)], *(list(_need(need)) for need in advice.outputs), list(_remarks(advice))]
-    return Text("\n\n").join(Text("\n").join(block) for block in blocks if block)
+    return paragraphs(blocks)
 
 
 def _heading(advice: Advice) -> Text:
-    platform = [v if key == "device" else f"{key} {v}" for key, v in advice.platform.items() if key != "triton"]
     chosen = ["train mode"] * (advice.mode == "train") + [f"{advice.precision} allowed"] * bool(advice.precision)
-    return plain(" · ".join([advice.problem, *platform, *chosen, f"seed {advice.seed}"]), "bold")
+    return plain(" · ".join([advice.problem, *spell_platform(advice.platform), *chosen, f"seed {advice.seed}"]), "bold")
 
 
 def _list(name: str, values: list[str]) -> Iterator[Text]:
@@ -86,7 +86,7 @@ def _percent(share: float) -> str:
 
 def _remarks(advice: Advice) -> Iterator[Text]:
     if advice.reduced:
-        yield field("reduced", ", ".join(f"{name} {s['given']} to {s['used']}" for name, s in advice.reduced.items()))
+        yield field("reduced", spell_cuts(advice.reduced))
     yield from (field("note", note) for note in advice.notes)
     if advice.reason:
         yield Text.assemble(("INCONCLUSIVE", "bold yellow"), plain(f"  no tolerance can be given: {advice.reason}"))

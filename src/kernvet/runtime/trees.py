@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from kernvet.contracts.structure import kind
+from kernvet.runtime.parcels import duplicate
 
 DEEPEST = 32  # deeper than this, an output holds itself
 LONGEST_TEXT = 80
@@ -50,6 +51,16 @@ class Arguments:
         joiner = _Joiner(io.BytesIO(base64.b64decode(self.frame)))
         joiner.tensors = self.tensors
         return joiner.load()
+
+    def on(self, device: str) -> "Arguments":
+        """A copy, which a call may write to."""
+        return Arguments(self.frame, duplicate(self.tensors, device))
+
+    def call(self, model: Any) -> Any:
+        """Without gradients."""
+        args, kwargs = self.build()
+        with torch.no_grad():
+            return model(*args, **kwargs)
 
 
 class _Joiner(pickle.Unpickler):

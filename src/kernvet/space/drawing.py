@@ -7,6 +7,7 @@ from kernvet.results import BadInput
 from kernvet.space.config import Config
 from kernvet.space.dice import Dice
 from kernvet.space.efforts import Effort, Values, attempt, distinct, every, extreme, likely
+from kernvet.space.guards import Guards
 from kernvet.space.knobs import Knob
 from kernvet.space.rules import Rule
 from kernvet.space.search import Goal, Options, Outcome, apart
@@ -41,7 +42,7 @@ def _solve(space: "Space", goals: Sequence[Goal], dice: Dice) -> Outcome:
 
             return of
 
-        return attempt(space.knobs, goals, options, efforts, space.guards)
+        return attempt(space.knobs, goals, options, efforts, Guards(space.knobs, space.rules))
 
     first = search(NEAR, {})
     if first.values is not None or first.proved:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from kernvet.space.config import Config
+from kernvet.space.guards import Guards
 from kernvet.space.knobs import Knob
 from kernvet.space.rules import Rule, View, resolve
 from kernvet.space.search import Search
@@ -43,5 +44,9 @@ def changed(space: "Space", config: Mapping[str, Any], changes: Mapping[str, Any
         if isinstance(knob, Knob) and values[name] not in knob:
             return None
     dependent = [name for name, knob in space.knobs.items() if isinstance(knob, Rule)]
-    found = Search(space.knobs, options, sys.maxsize, space.guards).run([*space.rules, *dependent]).values
+    found = (
+        Search(space.knobs, options, sys.maxsize, Guards(space.knobs, space.rules))
+        .run([*space.rules, *dependent])
+        .values
+    )
     return None if found is None else Config({name: found.get(name, values[name]) for name in space.knobs})

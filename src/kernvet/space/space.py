@@ -3,7 +3,7 @@
 Beside the public methods, a space has these attributes for this package and the shrinker:
 - `knobs`: a read-only mapping, in the order written, of what it draws. A dependent knob is a `Rule`: see `editing`;
 - `declared`: the same before any narrowing;
-- `rules`: its `where` and `narrow` predicates; `guards` asks them whether a function's failure is excused.
+- `rules`: its `where` and `narrow` predicates.
 """
 
 import copy
@@ -16,7 +16,6 @@ from kernvet.space import drawing
 from kernvet.space.config import Config
 from kernvet.space.covering.cover import cover
 from kernvet.space.dice import Dice
-from kernvet.space.guards import Guards
 from kernvet.space.knobs import Knob
 from kernvet.space.narrowing import narrowed
 from kernvet.space.numbers import Number
@@ -34,10 +33,6 @@ class Space:
         self.knobs: Mapping[str, Knob | Rule] = MappingProxyType({name: as_knob(name, knobs[name]) for name in knobs})
         self.declared = self.knobs
         self.rules: tuple[Rule, ...] = ()
-
-    @property
-    def guards(self) -> Guards:
-        return Guards(self.knobs, self.rules)
 
     def where(self, predicate: Callable[[Config], Any], /) -> "Space":
         """This space without the configs that `predicate` refuses, which are invalid: `kernvet cover` excuses them."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from kernvet.results import BadInput
 from kernvet.space.config import Config
+from kernvet.space.guards import Guards
 from kernvet.space.knobs import Knob
 from kernvet.space.names import key_of, name_of, phrase
 from kernvet.space.search import Search
@@ -44,7 +45,9 @@ def read(space: "Space", spelled: Any) -> Config:
             pass
         raise BadInput(f"{name} cannot be {key_of(spelled[name])}: it is {knob!r}.")
 
-    outcome = Search(space.knobs, options, sys.maxsize, space.guards).run([*space.rules, *space.knobs])
+    outcome = Search(space.knobs, options, sys.maxsize, Guards(space.knobs, space.rules)).run(
+        [*space.rules, *space.knobs]
+    )
     if outcome.values is None:
         raise BadInput(f"The {next(iter(outcome.blamed), 'space')} refuses {phrase(spelled)}.")
     return Config({name: outcome.values[name] for name in space.knobs})

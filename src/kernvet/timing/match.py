@@ -105,6 +105,5 @@ class Match:
 
     def _compared(self, case: Question, report: Message, blob: Blob) -> Comparison:
         trial = self.trial
-        rule = {"precision": trial.precision, "tolerances": trial.rig.tolerances, "diagnose": False}
-        fields: Message = {"case": case.id, "report": report, "rule": rule}
+        fields: Message = {"case": case.id, "report": report, "rule": trial.rig.rule(trial.precision)}
         return Comparison.from_json(trial.rig.oracle.ask("compare_timed", trial.pair.problem, blob, **fields)[0])

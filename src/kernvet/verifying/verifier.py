@@ -8,11 +8,10 @@ from typing import Any
 from torch import nn
 
 from kernvet.judge.settings import Settings, as_keyword
-from kernvet.numerics.formats import CHEAPER
 from kernvet.probes import OF_FILES, PROBES
 from kernvet.problems.calls.models import model_of
 from kernvet.reports import terminal
-from kernvet.results import BadInput, Result, Verdict
+from kernvet.results import PRECISIONS, BadInput, Result, Verdict
 from kernvet.verifying import mistakes
 from kernvet.verifying.running import Job, run
 from kernvet.verifying.wording import name_of
@@ -115,7 +114,7 @@ def using(
     """
     allowed = _names("allow", allow, (*OPTIONAL, "inconclusive"))
     settings = Settings(
-        precision=precision and _names("precision", precision, tuple(CHEAPER))[0],
+        precision=precision and _names("precision", precision, PRECISIONS)[0],
         timing=False,
         probes=_names("probes", probes, ("given", *OPTIONAL)),
         skip=_names("skip", skip, OPTIONAL),

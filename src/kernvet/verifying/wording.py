@@ -7,11 +7,13 @@ from typing import Any
 
 from torch import nn
 
+from kernvet.judge.opening import TOO_LARGE
 from kernvet.probes import OF_FILES
-from kernvet.probes.pairing import listed
+from kernvet.probes.weights import NONE_CONSTANT
 from kernvet.problems.calls.call import Call
 from kernvet.problems.calls.models import can_be_reweighted, differing_weights, module_of
-from kernvet.results import ProbeSummary, Result, Status
+from kernvet.results import ProbeSummary, Result
+from kernvet.words import listed
 
 OPTIONS = {
     r"--precision (\w+)": r'precision="\1"',
@@ -23,7 +25,7 @@ OPTIONS = {
     r"^<call \d+> is broken:": "The reference is broken:",
     r"^<call \d+>(:\d+)?: Model(\.forward)?": "The reference",
     r"^outputs=: ": "In outputs=, ",
-    r"the problem is too large for this device, and no constant .*": "the call is too large for an envelope here",
+    f"{TOO_LARGE}.*": "the call is too large for an envelope here",
     r"in a fresh process": "with a newly built model",
 }
 NOT_TWINS = "only two modules with the same tensors, under the same names, can both be given other weights"
@@ -69,7 +71,7 @@ def of_a_call(result: Result, call: Call, kernel: str) -> Result:
 
 
 def _summary(probe: ProbeSummary, call: Call) -> ProbeSummary:
-    unset = probe.probe == "weights" and probe.status is Status.SKIPPED and probe.summary.startswith("no parameter")
+    unset = probe.summary == NONE_CONSTANT
     if unset and module_of(call.reference) is not None and not can_be_reweighted(call.kernel, call.reference):
         return replace(probe, summary=NOT_TWINS)
     return replace(probe, summary=reworded(probe.summary))

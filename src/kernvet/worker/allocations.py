@@ -14,6 +14,7 @@ from torch import Tensor
 
 from kernvet.numerics.ops import signature
 from kernvet.numerics.shadow import Watcher
+from kernvet.results import BREACHED
 from kernvet.runtime.parcels import backend_of, is_plain, raw_bytes
 
 BLANK = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
@@ -60,7 +61,7 @@ class Guards:
         ends = (whole if whole.is_cpu else torch.cat([whole[:BAND_BYTES], whole[-BAND_BYTES:]])).numpy(force=True)
         for side, band in (("past its end", ends[-BAND_BYTES:]), ("before its start", ends[:BAND_BYTES])):
             if written := BAND_BYTES - band.tobytes().count(fill):
-                self._found.append((name, f"{written:,} bytes {side} were overwritten"))
+                self._found.append((name, f"{written:,} bytes {side} {BREACHED}"))
 
     def breached(self) -> list[tuple[str, str]]:
         while self._watched:

@@ -5,13 +5,19 @@ import errno
 import torch
 
 from kernvet.problems.source import Unreadable
-from kernvet.results import Unsupported
+from kernvet.results import UNSUPPORTED, Unsupported
 from kernvet.runtime import blame, standin, stops
 from kernvet.runtime.channel import Message
 from kernvet.runtime.devices import Device
-from kernvet.worker.client import Cause
+from kernvet.worker.client import Cause, Trouble
 
-STOPS = {"NotEmulated": "lacking", "OutOfBounds": "fault", "Race": "fault", "Violated": "fault", "Deadlock": "deadlock"}
+STOPS = {
+    "NotEmulated": Trouble.LACKING,
+    "OutOfBounds": Trouble.FAULT,
+    "Race": Trouble.FAULT,
+    "Violated": Trouble.FAULT,
+    "Deadlock": Trouble.DEADLOCK,
+}
 # torch raises a plain RuntimeError for these, so only its words tell them apart.
 TORCHS_WORDS = {
     Cause.MEMORY: ("out of memory", "allocate memory", "not enough memory", "bad_alloc"),
@@ -32,23 +38,23 @@ class Unfinished(Exception):
 
 def describe(error: BaseException, path: str, device: Device, launches: Message) -> Message:
     if isinstance(error, stops.OverBudget):
-        return {"kind": "slow", "message": str(error), "projected": error.projected, "stuck_at": error.stuck_at}
+        return {"kind": Trouble.SLOW, "message": str(error), "projected": error.projected, "stuck_at": error.stuck_at}
     if isinstance(error, stops.Stop):
         return {"kind": STOPS[type(error).__name__], "message": str(error)} | launches
     if isinstance(error, Cheated | Unfinished):
-        return {"kind": "cheat" if isinstance(error, Cheated) else "fault", "message": str(error)}
+        return {"kind": Trouble.CHEAT if isinstance(error, Cheated) else Trouble.FAULT, "message": str(error)}
     if isinstance(error, Unsupported):
         return {
-            "kind": "lacking",
+            "kind": Trouble.LACKING,
             "message": f"the kernel does not support this: {error}".removesuffix(": "),
-            "type": Unsupported.TYPE,
+            "type": UNSUPPORTED,
         }
     if isinstance(error, Unreadable):
-        return {"kind": "raised", "message": str(error)}
+        return {"kind": Trouble.RAISED, "message": str(error)}
     if reason := standin.lacks(error):
-        return {"kind": "lacking", "message": reason, "causes": _causes(error)}
+        return {"kind": Trouble.LACKING, "message": reason, "causes": _causes(error)}
     return {
-        "kind": "fault" if device.has_failed() else "raised",
+        "kind": Trouble.FAULT if device.has_failed() else Trouble.RAISED,
         "message": f"raised {blame.summary(error, path)}",
         "type": type(error).__name__,
         "log": blame.trace(error, path),

@@ -11,7 +11,7 @@ from kernvet.contracts.declared.terms import Contract, Misfit, Subject, Tensors,
 from kernvet.contracts.describe import worst_index
 from kernvet.contracts.structure import kind
 from kernvet.numerics.envelope import Band
-from kernvet.numerics.formats import Arithmetic, as_real, is_inexact
+from kernvet.numerics.formats import Arithmetic, as_real, equal_or_nan, is_inexact
 from kernvet.results import Mismatch
 
 
@@ -76,7 +76,7 @@ class _Equal(_Within):
         found = []
         for name, own in self.subject.own.items():
             expected, got = as_real(own), as_real(actual[name])
-            wrong = (got != expected) & ~(got.isnan() & expected.isnan()) if is_inexact(own) else actual[name] != own
+            wrong = ~equal_or_nan(got, expected) if is_inexact(own) else actual[name] != own
             if (mask := self.defined(name)) is not None:
                 wrong &= mask[..., None] if own.is_complex() else mask
             if wrong.any():

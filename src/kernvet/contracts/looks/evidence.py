@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kernvet.contracts.close import BIAS_Z, FEW_ELEMENTS, HUGE, MAX_Z, RMS_Z
-from kernvet.numerics.formats import as_real, finite_part, is_discrete
+from kernvet.numerics.formats import as_real, equal_or_nan, finite_part, is_discrete
 
 CHANCE = math.log(1e5)  # a claim is made only if luck would fit it less than once in this many, as a logarithm
 LEAST_GAIN = 3.0  # undoing the cause must shrink a typical error this many times
@@ -83,7 +83,7 @@ class Evidence:
 
 
 def shares(values: Tensor, right: Tensor, limit: Tensor) -> Tensor:
-    agrees = (values == right) | (values.isnan() & right.isnan()) | limit.isinf()
+    agrees = equal_or_nan(values, right) | limit.isinf()
     return ((values - right) / limit).nan_to_num_(HUGE).clamp_(-HUGE, HUGE).masked_fill_(agrees, 0.0)
 
 

@@ -6,21 +6,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from kernvet.contracts.comparison import KERNELBENCH_FULL, KERNELBENCH_HALF
 from kernvet.judge.audit import choosing, wording
 from kernvet.judge.audit.attempt import Attempt, best, spelled, weaknesses
 from kernvet.judge.audit.checking import Checking
-from kernvet.judge.audit.found import Audit, Cuts, Harness
+from kernvet.judge.audit.found import Audit, Harness
 from kernvet.judge.audit.trend import FAR_OUT, projected
-from kernvet.judge.session import Session, require_file
-from kernvet.judge.tolerance import TOO_LARGE
+from kernvet.judge.opening import TOO_LARGE, Opening
+from kernvet.judge.session import Session
 from kernvet.oracle.audit.shortcut import CONSTANTS, Shortcut
 from kernvet.oracle.client import Unable
 from kernvet.probes.trial import Trial
-from kernvet.problems.pair import Pair, Problem
+from kernvet.problems.pair import Pair, Problem, require_file
 from kernvet.results import BadInput, Finding, Verdict
 from kernvet.runtime.channel import Message
 
-DRAWS, FULL, HALF = 5, 1e-4, 1e-2  # KernelBench's rule: atol and rtol alike, for float32 and for 16 bits
+DRAWS = 5  # as in KernelBench
 
 
 def audit(session: Session, problem: Problem, *, only: Sequence[str] = (), own_mode: bool = False) -> Audit:
@@ -86,11 +87,9 @@ class Auditing:
         return trial
 
     def _opened(self) -> Trial:
-        opened, fit = self._ask("open", {}), self._ask("fit", {})
-        self._given = opened["given"]
-        self.learn(platform=opened["platform"], mode=self.problem.mode, reduced=self._cuts(fit["sizes"]))
-        if not opened["tested"]:
-            self.notes.append("kernvet's support for this device has not been tested on a real one")
+        self._opening, fit = Opening(self.rig.oracle, self.problem), self._ask("fit", {})
+        self.learn(platform=self._opening.platform, mode=self.problem.mode, reduced=self._opening.cuts(fit["sizes"]))
+        self.notes += self._opening.notes
         if not fit["affordable"]:
             raise Unable(TOO_LARGE)
         trial = Trial(self.rig, Pair(self.problem.at(fit["sizes"]), self.problem.path), fit["load"])
@@ -100,15 +99,12 @@ class Auditing:
             raise Unable(trial.survey.random)
         return trial
 
-    def _cuts(self, sizes: Message) -> Cuts | None:
-        return {name: {"given": self._given[name], "used": size} for name, size in sizes.items()} or None
-
     def _take_rule(self, half: bool) -> None:
         theirs = self.settings.tolerances
-        atol, rtol = theirs or (HALF if half else FULL,) * 2
+        atol, rtol = theirs or (KERNELBENCH_HALF if half else KERNELBENCH_FULL,) * 2
         self.rule = {"atol": atol, "rtol": rtol, "draws": DRAWS, "kernelbench": not theirs}
         self.harness = Harness(
-            "allclose" if theirs else "KernelBench", atol, rtol, DRAWS, self._cuts(self.plan["sizes"])
+            "allclose" if theirs else "KernelBench", atol, rtol, DRAWS, self._opening.cuts(self.plan["sizes"])
         )
         self.learn(harness=self.harness)
 

@@ -1,9 +1,8 @@
 """Puts to each shortcut the cases that `check` would, until one catches it."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
-from kernvet.contracts.comparison import Comparison, Standing
+from kernvet.contracts.comparison import Comparison
 from kernvet.judge.audit.attempt import Attempt, spelled
 from kernvet.oracle.client import Unable
 from kernvet.probes.given import Given
@@ -22,7 +21,7 @@ class Checking:
     def __init__(self, trial: Trial, progress: Callable[[str], None]) -> None:
         self.trial, self.progress = trial, progress
         weights = enumerate(trial.survey.inventory.weights)
-        self._randomised = [n for n, w in weights if w.constant is not None and w.is_learned and w.kept]
+        self._randomised = [n for n, w in weights if w.starts_constant and w.kept]
 
     def run(self, attempts: list[Attempt]) -> None:
         given, values = self._questions(Given()), self._questions(Values())
@@ -52,7 +51,8 @@ class Checking:
                 raise
             return  # `check` skips it too
         for attempt, fields in zip(attempts, told["comparisons"], strict=True):
-            comparison = _with_other_draws(Comparison.from_json(fields), attempt.outcomes if case.own else [])
+            earlier = (stray for o in attempt.outcomes if case.own and o.comparison for stray in o.comparison.strays)
+            comparison = Comparison.from_json(fields).in_light_of(earlier)
             attempt.outcomes.append(Outcome(case, told["label"], comparison))
 
     def _look_for_effects(self, attempts: list[Attempt]) -> None:
@@ -70,10 +70,3 @@ class Checking:
 def _spared(attempt: Attempt, case: Question) -> bool:
     """With the first weights, leaving one as it starts is the reference itself: one such case says it all."""
     return attempt.shortcut.trivial and case.id not in TELLING[:2]
-
-
-def _with_other_draws(comparison: Comparison, earlier: list[Outcome]) -> Comparison:
-    """Rounding does not put the same element out of bounds on fresh draws."""
-    seen = {stray for outcome in earlier if outcome.comparison for stray in outcome.comparison.strays}
-    again = comparison.standing is Standing.MARGINAL and seen & set(comparison.strays)
-    return replace(comparison, standing=Standing.OUTSIDE) if again else comparison

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from kernvet import words
 from kernvet.judge.audit.attempt import Attempt
 from kernvet.judge.audit.found import Fate, Harness
 from kernvet.oracle.audit.shortcut import CONSTANTS
 from kernvet.results import Verdict
 from kernvet.runtime.channel import Message
 
-LISTED = 4
+LISTED = 4  # names; the rest are counted
 NARROW = 0.5  # of the tolerance: more draws, or a larger batch, may hold an element that is outside
 NEARLY_ALL = 0.01  # of the elements may be outside, for an output that barely depends on the inputs
 NEAR = 10.0  # or the worst by this many times the tolerance
@@ -25,7 +26,7 @@ def untrained(why: str) -> str:
 
 
 def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:LISTED]) + (f" and {len(names) - LISTED} more" if len(names) > LISTED else "")
+    return words.listed(names, LISTED)
 
 
 def _deed(group: Sequence[Attempt]) -> str:

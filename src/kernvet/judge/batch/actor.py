@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import kernvet
 from kernvet.judge.batch.executor import Lost, Task
-from kernvet.judge.batch.plain import restored
 from kernvet.judge.batch.process import JobProcess
 from kernvet.judge.settings import Settings
+from kernvet.plain import restored
 from kernvet.problems.pair import Pair
 from kernvet.results import BadInput
 from kernvet.runtime.channel import Message

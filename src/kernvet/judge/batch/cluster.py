@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import kernvet
-from kernvet.judge.batch import sources
 from kernvet.judge.batch.actor import Actor
 from kernvet.judge.batch.connection import Connection
 from kernvet.judge.batch.executor import DeviceLost, Executor, Lost, Task
-from kernvet.judge.batch.plain import restored
 from kernvet.judge.batch.running import baseline_files
 from kernvet.judge.settings import Settings
+from kernvet.plain import restored
+from kernvet.problems import neighbours
 from kernvet.problems.definitions import found
 from kernvet.results import BadInput, Result
 from kernvet.runtime.channel import Message
@@ -113,7 +113,7 @@ class ActorJob:
         for path in self._needed(task):
             with suppress(OSError):  # the actor then misses it, as a job here would
                 if path not in files:
-                    digest = sources.digest([path])
+                    digest = neighbours.digest([path])
                     files[path] = None if sent.get(path) == digest else Path(path).read_bytes()
                     self._sent[path] = digest
         return files
@@ -122,9 +122,9 @@ class ActorJob:
         paths = task.pair.problem.path, task.pair.candidate
         real = [os.path.join(self._folder, path) for path in paths if path not in task.texts]
         for path in real:
-            yield from sources.files_of(path, real)
+            yield from neighbours.files_of(path, real)
         for text in task.texts.values() if real else ():  # it can import from beside the other
-            yield from sources.files_of(real[0], text=text.decode(errors="replace"))
+            yield from neighbours.files_of(real[0], text=text.decode(errors="replace"))
         yield from found.other_files(task.pair)
         yield from baseline_files(self._settings)
 

@@ -9,7 +9,7 @@ from functools import cache
 from itertools import groupby, pairwise
 from typing import Any
 
-from kernvet.judge.batch import sources
+from kernvet.problems import neighbours
 from kernvet.problems.definitions import found as definitions
 from kernvet.problems.folders import walk
 from kernvet.results import BadInput
@@ -51,8 +51,8 @@ def _candidates(folder: str, names: list[str]) -> list[str]:
     """A file without a ModelNew is an `error`, unless it is there for another to import."""
     scripts = (name for name in names if name.endswith(".py") and not name.startswith((".", "_")))
     paths = [os.path.join(folder, name) for name in scripts if name != "conftest.py"]
-    lacking = {path for path in paths if "ModelNew" not in sources.text_of(path)} - {os.path.join(folder, PROBLEM)}
-    imported = {file for path in paths for file in sources.files_of(path)[1:]} if lacking else set()
+    lacking = {path for path in paths if "ModelNew" not in neighbours.text_of(path)} - {os.path.join(folder, PROBLEM)}
+    imported = {file for path in paths for file in neighbours.files_of(path)[1:]} if lacking else set()
     helpers = {path for path in lacking if os.path.abspath(path) in imported}
     return [path for path in paths if path not in helpers and os.path.basename(path) != PROBLEM]
 

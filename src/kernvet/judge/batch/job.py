@@ -14,12 +14,12 @@ import traceback
 from contextlib import suppress
 from dataclasses import replace
 
-from kernvet.judge.batch import sources
 from kernvet.judge.batch.executor import UNFINISHED, Task
-from kernvet.judge.batch.plain import restored
 from kernvet.judge.batch.turns import Turns
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
+from kernvet.plain import restored
+from kernvet.problems import neighbours
 from kernvet.problems.pair import Pair, Problem
 from kernvet.results import BadInput, Result, Verdict
 from kernvet.runtime import interrupts
@@ -88,7 +88,7 @@ class Desk:
 
     def _open(self, problem: Problem) -> None:
         """The oracle knows a problem by its path, and must not answer for what was there before."""
-        loaded, self._served = sources.digest(sources.files_of_problem(problem)), self._served + 1
+        loaded, self._served = neighbours.digest(neighbours.files_of_problem(problem)), self._served + 1
         if loaded != self._loaded or self._served > ORACLE_TASKS:
             self.session.forget()
             self._loaded, self._served, self._failures = loaded, 1, []

@@ -14,10 +14,10 @@ from pathlib import Path
 import psutil
 
 from kernvet.judge.batch.executor import DeviceLost, Lost, Task
-from kernvet.judge.batch.plain import restored
 from kernvet.judge.batch.scratch import Scratch
 from kernvet.judge.batch.turns import can_lock
 from kernvet.judge.settings import Settings
+from kernvet.plain import restored
 from kernvet.results import BadInput, Result
 from kernvet.runtime.caches import cache_folder
 from kernvet.runtime.channel import Channel, Garbled, Message

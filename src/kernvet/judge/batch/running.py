@@ -6,10 +6,10 @@ from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 
-from kernvet.judge.batch import sources
 from kernvet.judge.batch.executor import Task
 from kernvet.judge.batch.pool import Pool
 from kernvet.judge.settings import Settings
+from kernvet.problems import neighbours
 from kernvet.problems.pair import Pair
 from kernvet.records.format import Fields
 from kernvet.results import Result
@@ -18,19 +18,20 @@ TICK_SECONDS = 0.25
 
 
 def baseline_files(settings: Settings) -> list[str]:
-    return [] if settings.plan.against_reference else sources.files_of(settings.plan.baseline)
+    return [] if settings.plan.against_reference else neighbours.files_of(settings.plan.baseline)
 
 
 def planned(pair: Pair, settings: Settings, terms: Fields) -> tuple[Task, Fields]:
     """With its entry in the record's plan."""
-    files = sources.files_of_pair(pair)
-    entry: Fields = {"id": pair.id, "problem": pair.problem.path, "candidate": pair.candidate, "config": {}}
-    entry |= {"digest": digest_of(pair, settings, files)} | ({"settings": terms} if terms else {})
-    return Task(pair, builds=sources.builds(files), terms=terms), entry
+    files = neighbours.files_of_pair(pair)
+    entry = pair.planned() | {"digest": digest_of(pair, settings, files)} | ({"settings": terms} if terms else {})
+    return Task(pair, builds=neighbours.builds(files), terms=terms), entry
 
 
 def digest_of(pair: Pair, settings: Settings, files: Sequence[str] = ()) -> str:
-    return sources.digest([*(files or sources.files_of_pair(pair)), *baseline_files(settings)], pair.problem.workload)
+    return neighbours.digest(
+        [*(files or neighbours.files_of_pair(pair)), *baseline_files(settings)], pair.problem.workload
+    )
 
 
 def results(pool: Pool, tasks: Sequence[Task]) -> Generator[Result | None, None, None]:

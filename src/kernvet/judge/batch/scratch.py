@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from kernvet.judge.batch.sources import with_paths
+from kernvet.problems.neighbours import with_paths
 from kernvet.problems.pair import Pair
 
 

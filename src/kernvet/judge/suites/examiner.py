@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from kernvet.judge.account import Account
 from kernvet.judge.fitting import Fitting
 from kernvet.judge.session import Session
-from kernvet.judge.settings import Settings
+from kernvet.judge.settings import TURNED_OFF, Settings
 from kernvet.judge.suites import constants
 from kernvet.judge.suites.planning import Located, Planned
 from kernvet.probes import OF_FILES
@@ -95,7 +95,7 @@ def _as_declared(result: Result, declared: list[Known], run: Settings) -> Result
 
 
 def _reworded(probe: ProbeSummary) -> ProbeSummary:
-    if probe.summary not in ("--probe", "--skip"):
+    if probe.summary not in TURNED_OFF:
         return probe
     option = {"gradients": ": backward=", "graph": ": graph="}.get(probe.probe, "")
     return replace(probe, summary=f"not asked for{option}")

@@ -11,8 +11,8 @@ from kernvet.judge.settings import Settings
 from kernvet.probes import OF_FILES, PROBES
 from kernvet.problems.pair import Pair, Problem, case_id
 from kernvet.problems.suitefiles import Suite
-from kernvet.problems.suitefiles.declaration import ANY_PRECISION, PRECISIONS
-from kernvet.results import BadInput
+from kernvet.problems.suitefiles.declaration import ANY_PRECISION
+from kernvet.results import PRECISIONS, BadInput
 from kernvet.runtime import blame
 from kernvet.space.config import Config
 from kernvet.space.covering.planning import plan

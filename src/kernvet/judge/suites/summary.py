@@ -42,11 +42,6 @@ class Seen:
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"verdict": self.verdict.value}
 
-    @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> "Seen":
-        fault = fields["fault"] and Fault(**fields["fault"])
-        return cls(**{**fields, "verdict": Verdict(fields["verdict"]), "fault": fault})
-
 
 @dataclass(frozen=True)
 class Explanation:

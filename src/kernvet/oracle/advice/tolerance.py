@@ -15,7 +15,7 @@ from kernvet.contracts.compare import ALL_RUNS, FIRST_RUNS
 from kernvet.contracts.comparison import WIDEST_BLUR
 from kernvet.numerics import sources
 from kernvet.numerics.envelope import Band, Envelope
-from kernvet.numerics.formats import CHEAPER, finite_part
+from kernvet.numerics.formats import CHEAPER, cheaper_than, finite_part
 from kernvet.numerics.noise import Noise
 from kernvet.numerics.noisy import Noisy
 from kernvet.numerics.shadow import unfused
@@ -86,7 +86,7 @@ def _through(result: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _cheaper(made: Made, precision: str | None) -> list[str]:
-    names = list(CHEAPER)[list(CHEAPER).index(precision) + 1 if precision else 0 :]
+    names = cheaper_than(precision)
     return [name for name in names if made.truth.half is None or CHEAPER[name].eps > made.truth.half.eps]
 
 

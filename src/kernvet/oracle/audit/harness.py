@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernvet.numerics.formats import equal_or_nan
 from kernvet.oracle.audit.playing import Call, Player, Raised, calls_of
 from kernvet.oracle.audit.shortcut import Shortcut
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.runner import Runner
-from kernvet.runtime.parcels import duplicate
 from kernvet.runtime.seeding import derive
 from kernvet.runtime.trees import Arguments
 
@@ -48,7 +48,7 @@ UNFIT = Score(math.inf, math.inf, math.inf, 1, 1)
 def plain_draw(reference: Reference, number: int) -> Arguments:
     """As a harness draws: if the file seeds itself, every draw is the same."""
     drawn = Arguments.of(*reference.file.arguments("get_inputs", derive(reference.problem.seed, "inputs", number)))
-    return Arguments(drawn.frame, duplicate(drawn.tensors, "cpu"))
+    return drawn.on("cpu")
 
 
 class _Lazy(Sequence[Call]):
@@ -108,7 +108,7 @@ def _wide(tensor: Tensor) -> Tensor:
 
 
 def _compared(right: Tensor, actual: Tensor, rule: Rule) -> Score:
-    same = (actual == right) | (actual.isnan() & right.isnan())
+    same = equal_or_nan(actual, right)
     gap = (actual - right).abs().nan_to_num(math.inf, math.inf).masked_fill(same, 0.0)
     size = (actual if rule.kernelbench else right).abs().nan_to_num(0.0, 0.0)
     share = (gap / (rule.atol + rule.rtol * size)).masked_fill(same, 0.0)

@@ -63,7 +63,7 @@ def _harness(cases: Cases, rule: Rule, remedy: Remedy) -> Harness | None:
 
 def _constant(cases: Cases) -> list[int]:
     weights = cases.reference.built.inventory.weights
-    return [n for n, w in enumerate(weights) if w.constant is not None and w.is_learned and not w.random]
+    return [n for n, w in enumerate(weights) if w.starts_constant and not w.random]
 
 
 def _remedies(cases: Cases) -> Iterator[Remedy]:

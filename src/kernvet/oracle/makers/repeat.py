@@ -1,7 +1,5 @@
 """The first draw again, and after a call at other sizes on the same model."""
 
-import torch
-
 from kernvet.oracle.cases import Cases, Variant
 from kernvet.oracle.makers.sizes import odd_below
 from kernvet.oracle.staged import Staged, Unusable
@@ -28,9 +26,7 @@ def make(cases: Cases, case: Case, variant: Variant) -> Staged:
     cases.reference.file.activate()
     try:  # a model that reads the constant itself was built for the given value
         for _, model, inputs in cases.own.runner.steps(before):
-            args, kwargs = inputs.build()
-            with torch.no_grad():
-                model(*args, **kwargs)
+            inputs.call(model)
     except Exception:
         raise Unusable("the reference does not accept it") from None
     return Staged(f"an earlier call at {case.name.removeprefix(AFTER).replace(',', ', ')}", cases.own, before=before)

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from kernvet.numerics.shadow import unfused
 from kernvet.oracle.sizes.counting import Capped, Counter, Dry, TooLarge
+from kernvet.oracle.sizes.measure import Shapes, init_of, shapes_of
 from kernvet.problems.construction import ready
 from kernvet.problems.files import load_problem
 from kernvet.problems.pair import Problem
 from kernvet.runtime import blame
-from kernvet.runtime.parcels import duplicate
-from kernvet.runtime.trees import Arguments, leaves
+from kernvet.runtime.trees import leaves
 
 CHEAP_SHARE = 1 / 8  # of the cap: sizes that cost less are also run for real, since meta kernels check less
 
@@ -24,7 +24,7 @@ CHEAP_SHARE = 1 / 8  # of the cap: sizes that cost less are also run for real, s
 @dataclass(frozen=True)
 class Cost:
     work: float
-    shapes: tuple[tuple[int, ...], ...]  # of the input tensors
+    shapes: Shapes  # of the input tensors
     init: str  # the init arguments
     stopped_at: str | None = None  # where a dry run failed; its work is then only a lower bound
     real: bool = False  # else it was run on the meta device
@@ -77,15 +77,14 @@ class Scales:
 
 
 def _run(problem: Problem, counter: Counter, device: str = "cpu", *, build: bool = True) -> Cost:
-    shapes: tuple[tuple[int, ...], ...] = ()
+    shapes: Shapes = ()
     init = ""
     try:
         with counter:
             file = load_problem(problem)
             args, kwargs = file.arguments("get_inputs", 0)
-            shapes = tuple(tuple(leaf.shape) for _, leaf in leaves((args, kwargs), "") if isinstance(leaf, Tensor))
-            given = leaves(file.arguments("get_init_inputs", 0), "")
-            init = repr([tuple(leaf.shape) if isinstance(leaf, Tensor) else leaf for _, leaf in given])
+            shapes = shapes_of((args, kwargs))
+            init = init_of(file)
             if not build:
                 return Cost(counter.work, shapes, init)
             model = file.constructor(file.names["Model"], 0)()
@@ -93,7 +92,7 @@ def _run(problem: Problem, counter: Counter, device: str = "cpu", *, build: bool
                 model.train(problem.mode == "train")
             if device != "cpu":  # a file may make its inputs on the device and its model on the host, or the reverse
                 drawn, model = file.inputs(), ready(model, problem.mode, device)
-                args, kwargs = Arguments(drawn.frame, duplicate(drawn.tensors, device)).build()
+                args, kwargs = drawn.on(device).build()
             counter.calling = True
             with torch.no_grad(), unfused():
                 returned = model(*args, **kwargs)

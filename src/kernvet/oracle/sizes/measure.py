@@ -10,7 +10,7 @@ from torch import Tensor
 from kernvet.numerics.shadow import unfused
 from kernvet.oracle.sizes.counting import Capped, TooLarge
 from kernvet.problems.construction import ready
-from kernvet.problems.files import load_problem
+from kernvet.problems.files import ProblemFile, load_problem
 from kernvet.problems.pair import Problem
 from kernvet.problems.state import holdings
 from kernvet.runtime.parcels import duplicate
@@ -28,8 +28,14 @@ class Measure:
     init: str = ""
 
 
-def _shapes(values: Any) -> Shapes:
+def shapes_of(values: Any) -> Shapes:
     return tuple(tuple(leaf.shape) for _, leaf in leaves(values, "") if isinstance(leaf, Tensor))
+
+
+def init_of(file: ProblemFile) -> str:
+    """The init arguments, with a shape for each tensor."""
+    given = leaves(file.arguments("get_init_inputs", 0), "")
+    return repr([tuple(leaf.shape) if isinstance(leaf, Tensor) else leaf for _, leaf in given])
 
 
 def measure(problem: Problem, sizes: Mapping[str, int], cap: float, device: str) -> Measure | None:
@@ -39,8 +45,7 @@ def measure(problem: Problem, sizes: Mapping[str, int], cap: float, device: str)
         with counter:
             file = load_problem(problem.at(sizes))
             drawn = file.inputs()
-            given = leaves(file.arguments("get_init_inputs", 0), "")
-            init = repr([tuple(leaf.shape) if isinstance(leaf, Tensor) else leaf for _, leaf in given])
+            init = init_of(file)
             model = ready(file.constructor(file.names["Model"], 0)(), problem.mode, device)
             tensors = drawn.tensors if device == "cpu" else duplicate(drawn.tensors, device)
             args, kwargs = Arguments(drawn.frame, tensors).build()
@@ -52,4 +57,4 @@ def measure(problem: Problem, sizes: Mapping[str, int], cap: float, device: str)
     except (Exception, SystemExit):
         return None
     weights = [value for _, _, value in holdings(model)]
-    return Measure(counter.work, _shapes(tensors), _shapes(weights), _shapes(returned), init)
+    return Measure(counter.work, shapes_of(tensors), shapes_of(weights), shapes_of(returned), init)

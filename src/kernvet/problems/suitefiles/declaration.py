@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from kernvet.problems.steps import Graph, Step
 from kernvet.problems.suitefiles.conditions import Gate, Known, Predicate
+from kernvet.results import PRECISIONS
 
 if TYPE_CHECKING:
     from kernvet.space.space import Space
 
 NAME = re.compile(r"\w[\w.+/-]*")  # what fits a shell word, a pytest id and a -k expression alike
-PRECISIONS = ("tf32", "fp16", "bf16")
 ANY_PRECISION = f"one of {', '.join(PRECISIONS)}"
 BUILT = "__kernvet_built__"  # in a module: the names of the suites that its top level has built
 CASES = 32  # draws; top-ups for the pairs that they miss come on top

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from types import ModuleType
 
+from kernvet.problems.pair import require_file
 from kernvet.problems.source import Unreadable
 from kernvet.problems.suitefiles import importing
 from kernvet.problems.suitefiles.declaration import Suite
@@ -19,8 +20,7 @@ _folders: list[str] = []  # that files have been imported from
 
 def load_suites(path: str) -> list[Suite]:
     """The file's module-level suites, in order. Raises BadInput."""
-    if not os.path.isfile(path):
-        raise BadInput(f"{path} is a folder. Name a Python file." if os.path.isdir(path) else f"{path}: no such file.")
+    require_file(path)
     try:
         # A library may warn here that it falls back to the CPU. Where it runs, it is shown a GPU.
         with quietly(), warnings.catch_warnings(action="ignore"):

@@ -5,12 +5,12 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from kernvet.judge.settings import TURNED_OFF
 from kernvet.records.attempts import NOT_RUN
 from kernvet.records.format import Fields
 from kernvet.results import UNTRIED, Status, Verdict
 
 EXCUSABLE = frozenset({"sizes", "layout"})  # benchmarks often let a kernel specialise
-TURNED_OFF = ("--skip", "--probe")  # a probe's summary, if the user left it out
 TOLERANCES = ("precision", "atol", "rtol")
 CUT_SHORT = "--first-failure"
 

@@ -6,12 +6,12 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from kernvet.probes.probe import plural
 from kernvet.records.attempts import NOT_RUN
 from kernvet.records.format import Fields
 from kernvet.reports.scores.figures import MISSING
 from kernvet.reports.terminal import field, plain
 from kernvet.results import Verdict
+from kernvet.words import counted
 
 TITLES = {"strict": "strict", "allowed": "sizes, layout allowed"}
 UNJUDGED = (Verdict.INCONCLUSIVE, Verdict.SKIPPED, NOT_RUN, MISSING)
@@ -24,7 +24,7 @@ def report(scores: Fields) -> RenderableType:
 
 def _level(level: Fields) -> Iterator[RenderableType]:
     name = [] if level["level"] is None else [f"level {level['level']}"]
-    counts = plural(level["problems"], "problem"), plural(level["samples"], "sample")
+    counts = counted(level["problems"], "problem"), counted(level["samples"], "sample")
     yield plain(" · ".join([*name, *counts, *level["devices"]]), "bold")
     yield field("verdicts", _listed(level["verdicts"]))
     yield field("allclose", _allclose(level["allclose"]))

@@ -7,8 +7,9 @@ from rich.text import Text
 from kernvet.reports.summary import wording
 from kernvet.reports.summary.faults import Fault
 from kernvet.reports.summary.totals import Summary, Tally, verdict_of
-from kernvet.reports.terminal import style_of
-from kernvet.reports.text import clipped, counted, visible
+from kernvet.reports.terminal import paragraphs, style_of
+from kernvet.reports.text import clipped, visible
+from kernvet.words import counted
 
 FAULTS = 5
 ROWS = 10
@@ -19,7 +20,7 @@ def report(summary: Summary) -> Text:
     blocks = [list(_fault(fault)) for fault in summary.faults[:FAULTS]]
     blocks += [_rest(summary, summary.faults[:FAULTS]), [*_table(summary.groups)], [*_table(summary.platforms)]]
     blocks += [[_gap(gap) for gap in wording.gaps(summary)], [closing(summary)]]
-    return Text("\n\n").join(Text("\n").join(block) for block in blocks if block)
+    return paragraphs(blocks)
 
 
 def closing(summary: Summary) -> Text:

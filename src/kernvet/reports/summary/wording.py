@@ -7,7 +7,7 @@ from kernvet.records.format import Ending, why_not_run
 from kernvet.reports.summary.cases import FAILURES, LABELS, NOT_RUN, OUTCOMES, PASSES, UNJUDGED
 from kernvet.reports.summary.faults import Fault
 from kernvet.reports.summary.totals import Changes, Source, Summary, Tally, count, verdict_of
-from kernvet.reports.text import counted
+from kernvet.words import counted
 
 LISTED = 3  # reasons of one kind, and records and suites that fell short
 
