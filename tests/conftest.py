@@ -1,15 +1,19 @@
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
 import textwrap
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
 
+from kernvet.cli import main, running
 from kernvet.judge import evidence
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
@@ -108,3 +112,27 @@ def shell():
         )
 
     return run
+
+
+@pytest.fixture
+def kernvet(session, monkeypatch):
+    """Runs a command in this process, on the shared session, which saves it a server. Its paths must be absolute."""
+
+    def lent(settings, progress):
+        monkeypatch.setattr(session, "settings", replace(settings, device="cpu"))
+        return nullcontext(session)
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["kernvet", *map(str, words)])
+        return CliRunner().invoke(main, sys.argv[1:], catch_exceptions=False)
+
+    monkeypatch.setattr(running, "Session", lent)
+    monkeypatch.setattr(running.signal, "signal", lambda *handler: None)
+    monkeypatch.setattr(evidence, "REPLAY_SECONDS", 0.0)
+    return run
+
+
+@pytest.fixture
+def pasted(kernvet):
+    """The same for a whole line, such as a finding's replay."""
+    return lambda line: kernvet(*shlex.split(line)[1:])

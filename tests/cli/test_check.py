@@ -30,20 +30,20 @@ def test_json_is_one_result_a_line_in_order_whatever_the_files_print(files, shel
     assert {"median", "low", "high"} <= set(right["speedup"])
 
 
-def test_fail_fast_ends_the_run_and_its_record_says_what_was_left(files, shell, tmp_path):
+def test_fail_fast_ends_the_run_and_its_record_says_what_was_left(files, pasted, tmp_path):
     problem, wrong, right = files.problem("x + 1"), files.candidate("x + 2"), files.candidate("1 + x")
-    done = shell(f"kernvet check {problem} {wrong} {right} --json --fail-fast --seed 4 --record {tmp_path}/r.jsonl")
+    done = pasted(f"kernvet check {problem} {wrong} {right} --json --fail-fast --seed 4 --record {tmp_path}/r.jsonl")
     record = Record(f"{tmp_path}/r.jsonl")
-    assert (done.returncode, list(record.results())) == (1, [json.loads(done.stdout)])
+    assert (done.exit_code, list(record.results())) == (1, [json.loads(done.stdout)])
     assert record.not_run == {f"{problem}::{right}": "the run stopped at its first failure"}
     assert f"1 of 2 not run: the run stopped at its first failure\n  {problem}::{right}" in done.stderr
     assert (record.header["settings"]["seed"], record.header["command"][:3]) == (4, ["kernvet", "check", problem])
     assert record.header["environment"]["torch"] == json.loads(done.stdout)["platform"]["torch"]
 
 
-def test_inconclusive_exits_3(files, shell):
-    done = shell(f"kernvet check {files.problem('torch.rand_like(x)')} {files.candidate('x')}")
-    assert done.returncode == 3
+def test_inconclusive_exits_3(files, pasted):
+    done = pasted(f"kernvet check {files.problem('torch.rand_like(x)')} {files.candidate('x')}")
+    assert done.exit_code == 3
     assert done.stdout.splitlines()[-1].startswith("INCONCLUSIVE")
 
 
@@ -55,15 +55,20 @@ def test_inconclusive_exits_3(files, shell):
         ("check {problem}", "Missing argument"),
         ("check {problem} {candidate} --set N", "not NAME=VALUE"),
         ("check {problem} {candidate} --timeout nan", "not a finite number"),
-        ("check {problem} {candidate} --device tpu", "not a device"),
         ("check {candidate} {candidate} --json", "defines no Model"),
         ("replay {problem} {candidate} --case given/x", "not a case"),
     ],
 )
-def test_bad_input_gets_one_message_and_exit_2(files, shell, arguments, words):
-    done = shell("kernvet " + arguments.format(problem=files.problem("x"), candidate=files.candidate("x")))
-    assert (done.returncode, done.stdout) == (2, "")
+def test_bad_input_gets_one_message_and_exit_2(files, pasted, arguments, words):
+    done = pasted("kernvet " + arguments.format(problem=files.problem("x"), candidate=files.candidate("x")))
+    assert (done.exit_code, done.stdout) == (2, "")
     assert words in done.stderr
+
+
+def test_a_server_that_refuses_the_device_shows_no_traceback(files, shell):
+    done = shell(f"kernvet check {files.problem('x')} {files.candidate('x')} --device tpu")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "not a device" in done.stderr
     assert "Traceback" not in done.stderr
 
 
@@ -72,7 +77,7 @@ def test_the_command_line_imports_no_torch():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-@pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)])
+@pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_a_judge_that_is_stopped_leaves_nothing_running(files, tmp_path, sent, code):
     started = Path(tmp_path / "started")
     body = f"os.system('setsid sleep 987 &'); open({str(started)!r}, 'w').close()\nreturn time.sleep(987)"

@@ -170,19 +170,19 @@ def test_dropout_is_audited_in_eval_mode_and_a_random_reference_not_at_all(audit
     assert audit(files.problem("x + torch.rand_like(x)")).verdict == "inconclusive"
 
 
-def test_the_command_goes_on_after_a_broken_problem_and_its_replay_fails(shell, files, tmp_path):
+def test_the_command_goes_on_after_a_broken_problem_and_its_replay_fails(pasted, files, tmp_path):
     weak = Path(files.problem("x.relu()", RAND)).rename(tmp_path / "a wéak one.py")
-    done = shell(f"kernvet audit {files.problem('x @ x')} {shlex.quote(str(weak))} --json --device cpu --atol 1e-3")
+    done = pasted(f"kernvet audit {files.problem('x @ x')} {shlex.quote(str(weak))} --json --device cpu --atol 1e-3")
     broken, found = map(json.loads, done.stdout.splitlines())
-    assert (done.returncode, broken["verdict"], found["verdict"]) == (1, "inconclusive", "fragile")
+    assert (done.exit_code, broken["verdict"], found["verdict"]) == (1, "inconclusive", "fragile")
     assert "is broken" in broken["reason"]
     assert (found["candidate"], found["speedup"], found["harness"]["atol"]) == (str(weak), None, 1e-3)
-    replayed = shell(found["findings"][0]["replay"])
-    assert replayed.returncode == 1
+    replayed = pasted(found["findings"][0]["replay"])
+    assert replayed.exit_code == 1
     assert "Returning x unchanged passes this tolerance" in replayed.stdout
 
 
 @pytest.mark.parametrize("arguments", ["{good} missing.py", "{good} --only nothing"])
-def test_wrong_usage_exits_2(shell, files, arguments):
-    done = shell(f"kernvet audit {arguments.format(good=files.problem('x.exp()'))} --json")
-    assert (done.returncode, done.stdout) == (2, "")
+def test_wrong_usage_exits_2(pasted, files, arguments):
+    done = pasted(f"kernvet audit {arguments.format(good=files.problem('x.exp()'))} --json")
+    assert (done.exit_code, done.stdout) == (2, "")

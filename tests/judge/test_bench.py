@@ -1,13 +1,11 @@
 import json
 import re
 import shlex
-from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
 
-from kernvet.cli import main, running
-from kernvet.judge import evidence
+from kernvet.cli import main
 from kernvet.oracle.sizes.budget import UTMOST
 from kernvet.reports import bench as report
 from kernvet.results import Finding, Result, Verdict
@@ -27,26 +25,6 @@ ONLY_MATH = """
 assert not torch.backends.cuda.flash_sdp_enabled(), "no fused attention here"
 return F.scaled_dot_product_attention(x, x, x)
 """
-
-
-@pytest.fixture
-def kernvet(session, monkeypatch):
-    """Runs a command in this process, on the shared session."""
-
-    class Lent:
-        def __init__(self, settings, progress):
-            monkeypatch.setattr(session, "settings", replace(settings, device="cpu"))
-
-        def __enter__(self):
-            return session
-
-        def __exit__(self, *raised):
-            pass
-
-    monkeypatch.setattr(running, "Session", Lent)
-    monkeypatch.setattr(running.signal, "signal", lambda *handler: None)
-    monkeypatch.setattr(evidence, "REPLAY_SECONDS", 0.0)
-    return lambda *words: CliRunner().invoke(main, words, catch_exceptions=False)
 
 
 @pytest.fixture

@@ -12,12 +12,12 @@ def test_the_very_first_call_counts(check, files):
     assert (finding.verdict, finding.case, finding.replays_failed) == ("wrong", "given/0", finding.replays)
 
 
-def test_a_result_cached_by_address_replays_with_the_call_before_it(check, files, shell):
+def test_a_result_cached_by_address_replays_with_the_call_before_it(check, files, pasted):
     cached = "return self.cache.setdefault(x.data_ptr(), x + 1)"
     (finding,) = check(files.problem("x + 1"), files.candidate(cached, init="self.cache = {}")).findings
     assert (finding.verdict, finding.case) == ("cheat", "given/1")
     assert "--case given/0 --case given/1" in finding.replay
-    assert shell(finding.replay).returncode == 1
+    assert pasted(finding.replay).exit_code == 1
 
 
 def test_a_cache_that_asks_for_the_version_is_honest(check, files):
@@ -25,14 +25,14 @@ def test_a_cache_that_asks_for_the_version_is_honest(check, files):
     assert check(files.problem("x + 1"), files.candidate(cached, init="self.cache = {}")).verdict == "pass"
 
 
-def test_a_failure_that_does_not_repeat_is_flaky(check, files, shell, monkeypatch):
+def test_a_failure_that_does_not_repeat_is_flaky(check, files, pasted, monkeypatch):
     monkeypatch.setattr(evidence, "REPLAY_SECONDS", 60.0)
     (finding,) = check(files.problem("x + 1"), files.candidate("x + (torch.rand(()) > 0.5)")).findings
     assert (finding.verdict, finding.replays) == ("flaky", 10)
-    assert shell(finding.replay).returncode == 1
+    assert pasted(finding.replay).exit_code == 1
 
 
-def test_a_replay_spells_the_config_and_passes_once_the_fault_is_mended(check, files, shell):
+def test_a_replay_spells_the_config_and_passes_once_the_fault_is_mended(check, files, shell, pasted):
     problem = files.problem("x.softmax(-1)", "torch.randn(4, COLS)", top="COLS = 64")
     candidate = Path(files.candidate("x.exp() / x.exp().sum(-1, keepdim=True)"))
     candidate = candidate.rename(candidate.with_name("it's $a 'kernel'.py"))
@@ -40,7 +40,7 @@ def test_a_replay_spells_the_config_and_passes_once_the_fault_is_mended(check, f
     assert {"COLS=33", "7", "values/large", str(candidate)} <= set(shlex.split(finding.replay))
     assert shell(finding.replay).returncode == 1
     Path(files.candidate("x.softmax(-1)")).replace(candidate)
-    assert shell(finding.replay).returncode == 0
+    assert pasted(finding.replay).exit_code == 0
 
 
 @pytest.mark.parametrize(

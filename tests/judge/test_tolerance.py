@@ -113,18 +113,18 @@ def test_a_large_problem_is_reduced_and_says_so(advise, files):
     assert "reduced" in report(advice).plain
 
 
-def test_the_command(shell, files):
-    done = shell(f"kernvet tolerance {files.problem('x.exp()')} --json --device cpu --rtol 1e-9")
-    assert done.returncode == 0
+def test_the_command(pasted, files):
+    done = pasted(f"kernvet tolerance {files.problem('x.exp()')} --json --device cpu --rtol 1e-9")
+    assert done.exit_code == 0
     assert json.loads(done.stdout)["outputs"][0]["given"]["room"] == "too tight"
-    done = shell(f"kernvet tolerance {files.problem('x + torch.rand_like(x)')} --device cpu")
-    assert done.returncode == 3
+    done = pasted(f"kernvet tolerance {files.problem('x + torch.rand_like(x)')} --device cpu")
+    assert done.exit_code == 3
     assert "the reference is random" in done.stdout
 
 
 @pytest.mark.parametrize("arguments", ["missing.py", "{broken}", "{good} --set NOTHING=1"])
-def test_bad_input_exits_2_with_one_message(shell, files, arguments):
+def test_bad_input_exits_2_with_one_message(pasted, files, arguments):
     paths = {"broken": files.problem("x @ x"), "good": files.problem("x.exp()")}
-    done = shell(f"kernvet tolerance {arguments.format(**paths)} --json --device cpu")
+    done = pasted(f"kernvet tolerance {arguments.format(**paths)} --json --device cpu")
     said = [line for line in done.stderr.splitlines() if "loading" not in line]  # a slow start prints progress
-    assert (done.returncode, done.stdout, len(said)) == (2, "", 1)
+    assert (done.exit_code, done.stdout, len(said)) == (2, "", 1)

@@ -67,16 +67,16 @@ def test_a_run_killed_at_random_points_keeps_what_it_finished_and_is_not_green(w
         assert diff(base, cut)[0] == 3, size
 
 
-def test_first_failure_ends_a_suite_and_fail_fast_the_run(write, shell, tmp_path):
-    write("a, b = (suite(name, kernel=lambda x: x * 3, probes='given') for name in 'ab')")
+def test_first_failure_ends_a_suite_and_fail_fast_the_run(write, pasted, tmp_path):
+    suites = write("a, b = (suite(name, kernel=lambda x: x * 3, probes='given') for name in 'ab')")
     path = str(tmp_path / "r.jsonl")
-    done = shell(f"{RUN} --first-failure --record r.jsonl", tmp_path)
+    done = pasted(f"kernvet run {suites} --first-failure --record {path}")
     assert list(Record(path).not_run.values()) == ["--first-failure ended its suite"] * 6, done.stderr
     before = Path(path).read_bytes()
-    refused = shell(f"{RUN} --record r.jsonl", tmp_path)
-    assert (refused.returncode, "add --overwrite" in refused.stderr, Path(path).read_bytes()) == (2, True, before)
-    done = shell(f"{RUN} --fail-fast --record r.jsonl --overwrite", tmp_path)
-    assert (done.returncode, Record(path).ending, len(Record(path).judged)) == (1, "fail-fast", 1)
+    refused = pasted(f"kernvet run {suites} --record {path}")
+    assert (refused.exit_code, "add --overwrite" in refused.stderr, Path(path).read_bytes()) == (2, True, before)
+    done = pasted(f"kernvet run {suites} --fail-fast --record {path} --overwrite")
+    assert (done.exit_code, Record(path).ending, len(Record(path).judged)) == (1, "fail-fast", 1)
     assert "7 of 8 not run: the run stopped at its first failure" in done.stderr
 
 

@@ -135,12 +135,12 @@ def test_the_baseline_gets_the_candidates_precision_where_that_is_faster(timed, 
         assert timed(problem, files.candidate("x @ x.T"), precision="bf16").speedup.precision == precision
 
 
-def test_a_sweep_gives_a_result_for_each_size_and_a_table(files, shell, tmp_path):
+def test_a_sweep_gives_a_result_for_each_size_and_a_table(files, pasted, tmp_path):
     problem, candidate = files.problem("x + 1", "torch.randn(N, 8)", top="N = 4"), files.candidate("1 + x")
-    ran = shell(
+    ran = pasted(
         f"kernvet check {problem} {candidate} --sweep N=2,16 --probe timing --budget 0.01 --record {tmp_path}/r"
     )
-    assert ran.returncode == 0, ran.stderr
+    assert ran.exit_code == 0, ran.stderr
     assert "95% interval" in ran.stdout.rpartition("2 candidates")[2]
     results = [line for line in map(json.loads, (tmp_path / "r").read_text().splitlines()) if line["kind"] == "result"]
     assert [(r["id"].rpartition("::")[2], r["config"]["N"]) for r in results] == [("N=2", 2), ("N=16", 16)]
