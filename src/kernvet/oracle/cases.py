@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from torch import Tensor
+from torch import OutOfMemoryError, Tensor
 
 from kernvet.contracts.compare import at_ease
 from kernvet.contracts.comparison import Standing
@@ -109,6 +109,8 @@ class Cases:
             own = made.own.tensors
         except Unfit as unfit:
             return str(unfit)
+        except OutOfMemoryError:  # which says nothing of these values
+            raise
         except Exception:
             return "the reference raises"
         allowed = self.given_not_finite if finite else float("inf")

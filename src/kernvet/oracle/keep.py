@@ -4,6 +4,8 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from torch import OutOfMemoryError
+
 from kernvet.oracle.cases import Cases
 from kernvet.oracle.staged import Staged, Unusable
 
@@ -30,6 +32,8 @@ class Keep:
                 made = make()
                 self._held[key] = made, LEAST_BYTES + _bytes(made), problem
             except Unusable as unusable:
+                if isinstance(unusable.__context__, OutOfMemoryError):  # the next candidate may leave more
+                    raise unusable.__context__ from None
                 self._held[key] = str(unusable), 0, problem
             self._bytes += self._held[key][1]
         self._held.move_to_end(key)

@@ -1,11 +1,11 @@
 """The right answers to one set of calls, and the judgement of the values that a candidate returned for them."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
-from torch import Tensor
+from torch import OutOfMemoryError, Tensor
 
 from kernvet.contracts import allclose, structure, tolerance
 from kernvet.contracts.compare import FIRST_RUNS, HOPELESS_SCORE, compare, fit
@@ -101,7 +101,9 @@ class Made:
         tensors = {name: own[name] if name in unshown else actual.tensors[name].to(own[name].device) for name in own}
         comparison = self._by_value(tensors, precision, tolerances)
         if comparison.standing is Standing.OUTSIDE:
-            return self._diagnosed(comparison, tensors, precision) if diagnose and not tolerances else comparison
+            with suppress(OutOfMemoryError):  # it has failed, whether or not there is room to say more
+                return self._diagnosed(comparison, tensors, precision) if diagnose and not tolerances else comparison
+            return comparison
         notes = [f"the candidate has no {name} like the reference's, so that was not judged" for name in unshown[:1]]
         blur = {name: value for name, value in comparison.blur.items() if name not in self.runner.optional}
         return replace(comparison, blur=blur, notes=(*comparison.notes, *notes))

@@ -51,10 +51,11 @@ def describe(error: BaseException, path: str, device: Device, launches: Message)
         }
     if isinstance(error, Unreadable):
         return {"kind": Trouble.RAISED, "message": str(error)}
-    if reason := standin.lacks(error):
+    # After a device's assertion, cuBLAS says that it could not allocate.
+    if not (failed := device.has_failed()) and (reason := standin.lacks(error)):
         return {"kind": Trouble.LACKING, "message": reason, "causes": _causes(error)}
     return {
-        "kind": Trouble.FAULT if device.has_failed() else Trouble.RAISED,
+        "kind": Trouble.FAULT if failed else Trouble.RAISED,
         "message": f"raised {blame.summary(error, path)}",
         "type": type(error).__name__,
         "log": blame.trace(error, path),
