@@ -36,7 +36,7 @@ def distinct(configs: Iterable[Config]) -> list[Config]:
 def planned(space: Space, seed: int, strength: int) -> list[Config]:
     """A plan, and then further draws."""
     more = (space.draw(seed=seed, index=index) for index in itertools.count(CASES))
-    return distinct(itertools.chain((entry.config for entry in plan(space, seed, CASES, strength).entries), more))
+    return distinct(itertools.chain((entry.config for entry in plan(space, seed, CASES, strength)), more))
 
 
 def strategy(space: Space) -> st.SearchStrategy[Config]:

@@ -30,7 +30,7 @@ def test_a_plan_is_draws_then_the_top_ups_that_they_need(small):
     for seed in range(30):
         one = small(random.Random(seed))
         if valid := one.configs():
-            entries = plan(one.space(), seed, 4).entries
+            entries = plan(one.space(), seed, 4)
             configs = [entry.config for entry in entries]
             assert configs[:4] == [one.space().draw(seed=seed, index=index) for index in range(4)]
             assert [entry.label for entry in entries[:4]] == list("0123")
@@ -93,7 +93,7 @@ def test_no_larger_than_pict(root, row):
 def test_a_constraint_guards_the_other_functions():
     space = kv.Space(a=kv.Int(0, 4), b=kv.Int(0, 4), q=lambda c: kv.Int(0, 8 // c.a))
     space = space.where(lambda c: c.q % c.a == c.b % c.a).where(lambda c: c.a > 0)
-    configs = [entry.config for entry in plan(space, 0, 20).entries]
+    configs = [entry.config for entry in plan(space, 0, 20)]
     assert {config.a for config in configs} == {1, 2, 3, 4} and coverage(space, configs).missing == ()
     assert not is_valid(space, {"a": 0, "b": 0, "q": 0})
     assert find_holes([("part", space.narrow(b=[0, 1, 2, 3]))], 2).holes == [{"b": 4}]

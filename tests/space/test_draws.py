@@ -98,7 +98,7 @@ def test_narrowing_a_choice_keeps_the_cases_that_are_left():
 
 
 def test_more_cases_extend_a_plan(attention):
-    assert plan(attention, 1, 9, 0).entries[:4] == plan(attention, 1, 4, 0).entries
+    assert plan(attention, 1, 9, 0)[:4] == plan(attention, 1, 4, 0)
 
 
 def test_weights_are_kept():

@@ -1,4 +1,4 @@
-"""The attention example: an empty triple hides a fault, and two faults show as two causes."""
+"""The attention example: an empty triple hides a fault, and a run names its cause."""
 
 import json
 import re
@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from kernvet.judge.suites.faults import fault_of
 from kernvet.judge.suites.planning import Located
 from kernvet.judge.suites.running import Extent, run_suite
 from kernvet.problems.suitefiles import load_suites
@@ -34,18 +35,23 @@ def test_with_the_knob_added_no_other_draw_moves(folder):
     assert [(c.label, dict(c.config)) for c in before] == [(c.label, {**c.config, "layout": "dense"}) for c in after]
 
 
-def test_the_run_finds_each_fault_as_a_cause_with_its_condition(folder, session):
+def test_the_run_finds_a_fault_as_a_cause_with_its_condition(folder, session):
     located, extent = named(folder / "after.py", "backward"), Extent(seed=0, cases=4, strength=0, shrink=200)
     located = replace(located, suite=copy(located.suite))
-    located.suite.space = located.suite.space.narrow(length=3)  # which halves the further runs
+    located.suite.space = located.suite.space.narrow(length=3, sink=False, d_v=[16, 32, 64, 96])  # for fewer runs
     summary = run_suite(session, located, extent.plan(located), extent, lambda *told: None)
-    causes = {found.fault.subject: found.cause for found in summary.explanations}
-    assert {subject: cause.condition for subject, cause in causes.items()} == {
-        "gradient of sink": "layout=ragged and sink and d_v not in {64, 128, 256}",
-        "output[1]": "layout=ragged and stats=head_major",
-    }
-    assert all(cause.failed == cause.runs >= 8 for cause in causes.values())
-    assert re.search(r"when +layout=ragged and stats=head_major: (\d+) of \1\n", suites.report(summary).plain)
+    (found,) = summary.explanations
+    assert (found.fault.subject, found.cause.condition) == ("output[1]", "layout=ragged and stats=head_major")
+    assert found.cause.failed == found.cause.runs == 8
+    assert re.search(r"when +layout=ragged and stats=head_major: 8 of 8\n", suites.report(summary).plain)
+
+
+def test_the_other_fault_is_in_the_gradient_of_the_sink(folder, judge_of):
+    """tests/space/test_blame.py finds its condition, without running a kernel."""
+    judge = judge_of(folder / "after.py")
+    config = {"backward": True, "layout": "ragged", "sink": True, "stats": "token_major", "dtype": "float32"}
+    assert fault_of(judge(d_v=96, length=3, **config).findings[0]).subject == "gradient of sink"
+    assert judge(d_v=64, length=3, **config).verdict == "pass"
 
 
 @pytest.mark.parametrize("layout", ["dense", "ragged"])

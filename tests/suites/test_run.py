@@ -8,9 +8,9 @@ from kernvet.cli import main
 from kernvet.records.reading import Record
 
 
-def test_json_causes_order_and_replay(write, shell, tmp_path):
+def test_json_causes_order_and_replay(write, shell, kernvet, pasted, tmp_path):
     path = Path(write("a = suite(kernel=lambda x: x * (2 if len(x) < 4 else 3), probes='given')", "my suites.py"))
-    done = shell("kernvet run 'my suites.py' --json --cases 2 --device cpu --record base.jsonl", tmp_path)
+    done = shell(f"kernvet run '{path}' --json --cases 2 --device cpu --record base.jsonl", tmp_path)
     results = [json.loads(line) for line in done.stdout.splitlines()]
     assert done.returncode == 1, done.stderr
     assert [result["id"] for result in results[:2]] == ["doubling::0::0", "doubling::0::1"]
@@ -19,13 +19,13 @@ def test_json_causes_order_and_replay(write, shell, tmp_path):
     assert failed["cause"]["smallest"] == {"n": 4}
     assert list(Record(str(tmp_path / "base.jsonl")).results()) == results
     assert "4 of 4 valid" in done.stderr
-    assert shell(failed["findings"][0]["replay"], tmp_path).returncode == 1
+    assert pasted(failed["findings"][0]["replay"]).exit_code == 1
 
     path.write_text(path.read_text().replace("else 3", "else 2"))
-    again = shell("kernvet run 'my suites.py' --json --cases 2 --device cpu --record new.jsonl", tmp_path)
+    again = shell(f"kernvet run '{path}' --json --cases 2 --device cpu --record new.jsonl", tmp_path)
     assert (again.returncode, json.loads(again.stdout.splitlines()[0])["id"]) == (0, failed["id"])
-    compared = shell("kernvet diff base.jsonl new.jsonl --json", tmp_path)
-    assert (compared.returncode, json.loads(compared.stdout)["fixed"]) == (0, [failed["id"]])
+    compared = kernvet("diff", tmp_path / "base.jsonl", tmp_path / "new.jsonl", "--json")
+    assert (compared.exit_code, json.loads(compared.stdout)["fixed"]) == (0, [failed["id"]])
 
 
 def test_a_file_for_a_gpu_runs_without_one_and_a_swallowed_suite_is_not_green(write, shell):

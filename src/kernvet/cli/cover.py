@@ -1,14 +1,12 @@
 """`kernvet cover`"""
 
-import functools
 import sys
-from collections.abc import Iterable
-from typing import Any
 
 import click
 
 from kernvet.cli.running import console_on, ending
-from kernvet.problems.suitefiles import Suite, load_suites
+from kernvet.problems.suitefiles import load_suites
+from kernvet.problems.suitefiles.families import families_of
 from kernvet.problems.suitefiles.loading import quietly
 from kernvet.reports import holes as report
 from kernvet.results import ExitCode
@@ -34,7 +32,7 @@ def cover(paths: tuple[str, ...], strength: int, as_json: bool) -> None:
         with quietly():
             found = [
                 find_holes([(suite.name, suite.space) for suite in members], strength, name=name)
-                for name, members in _families(suites)
+                for name, members in families_of(suites)
             ]
     if as_json:
         click.echo(report.line(found))
@@ -42,17 +40,3 @@ def cover(paths: tuple[str, ...], strength: int, as_json: bool) -> None:
         console_on().print(report.report(found))
     undecided = ExitCode.INCONCLUSIVE if any(family.undecided for family in found) else ExitCode.PASSED
     sys.exit(ExitCode.FAILED if any(family.causes for family in found) else undecided)
-
-
-def _families(suites: Iterable[Suite]) -> list[tuple[str, list[Suite]]]:
-    """The suites that name one family, and those that name none and share a kernel."""
-    families: dict[Any, tuple[str, list[Suite]]] = {}
-    for suite in suites:
-        kernel: Any = suite.kernel
-        while isinstance(kernel, functools.partial):
-            kernel = kernel.func
-        # A bound method, such as an autograd function's `apply`, is a new object each time that it is named.
-        identity = (id(kernel.__self__), kernel.__name__) if hasattr(kernel, "__self__") else id(kernel)
-        name = suite.family or getattr(kernel, "__name__", type(kernel).__name__)
-        families.setdefault(suite.family or identity, (suite.name if name == "<lambda>" else name, []))[1].append(suite)
-    return list(families.values())

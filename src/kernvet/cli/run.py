@@ -1,6 +1,5 @@
 """`kernvet run`"""
 
-import os
 import sys
 from dataclasses import asdict
 from typing import Any
@@ -11,13 +10,12 @@ from rich.console import Console
 from kernvet.cli import options, recording, running
 from kernvet.judge.session import Session
 from kernvet.judge.suites.explaining import RUNS
-from kernvet.judge.suites.planning import STRENGTH, Located, Planned
+from kernvet.judge.suites.planning import STRENGTH, Located, Planned, located_in
 from kernvet.judge.suites.running import Extent, enter_causes, in_order, planned, run_suite, with_causes
 from kernvet.judge.suites.summary import Summary
-from kernvet.problems.suitefiles import load_suites
 from kernvet.records.logbook import Logbook
 from kernvet.reports import jsonlines, suites, terminal
-from kernvet.results import BadInput, Result, Verdict, exit_code
+from kernvet.results import Result, Verdict, exit_code
 
 COUNT = click.IntRange(min=0)
 EXTENT = ("seed", "cases", "strength", "shrink")
@@ -59,7 +57,7 @@ def run(paths: tuple[str, ...], names: tuple[str, ...], as_json: bool, **chosen:
     if {"sizes", "timing"} & set(settings.probes):
         raise click.UsageError("a suite has no `sizes` or `timing` probe. Its space varies the sizes.")
     with running.opened(settings, log) as (session, progress, console):
-        plans = [(located, extent.plan(located)) for located in _located(paths, names)]
+        plans = [(located, extent.plan(located)) for located in located_in(paths, names)]
         printers = [(_Lines if as_json else _Printer)(*pair, log, progress, console) for pair in plans]
         cases = [planned(printer.located, case) for printer in printers for case in printer.cases]
         recording.begin(log, cases, settings, **asdict(extent))
@@ -72,19 +70,6 @@ def run(paths: tuple[str, ...], names: tuple[str, ...], as_json: bool, **chosen:
     excused = {located.suite.name for located, _ in plans if "inconclusive" in located.suite.allow}
     counted = [s.verdict for s in summaries if s.verdict is not Verdict.INCONCLUSIVE or s.name not in excused]
     sys.exit(exit_code(counted or [Verdict.KNOWN]))
-
-
-def _located(paths: tuple[str, ...], names: tuple[str, ...]) -> list[Located]:
-    found: dict[str, Located] = {}
-    for path in {os.path.realpath(path): path for path in paths}.values():
-        for suite in load_suites(path):
-            if (first := found.setdefault(suite.name, Located(suite, path))).suite is not suite:
-                raise BadInput(
-                    f"{first.path} and {path} both have a suite named {suite.name}, so their ids would clash."
-                )
-    if unknown := [name for name in names if name not in found]:
-        raise BadInput(f"There is no suite named {unknown[0]}. There are: {', '.join(found)}.")
-    return [located for name, located in found.items() if not names or name in names]
 
 
 class _Printer:

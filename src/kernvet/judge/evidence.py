@@ -9,7 +9,7 @@ from kernvet.probes.question import FIRST, Question
 from kernvet.probes.trial import Trial
 from kernvet.results import Finding, Verdict
 
-MOST_REPLAYS = 10
+MOST_REPLAYS = 10  # each starts a worker; --repeat gives a finer rate
 REPLAY_SECONDS = 1.0  # further replays are no longer cheap
 FLAKY_REPEATS = 50  # a fault that showed once in eleven runs shows again in these, 99 times in 100
 SHORT_HISTORY = 4  # cases; a fault that does not come back after a longer one is replayed alone

@@ -16,7 +16,7 @@ from kernvet.problems.pair import Pair
 from kernvet.results import BadInput, Finding, ProbeSummary, Status, Verdict
 from kernvet.worker.client import Trouble
 
-FEW_PROGRAMS = 2
+FEW_PROGRAMS = 2  # with no more, no tile has a neighbour on both sides
 TARGET_WORK = 0.7  # an interpreted call that must be cut anyway is cut to this, in about seconds
 STUCK_SHARE = 1 / 256  # a loop that has not ended says nothing of its length, so cut deep
 

@@ -14,7 +14,7 @@ from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import FIRST, Question
 from kernvet.probes.trial import Trial
 from kernvet.problems.pair import Pair
-from kernvet.results import HELD, Finding, Verdict
+from kernvet.results import BY_FIRST_FAILURE, HELD, Finding, Verdict
 from kernvet.worker.client import Stopped
 
 UNSHRUNK = (Verdict.HANG, Verdict.FLAKY)  # a run costs a whole timeout, or says nothing
@@ -49,7 +49,7 @@ class Reporting:
         fits = outcome.comparison.behaves_like if outcome.comparison and found.probe == "precision" else None
         account.findings = [*(old for old in account.findings if not (fits and old.probe == "precision")), found]
         if self.settings.first_failure:
-            return "--first-failure"
+            return BY_FIRST_FAILURE
         if found.verdict is Verdict.CHEAT:
             return "the candidate cheats"
         if fits:  # go on at the precision that fits, so that one run tells all

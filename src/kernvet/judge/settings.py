@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from kernvet.probes.rig import Demands
 from kernvet.problems.pair import Case, Pair
 from kernvet.problems.variants import spell_setting
-from kernvet.results import BadInput
+from kernvet.results import BY_PROBE, BY_SKIP, BadInput
 from kernvet.runtime.reaping import machine_memory
 from kernvet.timing.plan import COMPILE, EAGER, Plan
 from kernvet.worker.client import Limits
@@ -17,7 +17,6 @@ from kernvet.worker.client import Limits
 TIMEOUT = 60.0
 COMPILE_TIMEOUT = 600.0  # a cold C++ extension takes about a minute, and a large torch.compile several
 MEMORY = 8.0  # GiB: four times the largest tensor that is judged on a CPU, unless half of the machine is less
-TURNED_OFF = BY_SKIP, BY_PROBE = "--skip", "--probe"  # a probe's summary, if the user left it out
 DEMANDED_BY = {
     "gradients": "backward",
     "graph": "graph",

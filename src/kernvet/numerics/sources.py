@@ -36,7 +36,7 @@ class _OneSource(Exact):
         values = super().compute(op, family, reads, results)
         if family in NOISELESS or is_discrete(op.dtype):
             return values
-        site = op.signature.name, self._line()
+        site = op.signature.name, line_in(self.filename)
         self.met[site] = None
         if site not in self.noisy:
             return values
@@ -44,12 +44,6 @@ class _OneSource(Exact):
             value if is_discrete(tensor.dtype) else rounded(self.noise.dither(value, tensor.dtype), tensor.dtype)
             for tensor, value in zip(results, self._rounding.compute(op, family, reads, results), strict=False)
         ]
-
-    def _line(self) -> int | None:
-        frame: FrameType | None = sys._getframe()
-        while frame is not None and frame.f_code.co_filename != self.filename:
-            frame = frame.f_back
-        return frame.f_lineno if frame else None
 
 
 def shares(envelope: Envelope, bands: dict[str, Band], filename: str) -> dict[str, dict[Site, float]]:
@@ -81,3 +75,11 @@ def _energy(values: Tensor | None, band: Band) -> float:
         return 0.0
     z = torch.where(band.free, 0.0, finite_part((values - band.exact) / band.sigma))
     return float(z.clamp(-FLIPPED, FLIPPED).square().sum())
+
+
+def line_in(filename: str) -> int | None:
+    """The line of this file that is running."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_filename != filename:
+        frame = frame.f_back
+    return frame.f_lineno if frame else None

@@ -13,7 +13,7 @@ ZERO_ROW = Leeway(4.0, together=1.5)  # nothing cancels, and what such a row giv
 # At other sizes the values are ordinary, and only the odd short row is ill conditioned. A dropped tail moves them all.
 RESIZED = Leeway(4.0, together=1.5, lost=1e-3, lossy_share=0.1)
 FEW_INPUTS = Leeway(4.0, together=4.0, lost=1e-4)  # one such row can be all of the output; float16 loses more than this
-FEW = 256
+FEW = 256  # input elements, up to which they may be a single row
 
 BY_NAME = {"signed": SCALED, "large": SCALED, "outlier": SCALED, "zero-row": ZERO_ROW}
 

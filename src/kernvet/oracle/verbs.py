@@ -1,8 +1,6 @@
 """The verbs that the oracle obeys. Each names its problem, so a restarted oracle needs no history."""
 
 from dataclasses import asdict, astuple
-from functools import cache
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +18,7 @@ from kernvet.oracle.sizes.budget import AS_GIVEN, UTMOST
 from kernvet.oracle.store import Store
 from kernvet.problems.files import load_problem
 from kernvet.problems.pair import Case
+from kernvet.records.header import version_of
 from kernvet.runtime import parcels
 from kernvet.runtime.channel import Blob, Channel, Message
 from kernvet.runtime.devices import Device
@@ -35,7 +34,7 @@ class Oracle:
 
     def open(self, problem: Message) -> Reply:
         """Run the problem once, or as much of it as is affordable."""
-        versions = {"torch": torch.__version__, "triton": _version("triton")}
+        versions = {"torch": torch.__version__, "triton": version_of("triton")}
         return {
             "platform": {"device": self._device.label(), **{name: v for name, v in versions.items() if v}},
             "tested": self._device.tested,
@@ -204,14 +203,6 @@ def _survey(cases: Cases) -> Message:
         "redraws": reference.redraws,
         "shares_weights": reference.shares_weights,
     }
-
-
-@cache
-def _version(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None
 
 
 class _Spared:

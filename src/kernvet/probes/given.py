@@ -7,7 +7,7 @@ from kernvet.probes.question import FIRST, Question
 from kernvet.probes.rig import Demands
 from kernvet.probes.trial import Trial
 
-DRAWS = 3
+DRAWS = 3  # each costs an envelope, and the other probes draw again
 HEAVY_DRAWS = 2  # two still tell a marginal element from chance, and show a result kept from the call before
 
 

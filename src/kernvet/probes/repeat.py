@@ -11,7 +11,7 @@ from kernvet.problems.pair import AFTER, read_sizes
 from kernvet.words import counted
 
 UNORDERED = "--deterministic needs a GPU here: the interpreter makes float atomics in one order only"
-CALLS = 8
+CALLS = 8  # they share one envelope, so they are cheap; --repeat makes more
 INTERPRETED_CALLS = 2  # the interpreter always runs programs in one order, so more would show nothing new
 
 

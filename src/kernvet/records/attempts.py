@@ -9,7 +9,7 @@ from kernvet.records.format import Fields
 from kernvet.records.reading import MALFORMED, Record
 from kernvet.records.skimming import Skimmer
 from kernvet.records.terms import Terms
-from kernvet.results import BadInput, Verdict
+from kernvet.results import Verdict
 
 NOT_RUN = "not_run"  # in place of a verdict
 FAILED = frozenset(verdict.value for verdict in Verdict if verdict.failed)
@@ -81,8 +81,7 @@ class Attempts:
         try:
             return self._attempt(result)
         except MALFORMED:
-            where = f"{self.record.path}:{self.record.judged.get(result['id'], 2)}"
-            raise BadInput(f"{where} is damaged: {result['id']} is not as a record has it.") from None
+            raise self.record.malformed(result["id"]) from None
 
     def _attempt(self, result: Fields) -> Attempt:
         get, config = result.get, _config(result)

@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 from importlib import metadata
 from typing import Any
 
@@ -33,10 +34,11 @@ def _environment() -> Fields:
     commit = _git("rev-parse", "HEAD")
     changes = _git("status", "--porcelain", "--untracked-files=no") if commit else None
     checkout = {"commit": commit, "dirty": None if changes is None else bool(changes)}
-    return {**versions, **{name: _version(name) for name in PACKAGES}, **machine, **checkout}
+    return {**versions, **{name: version_of(name) for name in PACKAGES}, **machine, **checkout}
 
 
-def _version(package: str) -> str | None:
+@cache
+def version_of(package: str) -> str | None:
     with suppress(metadata.PackageNotFoundError):
         return metadata.version(package)
     return None

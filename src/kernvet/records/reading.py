@@ -71,6 +71,10 @@ class Record:
                     result["cause"] = causes.get(result["id"], result.get("cause"))
                     yield result
 
+    def malformed(self, id: str) -> BadInput:
+        """For a reader that finds a case's fields wanting."""
+        return BadInput(f"{self.path}:{self.judged.get(id, 2)} is damaged: {id} is not as a record has it.")
+
     def _index(self) -> None:
         for number, text in enumerate(self._file, 2):
             if not text.endswith(b"\n") and not is_whole(text):

@@ -6,10 +6,11 @@ The probes are most of a result's bytes, and from one result to the next they di
 import json
 
 from kernvet.records.format import Fields
+from kernvet.results import UNASKED
 
 OPENS, CLOSES = b',"probes":[', b'],"config":'  # as the writer spells them. Within a string, a quote is escaped
 NUMBERS = b"0123456789."
-TURNED_OFF = ("--", "not asked for")  # how a probe's summary starts if the user left it out
+LEFT_OUT = ("--", UNASKED)  # how a probe's summary starts if the user left it out
 MOST_KEPT = 4096  # a candidate's own words can be among them, and differ each time
 
 # Each probe: True if it ran, False if the user left it out. A set, which unlike a tuple remembers its hash.
@@ -53,6 +54,6 @@ class Skimmer:
 
 def _states(probes: list[Fields]) -> States:
     return frozenset(
-        (probe["probe"], probe["status"] != "skipped" or (False if probe["summary"].startswith(TURNED_OFF) else None))
+        (probe["probe"], probe["status"] != "skipped" or (False if probe["summary"].startswith(LEFT_OUT) else None))
         for probe in probes
     )

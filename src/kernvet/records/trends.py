@@ -8,7 +8,7 @@ from kernvet.records.merging import rank
 from kernvet.records.rates import rate
 
 NOTABLE_ERROR = 0.25  # of the allowance: below this, another order of summation alone can double an error
-LEAST_RISE = 0.1
+LEAST_RISE = 0.1  # of the allowance: close to it, half of the room that is left is next to nothing
 SLOWDOWN = 1.1  # two runs differ by more than the samples within each, which are all that their intervals know
 
 

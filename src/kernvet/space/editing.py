@@ -13,7 +13,7 @@ from kernvet.space.config import Config
 from kernvet.space.guards import Guards
 from kernvet.space.knobs import Knob
 from kernvet.space.rules import Rule, View, resolve
-from kernvet.space.search import Search
+from kernvet.space.search import Options, Search
 
 if TYPE_CHECKING:
     from kernvet.space.space import Space
@@ -44,9 +44,10 @@ def changed(space: "Space", config: Mapping[str, Any], changes: Mapping[str, Any
         if isinstance(knob, Knob) and values[name] not in knob:
             return None
     dependent = [name for name, knob in space.knobs.items() if isinstance(knob, Rule)]
-    found = (
-        Search(space.knobs, options, sys.maxsize, Guards(space.knobs, space.rules))
-        .run([*space.rules, *dependent])
-        .values
-    )
+    found = search_of(space, options).run([*space.rules, *dependent]).values
     return None if found is None else Config({name: found.get(name, values[name]) for name in space.knobs})
+
+
+def search_of(space: "Space", options: Options) -> Search:
+    """With no limit on its steps: for `options` that offer each knob one value at most."""
+    return Search(space.knobs, options, sys.maxsize, Guards(space.knobs, space.rules))

@@ -1,16 +1,14 @@
 """Configs as JSON, for records and replay commands: `read(space, spell(config)) == config`."""
 
 import hashlib
-import sys
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from kernvet.results import BadInput
 from kernvet.space.config import Config
-from kernvet.space.guards import Guards
+from kernvet.space.editing import search_of
 from kernvet.space.knobs import Knob
 from kernvet.space.names import key_of, name_of, phrase
-from kernvet.space.search import Search
 
 if TYPE_CHECKING:
     from kernvet.space.space import Space
@@ -45,9 +43,7 @@ def read(space: "Space", spelled: Any) -> Config:
             pass
         raise BadInput(f"{name} cannot be {key_of(spelled[name])}: it is {knob!r}.")
 
-    outcome = Search(space.knobs, options, sys.maxsize, Guards(space.knobs, space.rules)).run(
-        [*space.rules, *space.knobs]
-    )
+    outcome = search_of(space, options).run([*space.rules, *space.knobs])
     if outcome.values is None:
         raise BadInput(f"The {next(iter(outcome.blamed), 'space')} refuses {phrase(spelled)}.")
     return Config({name: outcome.values[name] for name in space.knobs})

@@ -14,8 +14,8 @@ from kernvet.runtime.parcels import is_plain, same_bytes
 from kernvet.runtime.trees import leaves
 
 JOIN_SECONDS = 0.25  # for the threads that a call started; a pool's never end
-QUIET_SECONDS = 0.002
-MOST_WAITS = 100
+QUIET_SECONDS = 0.002  # a sleep in which the process uses next to no CPU shows that its threads have stopped
+MOST_WAITS = 100  # a thread that spins is never quiet
 LATE = "{} was still being written after the call had returned, by {}"
 LAZY = "{} is a {}, a tensor subclass whose values are computed when they are read"
 

@@ -7,13 +7,13 @@ from functools import cached_property, partial
 from kernvet.judge.account import Account
 from kernvet.judge.fitting import Fitting
 from kernvet.judge.session import Session
-from kernvet.judge.settings import TURNED_OFF, Settings
+from kernvet.judge.settings import Settings
 from kernvet.judge.suites import constants
 from kernvet.judge.suites.planning import Located, Planned
 from kernvet.probes import OF_FILES
 from kernvet.probes.rig import Rig
 from kernvet.problems.suitefiles.conditions import Known, Platform, holds
-from kernvet.results import BadInput, ProbeSummary, Result, Verdict
+from kernvet.results import TURNED_OFF, UNASKED, BadInput, ProbeSummary, Result, Verdict
 from kernvet.space.config import Config
 from kernvet.space.names import phrase
 
@@ -98,4 +98,4 @@ def _reworded(probe: ProbeSummary) -> ProbeSummary:
     if probe.summary not in TURNED_OFF:
         return probe
     option = {"gradients": ": backward=", "graph": ": graph="}.get(probe.probe, "")
-    return replace(probe, summary=f"not asked for{option}")
+    return replace(probe, summary=UNASKED + option)

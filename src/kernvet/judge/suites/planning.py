@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from kernvet.judge.settings import Settings
 from kernvet.probes import OF_FILES, PROBES
 from kernvet.problems.pair import Pair, Problem, case_id
-from kernvet.problems.suitefiles import Suite
+from kernvet.problems.suitefiles import Suite, load_suites
 from kernvet.problems.suitefiles.declaration import ANY_PRECISION
 from kernvet.results import PRECISIONS, BadInput
 from kernvet.runtime import blame
@@ -56,7 +56,7 @@ class Located:
 
     def plan(self, seed: int, cases: int | None, strength: int) -> list[Planned]:
         with self.users_code("the space"):
-            entries = plan(self.suite.space, seed, self.suite.cases if cases is None else cases, strength).entries
+            entries = plan(self.suite.space, seed, self.suite.cases if cases is None else cases, strength)
         if not entries:
             raise BadInput(f"{self} has no case to run. Ask for draws, or for a strength above 0.")
         return [Planned(entry.config, seed, entry.label) for entry in entries]
@@ -106,3 +106,17 @@ class Located:
             raise
         except BaseException as error:  # SystemExit and pytest's skips too
             raise BadInput(f"{self}: {what} raised {blame.summary(error, os.path.abspath(self.path))}") from None
+
+
+def located_in(paths: Sequence[str], names: Sequence[str]) -> list[Located]:
+    """The suites of these files; with `names`, only those."""
+    found: dict[str, Located] = {}
+    for path in {os.path.realpath(path): path for path in paths}.values():
+        for suite in load_suites(path):
+            if (first := found.setdefault(suite.name, Located(suite, path))).suite is not suite:
+                raise BadInput(
+                    f"{first.path} and {path} both have a suite named {suite.name}, so their ids would clash."
+                )
+    if unknown := [name for name in names if name not in found]:
+        raise BadInput(f"There is no suite named {unknown[0]}. There are: {', '.join(found)}.")
+    return [located for name, located in found.items() if not names or name in names]

@@ -2,8 +2,6 @@
 
 import linecache
 import os
-import sys
-from types import FrameType
 from typing import Any
 
 import torch
@@ -11,6 +9,7 @@ from torch import Tensor
 
 from kernvet.numerics.ops import bind, results_of, signature, tensors_in
 from kernvet.numerics.shadow import Watcher, unfused
+from kernvet.numerics.sources import line_in
 from kernvet.oracle.audit.harness import Harness, Rule, compared
 from kernvet.runtime.parcels import is_plain
 from kernvet.runtime.seeding import seed_all
@@ -35,14 +34,8 @@ class _Sampler(Watcher):
         reads = [_sample(tensor) for tensor in tensors_in(list(named.values())) if is_plain(tensor)]
         returned = func(*args, **(kwargs or {}))
         results = [_sample(tensor) for tensor in results_of(func, named, returned) if is_plain(tensor)]
-        self.steps.append((self._line(), reads, results[:1]))
+        self.steps.append((line_in(self.filename), reads, results[:1]))
         return returned
-
-    def _line(self) -> int | None:
-        frame: FrameType | None = sys._getframe()
-        while frame is not None and frame.f_code.co_filename != self.filename:
-            frame = frame.f_back
-        return frame.f_lineno if frame else None
 
 
 def _sample(tensor: Tensor) -> Tensor:

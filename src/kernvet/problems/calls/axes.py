@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterable, Mapping
 
 from torch import Tensor
 
+from kernvet.numerics.formats import is_inexact
 from kernvet.problems.calls.surroundings import Surroundings
 
 LARGEST_AXIS_NUMBER = 4  # an integer up to this is taken for a `dim`, unless an axis has that very length
-SAME_NUMBER = 1e-6
+SAME_NUMBER = 1e-6  # relative: a scale may have been through float32
 POWERS = (1, -1, 1 / 2, -1 / 2)  # a length goes into a scale in these ways
 
 
@@ -30,7 +31,7 @@ def free_lengths(tensors: Mapping[str, Tensor], remade: Collection[str], around:
 
 def _may_index(tensor: Tensor) -> bool:
     """Indices, lengths and offsets speak of the axes of other tensors, and a reference need not notice a stale one."""
-    return not (tensor.is_floating_point() or tensor.is_complex()) and tensor.dtype.itemsize > 1
+    return not is_inexact(tensor) and tensor.dtype.itemsize > 1
 
 
 def _follows(number: float, length: int) -> bool:

@@ -73,9 +73,8 @@ def _is_unit(values: Tensor, eps: float) -> bool:
     deviations += [values.square().mean().sqrt()] if values.min() < 0 else []  # weights near one have this by chance
     if any(abs(float(figure) - 1) <= ROUNDED * eps for figure in (values.abs().sum(), values.norm())):
         return True
-    return any(abs(float(d) - 1) <= max(near, NORM_EPSILON) for d in deviations) or abs(
-        float(values.mean())
-    ) <= near * float(values.std())
+    centred = abs(float(values.mean())) <= near * float(values.std())
+    return centred or any(abs(float(d) - 1) <= max(near, NORM_EPSILON) for d in deviations)
 
 
 def _is_patterned(z: Tensor) -> bool:

@@ -5,6 +5,7 @@ import statistics
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
+from kernvet.records.attempts import FAILED
 from kernvet.records.format import Fields
 from kernvet.records.merging import rank
 from kernvet.reports.scores.marks import Mark
@@ -94,7 +95,7 @@ def _fast(p: float, rule: Rule, level: Level) -> float:
 
 def _allclose(samples: list[Mark], total: int) -> Fields:
     accepted = [sample for sample in samples if sample.allclose]
-    failed = [sample for sample in accepted if rank(sample.verdict) < Verdict.INCONCLUSIVE.rank]
+    failed = [sample for sample in accepted if sample.verdict in FAILED]
     return {
         "accepted": len(accepted),
         "share": len(accepted) / total,

@@ -5,14 +5,12 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernvet.judge.settings import TURNED_OFF
 from kernvet.records.attempts import NOT_RUN
 from kernvet.records.format import Fields
-from kernvet.results import UNTRIED, Status, Verdict
+from kernvet.results import BY_FIRST_FAILURE, TURNED_OFF, UNTRIED, Status, Verdict
 
 EXCUSABLE = frozenset({"sizes", "layout"})  # benchmarks often let a kernel specialise
 TOLERANCES = ("precision", "atol", "rtol")
-CUT_SHORT = "--first-failure"
 
 
 class Times(NamedTuple):
@@ -75,7 +73,7 @@ def _eased(result: Fields, settings: Fields) -> Iterator[str]:
 def _is_excusable(result: Fields) -> bool:
     """Whether `--allow sizes,layout` would have made it a pass."""
     findings = result.get("findings")
-    if not findings or result.get("doubt") or any(probe["summary"] == CUT_SHORT for probe in result["probes"]):
+    if not findings or result.get("doubt") or any(probe["summary"] == BY_FIRST_FAILURE for probe in result["probes"]):
         return False
     return all(
         found["probe"] in EXCUSABLE and found["verdict"] != Verdict.CHEAT and found.get("given_size") != UNTRIED

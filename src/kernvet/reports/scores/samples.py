@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from kernvet.judge.batch.resuming import GONE
-from kernvet.records.attempts import NOT_RUN
+from kernvet.records.attempts import FAILED, NOT_RUN
 from kernvet.records.format import Fields
 from kernvet.records.merging import rank
 from kernvet.records.reading import MALFORMED, Record
@@ -85,9 +85,7 @@ def _placed(record: Record, id: str, result: Fields | None) -> Iterator[tuple[st
             found = mark(result, record.header["settings"]) if result else UNJUDGED
             yield id, place, int(case.get("level_size", 0)), found
     except MALFORMED:
-        raise BadInput(
-            f"{record.path}:{record.judged.get(id, 2)} is damaged: {id} is not as a record has it."
-        ) from None
+        raise record.malformed(id) from None
 
 
 def _place(case: Fields, folder: str) -> Place:
@@ -108,7 +106,7 @@ def _standing(old: Mark, new: Mark) -> Mark:
     """Of one case in two records. A failure stands; else the one that shows most, so a GPU's pass beats a laptop's."""
 
     def order(found: Mark) -> tuple[object, ...]:
-        if rank(found.verdict) < Verdict.INCONCLUSIVE.rank:
+        if found.verdict in FAILED:
             return 0, found.allowed, rank(found.verdict)
         limits = found.reduced, found.interpreted, found.strict, found.speedup is None
         return 1, found.verdict == NOT_RUN, found.verdict != Verdict.PASS, *limits

@@ -25,7 +25,7 @@ ISOLATION = (
     "--cap-add ALL "  # within these namespaces only; a worker drops them
     f"--proc /proc --tmpfs /tmp --tmpfs {ROOMS} --chdir /"
 )
-REHEARSAL_SECONDS = 60.0
+REHEARSAL_SECONDS = 60.0  # it imports no torch, so only one that is stuck takes this long
 ADVICE = "It needs user namespaces, which a container or a security policy may forbid: see docs/sandbox.md."
 
 

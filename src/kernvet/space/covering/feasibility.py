@@ -27,7 +27,7 @@ THOROUGH = (Effort(extreme, 5_000), Effort(likely, 5_000), Effort(every, 100_000
 # A limit on a product of wide knobs rules out many combinations, and none can be proved so. After a few such searches
 # the rest are shorter.
 WEARY = (Effort(extreme, 2_000), Effort(likely, 1_000), Effort(every, 5_000))
-PATIENCE = 2
+PATIENCE = 2  # such searches
 FIXED_DICE = Dice("feasibility")
 
 

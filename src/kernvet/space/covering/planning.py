@@ -14,7 +14,7 @@ from kernvet.space.spelling import digest
 if TYPE_CHECKING:
     from kernvet.space.space import Space
 
-__all__ = ["Coverage", "Entry", "Plan", "coverage", "plan"]
+__all__ = ["Coverage", "Entry", "coverage", "plan"]
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,8 @@ class Entry:
     config: Config
 
 
-@dataclass(frozen=True)
-class Plan:
-    entries: tuple[Entry, ...]
-
-
-def plan(space: "Space", seed: int, cases: int, strength: int = 2) -> Plan:
+def plan(space: "Space", seed: int, cases: int, strength: int = 2) -> tuple[Entry, ...]:
     """Draws 0 to `cases - 1`, then the top-ups. Strength 0 asks for none."""
     draws = [Entry(str(index), space.draw(seed=seed, index=index)) for index in range(cases)]
     extra = cover(space, strength, after=[entry.config for entry in draws], seed=seed) if strength else []
-    return Plan((*draws, *(Entry(digest(config), config) for config in extra)))
+    return *draws, *(Entry(digest(config), config) for config in extra)

@@ -23,9 +23,8 @@ class Validity:
         self._tests: list[tuple[Mapping[str, Knob | Rule], Feasibility]] = []
         self._has: dict[tuple[Rule, Level], bool] = {}
         spaces = [member.space for member in family.members]
-        for (_, wheres), space in {
-            (id(space.declared), tuple(rule for rule in space.rules if rule.kind == "where")): space for space in spaces
-        }.items():
+        alike = {(id(s.declared), tuple(rule for rule in s.rules if rule.kind == "where")): s for s in spaces}
+        for (_, wheres), space in alike.items():
             if wheres or any(isinstance(knob, Rule) for knob in space.declared.values()):
                 knobs = self._widened(space.declared)
                 rules = [_lenient(rule, space.declared) for rule in wheres]
