@@ -6,11 +6,11 @@ from kernvet.contracts.comparison import Comparison
 from kernvet.oracle.client import Redrawn, Unable
 from kernvet.probes import effort
 from kernvet.probes.outcome import Outcome
-from kernvet.probes.pairing import listed
 from kernvet.probes.question import Question
 from kernvet.probes.sitting import Called, Sitting
 from kernvet.results import Verdict
 from kernvet.runtime.channel import Message
+from kernvet.words import listed
 from kernvet.worker.client import Cause, Launches, Stopped, Trouble
 
 COMPILE_EFFORT = 2.0  # torch.compile builds anew for each size and layout

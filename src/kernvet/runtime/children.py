@@ -176,6 +176,11 @@ class Child:
         return status
 
 
+def tells_of_a_kill(message: str) -> bool:
+    """Whether a child's end, as `Lost` words it, may be the work of a machine that ran out of memory."""
+    return any(_describe(status) in message for status in (None, -signal.SIGKILL))
+
+
 def _describe(status: int | None) -> str:
     if status is None:
         return "died, and took the process that started it along"

@@ -5,7 +5,6 @@ It outlives no pool, however that dies: when its socket closes it ends its sessi
 
 import os
 import queue
-import re
 import shutil
 import signal
 import socket
@@ -24,10 +23,10 @@ from kernvet.problems.pair import Pair, Problem
 from kernvet.results import BadInput, Result, Verdict
 from kernvet.runtime import interrupts
 from kernvet.runtime.channel import Channel, Message
+from kernvet.runtime.children import tells_of_a_kill
 
 ORACLE_TASKS = 1000  # then it is started anew: it remembers a little of every seed and size that it has met
 BROKEN_TRIES = 2  # a problem that fails to load this often is not loaded again, which may take a whole timeout
-KILLED = re.compile("died of SIGKILL|took the process that started it along")
 
 
 class Desk:
@@ -81,7 +80,7 @@ class Desk:
     def _checked(self, pair: Pair) -> Result:
         """A machine that runs out of memory kills any large process, whichever job has caused that."""
         first = self.session.check(pair)
-        if not (once := [f.message for f in first.findings if KILLED.search(f.message) and not f.replays_failed]):
+        if not (once := [f.message for f in first.findings if tells_of_a_kill(f.message) and not f.replays_failed]):
             return first
         second = self.session.check(pair)
         return replace(second, notes=(*second.notes, f"it was judged twice, since the first time: {once[0]}"))
