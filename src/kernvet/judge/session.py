@@ -21,7 +21,7 @@ from kernvet.problems.suitefiles.conditions import Platform
 from kernvet.problems.suitefiles.libraries import stock_of
 from kernvet.results import BadInput, Result, Verdict
 from kernvet.runtime.channel import Message
-from kernvet.runtime.children import Lost, Server
+from kernvet.runtime.children import Lost, Server, tells_of_a_kill
 from kernvet.runtime.forks import ForkServer
 from kernvet.runtime.reaping import machine_memory
 from kernvet.runtime.sandbox import bubblewrap
@@ -108,6 +108,14 @@ class Session:
             child.ask({"verb": "load", **request}, budgets=budgets)
 
     def check(self, pair: Pair) -> Result:
+        """A machine that runs out of memory kills any large process, so a kill that did not replay is no verdict."""
+        first = self._check(pair)
+        if not (once := [f.message for f in first.findings if tells_of_a_kill(f.message) and not f.replays_failed]):
+            return first
+        second = self._check(pair)
+        return replace(second, notes=(*second.notes, f"it was judged twice, since the first time: {once[0]}"))
+
+    def _check(self, pair: Pair) -> Result:
         return self.judge(pair, lambda rig, settings: Fitting(rig, pair, settings, self.progress).examine())
 
     def replay(self, pair: Pair, cases: list[Case], repeat: int) -> Result:

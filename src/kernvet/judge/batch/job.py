@@ -23,7 +23,6 @@ from kernvet.problems.pair import Pair, Problem
 from kernvet.results import BadInput, Result, Verdict
 from kernvet.runtime import interrupts
 from kernvet.runtime.channel import Channel, Message
-from kernvet.runtime.children import tells_of_a_kill
 
 ORACLE_TASKS = 1000  # then it is started anew: it remembers a little of every seed and size that it has met
 BROKEN_TRIES = 2  # a problem that fails to load this often is not loaded again, which may take a whole timeout
@@ -68,7 +67,7 @@ class Desk:
     def _result(self, task: Task) -> Result:
         try:
             self._open(task.pair.problem)
-            return self._checked(task.pair)
+            return self.session.check(task.pair)
         except BadInput as error:
             return task.inconclusive(str(error))
         except Exception as error:
@@ -76,14 +75,6 @@ class Desk:
             last = traceback.extract_tb(error.__traceback__)[-1]
             where = f"{os.path.basename(last.filename)}:{last.lineno}"
             return task.inconclusive(f"{UNFINISHED}it met a fault of its own, {error!r} at {where}")
-
-    def _checked(self, pair: Pair) -> Result:
-        """A machine that runs out of memory kills any large process, whichever job has caused that."""
-        first = self.session.check(pair)
-        if not (once := [f.message for f in first.findings if tells_of_a_kill(f.message) and not f.replays_failed]):
-            return first
-        second = self.session.check(pair)
-        return replace(second, notes=(*second.notes, f"it was judged twice, since the first time: {once[0]}"))
 
     def _open(self, problem: Problem) -> None:
         """The oracle knows a problem by its path, and must not answer for what was there before."""
