@@ -76,7 +76,7 @@ SAMPLES = {
 
 
 def lay_out(sample: list[Entry], folder: Path) -> None:
-    """Folders are numbered in the order of the draw, so that a run which is cut short is a fair sample too."""
+    """Folders are numbered in the order of the draw, so that a run which is cut short has met every level."""
     places: dict[Path, Path] = {}
     for number, (problem, files) in enumerate(sample):
         place = places.setdefault(problem, folder / f"{number:03}_{problem.parent.name}_{problem.stem}")
