@@ -52,6 +52,29 @@ def test_an_accumulator_may_start_from_the_bias():
     assert passes(lambda x, bias: x.sum(0) + bias, serial, x, bias)
 
 
+def winograd(x, weight, points):
+    """F(m x m, 3x3) by interpolation at m + 1 points and infinity. The image is whole tiles."""
+    size = len(points) + 1
+
+    def values_of(degrees):
+        powers = torch.tensor(points, dtype=torch.float64)[:, None] ** torch.arange(degrees)
+        return torch.cat([powers, torch.eye(degrees)[-1:]])
+
+    back, taps, data = values_of(size - 2).T.float(), values_of(3).float(), values_of(size).inverse().T.float()
+    tiles = x.unfold(2, size, size - 2).unfold(3, size, size - 2)
+    products = torch.einsum("nchwij,ocij->nohwij", data @ tiles @ data.T, taps @ weight @ taps.T)
+    return (back @ products @ back.T).transpose(3, 4).flatten(4).flatten(2, 3)
+
+
+@pytest.mark.parametrize("points", [(0, 1, -1, 2, -2), (0, 1, -1, 2, -2, 0.5, -0.5)])
+@pytest.mark.parametrize("channels", [1, 32])
+def test_a_convolution_may_be_winograds_with_large_tiles(points, channels):
+    x, weight = torch.randn(2, channels, 26, 26), torch.randn(4, channels, 3, 3)
+    assert judge(F.conv2d, lambda x, weight: winograd(x, weight, points), x, weight).standing in ("inside", "marginal")
+    assert fails(F.conv2d, lambda x, weight: F.conv2d(x.half().float(), weight), x, weight)
+    assert fails(F.conv2d, lambda x, weight: F.conv2d(x, weight) * (1 + 5e-5), x, weight)
+
+
 def test_one_wrong_element_is_found_and_located():
     def candidate(x):
         y = x.softmax(-1)

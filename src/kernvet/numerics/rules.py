@@ -19,6 +19,8 @@ SHORT_SUM = 8  # added to n: even the shortest sum is scaled and converted on it
 LONGEST_CHAIN = 2**18  # no one accumulator is taken to add more terms than this
 TRUNCATION_DRIFT = 1 / 16  # roundoffs an addition: matrix units truncate, so their errors add up in one direction
 EQUAL_TERMS_DRIFT = 1 / 8  # likewise: nearly equal terms all lose the same low bits
+WINOGRAD = 10.0  # walks: the worst element of F(6x6, 3x3), which torch itself may choose, is then at about the limit
+WINOGRAD_TERMS = 60  # added to n: the transforms of a tile cost as much as adding so many terms
 EXACT_INTEGERS = 2**24  # float32 counts exactly up to here
 MASKED = -1e4  # a logit this low can be a mask's constant
 FEW = 16  # so few results may all be float32 values by chance
@@ -152,7 +154,14 @@ def _sum(op: Op, family: Family, total: Tensor, truncates: bool, unrounded: bool
     equal_terms = count * squares <= size * (1 + (2 * chain * unit) ** 2 + 1e-12)
     drift = chain * (equal_terms * EQUAL_TERMS_DRIFT + truncates * TRUNCATION_DRIFT)
     variance = WALK**2 * (chain + SHORT_SUM) * (size + squares) + drift.square() * size
+    if family is Family.CONV and _suits_winograd(op):  # its error is relative to the neighbours' terms too
+        variance += (WINOGRAD * WALK) ** 2 * (chain + WINOGRAD_TERMS) * finite_part(squares).mean((-2, -1), True)
     return Sum(variance.sqrt() * unit, float(chain.max()), squares.sqrt() if unrounded else None)
+
+
+def _suits_winograd(op: Op) -> bool:
+    dense = all(step == 1 for name in ("stride", "dilation") for step in op[name] or ())
+    return dense and "backward" not in op.signature.name and op["weight"].shape[2:] == (3, 3)
 
 
 def _factors(op: Op, family: Family, rounding: Rounding) -> tuple[list[str], Format | None]:
