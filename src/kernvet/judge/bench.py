@@ -44,7 +44,7 @@ def judge(session: Session, pair: Pair) -> Result:
 
 def _judged(session: Session, pair: Pair) -> Result:
     def run(work: partial[Account], **changes: object) -> Result:
-        return session.judge(pair, work, replace(loose, **changes))  # type: ignore[arg-type]
+        return session.settle(pair, work, replace(loose, **changes))  # type: ignore[arg-type]
 
     loose = replace(session.settings, probes=PROBES, skip=("sizes", "layout"), allow=("memo",), first_failure=True)
     as_given, by_envelope = (partial(work, pair, session.progress) for work in (_as_given, _by_envelope))

@@ -44,8 +44,7 @@ class Session:
         self.alone: Callable[[], AbstractContextManager[object]] = nullcontext  # is entered for a timing
         self._server: Server = server or ForkServer(settings.device, (oracle.MODULE, worker.MODULE))
         self._servers = Servers(self._server, (worker.MODULE,))
-        self._oracle = oracle.Oracle(self._server, settings.timeout, settings.compile_timeout)
-        self._oracle.server_for = lambda problem: self._servers.stocked({}, self._stock(problem))
+        self._oracle = oracle.Oracle(self._server, self._oracle_server, settings.timeout, settings.compile_timeout)
 
     def __enter__(self) -> Self:
         return self
@@ -108,15 +107,15 @@ class Session:
             child.ask({"verb": "load", **request}, budgets=budgets)
 
     def check(self, pair: Pair) -> Result:
+        return self.settle(pair, lambda rig, settings: Fitting(rig, pair, settings, self.progress).examine())
+
+    def settle(self, pair: Pair, work: Work, settings: Settings | None = None) -> Result:
         """A machine that runs out of memory kills any large process, so a kill that did not replay is no verdict."""
-        first = self._check(pair)
+        first = self.judge(pair, work, settings)
         if not (once := [f.message for f in first.findings if tells_of_a_kill(f.message) and not f.replays_failed]):
             return first
-        second = self._check(pair)
+        second = self.judge(pair, work, settings)
         return replace(second, notes=(*second.notes, f"it was judged twice, since the first time: {once[0]}"))
-
-    def _check(self, pair: Pair) -> Result:
-        return self.judge(pair, lambda rig, settings: Fitting(rig, pair, settings, self.progress).examine())
 
     def replay(self, pair: Pair, cases: list[Case], repeat: int) -> Result:
         questions = [question_of(case, self.settings.demands) for case in cases]
@@ -159,6 +158,9 @@ class Session:
         if self.settings.sandbox:
             return confinement.room_for(pair, self._servers.sandboxed(pair.environment, self.settings.sandbox_read))
         return self._servers.stocked(pair.environment, self._stock(pair.problem))
+
+    def _oracle_server(self, problem: Problem) -> Server:
+        return self._servers.stocked({}, self._stock(problem))
 
     def _stock(self, problem: Problem) -> Stock | None:
         """On a GPU an import may start the driver, which no child could use. A target is named only to a worker."""

@@ -30,11 +30,13 @@ class Redrawn(Unable):
 class Oracle:
     """Restarts the process when it has died."""
 
-    def __init__(self, server: Server, call_seconds: float, compile_seconds: float) -> None:
+    def __init__(
+        self, server: Server, server_for: Callable[[Problem], Server], call_seconds: float, compile_seconds: float
+    ) -> None:
         self._server, self._seconds, self._compile_seconds = server, max(call_seconds, LEAST_SECONDS), compile_seconds
         self._child: Handle | None = None
         self._serves = ("", False)
-        self.server_for: Callable[[Problem], Server] = lambda problem: server
+        self._server_for = server_for
         self._replies: dict[str, Message] = {}
         self._inputs = Inputs()
 
@@ -63,7 +65,7 @@ class Oracle:
         if self._child is None or not self._child.running or (problem.path, problem.math_sdpa) != self._serves:
             self.close()
             self._serves = problem.path, problem.math_sdpa
-            self._child = self.server_for(problem).child(f"{MODULE}:main", machine_memory() * 3 // 4)
+            self._child = self._server_for(problem).child(f"{MODULE}:main", machine_memory() * 3 // 4)
         budgets = {
             "running": self._seconds * (1 if verb in LOADING else ENVELOPE_CALLS),
             "compiling": self._compile_seconds,

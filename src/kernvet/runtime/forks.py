@@ -4,19 +4,16 @@ import contextlib
 import os
 import socket
 import subprocess
-import sys
 from collections.abc import Mapping
-from pathlib import Path
 
 import psutil
 
 from kernvet.results import BadInput
 from kernvet.runtime.channel import Blob, Channel, Message
 from kernvet.runtime.children import Child
+from kernvet.runtime.launching import python
 from kernvet.runtime.reaping import kill_trees
 
-# Without -P the working folder would shadow torch; the package's own folder comes last, for a run from a checkout.
-LAUNCH = "import sys; sys.path.append(sys.argv.pop(1)); from kernvet.runtime.server import main; main(*sys.argv[1:])"
 ENVIRONMENT = {
     "OMP_WAIT_POLICY": "passive",  # two processes that take turns slow each other fourfold if idle threads spin
     "OPENBLAS_NUM_THREADS": "1",  # numpy's spin regardless, and an interpreted `tl.dot` is too small to share out
@@ -59,9 +56,8 @@ class ForkServer:
         ours.settimeout(REPLY_SECONDS)
 
     def _spawn(self, descriptor: int) -> "subprocess.Popen[bytes]":
-        home = str(Path(__file__).parents[2])
         return subprocess.Popen(
-            [sys.executable, "-P", "-u", "-c", LAUNCH, home, str(descriptor), self.device, *self.preload],
+            python("kernvet.runtime.server", str(descriptor), self.device, *self.preload),
             env=environment_with(self.settings),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,

@@ -69,7 +69,7 @@ class Worker(Timed):
             self._graphs = graphs = Graphs(self._device) if graph["first"] else self._graphs
             call["through"] = partial(graphs.calling, padding=graph["padding"])
         kept, tracer = self._kept if keep else None, watch.tracer if traced else None
-        seed_all(self._problem.seed if self._problem.as_bench else seed)
+        seed_all(seed if (fixed := self._problem.fixed_seed) is None else fixed)
         generator = self._device.random_state()
         with watch.running(**interpreter):
             outputs, seen = Call(**call).run(self._model, self._device, inputs, upstream, kept, tracer)

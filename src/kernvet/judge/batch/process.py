@@ -3,13 +3,11 @@
 import os
 import socket
 import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
-from pathlib import Path
 
 import psutil
 
@@ -21,9 +19,9 @@ from kernvet.plain import restored
 from kernvet.results import BadInput, Result
 from kernvet.runtime.caches import cache_folder
 from kernvet.runtime.channel import Channel, Garbled, Message
+from kernvet.runtime.launching import python
 from kernvet.runtime.reaping import kill_trees
 
-LAUNCH = "import sys; sys.path.append(sys.argv.pop(1)); from kernvet.judge.batch.job import main; main(*sys.argv[1:])"
 SHUTDOWN_SECONDS = 15.0  # it first ends its servers, which get five each
 
 
@@ -76,7 +74,7 @@ class JobProcess:
         with theirs:
             theirs.settimeout(None)
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", LAUNCH, str(Path(__file__).parents[3]), str(theirs.fileno()), root],
+                python("kernvet.judge.batch.job", str(theirs.fileno()), root),
                 cwd=scratch.folder or self._folder,
                 env=self._environment,
                 stdin=subprocess.DEVNULL,

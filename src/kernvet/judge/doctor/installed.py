@@ -4,7 +4,6 @@ import json
 import os
 import re
 import subprocess
-import sys
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
@@ -13,9 +12,9 @@ from typing import Any
 import psutil
 
 from kernvet.judge.doctor.found import Ability
+from kernvet.runtime.launching import python
 from kernvet.runtime.reaping import kill_trees
 
-LAUNCH = "import sys; sys.path.append(sys.argv.pop(1)); from kernvet.runtime.inventory import main; main(*sys.argv[1:])"
 SECONDS = 120.0  # a first import of torch from a network's file system can take a minute
 OLDEST = {"torch": (2, 11), "triton": (3, 6)}
 DRIVERS = {"/dev/nvidiactl": "CUDA", "/dev/kfd": "ROCm"}
@@ -28,7 +27,7 @@ Facts = dict[str, Any]
 def inventory(device: str, folder: Path) -> dict[str, Facts]:
     """By step. Those that did not end have an `error`."""
     (told := folder / "inventory.jsonl").touch()
-    ending = _run([sys.executable, "-P", "-c", LAUNCH, str(Path(__file__).parents[3]), str(told), device])
+    ending = _run(python("kernvet.runtime.inventory", str(told), device))
     lines = told.read_text().split("\n")[:-1]
     return defaultdict(lambda: {"error": ending}, map(json.loads, lines))
 

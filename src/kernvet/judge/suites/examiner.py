@@ -71,10 +71,10 @@ class Examiner:
 
         def work(rig: Rig, settings: Settings) -> Account:
             accounts.append(Fitting(rig, pair, settings, self.session.progress).examine())
-            return accounts[0]
+            return accounts[-1]
 
         try:
-            result = self.session.judge(pair, work, settings)
+            result = self.session.settle(pair, work, settings)
         except BadInput as error:
             raise BadInput(f"{error} [{self.located.suite.name} with {phrase(case.config)}]") from None
         constant = result.verdict is Verdict.INCONCLUSIVE and any(constants.alone(a) for a in accounts)

@@ -8,17 +8,16 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from kernvet.results import BadInput
 from kernvet.runtime.caches import cache_home
 from kernvet.runtime.channel import Blob
+from kernvet.runtime.launching import python
 from kernvet.runtime.sandbox import installed, seccomp
 from kernvet.runtime.sandbox.layout import Layout
 from kernvet.runtime.sandbox.rooms import ROOMS, Shared
 
-LAUNCH = "import sys; sys.path.append(sys.argv.pop(1)); from kernvet.runtime.sandbox import service; service.{}"
 ISOLATION = (
     "--unshare-user --unshare-pid --unshare-net --unshare-ipc --unshare-uts --unshare-cgroup-try --hostname localhost "
     "--as-pid-1 "  # so that the kernel ends every worker with the server
@@ -48,8 +47,7 @@ def start(
     command = [_program(), *ISOLATION.split(), "--seccomp", str(rules.descriptor), *_mounts(shared)]
     # As arguments, or a setting such as LD_PRELOAD would apply to bubblewrap itself.
     command += [word for setting in env.items() for word in ("--setenv", *setting)]
-    command += [sys.executable, "-P", "-u", "-c", LAUNCH.format(f"{function}(*sys.argv[1:])")]
-    command += [str(Path(__file__).parents[3]), json.dumps(asdict(shared)), *words]
+    command += python("kernvet.runtime.sandbox.service", json.dumps(asdict(shared)), *words, function=function)
     quiet: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
     return subprocess.Popen(
         command, env={}, pass_fds=[*passed, rules.descriptor], start_new_session=True, **quiet, **more
