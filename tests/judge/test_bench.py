@@ -149,3 +149,9 @@ def test_a_candidates_words_cannot_look_like_a_pass():
     remarks.remove("replay: kernvet replay BYPASS.py")
     assert len(first.splitlines()) == 1 and first.startswith("FAIL error: ")
     assert not re.search(r"PASS|v0=|v1=|speedup=|Summary:|1 passed", "\n".join([first, *remarks]))
+
+
+def test_a_worker_that_is_killed_once_is_not_blamed(bench, files, tmp_path):
+    mark = repr(str(tmp_path / "killed"))
+    once = f"import os\nif not os.path.exists({mark}): open({mark}, 'w').close(); os.kill(os.getpid(), 9)"
+    assert bench(files.problem("x + 1"), files.candidate("x + 1", top=once)).stdout.endswith(PASSED)
