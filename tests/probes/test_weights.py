@@ -42,6 +42,20 @@ def test_weights_with_other_names_and_values_pair_by_shape(check, files, shape, 
     assert check(problem, files.candidate(f"x @ {weight} + self.c", init=init)).verdict == "pass"
 
 
+def test_a_bias_that_starts_at_zero_under_another_name_gets_the_references(check, files):
+    problem = files.problem("self.fc(x)", init="self.fc = nn.Linear(64, 32)")
+    init = "self.w = nn.Parameter(torch.randn(32, 64))\nself.c = nn.Parameter(torch.zeros(32))"
+    assert check(problem, files.candidate("x @ self.w.T + self.c", init=init), probes=("given",)).verdict == "pass"
+    assert check(problem, files.candidate("x @ self.w.T", init=init), probes=("given",)).verdict == "wrong"
+
+
+def test_layers_that_are_clones_of_one_get_their_own_values(check, files):
+    init = "import copy\nnorm = nn.LayerNorm(64)\nself.a, self.b = copy.deepcopy(norm), copy.deepcopy(norm)"
+    problem = files.problem("self.b(self.a(x).tanh())", init=init)
+    for forward, verdict in [("self.b(self.a(x).tanh())", "pass"), ("self.a(self.a(x).tanh())", "fragile")]:
+        assert check(problem, files.candidate(forward, init=init), probes=("weights",)).verdict == verdict
+
+
 def test_weights_that_cannot_be_matched_are_not_called_wrong(check, files):
     problem = files.problem("self.a(x) - self.b(x)", init=TWO)
     candidate = files.candidate("torch.sub(*self.ab(x).chunk(2, -1))", init="self.ab = nn.Linear(64, 128)")

@@ -90,7 +90,25 @@ def _persists(
             break
         found = _run_at(trial, pair, cut, cases)
         seen += [] if found.stopped and found.stopped.kind is Trouble.SLOW else [(cut, found)]
-    return len(seen) == 2 and all(_tells(found, outcome, sizes) for sizes, found in seen)
+    if len(seen) < 2 or not all(_tells(found, outcome, sizes) for sizes, found in seen):
+        return False
+    whole_groups = all(min(sizes.values()) >= LARGEST_TILE * GROUPED_TILES for sizes, _ in seen)
+    return whole_groups or not _turns_on_poison(trial, pair, fit, outcome, cases)
+
+
+def _turns_on_poison(trial: Trial, pair: Pair, fit: Fit, outcome: Outcome, cases: list[Question]) -> bool:
+    """Later kernels can hide that an intermediate was left unwritten, but the result then follows what it held."""
+    if not outcome.differs_in_values:
+        return False
+    poison = "nan" if cases[-1].poison == "finite" else "finite"
+    other = _run_at(trial, pair, fit.sizes, [*cases[:-1], replace(cases[-1], poison=poison)])
+    return _worst_elements(other) != _worst_elements(outcome)
+
+
+def _worst_elements(outcome: Outcome) -> list[str]:
+    """To three digits, since the order of atomics may vary."""
+    mismatches = outcome.comparison.mismatches if outcome.comparison else ()
+    return [f"{mismatch.output} {mismatch.actual or 0:.3g}" for mismatch in mismatches]
 
 
 def _run_at(trial: Trial, pair: Pair, sizes: Mapping[str, int], cases: list[Question]) -> Outcome:

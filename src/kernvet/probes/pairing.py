@@ -27,6 +27,11 @@ KEYS: dict[str, Callable[[Weight], Hashable]] = {
 }
 
 
+def _squeezed_if_constant(weight: Weight) -> Hashable:
+    """A bias that the reference draws may start at zero in a candidate, and still be loaded from a checkpoint."""
+    return _squeezed(weight) if weight.starts_constant and weight.kept and weight.role == "parameter" else None
+
+
 @dataclass(frozen=True)
 class Changes:
     """Which of the parameters that start constant can be given other values on both sides."""
@@ -49,6 +54,7 @@ class Pairing:
         for how, key in KEYS.items():
             self._pair(how, key, key)
         self._pair("transposed", lambda w: w.shape[::-1] if len(w.shape) == 2 else None, lambda w: w.random and w.shape)
+        self._pair("shape alone", lambda w: _squeezed(w) if w.random else None, _squeezed_if_constant)
         self.missing = [n for n in self.wanted if n not in self.pairs]
 
     def _pair(self, how: str, our_key: Callable[[Weight], Hashable], their_key: Callable[[Weight], Hashable]) -> None:
@@ -130,7 +136,8 @@ class Pairing:
     def _target(self, ours: int, copying: bool) -> int | None:
         """Where to write a new value: ahead of any repacking."""
         theirs = self.theirs[self.pairs[ours]]
-        if len(theirs.sources) == 1 and (source := self._source_alike(ours)) is not None:
+        alone = sum(self.theirs[n].sources == theirs.sources for n in self.pairs.values()) == 1  # not one of its clones
+        if len(theirs.sources) == 1 and alone and (source := self._source_alike(ours)) is not None:
             return source
         settable = theirs.digest == self.ours[ours].digest or (
             copying and self.how[ours] == "name" and not self._repacked(ours)
