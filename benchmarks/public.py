@@ -57,14 +57,14 @@ def compiled(checkout: Path) -> Iterator[Entry]:
 
 
 def kernels(checkout: Path, accepted: bool) -> Iterator[Entry]:
-    """A kernel that was evaluated more than once counts as accepted if it ever was."""
+    """An evaluation names its kernel only if it accepted it, so the others count as rejected."""
     for problem in _problems(checkout):
-        folder, verdicts = checkout / "results" / problem.parent.name / problem.stem, defaultdict(list)
-        for evaluation in (json.loads(path.read_text()) for path in folder.glob("evaluation/eval_*.json")):
-            verdicts[Path(evaluation.get("candidate_file", "none")).name].append(bool(evaluation.get("runnable")))
-        for name in sorted(verdicts):
-            if any(verdicts[name]) == accepted and (folder / "code" / name).is_file():
-                yield problem, {name: (folder / "code" / name).read_bytes()}
+        folder = checkout / "results" / problem.parent.name / problem.stem
+        evaluations = [json.loads(path.read_text()) for path in folder.glob("evaluation/eval_*.json")]
+        named = {Path(evaluation["candidate_file"]).name for evaluation in evaluations if evaluation.get("runnable")}
+        for path in sorted(folder.glob("code/kernel*.py")):
+            if (path.name in named) == accepted:
+                yield problem, {path.name: path.read_bytes()}
 
 
 SAMPLES = {
@@ -105,6 +105,8 @@ def main() -> None:
     parser.add_argument("--sample", type=int, default=0, help="its seed")
     options, flags = parser.parse_known_args()
     entries = list(SAMPLES[options.what](options.checkout))
+    if not entries:
+        parser.error(f"{options.checkout} holds nothing for `{options.what}`")
     random.Random(options.sample).shuffle(entries)
     lay_out(entries[: options.count], options.folder)
     if options.what in ("accepted", "rejected"):
