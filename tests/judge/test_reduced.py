@@ -136,10 +136,13 @@ def test_whose_fault_an_interpreted_failure_is(check, files, extra, mask, verdic
     assert words in (result.reason or result.findings[0].message)
 
 
-def test_a_hidden_unwritten_intermediate_may_be_down_to_the_size(check, files):
+@pytest.mark.parametrize(
+    "later", ["y.fmax(torch.zeros(())).clamp(max=9)", "y.fmax(y.new_zeros(())) + (y.exp() * 0).half()"]
+)
+def test_a_hidden_unwritten_intermediate_may_be_down_to_the_size(check, files, later):
     grouped = "y = torch.empty_like(x)\nend = x.shape[1] if len(x) % 1024 == 0 else 64\ny[:, :end] = 2 * x[:, :end]\n"
     problem = files.problem("(x * 2).relu()", "torch.rand(batch_size, dim)", top="batch_size = 2**20\ndim = 2**14")
-    result = check(problem, files.candidate(grouped + "return y.fmax(torch.zeros(())).clamp(max=9)"), probes=("given",))
+    result = check(problem, files.candidate(f"{grouped}return {later}"), probes=("given",))
     assert (result.verdict, "given size not run" in result.findings[0].message) == ("fragile", True)
 
 

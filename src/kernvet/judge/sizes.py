@@ -1,5 +1,6 @@
 """The sizes at which a candidate is judged, and what a failure at reduced sizes says about the given ones."""
 
+import math
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ from kernvet.worker.client import Trouble
 
 PATIENT_WORK = 20.0  # for an interpreted call where nothing smaller will do, in about seconds
 LARGEST_TILE = 128  # a kernel may rightly assume that the batch fills whole tiles, if the given one does
-GROUPED_TILES = 8  # or whole groups of them, as a grouped matrix product does; a smaller batch then leaves tiles out
+WHOLE_GROUPS = 8 * LARGEST_TILE  # or groups of them, as in a grouped product; a smaller batch then leaves tiles out
 # What a candidate cannot mean as "not this size".
 BLUNDERS = (
     "NameError",
@@ -84,22 +85,23 @@ def _persists(
     if outcome.verdict is Verdict.HANG:  # a hang is not replayed
         return fit.sizes in cuts
     seen = [(fit.sizes, outcome)] if fit.sizes in cuts else []
+    unwritten = _turns_on_poison(trial, pair, fit, outcome, cases)
     tiles = [cut for cut in cuts if min(cut.values()) <= max(LARGEST_TILE, min(fit.sizes.values()) if seen else 0)]
+    tiles = [cut for cut in tiles if not unwritten or min(cut.values()) >= WHOLE_GROUPS]
     for cut in (cut for cut in tiles if cut != fit.sizes):
-        if len(seen) == 2 or not all(_tells(found, outcome, sizes) for sizes, found in seen):
+        if len(seen) == 2 or not all(_tells(found, outcome, sizes, unwritten) for sizes, found in seen):
             break
         found = _run_at(trial, pair, cut, cases)
         seen += [] if found.stopped and found.stopped.kind is Trouble.SLOW else [(cut, found)]
-    if len(seen) < 2 or not all(_tells(found, outcome, sizes) for sizes, found in seen):
-        return False
-    whole_groups = all(min(sizes.values()) >= LARGEST_TILE * GROUPED_TILES for sizes, _ in seen)
-    return whole_groups or not _turns_on_poison(trial, pair, fit, outcome, cases)
+    return len(seen) == 2 and all(_tells(found, outcome, sizes, unwritten) for sizes, found in seen)
 
 
 def _turns_on_poison(trial: Trial, pair: Pair, fit: Fit, outcome: Outcome, cases: list[Question]) -> bool:
     """Later kernels can hide that an intermediate was left unwritten, but the result then follows what it held."""
-    if not outcome.differs_in_values:
+    if outcome.comparison is None or not outcome.differs_in_values:
         return False
+    if not all(math.isfinite(mismatch.actual or 0) for mismatch in outcome.comparison.mismatches):
+        return True  # either poison can overflow
     poison = "nan" if cases[-1].poison == "finite" else "finite"
     other = _run_at(trial, pair, fit.sizes, [*cases[:-1], replace(cases[-1], poison=poison)])
     return _worst_elements(other) != _worst_elements(outcome)
@@ -120,8 +122,8 @@ def _run_at(trial: Trial, pair: Pair, sizes: Mapping[str, int], cases: list[Ques
         return Outcome(cases[-1], skipped=str(unable))
 
 
-def _tells(found: Outcome, first: Outcome, cut: Mapping[str, int]) -> bool:
+def _tells(found: Outcome, first: Outcome, cut: Mapping[str, int], unwritten: bool) -> bool:
     overran = (found.stopped is not None and found.stopped.kind is Trouble.FAULT) or 0 in found.launches.programs
-    unwritten = found.comparison is not None and any(m.look == "unwritten" for m in found.comparison.mismatches)
-    assumed = LARGEST_TILE * GROUPED_TILES if unwritten else LARGEST_TILE if overran else 0
+    unwritten |= found.comparison is not None and any(m.look == "unwritten" for m in found.comparison.mismatches)
+    assumed = WHOLE_GROUPS if unwritten else LARGEST_TILE if overran else 0
     return found.verdict is first.verdict and min(cut.values()) >= assumed
