@@ -5,6 +5,7 @@ import pytest
 from kernvet.problems.pair import Problem
 
 SIZED = {"inputs": "torch.randn(ROWS, 8)", "top": "ROWS = 4"}
+needs_seals = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="nothing is kept where nothing can be sealed")
 
 
 @pytest.mark.parametrize(
@@ -30,6 +31,7 @@ def test_a_constructor_that_refuses_a_size_costs_no_new_process(check, files):
     assert len(set(loadings)) == 1
 
 
+@needs_seals
 def test_inputs_that_were_kept_are_not_held_against_a_case_that_was_drawn_anew(session, check, files):
     problem = files.problem("x * 2", "torch.tensor(list(os.urandom(64)), dtype=torch.float32)")
     candidate = files.candidate("x + x")
@@ -42,7 +44,7 @@ def test_inputs_that_were_kept_are_not_held_against_a_case_that_was_drawn_anew(s
     assert session._oracle._inputs is not kept
 
 
-@pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="nothing is kept where nothing can be sealed")
+@needs_seals
 def test_no_candidate_can_change_the_inputs_of_the_next(session, files):
     problem, fields = Problem(files.problem("x * 2")), {"case": "given/0", "variant": {}, "step": 0}
     session.open(problem)

@@ -103,6 +103,19 @@ def test_the_command_passes_what_is_named_and_no_other_secret(confined, shell, f
     assert "--env MY_FLAG=on --sandbox --sandbox-read=tables" in result["findings"][0]["replay"]
 
 
+def test_a_python_built_for_an_old_c_library_will_do(confined, shell, files, tmp_path):
+    (tmp_path / "old").mkdir()
+    (tmp_path / "old" / "sitecustomize.py").write_text(
+        "import os\n"
+        "os.posix_spawn = lambda *given, setpgroup, spawn=os.posix_spawn: spawn(*given, setpgroup=setpgroup)\n"
+        "vars(os).pop('memfd_create', None)\n"
+    )
+    candidate = files.candidate("x + 1", top="assert not hasattr(os, 'memfd_create')")
+    flags = f"--device cpu --probe given --sandbox --sandbox-read {tmp_path}/old"
+    done = shell(f"PYTHONPATH={tmp_path}/old:$PYTHONPATH kernvet check {files.problem('x + 1')} {candidate} {flags}")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 @pytest.mark.parametrize(
     "command", ["check {0} {1}", "replay {0} {1} --case given/0", "bench --v0_file {0} --v1_file {1}"]
 )

@@ -31,7 +31,7 @@ def fork(root: str, folder: str, then: Callable[[], object]) -> tuple[int, int]:
     reading, writing = os.pipe()
     try:
         linux.unshare(linux.NEW_PIDS)
-        first = os.posix_spawn(_sleep(), ["sleep", FOR_EVER], {}, setsid=True)
+        first = os.posix_spawn(_sleep(), ["sleep", FOR_EVER], {}, setpgroup=0)  # conda's Python has no `setsid=`
         if not (worker := os.fork()):
             _begin(root, folder, (ours, reading), writing, then)
     finally:
