@@ -81,6 +81,19 @@ def test_refusing_every_reduced_size_is_inconclusive_and_a_blunder_is_an_error(c
     assert check(problem, files.candidate("y * 2")).verdict == "error"
 
 
+@pytest.mark.parametrize(
+    ("extra", "sizes", "verdict"),
+    [
+        ("at = at[0]", HUGE, "error"),
+        ("at = at[0]", SQUARE, "fragile"),  # there is no batch to cut alone
+        ("tl.static_assert(BLOCK > 16)", SQUARE, "inconclusive"),
+    ],
+)
+def test_an_ill_formed_kernel_is_no_refusal_of_a_size(check, files, extra, sizes, verdict):
+    candidate = files.candidate(LAUNCH, top=TRITON.format(extra=extra, mask="at < n"))
+    assert check(files.problem("x * 2", **sizes), candidate, probes=("given",)).verdict == verdict
+
+
 def test_a_set_size_is_never_reduced(check, files):
     result = check(files.problem("x * 2", **HUGE), files.candidate("x + x"), overrides={"batch_size": "4096"})
     assert (result.verdict, list(result.reduced)) == ("pass", ["dim"])

@@ -29,6 +29,24 @@ BLUNDERS = (
     "TypeError",
     "SystemExit",
 )
+# What Triton's compiler says of a kernel that no size would mend. The given sizes may still launch another kernel.
+ILL_FORMED = (
+    "unsupported AST node type",
+    "unsupported tensor index",
+    "Unsupported ptr type",
+    "Cannot bitcast",
+    "Cannot have `return`",
+    "Cannot access global variable",
+    "must be of type tl.constexpr",
+    "is not a constexpr",
+    "must have equal ranks",
+    "rank mismatch",
+    "cannot be block type",
+    "Did you forget to add @triton.jit",
+    "nested function definition",
+    "simultaneous multiple comparison",
+    "iterators are currently supported",
+)
 NO_BRANCH_TAKEN = ("UnboundLocalError", "NoneType")  # blunders that a test of the size, with no `else`, can cause
 AT_REDUCED_SIZE = {
     UNTRIED: "at reduced size (given size not run): ",
@@ -50,10 +68,14 @@ def patient(rig: Rig) -> Rig:
 
 
 def is_refusal(outcome: Outcome) -> bool:
+    return _raised_none_of(outcome, BLUNDERS + ILL_FORMED)
+
+
+def _raised_none_of(outcome: Outcome, phrases: tuple[str, ...]) -> bool:
     stopped = outcome.stopped
     if stopped is None or stopped.kind is not Trouble.RAISED or outcome.on_import:
         return False
-    return not any(blunder in stopped.message for blunder in BLUNDERS)
+    return not any(words in stopped.message for words in phrases)
 
 
 def only_reduced(found: Finding, given_size: str = UNTRIED) -> Finding:
@@ -66,7 +88,7 @@ def weighed(found: Finding, trial: Trial, pair: Pair, fit: Fit, outcome: Outcome
     given, cuts = (
         trial.rig.oracle.ask(verb, pair.problem)[0][key] for verb, key in (("open", "given"), ("batch_cuts", "cuts"))
     )
-    blunder = outcome.verdict is Verdict.ERROR and not is_refusal(outcome)
+    blunder = outcome.verdict is Verdict.ERROR and not _raised_none_of(outcome, BLUNDERS)
     if blunder and not any(words in outcome.message for words in NO_BRANCH_TAKEN):
         return found
     changed = fit.sizes if blunder else cuts[0] if cuts else {}
