@@ -85,6 +85,7 @@ def test_refusing_every_reduced_size_is_inconclusive_and_a_blunder_is_an_error(c
     ("extra", "sizes", "verdict"),
     [
         ("at = at[0]", HUGE, "error"),
+        ("at = tl.reduce(at, 0)", HUGE, "error"),
         ("at = at[0]", SQUARE, "fragile"),  # there is no batch to cut alone
         ("tl.static_assert(BLOCK > 16)", SQUARE, "inconclusive"),
     ],

@@ -46,6 +46,10 @@ ILL_FORMED = (
     "nested function definition",
     "simultaneous multiple comparison",
     "iterators are currently supported",
+    "required positional argument",
+    "unexpected keyword argument",
+    "positional arguments but",
+    "multiple values for argument",
 )
 NO_BRANCH_TAKEN = ("UnboundLocalError", "NoneType")  # blunders that a test of the size, with no `else`, can cause
 AT_REDUCED_SIZE = {
