@@ -49,6 +49,16 @@ def test_trial_launches_show_a_missing_reset(judge):
     assert judge(ATOMIC, TUNED.format(""), BY_CONFIG).findings[0].probe == "autotune"
 
 
+def test_trial_launches_are_made_where_only_compiler_options_differ(judge):
+    decorator = "@triton.autotune([triton.Config({{'BLOCK': 64}}, num_warps=w) for w in (4, 8)], key=['n']{})"
+    assert judge(ATOMIC, decorator.format(""), BY_CONFIG).findings[0].probe == "autotune"
+    assert judge(ATOMIC, decorator.format(", reset_to_zero=['y_ptr']"), BY_CONFIG).verdict == "pass"
+
+
+def test_a_lone_configuration_has_no_trial_launch(judge):
+    assert judge(ATOMIC, "@triton.autotune([triton.Config({'BLOCK': 64})], key=['n'])", BY_CONFIG).verdict == "pass"
+
+
 def test_what_only_the_interpreter_accepts_is_an_error(judge):
     (finding,) = judge(f"for _ in range(n):\n        {ATOMIC}\n        break").findings
     assert (finding.verdict, finding.probe) == ("error", "compile")

@@ -16,7 +16,7 @@ class Autotune(Interpreted):
 
     def names(self, trial: Trial) -> list[str]:
         super().names(trial)
-        if trial.launches.configs < 2:
+        if not trial.launches.tunes:
             raise DoesNotApply("no kernel has a choice of configurations")
         return [str(number) for number in range(trial.launches.configs)]
 

@@ -43,6 +43,7 @@ class Launches:
     programs: Sequence[int] = ()  # the sizes of the grids
     work: float = 0.0  # counted, in about seconds
     configs: int = 0  # of the autotuner that has most
+    tunes: bool = False  # whether one would make trial launches on a GPU
     chosen: Sequence[str] = ()
     compiled: Sequence[str] = ()
     unchecked: Sequence[str] = ()
@@ -55,6 +56,7 @@ class Launches:
             programs=(*self.programs, *other.programs),
             work=self.work + other.work,
             configs=max(self.configs, other.configs),
+            tunes=self.tunes or other.tunes,
             float_atomics=self.float_atomics or other.float_atomics,
             **{name: tuple(dict.fromkeys([*getattr(self, name), *getattr(other, name)])) for name in said},
         )

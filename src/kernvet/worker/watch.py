@@ -16,7 +16,7 @@ from kernvet.space.flags import Enter
 from kernvet.worker.failures import Cheated
 from kernvet.worker.seals import Seals
 
-TOLD = ("work", "configs", "chosen", "compiled", "unchecked", "raced", "float_atomics")
+TOLD = ("work", "configs", "tunes", "chosen", "compiled", "unchecked", "raced", "float_atomics")
 
 
 class Watch:

@@ -37,7 +37,7 @@ def _history(tuner: Autotuner) -> _History:
 def run(tuner: Autotuner, /, *args: Any, **kwargs: Any) -> Any:
     current, history, own_cache = meter.current(), _history(tuner), tuner.cache
     if len(tuner.configs) > 1:
-        history.key = _key(tuner, args, kwargs)
+        current.tunes, history.key = True, _key(tuner, args, kwargs)
         if history.key in own_cache:
             history.tuned.add(history.key)
     if current.config is not None or current.target is not None:

@@ -24,6 +24,7 @@ class Meter:
     float_atomics: bool = False  # whether any were made: on a GPU their order, and so their rounding, varies
     tf32: bool = False  # whether a float32 tl.dot ran at TF32
     configs: int = 0  # the most distinct configurations, after pruning, of any autotuner launched
+    tunes: bool = False  # whether any has several before pruning, however alike: a GPU then makes trial launches
     chosen: list[str] = field(default_factory=list)  # each autotuned kernel, and the configuration that ran
     compiled: list[str] = field(default_factory=list)  # each kernel variant that the real compiler accepted
     unchecked: list[str] = field(default_factory=list)  # what we could not compile or track, and why
