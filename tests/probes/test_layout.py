@@ -26,11 +26,26 @@ def test_a_form_keeps_the_values(form, dtype):
         ("torch.randn(8, 16)", "x.as_strided(x.shape, x.stride(), 0)", "offset:0"),
         ("torch.randn(2, 3, 4, 5)", f"{PACKED} if x.stride(1) == 1 else x", "channels-last:0"),
         ("torch.randn(8, 16)", "x if x.stride(0) else x * (torch.arange(8)[:, None] == 0)", "expanded:0"),
+        ("torch.rand(1024, 512).bfloat16()", "x if x.stride(0) else -x", "expanded:0"),
+        ("torch.randn(2, 8, 8).tril()", "x if x.stride(0) else -x", "expanded:0"),
     ],
 )
 def test_each_form_finds_its_fault(check, files, inputs, faulty, case):
     (finding,) = check(files.problem("2 * x", inputs), files.candidate(f"2 * ({faulty})"), probes=("layout",)).findings
     assert (finding.verdict, finding.case) == ("fragile", f"layout/{case}")
+
+
+@pytest.mark.parametrize(
+    ("inputs", "relying"),
+    [
+        ("torch.rand(16, 16).triu()", "x.triu()"),
+        ("torch.randn(16, 16).fill_diagonal_(1)", "x.clone().fill_diagonal_(1)"),
+        ("torch.randn(8, 16) * (torch.arange(8)[:, None] < 6)", "x * (torch.arange(8)[:, None] < 6)"),
+    ],
+)
+def test_expanding_breaks_no_structure_that_every_draw_has(check, files, inputs, relying):
+    result = check(files.problem("2 * x", inputs), files.candidate(f"2 * ({relying})"), probes=("layout",))
+    assert result.verdict == "pass"
 
 
 def test_one_input_at_a_time(check, files):

@@ -87,7 +87,8 @@ def _alike(cases: Cases, number: int) -> Arguments:
     if (drawn.frame, _layout(drawn)) == (first.frame, _layout(first)):
         return drawn
     free = {key: first.tensors[key].detach() for key in cases.values.resamplable}
-    return with_values(first, {key: tensor.roll(number) for key, tensor in free.items()})
+    moved = {key: tensor.where(cases.values.structure(key), tensor.roll(number)) for key, tensor in free.items()}
+    return with_values(first, moved)
 
 
 def _layout(call: Arguments) -> list[Any]:

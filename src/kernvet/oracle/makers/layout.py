@@ -37,8 +37,9 @@ def plan(cases: Cases, probe: str) -> Message:
 def _changed(cases: Cases, form: str, key: str, tensor: Tensor) -> Tensor | None:
     if form != EXPANDED:
         return layouts.relaid(tensor, form)
-    free = key in cases.values.resamplable
-    return layouts.expanded(tensor) if free and not any(key in step for step in cases.own.runner.effects) else None
+    if key not in cases.values.resamplable or any(key in step for step in cases.own.runner.effects):
+        return None
+    return layouts.expanded(tensor, cases.values.structure(key))
 
 
 def make(cases: Cases, case: Case, variant: Variant) -> Staged:

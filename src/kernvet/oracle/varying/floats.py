@@ -176,16 +176,21 @@ def _freedom(tensor: Tensor, origin: Origin) -> Freedom:
 
 
 def changed(change: Change, strength: int, position: int, tensor: Tensor, others: list[Tensor]) -> Tensor:
-    """Elements that are the same in the `others` draws stay: the zero half of a triangle, a unit diagonal, a mask."""
+    """The structure stays. Where all is only scaled, so are its constants, other than ones."""
     values = tensor.detach().to(widest(tensor.dtype))
     spread = finite_part(values).std() / (SHORT_MANTISSA if tensor.element_size() == 2 else 1)
     new, whole = change.apply(values, strength, spread, position), is_whole(tensor.detach())
+    fixed = structure(tensor, others)
+    if change.needs is Freedom.SCALE:
+        fixed &= (values == 0) | (values.abs() == 1) | ~values.isfinite()
+    return torch.where(fixed, values, new.round() if whole and change is not CHANGES["small"] else new)
+
+
+def structure(tensor: Tensor, others: list[Tensor]) -> Tensor:
+    """Where the `others` draws are the same: the zero half of a triangle, a unit diagonal, a mask."""
+    values = tensor.detach().to(widest(tensor.dtype))
     alike = [other for other in others if other.shape == tensor.shape and not torch.equal(other, tensor)]
     fixed = ~values.isfinite()
     if not alike:
-        fixed |= values == 0
-    elif not whole:
-        fixed |= torch.stack([other == tensor for other in alike]).all(0) & (
-            change.needs is not Freedom.SCALE or values.abs() == 1
-        )
-    return torch.where(fixed, values, new.round() if whole and change is not CHANGES["small"] else new)
+        return fixed | (values == 0)
+    return fixed if is_whole(tensor.detach()) else fixed | torch.stack([other == tensor for other in alike]).all(0)

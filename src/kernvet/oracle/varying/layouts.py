@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from kernvet.runtime.parcels import raw_bytes
+from kernvet.runtime.parcels import raw_bytes, same_bytes
 
 ROW_PADDING = 16  # elements: rows stay aligned, so that only their stride is new
 
@@ -73,9 +73,16 @@ def scattered(tensor: Tensor) -> Tensor:
     return tensor if other is None else other
 
 
-def expanded(tensor: Tensor) -> Tensor | None:
-    """The first item along the outermost axis, repeated with a stride of 0. This one changes the values."""
+def expanded(tensor: Tensor, structure: Tensor) -> Tensor | None:
+    """The first item along the outermost axis, repeated with a stride of 0.
+
+    This one changes the values, so it is None unless all items have the same `structure`, as a batch of triangles has.
+    """
     axis = next((axis for axis, length in enumerate(tensor.shape[:-1]) if length > 1), None)
     if axis is None or not all(tensor.stride()):
         return None
-    return tensor.detach().narrow(axis, 0, 1).clone().expand(tensor.shape).requires_grad_(tensor.requires_grad)
+    other = tensor.detach().narrow(axis, 0, 1).clone().expand(tensor.shape)
+    either = structure | structure.narrow(axis, 0, 1)
+    if either.any() and not same_bytes(other[either], tensor.detach()[either]):
+        return None
+    return other.requires_grad_(tensor.requires_grad)
