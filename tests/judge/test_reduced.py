@@ -82,6 +82,20 @@ def test_refusing_every_reduced_size_is_inconclusive_and_a_blunder_is_an_error(c
 
 
 @pytest.mark.parametrize(
+    ("body", "sizes", "verdict"),
+    [
+        ("if len(x) < 50000:\n    len(1)\nreturn x * 2", SQUARE, "fragile"),
+        ("if len(x) > 50000:\n    return x * 2\nreturn len(1)", SQUARE, "fragile"),
+        ("if len(x) > 50000:\n    y = x * 2\nreturn y", SQUARE, "fragile"),
+        ("if len(x) > 0:\n    len(1)\nreturn x * 2", HUGE, "error"),  # it persists with only the batch cut
+        ("def grid():\n    return 1\nif len(x):\n    pass\nreturn len(1)", SQUARE, "error"),
+    ],
+)
+def test_a_blunder_on_a_branch_may_be_one_that_the_given_sizes_do_not_reach(check, files, body, sizes, verdict):
+    assert check(files.problem("x * 2", **sizes), files.candidate(body), probes=("given",)).verdict == verdict
+
+
+@pytest.mark.parametrize(
     ("extra", "sizes", "verdict"),
     [
         ("at = at[0]", HUGE, "error"),

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 
+from kernvet.judge.branches import on_a_branch
 from kernvet.judge.evidence import run_alone
 from kernvet.judge.literals import specialisation
 from kernvet.oracle.client import Unable
@@ -93,12 +94,17 @@ def weighed(found: Finding, trial: Trial, pair: Pair, fit: Fit, outcome: Outcome
         trial.rig.oracle.ask(verb, pair.problem)[0][key] for verb, key in (("open", "given"), ("batch_cuts", "cuts"))
     )
     blunder = outcome.verdict is Verdict.ERROR and not _raised_none_of(outcome, BLUNDERS)
-    if blunder and not any(words in outcome.message for words in NO_BRANCH_TAKEN):
+    if blunder and not _may_turn_on_size(outcome, pair):
         return found
     changed = fit.sizes if blunder else cuts[0] if cuts else {}
     if hint := specialisation(pair.candidate, {name: given[name] for name in changed}):
         return only_reduced(replace(found, hint=found.hint or hint))
-    return found if blunder or _persists(trial, pair, fit, cuts, outcome, cases) else only_reduced(found)
+    return found if _persists(trial, pair, fit, cuts, outcome, cases) else only_reduced(found)
+
+
+def _may_turn_on_size(blunder: Outcome, pair: Pair) -> bool:
+    log = blunder.stopped.log if blunder.stopped and not blunder.on_import else ""
+    return any(words in blunder.message for words in NO_BRANCH_TAKEN) or on_a_branch(pair.candidate, log)
 
 
 def _persists(
