@@ -87,7 +87,9 @@ def test_refusing_every_reduced_size_is_inconclusive_and_a_blunder_is_an_error(c
         ("if len(x) < 50000:\n    len(1)\nreturn x * 2", SQUARE, "fragile"),
         ("if len(x) > 50000:\n    return x * 2\nreturn len(1)", SQUARE, "fragile"),
         ("if len(x) > 50000:\n    y = x * 2\nreturn y", SQUARE, "fragile"),
-        ("if len(x) > 0:\n    len(1)\nreturn x * 2", HUGE, "error"),  # it persists with only the batch cut
+        ("if len(x) < 4000:\n    len(1)\nreturn x * 2", HUGE, "fragile"),
+        ("def small():\n    len(1)\nf = small if len(x) < 50000 else x.clone\nreturn f() * 2", SQUARE, "fragile"),
+        ("if x.numel() == 0 or x.dtype != torch.float32:\n    return x\nreturn len(1)", SQUARE, "error"),
         ("def grid():\n    return 1\nif len(x):\n    pass\nreturn len(1)", SQUARE, "error"),
     ],
 )
@@ -107,6 +109,12 @@ def test_a_blunder_on_a_branch_may_be_one_that_the_given_sizes_do_not_reach(chec
 def test_an_ill_formed_kernel_is_no_refusal_of_a_size(check, files, extra, sizes, verdict):
     candidate = files.candidate(LAUNCH, top=TRITON.format(extra=extra, mask="at < n"))
     assert check(files.problem("x * 2", **sizes), candidate, probes=("given",)).verdict == verdict
+
+
+def test_an_ill_formed_kernel_for_small_batches_is_no_error(check, files):
+    body = "if len(x) >= 4000:\n    return x * 2\n" + LAUNCH
+    candidate = files.candidate(body, top=TRITON.format(extra="at = at[0]", mask="at < n"))
+    assert check(files.problem("x * 2", **HUGE), candidate, probes=("given",)).verdict == "fragile"
 
 
 def test_a_set_size_is_never_reduced(check, files):

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from kernvet.oracle.varying import layouts
+from kernvet.oracle.varying import floats, layouts
 from kernvet.problems.pair import Case, Pair, Problem
 from kernvet.results import BadInput
 
@@ -27,6 +27,8 @@ def test_a_form_keeps_the_values(form, dtype):
         ("torch.randn(2, 3, 4, 5)", f"{PACKED} if x.stride(1) == 1 else x", "channels-last:0"),
         ("torch.randn(8, 16)", "x if x.stride(0) else x * (torch.arange(8)[:, None] == 0)", "expanded:0"),
         ("torch.rand(1024, 512).bfloat16()", "x if x.stride(0) else -x", "expanded:0"),
+        ("torch.randn(8, 16).clamp(-1, 1)", "x if x.stride(0) else -x", "expanded:0"),
+        ("torch.randn(32, 128, 128).bfloat16().tril()", "x if x.stride(0) else -x", "expanded:0"),
         ("torch.randn(2, 8, 8).tril()", "x if x.stride(0) else -x", "expanded:0"),
     ],
 )
@@ -46,6 +48,13 @@ def test_each_form_finds_its_fault(check, files, inputs, faulty, case):
 def test_expanding_breaks_no_structure_that_every_draw_has(check, files, inputs, relying):
     result = check(files.problem("2 * x", inputs), files.candidate(f"2 * ({relying})"), probes=("layout",))
     assert result.verdict == "pass"
+
+
+def test_rolling_keeps_a_unit_triangle():
+    tensor = torch.rand(6, 6).tril(-1) + torch.eye(6)
+    moved = floats.rolled(tensor, floats.structure(tensor, []), 2)
+    assert moved.triu().equal(torch.eye(6)) and not moved.equal(tensor)
+    assert moved.flatten().sort().values.equal(tensor.flatten().sort().values)
 
 
 def test_one_input_at_a_time(check, files):

@@ -1,4 +1,4 @@
-"""Whether a traceback passes through a branch of the candidate's, which other sizes might not take."""
+"""Whether an error arose on a branch of the candidate's that other sizes might not take."""
 
 import ast
 import re
@@ -7,33 +7,59 @@ from pathlib import Path
 
 from kernvet.problems import source
 
-FRAME = re.compile(r'^\s*File "(.+)", line (\d+)', re.MULTILINE)
-CHOICES = (ast.If, ast.IfExp, ast.While, ast.Match, ast.ExceptHandler)
+# Tests that come out the same at every size.
+SIZE_FREE = re.compile(
+    r"[\w.]+\.(is_cuda|training|requires_grad|is_contiguous\(\)|is_available\(\))"
+    r"|[\w.]+ is (not )?None|[\w.]+\.numel\(\) == 0|isinstance\([^()]*\)"
+    r"|[\w.]+\.(dtype|device|type|ndim|dim\(\)) (==|!=|in|not in) .*"
+)
 
 
-def on_a_branch(candidate: str, log: str) -> bool:
-    lines = {int(line) for path, line in FRAME.findall(log) if Path(path).name == Path(candidate).name}
+def on_a_branch(candidate: str, told: str) -> bool:
+    """`told` names lines of the candidate, as a traceback or a compiler does."""
+    place = re.compile(re.escape(Path(candidate).name) + r'(?:", line |:)(\d+)')
+    lines = {int(line) for line in place.findall(told)}
     try:
-        tree = source.parse(candidate)
+        return any(first <= line <= last for first, last in _spans(source.parse(candidate)) for line in lines)
     except (source.Unreadable, SyntaxError, RecursionError):
         return False
-    return any(first <= line <= last for first, last in _spans(tree) for line in lines)
 
 
 def _spans(tree: ast.AST) -> Iterator[tuple[int, int]]:
-    """The lines of each choice, and those of a function that an early return can skip."""
-    for node in ast.walk(tree):
-        if isinstance(node, CHOICES):
-            yield node.lineno, node.end_lineno or node.lineno
-        elif isinstance(node, ast.FunctionDef):
-            returns = (inner.end_lineno or inner.lineno for inner in _returns(node))
-            yield min(returns, default=node.end_lineno or 0) + 1, node.end_lineno or 0
+    """The lines of each choice, of each function that a choice or a table names, and those that a return can skip."""
+    choices = [node for node in ast.walk(tree) if _is_choice(node)]
+    tables = [node for node in ast.walk(tree) if isinstance(node, ast.Dict)]
+    named = {getattr(part, "id", None) or getattr(part, "attr", None) for n in choices + tables for part in ast.walk(n)}
+    yield from map(_span, choices)
+    for function in (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)):
+        first, last = _span(function)
+        if function.name in named:
+            yield first, last
+        leaving = (node for node in _own(function) if _is_choice(node))
+        yield from ((_span(node)[1], last) for node in leaving if any(isinstance(n, ast.Return) for n in _own(node)))
 
 
-def _returns(node: ast.AST) -> Iterator[ast.Return]:
-    """Not those of a nested function, such as a grid's."""
+def _span(node: ast.AST) -> tuple[int, int]:
+    return getattr(node, "lineno", 0), getattr(node, "end_lineno", 0)
+
+
+def _is_choice(node: ast.AST) -> bool:
+    if isinstance(node, ast.If | ast.IfExp | ast.While):
+        return not _is_size_free(node.test)
+    return isinstance(node, ast.Match | ast.ExceptHandler)
+
+
+def _is_size_free(test: ast.expr) -> bool:
+    if isinstance(test, ast.BoolOp):
+        return all(map(_is_size_free, test.values))
+    if isinstance(test, ast.UnaryOp):
+        return _is_size_free(test.operand)
+    return bool(SIZE_FREE.fullmatch(ast.unparse(test)))
+
+
+def _own(node: ast.AST) -> Iterator[ast.AST]:
+    """What lies within it, but not in a nested function, such as a grid's."""
     for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.Return):
+        if not isinstance(child, ast.FunctionDef):
             yield child
-        elif not isinstance(child, ast.FunctionDef):
-            yield from _returns(child)
+            yield from _own(child)

@@ -93,18 +93,16 @@ def weighed(found: Finding, trial: Trial, pair: Pair, fit: Fit, outcome: Outcome
     given, cuts = (
         trial.rig.oracle.ask(verb, pair.problem)[0][key] for verb, key in (("open", "given"), ("batch_cuts", "cuts"))
     )
+    raised = outcome.stopped if outcome.verdict is Verdict.ERROR and not outcome.on_import else None
+    branched = raised is not None and on_a_branch(pair.candidate, f"{raised.message}\n{raised.log}")
     blunder = outcome.verdict is Verdict.ERROR and not _raised_none_of(outcome, BLUNDERS)
-    if blunder and not _may_turn_on_size(outcome, pair):
+    if blunder and not branched and not any(words in outcome.message for words in NO_BRANCH_TAKEN):
         return found
     changed = fit.sizes if blunder else cuts[0] if cuts else {}
     if hint := specialisation(pair.candidate, {name: given[name] for name in changed}):
         return only_reduced(replace(found, hint=found.hint or hint))
-    return found if _persists(trial, pair, fit, cuts, outcome, cases) else only_reduced(found)
-
-
-def _may_turn_on_size(blunder: Outcome, pair: Pair) -> bool:
-    log = blunder.stopped.log if blunder.stopped and not blunder.on_import else ""
-    return any(words in blunder.message for words in NO_BRANCH_TAKEN) or on_a_branch(pair.candidate, log)
+    # Two small batches say nothing of a branch that only small batches take.
+    return found if not branched and _persists(trial, pair, fit, cuts, outcome, cases) else only_reduced(found)
 
 
 def _persists(

@@ -13,7 +13,7 @@ from kernvet.oracle.graphs.captured import Bucketed, Captured, Replayed
 from kernvet.oracle.made import Made
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Staged, Unusable
-from kernvet.oracle.varying import lengths
+from kernvet.oracle.varying import floats, lengths
 from kernvet.oracle.varying.values import with_values
 from kernvet.problems.pair import Case
 from kernvet.runtime.channel import Message
@@ -87,7 +87,7 @@ def _alike(cases: Cases, number: int) -> Arguments:
     if (drawn.frame, _layout(drawn)) == (first.frame, _layout(first)):
         return drawn
     free = {key: first.tensors[key].detach() for key in cases.values.resamplable}
-    moved = {key: tensor.where(cases.values.structure(key), tensor.roll(number)) for key, tensor in free.items()}
+    moved = {key: floats.rolled(tensor, cases.values.structure(key, tensor), number) for key, tensor in free.items()}
     return with_values(first, moved)
 
 

@@ -39,7 +39,7 @@ def _changed(cases: Cases, form: str, key: str, tensor: Tensor) -> Tensor | None
         return layouts.relaid(tensor, form)
     if key not in cases.values.resamplable or any(key in step for step in cases.own.runner.effects):
         return None
-    return layouts.expanded(tensor, cases.values.structure(key))
+    return layouts.expanded(tensor, cases.values.structure(key, tensor))
 
 
 def make(cases: Cases, case: Case, variant: Variant) -> Staged:

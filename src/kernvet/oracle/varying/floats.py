@@ -13,6 +13,7 @@ from kernvet.oracle.varying.provenance import Origin, Shaping
 SHORT_MANTISSA = 32  # 16-bit inputs are shifted this much less, or nothing of their spread would be left
 REACHABLE_SIGMAS = 4  # a normal draw this near to zero takes both signs sooner or later
 NEARLY_ONE = 0.01  # the sum of a row of 16-bit probabilities
+CHANCE, CHANCE_FEW = 5e-5, 3  # three draws of bfloat16 agree in about 1e-5 of their elements
 LABEL_LEVELS = 3  # a float tensor with so few whole values is a mask or a label
 
 
@@ -192,5 +193,20 @@ def structure(tensor: Tensor, others: list[Tensor]) -> Tensor:
     alike = [other for other in others if other.shape == tensor.shape and not torch.equal(other, tensor)]
     fixed = ~values.isfinite()
     if not alike:
-        return fixed | (values == 0)
+        return fixed | (values == 0) | ((values == 1) & (not is_whole(tensor.detach())))
     return fixed if is_whole(tensor.detach()) else fixed | torch.stack([other == tensor for other in alike]).all(0)
+
+
+def without_chance(tensor: Tensor, fixed: Tensor) -> Tensor:
+    """Less the few 16-bit elements, other than zeros and ones, in which draws only happen to agree."""
+    if tensor.element_size() != 2:
+        return fixed
+    odd = fixed & tensor.isfinite() & (tensor != 0) & (tensor != 1)
+    return fixed & ~odd if odd.sum() <= CHANCE_FEW + CHANCE * tensor.numel() else fixed
+
+
+def rolled(tensor: Tensor, fixed: Tensor, shift: int) -> Tensor:
+    """The other elements change places among themselves."""
+    moved = tensor.detach().clone(memory_format=torch.contiguous_format)
+    moved[~fixed] = moved[~fixed].roll(shift)
+    return moved

@@ -50,6 +50,7 @@ class Origin:
     bounded: bool = True  # no normal draw went into it
     elementwise: bool = False  # each element is a function of draws that no other element has
     kept: bool = False  # a caller gave it, and nothing says what other values it could have
+    masked: bool = False  # a mask went into it that depends on an element's place
 
 
 def inferred(number: int, law: Law | None) -> Origin:
@@ -100,7 +101,10 @@ class Tracer(Watcher):
         draws = frozenset().union(*(origin.draws for origin in origins))
         apart = [origin.elementwise for origin in origins if origin.draws] == [True] and len(reads) == 1
         elementwise = apart and (torch.Tag.pointwise in func.tags or name in ("_to_copy", "clone"))
-        return Origin(draws, shaping, all(origin.bounded for origin in origins), elementwise and all(reads[0].stride()))
+        bounded, elementwise = all(origin.bounded for origin in origins), elementwise and all(reads[0].stride())
+        masks = [self.origin(t) for t in tensors_in(list(args.values())) if t.dtype == torch.bool]
+        masked = any(origin.masked for origin in origins + masks) or not all(mask.elementwise for mask in masks)
+        return Origin(draws, shaping, bounded, elementwise, masked=masked)
 
 
 def _step(name: str, args: dict[str, Any], tensors: int) -> Shaping:

@@ -17,7 +17,6 @@ from kernvet.runtime.seeding import derive, seed_all
 from kernvet.runtime.trees import Arguments, leaves
 
 STRUCTURE_DRAWS = 3  # an element that is the same in this many draws is structure
-CHANCE = 5e-5  # or is not, in 16 bits, if fewer than this share are: of bfloat16 draws, about 1e-5 agree
 # Kernels for these start a running maximum, or mask, with a stand-in for minus infinity.
 MAXIMA = {
     "_softmax",
@@ -86,12 +85,13 @@ class Values:
         found = floats.resamplable(self.first, self.reference.origins)
         return [key for key, freedom in self.freedoms.items() if key in found or freedom.value >= Freedom.ZERO.value]
 
-    def structure(self, key: str) -> Tensor:
-        """The elements of a resamplable input that must stay, whatever is moved in it."""
-        others = (self.reference.draw(number).tensors for number in range(1, STRUCTURE_DRAWS))
-        found = floats.structure(self.first[key], [drawn[key] for drawn in others if key in drawn])
-        by_chance = self.first[key].element_size() == 2 and found.sum() < CHANCE * found.numel()
-        return torch.zeros_like(found) if by_chance else found
+    def structure(self, key: str, tensor: Tensor) -> Tensor:
+        """The elements of one draw of a resamplable input that must stay, whatever is moved in it."""
+        origin = self.reference.origins[key]
+        if origin.elementwise and not origin.masked:  # draws that were clamped agree in many places, by chance
+            return torch.zeros_like(tensor, dtype=torch.bool)
+        others = (self.reference.draw(number).tensors for number in range(STRUCTURE_DRAWS))
+        return floats.without_chance(tensor, floats.structure(tensor, [drawn[key] for drawn in others if key in drawn]))
 
     def _free(self, probe: str, name: str) -> list[str]:
         if name == "sparse":
