@@ -101,6 +101,8 @@ def test_a_blunder_on_a_branch_may_be_one_that_the_given_sizes_do_not_reach(chec
     ("extra", "sizes", "verdict"),
     [
         ("at = at[0]", HUGE, "error"),
+        ("if n > 0: at = at[0]", HUGE, "error"),  # both sides are compiled
+        ("if BLOCK < 64: at = at[0]", HUGE, "fragile"),
         ("at = tl.reduce(at, 0)", HUGE, "error"),
         ("at = at[0]", SQUARE, "fragile"),  # there is no batch to cut alone
         ("tl.static_assert(BLOCK > 16)", SQUARE, "inconclusive"),

@@ -259,6 +259,8 @@ def on_a_device(tmp_path_factory):
 
 @pytest.mark.parametrize("idiom", RUNS)
 def test_idiom_runs_on_the_cpu(on_the_cpu, idiom):
+    if idiom == "script" and not hasattr(torch.jit, "script"):
+        pytest.skip("torch 2.16 has no TorchScript")
     assert on_the_cpu[idiom] == "ok"
 
 

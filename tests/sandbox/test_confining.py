@@ -93,7 +93,7 @@ def test_a_candidates_workers_share_its_scratch(confined, files):
 
 
 CHILDREN = "import subprocess; held = [subprocess.Popen(['sleep', '876']) for _ in range({})]; time.sleep({})"
-SHARED = "import mmap; held = mmap.mmap(-1, 2**28); [held.write(bytes(2**20)) for _ in range(256)]; time.sleep(5)"
+SHARED = "import mmap; held = mmap.mmap(-1, 2**29); [held.write(bytes(2**20)) for _ in range(512)]; time.sleep(5)"
 
 
 def sleepers():
@@ -108,12 +108,12 @@ def _lasts(process):
     ("top", "words"),
     [
         (CHILDREN.format(caps.MOST_PROCESSES + 1, 5), f"had more than {caps.MOST_PROCESSES} processes"),
-        (SHARED, "used more than 0.2 GiB"),
+        (SHARED, "used more than 0.5 GiB"),
     ],
     ids=["processes", "shared memory"],
 )
 def test_caps(confined, files, top, words):
-    result = confined(files.problem("x + 1"), files.candidate("x + 1", top=top), memory_limit=0.2)
+    result = confined(files.problem("x + 1"), files.candidate("x + 1", top=top), memory_limit=0.5)
     assert result.verdict == "crash" and words in result.findings[0].message
     assert not sleepers()
 

@@ -27,16 +27,32 @@ def on_a_branch(candidate: str, told: str) -> bool:
 
 def _spans(tree: ast.AST) -> Iterator[tuple[int, int]]:
     """The lines of each choice, of each function that a choice or a table names, and those that a return can skip."""
-    choices = [node for node in ast.walk(tree) if _is_choice(node)]
+    functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+    compiled = {node for function in functions for node in _compiled_whole(function)}
+    choices = [node for node in ast.walk(tree) if _is_choice(node) and node not in compiled]
     tables = [node for node in ast.walk(tree) if isinstance(node, ast.Dict)]
     named = {getattr(part, "id", None) or getattr(part, "attr", None) for n in choices + tables for part in ast.walk(n)}
     yield from map(_span, choices)
-    for function in (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)):
+    for function in functions:
         first, last = _span(function)
         if function.name in named:
             yield first, last
-        leaving = (node for node in _own(function) if _is_choice(node))
+        leaving = (node for node in _own(function) if node in choices)
         yield from ((_span(node)[1], last) for node in leaving if any(isinstance(n, ast.Return) for n in _own(node)))
+
+
+def _compiled_whole(function: ast.FunctionDef) -> Iterator[ast.AST]:
+    """A Triton kernel's tests of run-time values: both sides of those are compiled at every size."""
+    if any(ast.unparse(decorator).partition("(")[0] in ("triton.jit", "jit") for decorator in function.decorator_list):
+        values = {arg.arg for arg in function.args.args if "constexpr" not in ast.unparse(arg)}
+        targets = (target for node in _own(function) if isinstance(node, ast.Assign) for target in node.targets)
+        values |= {name for target in targets for name in _names(target)}
+        tests = (node for node in _own(function) if isinstance(node, ast.If | ast.IfExp | ast.While))
+        yield from (node for node in tests if values & _names(node.test))
+
+
+def _names(node: ast.AST) -> set[str]:
+    return {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
 
 
 def _span(node: ast.AST) -> tuple[int, int]:
