@@ -38,7 +38,8 @@ def test_fail_fast_ends_the_run_and_its_record_says_what_was_left(files, pasted,
     assert record.not_run == {f"{problem}::{right}": "the run stopped at its first failure"}
     assert f"1 of 2 not run: the run stopped at its first failure\n  {problem}::{right}" in done.stderr
     assert (record.header["settings"]["seed"], record.header["command"][:3]) == (4, ["kernvet", "check", problem])
-    assert json.loads(done.stdout)["platform"]["torch"].startswith(record.header["environment"]["torch"])
+    imported = json.loads(done.stdout)["platform"]["torch"]  # the metadata of a CUDA build lacks its "+cu" tag
+    assert record.header["environment"]["torch"] in (imported, imported.partition("+")[0])
 
 
 def test_inconclusive_exits_3(files, pasted):

@@ -29,9 +29,9 @@ def _spans(tree: ast.AST) -> Iterator[tuple[int, int]]:
     """The lines of each choice, of each function that a choice or a table names, and those that a return can skip."""
     functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
     compiled = {node for function in functions for node in _compiled_whole(function)}
-    choices = [node for node in ast.walk(tree) if _is_choice(node) and node not in compiled]
-    tables = [node for node in ast.walk(tree) if isinstance(node, ast.Dict)]
-    named = {getattr(part, "id", None) or getattr(part, "attr", None) for n in choices + tables for part in ast.walk(n)}
+    choices = {node for node in ast.walk(tree) if _is_choice(node)} - compiled
+    tables = {node for node in ast.walk(tree) if isinstance(node, ast.Dict)}
+    named = {getattr(part, "id", None) or getattr(part, "attr", None) for n in choices | tables for part in ast.walk(n)}
     yield from map(_span, choices)
     for function in functions:
         first, last = _span(function)

@@ -94,7 +94,8 @@ class Tracer(Watcher):
         name = signature(func).name
         if name.endswith("_like") or name.startswith("new_"):
             return Origin()
-        reads = [t for t in tensors_in(list(args.values())) if t.dtype != torch.bool or name == "_to_copy"]
+        given = list(tensors_in(list(args.values())))
+        reads = [t for t in given if t.dtype != torch.bool or name == "_to_copy"]
         origins = [self.origin(t) for t in reads]
         step = _step(name, args, tensors=sum(t.numel() > 1 for t in reads))
         shaping = max([step, *(origin.shaping for origin in origins if origin.draws)])
@@ -102,7 +103,7 @@ class Tracer(Watcher):
         apart = [origin.elementwise for origin in origins if origin.draws] == [True] and len(reads) == 1
         elementwise = apart and (torch.Tag.pointwise in func.tags or name in ("_to_copy", "clone"))
         bounded, elementwise = all(origin.bounded for origin in origins), elementwise and all(reads[0].stride())
-        masks = [self.origin(t) for t in tensors_in(list(args.values())) if t.dtype == torch.bool]
+        masks = [self.origin(t) for t in given if t.dtype == torch.bool]
         masked = any(origin.masked for origin in origins + masks) or not all(mask.elementwise for mask in masks)
         return Origin(draws, shaping, bounded, elementwise, masked=masked)
 
