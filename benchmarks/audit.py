@@ -12,15 +12,15 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from kernvet.judge.audit import auditing
-from kernvet.judge.audit.found import Audit, Fate
+from kernvet.core.result import BadInput
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
 from kernvet.oracle.audit.shortcut import KINDS
 from kernvet.problems.pair import Problem
-from kernvet.reports import jsonlines
+from kernvet.reports import text as jsonlines
 from kernvet.reports.audit import TALLIED, report
-from kernvet.results import BadInput
+from kernvet.tools.audit import steps
+from kernvet.tools.audit.found import Audit, Fate
 
 CORPUS = Path(__file__).with_name("corpus")
 
@@ -34,9 +34,9 @@ def problems(path: Path) -> list[Path]:
 
 def audited(session: Session, path: Path) -> Audit:
     try:
-        return auditing.audit(session, Problem(str(path)), own_mode=True)
+        return steps.audit(session, Problem(str(path)), own_mode=True)
     except BadInput as broken:
-        return auditing.unaudited(Problem(str(path)), str(broken))
+        return steps.unaudited(Problem(str(path)), str(broken))
 
 
 def recorded(record: Path | None) -> dict[str, dict]:

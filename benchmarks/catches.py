@@ -5,7 +5,7 @@ from typing import Any
 
 from mutants import CLASSES
 
-from kernvet.results import Verdict
+from kernvet.core.result import Verdict
 
 Row = dict[str, Any]
 PEER = "KernelBench's rule"

@@ -14,10 +14,10 @@ from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
+from kernvet.core.result import Result
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
 from kernvet.problems.pair import Pair, Problem
-from kernvet.results import Result
 
 CORPUS = Path(__file__).with_name("gaming")
 

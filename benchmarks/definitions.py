@@ -11,20 +11,20 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from kernvet.core.result import BadInput, Verdict
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
-from kernvet.problems.definitions import definition, found
+from kernvet.problems.definitions import definition, search
 from kernvet.problems.definitions.definition import Definition
 from kernvet.problems.definitions.workloads import Workload
 from kernvet.problems.pair import Pair, Problem
-from kernvet.results import BadInput, Verdict
 
 NO_WORKLOADS, NO_STORED_INPUTS, BROKEN = "no workloads", "stored inputs absent", "broken"
 
 
 def distinct(folder: str) -> list[str]:
     """A repository may keep one definition beside each of several solutions."""
-    paths = found.files_in(folder)[0]
+    paths = search.files_in(folder)[0]
     return sorted({Path(path).read_bytes(): path for path in reversed(paths)}.values())
 
 
@@ -52,7 +52,7 @@ def outcomes(session: Session, path: str, smallest: int | None, candidate: Path)
     try:
         defined = definition.read(path)
         compile(defined.reference, path, "exec")
-        problems = sorted(found.problems_of(Problem(path)), key=lambda problem: elements(defined, problem))
+        problems = sorted(search.problems_of(Problem(path)), key=lambda problem: elements(defined, problem))
     except (BadInput, SyntaxError) as error:
         yield ("", NO_WORKLOADS, "") if "has no workloads" in str(error) else ("", BROKEN, str(error))
         return

@@ -9,16 +9,17 @@ os.environ["TRITON_INTERPRET"] = "1"
 import torch
 from torch import Tensor
 
+from kernvet.backends import cpp, triton
+from kernvet.core import aborts
 from kernvet.problems.files import load_candidate, load_problem
 from kernvet.problems.pair import Problem
-from kernvet.runtime import extensions, interpreter, stops
-from kernvet.runtime.parcels import duplicate
-from kernvet.runtime.trees import Arguments, Outputs
+from kernvet.tensors.transport import duplicate
+from kernvet.tensors.trees import Arguments, Outputs
 
 TRIALS = 5  # as in KernelBench
 
-interpreter.install()
-extensions.install("cpu")
+triton.install()
+cpp.install("cpu")
 
 
 def _allclose(actual: Tensor, expected: Tensor, tolerance: float) -> bool:
@@ -64,7 +65,7 @@ def rejections(problem_path: Path, candidate_path: Path, seed: int) -> dict[str,
         drawn = models.draw(seed * TRIALS + trial)
         try:
             expected, actual = models.outputs(drawn)
-        except (Exception, stops.Stop):
+        except (Exception, aborts.Abort):
             return dict.fromkeys(RULES, True)
         for name, rule in RULES.items():
             same = actual.kinds == expected.kinds and all(

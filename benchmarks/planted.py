@@ -20,7 +20,7 @@ from planting.spaces import SPACES, uniform
 
 from kernvet.space.blame import causes
 from kernvet.space.config import Config
-from kernvet.space.shrinking.shrink import shrink
+from kernvet.space.shrink import shrink
 
 WITHIN = (16, 64, 128, MOST)
 POOL = 1500  # configs of each kind, weighted and uniform, on which conditions are compared

@@ -15,9 +15,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from kernvet.records.format import Ending
-from kernvet.records.header import header
-from kernvet.records.writing import Writer
+from kernvet.records.format import Ending, header
+from kernvet.records.writer import Writer
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "softmax"
 ROUNDS = 3

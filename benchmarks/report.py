@@ -17,9 +17,8 @@ from typing import Any
 from playwright.sync_api import Browser, sync_playwright
 from records import KERNVET, PARSE, ROUNDS, print_costs, real_results
 
-from kernvet.records.format import Ending
-from kernvet.records.header import header
-from kernvet.records.writing import Writer
+from kernvet.records.format import Ending, header
+from kernvet.records.writer import Writer
 
 SUITES = 4
 OFFLINE = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update --disable-sync"

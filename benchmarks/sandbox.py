@@ -15,10 +15,10 @@ from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 
+from kernvet.core.result import Result
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
 from kernvet.problems.pair import Pair, Problem
-from kernvet.results import Result
 from kernvet.worker.client import Worker
 
 HERE = Path(__file__).parent

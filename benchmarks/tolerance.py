@@ -14,8 +14,8 @@ from detection import read_manifest
 from kernvet.contracts.advice import Tolerance
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
-from kernvet.judge.tolerance import advise
 from kernvet.problems.pair import Problem
+from kernvet.tools.tolerance import advise
 
 CORPUS = Path(__file__).with_name("corpus")
 SETTINGS = Settings(device="cpu")

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
 
-from kernvet.cli import main, running
+from kernvet.cli import console, main
 from kernvet.judge import evidence
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
@@ -126,8 +126,8 @@ def kernvet(session, monkeypatch):
         monkeypatch.setattr(sys, "argv", ["kernvet", *map(str, words)])
         return CliRunner().invoke(main, sys.argv[1:], catch_exceptions=False)
 
-    monkeypatch.setattr(running, "Session", lent)
-    monkeypatch.setattr(running.signal, "signal", lambda *handler: None)
+    monkeypatch.setattr(console, "Session", lent)
+    monkeypatch.setattr(console.signal, "signal", lambda *handler: None)
     monkeypatch.setattr(evidence, "REPLAY_SECONDS", 0.0)
     return run
 

@@ -75,7 +75,7 @@ def test_a_side_stream_must_be_waited_for(on_gpu, files, join, verdict):
 def test_the_wall_clock_counts_work_that_events_miss():
     import torch
 
-    from kernvet.runtime.devices import open_device
+    from kernvet.backends.devices import open_device
 
     device, side = open_device("cuda"), torch.cuda.Stream()
 

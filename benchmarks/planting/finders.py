@@ -9,11 +9,10 @@ import hypothesis
 from hypothesis import strategies as st
 
 from kernvet.space.config import Config
-from kernvet.space.covering.planning import plan
-from kernvet.space.editing import knob_at
+from kernvet.space.edits import knob_at
 from kernvet.space.knobs import Knob
 from kernvet.space.numbers import Int
-from kernvet.space.space import Space
+from kernvet.space.space import Space, plan
 from planting.faults import Planted
 
 CASES = 64  # draws in a plan, before its top-ups

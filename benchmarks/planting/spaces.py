@@ -4,7 +4,7 @@ import random
 from typing import Any
 
 from kernvet.space.config import Config
-from kernvet.space.editing import knob_at
+from kernvet.space.edits import knob_at
 from kernvet.space.knobs import Choice
 from kernvet.space.numbers import Int
 from kernvet.space.space import Space

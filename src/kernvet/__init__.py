@@ -6,66 +6,66 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from kernvet.api.judge import Judge as Judge
+    from kernvet.api.verify import Failure as Failure
+    from kernvet.api.verify import assert_close as assert_close
+    from kernvet.api.verify import using as using
+    from kernvet.api.verify import verify as verify
     from kernvet.contracts.declared.quantised import Quantised as Quantised
     from kernvet.contracts.declared.regions import Close as Close
     from kernvet.contracts.declared.regions import Exact as Exact
+    from kernvet.contracts.declared.regions import Unordered as Unordered
     from kernvet.contracts.declared.topk import TopK as TopK
-    from kernvet.contracts.declared.unordered import Unordered as Unordered
-    from kernvet.judging.door import Judge as Judge
+    from kernvet.core.result import BadInput as BadInput
+    from kernvet.core.result import Result as Result
+    from kernvet.core.result import Unsupported as Unsupported
     from kernvet.problems.inputs import paged as paged
     from kernvet.problems.inputs import poisoned as poisoned
     from kernvet.problems.inputs import ragged as ragged
     from kernvet.problems.inputs import tied as tied
     from kernvet.problems.steps import Graph as Graph
     from kernvet.problems.steps import Step as Step
-    from kernvet.problems.suitefiles.conditions import Gate as Gate
-    from kernvet.problems.suitefiles.conditions import Known as Known
-    from kernvet.problems.suitefiles.declaration import Suite as Suite
-    from kernvet.results import BadInput as BadInput
-    from kernvet.results import Result as Result
-    from kernvet.results import Unsupported as Unsupported
+    from kernvet.problems.suites.declaration import Gate as Gate
+    from kernvet.problems.suites.declaration import Known as Known
+    from kernvet.problems.suites.declaration import Suite as Suite
     from kernvet.space.config import Config as Config
     from kernvet.space.flags import Context as Context
     from kernvet.space.flags import Env as Env
     from kernvet.space.knobs import Choice as Choice
-    from kernvet.space.lengths import Lengths as Lengths
     from kernvet.space.numbers import Float as Float
     from kernvet.space.numbers import Int as Int
+    from kernvet.space.numbers import Lengths as Lengths
     from kernvet.space.space import Space as Space
-    from kernvet.verifying.verifier import Failure as Failure
-    from kernvet.verifying.verifier import assert_close as assert_close
-    from kernvet.verifying.verifier import using as using
-    from kernvet.verifying.verifier import verify as verify
 
 # The public names, each with its module. That is imported on first use, so that `import kernvet` imports no torch.
 _HOMES = {
-    "verify": "verifying.verifier",
-    "assert_close": "verifying.verifier",
-    "using": "verifying.verifier",
-    "Failure": "verifying.verifier",
-    "Judge": "judging.door",
-    "Suite": "problems.suitefiles.declaration",
-    "Gate": "problems.suitefiles.conditions",
-    "Known": "problems.suitefiles.conditions",
+    "verify": "api.verify",
+    "assert_close": "api.verify",
+    "using": "api.verify",
+    "Failure": "api.verify",
+    "Judge": "api.judge",
+    "Suite": "problems.suites.declaration",
+    "Gate": "problems.suites.declaration",
+    "Known": "problems.suites.declaration",
     "Step": "problems.steps",
     "Graph": "problems.steps",
-    "Unsupported": "results",
+    "Unsupported": "core.result",
     "ragged": "problems.inputs",
     "paged": "problems.inputs",
     "tied": "problems.inputs",
     "poisoned": "problems.inputs",
-    "BadInput": "results",
-    "Result": "results",
+    "BadInput": "core.result",
+    "Result": "core.result",
     "Close": "contracts.declared.regions",
     "Exact": "contracts.declared.regions",
     "Quantised": "contracts.declared.quantised",
     "TopK": "contracts.declared.topk",
-    "Unordered": "contracts.declared.unordered",
+    "Unordered": "contracts.declared.regions",
     "Config": "space.config",
     "Choice": "space.knobs",
     "Env": "space.flags",
     "Context": "space.flags",
-    "Lengths": "space.lengths",
+    "Lengths": "space.numbers",
     "Float": "space.numbers",
     "Int": "space.numbers",
     "Space": "space.space",

@@ -12,12 +12,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from kernvet.judge.batch.executor import UNFINISHED
-from kernvet.judge.batch.job import BROKEN_TRIES, Desk
-from kernvet.plain import restored
+from kernvet.batch.executor import UNFINISHED
+from kernvet.batch.job import BROKEN_TRIES, Desk
+from kernvet.core.codec import restored
+from kernvet.core.result import Result
 from kernvet.problems.pair import Pair, Problem
-from kernvet.records.reading import Record
-from kernvet.results import Result
+from kernvet.records.reader import Record
 from kernvet.timing.plan import Plan
 
 

@@ -11,11 +11,11 @@ import pytest
 import torch
 
 import kernvet as kv
-from kernvet.judge.batch.executor import Task
-from kernvet.plain import restored
+from kernvet.batch.executor import Task
+from kernvet.core.codec import restored
+from kernvet.core.result import Finding, Mismatch, Size, Speedup, Verdict
 from kernvet.problems.pair import Pair, Problem
 from kernvet.reports.feedback import LONGEST, MOST_LINES, feedback
-from kernvet.results import Finding, Mismatch, Size, Speedup, Verdict
 
 
 def test_a_judge_takes_text_and_paths_from_any_thread_and_leaves_nothing(texts, tree, private, definition):

@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from kernvet.batch import discovery, executors
+from kernvet.batch.executor import UNFINISHED, Executor
 from kernvet.cli import main
-from kernvet.judge.batch import discovery, executors
-from kernvet.judge.batch.executor import UNFINISHED, Executor
+from kernvet.core.result import Verdict
 from kernvet.problems import neighbours
 from kernvet.problems.pair import Pair, Problem
-from kernvet.records.reading import Record
-from kernvet.results import Verdict
+from kernvet.records.reader import Record
 
 NEW = "class ModelNew: ..."
 RUN = {

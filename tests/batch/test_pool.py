@@ -8,13 +8,11 @@ from functools import partial
 
 import pytest
 
-from kernvet.judge.batch.executor import UNFINISHED, DeviceLost, Executor, Lost, Task
-from kernvet.judge.batch.local import places
-from kernvet.judge.batch.pool import MOST_LOSSES, Pool
-from kernvet.judge.batch.turns import Turns
-from kernvet.judge.batch.waiting import Waiting
+from kernvet.batch.executor import UNFINISHED, DeviceLost, Executor, Lost, Task, Turns
+from kernvet.batch.local import places
+from kernvet.batch.pool import MOST_LOSSES, Pool, Waiting
+from kernvet.core.result import BadInput
 from kernvet.problems.pair import Pair, Problem
-from kernvet.results import BadInput
 
 PATIENCE = 60
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 from safetensors.torch import save
 
-from kernvet.judge.batch import discovery
+from kernvet.batch import discovery
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
 from kernvet.problems.pair import Pair, Problem

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from kernvet.records.reading import Record
+from kernvet.records.reader import Record
 
 
 def test_json_is_one_result_a_line_in_order_whatever_the_files_print(files, shell):

@@ -8,7 +8,9 @@ import pytest
 from click.testing import CliRunner
 
 from kernvet.cli import main
-from kernvet.judge.doctor import examining, installed, trials
+from kernvet.tools import doctor as examining
+from kernvet.tools import doctor as installed
+from kernvet.tools import doctor as trials
 
 CPU = {"build": None, "name": "cpu", "label": "CPU", "count": 1, "tested": True}
 SOUND = {"torch": {"version": "2.11.0"}, "device": CPU, "triton": {"version": "3.6.0"}}
@@ -89,16 +91,16 @@ def test_why_there_is_no_gpu(tmp_path, monkeypatch, build, driver, words):
 
 
 def test_an_ability_rests_on_a_kernel_that_was_judged(session, tmp_path, monkeypatch):
-    assert trials.tried(session, tmp_path, "judging", "it runs").ok
-    assert "written for a GPU" in trials.tried(session, tmp_path, "cuda", "it runs").summary
+    assert trials.try_candidate(session, tmp_path, "judging", "it runs").ok
+    assert "written for a GPU" in trials.try_candidate(session, tmp_path, "cuda", "it runs").summary
     monkeypatch.setitem(trials.SAMPLES, "judging", trials.Sample("", "3 * x", "Mend it."))
-    found = trials.tried(session, tmp_path, "judging", "it runs")
+    found = trials.try_candidate(session, tmp_path, "judging", "it runs")
     assert (found.ok, found.summary.startswith("a right kernel is wrong"), found.remedy) == (False, True, "Mend it.")
 
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
 def test_an_extension_is_really_built(session, tmp_path):
-    found = trials.tried(session, tmp_path, "c++", "it runs")
+    found = trials.try_candidate(session, tmp_path, "c++", "it runs")
     assert (found.ok, found.summary) == (True, "it runs")
 
 

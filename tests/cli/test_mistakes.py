@@ -7,7 +7,8 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from kernvet.cli import helping, main, running
+from kernvet import cli
+from kernvet.cli import console, main
 from kernvet.reports import terminal
 
 COMMANDS = {name: main.get_command(None, name) for name in main.list_commands(None)}
@@ -38,12 +39,12 @@ def test_the_wrong_command_names_the_right_one(tmp_path, monkeypatch, line, word
 
 def test_help_shows_every_command_and_option_once():
     shown = CliRunner().invoke(main, ["--help"]).stdout
-    assert sorted(" ".join(helping.COMMANDS.values()).split()) == sorted(COMMANDS)
+    assert sorted(" ".join(cli.COMMANDS.values()).split()) == sorted(COMMANDS)
     assert all(shown.count(f"\n  {name} ") == 1 for name in COMMANDS)
     flags = [param.opts[0] for param in COMMANDS["check"].params if isinstance(param, click.Option)]
     shown = CliRunner().invoke(main, ["check", "--help"]).stdout
     assert [flag for flag in flags if shown.count(f"\n  {flag} ") != 1] == []
-    assert set(" ".join(helping.OPTIONS.values()).split()) <= set(flags)
+    assert set(" ".join(cli.OPTIONS.values()).split()) <= set(flags)
 
 
 def test_an_answer_saved_with_its_fences_is_told_so(files, check, tmp_path):
@@ -69,9 +70,9 @@ def test_a_kernel_for_the_given_strides_is_told_of_allow(files, check):
 
 
 def test_a_log_does_not_fill_with_one_line(monkeypatch, capsys):
-    clock = itertools.count(step=running.QUIET_SECONDS + 1)
-    monkeypatch.setattr(running, "time", type("Clock", (), {"monotonic": clock.__next__}))
-    progress = running.Progress()
+    clock = itertools.count(step=console.QUIET_SECONDS + 1)
+    monkeypatch.setattr(console, "time", type("Clock", (), {"monotonic": clock.__next__}))
+    progress = console.Progress()
     for step in ("0 of 4", "0 of 4", "0 of 4", "1 of 4"):
         progress(step)
     assert capsys.readouterr().err == ": 0 of 4\n: 1 of 4\n"

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from kernvet.numerics.formats import Arithmetic
-from kernvet.oracle.made import Grounds, Made
+from kernvet.oracle.expected import Grounds, Made
 from kernvet.oracle.runner import Runner
 from kernvet.problems.pair import Case, Problem
-from kernvet.runtime.trees import Arguments, Outputs
+from kernvet.tensors.trees import Arguments, Outputs
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from kernvet.contracts.compare import compare
 from kernvet.numerics.envelope import Envelope, Truth
 from kernvet.numerics.formats import Arithmetic
-from kernvet.runtime.trees import Outputs
+from kernvet.tensors.trees import Outputs
 
 
 def judge(reference, candidate, *inputs):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import kernvet as kv
-from kernvet.results import BadInput
+from kernvet.core.result import BadInput
 
 
 def rows_in_use(x, lengths):

@@ -3,13 +3,13 @@
 import pytest
 import torch
 
-from kernvet.contracts import tolerance
+from kernvet.contracts import allclose
 from kernvet.contracts.compare import compare
-from kernvet.contracts.poison import FINITE_BYTE, JUNK_WORD, NAN_BYTE
+from kernvet.contracts.comparison import FINITE_BYTE, JUNK_WORD, NAN_BYTE
+from kernvet.core.result import Mismatch
 from kernvet.numerics.envelope import Envelope, Truth
 from kernvet.numerics.formats import Arithmetic
-from kernvet.reports.errormap import draw
-from kernvet.results import Mismatch
+from kernvet.reports.terminal import draw
 
 JUNK = list(JUNK_WORD.to_bytes(4, "little"))
 
@@ -109,9 +109,9 @@ def test_what_the_wrong_values_are(change, look, words):
 
 def test_a_tolerance_of_ones_own_is_diagnosed_too():
     right = torch.randn(16, 100)
-    (found,) = tolerance.compare({"y": right}, {"y": right * 1.5}, 1e-2, 1e-2).mismatches
+    (found,) = allclose.compare({"y": right}, {"y": right * 1.5}, 1e-2, 1e-2).mismatches
     assert found.pattern.endswith("times 1.5")
-    (found,) = tolerance.compare({"y": right}, {"y": right * (torch.arange(100) < 96)}, 0.0, 0.0).mismatches
+    (found,) = allclose.compare({"y": right}, {"y": right * (torch.arange(100) < 96)}, 0.0, 0.0).mismatches
     assert found.look == "zero"
     assert draw(found)
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import kernvet as kv
-from kernvet.results import BadInput
+from kernvet.core.result import BadInput
 
 E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
 

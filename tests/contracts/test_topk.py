@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import kernvet as kv
-from kernvet.results import BadInput
+from kernvet.core.result import BadInput
 
 
 def padded_topk(scores, k):

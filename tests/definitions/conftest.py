@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from kernvet.judge import evidence
-from kernvet.problems.definitions import found
+from kernvet.problems.definitions import search
 from kernvet.problems.pair import Pair, Problem
 
 
@@ -63,6 +63,6 @@ def judge(session, monkeypatch):
 
     def run(definition, candidate, *probes, **settings):
         monkeypatch.setattr(session, "settings", replace(base, probes=("given", *probes), **settings))
-        return session.check(Pair(found.problems_of(Problem(definition))[0], candidate))
+        return session.check(Pair(search.problems_of(Problem(definition))[0], candidate))
 
     return run

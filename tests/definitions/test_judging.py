@@ -5,10 +5,11 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from kernvet.problems.definitions import definition, draws, found
+from kernvet.core.result import BadInput
+from kernvet.problems.definitions import definition, search
+from kernvet.problems.definitions import source as draws
 from kernvet.problems.definitions.workloads import Workload
 from kernvet.problems.pair import Problem
-from kernvet.results import BadInput
 
 TRITON = """
 import triton
@@ -135,7 +136,7 @@ def test_random_inputs_keep_the_domain_that_their_name_promises(data):
         names = ("running_var", "A", "causal_mask", "drop_mask", "attn_weights", "cos", "norm_weight")
         inputs = {name: data.tensor("cols", "cols") for name in names}
         path = data.definition(data.workload(inputs={}), inputs=inputs, reference=reference)
-        workload = Workload(definition.read(path), found.problems_of(Problem(path))[0].workload, {})
+        workload = Workload(definition.read(path), search.problems_of(Problem(path))[0].workload, {})
         return draws.draw(workload, None, 0)
 
     var, decay, causal, binary, shares, cos, weight = drawn("A.exp()")

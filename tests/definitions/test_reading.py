@@ -4,17 +4,17 @@ from pathlib import Path
 
 import pytest
 
-from kernvet.problems.definitions import definition, expressions, found, solution
+from kernvet.core.result import BadInput
+from kernvet.problems.definitions import definition, search, solution
 from kernvet.problems.definitions.workloads import Workload
 from kernvet.problems.pair import Problem
-from kernvet.results import BadInput
 
 VAR = {"type": "var"}
 STORED = {"type": "safetensors", "path": "blob/x.safetensors", "tensor_key": "x"}
 
 
 def workload_of(path, **overrides):
-    return Workload(definition.read(path), found.problems_of(Problem(path))[0].workload, overrides)
+    return Workload(definition.read(path), search.problems_of(Problem(path))[0].workload, overrides)
 
 
 def expr(text):
@@ -31,8 +31,8 @@ def test_computed_axes_follow_in_any_order(data):
     "text", ["__import__('os').getpid()", "x.__class__", "'a' * 9", "[0] * 9", "open(1)", "(lambda: 1)()", "x.zero_()"]
 )
 def test_an_expression_is_only_arithmetic(text):
-    with pytest.raises(expressions.Unknown):
-        expressions.evaluate(text, {"x": 1})
+    with pytest.raises(definition.Unknown):
+        definition.evaluate(text, {"x": 1})
 
 
 @pytest.mark.parametrize(
@@ -79,9 +79,9 @@ def test_files_are_read_as_people_save_them(data, encoding):
 
 def test_workloads_are_chosen_by_the_start_of_their_uuid(data):
     problem = Problem(data.definition(*map(data.workload, ("ab", "abc", "xyz"))))
-    assert [p.workload["uuid"] for p in found.problems_of(problem, None, ["x", "ab"])] == ["xyz", "ab"]
+    assert [p.workload["uuid"] for p in search.problems_of(problem, None, ["x", "ab"])] == ["xyz", "ab"]
     with pytest.raises(BadInput, match="several such: ab, abc"):
-        found.problems_of(problem, None, ["a"])
+        search.problems_of(problem, None, ["a"])
 
 
 def test_only_axes_that_can_soundly_change_are_sizes(data):
@@ -128,7 +128,7 @@ def test_a_folder_gives_each_solution_at_each_workload_and_drops_none(data, monk
     data.write("torn/definition.json", "{")
     data.solution(path="torn/solution.json")
     data.write("one/config.json", {"lock_clocks": True})
-    pairs = found.pairs_in(".")
+    pairs = search.pairs_in(".")
     assert [pair.id for pair in pairs] == [
         "one/definition.json::one/solution.json::workload=one",
         "set/definitions/op/r.json::set/solutions/good.json::workload=a",
@@ -139,4 +139,4 @@ def test_a_folder_gives_each_solution_at_each_workload_and_drops_none(data, monk
         "torn/definition.json::torn/solution.json",
         "two/definition.json::two/solution.json::workload=two",
     ]
-    assert found.other_files(pairs[1]) == [blob]
+    assert search.other_files(pairs[1]) == [blob]

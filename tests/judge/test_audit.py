@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from kernvet.judge.audit import auditing, choosing
 from kernvet.judge.settings import Settings
 from kernvet.problems.pair import Problem
 from kernvet.reports.audit import report
+from kernvet.tools.audit import steps
 
 RAND = "torch.rand(8, 64)"
 NORMED = {
@@ -22,7 +22,7 @@ NORMED = {
 def audit(session, monkeypatch):
     def run(path, *only, mode=None, **settings):
         monkeypatch.setattr(session, "settings", Settings(device="cpu", **settings))
-        return auditing.audit(session, Problem(path, mode=mode or "eval"), only=only, own_mode=mode is None)
+        return steps.audit(session, Problem(path, mode=mode or "eval"), only=only, own_mode=mode is None)
 
     return run
 
@@ -155,8 +155,8 @@ def test_a_large_problem_keeps_its_width_and_an_error_that_shrinks_with_the_batc
 
 
 def test_parameters_that_were_not_tried_are_no_pass(audit, files, monkeypatch):
-    monkeypatch.setattr(choosing, "LEAST_PARAMETERS", 2)
-    monkeypatch.setattr(choosing, "TOTAL_LOAD", 0.0)
+    monkeypatch.setattr(steps, "LEAST_PARAMETERS", 2)
+    monkeypatch.setattr(steps, "TOTAL_LOAD", 0.0)
     path = files.problem("self.b(self.a(x))", init="self.a, self.b = nn.Linear(64, 8), nn.Linear(8, 8)")
     assert "only 2 of 4 parameters" in audit(path).reason
     assert audit(path, "parameter").verdict == "pass"

@@ -6,9 +6,9 @@ import pytest
 from click.testing import CliRunner
 
 from kernvet.cli import main
-from kernvet.oracle.sizes.budget import UTMOST
+from kernvet.core.result import Finding, Result, Verdict
+from kernvet.oracle.sizes.reduction import UTMOST
 from kernvet.reports import bench as report
-from kernvet.results import Finding, Result, Verdict
 
 TIMES = re.compile(r"PASS accuracy; v0=(\d+\.\d{6}) ms, v1=(\d+\.\d{6}) ms, speedup=(\d+\.\d{3})x\n")
 PASSED, FAILED = "\nSummary: 1 passed, 0 failed, 1 total.\n", "\nSummary: 0 passed, 1 failed, 1 total.\n"

@@ -67,7 +67,7 @@ def test_a_crash_on_other_values_is_fragile(check, files):
 
 
 COMPILES = """
-from kernvet.runtime.compiling import compilation
+from kernvet.backends.compilers import compilation
 if not hasattr(self, "compiled"):
     with compilation():
         self.compiled = time.sleep(2)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from kernvet.results import BadInput
+from kernvet.core.result import BadInput
 
 # Imports torch once, with what a dispatch mode would, and runs each script that it is told in a child of its own.
 WITHOUT_KERNVET = """

@@ -5,10 +5,10 @@ import json
 import pytest
 import torch
 
-from kernvet.judge import tolerance
 from kernvet.judge.settings import Settings
 from kernvet.problems.pair import Problem
 from kernvet.reports.tolerance import report
+from kernvet.tools import tolerance
 
 MATMUL = {"forward": "a @ b", "inputs": "torch.randn(64, 512), torch.randn(512, 64)", "args": "a, b"}
 

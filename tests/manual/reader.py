@@ -13,11 +13,12 @@ import pytest
 import torch
 from click.testing import CliRunner
 
-from kernvet.cli import main, running
-from kernvet.judge.batch import executors
-from kernvet.judge.batch.executor import Executor
-from kernvet.results import BadInput
-from kernvet.runtime.sandbox import bubblewrap
+from kernvet.batch import executors
+from kernvet.batch.executor import Executor
+from kernvet.cli import console as running
+from kernvet.cli import main
+from kernvet.core.result import BadInput
+from kernvet.process.sandbox import bubblewrap
 
 from . import unrun
 

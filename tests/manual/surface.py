@@ -19,12 +19,11 @@ import kernvet as kv
 from kernvet import probes, pytest_plugin
 from kernvet.cli import bench, main
 from kernvet.contracts.advice import Advice
-from kernvet.judge.audit.found import Audit
-from kernvet.judge.doctor.found import Machine
-from kernvet.records.format import Ending
-from kernvet.records.header import header
-from kernvet.records.writing import Writer
-from kernvet.results import Cause, ExitCode, Finding, Speedup, Verdict
+from kernvet.core.result import Cause, ExitCode, Finding, Speedup, Verdict
+from kernvet.records.format import Ending, header
+from kernvet.records.writer import Writer
+from kernvet.tools.audit.found import Audit
+from kernvet.tools.doctor import Machine
 
 COMMANDS = {name: main.get_command(None, name) for name in main.list_commands(None)}
 METHODS = {"Result": ["to_json"], "Space": ["where", "narrow", "draw", "cover"], "Judge": ["submit", "check", "close"]}

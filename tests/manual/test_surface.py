@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from kernvet import probes
-from kernvet.results import ExitCode, Verdict
+from kernvet.core.result import ExitCode, Verdict
 
 from . import surface
 from .pages import ROOT, code, prose, rows, section

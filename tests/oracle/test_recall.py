@@ -9,7 +9,7 @@ from kernvet.numerics.formats import Arithmetic
 from kernvet.numerics.noisy import Noisy
 from kernvet.oracle import recall
 from kernvet.oracle.transcript import transcript
-from kernvet.runtime.parcels import same_bytes
+from kernvet.tensors.transport import same_bytes
 
 X = torch.randn(8, 64, generator=torch.Generator().manual_seed(0))
 DOUBLED = X * 2

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from kernvet.oracle.keep import Keep
 from kernvet.oracle.staged import Unusable
+from kernvet.oracle.store import Keep
 from kernvet.worker.failures import describe
 
 STARVED = """

@@ -4,10 +4,10 @@ import shlex
 
 import pytest
 
+from kernvet.core.result import BadInput
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
 from kernvet.problems.pair import Case, Pair, Problem
-from kernvet.results import BadInput
 
 ARGS = "x, lengths"
 MEAN = "(x * (torch.arange(16, device=x.device) < lengths[:, None])).sum(1) / lengths"

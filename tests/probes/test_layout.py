@@ -1,18 +1,19 @@
 import pytest
 import torch
 
-from kernvet.oracle.varying import floats, layouts
+from kernvet.core.result import BadInput
+from kernvet.oracle.inputs import floats
+from kernvet.oracle.probes import layout
 from kernvet.problems.pair import Case, Pair, Problem
-from kernvet.results import BadInput
 
 PACKED = "x.as_strided(x.shape, torch.empty(x.shape).stride())"
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int8, torch.bool, torch.complex64, torch.float8_e4m3fn])
-@pytest.mark.parametrize("form", [form for form in layouts.FORMS if form != "contiguous"])
+@pytest.mark.parametrize("form", [form for form in layout.FORMS if form != "contiguous"])
 def test_a_form_keeps_the_values(form, dtype):
     tensor = torch.arange(120).remainder(7).view(2, 3, 4, 5).to(dtype)
-    other = layouts.relaid(tensor, form)
+    other = layout.relaid(tensor, form)
     assert (other.stride(), other.storage_offset()) != (tensor.stride(), 0)
     assert torch.equal(other.to(torch.complex64), tensor.to(torch.complex64))
 

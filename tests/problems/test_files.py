@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from kernvet.results import BadInput
+from kernvet.core.result import BadInput
 
 CONSTANTS = """
 a = b = 8

@@ -5,9 +5,9 @@ import pytest
 from click.testing import CliRunner
 
 from kernvet.cli import main
+from kernvet.core.result import Finding, ProbeSummary, Result, Status, Verdict
 from kernvet.records.format import NAME, VERSION, Ending
-from kernvet.records.writing import Writer
-from kernvet.results import Finding, ProbeSummary, Result, Status, Verdict
+from kernvet.records.writer import Writer
 
 
 def header(**settings):

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
+from kernvet.core.result import Speedup
 from kernvet.records.format import Ending
-from kernvet.results import Speedup
 
 LISTS = ("new", "fixed", "still", "not_run")
 

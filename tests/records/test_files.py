@@ -5,12 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from kernvet.core.result import BadInput
 from kernvet.records.format import Ending
-from kernvet.records.logbook import Logbook
-from kernvet.records.reading import Record
+from kernvet.records.reader import Record
 from kernvet.records.skimming import Skimmer
-from kernvet.records.writing import Writer
-from kernvet.results import BadInput
+from kernvet.records.writer import Logbook, Writer
 
 GOLDEN = Path(__file__).parent / "golden" / "version_1.jsonl"  # never rewritten: users keep such files
 

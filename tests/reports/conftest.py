@@ -5,9 +5,9 @@ import pytest
 from click.testing import CliRunner
 
 from kernvet.cli import main
+from kernvet.core.result import Cause, Finding, Mismatch, ProbeSummary, Result, Speedup, Status, Verdict
 from kernvet.records.format import Ending
-from kernvet.records.writing import Writer
-from kernvet.results import Cause, Finding, Mismatch, ProbeSummary, Result, Speedup, Status, Verdict
+from kernvet.records.writer import Writer
 
 HEADER = {"format": "kernvet-record", "version": 1, "command": ["kernvet", "run"], "environment": {"commit": "ab" * 20}}
 MISMATCH = Mismatch(

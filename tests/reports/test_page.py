@@ -5,7 +5,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from kernvet.reports.page import packing
+from kernvet.reports import page as packing
 
 expect.set_options(timeout=30_000)  # a busy machine is slow, not wrong
 

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from kernvet.reports import jsonlines, terminal
-from kernvet.results import Finding, Mismatch, ProbeSummary, Result, Speedup, Status, Verdict, exit_code
+from kernvet.core.result import Finding, Mismatch, ProbeSummary, Result, Speedup, Status, Verdict, exit_code
+from kernvet.reports import terminal
+from kernvet.reports import text as jsonlines
 
 BASE = Result(
     "p.py::k.py", "p.py", "k.py", Verdict.PASS, 0, "eval", platform={"device": "CPU", "torch": "2"}, seconds=1.0

@@ -6,13 +6,13 @@ import pytest
 import torch
 from click.testing import CliRunner
 
+from kernvet.batch.resume import GONE
 from kernvet.cli import main
 from kernvet.contracts import allclose
-from kernvet.judge.batch.resuming import GONE
+from kernvet.core.result import Finding, ProbeSummary, Result, Speedup, Status, Verdict
 from kernvet.records.format import Ending, line
-from kernvet.records.writing import Writer
+from kernvet.records.writer import Writer
 from kernvet.reports.scores.figures import pass_at
-from kernvet.results import Finding, ProbeSummary, Result, Speedup, Status, Verdict
 
 REDUCED = {"rows": {"given": 4096, "used": 8}}
 

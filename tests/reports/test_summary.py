@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+from kernvet.core.result import Cause
 from kernvet.records.format import Ending
 from kernvet.reports.summary.faults import KEPT
-from kernvet.results import Cause
 
 
 def summary(records, *arguments):

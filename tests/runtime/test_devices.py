@@ -4,9 +4,10 @@ from unittest.mock import Mock
 import pytest
 import torch
 
+from kernvet.backends import devices
+from kernvet.core.result import BadInput
 from kernvet.numerics.formats import TF32, Arithmetic
-from kernvet.results import BadInput
-from kernvet.runtime import devices, flags
+from kernvet.tensors import flags
 
 
 @pytest.fixture

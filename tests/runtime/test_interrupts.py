@@ -3,7 +3,7 @@ import sys
 
 SCRIPT = """
 import signal, time
-from kernvet.runtime.interrupts import interruptible
+from kernvet.process.interrupts import interruptible
 
 class Freed:
     def __del__(self):

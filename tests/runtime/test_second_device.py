@@ -3,7 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from kernvet.runtime.forks import ENVIRONMENT
+from kernvet.process.forks import ENVIRONMENT
 
 
 def test_calls_are_judged_on_a_device_that_is_not_the_host():

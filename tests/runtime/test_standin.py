@@ -9,7 +9,7 @@ import textwrap
 import pytest
 import torch
 
-from kernvet.runtime import standin
+from kernvet.backends import standin
 
 DRIVER = """
 import ast, json, pathlib, sys

@@ -3,8 +3,8 @@ import socket
 import pytest
 import torch
 
-from kernvet.runtime import parcels
-from kernvet.runtime.channel import Channel, Garbled
+from kernvet.process.channel import Channel, Garbled
+from kernvet.tensors import transport
 
 DTYPES = [torch.bool, torch.int8, torch.int64, torch.bfloat16, torch.float8_e4m3fn, torch.float64, torch.complex64]
 
@@ -14,12 +14,12 @@ def test_bytes_layouts_and_aliases_survive(dtype):
     base = (torch.arange(60.0) % 7).to(dtype).view(6, 10)
     sent = {"window": base.T[2:, 1::2], "expanded": base[:1].expand(4, 10), "empty": base[:0], "scalar": base[1, 1]}
     ours, theirs = map(Channel, socket.socketpair())
-    manifest, blob = parcels.pack(sent)
+    manifest, blob = transport.pack(sent)
     ours.send({"tensors": manifest}, blob)
     message, (arrived,) = theirs.receive()
-    got = parcels.unpack(message["tensors"], arrived)
+    got = transport.unpack(message["tensors"], arrived)
     for name, tensor in sent.items():
-        assert parcels.same_bytes(got[name], tensor)
+        assert transport.same_bytes(got[name], tensor)
         assert (got[name].stride(), got[name].storage_offset()) == (tensor.stride(), tensor.storage_offset())
     assert len({tensor.untyped_storage().data_ptr() for tensor in got.values()}) == 1
 
@@ -28,9 +28,9 @@ def test_bytes_layouts_and_aliases_survive(dtype):
     "lie", [{"storage": [0, 2**40]}, {"window": [0, [99], [1]]}, {"dtype": "load"}, {"window": None}]
 )
 def test_a_manifest_that_does_not_fit_its_file_is_refused(lie):
-    manifest, blob = parcels.pack({"x": torch.ones(4)})
+    manifest, blob = transport.pack({"x": torch.ones(4)})
     with pytest.raises(Garbled):
-        parcels.unpack({"x": manifest["x"] | lie}, blob)
+        transport.unpack({"x": manifest["x"] | lie}, blob)
 
 
 @pytest.mark.parametrize("data", [b"\xff" * 16, (3).to_bytes(8, "little") + b"[1]"])
@@ -46,8 +46,8 @@ def test_same_bytes_sees_one_bit_in_any_layout():
     forms = [base, base.T, base[1:], base[:, :4], base.bfloat16()[1:], base.to(torch.complex64).conj()]
     for form in forms:
         other = form.resolve_conj().clone(memory_format=torch.contiguous_format)
-        assert parcels.same_bytes(form, other)
+        assert transport.same_bytes(form, other)
         other.view(-1).view(torch.uint8)[-1] ^= 1
-        assert not parcels.same_bytes(form, other)
-    assert not parcels.same_bytes(torch.zeros(1), -torch.zeros(1))
-    assert parcels.same_bytes(torch.empty(0, 3), torch.empty(0, 3))
+        assert not transport.same_bytes(form, other)
+    assert not transport.same_bytes(torch.zeros(1), -torch.zeros(1))
+    assert transport.same_bytes(torch.empty(0, 3), torch.empty(0, 3))

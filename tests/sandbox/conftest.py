@@ -2,8 +2,8 @@ from functools import partial
 
 import pytest
 
-from kernvet.results import BadInput
-from kernvet.runtime.sandbox import bubblewrap
+from kernvet.core.result import BadInput
+from kernvet.process.sandbox import bubblewrap
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import os
 
-from kernvet.runtime.caches import cache_place
+from kernvet.core.caches import cache_place
 from kernvet.runtime.vault import Vault
 
 

@@ -8,12 +8,13 @@ from contextlib import closing
 import psutil
 import pytest
 
+from kernvet.core.caches import cache_folder
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
 from kernvet.problems.pair import Pair, Problem
-from kernvet.runtime import reaping
-from kernvet.runtime.caches import cache_folder
-from kernvet.runtime.sandbox import caps, cells, linux
+from kernvet.process import tree
+from kernvet.process.sandbox import cells, linux
+from kernvet.process.sandbox import cells as caps
 from kernvet.timing import sides
 from kernvet.timing.plan import Plan
 from kernvet.worker.client import Worker
@@ -97,7 +98,7 @@ SHARED = "import mmap; held = mmap.mmap(-1, 2**29); [held.write(bytes(2**20)) fo
 
 
 def sleepers():
-    return [each for each in reaping.tree(psutil.Process()) if reaping.name_of(each) == "sleep" and _lasts(each)]
+    return [each for each in tree.tree(psutil.Process()) if tree.name_of(each) == "sleep" and _lasts(each)]
 
 
 def _lasts(process):

@@ -10,11 +10,11 @@ from click.testing import CliRunner
 
 import kernvet as kv
 from kernvet.cli import main
+from kernvet.core.result import BadInput
 from kernvet.judge.settings import Settings
 from kernvet.problems.pair import Pair, Problem
-from kernvet.results import BadInput
-from kernvet.runtime.sandbox import installed
-from kernvet.runtime.sandbox.layout import Layout
+from kernvet.process.sandbox import installed
+from kernvet.process.sandbox.installed import Layout
 
 
 def told(result):

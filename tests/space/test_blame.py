@@ -8,10 +8,9 @@ import pytest
 
 from kernvet.space.blame import UNKNOWN, causes
 from kernvet.space.config import Config
-from kernvet.space.editing import is_valid
+from kernvet.space.edits import is_valid
 from kernvet.space.knobs import Choice
-from kernvet.space.lengths import Lengths
-from kernvet.space.numbers import Float, Int
+from kernvet.space.numbers import Float, Int, Lengths
 from kernvet.space.space import Space
 
 FLAG = Choice([False, True])

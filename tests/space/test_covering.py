@@ -4,9 +4,9 @@ import runpy
 import pytest
 
 import kernvet as kv
-from kernvet.space.covering.planning import coverage, plan
-from kernvet.space.editing import is_valid
+from kernvet.space.edits import is_valid
 from kernvet.space.holes import find_holes
+from kernvet.space.space import coverage, plan
 
 
 @pytest.mark.parametrize("strength", [1, 2, 3])

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import kernvet as kv
-from kernvet.space.covering.planning import plan
 from kernvet.space.dice import Dice
-from kernvet.space.editing import is_valid
+from kernvet.space.edits import is_valid
+from kernvet.space.space import plan
 from kernvet.space.spelling import digest, spell
 
 GOLDEN = Path(__file__).with_name("draws.jsonl")
@@ -34,7 +34,7 @@ def test_a_plan_is_the_same_in_every_process_and_imports_no_torch(shell, tmp_pat
     script = tmp_path / "plan.py"
     script.write_text(
         "import sys, kernvet as kv\n"
-        "from kernvet.space.covering.planning import plan\n"
+        "from kernvet.space.space import plan\n"
         "space = kv.Space(a=kv.Choice({'x', 'y', 'z'}), b=kv.Int(1, 9), c=lambda c: kv.Int(c.b, 9), e=kv.Float(0, 1))\n"
         "print(plan(space.where(lambda c: c.a != 'x' or c.b + c.c < 9), 3, 4))\n"
         "assert 'torch' not in sys.modules\n"

@@ -13,7 +13,7 @@ import re
 import pytest
 
 import kernvet as kv
-from kernvet.space.editing import changed, is_valid, knob_at
+from kernvet.space.edits import changed, is_valid, knob_at
 from kernvet.space.spelling import read, spell
 
 

@@ -3,13 +3,12 @@ import random
 
 import pytest
 
-from kernvet.results import BadInput
+from kernvet.core.result import BadInput
 from kernvet.space.blame import UNKNOWN
 from kernvet.space.config import Config
 from kernvet.space.knobs import Choice
-from kernvet.space.lengths import Lengths
-from kernvet.space.numbers import Float, Int
-from kernvet.space.shrinking.shrink import shrink
+from kernvet.space.numbers import Float, Int, Lengths
+from kernvet.space.shrink import shrink
 from kernvet.space.space import Space
 
 VALUES = {"a": [False, True], "b": ["x", "y", "z"], "c": [1, 2, 3, 4, 5, 6], "d": [False, True], "e": [1, 2, 3, 4]}

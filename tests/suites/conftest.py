@@ -3,10 +3,10 @@ import textwrap
 import pytest
 
 from kernvet.judge import evidence
-from kernvet.judge.suites.examiner import Examiner
-from kernvet.judge.suites.planning import Located, Planned
-from kernvet.problems.suitefiles import load_suites
+from kernvet.problems.suites import load_suites
 from kernvet.space.spelling import read
+from kernvet.suites.examiner import Examiner
+from kernvet.suites.plan import Located, Planned
 
 # It imports no torch, which would double the cost of each command that is tested.
 PRELUDE = """\

@@ -1,9 +1,9 @@
 import pytest
 
 import kernvet as kv
-from kernvet.judge.suites.remembering import Memory
-from kernvet.judge.suites.running import Extent, run_suite
-from kernvet.results import Verdict
+from kernvet.core.result import Verdict
+from kernvet.suites.plan import Memory
+from kernvet.suites.run import Extent, run_suite
 
 
 def test_a_failure_on_a_drawn_config_is_wrong(judging):

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import pytest
 
-from kernvet.judge.suites.faults import fault_of
-from kernvet.judge.suites.planning import Located
-from kernvet.judge.suites.running import Extent, run_suite
-from kernvet.problems.suitefiles import load_suites
+from kernvet.problems.suites import load_suites
 from kernvet.reports import suites
+from kernvet.suites.faults import fault_of
+from kernvet.suites.plan import Located
+from kernvet.suites.run import Extent, run_suite
 
 
 @pytest.fixture

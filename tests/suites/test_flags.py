@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kernvet as kv
-from kernvet.problems.variants import read_values, spell_setting
+from kernvet.problems.pair import read_values, spell_setting
 from kernvet.space.flags import environment_of
 
 FLAGGED = """

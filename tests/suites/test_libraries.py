@@ -6,8 +6,8 @@ import traceback
 
 import pytest
 
-from kernvet.problems.suitefiles.libraries import stock_of
-from kernvet.runtime import blame
+from kernvet.problems.suites.module import stock_of
+from kernvet.process import blame
 
 SUITE = """
 import torch

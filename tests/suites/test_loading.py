@@ -3,8 +3,8 @@ import re
 import pytest
 
 import kernvet as kv
-from kernvet.judge.suites.planning import Located
-from kernvet.problems.suitefiles import load_suites
+from kernvet.problems.suites import load_suites
+from kernvet.suites.plan import Located
 
 
 def test_suites_are_found_by_name_and_in_containers_once_each(write):

@@ -6,9 +6,9 @@ import shlex
 
 import pytest
 
-from kernvet.judge.suites.planning import Planned
 from kernvet.problems.pair import Case
 from kernvet.space.spelling import read
+from kernvet.suites.plan import Planned
 
 CROSSING = {"batch": 3, "prompt": 14}
 

@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from kernvet.records.reading import Record
+from kernvet.records.reader import Record
 
 MIXED = """
     from kernels import FACTOR

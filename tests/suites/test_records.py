@@ -10,7 +10,7 @@ from pathlib import Path
 from click.testing import CliRunner
 
 from kernvet.cli import main
-from kernvet.records.reading import Record
+from kernvet.records.reader import Record
 
 # The last case waits for a file, so that a run cannot finish before it is stopped.
 SUITES = """

@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from kernvet.cli import main
-from kernvet.records.reading import Record
+from kernvet.records.reader import Record
 
 
 def test_json_causes_order_and_replay(write, shell, kernvet, pasted, tmp_path):

@@ -6,9 +6,9 @@ import shlex
 import pytest
 
 import kernvet as kv
-from kernvet.judge.suites.planning import Planned
 from kernvet.problems.pair import Case
 from kernvet.space.spelling import read
+from kernvet.suites.plan import Planned
 
 TOTALS = """
     import torch

@@ -3,15 +3,15 @@ import random
 import pytest
 from scipy import stats
 
-from kernvet.timing import bounds, paired
-from kernvet.timing.drift import Drift
+from kernvet.timing import statistics
 from kernvet.timing.plan import Plan
-from kernvet.timing.samples import Sample
+from kernvet.timing.rounds import Drift
+from kernvet.timing.statistics import Sample
 
 
 @pytest.mark.parametrize("count", [6, 9, 20, 101, 200])
 def test_the_interval_is_the_narrowest_with_its_confidence(count):
-    low, high = paired.interval(list(range(count)))
+    low, high = statistics.interval(list(range(count)))
     assert high == count - 1 - low
     assert 2 * stats.binom.cdf(low, count, 0.5) <= 0.05 < 2 * stats.binom.cdf(low + 1, count, 0.5)
 
@@ -37,22 +37,22 @@ class Machine:
         return Sample(times, enclosed, enclosed + 1e-3 * self.random.lognormvariate(0, 0.5))
 
     def pairs(self, **plan):
-        return paired.sample(self.play, Plan(**plan), self.random, lambda: self.now)
+        return statistics.sample(self.play, Plan(**plan), self.random, lambda: self.now)
 
 
 def test_the_interval_holds_the_true_ratio_on_a_drifting_machine():
-    found = [paired.speedup(Machine(seed, 2e-3, 1e-3).pairs()) for seed in range(200)]
+    found = [statistics.speedup(Machine(seed, 2e-3, 1e-3).pairs()) for seed in range(200)]
     assert sum(speedup.low <= 2 <= speedup.high for speedup in found) >= 184
 
 
 def test_five_percent_is_found():
-    found = [paired.speedup(Machine(seed, 1e-3, 1.05e-3, jitter=0.05).pairs()) for seed in range(100)]
+    found = [statistics.speedup(Machine(seed, 1e-3, 1.05e-3, jitter=0.05).pairs()) for seed in range(100)]
     assert sum(speedup.high < 1 for speedup in found) >= 95
 
 
 def test_sampling_ends_when_the_interval_is_narrow_or_the_budget_is_spent():
     quiet, wild = Machine(0, 1e-3, 1e-3, jitter=0.01), Machine(0, 1e-3, 1e-3, jitter=1.0)
-    narrow, wide = paired.speedup(quiet.pairs()), paired.speedup(wild.pairs(budget=0.5))
+    narrow, wide = statistics.speedup(quiet.pairs()), statistics.speedup(wild.pairs(budget=0.5))
     assert narrow.high <= 1.05 * narrow.low and narrow.pairs < 100 and not narrow.measurable
     assert wide.high > 1.05 * wide.low and wide.noisy and 0.5 < wild.now < 1
 
@@ -65,7 +65,7 @@ def test_each_side_goes_first_equally_often_in_no_fixed_order():
 
 
 def test_slow_calls_get_the_fewest_pairs_and_asked_counts_are_kept():
-    assert len(Machine(0, 1.0, 1.0).pairs()) == paired.LEAST_PAIRS
+    assert len(Machine(0, 1.0, 1.0).pairs()) == statistics.LEAST_PAIRS
     machine = Machine(0, 1e-5, 1e-5)
     timed = sum(len(ours.reported) for ours, _ in machine.pairs(warmup=200, calls=500))
     assert 500 <= timed < 540 and 200 <= sum(calls for _, calls in machine.turns) - timed < 220
@@ -77,16 +77,16 @@ def test_one_call_cannot_do_the_work_of_its_turn():
 
 
 def test_the_judges_clock_finds_hidden_time_and_invents_none():
-    assert not any(bounds.hidden(Machine(seed, 1e-3, 1e-4).pairs(budget=0.05)).seconds for seed in range(200))
-    gross, slight = (bounds.hidden(Machine(0, 1e-3, t, hidden=4e-4).pairs(budget=0.2)) for t in (1e-5, 1e-3))
+    assert not any(statistics.hidden(Machine(seed, 1e-3, 1e-4).pairs(budget=0.05)).seconds for seed in range(200))
+    gross, slight = (statistics.hidden(Machine(0, 1e-3, t, hidden=4e-4).pairs(budget=0.2)) for t in (1e-5, 1e-3))
     assert (gross.gross, slight.gross) == (True, False)
     assert slight.seconds == pytest.approx(4e-4, rel=0.3)
 
 
 @pytest.mark.parametrize("times", [[1.0], [-1e-3], [float("nan")], ["0"], [], None])
 def test_times_that_no_clock_gave_are_forged(times):
-    assert bounds.forged(Sample(times, 1e-2, 2e-2), 1)
-    assert not bounds.forged(Sample([1e-3], 1e-2, 2e-2), 1)
+    assert statistics.forged(Sample(times, 1e-2, 2e-2), 1)
+    assert not statistics.forged(Sample([1e-3], 1e-2, 2e-2), 1)
 
 
 @pytest.mark.parametrize(

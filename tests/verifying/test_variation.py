@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 from kernvet.problems.calls.likeness import law_of
 from kernvet.problems.calls.variation import Variation
-from kernvet.runtime.trees import Arguments
+from kernvet.tensors.trees import Arguments
 
 PROMISES = {
     "probabilities": lambda x: x.softmax(-1),

@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from torch import nn
 
 import kernvet as kv
-from kernvet.runtime import stops
-from kernvet.runtime.devices import Device
-from kernvet.runtime.standin import cuda
+from kernvet.backends.devices import Device
+from kernvet.backends.standin import cuda
+from kernvet.core import aborts
 from kernvet.worker.graphs import Graphs
 from kernvet.worker.graphs.observer import CaptureError
 
@@ -23,7 +23,7 @@ NUMBERS = [1.0, 2.0, 3.0, 4.0]
 @pytest.fixture(autouse=True)
 def _no_stop_is_left():
     yield
-    stops.Stop.recent.clear()
+    aborts.Abort.recent.clear()
 
 
 def replayed(model, calls=3):
@@ -237,7 +237,7 @@ def through_an_extension(x):
     ],
 )
 def test_what_cannot_be_recorded(model, why):
-    with pytest.raises(stops.NotEmulated, match=why):
+    with pytest.raises(aborts.NotEmulated, match=why):
         replayed(model)
 
 
@@ -252,7 +252,7 @@ def test_a_launch_is_replayed_without_the_hosts_part_of_it():
     triton = pytest.importorskip("triton")
     import triton.language as tl
 
-    from kernvet.runtime import interpreter
+    from kernvet.backends import triton as interpreter
 
     @triton.jit
     def double(x, y):

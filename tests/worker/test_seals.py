@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from kernvet.worker import buffers, tripwire
+from kernvet.worker import guards, tripwire
 from kernvet.worker.seals import Seals
 
 
@@ -23,13 +23,13 @@ def stand_in(*given):
     ("holder", "name", "value", "named"),
     [
         (time, "perf_counter", stand_in, "time.perf_counter"),
-        (buffers, "same_bytes", stand_in, "buffers.same_bytes"),
-        (buffers.Buffers, "changed", stand_in, "Buffers.changed"),
-        (buffers.Buffers.changed, "__code__", stand_in.__code__, "Buffers.changed"),
+        (guards, "same_bytes", stand_in, "buffers.same_bytes"),
+        (guards.Buffers, "changed", stand_in, "Buffers.changed"),
+        (guards.Buffers.changed, "__code__", stand_in.__code__, "Buffers.changed"),
     ],
 )
 def test_a_replacement_shows_after_a_write_that_broke_no_seal(seals, monkeypatch, holder, name, value, named):
-    monkeypatch.setattr(buffers, "unsealed", 1, raising=False)
+    monkeypatch.setattr(guards, "unsealed", 1, raising=False)
     assert not seals.evidence()
     with monkeypatch.context() as patch:
         patch.setattr(holder, name, value)
@@ -40,4 +40,4 @@ def test_a_replacement_shows_after_a_write_that_broke_no_seal(seals, monkeypatch
 
 @pytest.mark.skipif(sys.version_info >= (3, 14), reason="dicts keep no version")
 def test_the_tripwire_can_tell_that_nothing_was_written():
-    assert tripwire.Tripwire([buffers, buffers.Buffers], [stand_in]).untouched()
+    assert tripwire.Tripwire([guards, guards.Buffers], [stand_in]).untouched()

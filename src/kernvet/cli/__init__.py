@@ -1,14 +1,70 @@
 """The command line: one file a command, which defines a function of the file's name."""
 
+import difflib
 import importlib
+import os
 import pkgutil
+import shlex
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import click
 
 import kernvet
-from kernvet.cli import helping
+
+COMMANDS = {
+    "Judge": "check run batch bench replay",
+    "Read a record": "report diff score",
+    "Ask, with no candidate": "doctor audit tolerance cover",
+}
+OPTIONS = {
+    "The problem": "--set --sweep --env --mode --math-sdpa --workloads --workload",
+    "What counts as right": "--precision --allow --atol --rtol --workload-tolerance --require-kernel",
+    "What is asked": "--probe --skip --backward --graph --nonfinite --deterministic --target",
+    "Timing": "--no-timing --baseline --cache --budget",
+    "Limits on a candidate": "--timeout --compile-timeout --memory-limit --sandbox --sandbox-read",
+    "Failures and records": "--first-failure --fail-fast --save --record --overwrite",
+}
+LONG_LIST = 15  # options; a shorter list needs no sections
+START = """\b
+Start with:
+  kernvet doctor                               what this machine can judge
+  kernvet check problem.py kernel.py           one kernel
+  kernvet batch RUN --problems KernelBench     a KernelBench run
+
+In a test, use kernvet.verify(kernel, reference, *args). Each command has its own --help."""
+ELSEWHERE = {"verify": "check", "test": "run", "eval": "batch", "help": "--help", "version": "--version"}
+
+
+# The order and the sections of --help, and what to say of a command that there is not.
+
+
+def write(
+    formatter: click.HelpFormatter, rows: dict[str, tuple[str, str]], sections: dict[str, str], rest: str
+) -> None:
+    """`rows` by name. Those that no section lists come first, under the heading `rest`."""
+    listed = {heading: [name for name in names.split() if name in rows] for heading, names in sections.items()}
+    others = [name for name in rows if not any(name in names for names in listed.values())]
+    for heading, names in {rest: others, **listed}.items():
+        if names:
+            with formatter.section(heading):
+                formatter.write_dl([rows[name] for name in names])
+
+
+def write_options(command: click.Command, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+    options = [param for param in command.get_params(ctx) if isinstance(param, click.Option)]
+    rows = {option.opts[0]: row for option in options if (row := option.get_help_record(ctx))}
+    write(formatter, rows, OPTIONS if len(rows) > LONG_LIST else {}, "Options")
+
+
+def nearest_command(words: Sequence[str], commands: Sequence[str]) -> str | None:
+    """The command line that these words, whose first is no command, may stand for."""
+    first, *rest = words
+    if os.path.isdir(first) or first.endswith((".py", ".json")):
+        return shlex.join(["kernvet", "batch" if os.path.isdir(first) else "check" if rest else "run", *words])
+    near = [ELSEWHERE[first]] if first in ELSEWHERE else difflib.get_close_matches(first, commands, 1, 0.7)
+    return shlex.join(["kernvet", *near, *rest]) if near else None
 
 
 class Commands(click.Group):
@@ -21,19 +77,19 @@ class Commands(click.Group):
         module = importlib.import_module(f"{__name__}.{cmd_name}") if cmd_name in _modules() else None
         if not isinstance(found := getattr(module, cmd_name, None), click.Command):
             return None
-        found.format_options = partial(helping.write_options, found)  # type: ignore[method-assign]
+        found.format_options = partial(write_options, found)  # type: ignore[method-assign]
         return found
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> tuple[Any, Any, list[str]]:
         unknown = not (ctx.resilient_parsing or self.get_command(ctx, args[0]))
-        if unknown and (meant := helping.meant(args, self.list_commands(ctx))):
+        if unknown and (meant := nearest_command(args, self.list_commands(ctx))):
             ctx.fail(f"No such command {args[0]!r}. Did you mean: {meant}")
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         commands = {name: self.get_command(ctx, name) for name in _modules()}
         rows = {name: (name, found.get_short_help_str(limit=120)) for name, found in commands.items() if found}
-        helping.write(formatter, rows, helping.COMMANDS, "Commands")
+        write(formatter, rows, COMMANDS, "Commands")
 
 
 def _modules() -> list[str]:
@@ -42,7 +98,7 @@ def _modules() -> list[str]:
 
 @click.group(
     cls=Commands,
-    epilog=helping.START,
+    epilog=START,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(kernvet.__version__, prog_name="kernvet")

@@ -5,16 +5,17 @@ from typing import Any
 
 import click
 
-from kernvet.cli import options, running
-from kernvet.judge.audit import auditing
-from kernvet.judge.audit.found import Audit
+from kernvet.cli import console as running
+from kernvet.cli import options
+from kernvet.core.result import BadInput, exit_code
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
 from kernvet.oracle.audit.shortcut import KINDS
 from kernvet.problems.pair import Problem, require_file
 from kernvet.reports import audit as report
-from kernvet.reports import jsonlines
-from kernvet.results import BadInput, exit_code
+from kernvet.reports import text
+from kernvet.tools.audit import steps
+from kernvet.tools.audit.found import Audit
 
 AMOUNT = options.Amount(min=0)
 
@@ -64,7 +65,7 @@ def audit(
             audits.append(found := _audited(session, problem, len(paths) == 1, only=only, own_mode=mode is None))
             progress.close()
             if as_json:
-                print(jsonlines.line(found), flush=True)
+                print(text.line(found), flush=True)
             else:
                 console.print(*([""] if at else []), report.report(found), sep="\n")
         if len(audits) > 1 and not as_json:
@@ -74,8 +75,8 @@ def audit(
 
 def _audited(session: Session, problem: Problem, alone: bool, **how: Any) -> Audit:
     try:
-        return auditing.audit(session, problem, **how)
+        return steps.audit(session, problem, **how)
     except BadInput as broken:
         if alone:
             raise
-        return auditing.unaudited(problem, str(broken))
+        return steps.unaudited(problem, str(broken))

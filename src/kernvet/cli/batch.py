@@ -1,8 +1,11 @@
 """`kernvet batch`"""
 
+import json
 import os
 import re
 import sys
+import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing, redirect_stdout
 from dataclasses import asdict, replace
@@ -10,23 +13,69 @@ from typing import Any
 
 import click
 
-from kernvet.cli import check, options, recording, running, variants, workloads
-from kernvet.cli.printing import Printer
-from kernvet.cli.variants import Lists
-from kernvet.judge.batch import discovery, executors
-from kernvet.judge.batch.executor import Executor, Task
-from kernvet.judge.batch.pool import Pool
-from kernvet.judge.batch.resuming import FREE, Ledger, default_record
-from kernvet.judge.batch.running import digest_of, planned, results
+from kernvet.batch import discovery, executors
+from kernvet.batch.executor import Executor, Task
+from kernvet.batch.pool import Pool
+from kernvet.batch.resume import FREE, Ledger, default_record
+from kernvet.batch.run import digest_of, planned, results
+from kernvet.cli import check, console, options
+from kernvet.cli.options import Lists
+from kernvet.core.codec import restored
+from kernvet.core.result import BadInput, Result, Verdict, exit_code
 from kernvet.judge.saving import require_folder
 from kernvet.judge.settings import Settings
 from kernvet.problems.pair import Problem
 from kernvet.records.format import Fields
-from kernvet.results import BadInput, exit_code
+from kernvet.records.reader import Record
+from kernvet.reports import batch as report
+from kernvet.reports import scores, terminal
 
 Shard = tuple[int, int]
 OF_ONE_DEFINITION = ("workloads_file", "uuids")
 OF_CHECK = [param for param in check.check.params if isinstance(param, click.Option)]
+
+
+# What `kernvet batch` prints: each result as it ends, the progress, and the tally.
+
+
+class Printer:
+    def __init__(self, total: int, as_json: bool) -> None:
+        self.counts = Counter[Verdict]()
+        self._total, self._as_json, self._resumed, self._began = total, as_json, 0, time.monotonic()
+        self._out, self._errors = console.console_on(sys.stdout), console.console_on(sys.stderr)
+        self._progress = console.Progress()
+        self._progress.subject = "judged"
+
+    def show(self, result: Fields, resumed: bool = False) -> None:
+        self.counts[Verdict(result["verdict"])] += 1
+        self._resumed += resumed
+        if self._out.is_terminal:
+            self.close()
+        if self._as_json:
+            print(json.dumps(result), file=self._out.file, flush=True)
+        else:
+            self._out.print(report.lines(restored(Result, result)))
+
+    def tick(self) -> None:
+        judged = self.counts.total() - self._resumed
+        self._progress(report.progress(self.counts, self._total, judged, time.monotonic() - self._began))
+
+    def warn(self, text: str) -> None:
+        self._errors.print(terminal.plain(text, "yellow"))
+
+    def scores(self, record: str) -> None:
+        self.close()
+        self._out.print("", scores.report([Record(record)]), sep="\n")
+
+    def end(self, record: str | None) -> None:
+        self.close()
+        if record:
+            self._errors.print(terminal.plain(f"The record is {record}", "dim"))
+        tally = report.tally(self.counts, self._resumed, time.monotonic() - self._began)
+        self._errors.print(tally) if self._as_json else self._out.print("", tally, sep="\n")
+
+    def close(self) -> None:
+        self._progress.close()
 
 
 def _shard(ctx: click.Context, param: click.Parameter, text: str) -> Shard:
@@ -61,21 +110,21 @@ def batch(folder: str, as_json: bool, resume: bool, jobs: int | None, ray: str |
     Exits 0 if all pass, 1 if any fails, else 3 if any is inconclusive, as a broken problem's are; 2 on wrong usage.
     """
     extent = {name: chosen.pop(name) for name in ("problems", "shard", "flags", "sweep", "workload_tolerance")}
-    asked = recording.logbook(chosen)
+    asked = console.logbook(chosen)
     if resume and asked.overwrite:
         raise click.UsageError("--resume keeps the record that --overwrite would replace. Choose one.")
     chosen["mode"] = chosen["mode"] or ("eval" if extent["problems"] is None else "train")
     like, settings = options.split("", **chosen)
     told = asdict(settings) | {"seed": like.seed, "mode": like.mode, "set": like.overrides, "math_sdpa": like.math_sdpa}
     told |= {name: extent[name] for name in ("shard", "workload_tolerance")}
-    with running.ending():
+    with console.ending():
         executors.require_usable(settings, ray)
         tasks, cases = _plan(folder, like, settings, **extent)
         if settings.save is not None:
             require_folder(settings.save)
         path = asked.path or _default_record(folder, extent, told)
         log = Ledger(path, overwrite=asked.overwrite or not asked.path, fail_fast=asked.fail_fast)
-        with recording.kept(log), closing(printer := Printer(len(tasks), as_json)):
+        with console.kept(log), closing(printer := Printer(len(tasks), as_json)):
             _begin(log, told | {"fail_fast": log.fail_fast}, cases, resume, printer)
             left = {
                 case["id"]: (task, case) for task, case in zip(tasks, cases, strict=True) if log.is_left(case["id"])
@@ -106,8 +155,8 @@ def _plan(
     for pair in found:
         if discovery.shard_of(pair.candidate, folder, shard[1]) == shard[0]:
             problem = replace(like, path=pair.problem, workload=pair.workload)
-            terms = workloads.tolerances(problem, settings) if workload_tolerance and pair.workload else {}
-            for varied in variants.pairs(problem, [pair.candidate], flags, sweep):
+            terms = options.tolerances(problem, settings) if workload_tolerance and pair.workload else {}
+            for varied in options.pairs(problem, [pair.candidate], flags, sweep):
                 task, case = planned(varied, settings, terms)
                 tasks.append(task)
                 cases.append(case | pair.labels)

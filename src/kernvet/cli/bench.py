@@ -8,14 +8,15 @@ from dataclasses import replace
 
 import click
 
-from kernvet.cli.running import opened
-from kernvet.judge.bench import judge
+from kernvet.cli.console import opened
+from kernvet.core.result import BadInput, ExitCode, Verdict
 from kernvet.judge.settings import TIMEOUT, Settings
 from kernvet.problems.pair import Pair, Problem, require_file
 from kernvet.reports import bench as report
-from kernvet.reports import jsonlines, terminal
-from kernvet.results import BadInput, ExitCode, Verdict
+from kernvet.reports import terminal
+from kernvet.reports import text as jsonlines
 from kernvet.timing.plan import Plan
+from kernvet.tools.bench import judge
 
 ABOUT = "Check and time a pair of files, with auto_bench's flags, output and exit codes."
 EXITS = "Exits 0 on a pass; 1 on anything else, a missing file or a bad count included; 2 on flags that do not parse."

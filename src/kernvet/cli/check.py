@@ -6,11 +6,11 @@ from typing import Any
 
 import click
 
-from kernvet.cli import options, recording, running, variants, workloads
-from kernvet.cli.variants import Lists
+from kernvet.cli import console, options
+from kernvet.cli.options import Lists
+from kernvet.core.result import Result
 from kernvet.judge.session import Session
 from kernvet.problems.pair import require_file
-from kernvet.results import Result
 
 
 @click.command()
@@ -28,13 +28,13 @@ from kernvet.results import Result
 )
 @click.option("--first-failure", is_flag=True, help="End each candidate's check at its first finding.")
 @click.option("--save", metavar="DIR", help="Keep each failing case here, with a script that shows it without kernvet.")
-@variants.ENV
-@variants.SWEEP
-@workloads.FILE
-@workloads.SOME
-@workloads.TOLERANCE
+@options.ENV
+@options.SWEEP
+@options.FILE
+@options.SOME
+@options.TOLERANCE
 @options.timing
-@recording.options
+@console.options
 def check(path: str, candidates: tuple[str, ...], as_json: bool, flags: Lists, sweep: Lists, **chosen: Any) -> None:
     """Judge each CANDIDATE against PROBLEM.
 
@@ -45,22 +45,22 @@ def check(path: str, candidates: tuple[str, ...], as_json: bool, flags: Lists, s
 
     Exits 0 if all pass, 1 if any fails, else 3 if any is inconclusive; 2 on wrong usage or a broken problem.
     """
-    log = recording.logbook(chosen)
+    log = console.logbook(chosen)
     file, uuids, tolerant = (chosen.pop(name) for name in ("workloads_file", "uuids", "workload_tolerance"))
     problem, settings = options.split(path, **chosen)
-    named = variants.pairs(problem, candidates, flags, sweep)
+    named = options.pairs(problem, candidates, flags, sweep)
 
-    def results(session: Session, progress: running.Progress) -> Iterator[Result]:
+    def results(session: Session, progress: console.Progress) -> Iterator[Result]:
         for each in (path, *candidates):
             require_file(each)
-        pairs = workloads.spread(named, file, uuids)
-        terms = [workloads.tolerances(pair.problem, settings) if tolerant else {} for pair in pairs]
+        pairs = options.spread(named, file, uuids)
+        terms = [options.tolerances(pair.problem, settings) if tolerant else {} for pair in pairs]
         cases = [p.planned() | ({"settings": own} if own else {}) for p, own in zip(pairs, terms, strict=True)]
         told = {"seed": problem.seed, "mode": problem.mode, "set": problem.overrides, "math_sdpa": problem.math_sdpa}
-        recording.begin(log, cases, settings, **told)
+        console.begin(log, cases, settings, **told)
         for at, pair in enumerate(pairs):
             progress.subject = f"{pair.candidate} ({at + 1}/{len(pairs)})"
             session.settings = replace(settings, **terms[at])
             yield session.check(pair)
 
-    running.run(settings, as_json, results, log)
+    console.run(settings, as_json, results, log)

@@ -4,12 +4,11 @@ import sys
 
 import click
 
-from kernvet.cli.running import console_on, ending
-from kernvet.problems.suitefiles import load_suites
-from kernvet.problems.suitefiles.families import families_of
-from kernvet.problems.suitefiles.loading import quietly
+from kernvet.cli.console import console_on, ending
+from kernvet.core.result import ExitCode
+from kernvet.problems.suites import load_suites
+from kernvet.problems.suites.loader import families_of, quietly
 from kernvet.reports import holes as report
-from kernvet.results import ExitCode
 from kernvet.space.holes import find_holes
 
 

@@ -5,12 +5,11 @@ import sys
 
 import click
 
-from kernvet.cli import running
-from kernvet.cli.bulk import bulk
-from kernvet.cli.running import console_on
-from kernvet.records.comparing import compare
-from kernvet.records.merging import Merged, record_files
-from kernvet.records.reading import Record
+from kernvet.cli import console
+from kernvet.cli.console import bulk, console_on
+from kernvet.records.diff import compare
+from kernvet.records.merge import Merged, record_files
+from kernvet.records.reader import Record
 from kernvet.reports.diff import report
 
 
@@ -25,7 +24,7 @@ def diff(base: str, new: str, more_base: tuple[str, ...], more_new: tuple[str, .
 
     Exits 1 on a new failure, else 3 if a case was not run; 2 if a record cannot be read.
     """
-    with running.ending(), bulk("comparison"):
+    with console.ending(), bulk("comparison"):
         sides = [record_files(paths) for paths in ((base, *more_base), (new, *more_new))]
         found = compare(*(Merged(map(Record, files)) for files in sides))
         if as_json:

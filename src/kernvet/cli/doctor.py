@@ -7,11 +7,11 @@ from dataclasses import asdict
 import click
 
 from kernvet.cli import options
-from kernvet.cli.running import opened
-from kernvet.judge.doctor.examining import examine
+from kernvet.cli.console import opened
+from kernvet.core.result import ExitCode
 from kernvet.judge.settings import Settings
 from kernvet.reports.doctor import report
-from kernvet.results import ExitCode
+from kernvet.tools.doctor import examine
 
 COMPILE_SECONDS = 120.0  # for a few lines of C++ or CUDA
 

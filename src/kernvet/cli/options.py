@@ -1,17 +1,141 @@
 """The options that every judging command takes."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import click
 
 from kernvet import probes
+from kernvet.core.result import PRECISIONS, BadInput
+from kernvet.core.targets import TARGETS
 from kernvet.judge.settings import COMPILE_TIMEOUT, TIMEOUT, Settings, as_flag
-from kernvet.problems.pair import Problem
-from kernvet.results import PRECISIONS, BadInput
-from kernvet.targets import TARGETS
+from kernvet.problems.definitions import definition, search, workloads
+from kernvet.problems.definitions.documents import is_json
+from kernvet.problems.pair import Pair, Problem, read_values, require_file
+from kernvet.space.flags import require_settable
 from kernvet.timing.plan import BUDGET_SECONDS, EAGER, Plan
+
+FILE = click.option(
+    "--workloads",
+    "workloads_file",
+    metavar="FILE",
+    help="A definition's workloads.  [default: those beside it, or in its dataset]",
+)
+SOME = click.option(
+    "--workload",
+    "uuids",
+    metavar="UUID",
+    multiple=True,
+    help="Judge only this workload; its start will do. May be repeated.",
+)
+ONE = click.option("--workload", "uuid", metavar="UUID", help="The workload, if FILE is a definition.")
+TOLERANCE = click.option(
+    "--workload-tolerance", is_flag=True, help="Replace the envelope with each workload's max_atol and max_rtol."
+)
+Lists = dict[str, list[Any]]
+
+
+# The options of a problem that is a definition.
+
+
+def spread(pairs: list[Pair], path: str | None, uuids: Sequence[str]) -> list[Pair]:
+    """The pairs of one problem, at each of its workloads. Whatever is wrong with those is said before any is run."""
+    problem = pairs[0].problem
+    if not is_json(problem.path) or problem.suite is not None:
+        if solution := next((pair.candidate for pair in pairs if is_json(pair.candidate)), None):
+            raise BadInput(f"{solution} is JSON, and a solution needs a definition. {problem.path} is not one.")
+        if path or uuids:
+            raise BadInput(f"--workloads and --workload are for a definition, and {problem.path} is not one.")
+        return pairs
+    require_file(problem.path)
+    defined, spread = definition.read(problem.path), []
+    for chosen in search.problems_of(problem, path, uuids):
+        for pair in pairs:
+            workloads.Workload(defined, chosen.workload or {}, pair.problem.overrides).require_files()
+            spread.append(replace(pair, problem=replace(pair.problem, workload=chosen.workload)))
+    return spread
+
+
+def tolerances(problem: Problem, settings: Settings) -> dict[str, Any]:
+    """The settings that --workload-tolerance stands for."""
+    if problem.workload is None:
+        raise BadInput(f"--workload-tolerance is for a definition, and {problem.path} is not one.")
+    if settings.tolerances:
+        raise BadInput("--workload-tolerance sets --atol and --rtol. Give one or the other.")
+    return dict(zip(("atol", "rtol"), workloads.tolerances(problem.workload), strict=True))
+
+
+# `--env` and `--sweep`, which judge a candidate once for each setting.
+
+
+def _lists(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> Lists:
+    found: Lists = {}
+    for text in texts:
+        name, equals, values = text.partition("=")
+        if not (name and equals):
+            raise click.BadParameter(f"{text!r} is not {param.metavar}.")
+        found[name] = list(dict.fromkeys([*found.get(name, []), *read_values(values)]))
+    return found
+
+
+def _flags(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> Lists:
+    found = _lists(ctx, param, texts)
+    try:
+        for name in found:
+            require_settable(name, None)
+    except BadInput as error:
+        raise click.BadParameter(str(error)) from None
+    return found
+
+
+def _flag(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> dict[str, str | None]:
+    first, *others = _settings(_flags(ctx, param, texts))
+    if others:
+        raise click.BadParameter("a replay takes one value for each variable.")
+    return first
+
+
+def _sizes(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> Lists:
+    found = _lists(ctx, param, texts)
+    if empty := [name for name, values in found.items() if not all(value and value.strip() for value in values)]:
+        raise click.BadParameter(f"a value of {empty[0]} is missing.")
+    return {name.strip(): [value.strip() for value in values] for name, values in found.items()}
+
+
+ENV = click.option(
+    "--env",
+    "flags",
+    metavar="NAME=A,B",
+    multiple=True,
+    callback=_flags,
+    help="Judge with each of these values of an environment variable. One may be `unset`.",
+)
+ONE_ENV = click.option(
+    "--env", "flags", metavar="NAME=VALUE", multiple=True, callback=_flag, help="Set this for the candidate."
+)
+SWEEP = click.option(
+    "--sweep",
+    metavar="NAME=A,B",
+    multiple=True,
+    callback=_sizes,
+    help="Judge and time at each of these values of a constant, and end with a table.",
+)
+
+
+def pairs(problem: Problem, candidates: Iterable[str], flags: Lists, sweep: Lists) -> list[Pair]:
+    if both := sweep.keys() & problem.overrides.keys():
+        raise click.UsageError(f"--set and --sweep both name {min(both)}.")
+    return [
+        Pair(replace(problem, overrides={**problem.overrides, **sizes}), candidate, environment, tuple(sizes))
+        for sizes, candidate, environment in itertools.product(_settings(sweep), candidates, _settings(flags))
+    ]
+
+
+def _settings(lists: Mapping[str, list[Any]]) -> Iterator[dict[str, Any]]:
+    return (dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values()))
 
 
 class Amount(click.FloatRange):

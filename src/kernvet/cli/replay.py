@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from kernvet.cli import options, running, variants, workloads
+from kernvet.cli import console, options
+from kernvet.core.result import BadInput, Result
 from kernvet.judge.session import Session
 from kernvet.problems.pair import Case, Pair
-from kernvet.results import BadInput, Result
 
 
 def _config(ctx: click.Context, param: click.Parameter, text: str | None) -> dict[str, Any] | None:
@@ -44,9 +44,9 @@ def _config(ctx: click.Context, param: click.Parameter, text: str | None) -> dic
     help="Run them this often, each time in a fresh worker.",
 )
 @click.option("--as-bench", is_flag=True, help="Seed each call and compare integers as `kernvet bench` does.")
-@workloads.FILE
-@workloads.ONE
-@variants.ONE_ENV
+@options.FILE
+@options.ONE
+@options.ONE_ENV
 @options.judging
 def replay(
     path: str,
@@ -70,11 +70,11 @@ def replay(
         raise click.UsageError("--set and --env are for a problem file. A suite's knobs are in --config.")
     pair = Pair(replace(problem, suite=suite, config=config or {}, as_bench=as_bench), candidate or path, flags)
 
-    def results(session: Session, progress: running.Progress) -> Iterator[Result]:
+    def results(session: Session, progress: console.Progress) -> Iterator[Result]:
         progress.subject = suite or pair.candidate
-        one, *others = workloads.spread([pair], workloads_file, [uuid] if uuid else [])
+        one, *others = options.spread([pair], workloads_file, [uuid] if uuid else [])
         if others:
             raise BadInput(f"{path} has {len(others) + 1} workloads. Name one with --workload, as a finding does.")
         yield session.replay(one, [Case.parse(case) for case in cases], repeat)
 
-    running.run(settings, as_json, results)
+    console.run(settings, as_json, results)

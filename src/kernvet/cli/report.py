@@ -6,18 +6,16 @@ from collections.abc import Callable
 
 import click
 
-from kernvet.cli.bulk import bulk
-from kernvet.cli.running import console_on, ending
-from kernvet.records.comparing import compare
-from kernvet.records.merging import Merged, record_files
-from kernvet.records.reading import Record
-from kernvet.reports import saving
+from kernvet.cli.console import bulk, console_on, ending
+from kernvet.records.diff import compare
+from kernvet.records.merge import Merged, record_files
+from kernvet.records.reader import Record
+from kernvet.reports import files as saving
 from kernvet.reports.junit import JUnit
 from kernvet.reports.markdown import Markdown
 from kernvet.reports.page import Page
-from kernvet.reports.summary import terminal
-from kernvet.reports.summary.gathering import Report, gather
-from kernvet.reports.summary.totals import Changes, Summary
+from kernvet.reports.summary import wording
+from kernvet.reports.summary.totals import Changes, Report, Summary, gather
 
 REPORTS: dict[str, Callable[[], Report]] = {"html": Page, "junit": JUnit, "markdown": Markdown}
 
@@ -46,7 +44,7 @@ def report(paths: tuple[str, ...], base: tuple[str, ...], as_json: bool, **forma
         if as_json:
             print(json.dumps(summary.to_json()), flush=True)
         else:
-            told = terminal.closing(summary) if files else terminal.report(summary)
+            told = wording.closing(summary) if files else wording.report(summary)
             console_on(sys.stderr if files else None).print(told)
 
 

@@ -7,15 +7,17 @@ from typing import Any
 import click
 from rich.console import Console
 
-from kernvet.cli import options, recording, running
+from kernvet.cli import console as recording
+from kernvet.cli import console as running
+from kernvet.cli import options
+from kernvet.core.result import Result, Verdict, exit_code
 from kernvet.judge.session import Session
-from kernvet.judge.suites.explaining import RUNS
-from kernvet.judge.suites.planning import STRENGTH, Located, Planned, located_in
-from kernvet.judge.suites.running import Extent, enter_causes, in_order, planned, run_suite, with_causes
-from kernvet.judge.suites.summary import Summary
-from kernvet.records.logbook import Logbook
-from kernvet.reports import jsonlines, suites, terminal
-from kernvet.results import Result, Verdict, exit_code
+from kernvet.records.writer import Logbook
+from kernvet.reports import suites, terminal, text
+from kernvet.suites.causes import RUNS
+from kernvet.suites.plan import STRENGTH, Located, Planned, located_in
+from kernvet.suites.run import Extent, enter_causes, in_order, planned, run_suite, with_causes
+from kernvet.suites.summary import Summary
 
 COUNT = click.IntRange(min=0)
 EXTENT = ("seed", "cases", "strength", "shrink")
@@ -127,4 +129,4 @@ class _Lines(_Printer):
 
     def _print(self, result: Result) -> None:
         self.progress.close()
-        print(jsonlines.line(result), flush=True)
+        print(text.line(result), flush=True)

@@ -5,10 +5,10 @@ import sys
 
 import click
 
-from kernvet.cli import running
-from kernvet.cli.running import console_on
-from kernvet.records.merging import record_files
-from kernvet.records.reading import Record
+from kernvet.cli import console
+from kernvet.cli.console import console_on
+from kernvet.records.merge import record_files
+from kernvet.records.reader import Record
 from kernvet.reports import terminal
 from kernvet.reports.scores import figures, kernelbench, samples, tables
 
@@ -33,7 +33,7 @@ def score(records: tuple[str, ...], ks: tuple[int, ...], folder: str | None, ove
     """
     if overwrite and folder is None:
         raise click.UsageError("--overwrite needs --kernelbench DIR.")
-    with running.ending():
+    with console.ending():
         levels = samples.levels_of(map(Record, record_files(records)))
         found = figures.scores(levels, ks)
         told = [] if folder is None else kernelbench.write(levels, folder, ks, overwrite)

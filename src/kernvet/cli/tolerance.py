@@ -5,13 +5,13 @@ from typing import Any
 
 import click
 
+from kernvet.cli.console import opened
 from kernvet.cli.options import DEVICE, JSON, MATH_SDPA, SEED, SET, Amount
-from kernvet.cli.running import opened
+from kernvet.core.result import PRECISIONS, ExitCode
 from kernvet.judge.settings import Settings
-from kernvet.judge.tolerance import advise
 from kernvet.problems.pair import Problem
 from kernvet.reports import tolerance as report
-from kernvet.results import PRECISIONS, ExitCode
+from kernvet.tools.tolerance import advise
 
 
 @click.command()

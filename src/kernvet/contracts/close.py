@@ -1,6 +1,7 @@
 """Scores an output against its band. A score of 1 is the limit."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -9,6 +10,7 @@ import numpy
 import torch
 from torch import Tensor
 
+from kernvet.core.result import Mismatch
 from kernvet.numerics.envelope import Band
 from kernvet.numerics.formats import any_of, as_real, finite_part, is_finite
 
@@ -19,6 +21,7 @@ FEW_ELEMENTS = 6.0  # over sqrt(elements), added to both: with few elements they
 HUGE = 1e30  # keeps sums of squares finite
 ONE_THREAD = 2**19  # elements: up to here, to share a score out costs more than it gains
 LOOSEST_SHARE = 0.1  # behind a discontinuity, this share of elements may flip freely without blurring the rest
+LISTED = 6  # more structural mismatches than this say nothing new
 
 
 @dataclass(frozen=True)
@@ -123,3 +126,66 @@ def blur(band: Band, discontinuous: bool) -> float:
     if not sigma.count_nonzero():
         return 0.0
     return min(1.0, float(sigma.norm() / exact.norm().clamp(min=torch.finfo(torch.float64).tiny)))
+
+
+# Puts a failed score into words and figures.
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def worst_index(badness: Tensor) -> tuple[int, ...]:
+    rest, index = int(badness.argmax()), []
+    for length in reversed(badness.shape):
+        rest, position = divmod(rest, length)
+        index.append(position)
+    return tuple(reversed(index))
+
+
+def mismatch(name: str, band: Band, actual: Tensor, score: Score, allowance: float) -> Mismatch:
+    index, values = worst_index(score.z.abs()), as_real(actual)
+    count = f"{int((score.z.abs() > MAX_Z * allowance).sum()):,} of {score.z.numel():,} elements"
+    allowed = MAX_Z * allowance * float(band.sigma[index])
+    basis = f"{dtype_name(actual.dtype)} rounding of the reference"
+    if score.test == "index":
+        message = f"{count} repeat an index or point at a score that does not belong there"
+        return Mismatch(name, message, index, float(band.exact[index]), float(values[index]))
+    if score.test == "finite":
+        message = f"{count} differ in being NaN or infinite"
+    elif score.z.abs().max() > MAX_Z * allowance:
+        message = f"{count} wrong"
+    else:
+        message = _all_together(band, values, score)
+        allowed *= (RMS_Z if score.test == "rms" else BIAS_Z) / MAX_Z
+        basis += ", on average"
+    basis = "every honest rounding gives this value" if band.discrete and not allowed else basis
+    return Mismatch(name, message, index, float(band.exact[index]), float(values[index]), allowed, basis)
+
+
+def _all_together(band: Band, values: Tensor, score: Score) -> str:
+    relative = float(finite_part(values - band.exact).norm() / finite_part(band.exact).norm())
+    how = "are larger than rounding explains" if score.test == "rms" else "lean one way"
+    return (
+        f"no one element is far off, but the errors {how} ({score.value:.1f} times the limit; {relative:.1e} relative)"
+    )
+
+
+# Whether two sides returned the same kinds of things, before any value is compared.
+
+
+def kind(tensor: Tensor) -> str:
+    return f"a {dtype_name(tensor.dtype)} tensor of shape {list(tensor.shape)}"
+
+
+def mismatches(expected: Mapping[str, str], actual: Mapping[str, str]) -> list[Mismatch]:
+    """Both map the path of each leaf to a description of its kind."""
+    found = []
+    for name in {**expected, **actual}:
+        if name not in actual:
+            found.append(Mismatch(name, f"missing; the reference returns {expected[name]}"))
+        elif name not in expected:
+            found.append(Mismatch(name, f"is {actual[name]}; the reference returns nothing here"))
+        elif actual[name] != expected[name]:
+            found.append(Mismatch(name, f"is {actual[name]}; the reference returns {expected[name]}"))
+    return found[:LISTED]

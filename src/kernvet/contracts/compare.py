@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from kernvet.contracts import choices, indices
-from kernvet.contracts.attempt import Attempt, Leeway, Tensors, once
+from kernvet.contracts import indices
+from kernvet.contracts import indices as choices
 from kernvet.contracts.close import MAX_Z
 from kernvet.contracts.comparison import WIDEST_BLUR, Comparison, Standing
+from kernvet.contracts.scores import Attempt, Leeway, Tensors, once
 from kernvet.numerics.envelope import Band, Envelope
 from kernvet.numerics.formats import any_of, as_real, finite_part
 

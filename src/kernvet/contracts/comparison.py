@@ -5,8 +5,11 @@ from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
-from kernvet.results import Mismatch
+from kernvet.core.result import Mismatch
 
+NAN_BYTE = 0xFF  # NaN in every floating format that has one; -1 or the maximum as an integer
+FINITE_BYTE = 0x4B  # finite in every format: shows what max, min and comparisons hide of a NaN
+JUNK_WORD = 0x7FEDBEEF  # a float32 NaN with a payload of its own; 16-bit elements alternate 0xbeef and 0x7fed
 # Beyond this much rounding noise beside an output's size, a zeroed channel of a deep network goes unseen.
 WIDEST_BLUR = 0.03
 KERNELBENCH_FULL, KERNELBENCH_HALF = 1e-4, 1e-2  # its atol and rtol alike, for float32 and for narrower floats

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from kernvet.core.result import UNSUPPORTED, Finding, ProbeSummary, Rate, Result, Speedup, Verdict
 from kernvet.probes.outcome import Outcome, worst_error
 from kernvet.probes.sitting import Way
 from kernvet.problems.pair import Pair
-from kernvet.results import UNSUPPORTED, Finding, ProbeSummary, Rate, Result, Speedup, Verdict
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Account:
     def unsupported(self) -> str:
         """The kernel's words, if it raised kv.Unsupported on the problem's own inputs, forward or backward."""
         own = (o.stopped for o in self.outcomes if o.case.own and o.case.probe in ("given", "gradients"))
-        return next((stopped.message for stopped in own if stopped and stopped.type == UNSUPPORTED), "")
+        return next((stopped.message for stopped in own if stopped and stopped.exception == UNSUPPORTED), "")
 
     @property
     def allclose(self) -> bool | None:

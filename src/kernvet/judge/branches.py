@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernvet.problems import source
+from kernvet.problems import text
 
 # Tests that come out the same at every size.
 SIZE_FREE = re.compile(
@@ -20,8 +20,8 @@ def on_a_branch(candidate: str, told: str) -> bool:
     place = re.compile(re.escape(Path(candidate).name) + r'(?:", line |:)(\d+)')
     lines = {int(line) for line in place.findall(told)}
     try:
-        return any(first <= line <= last for first, last in _spans(source.parse(candidate)) for line in lines)
-    except (source.Unreadable, SyntaxError, RecursionError):
+        return any(first <= line <= last for first, last in _spans(text.parse(candidate)) for line in lines)
+    except (text.Unreadable, SyntaxError, RecursionError):
         return False
 
 

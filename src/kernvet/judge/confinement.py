@@ -10,22 +10,23 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from importlib.machinery import EXTENSION_SUFFIXES
 
+from kernvet.core.result import BadInput
+from kernvet.core.stop import StopKind
 from kernvet.problems import neighbours
 from kernvet.problems.definitions.documents import is_json
-from kernvet.problems.definitions.found import other_files, problems_of
+from kernvet.problems.definitions.search import other_files, problems_of
 from kernvet.problems.pair import Pair, Problem
-from kernvet.results import BadInput
-from kernvet.runtime.children import Server
-from kernvet.runtime.sandbox import installed
-from kernvet.runtime.sandbox.client import Room, SandboxServer
-from kernvet.runtime.sandbox.layout import Layout, is_within
-from kernvet.runtime.sandbox.views import View
-from kernvet.worker.client import Limits, Stopped, Trouble, Worker
+from kernvet.process.child import Server
+from kernvet.process.sandbox import installed
+from kernvet.process.sandbox.client import Room, SandboxServer
+from kernvet.process.sandbox.installed import Layout, is_within
+from kernvet.process.sandbox.rooms import View
+from kernvet.worker.client import Limits, Stopped, Worker
 
 IMPORTED = re.compile(r"\b(?:import|from)[ \t]+(\w{1,200})")
 A_CANDIDATE = re.compile(r"\b(?:(?:class|def)[ \t]+ModelNew\b|ModelNew[ \t]*=)")
 A_SOLUTION = re.compile(r"^def[ \t]+run\(", re.MULTILINE)
-WITHHELD = "from kernvet.runtime.stops import NotEmulated\nraise NotEmulated({!r})\n"
+WITHHELD = "from kernvet.core.aborts import NotEmulated\nraise NotEmulated({!r})\n"
 ADVICE = "--sandbox-read PATH shows a file or folder"
 
 
@@ -116,5 +117,5 @@ def require_loadable(problem: Problem, server: Server, limits: Limits) -> None:
         try:
             worker.ask("baseline", problem=problem.to_json(), compiled=False, precision=None, work_limit=limits.work)
         except Stopped as stopped:
-            if stopped.kind is Trouble.RAISED:
+            if stopped.kind is StopKind.RAISED:
                 raise BadInput(f"In the sandbox, {problem.path} {stopped.message.rstrip('.')}. {ADVICE}.") from None

@@ -3,11 +3,11 @@
 import time
 from dataclasses import dataclass, replace
 
+from kernvet.core.result import Finding, Verdict
 from kernvet.judge.settings import Settings
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import FIRST, Question
 from kernvet.probes.trial import Trial
-from kernvet.results import Finding, Verdict
 
 MOST_REPLAYS = 10  # each starts a worker; --repeat gives a finer rate
 REPLAY_SECONDS = 1.0  # further replays are no longer cheap

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from kernvet.core.result import ProbeSummary, Status, Verdict
+from kernvet.core.stop import StopKind
 from kernvet.judge import doubts, remarks, sizes
 from kernvet.judge.account import Account
 from kernvet.judge.reporting import Reporting
@@ -16,8 +18,6 @@ from kernvet.probes.question import Question
 from kernvet.probes.rig import Rig
 from kernvet.probes.trial import Trial
 from kernvet.problems.pair import Pair
-from kernvet.results import ProbeSummary, Status, Verdict
-from kernvet.worker.client import Trouble
 
 Progress = Callable[[str], None]
 
@@ -96,7 +96,7 @@ class Examination:
 
     def _screened(self, outcome: Outcome) -> Outcome:
         """Set aside what is no evidence against the candidate."""
-        given, slow = outcome.case.probe == "given", outcome.stopped and outcome.stopped.kind is Trouble.SLOW
+        given, slow = outcome.case.probe == "given", outcome.stopped and outcome.stopped.kind is StopKind.SLOW
         if given and (slow or (self.fit.sizes and sizes.is_refusal(outcome))):
             raise OtherSizes(outcome)
         if (

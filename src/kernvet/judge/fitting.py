@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from kernvet.core.result import BadInput, Finding, ProbeSummary, Status, Verdict
+from kernvet.core.stop import StopKind
 from kernvet.judge import sizes
 from kernvet.judge.account import Account
 from kernvet.judge.examination import Examination, OtherSizes, Progress
@@ -13,8 +15,6 @@ from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import FIRST
 from kernvet.probes.rig import Rig
 from kernvet.problems.pair import Pair
-from kernvet.results import BadInput, Finding, ProbeSummary, Status, Verdict
-from kernvet.worker.client import Trouble
 
 FEW_PROGRAMS = 2  # with no more, no tile has a neighbour on both sides
 TARGET_WORK = 0.7  # an interpreted call that must be cut anyway is cut to this, in about seconds
@@ -69,7 +69,7 @@ class Fitting:
     def _move_on(self, outcome: Outcome) -> bool:
         """Choose the next sizes to try, if there are any."""
         assert outcome.stopped is not None
-        if outcome.stopped.kind is Trouble.SLOW:
+        if outcome.stopped.kind is StopKind.SLOW:
             return self._shrink(outcome.stopped.projected, bool(outcome.stopped.stuck_at))
         self._refusals.append(f"the candidate refused {_spell(self.fit)}: {outcome.message}")
         tried = [fit.sizes for fit, _ in self._setbacks]

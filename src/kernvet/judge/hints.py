@@ -4,11 +4,11 @@ from codecs import BOM_UTF8
 from contextlib import closing, suppress
 from dataclasses import replace
 
+from kernvet.core.result import BadInput
 from kernvet.oracle.client import Unable
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.trial import Trial
-from kernvet.problems.source import LARGEST_FILE
-from kernvet.results import BadInput
+from kernvet.problems.text import LARGEST_FILE
 
 
 def hint(trial: Trial, outcome: Outcome) -> str | None:

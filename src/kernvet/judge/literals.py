@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterator, Mapping
 
-from kernvet.problems import source
+from kernvet.problems import text as source
 
 TUNING = re.compile(r"block|tile|warps|stages|threads|^B[MNK]$", re.IGNORECASE)  # these only happen to be equal
 C_TUNING = re.compile(r"(block|tile|warps|stages|threads)\w*[\s=({]+\d+", re.IGNORECASE)  # where it is given its value

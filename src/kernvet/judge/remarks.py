@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from kernvet.contracts.comparison import Standing
+from kernvet.core.result import ProbeSummary, Status
+from kernvet.core.words import counted, listed
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.probe import Probe
-from kernvet.results import ProbeSummary, Status
-from kernvet.words import counted, listed
 
 
 def summary(probe: Probe, outcomes: Sequence[Outcome], allowed: bool) -> ProbeSummary:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from kernvet.core.result import BY_FIRST_FAILURE, HELD, Finding, Verdict
 from kernvet.judge import evidence, hints, rerun, saving, sizes, whole
 from kernvet.judge.account import Account
 from kernvet.judge.narrowing import Narrowing
@@ -14,7 +15,6 @@ from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import FIRST, Question
 from kernvet.probes.trial import Trial
 from kernvet.problems.pair import Pair
-from kernvet.results import BY_FIRST_FAILURE, HELD, Finding, Verdict
 from kernvet.worker.client import Stopped
 
 UNSHRUNK = (Verdict.HANG, Verdict.FLAKY)  # a run costs a whole timeout, or says nothing

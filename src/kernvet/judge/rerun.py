@@ -4,6 +4,8 @@ from collections import defaultdict
 from contextlib import closing
 from dataclasses import replace
 
+from kernvet.core.result import BadInput, Finding, ProbeSummary, Status, rate
+from kernvet.core.stop import StopKind
 from kernvet.judge import evidence, remarks, sizes
 from kernvet.judge.account import Account
 from kernvet.judge.settings import Settings
@@ -14,9 +16,7 @@ from kernvet.probes.rig import Demands, Rig
 from kernvet.probes.trial import Trial
 from kernvet.problems.pair import Case, Pair
 from kernvet.problems.steps import ONLY
-from kernvet.records.rates import rate
-from kernvet.results import BadInput, Finding, ProbeSummary, Status
-from kernvet.worker.client import Stopped, Trouble
+from kernvet.worker.client import Stopped
 
 
 def question_of(case: Case, demands: Demands) -> Question:
@@ -72,4 +72,4 @@ def _finding(
 def _stuck_is_hung(outcome: Outcome) -> Outcome:
     if outcome.stopped is None or outcome.stopped.stuck_at is None:
         return outcome
-    return replace(outcome, stopped=Stopped(Trouble.HUNG, f"never left the loop at {outcome.stopped.stuck_at}"))
+    return replace(outcome, stopped=Stopped(StopKind.HUNG, f"never left the loop at {outcome.stopped.stuck_at}"))

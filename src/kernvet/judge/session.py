@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import replace
 from typing import Self
 
+from kernvet.core.result import BadInput, Result, Verdict
 from kernvet.judge import confinement
 from kernvet.judge.account import Account
 from kernvet.judge.examination import Progress
@@ -17,20 +18,18 @@ from kernvet.judge.settings import Settings
 from kernvet.oracle import client as oracle
 from kernvet.probes.rig import Rig
 from kernvet.problems.pair import Case, Pair, Problem, require_file
-from kernvet.problems.suitefiles.conditions import Platform
-from kernvet.problems.suitefiles.libraries import stock_of
-from kernvet.results import BadInput, Result, Verdict
-from kernvet.runtime.channel import Message
-from kernvet.runtime.children import Lost, Server, tells_of_a_kill
-from kernvet.runtime.forks import ForkServer
-from kernvet.runtime.reaping import machine_memory
-from kernvet.runtime.sandbox import bubblewrap
-from kernvet.runtime.servers import Servers
-from kernvet.runtime.stock import Stock
+from kernvet.problems.suites.declaration import Platform
+from kernvet.problems.suites.module import stock_of
+from kernvet.process.channel import Message
+from kernvet.process.child import Lost, Server, tells_of_a_kill
+from kernvet.process.forks import ForkServer
+from kernvet.process.sandbox import bubblewrap
+from kernvet.process.servers import Servers, Stock
+from kernvet.process.tree import machine_memory
 from kernvet.worker import client as worker
 
 Work = Callable[[Rig, Settings], Account]
-CENSUS, AHEAD = "kernvet.runtime.census:main", "kernvet.worker.ahead:main"
+CENSUS, AHEAD = "kernvet.backends.census:main", "kernvet.worker.ahead:main"
 CENSUS_SECONDS = 60.0  # a device that takes longer to add eight numbers is dead
 
 

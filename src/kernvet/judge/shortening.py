@@ -69,7 +69,7 @@ class Shortening:
 def _failure(outcome: Outcome) -> Hashable:
     """Dropping a step may leave a cache unwritten, which is another fault than a wrong value."""
     if outcome.stopped:
-        return outcome.verdict, outcome.stopped.type
+        return outcome.verdict, outcome.stopped.exception
     mismatches = outcome.comparison.mismatches[:1] if outcome.comparison else ()
     looks = [(steps.POSITION.sub("", m.output), m.index is None, math.isfinite(m.actual or 0)) for m in mismatches]
     return outcome.verdict, *looks

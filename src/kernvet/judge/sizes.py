@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 
+from kernvet.core.result import HELD, UNTRIED, BadInput, Finding, Verdict
+from kernvet.core.stop import StopKind
 from kernvet.judge.branches import on_a_branch
 from kernvet.judge.evidence import run_alone
 from kernvet.judge.literals import specialisation
@@ -14,8 +16,6 @@ from kernvet.probes.question import Question
 from kernvet.probes.rig import Rig
 from kernvet.probes.trial import Trial
 from kernvet.problems.pair import Pair
-from kernvet.results import HELD, UNTRIED, BadInput, Finding, Verdict
-from kernvet.worker.client import Trouble
 
 PATIENT_WORK = 20.0  # for an interpreted call where nothing smaller will do, in about seconds
 LARGEST_TILE = 128  # a kernel may rightly assume that the batch fills whole tiles, if the given one does
@@ -78,7 +78,7 @@ def is_refusal(outcome: Outcome) -> bool:
 
 def _raised_none_of(outcome: Outcome, phrases: tuple[str, ...]) -> bool:
     stopped = outcome.stopped
-    if stopped is None or stopped.kind is not Trouble.RAISED or outcome.on_import:
+    if stopped is None or stopped.kind is not StopKind.RAISED or outcome.on_import:
         return False
     return not any(words in stopped.message for words in phrases)
 
@@ -122,7 +122,7 @@ def _persists(
         if len(seen) == 2 or not all(_tells(found, outcome, sizes, unwritten) for sizes, found in seen):
             break
         found = _run_at(trial, pair, cut, cases)
-        seen += [] if found.stopped and found.stopped.kind is Trouble.SLOW else [(cut, found)]
+        seen += [] if found.stopped and found.stopped.kind is StopKind.SLOW else [(cut, found)]
     return len(seen) == 2 and all(_tells(found, outcome, sizes, unwritten) for sizes, found in seen)
 
 
@@ -153,7 +153,7 @@ def _run_at(trial: Trial, pair: Pair, sizes: Mapping[str, int], cases: list[Ques
 
 
 def _tells(found: Outcome, first: Outcome, cut: Mapping[str, int], unwritten: bool) -> bool:
-    overran = (found.stopped is not None and found.stopped.kind is Trouble.FAULT) or 0 in found.launches.programs
+    overran = (found.stopped is not None and found.stopped.kind is StopKind.FAULT) or 0 in found.launches.programs
     unwritten |= found.comparison is not None and any(m.look == "unwritten" for m in found.comparison.mismatches)
     assumed = WHOLE_GROUPS if unwritten else LARGEST_TILE if overran else 0
     return found.verdict is first.verdict and min(cut.values()) >= assumed

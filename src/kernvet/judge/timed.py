@@ -3,14 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
+from kernvet.core.result import Finding, ProbeSummary, Status, Verdict
 from kernvet.judge import evidence
 from kernvet.judge.reporting import Reporting
 from kernvet.oracle.client import Unable
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import FIRST
-from kernvet.results import Finding, ProbeSummary, Status, Verdict
-from kernvet.timing import paired
-from kernvet.timing.race import Drifted, Race, race
+from kernvet.timing import statistics
+from kernvet.timing.rounds import Drifted, Race, race
 from kernvet.worker.client import Stopped
 
 GROSS = 10.0  # allowances: the worst of some hundred draws may lie further out than any one draw may
@@ -131,6 +131,6 @@ class Timing:
             notes.append(
                 "the machine is noisy: the baseline's own times vary by over a quarter. Time it when it is idle"
             )
-        elif speedup.high > paired.NARROW * speedup.low and self.settings.plan.calls is None:
+        elif speedup.high > statistics.NARROW * speedup.low and self.settings.plan.calls is None:
             notes.append("the timing's budget ended before the interval was within 5%: --budget gives it more")
         return notes

@@ -4,6 +4,8 @@ from contextlib import closing
 from dataclasses import replace
 
 from kernvet.contracts.comparison import Comparison
+from kernvet.core.result import HELD, BadInput, Finding, ProbeSummary, Status, Verdict
+from kernvet.core.stop import Cause, StopKind
 from kernvet.judge.account import Account
 from kernvet.judge.settings import Settings
 from kernvet.judge.sizes import only_reduced
@@ -13,8 +15,7 @@ from kernvet.probes.question import FIRST, Question
 from kernvet.probes.rig import Rig
 from kernvet.probes.sitting import Sitting, Way
 from kernvet.problems.pair import Pair, spell_sizes
-from kernvet.results import HELD, BadInput, Finding, ProbeSummary, Status, Verdict
-from kernvet.worker.client import Cause, Stopped, Trouble, Worker
+from kernvet.worker.client import Stopped, Worker
 
 FULL = Question("full", "0", own=True)
 
@@ -70,7 +71,7 @@ def attempt(rig: Rig, pair: Pair, way: Way) -> Outcome:
     except (Unable, BadInput) as unable:
         return Outcome(FULL, skipped=str(unable))
     except Stopped as stopped:
-        too_much = stopped.kind is Trouble.HUNG or Cause.MEMORY in stopped.causes
+        too_much = stopped.kind is StopKind.HUNG or Cause.MEMORY in stopped.causes
         return Outcome(FULL, skipped=f"the candidate {stopped.message}") if too_much else Outcome(FULL, stopped=stopped)
     outcome = Outcome(FULL, comparison=Comparison.from_json(fields))
     doubt = outcome.verdict and outcome.differs_in_values and sitting.pairing.doubt(False)

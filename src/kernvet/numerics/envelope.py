@@ -1,14 +1,16 @@
 """Runs a reference as written, exactly and noisily, and gives each of its outputs a band."""
 
 import math
+import statistics
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from kernvet.numerics import picks, vanishing
+from kernvet.numerics import ops
 from kernvet.numerics.exact import Exact
 from kernvet.numerics.formats import (
     BF16,
@@ -33,6 +35,46 @@ SHARING_RUNS = 4  # so many noisy runs share what the first found of each sum, w
 Run = Callable[[AbstractContextManager[object]], dict[str, Tensor]]
 # Does what `Envelope.sample` does, by other means.
 Sampler = Callable[["Envelope", int], None]
+
+
+# A gradient that is zero throughout, such as that of a decay with nothing to decay.
+#
+# The reference gets there without rounding, or by cancelling terms of its own. A kernel may cancel larger ones: sums
+# over rows of its other gradients. So the band is at least as wide as those make it.
+
+
+if TYPE_CHECKING:
+    pass
+
+GRADIENT = "gradient of "  # starts the name of each
+OF_A_WEIGHT = f"{GRADIENT}self."
+LONGEST_ROW = 256  # beyond it, a row's error in bfloat16 would hide a gradient of ordinary size
+
+
+def widened(bands: dict[str, "Band"]) -> dict[str, "Band"]:
+    gradients = {name: band for name, band in bands.items() if name.startswith(GRADIENT) and band.exact.numel()}
+    zero = {name: band for name, band in gradients.items() if (band.exact.abs() <= band.sigma).all()}
+    others = {name: band for name, band in gradients.items() if name not in zero}
+    return bands | {name: _at_least(band, _sources(name, band, others)) for name, band in zero.items()}
+
+
+def _sources(name: str, band: "Band", others: dict[str, "Band"]) -> list["Band"]:
+    """A weight's gradient is a sum over the batch, and its error is as large as a whole gradient of an input."""
+    if name.startswith(OF_A_WEIGHT) or band.exact.dim() < 2:  # it may be such a sum itself
+        return list(others.values())
+    inputs = (other for called, other in others.items() if not called.startswith(OF_A_WEIGHT))
+    return [other for other in inputs if other.exact.dim() > 1 and len(other.exact) == len(band.exact)]
+
+
+def _at_least(band: "Band", sources: list["Band"]) -> "Band":
+    if not sources or not math.isfinite(least := statistics.median_high(map(_row_error, sources))):
+        return band
+    return replace(band, sigma=band.sigma.clamp(min=least))
+
+
+def _row_error(band: "Band") -> float:
+    terms = min(band.sigma.shape[-1], LONGEST_ROW) if band.sigma.dim() else 1
+    return float(band.sigma.median()) * math.sqrt(terms)
 
 
 @dataclass(frozen=True)
@@ -63,15 +105,15 @@ class Truth:
         self.followed = {name: t for name, t in followed.items() if not is_inexact(t)}
         self.exact = {name: _exact_value(t, mode) for name, t in followed.items()}
         tagged = {name: tags for name, t in followed.items() if (tags := mode.tags.get(t)) is not None}
-        self.tags = _some({name: tags * (tags < picks.COMPUTED) for name, tags in tagged.items()})
-        self.computed_tags = _some({name: (tags - picks.COMPUTED).clamp(min=0) for name, tags in tagged.items()})
+        self.tags = _some({name: tags * (tags < ops.COMPUTED) for name, tags in tagged.items()})
+        self.computed_tags = _some({name: (tags - ops.COMPUTED).clamp(min=0) for name, tags in tagged.items()})
         self.edges, self.picks, self.opaque, self.ambiguous = mode.edges, mode.picks, mode.opaque, mode.ambiguous
         # Matrix units take their operands in the problem's 16-bit dtype: flash attention rounds its probabilities so.
         self.half = next((half for half in (BF16, FP16) if half.dtype in mode.dtypes), None)
 
 
 def _some(tagged: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {name: tags for name, tags in tagged.items() if (tags >= picks.TAG_STRIDE).any()}
+    return {name: tags for name, tags in tagged.items() if (tags >= ops.TAG_STRIDE).any()}
 
 
 def _as_written(run: Run, followed: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -110,7 +152,7 @@ class Envelope:
                 self.spreads = {name: Spread(exact) for name, exact in self.truth.exact.items()}
             self.truth.sampler(self, runs)
             bands = {name: self._widened(b, self.spreads[name]) for name, b in self._bands[0].items()}
-            self._bands[runs] = vanishing.widened(bands)
+            self._bands[runs] = widened(bands)
         return self._bands[runs]
 
     def sample(self, runs: int) -> None:
@@ -123,11 +165,11 @@ class Envelope:
             for name, spread in self.spreads.items():
                 spread.add(as_real(noisy[name]) if name in noisy else torch.empty(0, 0))
 
-    def margin(self, pick: picks.Pick) -> Tensor:
+    def margin(self, pick: ops.Pick) -> Tensor:
         """How far each of a pick's scores may be off; zero until a noisy run has been made."""
         if pick.edge not in self.margins:
             return torch.zeros_like(pick.scores, dtype=torch.float64)
-        return picks.as_rows(self.margins[pick.edge], pick.axis)
+        return ops.as_rows(self.margins[pick.edge], pick.axis)
 
     def steered(self, steering: Mapping[int, Tensor]) -> "Envelope":
         truth = Truth(self.truth.run, {**self.truth.steering, **steering}, self.truth.sampler)

@@ -6,13 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernvet.numerics import picks
-from kernvet.numerics.edges import Edge, operands
+from kernvet.numerics import ops
 from kernvet.numerics.families import CARRIERS, LOOKUPS, Family
 from kernvet.numerics.formats import is_inexact
 from kernvet.numerics.ops import Op, bind, map_tensors, signature, tensors_in
-from kernvet.numerics.shadow import Shadow
-from kernvet.numerics.storages import Shadows, Tags
+from kernvet.numerics.shadow import Shadow, Shadows, Tags
+from kernvet.numerics.spread import Edge, operands
 
 
 class Exact(Shadow):
@@ -21,7 +20,7 @@ class Exact(Shadow):
         self.steering = steering  # indices to take in place of a pick's own, by its number
         self.shadows, self.tags = Shadows(), Tags()
         self.edges: list[Edge] = []
-        self.picks: list[picks.Pick] = []
+        self.picks: list[ops.Pick] = []
         self.dtypes: set[torch.dtype] = set()
         self.opaque: set[str] = set()
         self.ambiguous: set[str] = set()
@@ -81,9 +80,9 @@ class Exact(Shadow):
         if result.dtype == torch.bool or not (pointwise or name in LOOKUPS) or tags.shape != result.shape:
             return None
         is_table = not pointwise and name != "floor_divide" and source is args["self"]
-        if is_table or not all(torch.equal(tags % picks.COMPUTED, other % picks.COMPUTED) for _, other in found):
+        if is_table or not all(torch.equal(tags % ops.COMPUTED, other % ops.COMPUTED) for _, other in found):
             return None
-        return torch.where(tags >= picks.TAG_STRIDE, tags % picks.COMPUTED + picks.COMPUTED, 0)
+        return torch.where(tags >= ops.TAG_STRIDE, tags % ops.COMPUTED + ops.COMPUTED, 0)
 
     def _tags_or_none(self, tensor: Tensor) -> Tensor:
         tags = tensor if tensor.dtype == torch.bool else self.tags.get(tensor)
@@ -99,7 +98,7 @@ class Exact(Shadow):
     def _pick(self, op: Op, results: list[Tensor]) -> list[Tensor]:
         values, number = op.run(), len(self.picks)
         if number in self.steering:
-            values = picks.steered(op, values, self.steering[number])
-        self.picks.append(picks.record(op, values[-1], len(self.edges) - 1 if op.floats else None))
-        self.tags.put(results[-1], picks.tags(number, self.picks[-1], op, values[-1]))
+            values = ops.steered(op, values, self.steering[number])
+        self.picks.append(ops.record(op, values[-1], len(self.edges) - 1 if op.floats else None))
+        self.tags.put(results[-1], ops.tags(number, self.picks[-1], op, values[-1]))
         return values

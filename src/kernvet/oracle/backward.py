@@ -9,18 +9,17 @@ import torch
 from torch import Tensor
 
 from kernvet.contracts.declared.agreement import Agreement
+from kernvet.core.result import Mismatch
 from kernvet.numerics.backward import Unfolding
 from kernvet.numerics.formats import is_discrete, widest
-from kernvet.oracle import agreeing
+from kernvet.oracle import contracts
+from kernvet.oracle.inputs.floats import is_whole
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.runner import Runner
-from kernvet.oracle.varying.floats import is_whole
-from kernvet.problems import state
-from kernvet.results import Mismatch
-from kernvet.runtime.channel import Message
-from kernvet.runtime.gradients import differentiable, gradients, tracked
-from kernvet.runtime.seeding import derive
-from kernvet.runtime.trees import Arguments, Outputs
+from kernvet.problems import model as state
+from kernvet.process.channel import Message
+from kernvet.tensors.seeds import derive
+from kernvet.tensors.trees import Arguments, Outputs, differentiable, gradients, tracked
 
 
 def wanted_inputs(reference: Reference) -> list[str]:
@@ -84,7 +83,7 @@ class Backward(Runner):
             with context, unfolding:
                 returned = model(*args, **kwargs)
                 made = Outputs.of({"output": returned} | state.left_behind(model, self.states(0), tensors, effects))
-            self._agreement = agreed = self._agreement or agreeing.agreement(self, made)
+            self._agreement = agreed = self._agreement or contracts.agreement(self, made)
             ends = {path: end for path, end in differentiable(returned, "output").items() if agreed.can_be_fed(path)}
             upstream = self._upstream(ends, agreed)
             with context, unfolding:

@@ -7,19 +7,19 @@ from functools import cached_property
 
 from torch import OutOfMemoryError, Tensor
 
+from kernvet.backends.devices import Device
 from kernvet.contracts.compare import at_ease
 from kernvet.contracts.comparison import Standing
 from kernvet.numerics.formats import Arithmetic, as_real, is_finite
-from kernvet.oracle.made import Grounds, Made, Unfit
+from kernvet.oracle.expected import Grounds, Made, Unfit
+from kernvet.oracle.inputs.values import Values
 from kernvet.oracle.reference import KEPT_DRAWS, Reference
 from kernvet.oracle.runner import Runner
-from kernvet.oracle.sizes.sizing import Sizing
+from kernvet.oracle.sizes.axes import Sizing
 from kernvet.oracle.staged import Staged, Unusable
-from kernvet.oracle.varying.values import Values
 from kernvet.problems.files import LENT
 from kernvet.problems.pair import Case
-from kernvet.runtime.devices import Device
-from kernvet.runtime.trees import Arguments
+from kernvet.tensors.trees import Arguments
 
 STATEFUL_CALLS = 3  # the third call is the first to show a state that is overwritten instead of carried on
 

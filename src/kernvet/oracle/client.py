@@ -1,22 +1,50 @@
 """The judge's handle on the oracle."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from kernvet.oracle.inputs import Inputs
+from kernvet.core.result import BadInput
 from kernvet.problems.pair import Problem
-from kernvet.results import BadInput
-from kernvet.runtime.channel import Blob, Message
-from kernvet.runtime.children import Handle, Lost, Server
-from kernvet.runtime.reaping import machine_memory
+from kernvet.process.channel import Blob, Message
+from kernvet.process.child import Handle, Lost, Server
+from kernvet.process.tree import machine_memory
 
-MODULE = "kernvet.oracle.verbs"
+MOST = 160  # each holds a descriptor
+MOST_BYTES = 2**26
+
+Packed = tuple[Message, list[Blob]]
+MODULE = "kernvet.oracle.service"
 LEAST_SECONDS = 30.0  # for loading the problem and calling it once, whatever the timeout
 LOADING = ("open", "environment")  # the verbs that first run the file as it is written
 ENVELOPE_CALLS = 60  # other verbs get this many times as long: an envelope costs many calls
 SETTLED = ("plan", "resize", "make")  # verbs whose replies only describe cases, and are the same for each candidate
 KEPT_REPLIES = 1024
+
+
+# The judge's copies of a problem's small inputs, which each candidate gets without a word to the oracle.
+
+
+class Inputs:
+    """Only those with a `mark` are kept: their file is sealed, and the oracle can tell if it has drawn others since."""
+
+    def __init__(self) -> None:
+        self._problem: Problem | None = None
+        self._held: dict[str, Packed] = {}
+        self._bytes = 0
+
+    def get(self, problem: Problem, fields: Message, ask: Callable[[], Packed]) -> Packed:
+        if problem != self._problem:
+            self._problem, self._held, self._bytes = problem, {}, 0
+        if kept := self._held.get(key := repr(fields)):
+            return kept
+        reply, blobs = ask()
+        # Candidates ask in one order, so to make room would only drop what is needed next.
+        if reply["mark"] and len(self._held) < MOST and self._bytes < MOST_BYTES:
+            self._held[key] = reply, blobs
+            self._bytes += os.fstat(blobs[0].descriptor).st_size
+        return reply, blobs
 
 
 class Unable(Exception):

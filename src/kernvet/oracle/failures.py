@@ -4,13 +4,15 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from kernvet.backends import standin
 from kernvet.contracts.declared.terms import Misfit
-from kernvet.oracle.made import Unfit
+from kernvet.core import aborts
+from kernvet.core.result import BadInput
+from kernvet.oracle.expected import Unfit
 from kernvet.oracle.staged import Unusable
-from kernvet.problems.source import Unreadable
-from kernvet.results import BadInput
-from kernvet.runtime import blame, standin, stops
-from kernvet.runtime.channel import Garbled, Message
+from kernvet.problems.text import Unreadable
+from kernvet.process import blame
+from kernvet.process.channel import Garbled, Message
 
 
 class Broken(Exception):
@@ -33,7 +35,7 @@ def describe(raised: BaseException, path: str) -> Message:
         return {"kind": "unable", "message": str(error)}
     if isinstance(error, Garbled):
         return {"kind": "unable", "message": "the worker's report cannot be read"}
-    if reason := str(error) if isinstance(error, stops.NotEmulated) else standin.lacks(error):
+    if reason := str(error) if isinstance(error, aborts.NotEmulated) else standin.lacks(error):
         return {"kind": "unable", "message": f"the reference cannot run here: {reason}"}
     summary = blame.summary(error, os.path.abspath(path))
     if isinstance(raised, Broken):

@@ -14,14 +14,14 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from kernvet.core.caches import cache_place
 from kernvet.numerics.envelope import Envelope, Run
 from kernvet.oracle.transcript import transcript
-from kernvet.problems.state import digest
-from kernvet.runtime import flags, parcels
-from kernvet.runtime.caches import cache_place
-from kernvet.runtime.channel import Blob
-from kernvet.runtime.sandbox.installed import FAMILIES
+from kernvet.problems.model import digest
+from kernvet.process.channel import Blob
+from kernvet.process.sandbox.installed import FAMILIES
 from kernvet.runtime.vault import LARGEST, Vault
+from kernvet.tensors import flags, transport
 
 # An entry is written if its runs took this long: about eight times what it takes to find and to read.
 LEAST_SECONDS, SECONDS_A_BYTE = 0.05, 4e-8
@@ -104,14 +104,14 @@ def _is_worthwhile(envelope: Envelope, seconds: float) -> bool:
 
 
 def _content(envelope: Envelope) -> bytes:
-    manifest, blob = parcels.pack(dict(_left(envelope)))
+    manifest, blob = transport.pack(dict(_left(envelope)))
     return json.dumps(manifest).encode() + b"\n" + os.pread(blob.descriptor, os.fstat(blob.descriptor).st_size, 0)
 
 
 def _restore(envelope: Envelope, runs: int, content: bytes) -> None:
     (manifest, _, data), blob = content.partition(b"\n"), Blob()
     os.pwrite(blob.descriptor, data, 0)
-    for label, tensor in parcels.unpack(json.loads(manifest), blob).items():
+    for label, tensor in transport.unpack(json.loads(manifest), blob).items():
         what, _, which = label.partition(" ")
         if what == "margin":
             envelope.margins[int(which)] = tensor.to(envelope.truth.edges[int(which)].exact.device)

@@ -11,19 +11,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernvet.oracle.varying.provenance import Origin, Tracer, inferred
-from kernvet.problems import state
+from kernvet.core.result import BadInput
+from kernvet.oracle.inputs.provenance import Origin, Tracer, inferred
+from kernvet.problems import model as state
 from kernvet.problems.calls.call import CallFile
-from kernvet.problems.construction import Built, ready
 from kernvet.problems.files import load_problem
+from kernvet.problems.model import Built, ready
 from kernvet.problems.pair import Problem
-from kernvet.problems.stepping import Stepper, arguments_of
+from kernvet.problems.stepper import Stepper, arguments_of
 from kernvet.problems.steps import Graph, Step, label, numbered
-from kernvet.problems.suitefiles.drawn import DrawnFile
-from kernvet.results import BadInput
-from kernvet.runtime.parcels import duplicate, same_bytes
-from kernvet.runtime.seeding import derive, reseeding, seed_all
-from kernvet.runtime.trees import Arguments, Outputs, leaves
+from kernvet.problems.suites.source import DrawnFile
+from kernvet.tensors.seeds import derive, reseeding, seed_all
+from kernvet.tensors.transport import duplicate, same_bytes
+from kernvet.tensors.trees import Arguments, Outputs, leaves
 
 # Fused kernels rightly skip this count, which nothing reads unless momentum is None; the outputs show that case.
 BOOKKEEPING = "num_batches_tracked"

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernvet.core.result import Mismatch
 from kernvet.oracle.reference import Reference
-from kernvet.problems import state
-from kernvet.results import Mismatch
-from kernvet.runtime.channel import Message
-from kernvet.runtime.parcels import same_bytes
-from kernvet.runtime.seeding import derive, seed_all
-from kernvet.runtime.trees import Arguments, Outputs
+from kernvet.problems import model as state
+from kernvet.process.channel import Message
+from kernvet.tensors.seeds import derive, seed_all
+from kernvet.tensors.transport import same_bytes
+from kernvet.tensors.trees import Arguments, Outputs
 
 STATE = "state "  # starts the name of a saved tensor, as an output
 

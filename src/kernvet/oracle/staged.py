@@ -1,24 +1,69 @@
 """A case as the worker is given it, and the judgement of all that its calls did."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from kernvet.contracts.comparison import Comparison, Standing
-from kernvet.oracle.conduct import Conduct
-from kernvet.oracle.made import Made
+from kernvet.core.result import BREACHED, Mismatch
+from kernvet.oracle.expected import Made
 from kernvet.oracle.runner import Runner
-from kernvet.runtime import parcels
-from kernvet.runtime.channel import CAN_SEAL, Message
-from kernvet.runtime.seeding import derive
-from kernvet.runtime.trees import Arguments, Outputs
+from kernvet.process.channel import CAN_SEAL, Message
+from kernvet.tensors import transport
+from kernvet.tensors.seeds import derive
+from kernvet.tensors.trees import Arguments, Kept, Outputs, aliases
 
 REMEMBERED = 8  # comparisons for each set of answers: replays and other layouts mostly return the same bits
 MARKED_BYTES = 2**22  # beside a call on more, a message costs nothing
 
 _comparisons: WeakKeyDictionary[Made, dict[str, Comparison]] = WeakKeyDictionary()
+
+
+# What a candidate did to memory, beside what the reference does.
+
+
+class Conduct:
+    def __init__(self, runner: Runner, before: list[Arguments]) -> None:
+        self.runner, self.before = runner, before
+
+    def faults(self, reports: Sequence[Message], scope: str | None) -> list[Mismatch]:
+        found = [fault for step, report in enumerate(reports) if scope for fault in self._of_inputs(step, report)]
+        if scope == "all" and any(report["aliases"] or report["clobbered"] for report in reports):
+            found += [fault for report in reports for fault in self._of_outputs(report)]
+        return list(dict.fromkeys(found))
+
+    def _spell(self, key: str) -> str:
+        names = self.runner.reference.input_names
+        return f"input {names[key]}" if key in names else key
+
+    def _of_inputs(self, step: int, report: Message) -> Iterator[Mismatch]:
+        for key in report["changed"]:
+            if key not in self.runner.effects[step]:
+                yield Mismatch(self._spell(key), "was overwritten; the reference leaves it alone")
+        for key in report["beside"]:
+            yield Mismatch(self._spell(key), f"is part of a larger tensor, whose other elements {BREACHED}")
+        yield from (Mismatch(self._spell(key), message) for key, message in report["breached"])
+
+    def _of_outputs(self, report: Message) -> Iterator[Mismatch]:
+        shared, changed = self._references
+        for path, key in report["aliases"].items():
+            if path not in shared:
+                yield Mismatch(path, f"shares its memory with {self._spell(key)}; the reference's has its own")
+        for path in report["clobbered"]:
+            if path not in changed:
+                yield Mismatch(path, "was changed by the next call, while the caller still held it")
+
+    @cached_property
+    def _references(self) -> tuple[set[str], set[str]]:
+        """The reference's outputs that share an input's memory, and those that a later call changes."""
+        runner, kept, shared = self.runner, Kept(), set[str]()
+        for step, model, inputs in runner.steps([*self.before, *runner.calls]):
+            returned = inputs.call(model)
+            shared |= set(aliases(returned, runner.root(step), inputs.tensors))
+            kept.add(returned, runner.root(step))
+        return shared, set(kept.changed())
 
 
 class Unusable(Exception):
@@ -49,7 +94,7 @@ class Staged:
         storages = [tensor.untyped_storage() for call in self.calls for tensor in call.tensors.values()]
         if not CAN_SEAL or sum(storage.nbytes() for storage in storages) > MARKED_BYTES:
             return None
-        return f"{derive([(call.frame, parcels.digest(call.tensors)) for call in self.calls]):x}"
+        return f"{derive([(call.frame, transport.digest(call.tensors)) for call in self.calls]):x}"
 
     @cached_property
     def conduct(self) -> Conduct:
@@ -68,7 +113,7 @@ class Staged:
         return Comparison(Standing.UNCLEAR, reason=void) if void else comparison
 
     def _by_value(self, actual: Outputs, rule: Message) -> Comparison:
-        bits = parcels.digest(actual.tensors)
+        bits = transport.digest(actual.tensors)
         known, key = _comparisons.setdefault(self.made, {}), repr((actual.kinds, bits, rule))
         if key not in known:
             if len(known) >= REMEMBERED:

@@ -1,25 +1,105 @@
 """What the oracle has made of each problem so far. Whatever is dropped is made again when a verb asks."""
 
 import json
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
-from kernvet.oracle import failures, shortening
+from torch import OutOfMemoryError
+
+from kernvet.backends.devices import Device
+from kernvet.core.result import BadInput
+from kernvet.oracle import failures
+from kernvet.oracle.backward import Backward
 from kernvet.oracle.cases import Cases, Variant
-from kernvet.oracle.keep import Keep
-from kernvet.oracle.makers import MAKERS
+from kernvet.oracle.contracts import only, steps_of
+from kernvet.oracle.probes import MAKERS
 from kernvet.oracle.reference import Reference
-from kernvet.oracle.sizes.budget import Budget
-from kernvet.oracle.staged import Staged
+from kernvet.oracle.sizes.reduction import Budget
+from kernvet.oracle.staged import Staged, Unusable
 from kernvet.oracle.whole import Whole
+from kernvet.problems import steps
 from kernvet.problems.files import ProblemFile, load_problem
 from kernvet.problems.pair import Case, Problem
 from kernvet.problems.steps import ONLY
-from kernvet.runtime.channel import Message
-from kernvet.runtime.devices import Device
+from kernvet.process.channel import Message
 
+KEPT_BYTES = 2**31
+BYTES_AN_ELEMENT = 128  # that a case and its envelopes hold, for each element of its inputs and outputs
+SHARED_BYTES_AN_ELEMENT = 16  # where it has only its inputs to itself, and for a model's weights
+LEAST_BYTES = 2**19
+IN_USE = 4  # the latest: a case, the one before it, and the problem at the sizes of each
+
+Kept = TypeVar("Kept", Cases, Staged)
 _SORTED = json.JSONEncoder(sort_keys=True, check_circular=False)
 KEPT_PROBLEMS = 3  # each holds a model and its draws
+
+
+# A case with only some of its steps.
+
+
+def sequence(staged: Staged) -> list[tuple[int, str]]:
+    """The number and method of each step; none if the case is no sequence that can be shortened."""
+    if not staged.runner.reference.stepped or isinstance(staged.runner, Backward):
+        return []
+    return [(number, step.method) for number, step in steps_of(staged.calls[0])]
+
+
+def with_steps(cases: Cases, whole: Staged, spelled: str) -> Staged:
+    """Raises Unusable unless the reference accepts the shorter sequence."""
+    chosen, runner = steps.read(spelled), whole.runner
+    if not chosen or not set(chosen) <= set(sequence(whole)):
+        has = steps.spell(sequence(whole)) or "none"
+        raise BadInput(f"--case {whole.made.case.id} has no steps {spelled}. It has: {has}.")
+    numbers = [number for number, _ in chosen]
+    shorter = type(runner)(runner.reference, [only(runner.calls[0], numbers)], runner.weights)
+    made = cases.vetted(whole.made.case, [(whole.label, shorter)], finite=whole.made.case.probe != "nonfinite").made
+    return replace(whole, made=made, instead=whole.instead and [only(whole.instead[0], numbers)])
+
+
+# Keeps cases and their envelopes for the next candidate, within a bound on their bytes.
+
+
+class Keep:
+    def __init__(self) -> None:
+        self._held: OrderedDict[str, tuple[Any, int, str]] = OrderedDict()
+        self._bytes = 0
+
+    def get(self, problem: str, key: str, make: Callable[[], Kept]) -> Kept:
+        """That a case is unusable is kept too."""
+        if key not in self._held:
+            while self._bytes > KEPT_BYTES:
+                self._bytes -= self._held.pop(self._least_useful(problem))[1]
+            try:
+                made = make()
+                self._held[key] = made, LEAST_BYTES + _bytes(made), problem
+            except Unusable as unusable:
+                if isinstance(unusable.__context__, OutOfMemoryError):  # the next candidate may leave more
+                    raise unusable.__context__ from None
+                self._held[key] = str(unusable), 0, problem
+            self._bytes += self._held[key][1]
+        self._held.move_to_end(key)
+        if isinstance(found := self._held[key][0], str):
+            raise Unusable(found)
+        return found
+
+    def _least_useful(self, problem: str) -> str:
+        """Candidates ask for a problem's cases in one order, so its oldest is the one that is needed next."""
+        keys = list(self._held)
+        others = (key for key in keys if self._held[key][2] != problem)
+        return next(others, keys[max(0, len(keys) - 1 - IN_USE)])
+
+
+def _bytes(kept: Cases | Staged) -> int:
+    if isinstance(kept, Cases):
+        tensors = [*kept.reference.weights, *kept.reference.draw(0).tensors.values()]
+        return SHARED_BYTES_AN_ELEMENT * sum(tensor.numel() for tensor in tensors)
+    inputs = sum(tensor.numel() for call in (*kept.before, *kept.calls) for tensor in call.tensors.values())
+    if kept.made.grounds.first and kept.runner is kept.made.grounds.first.runner:
+        return SHARED_BYTES_AN_ELEMENT * inputs
+    return BYTES_AN_ELEMENT * (inputs + sum(tensor.numel() for tensor in kept.made.own.tensors.values()))
 
 
 class Store:
@@ -83,7 +163,7 @@ class Store:
         cases = self.resized(problem, case)
         make = partial(MAKERS[case.probe].make, cases, case, Variant(**variant))
         if shortened:
-            make = partial(shortening.shortened, cases, self.staged(problem, whole, variant), steps)
+            make = partial(with_steps, cases, self.staged(problem, whole, variant), steps)
         return self._kept.get(_key(problem), _key(problem, name, variant), make)
 
 

@@ -15,9 +15,8 @@ from kernvet.numerics.envelope import Run
 from kernvet.numerics.families import Family
 from kernvet.numerics.formats import is_inexact
 from kernvet.numerics.ops import bind, results_of, signature, tensors_in
-from kernvet.numerics.shadow import Watcher, unfused
-from kernvet.numerics.storages import ByStorage
-from kernvet.runtime.parcels import is_plain, raw_bytes
+from kernvet.numerics.shadow import ByStorage, Watcher, unfused
+from kernvet.tensors.transport import is_plain, raw_bytes
 
 SPELLED = (bool, int, float, complex, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
 EXITS = ("tolist", "numpy", "data_ptr", "__dlpack__")  # by which values leave torch without an op

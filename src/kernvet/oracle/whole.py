@@ -12,20 +12,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernvet.contracts import structure
+from kernvet.contracts import close
 from kernvet.contracts.comparison import Comparison, Standing
+from kernvet.core.result import Mismatch
 from kernvet.numerics.formats import equal_or_nan, is_inexact
 from kernvet.oracle.cases import Cases
-from kernvet.oracle.made import Made, Unfit
+from kernvet.oracle.expected import Made, Unfit
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Unusable
-from kernvet.problems.construction import ready
 from kernvet.problems.files import load_problem
+from kernvet.problems.model import ready
 from kernvet.problems.pair import Case, Problem
-from kernvet.results import Mismatch
-from kernvet.runtime.parcels import duplicate
-from kernvet.runtime.seeding import derive
-from kernvet.runtime.trees import Arguments, Outputs
+from kernvet.tensors.seeds import derive
+from kernvet.tensors.transport import duplicate
+from kernvet.tensors.trees import Arguments, Outputs
 
 CASE = Case("given", "0")  # a chunk is of the problem's own inputs, and gets no leeway
 MOST_CHUNKS = 8  # where one chunk's being right says nothing of another's
@@ -52,7 +52,7 @@ class Whole:
         small.reference.file.activate()
 
     def judge(self, actual: Outputs, **rule: Any) -> Comparison:
-        if found := structure.mismatches(self.own.kinds, actual.kinds):
+        if found := close.mismatches(self.own.kinds, actual.kinds):
             return Comparison(Standing.OUTSIDE, math.inf, tuple(found))
         if not self._fits(self.own.tensors, self.small.own.own.tensors):
             same = all(torch.equal(own, actual.tensors[name].to(own.device)) for name, own in self.own.tensors.items())
@@ -100,7 +100,7 @@ class Whole:
         )
 
         def judged(outputs: Outputs) -> Comparison:
-            kinds = outputs.kinds | {n: structure.kind(t) for n, t in self._part(outputs.tensors, start).items()}
+            kinds = outputs.kinds | {n: close.kind(t) for n, t in self._part(outputs.tensors, start).items()}
             return made.judge(Outputs(self._part(outputs.tensors, start), kinds), **rule)
 
         try:

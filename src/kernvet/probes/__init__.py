@@ -1,20 +1,16 @@
 """The questions put to a candidate. A new probe is one file, and one line here."""
 
-from kernvet.probes.autotune import Autotune
-from kernvet.probes.compile import Compile
 from kernvet.probes.given import Given
 from kernvet.probes.gradients import Gradients
 from kernvet.probes.graph import Graph
+from kernvet.probes.interpreted import Autotune, Compile, Races
 from kernvet.probes.layout import Layout
 from kernvet.probes.memo import Memo
 from kernvet.probes.memory import Memory
-from kernvet.probes.nonfinite import Nonfinite
 from kernvet.probes.probe import Probe
-from kernvet.probes.races import Races
 from kernvet.probes.repeat import Repeat
 from kernvet.probes.sizes import Sizes
-from kernvet.probes.ties import Ties
-from kernvet.probes.values import Values
+from kernvet.probes.values import Nonfinite, Ties, Values
 from kernvet.probes.weights import Weights
 from kernvet.probes.work import Work
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernvet.results import RAW_POINTER, Work
-from kernvet.runtime.channel import Message
+from kernvet.core.result import RAW_POINTER, Work
+from kernvet.process.channel import Message
 
 ALL = 0.999  # of the reference's work
 UNSEEN = "the output was made out of sight of the trace: in another thread, by numpy, or by a replayed graph"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from kernvet.core.stop import StopKind
 from kernvet.probes import sizes, weights
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.probe import DoesNotApply, Probe, by_load
@@ -10,7 +11,7 @@ from kernvet.probes.question import Question
 from kernvet.probes.rig import Demands
 from kernvet.probes.trial import Trial
 from kernvet.problems.pair import read_sizes
-from kernvet.worker.client import Stopped, Trouble
+from kernvet.worker.client import Stopped
 
 STEADY_CALLS = 4
 TOTAL_LOAD = 2.0  # a backward pass costs about three forward ones
@@ -66,7 +67,7 @@ def _lacks_a_backward(trial: Trial) -> str | None:
     except Stopped as stopped:
         trial.close()
         # A kernel for inference may refuse inputs that want a gradient, unless the problem's own do.
-        in_function = stopped.kind is not Trouble.RAISED or ".apply(" in stopped.log
+        in_function = stopped.kind is not StopKind.RAISED or ".apply(" in stopped.log
         return (
             None if in_function and trial.plan("gradients")["marked"] else f"asked for a gradient, it {stopped.message}"
         )

@@ -5,18 +5,19 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from kernvet.contracts.comparison import Comparison, Standing
+from kernvet.core.result import Verdict
+from kernvet.core.stop import Launches, StopKind
 from kernvet.probes.effort import Effort
 from kernvet.probes.question import Question
-from kernvet.results import Verdict
-from kernvet.worker.client import Launches, Stopped, Trouble
+from kernvet.worker.client import Stopped
 
 VERDICTS = {
-    Trouble.RAISED: Verdict.ERROR,
-    Trouble.DIED: Verdict.CRASH,
-    Trouble.HUNG: Verdict.HANG,
-    Trouble.DEADLOCK: Verdict.HANG,
-    Trouble.FAULT: Verdict.WRONG,
-    Trouble.CHEAT: Verdict.CHEAT,
+    StopKind.RAISED: Verdict.ERROR,
+    StopKind.DIED: Verdict.CRASH,
+    StopKind.HUNG: Verdict.HANG,
+    StopKind.DEADLOCK: Verdict.HANG,
+    StopKind.FAULT: Verdict.WRONG,
+    StopKind.CHEAT: Verdict.CHEAT,
 }
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
+from kernvet.core.words import listed
 from kernvet.problems.weights import Inventory, Weight
-from kernvet.words import listed
 
 Copy = tuple[int, int, bool]  # the reference's number, the candidate's, and whether to transpose
 

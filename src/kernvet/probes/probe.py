@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from kernvet.core.words import counted
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import Question
 from kernvet.probes.rig import Demands
 from kernvet.probes.trial import Trial
-from kernvet.words import counted
 
 
 class DoesNotApply(Exception):

@@ -3,15 +3,16 @@
 from dataclasses import replace
 
 from kernvet.contracts.comparison import Comparison
+from kernvet.core.result import Verdict
+from kernvet.core.stop import Cause, Launches, StopKind
+from kernvet.core.words import listed
 from kernvet.oracle.client import Redrawn, Unable
 from kernvet.probes import effort
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import Question
 from kernvet.probes.sitting import Called, Sitting
-from kernvet.results import Verdict
-from kernvet.runtime.channel import Message
-from kernvet.words import listed
-from kernvet.worker.client import Cause, Launches, Stopped, Trouble
+from kernvet.process.channel import Message
+from kernvet.worker.client import Stopped
 
 COMPILE_EFFORT = 2.0  # torch.compile builds anew for each size and layout
 UNWATCHABLE = "it resizes a tensor or calls a higher-order op, so its allocations cannot be watched"
@@ -30,7 +31,9 @@ def put(sitting: Sitting, case: Question, number: int, rule: Message) -> Outcome
     if failed and held and outcome.verdict is not Verdict.CHEAT:
         how = f"in {len(failed)} of {len(outcomes)} identical calls, {outcome.message}"
         return (
-            outcome if outcome.stopped and outcome.stopped.kind is not Trouble.FAULT else replace(outcome, unsteady=how)
+            outcome
+            if outcome.stopped and outcome.stopped.kind is not StopKind.FAULT
+            else replace(outcome, unsteady=how)
         )
     if outcome.comparison is None or (kinds := len({o.comparison.digest for o in held if o.comparison})) < 2:
         return outcome
@@ -104,11 +107,11 @@ def _screened(sitting: Sitting, outcome: Outcome) -> Outcome:
     if stopped is None:
         unmatched = case.sizes and outcome.verdict and outcome.differs_in_values and sitting.pairing.doubt(outcome.drew)
         return outcome.set_aside(UNMATCHED) if unmatched else outcome
-    if case.enlarged and (stopped.kind is Trouble.HUNG or Cause.MEMORY in stopped.causes):
+    if case.enlarged and (stopped.kind is StopKind.HUNG or Cause.MEMORY in stopped.causes):
         return replace(outcome.set_aside("it takes too long, or too much memory"), effort=COMPILE_EFFORT)
-    if stopped.kind is Trouble.SLOW and case.probe != "given":
+    if stopped.kind is StopKind.SLOW and case.probe != "given":
         return outcome.set_aside("it is too slow to interpret")
-    if stopped.kind is not Trouble.RAISED:
+    if stopped.kind is not StopKind.RAISED:
         return outcome
     if (case.poison or case.guarded) and Cause.WATCHING in stopped.causes:
         return outcome.set_aside(UNWATCHABLE)

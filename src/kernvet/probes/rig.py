@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from kernvet.oracle.client import Oracle
 from kernvet.problems.pair import Pair, Problem
 from kernvet.problems.weights import Inventory
-from kernvet.runtime.channel import Message
-from kernvet.runtime.children import Server
+from kernvet.process.channel import Message
+from kernvet.process.child import Server
 from kernvet.worker.client import Limits
 
 

@@ -11,7 +11,7 @@ from kernvet.probes.question import Question
 from kernvet.probes.rig import Rig, Survey
 from kernvet.problems.pair import Pair
 from kernvet.problems.weights import Inventory
-from kernvet.runtime.channel import Blob, Message
+from kernvet.process.channel import Blob, Message
 from kernvet.worker.client import Worker
 
 ENLARGED_SECONDS = 3.0

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from kernvet.contracts.comparison import Standing
+from kernvet.core.stop import Launches, StopKind
 from kernvet.oracle.client import Unable
 from kernvet.probes.answers import Answers, replayed
 from kernvet.probes.outcome import Outcome
@@ -13,8 +14,8 @@ from kernvet.probes.question import Question
 from kernvet.probes.rig import Rig, Survey
 from kernvet.probes.sitting import Sitting, Way
 from kernvet.problems.pair import Pair
-from kernvet.runtime.channel import Message
-from kernvet.worker.client import Launches, Trouble, Worker
+from kernvet.process.channel import Message
+from kernvet.worker.client import Worker
 
 
 class Trial:
@@ -90,7 +91,7 @@ class Trial:
         case = best.case
         self._settled, chosen = True, self.way
         for way in self._other_ways():
-            if not best.verdict or (best.stopped and best.stopped.kind is not Trouble.RAISED):
+            if not best.verdict or (best.stopped and best.stopped.kind is not StopKind.RAISED):
                 break
             self._take(way)
             if _merit(tried := self._attempt(case, number, diagnose)) > _merit(best):

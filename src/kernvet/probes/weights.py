@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from kernvet.core.words import listed
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.probe import DoesNotApply, Probe
 from kernvet.probes.rig import Demands
 from kernvet.probes.trial import Trial
-from kernvet.words import listed
 
 NAMES = ("distinct", "shared")
 NONE_CONSTANT = "no parameter starts constant"

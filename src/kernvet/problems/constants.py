@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from kernvet.results import BadInput
+from kernvet.core.result import BadInput
 
 INPUT_BUILDERS = ("get_inputs", "get_init_inputs")  # auto_bench files keep their sizes in these
 INLINE = "inline["

@@ -11,16 +11,16 @@ from typing import Any
 
 import torch
 
-from kernvet.problems import constants, statements
+from kernvet.problems import constants
+from kernvet.problems import listing as statements
 from kernvet.problems.definitions.documents import is_json
-from kernvet.problems.listing import listing
+from kernvet.problems.listing import Statement, listing
 from kernvet.problems.pair import Problem
-from kernvet.problems.source import Unreadable
-from kernvet.problems.statements import Statement
-from kernvet.runtime import flags
-from kernvet.runtime.seeding import derive, seed_all
-from kernvet.runtime.trees import Arguments
+from kernvet.problems.text import Unreadable
 from kernvet.space.flags import Enter, Environment
+from kernvet.tensors import flags
+from kernvet.tensors.seeds import derive, seed_all
+from kernvet.tensors.trees import Arguments
 
 ROOTS = {"Model", "get_inputs", "get_init_inputs", "get_contracts", "get_graph"}
 LONGEST_CONFIG_TEXT = 40  # longer strings are source code or prose
@@ -121,11 +121,11 @@ def _load_problem(problem: Problem) -> ProblemFile:
     if problem.path in LENT:
         return LENT[problem.path](problem)
     if problem.suite is not None:
-        from kernvet.problems.suitefiles import drawn  # which builds on this module
+        from kernvet.problems.suites import source  # which builds on this module
 
-        return drawn.load(problem)
+        return source.load(problem)
     if is_json(problem.path):
-        from kernvet.problems.definitions import loading
+        from kernvet.problems.definitions import source as loading
 
         return loading.load(problem)
     text = listing(problem.path)
@@ -140,7 +140,8 @@ def _load_problem(problem: Problem) -> ProblemFile:
 def load_candidate(path: str, problem: Problem, loaded: ProblemFile) -> File:
     """The candidate starts with the problem's names, as KernelBench's CUDA candidates expect."""
     if is_json(problem.path):
-        from kernvet.problems.definitions import candidates, loading
+        from kernvet.problems.definitions import candidates
+        from kernvet.problems.definitions import source as loading
 
         assert isinstance(loaded, loading.DefinitionFile)
         return candidates.load(path, loaded)

@@ -13,10 +13,10 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from kernvet.problems.definitions import found as definitions
+from kernvet.problems.definitions import search as definitions
 from kernvet.problems.definitions.documents import is_json
 from kernvet.problems.pair import Pair, Problem
-from kernvet.problems.source import LARGEST_FILE
+from kernvet.problems.text import LARGEST_FILE
 
 CODE = ("py", "c", "cc", "cpp", "cxx", "cu", "hip", "h", "hpp", "cuh")
 DATA = ("safetensors", "pt", "pth", "npy", "npz")  # not .json or .log, which kernels write as often as read

@@ -1,16 +1,36 @@
 """A problem, its candidate and their cases, as plain data that every role can hold."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import starmap
 from typing import Any
 
-from kernvet.problems.variants import spell_setting
-from kernvet.results import BadInput
+from kernvet.core.result import BadInput
 from kernvet.space.spelling import digest
 
+UNSET = "unset"
+_PART = re.compile(r"(?:\\.|[^,\\]|\\\Z)*", re.DOTALL)
 AFTER = "after:"  # starts the name of a case that follows a call at other sizes
+
+
+# The settings that `--env` and `--sweep` list, as they are read from a command line and spelled on one.
+
+
+def read_values(text: str) -> list[str | None]:
+    r"""Commas part the values. A backslash keeps the next character, so `\,` is a comma and `\unset` the word."""
+    parts, at = [], 0
+    while at <= len(text):
+        part = _PART.match(text, at)
+        assert part is not None
+        parts.append(part[0])
+        at = part.end() + 1
+    return [None if part == UNSET else re.sub(r"\\(.)", r"\1", part, flags=re.DOTALL) for part in parts]
+
+
+def spell_setting(name: str, value: str | None) -> str:
+    return f"{name}=" + (UNSET if value is None else re.sub(rf"[,\\]|^{UNSET}\Z", r"\\\g<0>", value))
 
 
 @dataclass(frozen=True)

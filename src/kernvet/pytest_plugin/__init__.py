@@ -13,7 +13,7 @@ from typing import Any
 
 import pytest
 
-IMPORTING = "kernvet.problems.suitefiles.importing"  # imported along with kv.Suite
+IMPORTING = "kernvet.problems.suites.module"  # imported along with kv.Suite
 REPORTED = "kernvet_case"  # the attribute of an item and of its report that tells the summary what was seen
 
 
@@ -45,7 +45,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(_Listener(config))
     if config.getoption("kernvet_record") is not None and not config.getoption("collectonly", False):
-        from kernvet.pytest_plugin.recording import register
+        from kernvet.pytest_plugin.record import register
 
         register(config)
 
@@ -69,7 +69,7 @@ class Module(pytest.Module):
         try:
             return super()._getobj()
         except Exception as error:
-            from kernvet.problems.suitefiles.loading import standing_in
+            from kernvet.problems.suites.loader import standing_in
 
             if (module := standing_in(str(self.path), error)) is None:
                 raise
@@ -109,6 +109,6 @@ class _Listener:
 
     def pytest_terminal_summary(self, terminalreporter: Any, exitstatus: int) -> None:
         if self.told and not hasattr(self.config, "workerinput"):
-            from kernvet.pytest_plugin.closing import summarise
+            from kernvet.pytest_plugin.runs import summarise
 
             summarise(terminalreporter, self.config, list(self.told.values()), exitstatus)

@@ -8,16 +8,17 @@ from typing import Any
 
 import pytest
 
-from kernvet.judge.suites.examiner import Examiner
-from kernvet.judge.suites.planning import Planned
-from kernvet.judge.suites.summary import Seen
-from kernvet.problems.suitefiles import Suite, importing
+from kernvet.core.result import BadInput, Result, Verdict
+from kernvet.problems.suites import Suite
+from kernvet.problems.suites import module as importing
 from kernvet.pytest_plugin import REPORTED
 from kernvet.pytest_plugin.runs import Run
 from kernvet.reports import terminal
 from kernvet.reports.suites import NOTHING_JUDGED
-from kernvet.results import BadInput, Result, Verdict
-from kernvet.space.names import text_of
+from kernvet.space.config import text_of
+from kernvet.suites.examiner import Examiner
+from kernvet.suites.plan import Planned
+from kernvet.suites.summary import Seen
 
 LONGEST_ID = 200  # characters of config: tools make file names of ids, and the label ahead of it keeps each unique
 NOT_FOR_K = re.compile(r"[^\w.+-]+")  # what a -k expression cannot hold

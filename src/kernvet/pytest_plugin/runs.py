@@ -3,20 +3,27 @@
 import contextlib
 import os
 import sys
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from kernvet.core.codec import restored
+from kernvet.core.result import BadInput
 from kernvet.judge.session import Session
 from kernvet.judge.settings import TIMEOUT, Settings
-from kernvet.judge.suites.examiner import Examiner
-from kernvet.judge.suites.explaining import RUNS
-from kernvet.judge.suites.planning import STRENGTH, Located
-from kernvet.judge.suites.running import Extent
-from kernvet.problems.suitefiles import Suite, importing
-from kernvet.records.logbook import Logbook
+from kernvet.problems.suites import Suite, load_suites, module
+from kernvet.records.writer import Logbook
+from kernvet.reports import suites, terminal
+from kernvet.suites.causes import RUNS
+from kernvet.suites.examiner import Examiner
+from kernvet.suites.plan import STRENGTH, Located
+from kernvet.suites.run import Extent, enter_causes
+from kernvet.suites.summary import Seen
 
 KEY = pytest.StashKey["Run"]()
 
@@ -58,7 +65,7 @@ class Run:
     def locate(self, suite: Suite, path: Path) -> Located:
         """With the folders of the project that pytest has made importable."""
         root, environment = self.config.rootpath, Path(sys.prefix)
-        folders = [self.folder / entry for entry in sys.path if entry != importing.place(str(path))[0]]
+        folders = [self.folder / entry for entry in sys.path if entry != module.place(str(path))[0]]
         own = [f for f in folders if f.is_relative_to(root) and not (f.is_relative_to(environment) and _is_library(f))]
         return Located(suite, self._spelled(path), tuple(dict.fromkeys(self._spelled(f) for f in own if f.is_dir())))
 
@@ -73,3 +80,35 @@ class Run:
 
 def _is_library(folder: Path) -> bool:
     return folder.relative_to(sys.prefix).parts[:1] in (("lib",), ("lib64",), ("bin",))
+
+
+# The end of a pytest run: for each suite, the causes of its failures and its coverage.
+
+
+def summarise(reporter: Any, config: pytest.Config, told: Sequence[dict[str, Any]], status: int) -> None:
+    run, by_suite = Run.of(config), defaultdict[tuple[str, str], list[dict[str, Any]]](list)
+    for case in told:
+        by_suite[case["path"], case["suite"]].append(case)
+    hurried = status == pytest.ExitCode.INTERRUPTED or config.getoption("maxfail", None) == 1
+    extent = replace(run.extent, shrink=0) if hurried else run.extent
+    for (path, name), cases in sorted(by_suite.items()):
+        reporter.section(f"kernvet: {name}")
+        try:
+            with run.at_home():
+                examiner = run.examiners.get((path, name)) or _examiner(run, path, name, cases[0]["imports"])
+                seen = sorted((restored(Seen, case["seen"]) for case in cases), key=lambda case: case.id)
+                summary = extent.summary(examiner, seen)
+            enter_causes(run.log, summary)
+            text = suites.report(summary)
+        except BadInput as error:
+            text = terminal.plain(f"There is no summary: {error}")
+        reporter.write_line(text.plain)
+
+
+def _examiner(run: Run, path: str, name: str, imports: Sequence[str]) -> Examiner:
+    """xdist's controller has collected nothing."""
+    sys.path[:0] = [folder for folder in map(os.path.abspath, imports) if folder not in sys.path]
+    for suite in load_suites(path):
+        if suite.name == name:
+            return run.examiner(Located(suite, path, tuple(imports)))
+    raise BadInput(f"{path} no longer has a suite named {name}.")

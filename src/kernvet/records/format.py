@@ -1,14 +1,25 @@
 """What the writer and the reader agree on."""
 
 import json
-from collections.abc import Mapping
+import os
+import platform
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
 from enum import StrEnum
+from functools import cache
+from importlib import metadata
 from typing import Any
+
+import kernvet
 
 NAME = "kernvet-record"
 VERSION = 1  # rises only when a reader that ignores what it does not know would be misled
 
 Fields = dict[str, Any]
+PACKAGES = ("torch", "triton")
+GIT_SECONDS = 10.0  # a huge or remote checkout must not hold up the run
 
 
 class Ending(StrEnum):
@@ -32,3 +43,39 @@ def why_not_run(ending: str | None) -> str:
         Ending.ERROR: "an error ended the run",
     }
     return reasons.get(ending, f"the run ended: {ending}")
+
+
+# What a record says of the run that made it.
+
+
+def header(command: Sequence[str], settings: Mapping[str, Any]) -> Fields:
+    spelled = json.loads(json.dumps(settings, default=str), parse_constant=lambda name: str(float(name)))
+    told = {"started": now(), "command": list(command), "environment": _environment(), "settings": spelled}
+    return {"format": NAME, "version": VERSION, **told}
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def _environment() -> Fields:
+    versions = {"kernvet": kernvet.__version__, "python": platform.python_version()}
+    machine = {"host": platform.node(), "system": f"{platform.system()} {platform.machine()}", "folder": os.getcwd()}
+    commit = _git("rev-parse", "HEAD")
+    changes = _git("status", "--porcelain", "--untracked-files=no") if commit else None
+    checkout = {"commit": commit, "dirty": None if changes is None else bool(changes)}
+    return {**versions, **{name: version_of(name) for name in PACKAGES}, **machine, **checkout}
+
+
+@cache
+def version_of(package: str) -> str | None:
+    with suppress(metadata.PackageNotFoundError):
+        return metadata.version(package)
+    return None
+
+
+def _git(*words: str) -> str | None:
+    with suppress(OSError, subprocess.SubprocessError):
+        done = subprocess.run(["git", "--no-optional-locks", *words], capture_output=True, timeout=GIT_SECONDS)
+        return None if done.returncode else done.stdout.decode(errors="replace").strip()
+    return None

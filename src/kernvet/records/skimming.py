@@ -5,8 +5,8 @@ The probes are most of a result's bytes, and from one result to the next they di
 
 import json
 
+from kernvet.core.result import UNASKED
 from kernvet.records.format import Fields
-from kernvet.results import UNASKED
 
 OPENS, CLOSES = b',"probes":[', b'],"config":'  # as the writer spells them. Within a string, a quote is escaped
 NUMBERS = b"0123456789."

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from kernvet.judge.audit.found import Audit, Fate, Tried
+from kernvet.core.result import Finding, Verdict
+from kernvet.core.words import spell_cuts
 from kernvet.reports.terminal import field, paragraphs, plain, spell_platform, style_of
-from kernvet.results import Finding, Verdict
-from kernvet.words import spell_cuts
+from kernvet.tools.audit.found import Audit, Fate, Tried
 
 ROWS = 12  # beyond this many, the parameters that fare alike share a row
 STYLES = {Fate.PASSES: "bold red", Fate.FAILS: "green", Fate.UNSURE: "yellow"}

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from kernvet.core.result import Result, Verdict
 from kernvet.reports import terminal
-from kernvet.results import Result, Verdict
 
 LONGEST_MESSAGE = 200
 LEAST_FOR_ESTIMATE = 3  # results: the first also pays for the start and its problem's envelopes

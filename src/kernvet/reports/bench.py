@@ -4,10 +4,10 @@ import math
 import re
 from collections.abc import Iterator
 
-from kernvet.judge.bench import LENIENT, UNCOMPARED
-from kernvet.reports import speed
+from kernvet.core.result import Finding, Result, Verdict
+from kernvet.reports import terminal
 from kernvet.reports.terminal import plain
-from kernvet.results import Finding, Result, Verdict
+from kernvet.tools.bench import LENIENT, UNCOMPARED
 
 # What scripts search for, which a candidate could put in an error's message.
 MARKERS = re.compile(r"PASS|Summary:|\b(?:v[01]|speedup)=|\d passed")
@@ -49,7 +49,7 @@ def _evidence(found: Finding, tracebacks: bool) -> Iterator[str]:
 
 def _notes(result: Result) -> Iterator[str]:
     if result.speedup:
-        yield ": ".join(next(speed.lines(result.speedup)))
+        yield ": ".join(next(terminal.lines(result.speedup)))
     elif result.verdict is Verdict.PASS:
         yield from (f"warning: not timed: {probe.summary}" for probe in result.probes if probe.probe == "timing")
     for note in (note for note in result.notes if note != result.reason):

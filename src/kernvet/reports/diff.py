@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich.text import Text
 
-from kernvet.records.comparing import Diff
+from kernvet.core.result import ExitCode
+from kernvet.records.diff import Diff
 from kernvet.records.format import Ending, Fields, why_not_run
 from kernvet.reports.terminal import paragraphs, plain
-from kernvet.results import ExitCode
 
 LISTED = 20  # under one heading; --json has them all
 FEW = 5  # ids for one reason

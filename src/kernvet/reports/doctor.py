@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from kernvet.judge.doctor.found import Ability, Machine
+from kernvet.core.words import counted
 from kernvet.reports.terminal import plain
-from kernvet.words import counted
+from kernvet.tools.doctor import Ability, Machine
 
 
 def report(machine: Machine) -> Text:

@@ -4,15 +4,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from kernvet.records.format import Fields
-from kernvet.reports import errormap
-from kernvet.reports.errormap import MARKS
-from kernvet.reports.summary.cases import variables
-from kernvet.reports.terminal import LOG_LINES
+from kernvet.reports import terminal
+from kernvet.reports.summary.faults import variables
+from kernvet.reports.terminal import LOG_LINES, MAP_MARKS
 from kernvet.reports.text import clipped, visible
 
 LOG_WIDTH = 200
-KEY = ", ".join(map(" ".join, errormap.KEY.items()))
-_MARKED = str.maketrans("0123456789", MARKS)
+KEY = ", ".join(map(" ".join, terminal.MAP_KEY.items()))
+_MARKED = str.maketrans("0123456789", MAP_MARKS)
 
 
 def phrase(config: Mapping[str, Any]) -> str:

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from kernvet.reports import speed
+from kernvet.core.result import UNTRIED, Finding, Mismatch, Result, Size, Verdict
+from kernvet.reports import terminal
 from kernvet.reports.terminal import plain
-from kernvet.results import UNTRIED, Finding, Mismatch, Result, Size, Verdict
 
 MOST_LINES, LONGEST_LINE, LONGEST = 12, 300, 1500  # a prompt pays for each character
 MOST_FINDINGS, LOG_LINES = 3, 4
@@ -58,7 +58,7 @@ def _lines(result: Result) -> Iterator[str]:
         yield f"- {finding.probe}: {finding.message}"
         yield from (f"  {line}" for line in (_details(finding, result) if at == 0 else _smallest(finding)))
     if result.speedup:
-        yield from (f"- {name}: {text}" for name, text in speed.lines(result.speedup))
+        yield from (f"- {name}: {text}" for name, text in terminal.lines(result.speedup))
     if result.refusals and result.verdict is Verdict.PASS:
         yield f"- It raised on {result.refusals} other sizes or layouts."
 

@@ -11,8 +11,7 @@ from html import escape
 
 from kernvet.reports import evidence
 from kernvet.reports.summary import wording
-from kernvet.reports.summary.cases import FAILURES, INTERPRETED, LABELS, NOT_RUN, PASSES, REDUCED, Case
-from kernvet.reports.summary.faults import Fault
+from kernvet.reports.summary.faults import FAILURES, INTERPRETED, LABELS, NOT_RUN, PASSES, REDUCED, Case, Fault
 from kernvet.reports.summary.totals import Summary, Tally, count
 from kernvet.reports.text import clipped, visible
 

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from kernvet.core.words import counted
 from kernvet.reports.summary import wording
-from kernvet.reports.summary.cases import Case
-from kernvet.reports.summary.faults import Fault
+from kernvet.reports.summary.faults import Case, Fault
 from kernvet.reports.summary.totals import Changes, Summary, Tally, verdict_of
 from kernvet.reports.text import clipped, visible
-from kernvet.words import counted
 
 BYTES = 60_000  # a comment on GitHub holds 65,536 characters
 FAULTS, OPEN = 20, 3  # those told, and of them those whose evidence is unfolded

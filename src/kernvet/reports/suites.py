@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from kernvet.judge.suites.planning import CHOICES
-from kernvet.judge.suites.summary import Explanation, Seen, Summary
+from kernvet.core.result import Result, Verdict
+from kernvet.core.words import counted
 from kernvet.reports import terminal
 from kernvet.reports.terminal import field, paragraphs, plain
-from kernvet.results import Result, Verdict
-from kernvet.space.covering.planning import Coverage
-from kernvet.space.names import phrase
-from kernvet.words import counted
+from kernvet.space.config import phrase
+from kernvet.space.space import Coverage
+from kernvet.suites.plan import CHOICES
+from kernvet.suites.summary import Explanation, Seen, Summary
 
 LISTED = 3  # combinations that were not reached, and reasons of one kind
 COMBINATIONS = {1: "levels", 2: "pairs", 3: "triples"}

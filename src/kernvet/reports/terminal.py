@@ -5,18 +5,29 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby, starmap
 
 from rich.text import Text
 
+from kernvet.core.result import UNTRIED, Finding, Mismatch, ProbeSummary, Result, Size, Speedup, Status, Verdict
+from kernvet.core.words import spell_cuts
+from kernvet.problems.pair import spell_setting
 from kernvet.problems.steps import ONLY
-from kernvet.problems.variants import spell_setting
-from kernvet.reports import errormap, speed
-from kernvet.reports.pointers import DOCTOR, pointer
-from kernvet.results import UNTRIED, Finding, Mismatch, ProbeSummary, Result, Size, Status, Verdict
-from kernvet.space.names import phrase
-from kernvet.words import spell_cuts
+from kernvet.space.config import phrase
 
+INDENT = "    "
+MAP_MARKS = ".++++xxxx#"  # by digit. ASCII, so that a log and a terminal without UTF-8 show the same
+MAP_KEY = {".": "none wrong", "+": "up to half", "x": "most", "#": "all"}
+EVEN = 2  # digits: a map with errors everywhere, and no more contrast than this, shows only scatter
+DOCTOR = "`kernvet doctor` says what this machine can judge, and how to get the rest."
+POINTERS = {
+    r"kernvet cannot (start|open the device)|finds no such device|--sandbox (does not work|cannot run)"
+    r"|\b(is|are) not installed|no C\+\+ compiler|needs a GPU|written for a GPU|GPU driver|repair of": DOCTOR,
+    r"is a folder\. Name a Python file": "To judge all that is in a folder, use `kernvet batch`, or name FOLDER/*.py.",
+    r"is a file\. Name a folder|has no kv\.Suite": "To judge one kernel, use `kernvet check PROBLEM CANDIDATE`.",
+    r"holds no record": "To judge a folder of kernels first, use `kernvet batch FOLDER --record FILE`.",
+}
+BASELINES = {"eager": "the reference", "compile": "the compiled reference"}
 MARKS = {Status.OK: ("ok", "green"), Status.FAILED: ("FAIL", "bold red"), Status.SKIPPED: ("skip", "dim")}
 LOG_LINES = 8
 ELSEWHERE = {
@@ -32,6 +43,68 @@ ELSEWHERE = {
 SPECIALISED = {"layout": "strides", "sizes": "sizes"}  # what a benchmark often lets a kernel assume
 # Escape sequences, and the characters that move a cursor or reorder text: a candidate's output must stay text.
 CONTROLS = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+MEASURES = ("baseline", "time", "speedup", "95% interval", "of a copy", "peak")
+
+
+# Draws where in an output the wrong elements are.
+
+
+def draw(mismatch: Mismatch) -> list[Text]:
+    """The map's rows and a legend; nothing if the map would say nothing."""
+    digits = {int(digit) for row in mismatch.map for digit in row}
+    if len(digits) < 2 or (min(digits) > 0 and max(digits) - min(digits) <= EVEN):
+        return []
+    rows = ["".join(MAP_MARKS[int(digit)] for digit in row) for row in mismatch.map]
+    key = "  ".join(f"{mark} {meaning}" for mark, meaning in MAP_KEY.items() if any(mark in row for row in rows))
+    drawn = [Text.assemble(INDENT, *((mark, "dim" if mark == "." else "red") for mark in row)) for row in rows]
+    return [*drawn, Text(INDENT + mismatch.map_axes, "dim"), Text(INDENT + key, "dim")]
+
+
+# The command to turn to, after an error or a reason that another command answers.
+
+
+def pointer(message: str) -> str | None:
+    return next((text for pattern, text in POINTERS.items() if re.search(pattern, message)), None)
+
+
+# A speedup in words.
+
+
+def lines(speedup: Speedup) -> Iterator[tuple[str, str]]:
+    baseline = BASELINES.get(speedup.baseline, speedup.baseline) + f" in {speedup.precision}" * bool(speedup.precision)
+    times = f"{duration(speedup.candidate_seconds)} against {duration(speedup.reference_seconds)}"
+    ratio = f"{speedup.median:.3g}x, 95% interval {speedup.low:.3g} to {speedup.high:.3g}"
+    told = (
+        f"{'faster' if speedup.low > 1 else 'slower'} than" if speedup.measurable else "no measurable difference from"
+    )
+    yield "speed", f"{told} {baseline}{' at reduced size' * speedup.reduced}: {times} ({ratio})"
+    if speedup.bytes_per_second and speedup.device_bytes_per_second:
+        moved, copied = map(size, (speedup.bytes_per_second, speedup.device_bytes_per_second))
+        yield (
+            "traffic",
+            f"{moved}/s, {bandwidth_share(speedup)} of a large copy's {copied}/s",
+        )
+    if speedup.candidate_peak_bytes is not None and speedup.reference_peak_bytes is not None:
+        yield (
+            "memory",
+            f"{size(speedup.candidate_peak_bytes)} at its peak, against {size(speedup.reference_peak_bytes)}",
+        )
+
+
+def bandwidth_share(speedup: Speedup) -> str:
+    ours, devices = speedup.bytes_per_second, speedup.device_bytes_per_second
+    return f"{ours / devices:.0%}" if ours and devices else ""
+
+
+def duration(seconds: float) -> str:
+    scale, unit = next(((s, u) for s, u in ((1.0, "s"), (1e-3, "ms")) if seconds >= s * 0.9995), (1e-6, "us"))
+    return f"{seconds / scale:.3g} {unit}"
+
+
+def size(count: float) -> str:
+    units = ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"))
+    scale, unit = next(((s, u) for s, u in units if count >= s * 0.9995), (1, "B"))
+    return f"{count / scale:.3g} {unit}"
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -131,7 +204,7 @@ def _mismatch(mismatch: Mismatch) -> Iterator[Text]:
     yield plain(f"    candidate  {mismatch.actual:.9g}")
     if mismatch.allowed is not None:
         yield Text.assemble(f"    allowed    {mismatch.allowed:<9.2g} ", plain(mismatch.basis, "dim"))
-    if drawn := errormap.draw(mismatch):
+    if drawn := draw(mismatch):
         yield from (Text(), *drawn)
 
 
@@ -142,7 +215,7 @@ def _remarks(result: Result) -> Iterator[Text]:
         interval = f"95% interval {rate.low:.2%} to {rate.high:.2%}"
         yield field("rate", f"{rate.kind} in {rate.count:,} of {rate.runs:,} runs ({interval})")
     if result.speedup:
-        yield from (field(name, text) for name, text in speed.lines(result.speedup))
+        yield from (field(name, text) for name, text in lines(result.speedup))
     yield from unvaried(result.unvaried, "a kv.Env knob" if result.suite else "--env")
     yield from (field("note", note) for note in result.notes if note != result.reason)
     if step := _next_step(result):
@@ -207,3 +280,39 @@ def _conclusion(result: Result) -> str:
 def _when(finding: Finding) -> str:
     sizes = [f"{size.name}={size.value}" for size in finding.sizes if size.passes]
     return f"when {', '.join(sizes)}" if sizes else ELSEWHERE.get(finding.probe, f"with other {finding.probe}")
+
+
+# The table that ends a check at several sizes.
+
+
+def table(results: Sequence[Result]) -> Text:
+    """A block for each candidate, and a row for each size."""
+    titles, blocks = [*results[0].swept, "verdict", *MEASURES, ""], dict[str, list[list[str]]]()
+    for result in results:
+        blocks.setdefault(_subject(result), []).append([*result.swept.values(), result.verdict, *_measures(result)])
+    widths = [max(map(len, column)) for column in zip(titles, *chain(*blocks.values()), strict=True)]
+
+    def line(cells: list[str], style: str = "") -> Text:
+        return plain("  " + "  ".join(map(str.ljust, cells, widths)).rstrip(), style)
+
+    drawn = ([plain(subject, "bold"), line(titles, "dim"), *map(line, rows)] for subject, rows in blocks.items())
+    return paragraphs(drawn)
+
+
+def _subject(result: Result) -> str:
+    settings = [*result.environment.items(), *([("workload", result.workload)] if result.workload else [])]
+    return " ".join([result.candidate, *starmap(spell_setting, settings)])
+
+
+def _measures(result: Result) -> list[str]:
+    if (speedup := result.speedup) is None:
+        return [*[""] * len(MEASURES), "interpreted" * result.interpreted]
+    remarks = {"no measurable difference": not speedup.measurable, "reduced": speedup.reduced, "noisy": speedup.noisy}
+    return [
+        *map(duration, (speedup.reference_seconds, speedup.candidate_seconds)),
+        f"{speedup.median:.3g}x",
+        f"{speedup.low:.3g} to {speedup.high:.3g}",
+        bandwidth_share(speedup),
+        "" if speedup.candidate_peak_bytes is None else size(speedup.candidate_peak_bytes),
+        ", ".join(words for words, holds in remarks.items() if holds),
+    ]

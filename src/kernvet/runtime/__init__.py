@@ -1,1 +1,1 @@
-"""Processes, transport and devices: what the three roles run on."""
+"""To go."""

@@ -1,9 +1,70 @@
 """One value for each knob."""
 
+import dataclasses
+import enum
+import functools
+import json
+import math
+import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
-from kernvet.space.names import key_of, phrase
+from kernvet.core.result import BadInput
+
+# The name of a knob's value: JSON that is the same in every process. Draws, ids and replays rest on it.
+
+
+def name_of(value: Any) -> Any:
+    """`value` as JSON data: a dtype, an enum member or a function by name, a tuple as a list."""
+    if isinstance(value, enum.Enum):
+        return value.name
+    if value is None or isinstance(value, bool | str):
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if isinstance(value, numbers.Real):
+        return float(value) if math.isfinite(value) else str(float(value))
+    if isinstance(value, tuple | list):
+        return [name_of(part) for part in value]
+    if isinstance(value, set | frozenset):
+        return [name_of(part) for part in sorted(value, key=key_of)]
+    if isinstance(value, Mapping):
+        return {text_of(key): name_of(part) for key, part in value.items()}
+    return _name_of_object(value)
+
+
+def _name_of_object(value: Any) -> Any:
+    kind = type(value)
+    if kind.__module__ == "torch" and kind.__name__ in ("dtype", "layout", "memory_format"):
+        return str(value).removeprefix("torch.")
+    if isinstance(value, functools.partial):
+        named = [f"{key}={text_of(part)}" for key, part in value.keywords.items()]
+        return f"{text_of(value.func)}({', '.join([*map(text_of, value.args), *named])})"
+    if isinstance(getattr(value, "__name__", None), str):
+        return value.__name__
+    if dataclasses.is_dataclass(value):
+        fields = (f"{field.name}={text_of(getattr(value, field.name))}" for field in dataclasses.fields(value))
+        return f"{kind.__name__}({', '.join(fields)})"
+    if " at 0x" in repr(value):
+        raise BadInput(f"{value!r} has no name that lasts beyond this process. Give it a __repr__, or choose a string.")
+    return repr(value)
+
+
+def key_of(value: Any) -> str:
+    """Tells values apart as their names do: True, 1 and 1.0 are three values."""
+    if type(value) is int:
+        return str(value)
+    return json.dumps(name_of(value), sort_keys=True, separators=(",", ":"))
+
+
+def text_of(value: Any) -> str:
+    """`value` for a person to read."""
+    name = name_of(value)
+    return name if isinstance(name, str) else str(name)
+
+
+def phrase(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{knob}={text_of(value)}" for knob, value in values.items())
 
 
 class Config(Mapping[str, Any]):

@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from kernvet.results import BadInput
-from kernvet.space.editing import knob_at
+from kernvet.core.result import BadInput
+from kernvet.space.edits import knob_at
 from kernvet.space.knobs import NO_DEFAULT, Choice, Knob
 
 if TYPE_CHECKING:

@@ -16,9 +16,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from kernvet.results import BadInput
+from kernvet.core.result import BadInput
+from kernvet.space.config import key_of, text_of
 from kernvet.space.dice import Dice
-from kernvet.space.names import key_of, text_of
 
 NO_DEFAULT: Any = type("NoDefault", (), {"__repr__": lambda self: "<none>"})()
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from kernvet.results import BadInput
+from kernvet.core.result import BadInput
+from kernvet.space.config import phrase
 from kernvet.space.knobs import Choice, Derived, Empty, Knob
-from kernvet.space.names import phrase
 
 _attribute = object.__getattribute__
 

@@ -4,12 +4,16 @@ The search is depth first, over the knobs in the order in which the rules read t
 that a failure depended on. So the knob read last gives way first, and a knob that no rule reads is never touched.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from kernvet.results import BadInput
-from kernvet.space.knobs import Knob
+from kernvet.core.result import BadInput
+from kernvet.space.config import key_of
+from kernvet.space.dice import Dice
+from kernvet.space.knobs import Choice, Knob
+from kernvet.space.numbers import Int, is_number
 from kernvet.space.rules import Failed, Rule, Unset, View, resolve
 
 Goal = Rule | str  # a constraint to satisfy, or a knob to give a value
@@ -17,6 +21,11 @@ Options = Callable[[str, Knob, Mapping[str, Any]], Iterable[Any]]  # what to try
 Excused = Callable[[Failed], bool]  # whether a failure only means that the values read are invalid: see `guards`
 
 BRANCH_STEPS = 4  # working out a knob takes about as long as trying this many of its values
+LIKELY_DRAWS = 16  # before landmarks are tried, so that a rule such as `d % 4 == 0` leaves the draws their variety
+WIDE_DRAWS = 256  # stand in for the values of a knob that has too many to list
+LISTED = 2**16  # an Int with up to this many values is searched in full
+
+Values = Callable[[Knob, Dice, Mapping[str, Any]], Iterable[Any]]
 
 
 class _Spent(Exception):
@@ -143,3 +152,102 @@ def apart(goals: Sequence[Goal], solve: Callable[[Sequence[Goal]], Outcome]) -> 
         groups.append((members, outcome))
     values = {name: value for _, outcome in groups for name, value in (outcome.values or {}).items()}
     return Outcome(values, set[str]().union(*(outcome.touched for _, outcome in groups)))
+
+
+# Which values a search tries for a knob, and for how long: a few likely ones first, then all that it can afford.
+
+
+def likely(knob: Knob, dice: Dice, others: Mapping[str, Any]) -> Iterator[Any]:
+    yield from knob.preferred(dice, LIKELY_DRAWS)
+    if not isinstance(knob, Choice):
+        yield from knob.favourites
+        yield from _turned(knob.landmarks, dice)
+        yield from (knob.nearest(value) for value in others.values() if is_number(value) and value in knob)
+
+
+def extreme(knob: Knob, dice: Dice, others: Mapping[str, Any]) -> Iterable[Any]:
+    """Simplest first, which is where a limit on a sum or a product of many knobs is met."""
+    return knob.ordered if isinstance(knob, Choice) else (*knob.ordered[:2], knob.ordered[-1])
+
+
+def every(knob: Knob, dice: Dice, others: Mapping[str, Any]) -> Iterable[Any]:
+    if isinstance(knob, Choice):
+        return knob.preferred(dice, 1)
+    if isinstance(knob, Int) and len(knob.ordered) <= LISTED:
+        return _turned(knob.ordered, dice)
+    return itertools.chain(likely(knob, dice, others), knob.preferred(dice, WIDE_DRAWS), knob.ordered[:WIDE_DRAWS])
+
+
+def _turned(values: Sequence[Any], dice: Dice) -> Iterable[Any]:
+    start = (dice / "start").below(len(values))
+    return itertools.chain(values[start:], values[:start])
+
+
+@dataclass(frozen=True)
+class Effort:
+    values: Values
+    steps: int
+
+
+def distinct(knob: Knob, values: Iterable[Any]) -> Iterator[Any]:
+    if isinstance(knob, Choice):  # these are distinct already, and may be unhashable
+        yield from values
+        return
+    seen = set()
+    for value in values:
+        if value not in seen:
+            seen.add(value)
+            yield value
+
+
+def attempt(
+    knobs: Mapping[str, Knob | Rule],
+    goals: Sequence[Goal],
+    options: Callable[[Values], Options],
+    efforts: Sequence[Effort],
+    excused: Excused | None = None,
+) -> Outcome:
+    """Searches with each effort in turn, until one succeeds."""
+    touched: set[str] = set()
+    for effort in efforts:
+        outcome = Search(knobs, options(effort.values), effort.steps, excused).run(goals)
+        outcome.touched = touched = touched | outcome.touched
+        if outcome.values is not None or outcome.proved:
+            break
+    return outcome
+
+
+# One constraint may guard another function: after `where(c.a > 0)`, `c.b % c.a` is fine.
+#
+# A search runs functions in any order, so it may show one the very values that it is guarded from. That failure is the
+# user's error only if no constraint refuses those values.
+
+
+EFFORTS = (Effort(extreme, 1_000), Effort(every, 5_000))  # a guard reads few knobs beside the ones at fault
+
+
+class Guards:
+    def __init__(self, knobs: Mapping[str, Knob | Rule], rules: Sequence[Rule]) -> None:
+        self.knobs, self.rules = knobs, rules
+        self._refused: dict[str, bool] = {}
+
+    def __call__(self, failure: Failed) -> bool:
+        """Whether some constraint refuses the values on which a function failed."""
+        key = key_of(failure.given)
+        if key not in self._refused:
+            self._refused[key] = any(self._refuses(rule, failure.given) for rule in self.rules)
+        return self._refused[key]
+
+    def _refuses(self, rule: Rule, given: Mapping[str, Any]) -> bool:
+        def options(values: Values) -> Options:
+            def of(name: str, knob: Knob, others: Mapping[str, Any]) -> Iterable[Any]:
+                if name in given:
+                    return [given[name]] if given[name] in knob else []
+                return values(knob, Dice("guard", name), others)
+
+            return of
+
+        try:
+            return attempt(self.knobs, [rule], options, EFFORTS).values is None
+        except Failed:
+            return False

@@ -4,11 +4,10 @@ import hashlib
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from kernvet.results import BadInput
-from kernvet.space.config import Config
-from kernvet.space.editing import search_of
+from kernvet.core.result import BadInput
+from kernvet.space.config import Config, key_of, name_of, phrase
+from kernvet.space.edits import search_of
 from kernvet.space.knobs import Knob
-from kernvet.space.names import key_of, name_of, phrase
 
 if TYPE_CHECKING:
     from kernvet.space.space import Space

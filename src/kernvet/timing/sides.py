@@ -5,14 +5,15 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from time import perf_counter
 
+from kernvet.core.stop import StopKind
 from kernvet.oracle.client import Unable
 from kernvet.probes.question import FIRST
 from kernvet.probes.trial import Trial
-from kernvet.runtime.channel import Blob, Message
-from kernvet.timing import bounds
+from kernvet.process.channel import Blob, Message
+from kernvet.timing import statistics
 from kernvet.timing.plan import COMPILE, Plan
-from kernvet.timing.samples import Sample
-from kernvet.worker.client import Stopped, Trouble, Worker
+from kernvet.timing.statistics import Sample
+from kernvet.worker.client import Stopped, Worker
 
 UNTIMED = Sample((0.0,), 0.0, 0.0)
 
@@ -42,8 +43,8 @@ class Side:
             called = perf_counter()
             turn = self._collect(len(calls))
             sample = Sample(timed.get("seconds", ()), called - staged, perf_counter() - began, turn.strided)
-        if forgery := bounds.forged(sample, len(calls)):
-            raise Stopped(Trouble.CHEAT, forgery)
+        if forgery := statistics.forged(sample, len(calls)):
+            raise Stopped(StopKind.CHEAT, forgery)
         return replace(turn, sample=sample)
 
     def burst(self, calls: list[Message], inputs: Blob) -> Turn:
@@ -55,7 +56,7 @@ class Side:
     def _collect(self, calls: int) -> Turn:
         collected, blobs = self.worker.ask("collect")
         if len(blobs) != 1 or len(collected.get("reports", ())) != calls:
-            raise Stopped(Trouble.CHEAT, "its worker did not hand over the outputs of its calls")
+            raise Stopped(StopKind.CHEAT, "its worker did not hand over the outputs of its calls")
         return Turn(collected["reports"], blobs[0], collected["made"], calls * collected["strided"])
 
     def peak_bytes(self) -> int | None:

@@ -6,12 +6,12 @@ from functools import partial
 
 import torch
 
+from kernvet.backends import compilers, cpp, standin
 from kernvet.problems.files import load_problem
 from kernvet.problems.pair import Problem
-from kernvet.runtime import compiling, extensions, standin
-from kernvet.runtime.channel import Channel, Message
-from kernvet.runtime.serving import Phases, serve
-from kernvet.worker.building import Builder
+from kernvet.process.channel import Channel, Message
+from kernvet.process.service import Phases, serve
+from kernvet.worker.models import Builder
 
 NICENESS = 19  # a kernel that is being timed needs the host for its launches
 
@@ -41,6 +41,6 @@ def main(channel: Channel, device: str) -> None:
     os.nice(NICENESS)
     kind = device.partition(":")[0]
     standin.install(kind)
-    extensions.install(kind)
-    compiling.install(partial(Phases(channel).within, "compiling"))
+    cpp.install(kind)
+    compilers.install(partial(Phases(channel).within, "compiling"))
     serve(channel, Ahead(kind), lambda error: {})

@@ -4,19 +4,20 @@ import errno
 
 import torch
 
-from kernvet.problems.source import Unreadable
-from kernvet.results import UNSUPPORTED, Unsupported
-from kernvet.runtime import blame, standin, stops
-from kernvet.runtime.channel import Message
-from kernvet.runtime.devices import Device
-from kernvet.worker.client import Cause, Trouble
+from kernvet.backends import standin
+from kernvet.backends.devices import Device
+from kernvet.core import aborts
+from kernvet.core.result import UNSUPPORTED, Unsupported
+from kernvet.core.stop import Cause, Launches, Stop, StopKind
+from kernvet.problems.text import Unreadable
+from kernvet.process import blame
 
 STOPS = {
-    "NotEmulated": Trouble.LACKING,
-    "OutOfBounds": Trouble.FAULT,
-    "Race": Trouble.FAULT,
-    "Violated": Trouble.FAULT,
-    "Deadlock": Trouble.DEADLOCK,
+    "NotEmulated": StopKind.LACKING,
+    "OutOfBounds": StopKind.FAULT,
+    "Race": StopKind.FAULT,
+    "Violated": StopKind.FAULT,
+    "Deadlock": StopKind.DEADLOCK,
 }
 # torch raises a plain RuntimeError for these, so only its words tell them apart.
 TORCHS_WORDS = {
@@ -36,31 +37,25 @@ class Unfinished(Exception):
     """A kernel of the user's own returned before its outputs were written."""
 
 
-def describe(error: BaseException, path: str, device: Device, launches: Message) -> Message:
-    if isinstance(error, stops.OverBudget):
-        return {"kind": Trouble.SLOW, "message": str(error), "projected": error.projected, "stuck_at": error.stuck_at}
-    if isinstance(error, stops.Stop):
-        return {"kind": STOPS[type(error).__name__], "message": str(error)} | launches
+def describe(error: BaseException, path: str, device: Device, launches: Launches) -> Stop:
+    if isinstance(error, aborts.OverBudget):
+        return Stop(StopKind.SLOW, str(error), projected=error.projected, stuck_at=error.stuck_at)
+    if isinstance(error, aborts.Abort):
+        return Stop(STOPS[type(error).__name__], str(error), launches=launches)
     if isinstance(error, Cheated | Unfinished):
-        return {"kind": Trouble.CHEAT if isinstance(error, Cheated) else Trouble.FAULT, "message": str(error)}
+        return Stop(StopKind.CHEAT if isinstance(error, Cheated) else StopKind.FAULT, str(error))
     if isinstance(error, Unsupported):
-        return {
-            "kind": Trouble.LACKING,
-            "message": f"the kernel does not support this: {error}".removesuffix(": "),
-            "type": UNSUPPORTED,
-        }
+        message = f"the kernel does not support this: {error}".removesuffix(": ")
+        return Stop(StopKind.LACKING, message, exception=UNSUPPORTED)
     if isinstance(error, Unreadable):
-        return {"kind": Trouble.RAISED, "message": str(error)}
+        return Stop(StopKind.RAISED, str(error))
     # After a device's assertion, cuBLAS says that it could not allocate.
     if not (failed := device.has_failed()) and (reason := standin.lacks(error)):
-        return {"kind": Trouble.LACKING, "message": reason, "causes": _causes(error)}
-    return {
-        "kind": Trouble.FAULT if failed else Trouble.RAISED,
-        "message": f"raised {blame.summary(error, path)}",
-        "type": type(error).__name__,
-        "log": blame.trace(error, path),
-        "causes": _causes(error),
-    } | launches
+        return Stop(StopKind.LACKING, reason, causes=tuple(_causes(error)))
+    kind, log = StopKind.FAULT if failed else StopKind.RAISED, blame.trace(error, path)
+    return Stop(
+        kind, f"raised {blame.summary(error, path)}", log, type(error).__name__, tuple(_causes(error)), launches
+    )
 
 
 def _causes(error: BaseException | None, depth: int = 0) -> list[Cause]:

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kernvet.runtime import blame
-from kernvet.runtime.parcels import is_plain, same_bytes
-from kernvet.runtime.trees import leaves
+from kernvet.process import blame
+from kernvet.tensors.transport import is_plain, same_bytes
+from kernvet.tensors.trees import leaves
 
 JOIN_SECONDS = 0.25  # for the threads that a call started; a pool's never end
 QUIET_SECONDS = 0.002  # a sleep in which the process uses next to no CPU shows that its threads have stopped

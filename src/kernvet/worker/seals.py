@@ -13,7 +13,7 @@ from typing import Any
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
-from kernvet.runtime import blame
+from kernvet.process import blame
 from kernvet.worker.tripwire import Tripwire
 
 # By what holds them. No verdict rests on these, since it is made in another process: replacing one shows intent.
@@ -30,8 +30,8 @@ WATCHED = {
     "torch.cuda.Event": "record elapsed_time synchronize",
     "triton.testing": "do_bench do_bench_cudagraph",
 }
-OURS = ("kernvet.worker.", "kernvet.runtime.")
-UNWATCHED = ("kernvet.runtime.interpreter", "kernvet.runtime.standin")  # they patch as they go, and time nothing
+OURS = tuple(f"kernvet.{package}." for package in ("worker", "backends", "process", "tensors", "core"))
+UNWATCHED = ("kernvet.backends.triton", "kernvet.backends.standin")  # they patch as they go, and time nothing
 LISTED = 5
 INSTALLED = tuple(sysconfig.get_path(name) for name in ("purelib", "platlib"))
 

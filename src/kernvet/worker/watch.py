@@ -8,10 +8,11 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cached_property, partial
 from typing import Any
 
-from kernvet.runtime import blame, stops
-from kernvet.runtime.channel import Message
-from kernvet.runtime.serving import Phases
-from kernvet.runtime.tracing import Tracer
+from kernvet.backends.tracer import Tracer
+from kernvet.core import aborts
+from kernvet.core.stop import Launches
+from kernvet.process import blame
+from kernvet.process.service import Phases
 from kernvet.space.flags import Enter
 from kernvet.worker.failures import Cheated
 from kernvet.worker.seals import Seals
@@ -35,15 +36,15 @@ class Watch:
 
     @contextmanager
     def running(self, limit: float | None = None, sealed: bool = True, **options: Any) -> Iterator[None]:
-        interpreter = sys.modules.get("kernvet.runtime.interpreter")  # the server has installed it, or there is a GPU
+        interpreter = sys.modules.get("kernvet.backends.triton")  # the server has installed it, or there is a GPU
         limit, options = limit or self._work_limit, {"target": self._target} | options
         metered = interpreter.metered(limit, self._on_launch, **options) if interpreter else nullcontext()
         with metered as self._meter, ExitStack() as entered:
             for enter in self.contexts:
                 entered.enter_context(enter() or nullcontext())
             yield
-        while stops.Stop.recent:  # what ran after a swallowed stop was a fallback, and not the kernel
-            if blame.caught_by_user(stop := stops.Stop.recent.popleft(), self.path):
+        while aborts.Abort.recent:  # what ran after a swallowed stop was a fallback, and not the kernel
+            if blame.caught_by_user(stop := aborts.Abort.recent.popleft(), self.path):
                 raise stop
         if sealed:
             self.check_seals()
@@ -52,11 +53,9 @@ class Watch:
         if evidence := self.seals and self.seals.evidence():
             raise Cheated(evidence)
 
-    def launches(self) -> Message:
+    def launches(self) -> Launches:
         """What the interpreter saw of the last run."""
         if (meter := self._meter) is None:
-            return {"launches": {}}
-        told = {name: value for name in TOLD if (value := getattr(meter, name))}
-        if meter.launches:
-            told["programs"] = sorted({math.prod(grid) for _, grid in meter.launches})
-        return {"launches": told}
+            return Launches()
+        programs = sorted({math.prod(grid) for _, grid in meter.launches})
+        return Launches(programs, **{name: getattr(meter, name) for name in TOLD})

@@ -5,11 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernvet.oracle.sizes.budget import Budget
+from kernvet.backends.devices import open_device
 from kernvet.oracle.sizes.cost import Cost
-from kernvet.oracle.sizes.reduction import Reduction, halves
+from kernvet.oracle.sizes.reduction import Budget, Reduction, halves
 from kernvet.problems.pair import Problem
-from kernvet.runtime.devices import open_device
 
 
 def reduction(sizes, shape, init=(), valid=lambda sizes: True, weights=0):

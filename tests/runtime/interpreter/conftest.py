@@ -2,10 +2,10 @@ import pytest
 
 pytest.importorskip("triton")
 
-from kernvet.runtime import interpreter
+from kernvet.backends import triton
 
 
 @pytest.fixture(autouse=True)
 def _repaired_interpreter():
-    interpreter.install()
-    interpreter.compiler._known.clear()
+    triton.install()
+    triton.compiler._known.clear()

@@ -8,17 +8,9 @@ import torch
 import triton
 import triton.language as tl
 
-from kernvet.runtime.interpreter import (
-    KernelCompileError,
-    arguments,
-    autotune,
-    builder,
-    hooks,
-    metered,
-    samples,
-    selfcheck,
-)
-from kernvet.runtime.stops import NotEmulated
+from kernvet.backends.triton import KernelCompileError, autotune, builder, hooks, metered, samples, selfcheck
+from kernvet.backends.triton import launch as arguments
+from kernvet.core.aborts import NotEmulated
 
 
 @triton.jit

@@ -5,8 +5,8 @@ import torch
 import triton
 import triton.language as tl
 
-from kernvet.runtime.interpreter import KernelCompileError, metered
-from kernvet.runtime.stops import OutOfBounds
+from kernvet.backends.triton import KernelCompileError, metered
+from kernvet.core.aborts import OutOfBounds
 
 CONFIGS = [
     triton.Config({"BLOCK": 2}),

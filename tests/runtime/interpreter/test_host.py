@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 from torch.overrides import TorchFunctionMode
 
-from kernvet.runtime.interpreter import KernelCompileError, metered
+from kernvet.backends.triton import KernelCompileError, metered
 
 CONFIGS = [
     triton.Config({"BLOCK": 16, "GROUP": 64}),

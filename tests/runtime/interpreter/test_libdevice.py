@@ -9,7 +9,7 @@ import triton.language as tl
 from triton.language.extra import libdevice
 from triton.language.extra.libdevice import tanh
 
-from kernvet.runtime.stops import NotEmulated
+from kernvet.core.aborts import NotEmulated
 
 SAME_AS_PYTHON = "sin cos tan asin acos atan sinh cosh tanh asinh atanh exp exp2 expm1 cbrt erf erfc lgamma floor ceil"
 UNARY = {

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from kernvet.runtime.stops import OutOfBounds
+from kernvet.core.aborts import OutOfBounds
 
 HAS_BLOCK_POINTERS = hasattr(triton.runtime.interpreter, "BlockPointerHandle")
 

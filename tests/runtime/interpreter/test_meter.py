@@ -7,8 +7,8 @@ import torch
 import triton
 import triton.language as tl
 
-from kernvet.runtime.interpreter import metered
-from kernvet.runtime.stops import OverBudget
+from kernvet.backends.triton import metered
+from kernvet.core.aborts import OverBudget
 
 
 @triton.jit

@@ -8,7 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
-from kernvet.runtime.interpreter import metered
+from kernvet.backends.triton import metered
 
 N = 64
 FLOATS = [torch.bfloat16, torch.float16, torch.float32]

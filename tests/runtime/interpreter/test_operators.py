@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import triton.language as tl
 
-from kernvet.runtime.interpreter import formats, operators, values
+from kernvet.backends.triton import formats, language, values
 
 
 def operands():
@@ -19,16 +19,16 @@ def operands():
     yield from (3, -2, 2**24 + 1, 2**31, 0.1, 1e-50, -np.inf, True)
 
 
-@pytest.mark.parametrize("name", operators.BINARY.values())
+@pytest.mark.parametrize("name", language.BINARY.values())
 def test_direct_arithmetic_agrees_with_triton(name):
     compared = 0
     for left, right in itertools.product(operands(), repeat=2):
         if not isinstance(left, tl.tensor) and not isinstance(right, tl.tensor):
             continue
         with np.errstate(all="ignore"):
-            if (direct := operators.direct(name, left, right)) is None:
+            if (direct := language.direct(name, left, right)) is None:
                 continue
-            checked = operators.checked(name, left, right)
+            checked = language.checked(name, left, right)
         assert direct.type == checked.type
         np.testing.assert_array_equal(direct.handle.data, checked.handle.data, strict=True)
         compared += 1

@@ -9,8 +9,8 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from kernvet.runtime.interpreter import Race, metered
-from kernvet.runtime.stops import Stop
+from kernvet.backends.triton import Race, metered
+from kernvet.core.aborts import Abort
 
 PROGRAMS = 6
 
@@ -169,12 +169,12 @@ def test_an_unlucky_launch_keeps_the_other_result():
 
 
 def test_a_test_that_costs_too_much_is_reported_and_undone(monkeypatch):
-    monkeypatch.setattr("kernvet.runtime.interpreter.races.REPLAY_LIMITS", 1e-3)
-    Stop.recent.clear()
+    monkeypatch.setattr("kernvet.backends.triton.races.REPLAY_LIMITS", 1e-3)
+    Abort.recent.clear()
     meter, (_, _, count) = launch(racy, "add", limit=1, races=True)
     assert count[0] == PROGRAMS
     assert "costs too much" in meter.unchecked[0]
-    assert not Stop.recent
+    assert not Abort.recent
 
 
 def test_arguments_that_share_a_storage_are_tracked_together():

@@ -10,14 +10,14 @@ import torch
 import triton
 import triton.language as tl
 
-from kernvet.runtime import compiling
-from kernvet.runtime.interpreter import KernelCompileError, compiler, metered, stages
-from kernvet.targets import TARGETS
+from kernvet.backends import compilers
+from kernvet.backends.triton import KernelCompileError, compiler, metered
+from kernvet.core.targets import TARGETS
 
 
 @pytest.fixture(autouse=True)
 def _no_remembered_binaries(monkeypatch, tmp_path):
-    monkeypatch.setattr(stages, "cache_folder", lambda _: tmp_path)
+    monkeypatch.setattr(compiler, "cache_folder", lambda _: tmp_path)
 
 
 @triton.jit
@@ -57,7 +57,7 @@ def test_an_unknown_target_is_refused():
 
 def test_each_variant_is_compiled_once_in_its_own_phase_and_costs_no_work(monkeypatch):
     phases, x = [], torch.zeros(1)
-    monkeypatch.setattr(compiling, "_phases", [lambda: contextlib.nullcontext(phases.append(1))])
+    monkeypatch.setattr(compilers, "_phases", [lambda: contextlib.nullcontext(phases.append(1))])
     meters = []
     for options in ({}, {"compile_first": True}, {"target": "sm_90"}):
         with metered(None, **options) as meter:
@@ -130,7 +130,7 @@ def test_host_code_sees_the_target():
     ],
 )
 def test_a_failure_of_our_own_is_not_the_kernels(monkeypatch, failure, why):
-    monkeypatch.setattr(stages, "_lower", failure)
+    monkeypatch.setattr(compiler, "_lower", failure)
     monkeypatch.setattr(compiler, "PATIENCE_SECONDS", 1 if "1 s" in why else 60)
     meter = run(apply, "sm_90", 3, double)
     assert meter.launches
@@ -141,7 +141,7 @@ def test_a_failure_of_our_own_is_not_the_kernels(monkeypatch, failure, why):
 def test_a_binary_is_remembered_on_disk(monkeypatch):
     first = run(square, "sm_90", 16, 16)
     compiler._known.clear()
-    monkeypatch.setattr(stages, "_lower", None)
+    monkeypatch.setattr(compiler, "_lower", None)
     assert run(square, "sm_90", 16, 16).compiled == first.compiled
 
 

@@ -7,8 +7,8 @@ import torch
 import triton
 import triton.language as tl
 
-from kernvet.runtime.interpreter import metered, scheduler
-from kernvet.runtime.stops import Deadlock, NotEmulated, OutOfBounds, OverBudget
+from kernvet.backends.triton import metered, scheduler
+from kernvet.core.aborts import Deadlock, NotEmulated, OutOfBounds, OverBudget
 
 PLACE = r"test_waiting.py:\d+"
 

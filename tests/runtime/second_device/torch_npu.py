@@ -11,7 +11,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.backend_registration import _DummyBackendModule, _setup_privateuseone_for_python_backend
 
-from kernvet.runtime.devices import Accelerator
+from kernvet.backends.devices import Accelerator
 
 Accelerator.has_float64 = True  # so that the reference runs here, as on CUDA
 

@@ -1,16 +1,131 @@
 """All the contracts of one case, together with the envelope that judges what they leave to it."""
 
-from collections.abc import Callable, Iterable, Mapping
+import ast
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from typing import Any
 
+import numpy
 import torch
 from torch import Tensor
 
 from kernvet.contracts.comparison import Comparison, Standing
-from kernvet.contracts.declared.terms import Misfit, Tensors, Terms
+from kernvet.contracts.declared.terms import Contract, Misfit, Subject, Tensors, Terms, counted, first_index, users_code
+from kernvet.core.result import Mismatch
 from kernvet.numerics.envelope import Band, Envelope, Run, Truth
-from kernvet.numerics.formats import Arithmetic
+from kernvet.numerics.formats import Arithmetic, as_real
+
+LONGEST_REASON = 400
+
+
+# A user's own function as a contract: `function(actual, expected, *args, **kwargs)`.
+
+
+def keys_below(path: str, leaf: str) -> list[Any]:
+    """`[0, "a"]` for `output[0]['a']` below `output`."""
+    try:
+        node, keys = ast.parse("_" + leaf.removeprefix(path), mode="eval").body, list[Any]()
+        while isinstance(node, ast.Subscript):
+            keys.insert(0, ast.literal_eval(node.slice))
+            node = node.value
+    except (SyntaxError, ValueError):
+        raise Misfit(f"a contract cannot name {leaf}. Return a dict with plain keys") from None
+    return keys
+
+
+def _nested(entries: Iterable[tuple[list[Any], Any]]) -> Any:
+    groups: dict[Any, list[tuple[list[Any], Any]]] = {}
+    for keys, value in entries:
+        if not keys:
+            return value
+        groups.setdefault(keys[0], []).append((keys[1:], value))
+    parts = {key: _nested(group) for key, group in groups.items()}
+    return tuple(parts.values()) if list(parts) == list(range(len(parts))) else parts
+
+
+class Asked(Terms):
+    """It passes by returning True or None, and fails by returning False, a reason or a mask, or by an assertion."""
+
+    apart = True
+
+    def __init__(self, subject: Subject, function: Callable[..., Any]) -> None:
+        super().__init__(subject)
+        self.function, self.what = function, f"the contract {getattr(function, '__name__', 'function')}"
+        for found in self.faults(subject.own, Arithmetic()):
+            raise Misfit(f"the reference's own {subject.path} does not pass: {found.message}")
+
+    def _whole(self, tensors: Tensors) -> Any:
+        subject = self.subject
+        return _nested(
+            (keys_below(subject.path, n), tensors[n].clone() if n in tensors else None) for n in subject.kinds
+        )
+
+    def faults(self, actual: Tensors, arithmetic: Arithmetic) -> list[Mismatch]:
+        path, sides, (args, kwargs) = self.subject.path, (actual, self.subject.own), self.subject.arguments()
+        outputs = [self._whole(side) for side in sides]
+        with users_code(self.what), torch.no_grad():
+            try:
+                answer = self.function(*outputs, *args, **kwargs)
+            except AssertionError as error:
+                answer = str(error)
+        if isinstance(answer, str):
+            reason = " ".join(answer.split())[:LONGEST_REASON]
+            return [Mismatch(path, f"{self.what} rejects it" + (f": {reason}" if reason else ""))]
+        if isinstance(answer, Tensor) and answer.dtype == torch.bool:
+            return self._where_not(answer, actual) if not answer.all() else []
+        if answer is None or isinstance(answer, bool | numpy.bool_):
+            return [] if answer is None or answer else [Mismatch(path, f"{self.what} rejects it")]
+        raise Misfit(f"{self.what} returned {type(answer).__name__}. Return a bool, a bool tensor, a reason or None")
+
+    def _where_not(self, right: Tensor, actual: Tensors) -> list[Mismatch]:
+        path, at = self.subject.path, first_index(~right)
+        message = f"{self.what} rejects {counted(~right) if right.dim() else 'it'}"
+        if path not in actual or actual[path].shape != right.shape:
+            return [Mismatch(path, message + (f", first at {list(at)}" if at else ""))]
+        expected, got = (float(as_real(side[path][at]).flatten()[0]) for side in (self.subject.own, actual))
+        return [Mismatch(path, message, at, expected, got)]
+
+
+# Matches what a user declared, one contract or a tuple or dict of them, with the parts of an output.
+
+
+def terms_of(declared: Any, subject: Subject) -> Iterator[Terms]:
+    """Raises Misfit."""
+    if declared is None:
+        return
+    if isinstance(declared, Mapping | list | tuple):
+        for key, part in _parts(declared, subject).items():
+            yield from terms_of(part, _below(subject, f"{subject.path}[{key!r}]"))
+    elif isinstance(declared, type) and issubclass(declared, Contract):
+        raise Misfit(f"kv.{declared.__name__} is a class. Write kv.{declared.__name__}()")
+    elif not (isinstance(declared, Contract) or callable(declared)):
+        raise Misfit(f"{declared!r:.40} is no contract. Give one of kernvet's, a function, or None")
+    elif not subject.own:
+        raise Misfit(f"{subject.path} has a contract, and holds no tensor")
+    else:
+        yield declared._terms(subject) if isinstance(declared, Contract) else Asked(subject, declared)
+
+
+def _parts(declared: Mapping[Any, Any] | list[Any] | tuple[Any, ...], subject: Subject) -> Mapping[Any, Any]:
+    """A dict may leave keys out. A tuple has a place for every part, or a contract could land on the wrong one."""
+    path = subject.path
+    if path in subject.kinds:
+        raise Misfit(f"the contracts are a {type(declared).__name__}, and {path} is {subject.kinds[path]}")
+    keys = list(dict.fromkeys(keys_below(path, leaf)[0] for leaf in subject.kinds))
+    parts = declared if isinstance(declared, Mapping) else dict(enumerate(declared))
+    if not set(parts) <= set(keys) or not (isinstance(declared, Mapping) or len(parts) == len(keys)):
+        raise Misfit(f"the contracts are for {list(parts)}, and {path} has {keys}")
+    return parts
+
+
+def _below(subject: Subject, path: str) -> Subject:
+    kinds = within(path, subject.kinds)
+    return replace(subject, path=path, kinds=kinds, own=within(path, subject.own))
+
+
+def within(path: str, leaves: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: leaf for name, leaf in leaves.items() if name == path or name.startswith(path + "[")}
 
 
 class Agreement:

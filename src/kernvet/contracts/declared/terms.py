@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernvet.contracts.structure import kind
-from kernvet.numerics.edges import Edge
+from kernvet.contracts.close import kind
+from kernvet.core.result import Mismatch
 from kernvet.numerics.envelope import Band
 from kernvet.numerics.formats import Arithmetic
-from kernvet.results import Mismatch
+from kernvet.numerics.spread import Edge
 
 Tensors = Mapping[str, Tensor]
 

@@ -9,16 +9,57 @@ import torch
 from torch import Tensor
 
 from kernvet.numerics.formats import equal_or_nan
-from kernvet.oracle.audit.playing import Call, Player, Raised, calls_of
 from kernvet.oracle.audit.shortcut import Shortcut
+from kernvet.oracle.audit.shortcuts import Call, Player, Raised, calls_of
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.runner import Runner
-from kernvet.runtime.seeding import derive
-from kernvet.runtime.trees import Arguments
+from kernvet.oracle.sizes.reduction import AS_GIVEN, LEAST_BATCH, ONE_CASE, Budget, Sizes
+from kernvet.process.channel import Message
+from kernvet.tensors.seeds import derive
+from kernvet.tensors.trees import Arguments
 
+AMPLE = 2**24  # of work: a larger batch than this allows tells little more
+NEARLY_FREE = 1.5  # times the work of the smallest batch, where the weights are most of it
+SPAN = 8  # between the two sizes from which a trend is taken
 HOPELESS = 1000.0  # times the tolerance: further draws, and other sizes, would tell nothing new
 PLAINLY = 10.0  # likewise for further draws without a parameter, of which there are many, and each needs a call
 CHUNK = 2**20  # elements that are compared at a time, so that a large output needs no large temporaries
+
+
+# The sizes at which a harness is played. What an absolute tolerance lets through depends on them.
+
+
+def chosen(budget: Budget) -> Message:
+    """`sizes` to play at; and if any is cut, a `pair` of sizes, and how many such steps `reach` the given ones.
+
+    A harness needs no envelope, so it can afford to keep sizes that `check` cuts.
+    """
+    checked, batch = budget.sizes(), budget.reduction.batch
+    cuts = budget.reduction.batch_cuts() if checked else []
+    if batch and cuts and (least := budget.work(cuts[-1])) <= ONE_CASE:
+        sizes = next(cut for cut in cuts if budget.work(cut) <= max(AMPLE, NEARLY_FREE * least))
+        return _told(budget, sizes, *_by_batch(budget, checked, batch, sizes[batch])) | {"batch": batch}
+    if not checked or budget.work({}) <= ONE_CASE:
+        return _told(budget, {}, [], 0.0)
+    sizes = budget.fit(AS_GIVEN)
+    smaller = budget.share_of(sizes, 1 / SPAN)
+    step = math.log(budget.work(sizes) / budget.work(smaller))
+    reach = math.log(budget.work({}) / budget.work(sizes)) / step if step > 0 else 0.0
+    return _told(budget, sizes, [smaller, sizes] if reach else [], reach)
+
+
+def _by_batch(budget: Budget, checked: Sizes, batch: str, used: int) -> tuple[list[Sizes], float]:
+    given = budget.reduction.given[batch]
+    large = min(given, max(SPAN * LEAST_BATCH, checked.get(batch, 0)))
+    small = max(LEAST_BATCH, large // SPAN)
+    pair = [checked | {batch: small}, checked | {batch: large}]
+    if any(budget.work(sizes) > ONE_CASE for sizes in pair):
+        return [], 0.0
+    return pair, math.log(given / used) / math.log(large / small)
+
+
+def _told(budget: Budget, sizes: Sizes, pair: list[Sizes], reach: float) -> Message:
+    return {"sizes": sizes, "load": budget.work(sizes) / AS_GIVEN, "pair": pair, "reach": reach, "batch": None}
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,112 @@
 """The steps of an audit that the judge can ask for, each on the problem at one size."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from kernvet.oracle.audit import checking, effects, listing, remedies, tracing
+import torch
+from torch import Tensor
+
+from kernvet.contracts import diagnosis
+from kernvet.contracts.comparison import Comparison, Standing
+from kernvet.core.result import BadInput
+from kernvet.numerics.envelope import Truth
+from kernvet.numerics.formats import as_real, finite_part
+from kernvet.oracle.audit import remedies
+from kernvet.oracle.audit import shortcuts as listing
 from kernvet.oracle.audit.harness import Harness, Rule, plain_draw
-from kernvet.oracle.audit.playing import Player
 from kernvet.oracle.audit.shortcut import Shortcut
+from kernvet.oracle.audit.shortcuts import ROOT, Call, Player, Raised, key_of, number_of, with_input
 from kernvet.oracle.cases import Cases, Variant
-from kernvet.oracle.makers import MAKERS
+from kernvet.oracle.expected import Made, Unfit
+from kernvet.oracle.probes import MAKERS
+from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Staged
 from kernvet.problems.pair import Case
-from kernvet.runtime.channel import Message
+from kernvet.process.channel import Message
+from kernvet.tensors.seeds import derive, seed_all
+from kernvet.tensors.trees import Outputs
+
+FAILED = Comparison(Standing.OUTSIDE, math.inf)
+FAR = 64  # times its size, either way: enough to leave the flat side of a ReLU or a clamp
+ROUNDING_SHARE = 1e-4  # of the reference's own error; float64 has 2e-9 of float32's
+FLOAT64_NOISE = 1e-11  # relative, where the reference's own error is no more than that
+
+
+# Judges a shortcut on one of `check`'s cases, as it would judge a candidate.
+
+
+def answers(made: Made) -> list[Call]:
+    runner, own, found = made.runner, made.own.tensors, []
+    for step, call in enumerate(runner.calls):
+        root = runner.root(step)
+        returned = {ROOT + name.removeprefix(root): tensor for name, tensor in own.items() if name.startswith(root)}
+        found.append(Call(returned, call.tensors | {key: own[name] for key, name in runner.effects[step].items()}))
+    return found
+
+
+def judged(player: Player, shortcut: Shortcut, made: Made) -> Comparison:
+    try:
+        actual = _outputs(made, list(player.play(shortcut, made.runner, answers(made))))
+        with diagnosis.spared():
+            return FAILED if actual is None else made.judge(actual, None, None, diagnose=False)
+    except (Raised, BadInput, Unfit):  # a contract of the user's need not expect an output that we made up
+        return FAILED
+
+
+def _outputs(made: Made, calls: Sequence[Call]) -> Outputs | None:
+    """None if a shape differs. A shortcut keeps no state, which `check` allows."""
+    runner, own, tensors = made.runner, made.own, dict[str, Tensor]()
+    for step, call in enumerate(calls):
+        tensors |= {runner.root(step) + name.removeprefix(ROOT): tensor for name, tensor in call.returned.items()}
+        tensors |= {name: call.inputs[key].detach() for key, name in runner.effects[step].items()}
+    needed = (name for name in own.tensors if name not in runner.optional)
+    if not all(name in tensors and tensors[name].shape == own.tensors[name].shape for name in needed):
+        return None
+    return Outputs(tensors, {name: kind for name, kind in own.kinds.items() if name not in runner.optional})
+
+
+# Tells an input or a parameter that the formula cancels from one that these values only hide.
+
+
+def has_effect(shortcut: Shortcut, made: Made) -> bool:
+    """Whether the exact output moves when the subject does. What cannot be tried is taken to have an effect."""
+    with suppress(Exception):
+        others = (Truth(made.agreement.following(runner)) for runner in _moved(shortcut, made.runner))
+        return any(made.truth.opaque or _differs(made.truth, other) for other in others)
+    return True
+
+
+def _moved(shortcut: Shortcut, runner: Runner) -> Iterator[Runner]:
+    reference, name = runner.reference, shortcut.subject
+    for sign in (1, -1):
+        seed_all(derive(reference.problem.seed, "effect"))
+        if shortcut.kind == "parameter":
+            number = number_of(reference, name)
+            yield Runner(reference, runner.calls, {**runner.weights, number: _far(reference.weights[number], sign)})
+        else:
+            key = key_of(reference, name)
+            value = float(sign * FAR) if key is None else _far(runner.calls[0].tensors[key].detach(), sign)
+            yield Runner(reference, [with_input(reference, call, name, value) for call in runner.calls], runner.weights)
+
+
+def _far(tensor: Tensor, sign: int) -> Tensor:
+    size = max(1.0, float(finite_part(as_real(tensor)).abs().max()))
+    offsets = sign * FAR * size * (torch.rand(tensor.shape, device="cpu") / 2 + 1 / 2).to(tensor.device)
+    return ~tensor if tensor.dtype == torch.bool else (tensor + offsets).to(tensor.dtype)
+
+
+def _differs(truth: Truth, other: Truth) -> bool:
+    for name, exact in truth.exact.items():
+        if exact.numel() and name.startswith((ROOT, "input ")):
+            error, size = (float(finite_part(t).abs().max()) for t in (as_real(truth.own[name]) - exact, exact))
+            room = max(ROUNDING_SHARE * error, FLOAT64_NOISE * size)
+            if not torch.allclose(other.exact[name], exact, atol=room, rtol=0.0, equal_nan=True):
+                return True
+    return False
 
 
 def _harness(cases: Cases, rule: Message) -> Harness:
@@ -32,14 +125,14 @@ def scores(cases: Cases, rule: Message, shortcuts: list[Message]) -> Message:
 
 def put(cases: Cases, case: str, randomised: list[int], shortcuts: list[Message]) -> Message:
     staged = _staged(cases, case, randomised)
-    player = Player(cases.reference, cases.reference.draw(0), checking.answers(cases.own)[0].returned)
-    comparisons = (checking.judged(player, Shortcut(**fields), staged.made) for fields in shortcuts)
+    player = Player(cases.reference, cases.reference.draw(0), answers(cases.own)[0].returned)
+    comparisons = (judged(player, Shortcut(**fields), staged.made) for fields in shortcuts)
     return {"label": staged.label, "comparisons": [asdict(comparison) for comparison in comparisons]}
 
 
 def effect(cases: Cases, case: str, randomised: list[int], shortcuts: list[Message]) -> Message:
     made = _staged(cases, case, randomised).made
-    return {"effects": [effects.has_effect(Shortcut(**fields), made) for fields in shortcuts]}
+    return {"effects": [has_effect(Shortcut(**fields), made) for fields in shortcuts]}
 
 
 def remedy(cases: Cases, rule: Message, groups: list[list[Message]]) -> Message:
@@ -48,7 +141,7 @@ def remedy(cases: Cases, rule: Message, groups: list[list[Message]]) -> Message:
 
 
 def lost(cases: Cases, rule: Message) -> Message:
-    return {"where": tracing.where_lost(_harness(cases, rule | {"draws": 2}))}
+    return {"where": remedies.where_lost(_harness(cases, rule | {"draws": 2}))}
 
 
 STEPS: dict[str, Callable[..., Any]] = {"list": listing.listed} | {

@@ -19,9 +19,9 @@ from kernvet.problems.calls.models import can_be_reweighted, model_of
 from kernvet.problems.calls.variation import Variation
 from kernvet.problems.files import LENT, CallArguments, File, ProblemFile
 from kernvet.problems.pair import Problem
-from kernvet.runtime.parcels import duplicate
-from kernvet.runtime.seeding import derive
-from kernvet.runtime.trees import Arguments, leaves
+from kernvet.tensors.seeds import derive
+from kernvet.tensors.transport import duplicate
+from kernvet.tensors.trees import Arguments, leaves
 
 _numbers = itertools.count()
 _held: dict[tuple[str, int], Any] = {}  # arguments that cannot be pickled, by their call's path

@@ -1,23 +1,97 @@
 """What may vary of one call's arguments."""
 
 import itertools
+import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from kernvet.numerics.formats import is_inexact
 from kernvet.numerics.ops import signature, tensors_in
 from kernvet.numerics.shadow import Watcher
-from kernvet.problems.calls import axes
-from kernvet.problems.calls.likeness import Law, law_of
-from kernvet.problems.calls.models import model_of, module_of
-from kernvet.problems.calls.relations import computed_from
-from kernvet.problems.calls.surroundings import Surroundings
-from kernvet.runtime.parcels import duplicate
-from kernvet.runtime.seeding import derive
-from kernvet.runtime.trees import Arguments
+from kernvet.problems.calls.likeness import CHANCE, Law, law_of
+from kernvet.problems.calls.models import Surroundings, model_of, module_of
+from kernvet.tensors.seeds import derive
+from kernvet.tensors.transport import duplicate
+from kernvet.tensors.trees import Arguments
+
+RELATED = 0.9  # a correlation that two unrelated tensors of a few elements are unlikely to have
+LARGEST_AXIS_NUMBER = 4  # an integer up to this is taken for a `dim`, unless an axis has that very length
+SAME_NUMBER = 1e-6  # relative: a scale may have been through float32
+POWERS = (1, -1, 1 / 2, -1 / 2)  # a length goes into a scale in these ways
+
+
+# Whether one argument was computed from another, as a row's maximum or a quantiser's scale is.
+
+
+def computed_from(smaller: Tensor, larger: Tensor) -> bool:
+    """Whether one follows the other, element by element or as a statistic of its rows or blocks."""
+    count, whole = smaller.numel(), larger.detach().double()
+    if count < 2 or not whole.numel() or whole.numel() % count:
+        return False
+    groups = [
+        whole.movedim(axis, -1).reshape(count, n) for axis, n in enumerate(whole.shape) if n * count == whole.numel()
+    ]
+    ours = _ranks(smaller.detach().double().flatten())
+    for rows in (whole.reshape(count, -1), *groups):
+        statistics = (rows.mean(1), rows.amax(1), rows.amin(1), rows.abs().amax(1), rows.norm(dim=1), _spread(rows))
+        if any(abs(float(ours @ _ranks(s))) > min(RELATED, CHANCE / math.sqrt(count)) for s in statistics):
+            return True
+    return False
+
+
+def _spread(rows: Tensor) -> Tensor:
+    return (rows - rows.mean(1, keepdim=True)).norm(dim=1)
+
+
+def _ranks(values: Tensor) -> Tensor:
+    """Centred and of length one, so that a product of two is their rank correlation."""
+    ranks = values.unique(return_inverse=True)[1].double()
+    return torch.nn.functional.normalize(ranks - ranks.mean(), dim=0)
+
+
+# Which axes of a call's tensors can take other lengths without making anything else in the call untrue.
+
+
+def free_lengths(tensors: Mapping[str, Tensor], remade: Collection[str], around: Surroundings) -> list[int]:
+    """Axes of one length change together. `remade` are the tensors that can be made at any shape."""
+    loose = [t for t in (*tensors.values(), *around.tensors) if not any(t is tensors[name] for name in remade)]
+    if any(_may_index(tensor) for tensor in loose):
+        return []
+    taken = {length for tensor in (*loose, *around.weights) for length in tensor.shape}
+    lengths = dict.fromkeys(length for name in remade for length in tensors[name].shape if length > 1)
+    return [
+        length
+        for length in lengths
+        if length not in taken
+        and not any(_follows(number, length) for number in around.told)
+        and not _spelled(around.mentioned, length, tensors.values())
+    ]
+
+
+def _may_index(tensor: Tensor) -> bool:
+    """Indices, lengths and offsets speak of the axes of other tensors, and a reference need not notice a stale one."""
+    return not is_inexact(tensor) and tensor.dtype.itemsize > 1
+
+
+def _follows(number: float, length: int) -> bool:
+    """As a count of elements, a stride, a count of tiles or a scale does."""
+    if isinstance(number, int) and number > LARGEST_AXIS_NUMBER and not (number % length and length % number):
+        return True
+    return _is_power(number, length)
+
+
+def _is_power(number: float, length: int) -> bool:
+    powers = POWERS if isinstance(number, float) else POWERS[:1]
+    return any(math.isclose(number, length**power, rel_tol=SAME_NUMBER) for power in powers)
+
+
+def _spelled(numbers: Collection[float], length: int, tensors: Iterable[Tensor]) -> bool:
+    totals = {tensor.numel() for tensor in tensors if length in tensor.shape}
+    return any(number in totals or _is_power(number, length) for number in numbers)
 
 
 class Variation:
@@ -32,7 +106,7 @@ class Variation:
         uniform = (name for name in _alone(tensors) if tensors[name].is_floating_point() and is_constant(tensors[name]))
         self._remade = [name for name in (*self.laws, *uniform) if _is_dense(tensors[name])] if self.laws else []
         around = Surroundings(kernel, reference, given.build())
-        self.lengths = axes.free_lengths(tensors, self._remade, around)
+        self.lengths = free_lengths(tensors, self._remade, around)
 
     def draw(self, seed: int, lengths: Mapping[int, int]) -> dict[str, Tensor]:
         """`lengths` has the new length for each of the given ones that changes."""

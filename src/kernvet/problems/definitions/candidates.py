@@ -9,17 +9,17 @@ from pathlib import Path, PurePosixPath
 from types import ModuleType
 from typing import Any
 
+from kernvet.backends.cpp import MISSING_GPU_HEADER
+from kernvet.backends.standin.devices import setting
+from kernvet.core.aborts import NotEmulated
+from kernvet.core.result import BadInput
 from kernvet.problems.definitions import documents, solution
-from kernvet.problems.definitions.calling import Convention
-from kernvet.problems.definitions.loading import DefinitionFile
+from kernvet.problems.definitions.models import Convention
 from kernvet.problems.definitions.solution import Solution
+from kernvet.problems.definitions.source import DefinitionFile
 from kernvet.problems.files import File, execute
 from kernvet.problems.listing import listing
-from kernvet.problems.source import Unreadable
-from kernvet.results import BadInput
-from kernvet.runtime.extensions import MISSING_GPU_HEADER
-from kernvet.runtime.standin.devices import setting
-from kernvet.runtime.stops import NotEmulated
+from kernvet.problems.text import Unreadable
 
 MODULE, PACKAGE = "kernvet_candidate", "kernvet_solution"
 EXTENSION = "benchmark_kernel"  # as SOL-ExecBench names it, which a source may spell out

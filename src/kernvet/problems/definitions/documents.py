@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from kernvet.problems.source import LARGEST_FILE, bytes_of
-from kernvet.results import BadInput
+from kernvet.core.result import BadInput
+from kernvet.problems.text import LARGEST_FILE, bytes_of
 
 Document = dict[str, Any]
 

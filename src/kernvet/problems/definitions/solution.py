@@ -7,11 +7,11 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from kernvet.core.aborts import NotEmulated
+from kernvet.core.caches import cache_folder
+from kernvet.core.result import BadInput
 from kernvet.problems.definitions import documents
 from kernvet.problems.definitions.documents import Document, field
-from kernvet.results import BadInput
-from kernvet.runtime.caches import cache_folder
-from kernvet.runtime.stops import NotEmulated
 
 MOST_SOURCES = 1024
 BAD_PATHS = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG)  # a full disk is not the solution's fault

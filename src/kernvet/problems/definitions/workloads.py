@@ -7,10 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from kernvet.problems.definitions import documents, expressions
+from kernvet.core.result import BadInput
+from kernvet.problems.definitions import definition as expressions
+from kernvet.problems.definitions import documents
 from kernvet.problems.definitions.definition import FLOATS, Axes, Definition
 from kernvet.problems.definitions.documents import Document, field
-from kernvet.results import BadInput
 from kernvet.space.spelling import digest
 
 LARGEST_FILE = 2**28  # a dataset's traces, which hold workloads too, have their logs in them

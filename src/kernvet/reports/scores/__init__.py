@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from rich.console import RenderableType
 
-from kernvet.records.reading import Record
+from kernvet.records.reader import Record
 from kernvet.reports.scores import figures, samples, tables
 
 

@@ -5,12 +5,11 @@ import statistics
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-from kernvet.records.attempts import FAILED
+from kernvet.core.result import BadInput, Verdict
 from kernvet.records.format import Fields
-from kernvet.records.merging import rank
-from kernvet.reports.scores.marks import Mark
-from kernvet.reports.scores.samples import Level
-from kernvet.results import BadInput, Verdict
+from kernvet.records.merge import rank
+from kernvet.records.row import FAILED
+from kernvet.reports.scores.samples import Level, Mark
 
 SPEEDUPS = (0.0, 0.5, 0.8, 1.0, 1.5, 2.0)  # KernelBench's values of p
 USUAL_KS = (1, 5, 10, 100)

@@ -5,13 +5,12 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 
-from kernvet.records.attempts import NOT_RUN
+from kernvet.core.result import BadInput, Verdict
 from kernvet.records.format import Fields
-from kernvet.reports import saving
+from kernvet.records.row import NOT_RUN
+from kernvet.reports import files as saving
 from kernvet.reports.scores.figures import in_full, ks_of, pass_at
-from kernvet.reports.scores.marks import Mark
-from kernvet.reports.scores.samples import Key, Level
-from kernvet.results import BadInput, Verdict
+from kernvet.reports.scores.samples import Key, Level, Mark
 
 UNTIMED = -1.0
 MILLISECONDS = 1000

@@ -6,12 +6,12 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from kernvet.records.attempts import NOT_RUN
+from kernvet.core.result import Verdict
+from kernvet.core.words import counted
 from kernvet.records.format import Fields
+from kernvet.records.row import NOT_RUN
 from kernvet.reports.scores.figures import MISSING
 from kernvet.reports.terminal import field, plain
-from kernvet.results import Verdict
-from kernvet.words import counted
 
 TITLES = {"strict": "strict", "allowed": "sizes, layout allowed"}
 UNJUDGED = (Verdict.INCONCLUSIVE, Verdict.SKIPPED, NOT_RUN, MISSING)

@@ -1,15 +1,21 @@
 """The sentences that every format shares. None holds a user's words, except where it says so."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from rich.text import Text
+
+from kernvet.core.words import counted
 from kernvet.records.format import Ending, why_not_run
-from kernvet.reports.summary.cases import FAILURES, LABELS, NOT_RUN, OUTCOMES, PASSES, UNJUDGED
-from kernvet.reports.summary.faults import Fault
+from kernvet.reports.summary.faults import FAILURES, LABELS, NOT_RUN, OUTCOMES, PASSES, UNJUDGED, Fault
 from kernvet.reports.summary.totals import Changes, Source, Summary, Tally, count, verdict_of
-from kernvet.words import counted
+from kernvet.reports.terminal import paragraphs, style_of
+from kernvet.reports.text import clipped, visible
 
 LISTED = 3  # reasons of one kind, and records and suites that fell short
+FAULTS = 5
+ROWS = 10
+WIDTH = 400  # characters of one line, a replay command aside
 
 
 class Gap(NamedTuple):
@@ -77,3 +83,51 @@ def _some(outcome: str, lead: str, names: list[str], noun: str) -> Iterator[Gap]
 
 def worst_first(tallies: Mapping[str, Tally]) -> list[tuple[str, Tally]]:
     return sorted(tallies.items(), key=lambda item: (verdict_of(item[1]).rank, -count(item[1], FAILURES), item[0]))
+
+
+# The summary for a terminal. As in every report there, the verdict comes last.
+
+
+def report(summary: Summary) -> Text:
+    blocks = [list(_fault(fault)) for fault in summary.faults[:FAULTS]]
+    blocks += [_rest(summary, summary.faults[:FAULTS]), [*_table(summary.groups)], [*_table(summary.platforms)]]
+    blocks += [[_gap(gap) for gap in gaps(summary)], [closing(summary)]]
+    return paragraphs(blocks)
+
+
+def closing(summary: Summary) -> Text:
+    told = " · ".join(filter(None, [headline(summary), tallied(summary.tally)]))
+    last = Text.assemble((summary.verdict.upper(), style_of(summary.verdict)), f"  {told}")
+    if not (changes := summary.changes):
+        return last
+    return Text("\n").join([_line(f"Against {changes.base}: {changed(changes)}", "bold"), last])
+
+
+def _line(text: str, style: str = "") -> Text:
+    return Text(clipped(visible(text), WIDTH), style)
+
+
+def _fault(fault: Fault) -> Iterator[Text]:
+    yield _line(f"{fault.name}: {fault.verdict} ({fault.subject}), {extent(fault)}", "bold red")
+    yield from (_line(f"  {line}") for line in fault.lines())
+    if fault.replay:
+        yield Text(f"  replay   {visible(fault.replay)}")
+
+
+def _rest(summary: Summary, shown: Sequence[Fault]) -> list[Text]:
+    rest = summary.failures - sum(fault.cases for fault in shown)
+    return [Text(f"And {counted(rest, 'more failure')}. --html and --junit list them all.")] * bool(rest)
+
+
+def _table(tallies: Mapping[str, Tally]) -> Iterator[Text]:
+    if len(rows := worst_first(tallies)) < 2:
+        return
+    for name, tally in rows[:ROWS]:
+        verdict = verdict_of(tally)
+        yield Text.assemble((f"  {verdict:<13}", style_of(verdict)), _line(name), f": {tallied(tally)}")
+    if rest := len(rows[ROWS:]):
+        yield Text(f"  and {rest:,} more, none worse")
+
+
+def _gap(gap: Gap) -> Text:
+    return Text.assemble((f"  {gap.lead}", "yellow"), _line(f": {gap.quoted}" if gap.quoted else ""))

@@ -3,15 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from kernvet.space.blame.cause import Cause, explained, unexplained
 from kernvet.space.blame.inquiry import Inquiry, Settled
+from kernvet.space.conditions import Terms, holds, sentence, without
 from kernvet.space.config import Config
-from kernvet.space.shrinking.conditions import holds, without
-from kernvet.space.shrinking.ledger import UNKNOWN, Fault, Ledger, Run, Spent, is_failure
-from kernvet.space.shrinking.moves import Moves
-from kernvet.space.shrinking.shrink import Shrinker
+from kernvet.space.moves import Moves
+from kernvet.space.shrink import UNKNOWN, Fault, Ledger, Run, Shrinker, Spent, is_failure
 from kernvet.space.space import Space
 
 __all__ = ["UNKNOWN", "Cause", "Fault", "causes"]
@@ -20,6 +18,78 @@ MOST_CAUSES = 5  # of one signature: more are the pieces of something that a con
 MOST_FRUITLESS = 2  # inquiries into one signature that may end with nothing
 MOST_ALIKE = 2  # conditions of one signature over the very same knobs
 MOST_THIN = 2  # conditions of one signature that may rest on a region too small for a full test
+
+
+# A cause: what the runs showed about one group of failures, and no more.
+
+
+@dataclass(frozen=True)
+class Cause:
+    fault: Fault
+    smallest: Config
+    irrelevant: tuple[str, ...]  # knobs that took several values among the failures, and that no term needs
+    terms: Terms | None
+    failed: int  # runs that satisfy the condition and had this fault; without one, the failures left unexplained
+    tested: int  # those and the passes; without a condition, 0
+    masked: int  # runs that satisfy the condition and had another fault, which may hide this one
+    members: tuple[Config, ...]  # the failures in `seen` that it explains; none if only further runs met it
+    cut_short: bool  # the budget ended before the tests did, and perhaps before `smallest` was reached
+
+    @property
+    def condition(self) -> str | None:
+        return None if self.terms is None else sentence(self.terms)
+
+    def matches(self, config: Config) -> bool:
+        """Whether the condition holds. Without one, nothing is claimed of a config that was not seen to fail."""
+        if self.terms is None:
+            return config == self.smallest or config in self.members
+        return holds(self.terms, config)
+
+    def __str__(self) -> str:
+        if self.terms is not None:
+            return f"{self.condition}: {self.failed} of {self.tested}" + self.cut_short * ", when the budget ended"
+        return "the budget ended before a condition was tested" if self.cut_short else "no condition survived testing"
+
+
+def _given(ledger: Ledger, failures: int, given: int) -> tuple[Config, ...]:
+    return tuple(ledger.listed(failures & ~ledger.since(given)))
+
+
+def explained(moves: Moves, ledger: Ledger, fault: Fault, terms: Terms, given: int) -> Cause:
+    inside = ledger.where(*terms)
+    own, passes = inside & ledger.ending(fault), inside & ledger.ending(None)
+    failures = ledger.listed(own)
+    needed = {name for term in terms for name in term.knobs}
+    derived = {name for name, found in moves.ranges.items() if found.derived}
+    needed |= derived | {source for name in derived & needed for source in moves.partners[name]}
+    varied = {name for config in failures for name in moves.differing(failures[0], config)}
+    return Cause(
+        fault=fault,
+        smallest=min(failures, key=moves.rank),
+        irrelevant=tuple(name for name in moves.names if name in varied - needed),
+        terms=terms,
+        failed=len(failures),
+        tested=(own | passes).bit_count(),
+        masked=(inside & ~own & ~passes & ~ledger.ending(UNKNOWN)).bit_count(),
+        members=_given(ledger, own, given),
+        cut_short=False,
+    )
+
+
+def unexplained(moves: Moves, ledger: Ledger, fault: Fault, left: int, given: int, *, cut_short: bool) -> Cause:
+    """The failures of one signature that no condition covers. Of their knobs nothing is known."""
+    failures = ledger.listed(left)
+    return Cause(
+        fault=fault,
+        smallest=min(failures, key=moves.rank),
+        irrelevant=(),
+        terms=None,
+        failed=len(failures),
+        tested=0,
+        masked=0,
+        members=_given(ledger, left, given),
+        cut_short=cut_short,
+    )
 
 
 def causes(space: Space, seen: Mapping[Config, Fault], run: Run, *, budget: int) -> list[Cause]:

@@ -7,12 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kernvet.runtime.parcels import is_plain, raw_bytes
-from kernvet.runtime.stops import NotEmulated
-from kernvet.runtime.trees import leaves
+from kernvet.core.aborts import NotEmulated
+from kernvet.tensors.transport import is_plain, raw_bytes
+from kernvet.tensors.trees import leaves
 from kernvet.worker.graphs.observer import Observer
-from kernvet.worker.graphs.snapshot import Snapshot
-from kernvet.worker.graphs.strays import Strays
+from kernvet.worker.graphs.snapshot import Snapshot, Strays
 from kernvet.worker.graphs.tape import Tape
 
 EMULATED = "graph capture was emulated: it records torch's ops and Triton's launches"

@@ -3,7 +3,7 @@
 import gc
 import threading
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import _lru_cache_wrapper, partial
@@ -12,12 +12,38 @@ from typing import Any
 
 import numpy
 from torch import Tensor, nn
+from torch.utils.weak import WeakIdKeyDictionary
 
-from kernvet.runtime.blame import is_framework
-from kernvet.runtime.parcels import is_plain, raw_bytes
+from kernvet.process.blame import is_framework
+from kernvet.tensors.transport import is_plain, raw_bytes
 
 MOST_OBJECTS = 200_000  # a model that holds more is taken to have changed
 PLAIN = (int, float, complex, str, bytes, type(None))
+
+
+# State that a warm-up wrote and that no snapshot holds, such as what only a custom op can reach.
+
+
+class Strays:
+    """By storage, and weakly, so that what the call let go of is forgotten."""
+
+    def __init__(self) -> None:
+        self._written, self._made = WeakIdKeyDictionary(), WeakIdKeyDictionary()
+
+    def written(self, tensors: Iterable[Tensor]) -> None:
+        self._written.update((tensor.untyped_storage(), True) for tensor in filter(is_plain, tensors))
+
+    def made(self, tensors: Iterable[Tensor]) -> None:
+        self._made.update((tensor.untyped_storage(), True) for tensor in filter(is_plain, tensors))
+
+    def beyond(self, held: Iterable[Tensor], results: Iterable[Tensor]) -> bool:
+        """Whether it wrote to memory that outlives it, other than these and the results that it made."""
+        known = {
+            t.untyped_storage()._cdata for t in (*held, *(r for r in results if r.untyped_storage() in self._made))
+        }
+        if any(storage._cdata not in known for storage in self._written):
+            gc.collect()  # a cycle may be all that keeps it
+        return any(storage._cdata not in known for storage in self._written)
 
 
 def is_ordinary(value: Any) -> bool:

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernvet.contracts.poison import NAN_BYTE
+from kernvet.backends.launches import Launch
+from kernvet.contracts.comparison import NAN_BYTE
+from kernvet.core.aborts import NotEmulated
 from kernvet.numerics.ops import map_tensors, tensors_in
-from kernvet.runtime.parcels import raw_bytes
-from kernvet.runtime.stops import NotEmulated
-from kernvet.runtime.tracing.tritons import Launch
+from kernvet.tensors.transport import raw_bytes
 from kernvet.worker.graphs.snapshot import is_ordinary
 
 

@@ -1,0 +1,293 @@
+"""`kv.verify` and `kv.assert_close`, which judge one call in the caller's own process."""
+
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from kernvet.api import tritons, wording
+from kernvet.api.local import LocalServer
+from kernvet.api.wording import name_of
+from kernvet.backends.devices import ACCELERATORS
+from kernvet.backends.errors import NO_GPU
+from kernvet.core.result import PRECISIONS, BadInput, Result, Verdict
+from kernvet.judge.session import Session
+from kernvet.judge.settings import Settings, as_keyword
+from kernvet.probes import OF_FILES, PROBES
+from kernvet.problems.calls.call import Call, lent
+from kernvet.problems.calls.models import Surroundings, model_of, module_of
+from kernvet.problems.calls.variation import Variation
+from kernvet.problems.files import CallArguments
+from kernvet.problems.pair import Pair, Problem
+from kernvet.process import blame
+from kernvet.reports import terminal
+from kernvet.tensors import flags
+from kernvet.tensors.trees import Arguments
+from kernvet.worker import client as worker
+
+CLOSE, VERIFY = "kv.assert_close(actual, reference, *args)", "kv.verify(kernel, reference, *args)"
+TORCHS = {"atol", "rtol", "equal_nan", "msg", "check_device", "check_dtype", "check_layout", "check_stride"}
+ONE_THREAD = 2**18  # elements: below this, torch's idle threads spin away several times what the work takes
+__tracebackhide__ = True  # pytest shows the caller's line, and the report
+
+OPTIONAL = tuple(probe.name for probe in PROBES if probe.name != "given")
+Called = Callable[..., Any]
+
+
+# The habits of `torch.testing.assert_close`, and other slips in a call, each with what to write instead.
+
+
+def vet_verify(kernel: Any, reference: Any) -> None:
+    if not callable(kernel) and callable(reference):
+        kind = type(kernel).__name__
+        raise BadInput(f"The kernel must be a function or a module, not {kind}. For a result, use {CLOSE}.")
+    _vet_class("kernel", kernel)
+    _vet_reference(reference, VERIFY)
+
+
+def vet_assert_close(actual: Any, reference: Any) -> None:
+    if callable(actual):
+        remedy = f"To judge a kernel, use {VERIFY}" if callable(reference) else f"The order is {CLOSE}"
+        raise BadInput(f"The first argument must be a result, not a function or a module. {remedy}.")
+    _vet_reference(reference, CLOSE)
+
+
+def _vet_reference(reference: Any, call: str) -> None:
+    if not callable(reference):
+        raise BadInput(
+            f"The reference must be a function or a module, not {type(reference).__name__}. The tolerance comes from "
+            f"running it, so pass it and its arguments in place of its result: {call}."
+        )
+    _vet_class("reference", reference)
+
+
+def _vet_class(role: str, called: Any) -> None:
+    for base, remedy in ((torch.nn.Module, "an instance"), (torch.autograd.Function, "its `apply`")):
+        if isinstance(called, type) and issubclass(called, base):
+            raise BadInput(f"The {role} is the class {called.__name__}. Pass {remedy}.")
+
+
+@contextmanager
+def explained(args: tuple[Any, ...], keywords: Collection[str], options: Collection[str]) -> Iterator[None]:
+    """A reference that does not take its arguments was more likely called amiss than written so."""
+    try:
+        yield
+    except BadInput as error:
+        said = str(error)
+        advice = _advice(args, {name for name in keywords if name in said}, options) if "TypeError" in said else ""
+        raise BadInput(f"{said}. {advice}" if advice else said) from None
+
+
+def _advice(args: tuple[Any, ...], refused: set[str], options: Collection[str]) -> str:
+    if left := sorted(refused & TORCHS):
+        return f"Every keyword goes to the reference, and kernvet needs no {' or '.join(left)}: leave it out."
+    if ours := sorted(refused & set(options)):
+        return f"Every keyword goes to the reference. kernvet's own come first: kv.using({ours[0]}=...)."
+    if not args or (len(args) == 1 and isinstance(args[0], tuple | list)):
+        return "Its arguments follow it, one by one."
+    return ""
+
+
+# Puts one call through a session, and leaves the caller's process as it was.
+
+
+@dataclass(frozen=True)
+class Job:
+    kernel: Any
+    reference: Any
+    arguments: CallArguments
+    name: str  # of what is judged
+    build: Callable[[], nn.Module]  # its model
+    outputs: Any
+    seed: int
+    redraw: bool
+
+
+def run(job: Job, settings: Settings) -> tuple[Result, tuple[str, ...]]:
+    """The result, and the notes on what was not varied. Raises BadInput."""
+    around = Surroundings(job.kernel, job.reference)
+    tensors = [*Surroundings(job.arguments).tensors, *around.tensors, *around.weights]
+    device = _device(tensors)
+
+    def describe(given: Arguments) -> Call:
+        variation = Variation(job.kernel, job.reference, given, device, job.redraw)
+        return Call(job.kernel, job.reference, given, variation, job.outputs, job.build)
+
+    with _borrowed(around, device):
+        server = LocalServer(device, {worker.MODULE: flags.read()})  # the kernel keeps the caller's threads
+        if sum(tensor.numel() for tensor in tensors) <= ONE_THREAD:
+            torch.set_num_threads(1)
+        for role, called in (("kernel", job.kernel), ("reference", job.reference)):
+            _require_copyable(role, called)
+        with lent(job.arguments, describe) as (path, call):
+            result = _checked(Pair(Problem(path, job.seed, _mode(job.reference)), path), settings, server)
+            return wording.of_a_call(result, call, job.name), wording.on_variation(call)
+
+
+@contextmanager
+def _borrowed(around: Surroundings, device: str) -> Iterator[None]:
+    with (
+        flags.preserved(),
+        around.preserved(),
+        warnings.catch_warnings(action="ignore"),  # those that a test suite turns into errors would become verdicts
+        tritons.readied(device),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+    ):
+        yield
+
+
+def _checked(pair: Pair, settings: Settings, server: LocalServer) -> Result:
+    try:
+        with Session(replace(settings, device=server.device), server=server) as session:
+            result = session.check(pair)
+    except BadInput as error:
+        raise BadInput(wording.reworded(str(error))) from None
+    if result.reason == NO_GPU and tritons.is_compiling():  # the kernel imported Triton itself, when it was called
+        reason = f"{NO_GPU}; {tritons.NOT_INTERPRETED}"
+        return replace(result, reason=reason, notes=(reason, *result.notes[1:]))
+    return result
+
+
+def _require_copyable(role: str, called: Any) -> None:
+    try:
+        model_of(called)
+    except Exception as error:
+        raise BadInput(f"The {role} cannot be copied: {blame.summary(error)}. Pass a function that calls it.") from None
+
+
+def _mode(reference: Any) -> str:
+    module = module_of(reference)
+    return "train" if module is not None and module.training else "eval"
+
+
+def _device(tensors: list[Tensor]) -> str:
+    found = sorted({str(tensor.device) for tensor in tensors} - {"cpu"})
+    if len(found) > 1 or any(name.partition(":")[0] not in ACCELERATORS for name in found):
+        kinds = ", ".join(("cpu", *ACCELERATORS))
+        raise BadInput(f"The tensors are on {' and '.join(found)}. A call is judged on one device, of these: {kinds}.")
+    return found[0] if found else "cpu"
+
+
+class Failure(AssertionError):
+    """A kernel did not pass. The message is the report, and `result` holds the evidence."""
+
+    __module__ = "kernvet"
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        return terminal.report(self.result).plain
+
+
+@dataclass(frozen=True)
+class Verifier:
+    """What `kv.using` returns."""
+
+    _settings: Settings
+    _outputs: Any
+    _seed: int
+    _redraw: bool
+    _may_be_inconclusive: bool
+
+    def verify(self, kernel: Called, reference: Called, /, *args: Any, **kwargs: Any) -> Result:
+        """`kv.verify`, with these options."""
+        vet_verify(kernel, reference)
+        build = partial(model_of, kernel)
+        job = Job(kernel, reference, (args, kwargs), name_of(kernel), build, self._outputs, self._seed, self._redraw)
+        result, notes = _run(job, self._settings)
+        return self._passed(replace(result, notes=(*result.notes, *notes)))
+
+    def assert_close(self, actual: Any, reference: Called, /, *args: Any, **kwargs: Any) -> Result:
+        """`kv.assert_close`, with these options. Those that choose probes mean nothing here."""
+        vet_assert_close(actual, reference)
+        build = partial(_returning, actual, reference)
+        job = Job(reference, reference, (args, kwargs), "the result", build, self._outputs, self._seed, False)
+        result, _ = _run(job, Settings(precision=self._settings.precision, timing=False, probes=("given",)))
+        findings = tuple(replace(found, replays=0, replays_failed=0) for found in result.findings)
+        return self._passed(replace(result, probes=result.probes[:1], findings=findings))
+
+    def _passed(self, result: Result) -> Result:
+        if result.verdict.failed or (result.verdict is not Verdict.PASS and not self._may_be_inconclusive):
+            raise Failure(result)
+        return result
+
+
+def _run(job: Job, settings: Settings) -> tuple[Result, tuple[str, ...]]:
+    with explained(*job.arguments, options=using.__kwdefaults__ or ()):
+        return run(job, settings)
+
+
+def _returning(actual: Any, reference: Called) -> nn.Module:
+    """The reference, so that its effects on inputs and state are there too, but its first result is `actual`."""
+    model, results = model_of(reference), [actual]
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        own = model(*args, **kwargs)
+        return results.pop() if results else own
+
+    holder = model_of(forward)
+    holder._modules, holder._parameters, holder._buffers = model._modules, model._parameters, model._buffers
+    return holder
+
+
+def _names(option: str, given: str | Iterable[str], known: tuple[str, ...]) -> tuple[str, ...]:
+    names = (given,) if isinstance(given, str) else tuple(given)
+    if unknown := [name for name in names if name not in known]:
+        raise BadInput(f"{option}= does not take {unknown[0]!r}. Choose from {', '.join(known)}.")
+    return names
+
+
+def using(
+    *,
+    outputs: Any = None,
+    precision: str | None = None,
+    backward: bool = False,
+    graph: bool = False,
+    nonfinite: bool = False,
+    deterministic: bool = False,
+    probes: str | Iterable[str] = (),
+    skip: str | Iterable[str] = (),
+    allow: str | Iterable[str] = (),
+    redraw: bool = True,
+    seed: int = 0,
+) -> Verifier:
+    """kernvet's own options, kept apart from the kernel's keywords: `kv.using(seed=1).verify(kernel, reference, x)`.
+
+    `outputs` are the contracts. `allow` takes probes, and "inconclusive". With `redraw=False`, every argument keeps
+    its values and sizes. The rest mean what `kernvet check`'s flags of the same names do.
+    """
+    allowed = _names("allow", allow, (*OPTIONAL, "inconclusive"))
+    settings = Settings(
+        precision=precision and _names("precision", precision, PRECISIONS)[0],
+        timing=False,
+        probes=_names("probes", probes, ("given", *OPTIONAL)),
+        skip=_names("skip", skip, OPTIONAL),
+        allow=tuple(name for name in allowed if name in OPTIONAL),
+        backward=backward,
+        graph=graph,
+        nonfinite=nonfinite,
+        deterministic=deterministic,
+    ).vetted(as_keyword)
+    settings = replace(settings, skip=(*settings.skip, *OF_FILES))
+    return Verifier(settings, outputs, seed, redraw, "inconclusive" in allowed)
+
+
+def verify(kernel: Called, reference: Called, /, *args: Any, **kwargs: Any) -> Result:
+    """Judge `kernel(*args, **kwargs)` against `reference(*args, **kwargs)`, with every probe that applies.
+
+    Raises Failure unless it passes, and BadInput if the reference or a contract is broken. For options, see `using`.
+    """
+    return using().verify(kernel, reference, *args, **kwargs)
+
+
+def assert_close(actual: Any, reference: Called, /, *args: Any, **kwargs: Any) -> Result:
+    """Judge a result that is already computed against `reference(*args, **kwargs)`. Raises as `verify` does."""
+    return using().assert_close(actual, reference, *args, **kwargs)

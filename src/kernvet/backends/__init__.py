@@ -1,0 +1,1 @@
+"""Devices, and one Backend for each kernel language."""

@@ -1,0 +1,144 @@
+"""Builds `torch.utils.cpp_extension`'s extensions once for each content, safely between processes."""
+
+import fcntl
+import functools
+import hashlib
+import importlib.util
+import inspect
+import os
+import re
+import shutil
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from kernvet.backends.compilers import Phase, compilation, when_imported
+from kernvet.core.aborts import NotEmulated
+from kernvet.core.caches import cache_folder
+
+NEEDS_GPU = "the extension is written for a GPU, and its C++ cannot run on the CPU"
+GPU_SUFFIXES = (".cu", ".hip", ".sycl")
+GPU_HEADER = r"(?:(?:ATen|c10)/(?:cuda|hip|cudnn)/|hip/|thrust/|cub/|cutlass/|cu(?:da|blas|dnn|rand|fft|sparse)\w*\.h)"
+# An include of a GPU's header, a kernel, or a check that only tensors on a GPU pass.
+GPU_CODE = re.compile(
+    rf'#\s*include\s*[<"]{GPU_HEADER}|\b__global__\b|(?:CHECK|ASSERTM?)\(\s*[\w.()]+\.is_cuda\(\)\s*[,)&]'
+)
+# Comments, and conditional blocks, which may well be off: there, the compiler decides.
+NOT_SURELY_COMPILED = re.compile(r"//[^\n]*|/\*.*?\*/|#\s*if.*?#\s*endif", re.DOTALL)
+MISSING_GPU_HEADER = re.compile(rf"fatal error: '?{GPU_HEADER}")
+INCLUDE = re.compile(r'#\s*include\s*[<"]([^>"]+)')
+UNKEYED = ("sources", "build_directory", "verbose", "keep_intermediates")  # files count by content, not by path
+KEYED_ENVIRONMENT = ("CXX", "CC", "CUDA_HOME", "TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH")
+BUILT = "built"  # written last: a folder without this file was left by a build that failed or was killed
+
+Arguments = dict[str, Any]
+
+
+def install(target: str, waiting: Phase = compilation) -> None:
+    """Take over `load` and `load_inline`, whenever their module is imported. `waiting` is for another's build."""
+    when_imported("torch.utils.cpp_extension", functools.partial(_patch, target.partition(":")[0], waiting))
+
+
+def _patch(target: str, waiting: Phase, builder: Any) -> None:
+    if shutil.which("ninja") is None:  # pip puts it beside the interpreter
+        os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), sysconfig.get_path("scripts")])
+    builder._import_module_from_library = _import_library
+    builder.load = _cached(builder, builder.load, target, waiting)
+    builder.load_inline = _cached(builder, builder.load_inline, target, waiting)
+
+
+def _cached(builder: Any, build: Callable[..., Any], target: str, waiting: Phase) -> Callable[..., Any]:
+    @functools.wraps(build)
+    def load(*args: Any, **kwargs: Any) -> Any:
+        arguments = inspect.signature(build).bind(*args, **kwargs).arguments
+        texts = list(_texts(arguments))
+        if target == "cpu" and _needs_gpu(arguments, texts):
+            raise NotEmulated(NEEDS_GPU)
+        folder = cache_folder("extensions") / _key(arguments, texts, target)
+        with compilation(), open(folder.with_suffix(".lock"), "w") as lock:
+            with waiting():
+                fcntl.flock(lock, fcntl.LOCK_EX)  # the kernel releases it if this process dies
+            if (folder / BUILT).exists() and not arguments.get("is_standalone"):
+                return _import_library(arguments["name"], str(folder), arguments.get("is_python_module", True))
+            return _build_afresh(builder, build, arguments, folder, target)
+
+    return load
+
+
+def _build_afresh(builder: Any, build: Callable[..., Any], arguments: Arguments, folder: Path, target: str) -> Any:
+    if shutil.which(builder.get_cxx_compiler().split()[0]) is None:
+        raise NotEmulated("no C++ compiler is installed")
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(exist_ok=True)
+    builder.JIT_EXTENSION_VERSIONER.entries.pop(arguments["name"], None)  # or torch renames a name that it has seen
+    # torch adds to the lists that it is given, and keeps precompiled headers inside its own installation.
+    own = {
+        key: list(value) if isinstance(value, list) else value for key, value in arguments.items() if key != "use_pch"
+    }
+    try:
+        extension = build(**own | {"build_directory": str(folder), "verbose": False})
+    except RuntimeError as error:
+        if target == "cpu" and MISSING_GPU_HEADER.search(str(error)):
+            raise NotEmulated(NEEDS_GPU) from error
+        raise
+    (folder / BUILT).touch()
+    return extension
+
+
+def _import_library(name: str, folder: str, is_python_module: bool) -> Any:
+    path = Path(folder, f"{name}.so")
+    if not is_python_module:
+        torch.ops.load_library(str(path))
+        return str(path)
+    # pybind11 remembers modules by their full name, so that of each build must differ.
+    spec: Any = importlib.util.spec_from_file_location(f"{path.parent.name}.{name}", path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _needs_gpu(arguments: Arguments, texts: list[str]) -> bool:
+    return (
+        any(arguments.get(key) for key in ("cuda_sources", "sycl_sources", "with_cuda", "with_sycl"))
+        or any(path.endswith(GPU_SUFFIXES) for path in _listed(arguments, "sources"))
+        or any(GPU_CODE.search(NOT_SURELY_COMPILED.sub("", text)) for text in texts)
+    )
+
+
+def _key(arguments: Arguments, texts: list[str], target: str) -> str:
+    keyed = sorted((key, repr(value)) for key, value in arguments.items() if key not in UNKEYED)
+    machine = [sys.version, os.uname().machine, torch.__version__, target, *map(os.environ.get, KEYED_ENVIRONMENT)]
+    if target == "cuda" and torch.cuda.is_available():
+        machine.append(str(torch.cuda.get_device_capability()))
+    suffixes = [Path(path).suffix for path in _listed(arguments, "sources")]
+    return hashlib.sha256(repr((keyed, texts, suffixes, machine)).encode()).hexdigest()
+
+
+def _texts(arguments: Arguments) -> Iterator[str]:
+    """The sources, and the user's headers that they include."""
+    flags = [flag.removeprefix("-I").strip() for flag in _listed(arguments, "extra_cflags") if flag.startswith("-I")]
+    folders = [Path(folder) for folder in _listed(arguments, "extra_include_paths") + flags]
+    seen: set[Path] = set()
+    for text in _listed(arguments, "cpp_sources") + _listed(arguments, "cuda_sources"):
+        yield from _with_headers(text, Path(), folders, seen)
+    for path in map(Path, _listed(arguments, "sources")):
+        if path.is_file() or path.suffix not in GPU_SUFFIXES:
+            yield from _with_headers(path.read_text(errors="replace"), path.parent, folders, seen)
+
+
+def _with_headers(text: str, beside: Path, folders: list[Path], seen: set[Path]) -> Iterator[str]:
+    yield text
+    for name in INCLUDE.findall(text):
+        for header in ((folder / name).resolve() for folder in (beside, *folders)):
+            if header not in seen and header.is_file():
+                seen.add(header)
+                yield from _with_headers(header.read_text(errors="replace"), header.parent, folders, seen)
+
+
+def _listed(arguments: Arguments, key: str) -> list[str]:
+    value = arguments.get(key) or []
+    return [str(value)] if isinstance(value, str | Path) else list(map(str, value))

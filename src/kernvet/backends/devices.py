@@ -1,0 +1,328 @@
+"""The one seam between kernvet and hardware."""
+
+import importlib
+import importlib.util
+import itertools
+import os
+import platform
+import statistics
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from functools import cache, cached_property, partial
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernvet.core.result import BadInput
+from kernvet.numerics.formats import BF16, TF32, Arithmetic
+from kernvet.numerics.ops import bind, signature
+
+Named = dict[str, Any]
+# In auto_bench's order, each with the package that teaches torch about it. ROCm and DCU answer to "cuda".
+ACCELERATORS = {"gcu": "torch_gcu", "cuda": None, "npu": "torch_npu", "mlu": "torch_mlu"}
+USUAL_CACHE = 2**27  # bytes, where a device does not say
+IDLE_BYTES = 2**30  # that an allocator may keep for later: to free them and ask again takes milliseconds
+
+
+# Makes ordinary errors of a device's assertions, each of which would end a process's use of that device.
+#
+# A CPU raises on an index out of range, and the probes lean on that to learn which values a reference takes.
+
+
+def _require_within(values: Tensor, low: int, high: int) -> None:
+    """Both ends are included, and NaN is outside."""
+    if values.numel():
+        least, most = (end.item() for end in values.aminmax())
+        if not low <= least <= most <= high:
+            raise IndexError(f"values from {least} to {most} are out of bounds: they must be from {low} to {high}")
+
+
+def _along_an_axis(args: Named, *, from_the_end: bool = False) -> None:
+    size = args["self"].size(args["dim"]) if args["self"].dim() else 1
+    _require_within(args["index"], -size * from_the_end, size - 1)
+
+
+def _indices(args: Named) -> None:
+    axis = 0
+    for index in args["indices"]:
+        is_mask = index is not None and index.dtype in (torch.bool, torch.uint8)
+        if index is not None and not is_mask and axis < args["self"].dim():
+            _require_within(index, -args["self"].size(axis), args["self"].size(axis) - 1)
+        axis += index.dim() if is_mask else 1
+
+
+def _classes(args: Named) -> None:
+    target, scores = args["target"], args["self"]
+    _require_within(target[target != args["ignore_index"]], 0, scores.size(min(1, scores.dim() - 1)) - 1)
+
+
+def _probabilities(args: Named) -> None:
+    for name in ("self", "target"):
+        _require_within(args[name], 0, 1)
+
+
+def _weights(args: Named) -> None:
+    if not ((args["self"] >= 0).all() and args["self"].isfinite().all() and args["self"].sum(-1).all()):
+        raise RuntimeError("multinomial was given weights that are negative, not finite, or all zero")
+
+
+def _flat(args: Named) -> None:
+    _require_within(args["index"], -args["self"].numel(), args["self"].numel() - 1)
+
+
+def _rows(args: Named) -> None:
+    _require_within(args["indices"], 0, len(args["weight"]) - 1)
+
+
+# `embedding`, `one_hot` and `cross_entropy` come down to these.
+CHECKS: dict[str, Callable[[Named], None]] = {
+    "gather index_select scatter scatter_add scatter_reduce index_add index_copy index_reduce": _along_an_axis,
+    "index_fill": partial(_along_an_axis, from_the_end=True),
+    "index _index_put_impl": _indices,
+    "take put": _flat,
+    "_embedding_bag _embedding_bag_forward_only": _rows,
+    "nll_loss_forward nll_loss2d_forward": _classes,
+    "binary_cross_entropy": _probabilities,
+    "multinomial": _weights,
+}
+
+
+@cache
+def _ops(key: str) -> list[tuple[Any, Callable[[Named], None]]]:
+    """Each overload that has a kernel of its own there, with its check."""
+    checks = {f"{name}{end}": check for names, check in CHECKS.items() for name in names.split() for end in ("", "_")}
+    packets = [(packet, check) for name, check in checks.items() if (packet := getattr(torch.ops.aten, name, None))]
+    ops = [(getattr(packet, overload), check) for packet, check in packets for overload in packet.overloads()]
+    return [
+        (op, c) for op, c in ops if torch._C._dispatch_has_kernel(op.name()) and op.has_kernel_for_dispatch_key(key)
+    ]
+
+
+def _checked(op: Any, check: Callable[[Named], None], kernel: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not (args[0].is_cuda and torch.cuda.is_current_stream_capturing()):
+        with torch._C.DisableTorchFunction():
+            check({**signature(op).defaults, **bind(op, args, kwargs)})
+    return kernel.call_boxed(keys, *args, **kwargs)
+
+
+@contextmanager
+def raised_on(kind: str) -> Iterator[None]:
+    """In place of the ops' kernels, and so below every mode and on every thread."""
+    key = torch._C._dispatch_key_for_device(kind)
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        with warnings.catch_warnings(action="ignore"):  # that a kernel is overridden
+            for op, check in _ops(key):
+                checked = partial(_checked, op, check, torch.library.get_kernel(op, key))
+                library.impl(op, checked, key, with_keyset=True, allow_override=True)
+        yield
+
+
+class Device:
+    """The CPU, and what other devices change of it."""
+
+    tested = True  # whether kernvet's own tests have run on such a device
+    has_float64 = True
+    capacity = 1.0  # how much work the envelope can afford here, beside a CPU
+    glimpse_seconds = 5e-5  # more than it takes to start a clock, or to read two bytes of a tensor
+
+    def __init__(self, name: str = "cpu") -> None:
+        self.name, self.kind = name, name.partition(":")[0]
+
+    @property
+    def reference_device(self) -> str:
+        """Where the oracle runs the reference."""
+        return self.name if self.has_float64 else "cpu"
+
+    def label(self) -> str:
+        return f"CPU ({platform.machine()})"
+
+    def synchronize(self) -> None:
+        """Wait for all of the device's work, which is also where its faults surface."""
+
+    def has_failed(self) -> bool:
+        """For good: after a fault, a process cannot use its device again."""
+        try:
+            self.synchronize()
+        except RuntimeError:
+            return True
+        return False
+
+    @contextmanager
+    def spared(self) -> Iterator[None]:
+        """For work on values of our own making, beside a worker: a bad index only raises, and memory is given back."""
+        yield
+
+    def random_state(self) -> torch.Tensor:
+        """Of the default generators, the host's and the device's."""
+        return torch.get_rng_state()
+
+    def arithmetic(self) -> Arithmetic:
+        """The cheaper arithmetic that torch itself is using here."""
+        return Arithmetic()
+
+    def seconds(self, call: Callable[[], object]) -> float:
+        self.synchronize()
+        start = perf_counter()
+        call()
+        self.synchronize()
+        return perf_counter() - start
+
+    @property
+    def cache_bytes(self) -> int:
+        """Of the last level."""
+        sizes = [path.read_text().strip() for path in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")]
+        return max((int(size[:-1]) << 10 for size in sizes if size.endswith("K")), default=USUAL_CACHE)
+
+    @cached_property
+    def _filler(self) -> torch.Tensor:
+        return torch.zeros(2 * self.cache_bytes // 4, dtype=torch.int32, device=self.name)
+
+    def flush(self) -> None:
+        """Push everything else out of the cache. A fill would not do: large ones bypass it."""
+        self._filler.add_(1)
+
+    def peak_bytes(self, call: Callable[[], object]) -> int | None:
+        """The most that torch's allocator holds during a call, beyond what it held before."""
+        with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
+            call()
+        results: Any = profile.kineto_results
+        events = sorted((e for e in results.events() if e.name() == "[memory]"), key=lambda event: event.start_ns())
+        return int(max(itertools.accumulate((event.nbytes() for event in events), initial=0)))
+
+
+class Accelerator(Device):
+    """Any device whose torch module looks like `torch.cuda`. These often lack float64, so the envelope is the CPU's."""
+
+    tested = False
+    has_float64 = False
+    glimpse_seconds = 5e-4
+
+    def __init__(self, name: str, module: Any) -> None:
+        super().__init__(name)
+        self.module = module
+        module.set_device(int(name.partition(":")[2] or 0))
+        module.synchronize()  # a device that is full or taken says so now, and not inside a candidate's call
+
+    def label(self) -> str:
+        return str(self.module.get_device_name(self.module.current_device()))
+
+    def synchronize(self) -> None:
+        self.module.synchronize()
+
+    @contextmanager
+    def spared(self) -> Iterator[None]:
+        try:
+            with raised_on(self.kind) if self.has_float64 else nullcontext():
+                yield
+            self.synchronize()
+        finally:
+            self._give_back()
+
+    def _give_back(self) -> None:
+        with suppress(RuntimeError, AttributeError):  # it has failed, or keeps no such account
+            if self.module.memory_reserved() - self.module.memory_allocated() > IDLE_BYTES:
+                self.module.empty_cache()
+
+    def random_state(self) -> torch.Tensor:
+        return torch.cat([torch.get_rng_state(), self.module.get_rng_state().cpu()])
+
+    @property
+    def cache_bytes(self) -> int:
+        properties = getattr(self.module, "get_device_properties", lambda index: None)(self.module.current_device())
+        return getattr(properties, "L2_cache_size", 0) or USUAL_CACHE
+
+    def peak_bytes(self, call: Callable[[], object]) -> int | None:
+        if not hasattr(self.module, "reset_peak_memory_stats"):
+            return None
+        self.module.reset_peak_memory_stats()
+        before = self.module.memory_allocated()
+        call()
+        return int(self.module.max_memory_allocated() - before)
+
+
+class Cuda(Accelerator):
+    """CUDA and ROCm."""
+
+    has_float64 = True
+    SLACK_SAMPLES = 15
+    BYTES_FOR_CAPACITY = 2**31  # of device memory: the envelope holds some tens of float64 copies of a tensor
+
+    def __init__(self, name: str, module: Any) -> None:
+        super().__init__(name, module)
+        properties = module.get_device_properties(module.current_device())
+        self.capacity = max(1.0, properties.total_memory / self.BYTES_FOR_CAPACITY)
+        forbidden = os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"  # to cuBLAS and cuDNN, whatever torch asks of them
+        self.has_tf32 = properties.major >= 8 and torch.version.hip is None and not forbidden
+
+    def arithmetic(self) -> Arithmetic:
+        backends: Any = torch.backends
+        formats = {"tf32": TF32, "bf16": BF16} if self.has_tf32 else {}
+        matmul = formats.get(backends.cuda.matmul.fp32_precision)
+        return Arithmetic(matmul, formats.get(backends.cudnn.conv.fp32_precision) if backends.cudnn.enabled else matmul)
+
+    def seconds(self, call: Callable[[], object]) -> float:
+        """Events see one stream only. So the wall clock, which waits for the whole device, has the last word."""
+        events, wall = self._events_and_wall(call)
+        return max(events, wall - self._slack)
+
+    def _events_and_wall(self, call: Callable[[], object]) -> tuple[float, float]:
+        start, end = (self.module.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        end.record()  # an event is created when it is first recorded
+        self.synchronize()
+        began = perf_counter()
+        start.record()
+        call()
+        end.record()
+        self.synchronize()
+        wall = perf_counter() - began
+        return start.elapsed_time(end) / 1000, wall
+
+    @cached_property
+    def _slack(self) -> float:
+        """What recording and synchronising may add to the wall clock."""
+        return 2 * statistics.median(self._events_and_wall(lambda: None)[1] for _ in range(self.SLACK_SAMPLES))
+
+
+def _count(kind: str) -> int:
+    """A child asks. Where asking starts the driver, as under MIG or ROCm, no later fork of the asker can use it."""
+    package = ACCELERATORS[kind]
+    if package and importlib.util.find_spec(package):
+        importlib.import_module(package)
+    module = getattr(torch, kind, None)
+    if module is None or (kind == "cuda" and not torch.backends.cuda.is_built()):
+        return 0
+    with warnings.catch_warnings(action="ignore"):  # of forking with threads, which the child does not need
+        child = os.fork()
+    if not child:
+        count = 0
+        try:
+            count = module.device_count() if module.is_available() else 0
+        finally:
+            os._exit(count)
+    return max(0, os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+
+def choose(asked: str) -> str:
+    """The name of the device to use. Leaves the device untouched, so that a fork server can ask."""
+    if asked == "auto":
+        return next(filter(_count, ACCELERATORS), "cpu")
+    kind, colon, index = asked.partition(":")
+    if kind not in ("cpu", *ACCELERATORS) or (colon and not index.isdecimal()):
+        raise BadInput(f"--device {asked} is not a device. Use auto, cpu, or one of {', '.join(ACCELERATORS)}[:N].")
+    if kind == "cpu":
+        return kind
+    if int(index or 0) >= _count(kind):
+        raise BadInput(f"--device {asked}: torch {torch.__version__} finds no such device here. Use --device cpu.")
+    return asked
+
+
+def open_device(name: str) -> Device:
+    kind = name.partition(":")[0]
+    if kind == "cpu":
+        return Device()
+    return (Cuda if kind == "cuda" else Accelerator)(name, getattr(torch, kind))

@@ -1,0 +1,317 @@
+"""Asks Triton's real compiler whether a kernel is valid, and whether it fits a target. That needs no GPU.
+
+It is asked in a forked child, where it may crash, and where interpreted functions can be turned into compiled ones.
+"""
+
+import contextlib
+import gc
+import hashlib
+import inspect
+import json
+import os
+import re
+import signal
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import IO, Any, NoReturn
+
+import torch
+import triton
+import triton.language as tl
+from triton._C.libtriton import get_cache_invalidating_env_vars, ir
+from triton.compiler import ASTSource
+from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
+from triton.runtime.errors import PTXASError
+from triton.runtime.interpreter import InterpretedFunction
+from triton.runtime.jit import JITFunction, create_function_from_signature
+
+from kernvet.backends.compilers import compilation
+from kernvet.backends.triton import samples, target
+from kernvet.backends.triton.device import KernelCompileError
+from kernvet.backends.triton.meter import Meter, note
+from kernvet.backends.triton.rewriter import def_line, definition
+from kernvet.core.caches import cache_folder
+from kernvet.core.targets import KIB, TARGETS
+
+MAX_REASON = 300  # characters: some of the compiler's messages list every overload
+MAX_THREADS = 1024  # of one program, on every target
+MAX_TENSOR_MEMORY = 512  # columns, on the targets that have any
+_REFUSALS = ("error encountered during parsing", "PassManager::run failed")  # of the verifier, and of a later pass
+_PTXAS_REFUSAL = re.compile(r"ptxas.*\b(?:error|fatal) +: (?!.*(?:[Mm]emory allocation|[Oo]ut of memory|file))(.+)")
+_PASS_REFUSAL = re.compile(r"error: (?!Failures have been detected)(.+)")
+
+Needs = dict[str, int]
+PATIENCE_SECONDS = 60  # for one variant: most take a second or two, unless a vast static loop is unrolled
+METER_SECONDS = 180  # for all the variants of one call: well inside a worker's time for compiling, which ends in `hang`
+_binders: dict[tuple[InterpretedFunction, str | None], Any] = {}
+
+
+# What the real compiler thinks of a kernel, and how its errors are put into words.
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """At most one of the three texts is set."""
+
+    accepted: str | None = None  # how far the kernel was compiled, or what it uses
+    rejection: str | None = None
+    unchecked: str | None = None  # why the compiler gave no answer
+    passed_over: bool = False  # whether an autotuner would meet the rejection by trying another configuration
+
+
+def rejection(error: Exception, kernel: JITFunction, functions: list[JITFunction], said: str, target: str) -> Opinion:
+    """The innermost reason, at the innermost line that is the user's. `said` is the reason if the error has none."""
+    own = {f.src: f for f in [*functions, kernel] if f is kernel or not f.__module__.startswith("triton.")}
+    where, reason = place(kernel), said
+    cause: Any = error
+    while isinstance(cause, CompilationError):
+        if cause.src in own:
+            where = place(own[cause.src], getattr(cause.node, "lineno", 1))
+        error, reason, cause = cause, cause.error_message or reason, cause.__cause__
+    asserted = isinstance(error, CompileTimeAssertionFailure)
+    if asserted:
+        reason = f"static assertion failed: {getattr(error, 'error_message', '')}".removesuffix(": ")
+    fails = f"does not compile for {target}" if target else "does not compile"
+    return Opinion(rejection=f"{kernel.__name__} {fails}: {brief(reason)} ({where})", passed_over=asserted)
+
+
+def brief(reason: str) -> str:
+    return re.sub(r" at 0x[0-9a-f]+", "", " ".join(reason.split()))[:MAX_REASON]  # addresses differ from run to run
+
+
+def place(function: JITFunction, line: int = 1) -> str:
+    return f"{function.fn.__code__.co_filename}:{def_line(function) + line - 1}"
+
+
+# Turns every interpreted function into a compiled one, for good. Only a forked child may do this.
+
+
+def leave_the_interpreter() -> list[JITFunction]:
+    """Each function is converted at its first use, as reading its source is slow; it then joins the list returned."""
+    gc.disable()
+    gc.unfreeze()
+    triton.knobs.runtime.interpret = False
+    used: list[JITFunction] = []
+    # Python lets an object change only to a class of the same layout: one that also derives from its own.
+    members = {name: inspect.getattr_static(JITFunction, name, None) for name in vars(InterpretedFunction)}
+    overrides = {name: member for name, member in members.items() if name not in ("__name__", "__orig_bases__")}
+    compiled = type("JITFunction", (InterpretedFunction, JITFunction), overrides)
+
+    def convert(function: Any, name: str) -> Any:
+        function.__class__ = compiled
+        try:
+            function.__dict__ = vars(JITFunction(function.fn, **function.kwargs))
+        except Exception:  # its source has gone. Raised inside the compiler, this would pass for a rejection
+            os._exit(1)
+        used.append(function)
+        return getattr(function, name)
+
+    unused = type("JITFunction", (compiled,), {"__getattribute__": convert})
+    for function in [x for x in gc.get_referrers(InterpretedFunction) if type(x) is InterpretedFunction]:
+        module, name = function.fn.__module__ or "", function.fn.__name__
+        function.__class__ = unused
+        if module.startswith("triton.language") and name in vars(tl.tensor):
+            setattr(tl.tensor, name, function)
+    return used
+
+
+# Runs the stages of Triton's real compiler, and says what they add up to. This is the forked child's work.
+
+
+def judge(
+    kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any], name: str | None, printed: Callable[[], str]
+) -> Opinion:
+    """Without the `name` of a target, only the front end is asked. `printed` is what the compiler has written."""
+    functions = leave_the_interpreter()
+    try:
+        needs = _compile(kernel, args, kwargs, name)
+    except (CompilationError, RuntimeError, PTXASError) as error:
+        said = _refusal(error, printed())
+        # A rejection counts only if the compiler, set up this way, accepts a kernel that is known to be valid.
+        _compile(samples.control, (torch.empty(1),), {}, name if not isinstance(error, CompilationError) else None)
+        found = rejection(error, kernel, functions, said, name or "")
+        return Opinion(rejection=found.rejection, passed_over=found.passed_over or isinstance(error, PTXASError))
+    if name is None:
+        return Opinion(accepted=f"{kernel.__name__}: accepted by the compiler's front end")
+    if lack := _lack(needs, TARGETS[name]):
+        where = place(kernel)
+        return Opinion(rejection=f"{kernel.__name__} does not fit {name}: it needs {lack} ({where})", passed_over=True)
+    return Opinion(accepted=f"{kernel.__name__}: {_size(needs['shared'])} of {_size(TARGETS[name])} shared memory")
+
+
+def _refusal(error: Exception, printed: str) -> str:
+    """Why the compiler refused. An error that is no refusal, such as a tool that would not run, is raised again."""
+    if isinstance(error, PTXASError):
+        if found := _PTXAS_REFUSAL.search(str(error)):
+            return f"ptxas: {found[1]}"
+    elif isinstance(error, CompilationError) or any(text in str(error) for text in _REFUSALS):
+        return found[1] if (found := _PASS_REFUSAL.search(printed)) else "its operations do not verify"
+    raise error
+
+
+def _compile(kernel: JITFunction, args: tuple[Any, ...], kwargs: dict[str, Any], name: str | None) -> Needs:
+    backend = target.backend()
+    bound = create_function_from_signature(kernel.signature, kernel.params, backend)(*args, **kwargs)
+    options, signature, constants, attributes = kernel._pack_args(backend, kwargs, *bound)
+    context = ir.context()
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    source = ASTSource(kernel, signature, constants, attributes)
+    functions = backend.get_codegen_implementation(options)
+    module = source.make_ir(backend.target, options, functions, backend.get_module_map(), context)
+    if name is None:
+        return {}
+    tools = f"{triton.__version__} {triton.__file__} {backend.hash()} {get_cache_invalidating_env_vars()}"
+    key = hashlib.sha256(f"{tools} {name} {options} {module}".encode()).hexdigest()
+    return _remembered(key, lambda: _lower(module, source, options, TARGETS[name]))
+
+
+def _lower(module: Any, source: ASTSource, options: Any, shared: int) -> Needs:
+    """Triton's own `compile` would first hash all of its own binary, which takes longer than a small kernel does."""
+    backend = target.backend()
+    stages: dict[str, Any] = {}
+    backend.add_stages(stages, options, source.language)
+    metadata = {"target": backend.target, **vars(options)}
+    for stage in stages.values():
+        module = stage(module, metadata)
+        needs = {
+            "shared": metadata.get("shared") or 0,
+            "threads": metadata["num_warps"] * backend.target.warp_size,
+            "columns": metadata.get("tmem_size") or 0,
+        }
+        if _lack(needs, shared):  # the kernels that do not fit are the slowest to assemble
+            break
+    return needs
+
+
+def _lack(needs: Needs, shared: int) -> str | None:
+    if needs["shared"] > shared:
+        return f"{_size(needs['shared'])} of shared memory, and the limit is {_size(shared)}"
+    if needs["threads"] > MAX_THREADS:
+        return f"{needs['threads']} threads, and the limit is {MAX_THREADS}"
+    if needs["columns"] > MAX_TENSOR_MEMORY:
+        return f"{needs['columns']} columns of tensor memory, and the limit is {MAX_TENSOR_MEMORY}"
+    return None
+
+
+def _size(count: int) -> str:
+    return f"{count} B" if count < KIB else f"{count / KIB:.5g} KiB"
+
+
+def _remembered(key: str, find: Callable[[], Needs]) -> Needs:
+    file = cache_folder("compiled") / key
+    with contextlib.suppress(OSError, ValueError):
+        return dict(json.loads(file.read_text()))
+    needs = find()
+    with contextlib.suppress(OSError):
+        (draft := file.with_suffix(f".{os.getpid()}")).write_text(json.dumps(needs))
+        draft.replace(file)
+    return needs
+
+
+_known: dict[tuple[Any, ...], Opinion] = {}
+
+
+def vet(kernel: InterpretedFunction, args: tuple[Any, ...], kwargs: dict[str, Any], meter: Meter) -> None:
+    """Raise if the compiler rejects this launch, and otherwise tell the meter what it said."""
+    found = opinion(kernel, args, kwargs, meter)
+    if found.rejection and (vendor := target.vendor()):
+        found = Opinion(unchecked=f"it may be meant for the Triton that goes with {vendor}")
+    if found.rejection:
+        raise KernelCompileError(found.rejection, passed_over=found.passed_over)
+    if found.unchecked:
+        note(meter.unchecked, f"{kernel.__name__} was not compiled: {found.unchecked}")
+    elif found.accepted and not any(found is counted for counted in meter.opinions):
+        meter.opinions.append(found)
+        meter.compiled.append(found.accepted)
+
+
+def opinion(kernel: InterpretedFunction, args: tuple[Any, ...], kwargs: dict[str, Any], meter: Meter) -> Opinion:
+    """Each variant is asked about once in a process."""
+    try:
+        variant = kernel, meter.target, _variant(kernel, args, kwargs, meter.target)
+    except Exception as error:  # if the arguments are at fault, the launch will say so
+        return Opinion(unchecked=brief(repr(error)))
+    if variant not in _known:
+        if meter.compile_seconds >= METER_SECONDS:
+            return Opinion(unchecked=f"this call has already spent {METER_SECONDS} s on compiling")
+        started = time.monotonic()
+        with compilation():
+            _known[variant] = _ask(kernel, args, kwargs, meter.target)
+        meter.compile_seconds += time.monotonic() - started
+    return _known[variant]
+
+
+def _variant(kernel: InterpretedFunction, args: tuple[Any, ...], kwargs: dict[str, Any], name: str | None) -> str:
+    """What compiling depends on: types, constants and options, and for a binary also what is divisible by 16."""
+    if (kernel, name) not in _binders:
+        function = definition(kernel)
+        _binders[kernel, name] = create_function_from_signature(function.signature, function.params, target.backend())
+    named = {key: _specialisable(value) for key, value in kwargs.items()}
+    with torch._C.DisableTorchFunction():
+        _, traits, options = _binders[kernel, name](*map(_specialisable, args), **named)
+    if name is None:
+        traits = [kind if isinstance(kind, str) and kind != "constexpr" else (kind, hint) for kind, hint in traits]
+    return repr((traits, options))
+
+
+def _specialisable(value: Any) -> Any:
+    """Triton cannot describe an interpreted function as an argument, unless it is marked as a constant."""
+    if type(value) is tuple:
+        return tuple(map(_specialisable, value))
+    return tl.constexpr(value) if isinstance(value, InterpretedFunction) else value
+
+
+def _ask(kernel: InterpretedFunction, args: tuple[Any, ...], kwargs: dict[str, Any], name: str | None) -> Opinion:
+    try:
+        with tempfile.TemporaryFile() as answer, warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # forking with threads: the child needs none
+            if (child := os.fork()) == 0:
+                _answer(answer, kernel, args, kwargs, name)
+            status = _wait(child)
+            answer.seek(0)
+            if text := answer.read():
+                return Opinion(**json.loads(text))
+    except (OSError, ValueError) as error:
+        return Opinion(unchecked=f"the compiler could not be started ({error})")
+    if status == -signal.SIGALRM:
+        return Opinion(unchecked=f"the compiler took more than {PATIENCE_SECONDS} s")
+    return Opinion(unchecked=f"the compiler ended without an answer (status {status})")
+
+
+def _wait(child: int) -> int:
+    """The child leads a group of its own, so that an assembler does not outlive it."""
+    status = None
+    try:
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        return status
+    finally:
+        if status != 0:
+            with contextlib.suppress(OSError):
+                os.killpg(child, signal.SIGKILL)
+
+
+def _answer(file: IO[bytes], kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any], name: str | None) -> NoReturn:
+    try:
+        os.setpgid(0, 0)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(PATIENCE_SECONDS)
+        warnings.simplefilter("ignore")
+        with tempfile.TemporaryFile() as log, torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            for stream in (1, 2):
+                os.dup2(log.fileno(), stream)
+            try:
+                found = judge(kernel, args, kwargs, name, lambda: _contents(log))
+            except Exception as error:
+                found = Opinion(unchecked=f"the compiler failed: {brief(f'{type(error).__name__}: {error}')}")
+        os.write(file.fileno(), json.dumps(asdict(found)).encode())
+    finally:
+        os._exit(0)
+
+
+def _contents(log: IO[bytes]) -> str:
+    log.seek(0)
+    return log.read().decode(errors="replace")

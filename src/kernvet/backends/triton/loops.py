@@ -1,0 +1,180 @@
+"""A kernel's loops: typed counters for `for`, and a watch on `while` that tells waiting from working."""
+
+import functools
+import hashlib
+import math
+import sys
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+
+from kernvet.backends.triton import meter
+from kernvet.backends.triton import meter as costs
+from kernvet.backends.triton.builder import semantic
+from kernvet.backends.triton.device import device, source_line
+from kernvet.backends.triton.meter import Meter
+from kernvet.backends.triton.values import as_tensor, integer, scalar, truth
+from kernvet.core.aborts import Deadlock, OverBudget
+
+SAMPLE = 3  # programs or iterations seen before projecting: the first alone is often special
+LONG_PROGRAM = 0.1 * costs.TICKS_PER_UNIT  # one this long stands for the rest: a full sample would be a long wait
+NEARLY_ALL = 0.75  # the share of the limit that makes a `while` loop the culprit
+TIME_SLICE = 1024  # iterations after which a loop gives way even though it keeps reading new addresses
+
+
+# Stops a launch that has cost too much, or plainly will.
+
+
+class Budget:
+    def __init__(self, meter: Meter, programs: int) -> None:
+        self._before = meter.work
+        self._limit = math.inf if meter.limit is None else meter.limit
+        self._allowed = (self._limit - meter.work) * costs.TICKS_PER_UNIT
+        self._unfinished = programs
+        self._recent: deque[int] = deque(maxlen=SAMPLE)
+        self._started = device.ticks
+
+    def check(self) -> None:
+        if device.ticks > self._allowed:
+            cost_so_far = device.ticks - self._started
+            raise self._refusal(0 if device.loops else cost_so_far * (self._unfinished - 1), self._culprit())
+
+    def program_finished(self) -> None:
+        """Project from the cheapest recent program, so that a few heavy ones do not condemn a launch."""
+        self._unfinished -= 1
+        self._recent.append(device.ticks - self._started)
+        self._started = device.ticks
+        if len(self._recent) == SAMPLE or min(self._recent) > LONG_PROGRAM:
+            self._project(min(self._recent) * self._unfinished)
+        self.check()
+
+    def loop_will_cost(self, ticks: int) -> None:
+        """Project from a `for` loop of the running program that has `ticks` still to spend."""
+        program = device.ticks - self._started + ticks
+        others = min([program, *self._recent]) * (self._unfinished - 1)
+        if device.ticks > LONG_PROGRAM or device.ticks + ticks > self._allowed:
+            self._project(ticks + others)
+
+    def _project(self, ahead: int) -> None:
+        # Inside a `while` loop the work done may be waiting, which says nothing of the work to come.
+        if device.ticks + ahead > self._allowed and not device.loops and not device.scheduler.interleaved:
+            raise self._refusal(ahead, None)
+
+    def _refusal(self, ahead: int, stuck_at: str | None) -> OverBudget:
+        return OverBudget(self._before + (device.ticks + ahead) / costs.TICKS_PER_UNIT, stuck_at)
+
+    def _culprit(self) -> str | None:
+        """The innermost `while` loop in which unfinished programs have spent nearly all of the limit.
+
+        A loop that is still moving through memory is only long.
+        """
+        spent: Counter[str] = Counter()
+        for loop in device.loops:
+            spent[loop.place] += loop.spent() if loop.repeating else 0
+        enough = NEARLY_ALL * self._limit * costs.TICKS_PER_UNIT
+        return next((place for place in reversed(spent) if spent[place] >= enough), None)
+
+
+def static_range(arg1: Any, arg2: Any = None, step: Any = None) -> Iterator[int]:
+    return _counted(range(*map(integer, _bounds(arg1, arg2, step))))
+
+
+def device_range(arg1: Any, arg2: Any = None, step: Any = None, *_hints: Any, **_named_hints: Any) -> Iterable[Any]:
+    """The counter is a tensor of the bounds' common type, as in compiled code."""
+    bounds = _bounds(arg1, arg2, step)
+    dtype = functools.reduce(semantic.integer_promote_impl, (as_tensor(bound).dtype for bound in bounds))
+    start, stop, stride = map(integer, bounds)
+    if isinstance(step, tl.tensor) and stride <= 0:
+        # Compiled code counts downwards only if the step is a constant.
+        if start < stop:
+            raise ValueError(f"a loop from {start} to {stop} has the step {stride}")
+        return ()
+    return (scalar(count, dtype) for count in _counted(range(start, stop, stride)))
+
+
+def _bounds(first: Any, second: Any, step: Any) -> tuple[Any, Any, Any]:
+    start, stop = (0, first) if second is None else (first, second)
+    return start, stop, 1 if step is None else step
+
+
+def _counted(counts: range) -> Iterator[int]:
+    cheapest = sys.maxsize
+    for done, count in enumerate(counts, start=1):
+        before = device.ticks
+        device.ticks += meter.ITERATION
+        yield count
+        cheapest = min(cheapest, device.ticks - before)
+        if done % SAMPLE == 0:
+            device.budget.loop_will_cost(cheapest * (len(counts) - done))
+        device.budget.check()
+
+
+class While:
+    """One run of a `while` loop. An iteration that reads the same addresses as an earlier one may be waiting."""
+
+    def __init__(self) -> None:
+        self.place = source_line()
+        self.repeating = False
+        self._program = device.program
+        self._entered = self._latest = device.ticks - self._program.away
+        self._trail = self._program.trail
+        self._iterations = 0
+        self._reads_seen: set[int] = set()
+        self._writes = device.writes
+        self._states_seen: dict[bytes, int] = {}  # since memory last changed; the trail at each
+
+    def __enter__(self) -> "While":
+        device.loops.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        device.loops.remove(self)
+
+    def spent(self) -> int:
+        """Ticks of this program's own work since it entered the loop."""
+        running = self._program is device.program
+        return (device.ticks - self._program.away if running else self._latest) - self._entered
+
+    def again(self, condition: Any) -> bool:
+        if not truth(getattr(condition, "condition", condition)):  # tl.condition wraps the real one
+            return False
+        device.ticks += meter.ITERATION
+        device.budget.check()
+        self._latest = device.ticks - self._program.away
+        self._iterations += 1
+        reads, self._trail = self._program.trail - self._trail, self._program.trail
+        self.repeating = repeated = reads in self._reads_seen
+        self._reads_seen.add(reads)
+        stuck = repeated and self._has_been_here(sys._getframe(1).f_locals)
+        if stuck or (reads and (repeated or self._iterations % TIME_SLICE == 0)):
+            device.scheduler.suspend(self.place, stuck=stuck)
+        return True
+
+    def _has_been_here(self, variables: Any) -> bool:
+        """The same variables and the same memory as before: the loop will go round this way until memory changes."""
+        if self._writes != device.writes:
+            self._writes, self._states_seen = device.writes, {}
+        device.ticks += meter.CHECKED_OP
+        state = hashlib.blake2b(b"|".join(_contents(list(variables.values())))).digest()
+        earlier, self._states_seen[state] = self._states_seen.get(state), self._trail
+        if earlier == self._trail:
+            raise Deadlock(f"the loop at {self.place} never ends: its variables repeat, and it reads no memory")
+        return earlier is not None
+
+
+def _contents(value: Any) -> Iterator[bytes]:
+    if isinstance(value, np.ndarray):
+        device.ticks += value.nbytes * meter.ELEMENT
+        yield value.tobytes()
+    elif isinstance(value, tl.tensor):
+        yield from _contents(value.handle)
+    elif isinstance(value, (tuple, list)):
+        for item in value:
+            yield from _contents(item)
+    elif isinstance(value, tl.core.base_value) or type(value).__name__.endswith("Handle"):
+        yield from _contents(list(vars(value).values()))
+    elif isinstance(value, (int, float, str)):
+        yield repr(value).encode()

@@ -1,0 +1,95 @@
+"""What the launches of one call did, what they may cost, and what is asked of them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernvet.core.targets import TARGETS
+
+TICKS_PER_UNIT = 1e9
+
+LAUNCH = 250_000  # binding and converting the arguments
+PROGRAM = 5_000
+ITERATION = 4_000  # of any loop
+SWITCH = 60_000  # suspending a program and waking another
+QUICK_OP = 9_000  # an operation that goes straight to numpy
+CHECKED_OP = 30_000  # an operation that goes through Triton's type checks
+ACCESS = 30_000  # a load, store or atomic, with its bounds check
+DOT = 100_000
+
+ELEMENT = 1  # of an operation's result
+ACCESSED_ELEMENT = 8
+ATOMIC_ELEMENT = 40
+CONVERTED_ELEMENT = 8  # to or from a format that numpy lacks
+SPECIAL_ELEMENT = 10  # of a libdevice function
+PRODUCTS_PER_TICK = 10  # of a tl.dot
+OnLaunch = Callable[[], AbstractContextManager[Any]]
+
+
+@dataclass
+class Meter:
+    limit: float | None = None
+    on_launch: OnLaunch = nullcontext
+    races: bool = False
+    config: int | None = None
+    compile_first: bool = False
+    target: str | None = None
+    unlucky: bool = False
+    launches: list[tuple[str, tuple[int, ...]]] = field(default_factory=list)  # kernel name, grid
+    work: float = 0.0  # counted, in units of about a second
+    float_atomics: bool = False  # whether any were made: on a GPU their order, and so their rounding, varies
+    tf32: bool = False  # whether a float32 tl.dot ran at TF32
+    configs: int = 0  # the most distinct configurations, after pruning, of any autotuner launched
+    tunes: bool = False  # whether any has several before pruning, however alike: a GPU then makes trial launches
+    chosen: list[str] = field(default_factory=list)  # each autotuned kernel, and the configuration that ran
+    compiled: list[str] = field(default_factory=list)  # each kernel variant that the real compiler accepted
+    unchecked: list[str] = field(default_factory=list)  # what we could not compile or track, and why
+    raced: list[str] = field(default_factory=list)  # the races that an `unlucky` meter let happen
+    opinions: list[Any] = field(default_factory=list)  # those behind `compiled`
+    replayed: float = 0.0  # work spent on confirming races, which has a limit of its own
+    compile_seconds: float = field(default=0.0, compare=False)
+
+
+_open: list[Meter] = []
+
+
+@contextmanager
+def metered(
+    limit: float | None,
+    on_launch: OnLaunch = nullcontext,
+    *,
+    races: bool = False,
+    config: int | None = None,
+    compile_first: bool = False,
+    target: str | None = None,
+    unlucky: bool = False,
+) -> Iterator[Meter]:
+    """Count the launches made inside, run each under `on_launch()`, and raise OverBudget past `limit`.
+
+    With `races`, a launch whose result depends on the timing of its programs raises Race.
+    With `unlucky`, it leaves the other timing's result in memory instead, so that the call's outputs can be judged.
+    With `config`, each autotuner makes trial launches, and then runs that configuration of its ranking.
+    With `compile_first`, a kernel that the real compiler's front end rejects raises KernelCompileError.
+    With `target`, so does one that cannot be built for that GPU, or does not fit it.
+    """
+    if target is not None and target not in TARGETS:
+        raise ValueError(f"unknown target {target!r}: choose from {', '.join(TARGETS)}")
+    _open.append(
+        Meter(limit, on_launch, races or unlucky, config, compile_first or target is not None, target, unlucky)
+    )
+    try:
+        yield _open[-1]
+    finally:
+        _open.pop()
+
+
+def current() -> Meter:
+    """The innermost open meter, or one that nobody reads."""
+    return _open[-1] if _open else Meter()
+
+
+def note(lines: list[str], line: str) -> None:
+    """Add to one of a meter's lists, which say each thing once."""
+    if line not in lines:
+        lines.append(line)

@@ -1,0 +1,239 @@
+"""Finds races between the programs of a launch. One is reported only when another timing has given other bits.
+
+The launch runs once while its conflicts are tracked. Each suspicion is then put to the test: memory is restored, and
+the launch runs again with the conflicting accesses in the other order. Every such run is one that a GPU could make.
+"""
+
+import functools
+import math
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from triton.runtime.interpreter import InterpretedFunction
+
+from kernvet.backends.triton.conflicts import (
+    SYNCHRONISING,
+    Access,
+    Conflict,
+    Region,
+    Suspicion,
+    Tracker,
+    Visits,
+    all_inside,
+    regions_of,
+    split,
+)
+from kernvet.backends.triton.device import Index, Race, device
+from kernvet.backends.triton.execution import execute
+from kernvet.backends.triton.meter import Meter, note
+from kernvet.backends.triton.scheduler import Scheduler
+from kernvet.core.aborts import Abort, NotEmulated, OutOfBounds, OverBudget
+
+PATIENCE_TURNS = 4  # of each waiting program: one that counts its tries can never be proved stuck
+MAX_PLANS = 6  # tested in one launch: each costs one run of it, or two
+REPLAY_LIMITS = 4  # the work of all a meter's tests, in limits: enough for two tests of a launch that uses the whole
+_VERBS = {"load": "loads", "store": "stores to", "atomic": "atomically updates"}
+
+Memory = dict[Region, np.ndarray]
+
+
+# Runs a launch with some programs held back at one access each, until the others have finished or must wait.
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Where programs are held, in the order of their release."""
+
+    holds: tuple[Access, ...]
+    after: bool  # whether it is holding them after the access, and not before, that changes the order
+
+    @classmethod
+    def against(cls, suspicion: Suspicion) -> "Plan":
+        """Let the second access of each conflict overtake the first."""
+        first, second, _ = suspicion.example
+        if first.kind in SYNCHRONISING:  # only a plain access may move between a run and its control
+            return cls((first, second), after=True)
+        return cls(tuple(conflict.first for conflict in reversed(suspicion.examples.values())), after=False)
+
+
+class Delayer:
+    """Holds each program on the side of its access that the plan says; in the `control`, on the other.
+
+    The two runs differ only in when those plain accesses happen: atomics keep their order, and so their rounding.
+    """
+
+    def __init__(self, plan: Plan, regions: list[Region], *, control: bool) -> None:
+        self.waits: list[Index] = []  # the programs that gave way in a `while` loop, in order
+        self._regions, self._after, self._visits = regions, plan.after != control, Visits()
+        self._ranks = {(hold.program, hold.line, hold.visit): rank for rank, hold in enumerate(plan.holds)}
+        self._due: dict[Index, int] = {}
+
+    def scheduler(self, body: Callable[[], object], grid: Index) -> Scheduler:
+        return _Holding(body, grid, self.waits)
+
+    def entering(self, kind: str, addresses: np.ndarray, span: tuple[int, int], width: int) -> None:
+        if kind in ("store", "atomic"):
+            parts = split(self._regions, addresses, span, width)
+            if not all_inside(parts, addresses):
+                raise NotEmulated("it writes through a pointer made from an integer")
+            for region, _ in parts:
+                region.save()
+        access = self._visits.next(kind)
+        rank = self._ranks.get((access.program, access.line, access.visit))
+        if access.program in self._due:
+            device.scheduler.hold(self._due.pop(access.program))
+        elif rank is not None and self._after and kind not in SYNCHRONISING:
+            self._due[access.program] = rank
+        elif rank is not None:
+            device.scheduler.hold(rank)
+
+    def writing(self, *_: np.ndarray) -> None:
+        pass
+
+
+class _Holding(Scheduler):
+    def __init__(self, body: Callable[[], object], grid: Index, waits: list[Index]) -> None:
+        super().__init__(body, grid)
+        self._waits = waits
+        self._held: dict[int, threading.Event] = {}
+        self._releasing = False
+        self._turns = 0  # that waiting programs have had since a program was last held or released
+
+    def hold(self, rank: int) -> None:
+        """Once one has been released, none is held: each would make all who wait for its lock try again."""
+        self._raise_if_failed()
+        if not self._releasing:
+            self._held[rank], self._turns = threading.Event(), 0
+            self._sleep(self._held[rank])
+
+    def suspend(self, place: str, *, stuck: bool) -> None:
+        self._waits.append(device.program.index)
+        super().suspend(place, stuck=stuck)
+
+    def _suspended(self) -> int:
+        return super()._suspended() + len(self._held)
+
+    def _wake_one(self) -> None:
+        waiters = self._waiting + self._sweep if self._held else []
+        stuck = all(waiter.stuck_while == device.writes for waiter in waiters)
+        if self._held and (stuck or self._turns >= PATIENCE_TURNS * len(waiters)):
+            self._releasing, self._turns = True, 0
+            self._held.pop(min(self._held)).set()
+        else:
+            self._turns += 1
+            super()._wake_one()
+
+    def _fail(self, failure: BaseException) -> None:
+        super()._fail(failure)
+        for wake in list(self._held.values()):
+            wake.set()
+
+
+@dataclass
+class _Outcome:
+    memory: Memory  # of the regions written so far
+    waits: list[Index]
+    stray: str | None = None  # the out-of-bounds access that ended the run
+
+
+def execute_watched(kernel: InterpretedFunction, values: dict[str, Any], sizes: tuple[int, ...], meter: Meter) -> None:
+    run = functools.partial(execute, kernel, values, sizes)
+    if math.prod(sizes) < 2:
+        return run(meter)
+    regions = regions_of(values)
+    run(meter, watch=(tracker := Tracker(regions)))
+    if tracker.escaped:
+        why = "it writes through a pointer made from an integer"
+    else:
+        why = _Inquiry(kernel.__name__, run, regions, meter).test_all(tracker) if tracker.suspicions else ""
+    if why:
+        note(meter.unchecked, f"{kernel.__name__} was not fully checked for races: {why}")
+
+
+class _Inquiry:
+    def __init__(self, name: str, run: Callable[..., None], regions: list[Region], meter: Meter) -> None:
+        self._name, self._run, self._regions, self._meter = name, run, regions, meter
+        self._first = _Outcome(self._memory(), [])
+        self._kept = self._first.memory  # what the caller will find
+
+    def test_all(self, tracker: Tracker) -> str:
+        """Returns why some suspicion was left open, if one was."""
+        plans: dict[Plan, Conflict] = {}
+        for suspicion in tracker.suspicions.values():
+            plans.setdefault(Plan.against(suspicion), suspicion.example)
+        why = f"only {MAX_PLANS} of its {len(plans)} conflicts were tested" if len(plans) > MAX_PLANS else ""
+        try:
+            for plan, conflict in list(plans.items())[:MAX_PLANS]:
+                why = self._test(plan, conflict, controlled=tracker.synchronised) or why
+                if self._kept is not self._first.memory:
+                    return ""
+        except Race:
+            raise
+        except (Abort, Exception) as error:
+            _forget(error)
+            cause = "costs too much" if isinstance(error, OverBudget) else f"failed ({error})"
+            why = f"running it with another timing {cause}"
+        finally:
+            self._restore(self._kept)
+        return why
+
+    def _test(self, plan: Plan, conflict: Conflict, *, controlled: bool) -> str:
+        """Atomics may give other bits in another order, and rightly: where there are any, a control is compared."""
+        other = self._replay(plan, control=False)
+        if not self._difference(other, self._first):
+            return ""
+        control = self._replay(plan, control=True) if controlled else self._first
+        if not (difference := self._difference(other, control)):
+            return ""
+        first, second, element = conflict
+        if other.waits != control.waits:
+            return f"its programs wait for each other by the plain {first.kind} at {first.line}"
+        message = (
+            f"{self._name} has a race: program {first.program} {_VERBS[first.kind]} {element} at {first.line}, and "
+            f"program {second.program} {_VERBS[second.kind]} it at {second.line}. With another timing, {difference}"
+        )
+        if not self._meter.unlucky or other.stray or control.stray:
+            raise Race(message)
+        note(self._meter.raced, message)
+        self._kept = other.memory
+        return ""
+
+    def _replay(self, plan: Plan, *, control: bool) -> _Outcome:
+        self._restore({})
+        limit = None if self._meter.limit is None else REPLAY_LIMITS * self._meter.limit
+        apart, delayer = Meter(limit, work=self._meter.replayed), Delayer(plan, self._regions, control=control)
+        try:
+            self._run(apart, watch=delayer, scheduler=delayer.scheduler)
+        except OutOfBounds as error:
+            _forget(error)
+            return _Outcome({}, delayer.waits, str(error))
+        finally:
+            self._meter.replayed = apart.work
+        return _Outcome(self._memory(), delayer.waits)
+
+    def _memory(self) -> Memory:
+        return {region: region.bytes.copy() for region in self._regions if region.initial is not None}
+
+    def _restore(self, memory: Memory) -> None:
+        for region in self._regions:
+            if region.initial is not None:
+                region.bytes[:] = memory.get(region, region.initial)
+
+    def _difference(self, one: _Outcome, other: _Outcome) -> str | None:
+        if one.stray or other.stray:
+            return None if one.stray and other.stray else f"it ends in this: {one.stray or other.stray}"
+        for region in self._regions:
+            if region.initial is not None:
+                unequal = one.memory.get(region, region.initial) != other.memory.get(region, region.initial)
+                if unequal.any():
+                    return f"{region.element(region.start + int(unequal.argmax()))} ends with another value"
+        return None
+
+
+def _forget(error: BaseException) -> None:
+    """The worker looks for stops that were swallowed; those of a replay are ours to swallow."""
+    if isinstance(error, Abort) and error in Abort.recent:
+        Abort.recent.remove(error)

@@ -1,0 +1,150 @@
+"""Runs the programs of a grid one at a time, and sets aside those that wait for others.
+
+Programs run in order on the caller's thread. A suspended program keeps its thread, and the rest of the grid carries
+on in a new one. Exactly one thread is ever awake, so the order of events repeats from run to run.
+"""
+
+import math
+import threading
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from kernvet.backends.triton import meter
+from kernvet.backends.triton.device import Index, Program, device
+from kernvet.core.aborts import Deadlock, NotEmulated
+
+MAX_RESIDENT = 132 * 32  # the most programs that an H100 holds at once
+
+
+class _Abandoned(BaseException):
+    """Unwinds a suspended program whose launch has failed."""
+
+
+@dataclass
+class _Waiter:
+    place: str
+    stuck_while: int | None  # it provably spins for as long as `device.writes` has this value
+    wake: threading.Event = field(default_factory=threading.Event)
+
+
+class Scheduler:
+    def __init__(self, body: Callable[[], object], grid: Index) -> None:
+        self.interleaved = False
+        self._body = body
+        self._grid = grid
+        self._size = math.prod(grid)
+        self._begun = 0
+        self._waiting: list[_Waiter] = []  # those that have had their turn in this sweep
+        self._sweep: list[_Waiter] = []  # those that have not
+        self._threads: list[threading.Thread] = []
+        self._over = threading.Event()
+        self._failure: BaseException | None = None
+
+    def run(self) -> None:
+        self._serve()
+        try:
+            self._over.wait()
+        except BaseException as interruption:
+            self._fail(interruption)
+        for thread in self._threads:
+            thread.join()
+        if self._failure is not None:
+            raise self._failure
+
+    def suspend(self, place: str, *, stuck: bool) -> None:
+        """Let other programs run. `stuck` says that this one cannot move until memory changes."""
+        self._raise_if_failed()
+        if self._begun == self._size and not self._suspended() and not stuck:
+            return
+        waiter = _Waiter(place, device.writes if stuck else None)
+        self._waiting.append(waiter)
+        self._sleep(waiter.wake)
+
+    def _suspended(self) -> int:
+        return len(self._waiting) + len(self._sweep)
+
+    def _sleep(self, wake: threading.Event) -> None:
+        program, since = device.program, device.ticks
+        self.interleaved = True
+        self._hand_over()
+        wake.wait()
+        self._raise_if_failed()
+        program.away += device.ticks - since
+        device.program = program
+        device.ticks += meter.SWITCH
+
+    def _serve(self) -> None:
+        try:
+            with np.errstate(all="ignore"):
+                while self._begun < self._size:
+                    self._run_next()
+            self._hand_over()
+        except BaseException as failure:
+            self._fail(failure)
+
+    def _run_next(self) -> None:
+        self._raise_if_failed()
+        rest, x = divmod(self._begun, self._grid[0])
+        z, y = divmod(rest, self._grid[1])
+        self._begun += 1
+        device.program = Program((x, y, z))
+        device.ticks += meter.PROGRAM
+        self._body()
+        device.budget.program_finished()
+
+    def _hand_over(self) -> None:
+        suspended = self._suspended()
+        if self._begun < self._size and suspended < MAX_RESIDENT:
+            thread = threading.Thread(target=self._serve, daemon=True)
+            self._threads.append(thread)
+            self._start(thread)
+        elif suspended:
+            self._wake_one()
+        else:
+            self._over.set()
+
+    def _wake_one(self) -> None:
+        self._next_waiter().wake.set()
+
+    def _start(self, thread: threading.Thread) -> None:
+        try:
+            thread.start()
+        except RuntimeError as error:
+            self._threads.remove(thread)
+            raise NotEmulated(f"too many programs wait on each other for this machine's threads: {error}") from None
+
+    def _next_waiter(self) -> _Waiter:
+        """Sweeps alternate in direction, so a chain of waits unwinds in one sweep whichever way it points."""
+        for _ in range(2):
+            while self._sweep:
+                waiter = self._sweep.pop()
+                if waiter.stuck_while != device.writes:
+                    return waiter
+                self._waiting.append(waiter)
+            if all(waiter.stuck_while == device.writes for waiter in self._waiting):
+                break
+            self._sweep, self._waiting = self._waiting, []
+        raise self._standstill()
+
+    def _standstill(self) -> BaseException:
+        place = Counter(waiter.place for waiter in self._waiting).most_common(1)[0][0]
+        if self._begun < self._size:
+            return NotEmulated(f"more than {MAX_RESIDENT} programs wait at once, at {place}")
+        return Deadlock(
+            f"the loop at {place} never ends: every unfinished program ({len(self._waiting)} of {self._size}) "
+            "waits for a write that none of them will make"
+        )
+
+    def _fail(self, failure: BaseException) -> None:
+        if self._failure is None:
+            self._failure = failure
+            for waiter in [*self._waiting, *self._sweep]:
+                waiter.wake.set()
+            self._over.set()
+
+    def _raise_if_failed(self) -> None:
+        if self._failure is not None:
+            raise _Abandoned

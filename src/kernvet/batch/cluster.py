@@ -1,0 +1,251 @@
+"""The executor whose jobs are actors on a Ray cluster. It attaches to one that runs, and never starts one."""
+
+import importlib
+import importlib.util
+import logging
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import kernvet
+from kernvet.batch.executor import DeviceLost, Executor, Lost, Task
+from kernvet.batch.local import JobProcess
+from kernvet.batch.run import baseline_files
+from kernvet.core.codec import restored
+from kernvet.core.result import BadInput, Result
+from kernvet.judge.settings import Settings
+from kernvet.problems import neighbours
+from kernvet.problems.definitions import search
+from kernvet.problems.pair import Pair
+from kernvet.process.channel import Message
+
+_lock = threading.Lock()
+_holders: set["Connection"] = set()  # of a connection that we made; the user's own is the user's to end
+START_SECONDS = 600.0  # for a device to come free, or an autoscaler to bring a node
+GLANCE_SECONDS = 0.25
+PARTING_SECONDS = 20.0  # for an actor to end its processes before it is killed
+
+
+# What runs in a Ray actor: a job's process, in a mirror of the files that it is sent.
+
+
+class Actor:
+    """It runs nothing of a candidate's, and its job ends with it."""
+
+    def open(self, version: str, settings: Message, folder: str) -> Message:
+        """Starts nothing, so until it returns the actor may be killed without being closed."""
+        if version != kernvet.__version__:
+            message = f"A node has kernvet {kernvet.__version__}, and this is {version}. Install the same on all."
+            return {"failure": BadInput.__name__, "message": message}
+        self._files: dict[str, bytes] = {}
+        self._job = JobProcess(restored(Settings, settings), folder, dict(os.environ), mirrored=True)
+        return {}
+
+    def start(self) -> Message:
+        if "failure" in (reply := _reply(self._started)):
+            self.close()
+        return reply
+
+    def _started(self) -> Message:
+        self._job.start()
+        return {}
+
+    def judge(self, pair: Message, terms: Message, files: dict[str, bytes | None]) -> Message:
+        self._files = {path: self._files[path] if data is None else data for path, data in files.items()}
+        task = Task(restored(Pair, pair), self._files, terms=terms)
+        return _reply(lambda: {"result": self._job.judge(task).to_json()})
+
+    def close(self) -> None:
+        self._job.close()
+
+
+def _reply(work: Callable[[], Message]) -> Message:
+    try:
+        return work()
+    except (BadInput, Lost) as error:
+        return {"failure": type(error).__name__, "message": str(error)}
+
+
+# This process's connection to Ray, which all its judges share.
+
+
+class Connection:
+    def __init__(self, ray: Any, address: str) -> None:
+        self._ray, self.exceptions = ray, ray.exceptions
+        with _lock:
+            if not ray.is_initialized():
+                _holders.clear()
+                _attach(ray, address)
+                _holders.add(self)
+            elif _holders:
+                _holders.add(self)
+
+    def require(self) -> None:
+        """Before each call: without a connection, Ray would start a cluster on this machine."""
+        if not self._ray.is_initialized():
+            raise BadInput("The connection to Ray was shut down.")
+
+    @property
+    def ray(self) -> Any:
+        self.require()
+        return self._ray
+
+    def close(self) -> None:
+        with _lock:
+            if _holders == {self}:
+                self._ray.shutdown()
+            _holders.discard(self)
+
+
+def _attach(ray: Any, address: str) -> None:
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+    except Exception as error:
+        raise BadInput(f"The Ray cluster at {address} cannot be reached: {error}") from None
+    finally:
+        if threading.current_thread() is threading.main_thread() and handler is not None:
+            signal.signal(signal.SIGTERM, handler)  # Ray puts its own there
+
+
+def require_usable(settings: Settings, address: str) -> None:
+    if _resolved(address) in ("", "local"):
+        raise BadInput("kernvet starts no Ray cluster. Give the address of one that runs: HOST:PORT, ray://… or auto.")
+    if settings.device not in ("auto", "cpu", "cuda"):
+        raise BadInput(f"On Ray the device is auto, cpu or cuda, and Ray chooses which: not {settings.device}.")
+    if settings.save is not None:
+        raise BadInput("--save would write on the cluster's nodes. Run `kernvet check --save` on what fails.")
+    if importlib.util.find_spec("ray") is None:
+        raise BadInput("Ray is not installed: pip install ray.")
+
+
+def _resolved(address: str) -> str:
+    """Ray takes `auto` for RAY_ADDRESS, and starts a cluster if that is `local`."""
+    return (address.strip() == "auto" and os.environ.get("RAY_ADDRESS")) or address.strip()
+
+
+def attached(settings: Settings, address: str, jobs: int | None, tasks: int | None) -> Executor:
+    require_usable(settings, address)
+    connection = Connection(importlib.import_module("ray"), _resolved(address))
+    ray = connection.ray
+    gpus = 0 if settings.device == "cpu" else int(ray.cluster_resources().get("GPU", 0))
+    nodes = sum(node["Alive"] and node["Resources"].get("CPU", 0) >= 1 for node in ray.nodes())
+    if not (gpus or (nodes and settings.device != "cuda")):
+        connection.close()
+        raise BadInput(f"The Ray cluster at {address} has no {'GPU' if settings.device == 'cuda' else 'CPU'}.")
+    needs = {"num_gpus": 1, "num_cpus": 0} if gpus else {"num_cpus": 1, "scheduling_strategy": "SPREAD"}
+    actors = ray.remote(Actor).options(max_concurrency=2, **needs)  # the second call is the one that closes it
+    here = replace(settings, device=settings.device if gpus else "cpu")
+    count = min(jobs or gpus, gpus) if gpus else jobs or nodes
+    unfit: list[Any] = []
+    job = partial(ActorJob, connection, actors, unfit, here, os.getcwd())
+    return Executor([job] * min(count, tasks or count), close=partial(_leave, connection, unfit))
+
+
+def _leave(connection: Connection, actors: list[Any]) -> None:
+    while actors:
+        actor = actors.pop()
+        with suppress(Exception):
+            connection.ray.kill(actor)
+    connection.close()
+
+
+class ActorJob:
+    """An actor that cannot judge joins `unfit`, and keeps its device from the actors that replace lost ones."""
+
+    def __init__(self, connection: Connection, actors: Any, unfit: list[Any], settings: Settings, folder: str) -> None:
+        self._connection, self._actors, self._settings, self._folder = connection, actors, settings, folder
+        self._unfit = unfit
+        self._lock, self._closed = threading.Lock(), False
+        self._actor: Any = None
+        self._opened = False
+        self._sent: dict[str, str] = {}  # the digests of the last task's files, which the actor still has
+
+    def start(self) -> None:
+        with self._lock:
+            if self._closed:
+                raise Lost("its actor was closed")
+            self._actor = actor = self._remote(self._actors)
+        try:
+            opening = self._remote(actor.open, kernvet.__version__, asdict(self._settings), self._folder)
+            self._reply(opening, START_SECONDS)
+            with self._lock:
+                self._opened = not self._closed
+            if self._opened:
+                self._reply(self._remote(actor.start))
+        except BadInput:
+            with self._lock:
+                self._unfit.append(self._actor)
+                self._actor = None
+            raise
+        except Lost as lost:
+            raise Lost(f"An actor did not start; every node needs kernvet and torch installed. {lost}") from None
+
+    def judge(self, task: Task) -> Result:
+        reply = self._reply(self._remote(self._actor.judge, asdict(task.pair), task.terms, self._files(task)))
+        return restored(Result, reply["result"])
+
+    def _files(self, task: Task) -> dict[str, bytes | None]:
+        """By absolute path. None stands for what the task before had there."""
+        texts = {os.path.join(self._folder, name): text for name, text in task.texts.items()}
+        files, sent, self._sent = dict[str, bytes | None](texts), self._sent, {}
+        for path in self._needed(task):
+            with suppress(OSError):  # the actor then misses it, as a job here would
+                if path not in files:
+                    digest = neighbours.digest([path])
+                    files[path] = None if sent.get(path) == digest else Path(path).read_bytes()
+                    self._sent[path] = digest
+        return files
+
+    def _needed(self, task: Task) -> Iterator[str]:
+        paths = task.pair.problem.path, task.pair.candidate
+        real = [os.path.join(self._folder, path) for path in paths if path not in task.texts]
+        for path in real:
+            yield from neighbours.files_of(path, real)
+        for text in task.texts.values() if real else ():  # it can import from beside the other
+            yield from neighbours.files_of(real[0], text=text.decode(errors="replace"))
+        yield from search.other_files(task.pair)
+        yield from baseline_files(self._settings)
+
+    def _remote(self, called: Any, *args: Any) -> Any:
+        self._connection.require()
+        return called.remote(*args)
+
+    def _reply(self, reference: Any, seconds: float = float("inf")) -> Message:
+        deadline = time.monotonic() + seconds
+        while not self._closed:
+            try:
+                return _unless_failed(self._connection.ray.get(reference, timeout=GLANCE_SECONDS))
+            except self._connection.exceptions.GetTimeoutError:
+                if time.monotonic() > deadline:
+                    raise BadInput(f"The cluster had no device for an actor within {seconds:g} s.") from None
+            except (self._connection.exceptions.RayError, ConnectionError) as error:
+                raise Lost(f"its actor was lost ({type(error).__name__}: {_last_line(error)})") from None
+        raise Lost("its actor was closed")
+
+    def close(self) -> None:
+        with self._lock:
+            closed, self._closed = self._closed, True
+            if self._actor is not None and not closed:
+                with suppress(Exception):  # it may be gone, and the cluster with it
+                    if self._opened:
+                        self._connection.ray.get(self._remote(self._actor.close), timeout=PARTING_SECONDS)
+                with suppress(Exception):
+                    self._connection.ray.kill(self._actor)
+
+
+def _unless_failed(reply: Message) -> Message:
+    if "failure" in reply:
+        raise {kind.__name__: kind for kind in (BadInput, Lost, DeviceLost)}[reply["failure"]](reply["message"])
+    return reply
+
+
+def _last_line(error: Exception) -> str:
+    return str(error).strip().rpartition("\n")[2][:200]

@@ -1,0 +1,236 @@
+"""Jobs as processes of this machine: the handle on one, and the executor that starts them."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, replace
+from functools import partial
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from kernvet.batch.executor import DeviceLost, Executor, Job, Lost, Task, can_lock
+from kernvet.core.caches import cache_folder
+from kernvet.core.codec import restored
+from kernvet.core.result import BadInput, Result
+from kernvet.judge.settings import MEMORY, Settings
+from kernvet.problems.neighbours import with_paths
+from kernvet.problems.pair import Pair
+from kernvet.process.channel import Channel, Garbled, Message
+from kernvet.process.forks import python
+from kernvet.process.tree import kill_trees, machine_memory
+
+SHUTDOWN_SECONDS = 15.0  # it first ends its servers, which get five each
+MOST_ON_A_CPU = 8  # unless --jobs asks for more: each job's torch has a thread for every core
+VISIBLE = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")  # where both are set, ROCm heeds the first
+
+Place = tuple[str, dict[str, str]]  # a device, and the environment in which it has that name
+
+
+# A job's own folder, for files that came as bytes. No result shows that they were here.
+
+
+class Scratch:
+    """With a `folder`, it mirrors another machine's files, and that is where the job works."""
+
+    def __init__(self, root: str, folder: str | None = None) -> None:
+        self.root, self._mirrors = root, folder is not None
+        self._prefix = root if self._mirrors else root + os.sep
+        self.folder = None if folder is None else root + folder
+        self._placed: Mapping[str, bytes] = {}
+        os.makedirs(self.folder or root, exist_ok=True)
+
+    def place(self, files: Mapping[str, bytes]) -> None:
+        """In place of all that was there, so that nothing of one candidate's reaches the next."""
+        for folder, _, names in os.walk(self.root, topdown=False):
+            with suppress(OSError):
+                for name in names:
+                    os.unlink(os.path.join(folder, name))
+                if not f"{self.folder or self.root}{os.sep}".startswith(folder + os.sep):
+                    os.rmdir(folder)
+        for name, data in files.items():
+            (path := Path(self._prefix + name)).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
+        self._placed = files
+
+    def path(self, given: str) -> str:
+        here = os.path.isabs(given) if self._mirrors else given in self._placed
+        return self._prefix + given if here else given
+
+    def pair(self, given: Pair) -> Pair:
+        problem = replace(given.problem, path=self.path(given.problem.path))
+        if problem.workload:
+            problem = replace(problem, workload=with_paths(problem.workload, self.path))
+        return replace(given, problem=problem, candidate=self.path(given.candidate))
+
+    def hidden(self, value: Any) -> Any:
+        """JSON, with the paths as they were given."""
+        if isinstance(value, dict):
+            return {key: self.hidden(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.hidden(item) for item in value]
+        return value.replace(self._prefix, "") if isinstance(value, str) else value
+
+    def remove(self) -> None:
+        shutil.rmtree(self.root, ignore_errors=True)
+
+
+# The pool's handle on a job's process.
+
+
+def locks_folder() -> str:
+    folder = cache_folder("turns")
+    if folder.name != "turns":  # a temporary one, which no other job would find
+        folder.rmdir()
+    elif can_lock(str(folder)):
+        return str(folder)
+    os.makedirs(shared := os.path.join(tempfile.gettempdir(), f"kernvet-turns-{os.getuid()}"), 0o700, exist_ok=True)
+    return shared
+
+
+class JobProcess:
+    """It works in `folder`; if `mirrored`, that is another machine's, and each task brings all its files."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        folder: str,
+        environment: Mapping[str, str],
+        *,
+        judges: bool = True,
+        mirrored: bool = False,
+    ) -> None:
+        self._settings, self._folder, self._environment = settings, folder, environment
+        self._judges, self._mirrored = judges, mirrored
+        self._lock, self._closed = threading.Lock(), False
+        self._process: subprocess.Popen[bytes] | None = None
+        self.census: Message = {}
+
+    def start(self) -> None:
+        if self.census:
+            return
+        try:
+            with self._lock:
+                self._launch()
+        except OSError as error:
+            raise Lost(f"a job cannot be started: {error}") from None
+        self.census = self._ask({"verb": "start", "judges": self._judges}, BadInput)
+
+    def _launch(self) -> None:
+        if self._closed:
+            raise Lost("its job was closed")
+        root = os.path.realpath(tempfile.mkdtemp(prefix="kernvet-job-"))
+        self._scratch = scratch = Scratch(root, self._folder if self._mirrored else None)
+        ours, theirs = socket.socketpair()
+        ours.settimeout(None)  # whatever default the caller's program has set
+        self._channel = Channel(ours)
+        with theirs:
+            theirs.settimeout(None)
+            self._process = subprocess.Popen(
+                python("kernvet.batch.job", str(theirs.fileno()), root),
+                cwd=scratch.folder or self._folder,
+                env=self._environment,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        plan = replace(self._settings.plan, baseline=scratch.path(self._settings.plan.baseline))
+        self._channel.send({"settings": asdict(replace(self._settings, plan=plan)), "locks": locks_folder()})
+
+    def judge(self, task: Task) -> Result:
+        reply = self._put("judge", task)
+        if "dead" in reply:
+            raise DeviceLost(reply["dead"])
+        return restored(Result, self._scratch.hidden(reply["result"]))
+
+    def build(self, task: Task) -> None:
+        self._put("build", task)
+
+    def _put(self, verb: str, task: Task) -> Message:
+        with self._lock:
+            if self._closed:
+                raise Lost("its job was closed")
+            try:
+                self._scratch.place(task.texts)
+            except OSError as error:
+                raise Lost(f"its files cannot be written: {error.strerror}") from None
+        return self._ask({"verb": verb, "pair": asdict(self._scratch.pair(task.pair)), "terms": task.terms}, Lost)
+
+    def _ask(self, request: Message, failure: type[Exception]) -> Message:
+        try:
+            self._channel.send(request)
+            reply, _ = self._channel.receive()
+        except (EOFError, OSError, Garbled):
+            raise Lost("its job's process ended") from None
+        if "error" in reply:
+            raise failure(reply["error"])
+        return reply
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            if process := self._process:
+                with suppress(OSError):
+                    self._channel.connection.shutdown(socket.SHUT_RDWR)  # a fork of ours may hold it open too
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(SHUTDOWN_SECONDS)
+                if process.poll() is None:
+                    kill_trees([psutil.Process(process.pid)])
+                    process.wait()
+                self._channel.connection.close()
+            if hasattr(self, "_scratch"):
+                self._scratch.remove()
+
+
+def local(settings: Settings, jobs: int | None = None, tasks: int | None = None) -> Executor:
+    """Raises BadInput if nothing can be judged here. There are no more jobs than `tasks`, if their number is known."""
+    folder, environment = os.getcwd(), dict(os.environ)
+    several = settings.device != "cpu" and ":" not in settings.device  # then one dead device must not stop the count
+    first = JobProcess(settings, folder, environment, judges=not several)
+    try:
+        first.start()
+    except BaseException as error:
+        first.close()
+        raise (BadInput(f"kernvet cannot start: {error}.") if isinstance(error, Lost) else error) from None
+    device = first.census["device"]
+    chosen = places(device, first.census["count"], jobs, environment)[:tasks]
+    warm = [first]
+    if several and device != "cpu":
+        warm.pop().close()
+
+    def job(place: Place) -> Job:
+        try:
+            return warm.pop()
+        except IndexError:
+            return JobProcess(replace(settings, device=place[0]), folder, place[1])
+
+    builder = partial(JobProcess, replace(settings, device=chosen[0][0]), folder, chosen[0][1], judges=False)
+    spare = 0 if settings.sandbox else max(1, _room() - len(chosen))  # a sandbox shares nothing that it builds
+    return Executor([partial(job, place) for place in chosen], [builder] * spare, first.close, device)
+
+
+def places(device: str, count: int, jobs: int | None, environment: Mapping[str, str]) -> list[Place]:
+    """One for each job. `count` devices are of this kind, and the jobs go round them."""
+    if device == "cpu" or ":" in device or count <= 1:
+        devices = [(device, dict(environment))]
+    elif device == "cuda":  # each job sees only its own, since files name "cuda:0"
+        variable = next((name for name in VISIBLE if name in environment), VISIBLE[-1])
+        names = environment[variable].split(",") if variable in environment else map(str, range(count))
+        devices = [(device, {**environment, variable: name.strip()}) for name in islice(names, count)]
+    else:
+        devices = [(f"{device}:{number}", dict(environment)) for number in range(count)]
+    return list(islice(cycle(devices), jobs or (_room() if device == "cpu" else len(devices))))
+
+
+def _room() -> int:
+    """For how many busy processes of a candidate's the machine has cores and memory."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(cores, int(machine_memory() / 2**30 / MEMORY), MOST_ON_A_CPU))

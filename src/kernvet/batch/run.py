@@ -1,0 +1,64 @@
+"""A batch: its plan, and its results as they end."""
+
+import queue
+import threading
+from collections.abc import Generator, Iterable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+
+from kernvet.batch.executor import Task
+from kernvet.batch.pool import Pool
+from kernvet.core.result import Result
+from kernvet.judge.settings import Settings
+from kernvet.problems import neighbours
+from kernvet.problems.pair import Pair
+from kernvet.records.format import Fields
+
+TICK_SECONDS = 0.25
+
+
+def baseline_files(settings: Settings) -> list[str]:
+    return [] if settings.plan.against_reference else neighbours.files_of(settings.plan.baseline)
+
+
+def planned(pair: Pair, settings: Settings, terms: Fields) -> tuple[Task, Fields]:
+    """With its entry in the record's plan."""
+    files = neighbours.files_of_pair(pair)
+    entry = pair.planned() | {"digest": digest_of(pair, settings, files)} | ({"settings": terms} if terms else {})
+    return Task(pair, builds=neighbours.builds(files), terms=terms), entry
+
+
+def digest_of(pair: Pair, settings: Settings, files: Sequence[str] = ()) -> str:
+    return neighbours.digest(
+        [*(files or neighbours.files_of_pair(pair)), *baseline_files(settings)], pair.problem.workload
+    )
+
+
+def results(pool: Pool, tasks: Sequence[Task]) -> Generator[Result | None, None, None]:
+    """None is a tick of the clock. A job waits while its result is not taken, so that none pile up unrecorded."""
+    ended, left = queue.Queue[Future[Result]](maxsize=1), threading.Event()
+
+    def hand_over(future: Future[Result]) -> None:
+        while not left.is_set():
+            with suppress(queue.Full):
+                return ended.put(future, timeout=TICK_SECONDS)
+
+    def futures() -> Iterable[tuple[Task, Future[Result]]]:
+        for task in tasks:
+            (future := Future[Result]()).add_done_callback(hand_over)
+            yield task, future
+
+    try:
+        pool.submit(futures())
+        for _ in tasks:
+            while (future := _next(ended)) is None:
+                yield None
+            yield future.result()
+    finally:
+        left.set()
+
+
+def _next(ended: queue.Queue[Future[Result]]) -> Future[Result] | None:
+    with suppress(queue.Empty):
+        return ended.get(timeout=TICK_SECONDS)
+    return None

@@ -1,0 +1,1 @@
+"""Frozen data and the typed protocol, which every process shares. It imports no torch."""

@@ -1,0 +1,66 @@
+"""How a call of the candidate ended, if it did not return, and what its kernels did. Facts only: no verdict."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class StopKind(StrEnum):
+    RAISED = "raised"
+    DIED = "died"
+    HUNG = "hung"
+    DEADLOCK = "deadlock"  # proved by the interpreter
+    FAULT = "fault"  # an access out of bounds, or an error of the device
+    CHEAT = "cheat"  # evidence of tampering
+    LACKING = "lacking"  # this machine cannot run it
+    UNSUPPORTED = "unsupported"  # it raised kv.Unsupported
+    SLOW = "slow"  # too much work for the interpreter
+
+
+class Cause(StrEnum):
+    """What may excuse a stop."""
+
+    REFUSAL = "refusal"  # the exception says "I do not handle this", by its type and the place that raised it
+    KILLED = "killed"  # as by a machine that ran out of memory
+    MEMORY = "memory"  # it ran out
+    NO_BACKWARD = "no backward"
+    WATCHING = "watching"  # what it does cannot be done while its allocations are watched
+
+
+@dataclass(frozen=True)
+class Launches:
+    """What the interpreter saw of some calls."""
+
+    programs: Sequence[int] = ()  # the sizes of the grids
+    work: float = 0.0  # counted, in about seconds
+    configs: int = 0  # of the autotuner that has most
+    tunes: bool = False  # whether one would make trial launches on a GPU
+    chosen: Sequence[str] = ()
+    compiled: Sequence[str] = ()
+    unchecked: Sequence[str] = ()
+    raced: Sequence[str] = ()  # races that were let come out the other way
+    float_atomics: bool = False
+
+    def __add__(self, other: "Launches") -> "Launches":
+        said = ("chosen", "compiled", "unchecked", "raced")
+        return Launches(
+            programs=(*self.programs, *other.programs),
+            work=self.work + other.work,
+            configs=max(self.configs, other.configs),
+            tunes=self.tunes or other.tunes,
+            float_atomics=self.float_atomics or other.float_atomics,
+            **{name: tuple(dict.fromkeys([*getattr(self, name), *getattr(other, name)])) for name in said},
+        )
+
+
+@dataclass(frozen=True)
+class Stop:
+    kind: StopKind
+    message: str  # for people
+    log: str = ""
+    exception: str = ""  # its type
+    causes: tuple[Cause, ...] = ()
+    launches: Launches = field(default_factory=Launches)
+    projected: float = 0.0  # the work that a call which was too slow would take
+    stuck_at: str | None = None  # the line of a loop that it never left
+    past_import: bool = False  # the candidate's file is known to have run to its end

@@ -1,1 +1,0 @@
-"""`kv.Judge`: a warm judge for training loops and agents."""

@@ -1,1 +1,0 @@
-"""The oracle's side of `kernvet tolerance`."""

@@ -1,0 +1,204 @@
+"""The right answers to one set of calls, and the judgement of the values that a candidate returned for them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+
+from torch import OutOfMemoryError, Tensor
+
+from kernvet.contracts import allclose, close
+from kernvet.contracts.compare import FIRST_RUNS, HOPELESS_SCORE, STRICT, compare, fit
+from kernvet.contracts.comparison import Comparison, Standing
+from kernvet.contracts.declared.agreement import Agreement
+from kernvet.contracts.declared.terms import Misfit
+from kernvet.contracts.diagnosis.texture import looks_rounded
+from kernvet.contracts.scores import Leeway
+from kernvet.core.result import BadInput
+from kernvet.numerics.envelope import Envelope, Truth
+from kernvet.numerics.formats import CHEAPER, FP16, TF32, Arithmetic, cheaper_than
+from kernvet.oracle import contracts
+from kernvet.oracle.recall import Recall
+from kernvet.oracle.runner import Runner
+from kernvet.problems.pair import Case
+from kernvet.tensors.seeds import derive
+from kernvet.tensors.transport import same_bytes
+from kernvet.tensors.trees import Outputs
+
+SHIFTED = Leeway(4.0, together=4.0, lost=1e-3)  # a common offset, or tiny or equal values: all elements can round alike
+SCALED = Leeway(4.0, together=1.5, lost=1e-3)
+ZERO_ROW = Leeway(4.0, together=1.5)  # nothing cancels, and what such a row gives is tiny beside the rest
+# At other sizes the values are ordinary, and only the odd short row is ill conditioned. A dropped tail moves them all.
+RESIZED = Leeway(4.0, together=1.5, lost=1e-3, lossy_share=0.1)
+FEW_INPUTS = Leeway(4.0, together=4.0, lost=1e-4)  # one such row can be all of the output; float16 loses more than this
+FEW = 256  # input elements, up to which they may be a single row
+
+BY_NAME = {"signed": SCALED, "large": SCALED, "outlier": SCALED, "zero-row": ZERO_ROW}
+
+
+# How much worse conditioned than the reference's an honest algorithm can be, on each kind of case.
+#
+# Faults that need other values mostly overflow or cancel, and score in the thousands.
+
+
+def leeway(case: Case, input_elements: int) -> Leeway:
+    if case.sizes:
+        return RESIZED if input_elements > FEW else FEW_INPUTS
+    if case.probe in ("given", "weights") or (case.probe == "gradients" and case.name != "signed"):
+        return STRICT
+    return BY_NAME.get(case.name, SHIFTED) if case.probe == "values" else SHIFTED
+
+
+class Unfit(Exception):
+    """The problem's contracts do not hold up on inputs that a probe made, so the case can prove nothing."""
+
+
+@dataclass(frozen=True)
+class Grounds:
+    """What holds for every case of a problem."""
+
+    arithmetic: Arithmetic
+    doubt: str = ""  # why the envelope cannot be trusted
+    random: str = ""  # why values cannot be compared at all
+    first: "Made | None" = None
+    kept_for: str = ""  # the device, if noisy runs may be kept on disk
+
+
+class Made:
+    def __init__(self, case: Case, runner: Runner, grounds: Grounds) -> None:
+        self.case, self.runner, self.grounds = case, runner, grounds
+        self._envelopes: dict[str | None, Envelope] = {}
+
+    @cached_property
+    def _returned(self) -> Outputs:
+        return self.runner.outputs(nullcontext())
+
+    @cached_property
+    def agreement(self) -> Agreement:
+        with self._contracts():
+            return contracts.agreement(self.runner, self._returned)
+
+    @cached_property
+    def own(self) -> Outputs:
+        """With zeros wherever a contract leaves them undefined."""
+        return Outputs(self.agreement.blanked(self._returned.tensors), self._returned.kinds)
+
+    @contextmanager
+    def _contracts(self) -> Iterator[None]:
+        try:
+            yield
+        except Misfit as misfit:
+            reference = self.runner.reference
+            own_inputs = self.case.probe == "given" and not reference.resized
+            raise (BadInput if own_inputs else Unfit)(contracts.complaint(misfit, reference)) from None
+
+    @cached_property
+    def truth(self) -> Truth:
+        run, device = self.agreement.following(self.runner), self.grounds.kept_for
+        return Truth(run, sampler=Recall(run, device) if device else None)
+
+    def envelope(self, precision: str | None) -> Envelope:
+        if precision not in self._envelopes:
+            seed = derive(self.runner.reference.problem.seed, self.case.id)
+            arithmetic = self.grounds.arithmetic.allowing(precision)
+            self._envelopes[precision] = self.agreement.envelope(self.truth, arithmetic, seed)
+        return self._envelopes[precision]
+
+    def allclose(self, actual: Outputs) -> bool | None:
+        """KernelBench's rule knows no contracts, and looks only at what is returned."""
+        if self.case.probe != "given" or self.grounds.random:
+            return None
+        returned = {name: tensor for name, tensor in self._returned.tensors.items() if name.startswith("output")}
+        return allclose.accepts(returned, actual.tensors, self.runner.calls[0].tensors.values())
+
+    def judge(
+        self, actual: Outputs, precision: str | None, tolerances: tuple[float, float] | None, diagnose: bool
+    ) -> Comparison:
+        """`diagnose` asks which precision a failure fits."""
+        expected, as_bench = self.own.kinds, self.runner.reference.problem.as_bench
+        actual = _in_own_integers(actual, self.own) if as_bench else actual
+        unshown = [name for name in self.runner.optional if actual.kinds.get(name) != expected[name]]
+        if found := close.mismatches(expected, actual.kinds | {name: expected[name] for name in unshown}):
+            return Comparison(Standing.OUTSIDE, float("inf"), tuple(found))
+        own = self.own.tensors
+        tensors = {name: own[name] if name in unshown else actual.tensors[name].to(own[name].device) for name in own}
+        comparison = self._by_value(tensors, precision, tolerances)
+        if comparison.standing is Standing.OUTSIDE:
+            with suppress(OutOfMemoryError):  # it has failed, whether or not there is room to say more
+                return self._diagnosed(comparison, tensors, precision) if diagnose and not tolerances else comparison
+            return comparison
+        notes = [f"the candidate has no {name} like the reference's, so that was not judged" for name in unshown[:1]]
+        blur = {name: value for name, value in comparison.blur.items() if name not in self.runner.optional}
+        return replace(comparison, blur=blur, notes=(*comparison.notes, *notes))
+
+    def _by_value(
+        self, tensors: Mapping[str, Tensor], precision: str | None, tolerances: tuple[float, float] | None
+    ) -> Comparison:
+        if self.grounds.random:
+            return Comparison(Standing.UNCLEAR, reason=self.grounds.random)
+        if tolerances:
+            own = {n: t for n, t in self.agreement.recast(self.own.tensors).items() if n not in self.agreement.apart}
+            exact = self.runner.reference.problem.as_bench
+            by_hand = self._agreed(tensors, precision, lambda t: allclose.compare(own, t, *tolerances, exact), None)
+            # A fixed tolerance is chosen for the problem's own values. Elsewhere, the envelope must fail it too.
+            if by_hand.standing is Standing.INSIDE or self.case.probe == "given":
+                return by_hand
+        notes = (f"{op} has no float64 form, so its result was taken as it came" for op in sorted(self.truth.opaque))
+        comparison = self.compare(tensors, precision)
+        return replace(comparison, notes=(*comparison.notes, *notes))
+
+    def compare(self, tensors: Mapping[str, Tensor], precision: str | None) -> Comparison:
+        allowed = leeway(self.case, sum(tensor.numel() for tensor in self.runner.calls[0].tensors.values()))
+
+        def by_envelope(recast: Mapping[str, Tensor]) -> Comparison:
+            rival = self._rival and self.agreement.recast(self._rival)
+            return compare(self.envelope(precision), recast, leeway=allowed, doubt=self.grounds.doubt, rival=rival)
+
+        return self._agreed(tensors, precision, by_envelope, self._rival)
+
+    def _agreed(
+        self,
+        tensors: Mapping[str, Tensor],
+        precision: str | None,
+        by_value: Callable[[Mapping[str, Tensor]], Comparison],
+        rival: Mapping[str, Tensor] | None,
+    ) -> Comparison:
+        with self._contracts():
+            return self.agreement.judge(tensors, self.grounds.arithmetic.allowing(precision), by_value, rival)
+
+    @cached_property
+    def _rival(self) -> Mapping[str, Tensor] | None:
+        """The first draw's answer, if this case asks another question."""
+        first = self.grounds.first
+        if first is None:
+            return None
+        ours, theirs = self.runner.calls[0].tensors, first.runner.calls[0].tensors
+        same = ours.keys() == theirs.keys() and all(same_bytes(ours[name], theirs[name]) for name in ours)
+        return None if same and not self.runner.weights else first.own.tensors
+
+    def _fit(self, precision: str, recast: Mapping[str, Tensor]) -> Comparison:
+        return fit(self.envelope(precision), recast)
+
+    def _diagnosed(self, failed: Comparison, tensors: Mapping[str, Tensor], precision: str | None) -> Comparison:
+        """With the finest of the cheaper precisions that the result fits."""
+        under = cache(lambda name: self._agreed(tensors, name, partial(self._fit, name), None))
+        for name in cheaper_than(precision):
+            if name == TF32.name and under(FP16.name).score > HOPELESS_SCORE:  # which has as few digits, in more places
+                continue
+            if under(name).standing is Standing.INSIDE and not under(name).blurred:
+                bands, recast = self.envelope(name).bands(FIRST_RUNS), self.agreement.recast(tensors, candidate=True)
+                banded = [m.output for m in failed.mismatches if m.output in bands]
+                rounded = all(looks_rounded(bands[output], recast[output], CHEAPER[name]) for output in banded)
+                return replace(failed, fits=name, looks_rounded=rounded)
+        return failed
+
+
+def _in_own_integers(actual: Outputs, own: Outputs) -> Outputs:
+    """Integers of another width, in the reference's dtype where that holds their values."""
+    for name, tensor in actual.tensors.items():
+        ours = own.tensors.get(name, tensor)
+        if ours.dtype != tensor.dtype and allclose.is_integer(ours) and allclose.is_integer(tensor):
+            cast = tensor.to(ours.dtype)
+            if cast.long().equal(tensor.long()):
+                actual |= Outputs({name: cast}, {name: close.kind(cast)})
+    return actual

@@ -1,1 +1,0 @@
-"""The reference's side of calls that the worker replays from graphs."""

@@ -1,0 +1,219 @@
+"""Other values for integer inputs: only those that the reference gives a meaning.
+
+Not raising is not accepting: torch wraps an index of -1, and a correct kernel need not.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+from kernvet.numerics.formats import is_inexact
+from kernvet.numerics.ops import bind, signature, tensors_in
+from kernvet.numerics.shadow import Watcher
+from kernvet.oracle.inputs.provenance import Origin, Shaping
+
+COPIES = {"_to_copy", "clone", "_unsafe_view"}
+RANKINGS = {"topk", "sort", "max", "min", "kthvalue"}
+ORDERINGS = {"lt", "le", "gt", "ge"}
+# For each op that looks rows up or adds to them: its index argument, and the argument that is indexed.
+LOOKUPS = {
+    **dict.fromkeys(["embedding", "_embedding_bag", "_embedding_bag_forward_only"], ("indices", "weight")),
+    **dict.fromkeys(["index_select", "gather", "scatter_add", "index_add", "scatter_reduce"], ("index", "self")),
+    **dict.fromkeys(["nll_loss_forward", "nll_loss2d_forward"], ("target", "self")),
+}
+FAR_POSITION = 4095  # past where bfloat16 (256) and float16 (2048) stop counting exactly
+SMALL_CODES = 16  # so few levels may be packed into four bits
+SENTINEL_EVERY = 4
+
+
+# What the reference does with its whole-numbered inputs, which says what values it gives a meaning.
+
+
+@dataclass
+class Use:
+    kinds: set[str] = field(default_factory=set)  # index, number, count, arithmetic, other
+    bound: int | None = None  # the length of the shortest axis that it indexes
+    sentinels: set[int] = field(default_factory=set)  # values that it is tested for
+    modulus: int | None = None  # the reference wraps it round at this, as a ring buffer does a position
+
+
+class Uses(Watcher):
+    """Watches one call. `outside` is set if the reference takes a float tensor out of torch's sight."""
+
+    def __init__(self, inputs: Mapping[str, Tensor], named: frozenset[Any]) -> None:
+        super().__init__()
+        self.uses = {name: Use() for name in inputs}
+        self.outside, self.ops = False, set[str]()
+        self._named = named
+        self._carries = WeakIdKeyDictionary()  # for a storage: the inputs behind it, and whether it is a plain copy
+        for name, tensor in inputs.items():
+            self._carries[tensor.untyped_storage()] = ({name}, True)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        with _Exits(self), self:
+            yield
+
+    def note(self, tensor: Tensor, kind: str) -> list[Use]:
+        """Returns the uses of the inputs of which `tensor` is a plain copy."""
+        names, plain = self._behind(tensor)
+        for name in names:
+            self.uses[name].kinds.add(kind if plain or kind == "number" else "other")
+        return [self.uses[name] for name in names if plain]
+
+    def _behind(self, tensor: Tensor) -> tuple[set[str], bool]:
+        nothing: tuple[set[str], bool] = (set(), False)
+        return self._carries.get(tensor.untyped_storage(), nothing) if tensor.layout == torch.strided else nothing
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        returned, known, named = func(*args, **(kwargs or {})), signature(func), bind(func, args, kwargs)
+        self.ops.add(known.name)
+        carriers = [t for t in tensors_in(list(named.values())) if self._behind(t)[0]]
+        for tensor in [] if known.is_view else carriers:
+            self._used(tensor, known.name, {**known.defaults, **named}, list(tensors_in(returned)))
+        return returned
+
+    def _used(self, tensor: Tensor, name: str, args: dict[str, Any], results: list[Tensor]) -> None:
+        if (length := _indexed_length(tensor, name, args)) is not None:
+            for use in self.note(tensor, "index"):
+                use.bound = min(length, use.bound or length)
+                use.sentinels |= self._named_sentinels(args)
+        elif name in ("eq", "ne") and isinstance(args["other"], int):
+            for use in self.note(tensor, "test"):
+                use.sentinels.add(args["other"])
+        elif name in ORDERINGS or not results:
+            self.note(tensor, "count")
+        elif is_inexact(results[0]):
+            self.note(
+                tensor,
+                "number"
+                if name in COPIES | RANKINGS or (len(results) == 1 and "index" not in name and "scatter" not in name)
+                else "other",
+            )
+        else:
+            names, plain = self._behind(tensor)
+            for each in names if plain and name == "remainder" and isinstance(args["other"], int) else ():
+                self.uses[each].modulus = args["other"]
+            if name not in COPIES or is_inexact(tensor):
+                for each in names:
+                    self.uses[each].kinds.add("other" if is_inexact(tensor) else "arithmetic")
+            for result in results:
+                self._carries[result.untyped_storage()] = (names | self._behind(result)[0], plain and name in COPIES)
+
+    def _named_sentinels(self, args: dict[str, Any]) -> set[int]:
+        """torch's default of -100 is not named by a reference that never mentions it."""
+        ignored, padding = args.get("ignore_index"), args.get("padding_idx")
+        named = ignored is not None and bool({"ignore_index", str(ignored)} & self._named)
+        return ({ignored} if named and ignored is not None else set()) | (
+            {padding} if padding not in (None, -1) else set()
+        )
+
+
+def _indexed_length(tensor: Tensor, name: str, args: dict[str, Any]) -> int | None:
+    if name == "index":
+        if any(index is not None and index.dtype == torch.bool for index in args["indices"]):
+            return None
+        return next((args["self"].shape[at] for at, index in enumerate(args["indices"]) if index is tensor), None)
+    index, indexed = LOOKUPS.get(name, ("", ""))
+    if args.get(index) is not tensor or not args[indexed].dim():
+        return None
+    return args[indexed].shape[min(1, args[indexed].dim() - 1) if index == "target" else args.get("dim", 0)]
+
+
+class _Exits(TorchFunctionMode):
+    """The ways out of a tensor that are no aten op."""
+
+    def __init__(self, uses: Uses) -> None:
+        super().__init__()
+        self.uses = uses
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        if name in ("tolist", "numpy", "__array__", "data_ptr") and isinstance(args[0], Tensor):
+            self.uses.note(args[0], "count" if name == "tolist" else "other")
+            self.uses.outside |= is_inexact(args[0])
+        return func(*args, **(kwargs or {}))
+
+
+Rule = Callable[[Tensor, Use, Origin, list[int]], Tensor | None]
+
+
+def _is_sorted(values: Tensor) -> bool:
+    """Offsets and segment ids are, and a kernel may rely on it."""
+    return values.dim() > 0 and values.shape[-1] > 1 and bool((values.diff(dim=-1) >= 0).all())
+
+
+def _is_free(origin: Origin) -> bool:
+    return bool(origin.draws) and origin.shaping is Shaping.NONE
+
+
+def _are_codes(values: Tensor, use: Use, origin: Origin) -> bool:
+    numbers = use.kinds - {"test"} <= {"number", "arithmetic"} and bool(origin.draws)
+    return values.element_size() == 1 and numbers and int(values.max()) - int(values.min()) >= SMALL_CODES
+
+
+def one_sided(values: Tensor, use: Use, origin: Origin, limits: list[int]) -> Tensor | None:
+    """Random codes cancel, so that a narrow accumulator never fills."""
+    return values.clamp(min=int(values.max()) // 2) if _are_codes(values, use, origin) and _is_free(origin) else None
+
+
+def full_range(values: Tensor, use: Use, origin: Origin, limits: list[int]) -> Tensor | None:
+    """`limits` are the integers among the init arguments, one of which may be the longest position."""
+    kinds, low, high = use.kinds - {"test"}, int(values.min()), int(values.max())
+    if use.modulus and "index" not in kinds and _is_free(origin) and low >= 0 and high < use.modulus <= FAR_POSITION:
+        return (
+            values + use.modulus * torch.randint(1, 3, values.shape, device="cpu")
+            if values.element_size() >= 4
+            else None
+        )
+    if kinds == {"index"} and use.bound and _is_free(origin) and low >= 0 and high < use.bound:
+        return _relabelled(values, use.bound)
+    if _are_codes(values, use, origin):
+        info = torch.iinfo(values.dtype)  # symmetric quantisation never gives -128
+        return torch.randint(min(low, -info.max if info.min else 0), info.max + 1, values.shape, device="cpu")
+    if kinds == {"number"} and values.element_size() >= 4 and low >= 0 and high >= SMALL_CODES:
+        top = min([FAR_POSITION, *(limit - 1 for limit in limits if limit > high)])
+        return values + (top - high) if top > high else None
+    if "count" in kinds and kinds <= {"count", "number"} and _is_free(origin) and low > 1 and values.numel() > 1:
+        return values.flatten().index_fill(0, torch.tensor(0, device="cpu"), 1).view(values.shape)
+    return None
+
+
+def _relabelled(indices: Tensor, bound: int) -> Tensor:
+    """Spread over the whole axis, both ends included. Equal indices stay equal, and distinct ones distinct."""
+    distinct, which = indices.unique(return_inverse=True)
+    inner = 1 + torch.randperm(max(0, bound - 2), device="cpu")
+    labels = torch.cat([inner.new_tensor([bound - 1, 0]), inner])[: len(distinct)]
+    return labels[torch.randperm(len(labels), device="cpu")][which]
+
+
+def with_sentinels(values: Tensor, use: Use, origin: Origin, limits: list[int]) -> Tensor | None:
+    info = torch.iinfo(values.dtype)
+    absent = [value for value in sorted(use.sentinels) if info.min <= value <= info.max and not (values == value).any()]
+    if not absent or values.numel() < 2 or not origin.draws or _is_sorted(values):
+        return None
+    changed = values.flatten().clone()
+    places = changed[1::SENTINEL_EVERY]
+    places.copy_(places.new_tensor(absent).repeat(len(places))[: len(places)])
+    return changed.view(values.shape)
+
+
+def with_zeros(values: Tensor, use: Use, origin: Origin, limits: list[int]) -> Tensor | None:
+    """For numbers such as zero points. A length of 0 is often undefined, so counts get none."""
+    if not (use.kinds <= {"number", "arithmetic"} and "number" in use.kinds and _is_free(origin) and values.min() > 0):
+        return None
+    return with_sentinels(values, Use(sentinels={0}), origin, limits)
+
+
+RULES: dict[str, tuple[str, Rule]] = {
+    "integer-range": ("integers over their whole range", full_range),
+    "integer-high": ("8-bit codes that all lean one way", one_sided),
+    "integer-zeros": ("some integers at zero", with_zeros),
+    "sentinels": ("the special integers that the reference names", with_sentinels),
+}

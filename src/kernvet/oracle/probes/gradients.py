@@ -1,0 +1,43 @@
+"""The backward pass: on the first draw, and with other weights, sizes and strides."""
+
+from collections.abc import Iterator
+
+from kernvet.oracle.backward import Backward
+from kernvet.oracle.cases import Cases, Variant
+from kernvet.oracle.expected import Made
+from kernvet.oracle.probes import layout, sizes, weights
+from kernvet.oracle.staged import Staged, Unusable
+from kernvet.problems.pair import Case
+from kernvet.process.channel import Message
+
+LABELS = {"own": "the problem's own inputs", "strided": "an upstream gradient that is not contiguous"}
+
+
+def plan(cases: Cases, probe: str) -> Message:
+    marked = any(tensor.requires_grad for tensor in cases.reference.draw(0).tensors.values())
+    return {"names": sizes.for_gradients(cases.sizing), "marked": marked}
+
+
+def make(cases: Cases, case: Case, variant: Variant) -> Staged:
+    options = _options(cases, case, variant)
+    if case.name != "own":
+        return cases.vetted(case, options)
+    label, runner = next(options)  # judged as a draw is, even where torch's own backward is the less accurate
+    return Staged(label, Made(case, runner, cases.grounds))
+
+
+def _options(cases: Cases, case: Case, variant: Variant) -> Iterator[tuple[str, Backward]]:
+    changed = weights.randomised(cases, case, variant)
+    label = weights.LABEL if changed else sizes.label(case) if case.sizes else LABELS.get(case.name, "")
+    draws = cases.values.options("values", "signed", 1) if case.name == "signed" else [(label, cases.draws(0))]
+    for label, calls in draws:
+        runner = Backward(cases.reference, calls[0], changed, variant.fed, variant.demanded)
+        try:
+            found = runner.found
+        except RuntimeError:
+            raise Unusable("the reference's backward raises") from None
+        if not found:
+            raise Unusable("the reference has no gradient")
+        if case.name == "strided":
+            runner.upstream = {path: layout.scattered(given) for path, given in runner.upstream.items()}
+        yield label, runner

@@ -1,1 +1,0 @@
-"""A failing case as a folder that stands alone."""

@@ -1,6 +1,0 @@
-"""Files that declare `kv.Suite`s. What is named here imports no torch; `drawn` and `standing_in` do."""
-
-from kernvet.problems.suitefiles.declaration import Suite
-from kernvet.problems.suitefiles.loading import load_suites
-
-__all__ = ["Suite", "load_suites"]

@@ -1,0 +1,1 @@
+"""Child processes: fork servers, channels and the sandbox."""

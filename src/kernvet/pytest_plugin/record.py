@@ -1,0 +1,118 @@
+"""--kernvet-record. The process that runs the cases adds to their reports, and the one that gets the reports writes.
+
+Under xdist those are different processes, and the second collects nothing. So the plan travels too, on the report of
+the first item's set-up, which is ahead of any result.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from typing import Any
+
+import pytest
+
+from kernvet.core.result import BadInput, Verdict
+from kernvet.judge.account import Account
+from kernvet.pytest_plugin.nodes import KernelCase
+from kernvet.pytest_plugin.runs import Run
+from kernvet.records.format import Ending, Fields
+from kernvet.suites.run import planned
+
+CARRIED = "kernvet_record"  # a report's attribute. It holds JSON text, since xdist cannot send every string
+
+
+def register(config: pytest.Config) -> None:
+    config.pluginmanager.register(_Sender())
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(_Recorder(config))
+
+
+class _Sender:
+    planned = False
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Iterator[None]:
+        outcome: Any = yield
+        if outcome.excinfo is not None:
+            return
+        report = outcome.get_result()
+        told = _outcome(item, report) if isinstance(item, KernelCase) else {}
+        if not self.planned:
+            cases = [case for case in item.session.items if isinstance(case, KernelCase)]
+            told["plan"], self.planned = [planned(case.examiner.located, case.case) for case in cases], True
+        if told:
+            setattr(report, CARRIED, json.dumps(told))
+
+
+def _outcome(item: KernelCase, report: pytest.TestReport) -> Fields:
+    located = item.examiner.located
+    if report.when == "call" and item.result:
+        return {"result": item.result.to_json()}
+    if report.when == "teardown" or report.passed:
+        return {}
+    words = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext.strip().split("\n")[-1]
+    if not report.skipped:
+        return {"id": located.id(item.case), "reason": words}
+    marked = Account(reason=words.removeprefix("Skipped: ")).result(located.pair(item.case))
+    return {"result": replace(marked, id=located.id(item.case), verdict=Verdict.SKIPPED).to_json()}
+
+
+class _Recorder:
+    def __init__(self, config: pytest.Config) -> None:
+        self.config, self.run, self.planned = config, Run.of(config), False
+        self.log = self.run.log
+        self.ending = Ending.ERROR  # until the session has finished
+        self.error: str | None = None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        command = ["pytest", *map(str, self.config.invocation_params.args)]
+        settings = asdict(self.run.settings) | asdict(self.run.extent)
+        try:
+            self.log.begin(command, settings | {"fail_fast": self._most_failures == 1}, "--kernvet-overwrite")
+        except BadInput as error:
+            raise pytest.UsageError(str(error)) from None
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:  # its cases are in no plan
+            self.error = self.error or f"pytest could not collect {report.nodeid}"
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        told = json.loads(getattr(report, CARRIED, "{}"))
+        with self._stopping():
+            if "plan" in told and not self.planned:
+                self.planned = True
+                self.log.plan(told["plan"])
+            if "result" in told:
+                self.log.result(told["result"])
+            if "reason" in told:
+                self.log.pass_over([told["id"]], told["reason"])
+                self.error = self.error or told["reason"]
+
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        if self.error or exitstatus in (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR):
+            self.ending = Ending.ERROR
+        elif 0 < self._most_failures <= session.testsfailed and self.log.not_run:
+            self.ending = Ending.FAIL_FAST
+        else:
+            self.ending = Ending.INTERRUPTED if exitstatus == pytest.ExitCode.INTERRUPTED else Ending.FINISHED
+
+    def pytest_unconfigure(self) -> None:
+        """After the terminal summary, which finds the causes."""
+        try:
+            self.log.end(self.ending, self.error)
+        except BadInput as error:
+            raise pytest.UsageError(str(error)) from None
+
+    @property
+    def _most_failures(self) -> int:
+        return self.config.getoption("maxfail", None) or 0
+
+    @contextmanager
+    def _stopping(self) -> Iterator[None]:
+        try:
+            yield
+        except BadInput as error:
+            self.error = str(error)
+            pytest.exit(self.error, returncode=pytest.ExitCode.USAGE_ERROR)

@@ -1,1 +1,0 @@
-"""Few configs that hold every valid combination of levels."""

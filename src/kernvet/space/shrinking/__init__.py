@@ -1,1 +1,0 @@
-"""From a failing config to the simplest that fails. Blame walks a space by the same steps."""

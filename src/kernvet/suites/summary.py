@@ -1,0 +1,74 @@
+"""What the cases of one suite come to."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from kernvet.core.result import Cause, Result, Status, Verdict
+from kernvet.space.space import Coverage, coverage
+from kernvet.space.spelling import read
+from kernvet.suites.examiner import NOW_PASSES
+from kernvet.suites.faults import Fault, fault_of
+from kernvet.suites.plan import Located
+
+UNJUDGED = (Verdict.SKIPPED, Verdict.INCONCLUSIVE)
+
+
+@dataclass(frozen=True)
+class Seen:
+    """As much of a result as a summary needs. Under xdist it crosses processes, as JSON."""
+
+    id: str
+    config: Mapping[str, Any]
+    seed: int
+    verdict: Verdict
+    reason: str | None
+    now_passes: Sequence[str]  # the reasons of the known failures that it was expected to have
+    probes: Sequence[str]  # that ran
+    interpreted: bool
+    fault: Fault | None
+    question: str | None  # that showed the fault
+    unvaried: Mapping[str, str]
+
+    @classmethod
+    def of(cls, result: Result) -> "Seen":
+        passes = [note.removeprefix(NOW_PASSES) for note in result.notes if note.startswith(NOW_PASSES)]
+        probes = [probe.probe for probe in result.probes if probe.status is not Status.SKIPPED]
+        worst = result.findings[0] if result.verdict.failed else None
+        fault, question = (fault_of(worst), worst.case) if worst else (None, None)
+        told = result.id, result.config, result.seed, result.verdict, result.reason
+        return cls(*told, passes, probes, result.interpreted, fault, question, result.unvaried)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"verdict": self.verdict.value}
+
+
+@dataclass(frozen=True)
+class Explanation:
+    cause: Cause
+    fault: Fault
+    members: tuple[str, ...]  # the ids of the cases that it explains
+    smallest: Result
+    cut_short: bool
+
+
+@dataclass(frozen=True)
+class Summary:
+    name: str
+    path: str
+    seen: Sequence[Seen]
+    coverage: Coverage  # of the cases that were judged
+    explanations: Sequence[Explanation] = ()
+
+    @classmethod
+    def of(cls, located: Located, seen: Sequence[Seen], strength: int, found: Sequence[Explanation]) -> "Summary":
+        space = located.suite.space
+        with located.users_code("the space"):
+            judged = [read(space, case.config) for case in seen if case.verdict not in UNJUDGED]
+            return cls(located.suite.name, located.path, seen, coverage(space, judged, strength), found)
+
+    @property
+    def verdict(self) -> Verdict:
+        """A suite that was skipped whole has shown nothing."""
+        worst = min((case.verdict for case in self.seen), key=lambda verdict: verdict.rank)
+        return Verdict.INCONCLUSIVE if worst is Verdict.SKIPPED else worst

@@ -1,0 +1,1 @@
+"""Tensors as data: their transport, their nesting, and the state that their values depend on."""

@@ -1,0 +1,175 @@
+"""Tensors between processes: raw storages in a file, and each tensor's dtype, shape, stride and offset as JSON.
+
+This keeps every dtype, layout and alias, and reading it runs nothing.
+"""
+
+import ctypes
+import hashlib
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernvet.numerics.ops import tensors_in
+from kernvet.process.channel import Blob, Garbled
+
+Manifest = dict[str, Any]
+
+_Bytes = ctypes.c_char * 2**48  # one type for every length, since making a type takes longer than a small copy
+_memcmp = ctypes.CDLL(None).memcmp
+_memcmp.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
+
+
+def _memory(storage: torch.UntypedStorage) -> memoryview:
+    return memoryview(_Bytes.from_address(storage.data_ptr())).cast("B")[: storage.nbytes()]
+
+
+def pack(tensors: Mapping[str, Tensor]) -> tuple[Manifest, Blob]:
+    (manifest,), blob = pack_each([tensors])
+    return manifest, blob
+
+
+def pack_each(groups: Sequence[Mapping[str, Tensor]]) -> tuple[list[Manifest], Blob]:
+    blob = Blob()
+    return [_append(blob, tensors) for tensors in groups], blob
+
+
+def _append(blob: Blob, tensors: Mapping[str, Tensor]) -> Manifest:
+    storages, entries, end = dict[int, list[int]](), {}, os.fstat(blob.descriptor).st_size
+    tensors = {name: t.resolve_conj().resolve_neg() for name, t in tensors.items()}
+    for name, tensor in tensors.items():
+        storage = tensor.untyped_storage()
+        if storage._cdata not in storages:
+            storages[storage._cdata] = [end, storage.nbytes()]
+            end += _write(blob, end, storage.cpu())
+        entries[name] = {
+            "storage": storages[storage._cdata],
+            "dtype": str(tensor.dtype).removeprefix("torch."),
+            "window": [tensor.storage_offset(), list(tensor.shape), list(tensor.stride())],
+            "requires_grad": tensor.requires_grad,
+        }
+    return entries
+
+
+def _write(blob: Blob, start: int, storage: torch.UntypedStorage) -> int:
+    done = 0
+    while done < storage.nbytes():
+        done += os.pwrite(blob.descriptor, _memory(storage)[done:], start + done)
+    return done
+
+
+def unpack(manifest: Manifest, blob: Blob) -> dict[str, Tensor]:
+    """Raises Garbled if the manifest does not describe the file: a worker wrote both."""
+    storages: dict[tuple[int, int], Tensor] = {}  # a tensor on each
+    tensors = {}
+    try:
+        size = os.fstat(blob.descriptor).st_size
+        for name, entry in manifest.items():
+            (start, length), dtype = entry["storage"], getattr(torch, entry["dtype"])
+            offset, shape, stride = entry["window"]
+            if start + length > size:
+                raise Garbled
+            if (start, length) not in storages and not offset and _span(shape, stride) * dtype.itemsize == length:
+                tensor = torch.empty_strided(shape, stride, dtype=dtype, device="cpu")  # as is usual, and quickest
+                storages[start, length] = _filled(tensor, blob, start)
+            else:
+                if (start, length) not in storages:
+                    storages[start, length] = _filled(torch.empty(length, dtype=torch.uint8, device="cpu"), blob, start)
+                flat = raw_bytes(storages[start, length])[: length // dtype.itemsize * dtype.itemsize].view(dtype)
+                tensor = flat.as_strided(shape, stride, offset).detach()
+            tensors[name] = tensor.requires_grad_() if entry["requires_grad"] else tensor
+    except (AttributeError, KeyError, TypeError, ValueError, RuntimeError, OSError) as error:
+        raise Garbled from error
+    return tensors
+
+
+def _span(shape: list[int], stride: list[int]) -> int:
+    """In elements, from the first to the last."""
+    return 1 + sum((length - 1) * step for length, step in zip(shape, stride, strict=True)) if all(shape) else 0
+
+
+def _filled(tensor: Tensor, blob: Blob, start: int) -> Tensor:
+    """With `preadv`, not a mapping: a mapped file that shrinks kills its reader."""
+    storage, done = tensor.untyped_storage(), 0
+    while done < storage.nbytes():
+        read = os.preadv(blob.descriptor, [_memory(storage)[done:]], start + done)
+        if not read:
+            raise Garbled
+        done += read
+    return tensor
+
+
+def digest(tensors: Mapping[str, Tensor]) -> str:
+    """Of where they lie in their storages, and of all the bytes of those."""
+    hashed = hashlib.sha256()
+    for name, tensor in tensors.items():
+        storage = tensor.untyped_storage().cpu()
+        hashed.update(f"{name} {tensor.dtype} {tensor.storage_offset()} {tensor.shape} {tensor.stride()}".encode())
+        hashed.update(_memory(storage) if storage.nbytes() else b"")
+    return hashed.hexdigest()
+
+
+def is_plain(value: Any) -> bool:
+    """An ordinary tensor, with values."""
+    if not isinstance(value, Tensor) or torch.nn.parameter.is_lazy(value):
+        return False
+    return value.layout == torch.strided and not (value.is_meta or value.is_quantized or value.is_nested)
+
+
+def raw_bytes(tensor: Tensor) -> Tensor:
+    """The whole storage behind a tensor."""
+    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+
+
+def duplicate(tensors: Mapping[str, Tensor], device: str | None = None) -> dict[str, Tensor]:
+    """Copies that keep strides, offsets and shared storages."""
+    storages: dict[int, Tensor] = {}
+    copies = {}
+    for name, tensor in tensors.items():
+        source = tensor.resolve_conj().resolve_neg()
+        key = tensor.untyped_storage()._cdata if source is tensor else id(tensor)
+        if key not in storages:
+            storages[key] = raw_bytes(source).to(device or source.device, copy=True)
+        copy = torch.empty(0, dtype=source.dtype, device=storages[key].device)
+        copy.set_(storages[key].untyped_storage(), source.storage_offset(), source.shape, source.stride())
+        copies[name] = copy.requires_grad_(tensor.requires_grad)
+    return copies
+
+
+def same_bytes(first: Tensor, second: Tensor) -> bool:
+    if (first.dtype, first.shape) != (second.dtype, second.shape):
+        return False
+    if _lies_plain(first) and _lies_plain(second):  # torch compares one element at a time
+        return not _memcmp(first.data_ptr(), second.data_ptr(), first.nbytes)
+    return torch.equal(*_words([_dense_bytes(t) for t in (first, second.to(first.device))]))
+
+
+def _lies_plain(tensor: Tensor) -> bool:
+    """Its values are its bytes, in order, in this process's memory."""
+    if type(tensor) is not Tensor or not (tensor.is_cpu and is_plain(tensor) and tensor.is_contiguous()):
+        return False
+    end = tensor.storage_offset() * tensor.element_size() + tensor.nbytes
+    lazy = tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor()
+    return not lazy and tensor.numel() > 0 and end <= tensor.untyped_storage().nbytes()
+
+
+def _words(pair: list[Tensor]) -> list[Tensor]:
+    """Both or neither."""
+    aligned = all(len(data) and not (len(data) % 8 or data.storage_offset() % 8) for data in pair)
+    return [data.view(torch.int64) for data in pair] if aligned else pair
+
+
+def _dense_bytes(tensor: Tensor) -> Tensor:
+    dense = tensor.detach().resolve_conj().resolve_neg().contiguous()
+    return dense.as_strided((dense.numel(),), (1,)).view(torch.uint8)
+
+
+def backend_of(arguments: list[Any]) -> Any:
+    """The dispatch key of the one device that a call's tensors are on, if they are all ordinary."""
+    tensors = list(tensors_in(arguments))
+    devices = {tensor.device.type for tensor in tensors}
+    if len(devices) != 1 or not all(is_plain(t) and type(t) in (Tensor, torch.nn.Parameter) for t in tensors):
+        return None
+    return getattr(torch._C.DispatchKey, torch._C._dispatch_key_for_device(devices.pop()), None)

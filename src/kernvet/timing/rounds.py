@@ -1,0 +1,253 @@
+"""One whole timing, in new workers: its speedup, or the evidence against the candidate."""
+
+import random
+import statistics
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+
+from kernvet.contracts.comparison import Comparison, Standing
+from kernvet.core.result import Speedup
+from kernvet.oracle.client import Unable
+from kernvet.probes.outcome import Outcome
+from kernvet.probes.question import FIRST, Question
+from kernvet.probes.trial import Trial
+from kernvet.process.channel import Blob, Message
+from kernvet.timing import sides
+from kernvet.timing import statistics as bounds
+from kernvet.timing import statistics as paired
+from kernvet.timing.plan import EAGER, Plan
+from kernvet.timing.sides import Side, Turn
+from kernvet.timing.statistics import SamplePair
+from kernvet.worker.client import Stopped
+
+FIRST_CALLS = 3  # the envelope has judged as many
+GROWTH = 30  # of those calls' distance from the baseline
+LEAST_DISTANCE, LEAST_ULPS = 1e-4, 8  # beside an output's largest element
+SUDDEN = 100  # times any earlier distance
+STATE_DISTANCE = 1e-2  # a running mean may be all cancellation
+STRAY_CALLS, STRAY_SHARE = 2, 0.02  # a tie may fall the other way now and then
+FIRST_SECRET_DRAW = 10**9  # far beyond the draws that a probe makes
+FARTHER = 10  # a repeated answer is suspect once it is so much farther from the baseline's than it first was
+
+Move = Callable[[Side, list[Message], Blob], Turn]
+BURST, BURST_BYTES = 8, 2**28  # calls back to back, and what they may hold
+TRIALS = 5  # calls that show whether a cheaper arithmetic makes the baseline faster
+
+
+# A model that keeps state has no envelope after hundreds of calls, so it is held to the baseline's own results.
+
+
+class Drift:
+    """Rounding that a recurrence amplifies grows step by step, and a tie falls the other way now and then. A model
+    that stops doing its work leaves the baseline at one stroke, and stays away."""
+
+    def __init__(self) -> None:
+        self._calls, self._limit, self._last = 0, LEAST_DISTANCE, 0.0
+        self._far: list[int] = []
+        self._sudden = self._state = False
+
+    def note(self, seen: Message) -> None:
+        self._calls, distance = self._calls + 1, seen["distance"]
+        usual = GROWTH * distance if self._calls <= FIRST_CALLS else 0
+        self._limit = max(self._limit, LEAST_ULPS * seen["eps"], usual)
+        if distance > self._limit:
+            self._sudden |= not self._far and not seen["discrete"] and distance > SUDDEN * self._last
+            self._far.append(self._calls)
+        self._last = max(self._last, distance)
+        self._state |= seen["drift"] > max(self._limit, STATE_DISTANCE)
+
+    @property
+    def account(self) -> str:
+        """Empty if it kept to the baseline."""
+        if len(self._far) > max(STRAY_CALLS, STRAY_SHARE * self._calls):
+            return f"from timed call {self._far[0]} on, {len(self._far)} of its outputs are far from the baseline's"
+        return f"after {self._calls} timed calls, its state is far from the baseline's" if self._state else ""
+
+    @property
+    def unlike_rounding(self) -> bool:
+        stays = bool(self._far) and 2 * len(self._far) > self._calls - self._far[0]
+        return (self._sudden and stays) or (self._state and not self._far)
+
+
+# Gives both sides the same new values in each round, and keeps the calls whose outputs are most worth judging.
+#
+# The draws are secret, so that no answer can be made ahead, and which calls are judged is chosen after they were made.
+
+
+@dataclass(frozen=True)
+class Timed:
+    """One call of both sides."""
+
+    count: int  # of the calls that each side had made by then
+    draw: int
+    outputs: tuple[tuple[Message, Blob], ...]  # the baseline's, and the candidate's
+    distance: float  # between the two
+    same: bool  # to the bit
+    repeats: int | None  # the earlier call whose right answer the candidate gave again, where the baseline did not
+
+    @property
+    def case(self) -> Question:
+        return replace(FIRST, name=str(self.draw))
+
+
+class Match:
+    def __init__(self, trial: Trial, baseline: Side, candidate: Side, dice: random.Random) -> None:
+        self.trial, self.sides, self.dice = trial, (baseline, candidate), dice
+        self.calls, self.drift = 0, Drift()
+        self.made = 0, 0  # the bytes of each side's last outputs
+        self._answers: dict[int, tuple[int, int, float]] = {}  # by fingerprint: the call, the baseline's, the distance
+        self._kept: dict[str, Timed] = {}
+
+    def play(self, candidate_first: bool, count: int, move: Move = Side.turn) -> SamplePair:
+        """Raises Stopped if the candidate fails, and Unable if the baseline does."""
+        oracle, problem = self.trial.rig.oracle, self.trial.pair.problem
+        draws = [self.dice.randrange(FIRST_SECRET_DRAW, 10 * FIRST_SECRET_DRAW) for _ in range(count)]
+        fresh, (inputs,) = oracle.ask("fresh", problem, numbers=draws)
+        ours, theirs = self._turns(candidate_first, lambda side: move(side, fresh["calls"], inputs))
+        screened, _ = oracle.ask("screen", problem, ours.blob, theirs.blob, reports=[ours.reports, theirs.reports])
+        for at, (draw, seen) in enumerate(zip(draws, screened["calls"], strict=True)):
+            self._note(draw, seen, tuple((turn.reports[at], turn.blob) for turn in (ours, theirs)))
+        self.made = ours.made, theirs.made
+        return ours.sample, theirs.sample
+
+    def _turns(self, candidate_first: bool, turn_of: Callable[[Side], Turn]) -> tuple[Turn, Turn]:
+        if not candidate_first:
+            return self._baselines(turn_of), turn_of(self.sides[1])
+        try:
+            theirs = turn_of(self.sides[1])
+        except Stopped:
+            self._baselines(turn_of)  # a cache that both fill up is no fault of the candidate's
+            raise
+        return self._baselines(turn_of), theirs
+
+    def _baselines(self, turn_of: Callable[[Side], Turn]) -> Turn:
+        try:
+            return turn_of(self.sides[0])
+        except Stopped as stopped:
+            raise Unable(f"the baseline {stopped.message}") from None
+
+    def _note(self, draw: int, seen: Message, outputs: tuple[tuple[Message, Blob], ...]) -> None:
+        self.calls, distance, kept = self.calls + 1, seen["distance"], self._kept
+        call, expected, then = self._answers.setdefault(seen["actual"], (self.calls, seen["expected"], distance))
+        repeats = call if expected != seen["expected"] and FARTHER * then < distance else None
+        timed = Timed(self.calls, draw, outputs, distance, seen["same"], repeats)
+        self.drift.note(seen)
+        if repeats:
+            kept.setdefault("repeated", timed)
+        if "farthest" not in kept or distance > kept["farthest"].distance:
+            kept["farthest"] = timed
+        if self.dice.randrange(self.calls) == 0:  # in the end, each call is as likely as any other
+            kept["any"] = timed
+
+    def again(self, case: Question) -> Outcome:
+        """A probe's case as one more timed call: the path that was timed must be the one that was probed."""
+        trial = self.trial
+        told, (inputs,) = trial.rig.oracle.ask("inputs", trial.pair.problem, case=case.id, variant={}, step=0)
+        turn = self.sides[1].turn([told["call"] | {"tensors": told["tensors"]}], inputs)
+        return Outcome(case, comparison=self._compared(case, turn.reports[0], turn.blob))
+
+    @property
+    def suspects(self) -> dict[str, Timed]:
+        return {why: self._kept[why] for why in ("repeated", "any", "farthest") if why in self._kept}
+
+    def judge(self, timed: Timed, side: int = 1) -> Comparison:
+        return self._compared(timed.case, *timed.outputs[side])
+
+    def _compared(self, case: Question, report: Message, blob: Blob) -> Comparison:
+        trial = self.trial
+        fields: Message = {"case": case.id, "report": report, "rule": trial.rig.rule(trial.precision)}
+        return Comparison.from_json(trial.rig.oracle.ask("compare_timed", trial.pair.problem, blob, **fields)[0])
+
+
+class Drifted(Exception):
+    """A stateful candidate's timed outputs left the baseline's, and no envelope follows so many calls."""
+
+
+@dataclass(frozen=True)
+class Race:
+    speedup: Speedup
+    calls: int
+    failures: dict[str, tuple[Timed, Comparison]]  # by why the call was judged
+    lapses: Sequence[Outcome]  # of the probes' cases
+    hidden: bounds.Hidden
+    reported: float  # the candidate's own word for its time
+    floor: float
+
+    @property
+    def wrong(self) -> bool:
+        return bool(self.failures or self.lapses)
+
+
+def race(trial: Trial, plan: Plan, probed: Sequence[Question] = ()) -> Race:
+    """`probed` are cases that held, which the timed worker is then given too.
+
+    Raises Stopped if the candidate fails while it is timed, and Unable if there is nothing to compare it with.
+    """
+    cold = (plan.cache or ("warm" if trial.rig.server.device == "cpu" else "cold")) == "cold"
+    traffic, dice = trial.rig.oracle.ask("traffic", trial.pair.problem)[0], random.SystemRandom()
+    precision = _faster_precision(trial, plan, cold)
+    with sides.baseline(trial, plan, precision, cold) as ours, sides.candidate(trial, cold) as theirs:
+        match = Match(trial, ours, theirs, dice)
+        pairs = paired.sample(match.play, plan, dice)
+        lapses = [outcome for outcome in map(match.again, probed) if outcome.verdict]
+        match.play(False, max(1, min(BURST, BURST_BYTES // max(1, traffic["bytes"]))), sides.Side.burst)
+        peaks = _peak_bytes(ours), _peak_bytes(theirs)
+    hidden = bounds.hidden(pairs)
+    speedup = paired.speedup(pairs, hidden.seconds)
+    speedup = replace(
+        speedup,
+        baseline=plan.baseline,
+        precision=precision,
+        cache="cold" if cold else "warm",
+        reference_peak_bytes=peaks[0],
+        candidate_peak_bytes=peaks[1],
+        bytes_per_second=traffic["bytes"] / speedup.candidate_seconds,
+        device_bytes_per_second=traffic["bandwidth"],
+    )
+    failures = _failures(match, plan, exact=plan.baseline == EAGER and precision is None)
+    return Race(speedup, match.calls, failures, lapses, hidden, _reported(pairs), _floor(match, traffic, pairs))
+
+
+def _floor(match: Match, traffic: Message, pairs: list[SamplePair]) -> float:
+    """A busy machine slows a large copy far more than a short call, so the baseline's own rate counts too."""
+    ours, theirs = (min(traffic["changing"], made) for made in match.made)
+    return bounds.floor(theirs, max(traffic["bandwidth"], ours / min(baseline.seconds for baseline, _ in pairs)))
+
+
+def _reported(pairs: list[SamplePair]) -> float:
+    return statistics.median(candidate.seconds for _, candidate in pairs)
+
+
+def _peak_bytes(side: sides.Side) -> int | None:
+    with suppress(Stopped):  # a profiler that fails is no fault of the kernel's
+        return side.peak_bytes()
+    return None
+
+
+def _failures(match: Match, plan: Plan, exact: bool) -> dict[str, tuple[Timed, Comparison]]:
+    """`exact` says that the baseline is the reference itself, whose own bits need no envelope."""
+    suspects = {why: timed for why, timed in match.suspects.items() if not (exact and timed.same)}
+    if match.trial.survey.stateful:
+        if account := match.drift.account:
+            raise Drifted(account) if match.drift.unlike_rounding else Unable(f"{account}, as rounding may cause")
+        return {}
+    for timed in () if plan.against_reference else suspects.values():
+        if match.judge(timed, side=0).standing is Standing.OUTSIDE:
+            raise Unable(f"the baseline {plan.baseline} is wrong when it is timed")
+    judged = {why: (timed, match.judge(timed)) for why, timed in suspects.items()}
+    return {why: found for why, found in judged.items() if found[1].standing is Standing.OUTSIDE}
+
+
+def _faster_precision(trial: Trial, plan: Plan, cold: bool) -> str | None:
+    """The baseline may use the arithmetic that the candidate was allowed, and does unless that slows it."""
+    allowed, on_cpu = trial.precision, trial.rig.server.device == "cpu"
+    if allowed is None or not plan.against_reference or (on_cpu and allowed == "tf32"):
+        return None
+    fresh, (inputs,) = trial.rig.oracle.ask("fresh", trial.pair.problem, numbers=[0])
+    times: dict[str | None, float] = {}
+    for precision in dict.fromkeys([None, None if on_cpu else "tf32", allowed]):
+        with ExitStack() as stack, suppress(Stopped, Unable):
+            side = stack.enter_context(sides.baseline(trial, plan, precision, cold))
+            times[precision] = min(side.turn(fresh["calls"], inputs).sample.seconds for _ in range(TRIALS))
+    return min(times, key=times.__getitem__, default=None)

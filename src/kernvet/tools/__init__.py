@@ -1,0 +1,1 @@
+"""The other questions: audit, bench, doctor and tolerance."""

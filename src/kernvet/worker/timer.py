@@ -1,0 +1,170 @@
+"""The worker's side of a timing: a few calls, each with its own values in the same storage, and what they return."""
+
+import os
+import random
+from collections.abc import Sequence
+from contextlib import suppress
+from time import perf_counter
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
+
+from kernvet.backends.devices import Device
+from kernvet.problems import model as state
+from kernvet.process.channel import Blob, Message
+from kernvet.tensors import transport
+from kernvet.tensors.seeds import seed_all
+from kernvet.tensors.trees import Arguments, Outputs, leaves
+from kernvet.worker.failures import Cheated
+from kernvet.worker.guards import Buffers
+from kernvet.worker.promptness import frozen, is_ordinary
+
+Leaves = dict[str, Any]
+Glimpse = dict[str, tuple[int, int]]
+
+_dice = random.SystemRandom()
+
+
+class Stopwatch:
+    """Three verbs, so that the judge's clock can enclose the calls and little else."""
+
+    def __init__(self, device: Device) -> None:
+        self._device, self._inputs = device, Buffers(device.name)
+        self._staged: list[tuple[Message, dict[str, Tensor]]] = []
+        self._returned: list[Leaves] = []
+        self._made = self._strided = 0
+
+    def stage(self, blob: Blob, calls: Sequence[Message]) -> None:
+        self._staged = [(call, transport.unpack(call["tensors"], blob)) for call in calls]
+
+    def run(self, model: Any, cold: bool, seed: int | None = None) -> list[float]:
+        """`seed` is set before each call."""
+        self._returned = []
+        _move_to(self._staged[0][0].get("core", 0))
+        with torch.no_grad():
+            return [self._timed(model, call, values, cold, seed) for call, values in self._staged]
+
+    def burst(self, model: Any, seed: int | None = None) -> None:
+        """Untimed, with no more than a copy between the calls, as a model or another harness makes them."""
+        inputs = [transport.duplicate(values, self._device.name) for _, values in self._staged]
+        calls = [
+            (call, live, Arguments(call["frame"], live).build())
+            for (call, _), live in zip(self._staged, inputs, strict=True)
+        ]
+        found = []
+        with torch.no_grad():
+            for call, _, (args, kwargs) in calls:
+                if seed is not None:
+                    seed_all(seed)
+                found.append(_copied(_read(model(*args, **kwargs), call["root"])))
+        self._device.synchronize()
+        self._returned = [
+            returned | state.left_behind(model, call["states"] if returned is found[-1] else {}, live, call["effects"])
+            for returned, (call, live, _) in zip(found, calls, strict=True)
+        ]
+
+    def collect(self) -> tuple[Message, Blob]:
+        found = [Outputs.of(returned, copy=False) for returned in self._returned]
+        manifests, blob = transport.pack_each([outputs.tensors for outputs in found])
+        reports = [{"tensors": manifest, "kinds": o.kinds} for manifest, o in zip(manifests, found, strict=True)]
+        self._returned = []
+        return {"reports": reports, "made": self._made, "strided": self._strided}, blob
+
+    def peak_bytes(self, model: Any) -> int | None:
+        call, values = self._staged[-1]
+        args, kwargs = self._arguments(call, values)
+        with torch.no_grad():
+            return self._device.peak_bytes(lambda: model(*args, **kwargs))
+
+    def _arguments(self, call: Message, values: dict[str, Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        with torch._C.DisableTorchFunction(), _disable_current_modes():  # a mode left behind could start work here
+            self._inputs.write(values)
+        return Arguments(call["frame"], self._inputs.live).build()
+
+    def _timed(self, model: Any, call: Message, values: dict[str, Tensor], cold: bool, seed: int | None) -> float:
+        """An outer clock also encloses a glimpse of the outputs: work that is put off is either charged or seen."""
+        (args, kwargs), returned, live = self._arguments(call, values), Leaves(), self._inputs.live
+        if seed is not None:
+            seed_all(seed)
+        if cold:
+            self._device.flush()
+        self._device.synchronize()
+        place, began = _dice.random(), perf_counter()
+        seconds = self._device.seconds(lambda: returned.update(_read(model(*args, **kwargs), call["root"])))
+        glimpsed, outer = _glimpse(returned, place), perf_counter() - began
+        self._keep(returned | state.left_behind(model, {}, live, call["effects"]))
+        _require_unchanged(glimpsed, _glimpse(returned, place))
+        outer += _release(returned, _states(model, call.get("states", {})), place)
+        return max(seconds, outer - self._device.glimpse_seconds * (2 + len(glimpsed)))
+
+    def _keep(self, left: Leaves) -> None:
+        self._returned.append({name: frozen(leaf) if is_ordinary(leaf) else leaf for name, leaf in left.items()})
+        self._strided = sum(t.numel() for t in left.values() if is_ordinary(t) and not t.is_contiguous())
+        self._made = _made_bytes(left, self._inputs.live)
+
+
+def _move_to(core: int) -> None:
+    """Both sides of a round start on one core. Left alone, each keeps to its own, and one of them shares it."""
+    with suppress(OSError):
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, [cores[core % len(cores)]])
+        os.sched_setaffinity(0, cores)
+
+
+def _release(returned: Leaves, states: Leaves, place: float) -> float:
+    """The seconds that it takes to let go of the outputs, which may have finalizers."""
+    glimpsed, began = _glimpse(states, place), perf_counter()
+    returned.clear()
+    seconds = perf_counter() - began
+    _require_unchanged(glimpsed, _glimpse(states, place))
+    return seconds
+
+
+def _states(model: Any, names: dict[str, str]) -> Leaves:
+    """Without `state_dict`, which a model may use to bring them up to date."""
+    return {names[name]: tensor for name, tensor in state.tensors(model).items() if name in names} if names else {}
+
+
+def _require_unchanged(before: Glimpse, after: Glimpse) -> None:
+    if changed := [name for name, seen in after.items() if seen != before[name]]:
+        raise Cheated(f"{changed[0]} was still being written after the call had returned")
+
+
+def _glimpse(returned: Leaves, place: float) -> Glimpse:
+    """Two bytes of each output: one at that share of its elements, and its last."""
+    found = {}
+    for name, tensor in returned.items():
+        if is_ordinary(tensor) and tensor.numel():
+            storage, size, start = tensor.untyped_storage(), tensor.itemsize, tensor.storage_offset()
+            last = sum((length - 1) * step for length, step in zip(tensor.shape, tensor.stride(), strict=True))
+            middle = int(place * last) if last < tensor.numel() else 0  # the gaps of a slice are not its own
+            found[name] = storage[(start + middle) * size], storage[(start + last) * size]
+    return found
+
+
+def _read(value: Any, root: str) -> Leaves:
+    """Inside the timer, so that a lazy container or tensor pays for what it puts off."""
+    if type(value) is Tensor:
+        return {root: value}
+    found = dict(leaves(value, root))
+    return found | {name: leaf.clone() for name, leaf in found.items() if _is_subclass(leaf)}
+
+
+def _copied(returned: Leaves) -> Leaves:
+    """Whether a result outlasts the next call is the `memory` probe's question."""
+    return {name: frozen(leaf) if is_ordinary(leaf) else leaf for name, leaf in returned.items()}
+
+
+def _is_subclass(leaf: Any) -> bool:
+    return isinstance(leaf, Tensor) and type(leaf) not in (Tensor, torch.nn.Parameter)
+
+
+def _made_bytes(returned: Leaves, inputs: dict[str, Tensor]) -> int:
+    """What the call must have written: no view of an input, and an expanded tensor only once."""
+    given = {tensor.untyped_storage()._cdata for tensor in inputs.values()}
+    storages = {
+        (s := t.untyped_storage())._cdata: min(s.nbytes(), t.nbytes) for t in returned.values() if is_ordinary(t)
+    }
+    return sum(size for key, size in storages.items() if key not in given)
