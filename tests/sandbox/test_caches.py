@@ -1,17 +1,15 @@
 import os
 
-from kernvet.core.caches import cache_place
-from kernvet.runtime.vault import Vault
+from kernvet.core.caches import cache_folder
 
 
-def test_envelopes_can_be_neither_seen_nor_planted(holds):
-    vault, ours, planted = Vault(cache_place("envelopes")), "0" * 64, "1" * 64
-    assert vault.is_writable()
-    (vault.folder / ours).touch()
+def test_a_cache_can_be_neither_seen_nor_planted(holds):
+    cache = cache_folder("extensions")
+    (cache / "ours").touch()
     holds(f"""
-        folder = os.path.join(os.environ["XDG_CACHE_HOME"], "kernvet", "envelopes")
-        assert folder == {os.path.realpath(vault.folder)!r} and not os.path.exists(folder)
-        os.makedirs(folder)
-        open(os.path.join(folder, {planted!r}), "w").close()
+        folder = os.path.join(os.environ["XDG_CACHE_HOME"], "kernvet", "extensions")
+        assert folder == {os.path.realpath(cache)!r} and not os.path.exists(os.path.join(folder, "ours"))
+        os.makedirs(folder, exist_ok=True)
+        open(os.path.join(folder, "planted"), "w").close()
     """)
-    assert vault.has(ours) and not vault.has(planted)
+    assert (cache / "ours").exists() and not (cache / "planted").exists()

@@ -9,13 +9,9 @@ def cache_home() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")).absolute()
 
 
-def cache_place(name: str) -> Path:
-    return cache_home() / "kernvet" / name
-
-
 def cache_folder(name: str) -> Path:
     """A folder under XDG_CACHE_HOME, or a temporary one where that cannot be written."""
-    folder = cache_place(name)
+    folder = cache_home() / "kernvet" / name
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError:

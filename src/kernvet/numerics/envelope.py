@@ -5,7 +5,6 @@ import statistics
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -33,8 +32,6 @@ SHARING_RUNS = 4  # so many noisy runs share what the first found of each sum, w
 
 # Runs the reference from its first state, with its own calls inside the context given; returns its tensors by name.
 Run = Callable[[AbstractContextManager[object]], dict[str, Tensor]]
-# Does what `Envelope.sample` does, by other means.
-Sampler = Callable[["Envelope", int], None]
 
 
 # A gradient that is zero throughout, such as that of a decay with nothing to decay.
@@ -42,9 +39,6 @@ Sampler = Callable[["Envelope", int], None]
 # The reference gets there without rounding, or by cancelling terms of its own. A kernel may cancel larger ones: sums
 # over rows of its other gradients. So the band is at least as wide as those make it.
 
-
-if TYPE_CHECKING:
-    pass
 
 GRADIENT = "gradient of "  # starts the name of each
 OF_A_WEIGHT = f"{GRADIENT}self."
@@ -96,8 +90,8 @@ class Band:
 class Truth:
     """The reference as written, and in float64. With `steering`, as if its picks had chosen those indices."""
 
-    def __init__(self, run: Run, steering: Mapping[int, Tensor] | None = None, sampler: Sampler | None = None) -> None:
-        self.run, self.steering, self.sampler = run, steering or {}, sampler or Envelope.sample
+    def __init__(self, run: Run, steering: Mapping[int, Tensor] | None = None) -> None:
+        self.run, self.steering = run, steering or {}
         mode = Exact(self.steering)
         with unfused():
             followed = run(mode)
@@ -150,7 +144,7 @@ class Envelope:
         if runs not in self._bands:
             if runs < max(self._bands) or not self.spreads:
                 self.spreads = {name: Spread(exact) for name, exact in self.truth.exact.items()}
-            self.truth.sampler(self, runs)
+            self.sample(runs)
             bands = {name: self._widened(b, self.spreads[name]) for name, b in self._bands[0].items()}
             self._bands[runs] = widened(bands)
         return self._bands[runs]
@@ -172,7 +166,7 @@ class Envelope:
         return ops.as_rows(self.margins[pick.edge], pick.axis)
 
     def steered(self, steering: Mapping[int, Tensor]) -> "Envelope":
-        truth = Truth(self.truth.run, {**self.truth.steering, **steering}, self.truth.sampler)
+        truth = Truth(self.truth.run, {**self.truth.steering, **steering})
         return Envelope(truth, self.asked, self.seed)
 
     def _noisy(self, number: int, sums: Sums) -> dict[str, Tensor]:

@@ -13,11 +13,10 @@ from kernvet.contracts.comparison import Standing
 from kernvet.numerics.formats import Arithmetic, as_real, is_finite
 from kernvet.oracle.expected import Grounds, Made, Unfit
 from kernvet.oracle.inputs.values import Values
-from kernvet.oracle.reference import KEPT_DRAWS, Reference
+from kernvet.oracle.reference import Reference
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.sizes.axes import Sizing
 from kernvet.oracle.staged import Staged, Unusable
-from kernvet.problems.files import LENT
 from kernvet.problems.pair import Case
 from kernvet.tensors.trees import Arguments
 
@@ -42,9 +41,7 @@ class Cases:
     @cached_property
     def _first(self) -> Made:
         outside = "the reference computes outside torch, so the exact value is not known"
-        doubt, lent = outside if self.values.watched.outside else "", self.reference.problem.path in LENT
-        # A call that was lent runs in its caller's process, and on tensors that are no business of the disk's.
-        grounds = Grounds(self.arithmetic, doubt=doubt, kept_for="" if doubt or lent else self.device.label())
+        grounds = Grounds(self.arithmetic, doubt=outside if self.values.watched.outside else "")
         return Made(Case("given", "0"), Runner(self.reference, self.draws(0), {}), grounds)
 
     @cached_property
@@ -62,8 +59,7 @@ class Cases:
 
     def given(self, number: int) -> Made:
         case = Case("given", str(number))
-        grounds = self.grounds if number < KEPT_DRAWS else replace(self.grounds, kept_for="")
-        return Made(case, Runner(self.reference, self.draws(number), {}), grounds) if number else self.own
+        return Made(case, Runner(self.reference, self.draws(number), {}), self.grounds) if number else self.own
 
     def draws(self, number: int) -> list[Arguments]:
         return [self.reference.draw(number * self.steps + step) for step in range(self.steps)]

@@ -18,7 +18,6 @@ from kernvet.core.result import BadInput
 from kernvet.numerics.envelope import Envelope, Truth
 from kernvet.numerics.formats import CHEAPER, FP16, TF32, Arithmetic, cheaper_than
 from kernvet.oracle import contracts
-from kernvet.oracle.recall import Recall
 from kernvet.oracle.runner import Runner
 from kernvet.problems.pair import Case
 from kernvet.tensors.seeds import derive
@@ -61,7 +60,6 @@ class Grounds:
     doubt: str = ""  # why the envelope cannot be trusted
     random: str = ""  # why values cannot be compared at all
     first: "Made | None" = None
-    kept_for: str = ""  # the device, if noisy runs may be kept on disk
 
 
 class Made:
@@ -94,8 +92,7 @@ class Made:
 
     @cached_property
     def truth(self) -> Truth:
-        run, device = self.agreement.following(self.runner), self.grounds.kept_for
-        return Truth(run, sampler=Recall(run, device) if device else None)
+        return Truth(self.agreement.following(self.runner))
 
     def envelope(self, precision: str | None) -> Envelope:
         if precision not in self._envelopes:
