@@ -4,7 +4,7 @@ from kernvet.worker import client
 HELD = """
 import fcntl
 from torch.utils import cpp_extension
-from kernvet.runtime import extensions
+from kernvet.backends import cpp as extensions
 
 extensions.cache_folder = lambda name: __import__("pathlib").Path(__file__).parent
 extensions._key = lambda *args: "held"

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from kernvet.core.stop import Launches
 from kernvet.oracle.staged import Unusable
 from kernvet.oracle.store import Keep
 from kernvet.worker.failures import describe
@@ -37,12 +38,12 @@ def test_a_refusal_for_want_of_memory_is_not_kept():
 
 def test_a_failure_stands_if_there_is_no_room_to_diagnose_it(check, files):
     top = """
-    from kernvet.oracle import made
+    from kernvet.oracle import expected
 
     def starved(*given):
         raise torch.OutOfMemoryError("CUDA out of memory")
 
-    made.fit = starved
+    expected.fit = starved
     """
     assert check(files.problem("x * 2", top=top), files.candidate("x * 3"), probes=("given",)).verdict == "wrong"
 
@@ -50,4 +51,4 @@ def test_a_failure_stands_if_there_is_no_room_to_diagnose_it(check, files):
 @pytest.mark.parametrize(("failed", "kind"), [(True, "fault"), (False, "lacking")])
 def test_a_failed_device_is_a_fault_whatever_cublas_says(failed, kind):
     error = RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`")
-    assert describe(error, "kernel.py", SimpleNamespace(has_failed=lambda: failed), {})["kind"] == kind
+    assert describe(error, "kernel.py", SimpleNamespace(has_failed=lambda: failed), Launches()).kind == kind

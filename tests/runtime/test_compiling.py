@@ -8,7 +8,7 @@ import pytest
 
 SCRIPT = """
 import contextlib, importlib.util, json, pathlib, sys, threading, torch
-from kernvet.runtime import compiling, extensions
+from kernvet.backends import compilers, cpp
 open_phases, inside = [], {}
 
 @contextlib.contextmanager
@@ -27,8 +27,8 @@ class Spy:
         if name == "torch._dynamo.convert_frame":
             note("importing dynamo")
 
-compiling.install(phase)
-extensions.install("cpu")
+compilers.install(phase)
+cpp.install("cpu")
 assert not {"torch._dynamo", "torch._inductor", "torch.utils.cpp_extension", "triton"} & set(sys.modules)
 sys.meta_path.insert(0, Spy())
 

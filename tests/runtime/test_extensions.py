@@ -12,8 +12,8 @@ pytestmark = pytest.mark.skipif(shutil.which("c++") is None, reason="needs a C++
 
 SETUP = """
 import ctypes, json, os, pathlib, signal, sys
-from kernvet.runtime import extensions
-extensions.install("cpu")
+from kernvet.backends import cpp
+cpp.install("cpu")
 assert "torch.utils.cpp_extension" not in sys.modules
 from torch.utils import cpp_extension
 

@@ -9,12 +9,12 @@ import textwrap
 import pytest
 import torch
 
-from kernvet.backends import standin
+from kernvet.backends import errors, standin
 
 DRIVER = """
 import ast, json, pathlib, sys
 import torch
-from kernvet.runtime import standin
+from kernvet.backends import errors, standin
 standin.install(sys.argv[1])
 assert not {"torch._dynamo", "torch._inductor", "torch.utils.cpp_extension"} & set(sys.modules)
 outcomes = {}
@@ -27,7 +27,7 @@ for index, (name, source) in enumerate(json.load(sys.stdin).items()):
         exec(compile(standin.rewrite(ast.parse(source)), str(path), "exec"), vars(module))
         outcomes[name] = "ok"
     except BaseException as error:
-        outcomes[name] = f"{type(error).__name__}: {standin.lacks(error) or error}"
+        outcomes[name] = f"{type(error).__name__}: {errors.lacks(error) or error}"
 print(json.dumps(outcomes))
 """
 PRELUDE = """import torch, torch.nn as nn
@@ -294,8 +294,8 @@ def test_rewrite_does_nothing_until_installed():
 def test_lacks_names_what_is_missing(error, reason):
     wrapper = RuntimeError("the kernel failed")
     wrapper.__cause__ = error
-    assert reason in standin.lacks(error)
-    assert standin.lacks(wrapper) == standin.lacks(error)
+    assert reason in errors.lacks(error)
+    assert errors.lacks(wrapper) == errors.lacks(error)
 
 
 @pytest.mark.parametrize(
@@ -310,4 +310,4 @@ def test_lacks_names_what_is_missing(error, reason):
 def test_lacks_excuses_no_mistake(mistake):
     with pytest.raises((ImportError, RuntimeError)) as raised:
         mistake()
-    assert standin.lacks(raised.value) is None
+    assert errors.lacks(raised.value) is None

@@ -30,12 +30,14 @@ GPU_CODE = re.compile(
 # Comments, and conditional blocks, which may well be off: there, the compiler decides.
 NOT_SURELY_COMPILED = re.compile(r"//[^\n]*|/\*.*?\*/|#\s*if.*?#\s*endif", re.DOTALL)
 MISSING_GPU_HEADER = re.compile(rf"fatal error: '?{GPU_HEADER}")
+STATIC_ASSERTION = re.compile(r"error: static[ _]assert")
 INCLUDE = re.compile(r'#\s*include\s*[<"]([^>"]+)')
 UNKEYED = ("sources", "build_directory", "verbose", "keep_intermediates")  # files count by content, not by path
 KEYED_ENVIRONMENT = ("CXX", "CC", "CUDA_HOME", "TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH")
 BUILT = "built"  # written last: a folder without this file was left by a build that failed or was killed
 
 Arguments = dict[str, Any]
+loaded: list[Any] = []  # the extensions that are Python modules
 
 
 def install(target: str, waiting: Phase = compilation) -> None:
@@ -98,6 +100,7 @@ def _import_library(name: str, folder: str, is_python_module: bool) -> Any:
     spec: Any = importlib.util.spec_from_file_location(f"{path.parent.name}.{name}", path)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
+    loaded.append(module)
     return module
 
 

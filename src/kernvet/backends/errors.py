@@ -1,11 +1,58 @@
-"""Tells an exception that only says what this machine lacks from one that is the code's own fault."""
+"""What an exception means: a refusal, something that this machine lacks, or neither.
 
+Its type and its origin decide. Where they cannot, the words of torch or of a tool do, and never the user's.
+"""
+
+import errno
 import importlib.util
 import re
-from collections.abc import Iterator
 
+import torch
+
+from kernvet.backends import origins
+from kernvet.backends.origins import Owner
 from kernvet.backends.standin.devices import setting
 from kernvet.core.aborts import NotEmulated
+from kernvet.core.stop import Cause
+from kernvet.process import blame
+
+# Whoever raises these, they do not say "I do not handle this".
+BLUNDERS = (NameError, AttributeError, ImportError, SyntaxError, ZeroDivisionError, RecursionError)
+NEVER_REFUSALS = (*BLUNDERS, MemoryError, torch.OutOfMemoryError, torch.AcceleratorError)
+# How torch declines a size or a layout. It has no type for that.
+MISFIT = re.compile(
+    r"is invalid for input of size|view size is not compatible|[Cc]annot (reshape|view) (a )?tensor"
+    r"|must match the (size of tensor|existing size)|doesn't match the broadcast shape|[Ss]hape mismatch"
+    r"|Attempting to broadcast a dimension|cannot be (multiplied|broadcast)|must have same reduction dim"
+    r"|[Ss]izes? (of tensors must match|mismatch)|inconsistent tensor size|does not broadcast with"
+    r"|Expected size for first two dimensions|expects each tensor to be equal size|does not match the shape of"
+    r"|(is )?out of (bounds|range) for (dimension|tensor|storage|size)|^index out of range in self"
+    r"|selected index k out of range|exceeds dimension size|split_with_sizes expects|don't multiply up to"
+    r"|maximum size for tensor at dimension|Kernel size can't be greater|Output size is too small|negative dimension"
+    r"|Given (groups=|normalized_shape=)|should contain \d+ elements not|[Pp]adding size should be less"
+    r"|(must|to|should) be (divisible by|a multiple of|contiguous)|must have (a last dimension (with|of)|stride)"
+    r"|\.stride\(-1\) must be 1|non-zero size|for input\.numel\(\) == 0|needs to be (greater than|a multiple of)"
+    r"|Expected (weight|bias) to be (of same shape|a vector of size)|Expected more than 1 value per channel"
+    r"|Expected size \d+ but got|Size does not match at dimension|Expected index \[.*\] to be|input\.size\(-1\) must"
+)
+# torch raises a plain RuntimeError for these too.
+CAUSES = {
+    Cause.MEMORY: re.compile("out of memory|allocate memory|not enough memory|bad_alloc"),
+    Cause.NO_BACKWARD: re.compile("no autograd formula was registered"),
+    # A guarded storage cannot grow, and ops such as flex_attention and cond do not run under a dispatch mode.
+    Cause.WATCHING: re.compile("resiz|HigherOrderOperator"),
+}
+# What an extension passes on from the torch that it calls. All else that it says is its author's.
+THROUGH_EXTENSIONS = re.compile(r"\[enforce fail at alloc_cpu\.cpp|Trying to resize storage that is not resizable")
+QUOTED = re.compile(
+    r"^ *\d* \| .*|(?<=#error).*|(?<=static assertion failed).*"  # by a C++ compiler: the user's lines and messages
+    r"|from user code:[\s\S]*"  # by dynamo
+    r"|(?<=[Dd]evice string:).*",  # by torch.device
+    re.MULTILINE,
+)
+# Python's complaints under these types quote names and values.
+QUOTING = (NameError, AttributeError, KeyError, TypeError, SyntaxError)
+QUOTING_MODULES = ("triton.compiler.", "kernvet.backends.triton.")  # their exceptions quote the kernel
 
 # Libraries that a kernel may fairly expect beside its accelerator.
 ACCELERATOR_LIBRARIES = frozenset(
@@ -44,17 +91,57 @@ ON_THE_CPU = {
 }
 
 
+def is_refusal(error: BaseException) -> bool:
+    """For an exception that passes on no other, and that no backend knows."""
+    if not isinstance(error, Exception) or isinstance(error, NEVER_REFUSALS):
+        return False
+    place = origins.origin(error)
+    if place.owner is Owner.EXTENSION:  # a TypeError is the binding's, about the call's arguments
+        return isinstance(error, RuntimeError | ValueError | IndexError) and not words(error)
+    if place.stated and place.owner is not Owner.FRAMEWORK:
+        return True
+    checked = isinstance(error, RuntimeError | ValueError | IndexError | AssertionError)
+    return checked and MISFIT.search(words(error)) is not None
+
+
+def causes(error: BaseException) -> set[Cause]:
+    """Of one exception, a refusal aside."""
+    found = {cause for cause, pattern in CAUSES.items() if pattern.search(words(error))}
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        found.add(Cause.MEMORY)
+    if isinstance(error, NotImplementedError):
+        found.add(Cause.NO_BACKWARD)
+    return found
+
+
+def words(error: BaseException) -> str:
+    """The message, as far as the user did not write it."""
+    if any(map(_is_in_users_words, origins.chain(error))):  # a wrapper repeats what it wraps
+        return ""
+    place = origins.origin(error)
+    text = blame.message(error)
+    if place.owner is Owner.EXTENSION and not isinstance(error, torch.OutOfMemoryError):
+        return text if THROUGH_EXTENSIONS.match(text) else ""
+    return QUOTED.sub("", text)
+
+
+def _is_in_users_words(error: BaseException) -> bool:
+    place = origins.origin(error)
+    if type(error).__module__.startswith(QUOTING_MODULES):
+        return True
+    if place.stated:
+        return place.owner is Owner.USER
+    return isinstance(error, QUOTING) or _is_about_a_file(error, place) or type(error) is ValueError
+
+
+def _is_about_a_file(error: BaseException, place: origins.Origin) -> bool:
+    """One that the user named to `open`. A tool that could not be started is reported by `subprocess`."""
+    return isinstance(error, OSError) and error.filename is not None and place.owner is Owner.USER
+
+
 def lacks(error: BaseException) -> str | None:
     """Why the error says nothing about the code that raised it, or None if it does."""
-    return next(filter(None, map(_reason, _chain(error))), None)
-
-
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__ or getattr(error, "inner_exception", None)  # torch.compile wraps without chaining
+    return next(filter(None, map(_reason, origins.chain(error))), None)
 
 
 def _reason(error: BaseException) -> str | None:
@@ -62,8 +149,7 @@ def _reason(error: BaseException) -> str | None:
         return str(error)
     if isinstance(error, ModuleNotFoundError):
         return _missing_library((error.name or "").partition(".")[0])
-    patterns = ANYWHERE | (ON_THE_CPU if setting.target in (None, "cpu") else {})
-    message = str(error)
+    patterns, message = ANYWHERE | (ON_THE_CPU if setting.target in (None, "cpu") else {}), words(error)
     matches = ((re.search(pattern, message), reason) for pattern, reason in patterns.items())
     return next((found.expand(reason) for found, reason in matches if found), None)
 

@@ -157,7 +157,7 @@ def _announced(run: Callable[..., Any], listener: Listener) -> Callable[..., Any
 def _profiler(listener: Listener) -> Callable[[FrameType, str, Any], None]:
     def profile(frame: FrameType, event: str, function: Any) -> None:
         if not event.startswith("c_"):
-            if frame.f_code in OP_CALLS and (name := _native_op(frame.f_locals["self"])):
+            if frame.f_code in OP_CALLS and (name := native_op(frame.f_locals["self"])):
                 listener.enter(name) if event == "call" else listener.leave()
             elif event == "call" and frame.f_code.co_name in EXPORTS:
                 listener.pointer(frame.f_locals.get("self"), frame.f_code.co_name)
@@ -176,7 +176,7 @@ def _is_outside(frame: FrameType) -> bool:
     return not is_framework(frame.f_globals.get("__name__"))
 
 
-def _native_op(op: Any) -> str:
+def native_op(op: Any) -> str:
     """The name of a custom op in C++, which may run before any dispatch mode does. One in Python is no kernel."""
     name = (vars(op).get("_qualified_op_name") or vars(op).get("_name", "")).partition(".")[0]
     if name.partition("::")[0] in TORCHS:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from kernvet.backends import standin
+from kernvet.backends import errors
 from kernvet.contracts.declared.terms import Misfit
 from kernvet.core import aborts
 from kernvet.core.result import BadInput
@@ -35,7 +35,7 @@ def describe(raised: BaseException, path: str) -> Message:
         return {"kind": "unable", "message": str(error)}
     if isinstance(error, Garbled):
         return {"kind": "unable", "message": "the worker's report cannot be read"}
-    if reason := str(error) if isinstance(error, aborts.NotEmulated) else standin.lacks(error):
+    if reason := str(error) if isinstance(error, aborts.NotEmulated) else errors.lacks(error):
         return {"kind": "unable", "message": f"the reference cannot run here: {reason}"}
     summary = blame.summary(error, os.path.abspath(path))
     if isinstance(raised, Broken):

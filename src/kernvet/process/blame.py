@@ -37,7 +37,7 @@ def _users_frames(error: BaseException, path: str) -> list[traceback.FrameSummar
     return own or [f for f in frames if _LIBRARY.search(f.filename)]
 
 
-def _text(error: BaseException) -> str:
+def message(error: BaseException) -> str:
     try:
         return str(error).strip()
     except Exception:
@@ -48,7 +48,7 @@ def summary(error: BaseException, path: str = "") -> str:
     """`NameError: name 'x' is not defined (kernel.py:12: return x)`. Frames in `path` always count as the user's."""
     if isinstance(error, SyntaxError) and error.filename:
         return f"SyntaxError: {error.msg} ({_place(error.filename, error.lineno, error.text)})"
-    lines = _text(error).splitlines() or [""]
+    lines = message(error).splitlines() or [""]
     compiler_errors = [line for line in lines if "error:" in line]
     text = (compiler_errors[0] if compiler_errors else " ".join(line.strip() for line in lines))[:LONGEST_MESSAGE]
     said = f"{type(error).__name__}: {text}" if text else type(error).__name__
@@ -64,7 +64,7 @@ def _place(filename: str, line: int | None, source: str | None) -> str:
 def trace(error: BaseException, path: str = "") -> str:
     """The user's frames, and the whole message."""
     frames = "".join(traceback.StackSummary.from_list(_users_frames(error, path)).format())
-    return f"{frames}{type(error).__name__}: {_text(error)}"[-LONGEST_LOG:]
+    return f"{frames}{type(error).__name__}: {message(error)}"[-LONGEST_LOG:]
 
 
 def caught_by_user(error: BaseException, path: str) -> bool:

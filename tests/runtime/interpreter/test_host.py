@@ -86,7 +86,7 @@ def test_the_callers_torch_modes_see_nothing_of_a_launch():
 def test_installing_is_light():
     script = """
 import sys, threading
-from kernvet.runtime import interpreter
+from kernvet.backends import triton as interpreter
 interpreter.install()
 print(interpreter.hooks._failures, {"torch._dynamo", "scipy"} & set(sys.modules), threading.active_count())
 """

@@ -1,16 +1,14 @@
 """Runs files written for one accelerator on the CPU, or on another accelerator.
 
 On the CPU, a user's file is shown tensors that claim to be on `cuda:0`, and every device that it hands to torch is
-turned back into the CPU. Both happen in the file's own code (`rewriting`), so torch's functions keep their identity and
+turned back into the CPU. Both happen in the file's own code (`rewriter`), so torch's functions keep their identity and
 their speed, and no mode has to be active. A device that escapes all the same raises NotEmulated.
 """
 
-from kernvet.backends.errors import lacks
 from kernvet.backends.standin import devices, patches, rewriter
-from kernvet.backends.standin import patches as operators
 from kernvet.backends.standin.rewriter import rewrite
 
-__all__ = ["install", "lacks", "rewrite"]
+__all__ = ["install", "rewrite"]
 
 
 def install(target: str) -> None:
@@ -22,5 +20,5 @@ def install(target: str) -> None:
     patches.install_vendors()
     rewriter.install()
     if devices.setting.emulated:
-        operators.install_operators()
+        patches.install_operators()
         patches.install_scripts()

@@ -3,7 +3,7 @@
 The process must have had TRITON_INTERPRET=1 when it imported triton.
 """
 
-from kernvet.backends.triton.device import KernelCompileError, Race
+from kernvet.backends.triton.errors import KernelCompileError, Race
 from kernvet.backends.triton.hooks import install
 from kernvet.backends.triton.meter import Meter, metered
 

@@ -14,7 +14,7 @@ from triton.runtime.autotuner import Autotuner, Config, Heuristics
 from triton.runtime.interpreter import InterpretedFunction
 
 from kernvet.backends.triton import compiler, meter, target
-from kernvet.backends.triton.device import KernelCompileError
+from kernvet.backends.triton.errors import KernelCompileError
 from kernvet.backends.triton.meter import Meter
 from kernvet.core.aborts import NotEmulated
 

@@ -15,7 +15,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import IO, Any, NoReturn
 
 import torch
@@ -30,7 +30,7 @@ from triton.runtime.jit import JITFunction, create_function_from_signature
 
 from kernvet.backends.compilers import compilation
 from kernvet.backends.triton import samples, target
-from kernvet.backends.triton.device import KernelCompileError
+from kernvet.backends.triton.errors import KernelCompileError, is_refusal
 from kernvet.backends.triton.meter import Meter, note
 from kernvet.backends.triton.rewriter import def_line, definition
 from kernvet.core.caches import cache_folder
@@ -60,6 +60,11 @@ class Opinion:
     rejection: str | None = None
     unchecked: str | None = None  # why the compiler gave no answer
     passed_over: bool = False  # whether an autotuner would meet the rejection by trying another configuration
+    refusal: bool = False  # whether the rejection is of these sizes only
+
+    def raise_rejection(self) -> None:
+        if self.rejection:
+            raise KernelCompileError(self.rejection, passed_over=self.passed_over, refusal=self.refusal) from None
 
 
 def rejection(error: Exception, kernel: JITFunction, functions: list[JITFunction], said: str, target: str) -> Opinion:
@@ -133,12 +138,13 @@ def judge(
         # A rejection counts only if the compiler, set up this way, accepts a kernel that is known to be valid.
         _compile(samples.control, (torch.empty(1),), {}, name if not isinstance(error, CompilationError) else None)
         found = rejection(error, kernel, functions, said, name or "")
-        return Opinion(rejection=found.rejection, passed_over=found.passed_over or isinstance(error, PTXASError))
+        passed_over = found.passed_over or isinstance(error, PTXASError)
+        return replace(found, passed_over=passed_over, refusal=bool(is_refusal(error)))
     if name is None:
         return Opinion(accepted=f"{kernel.__name__}: accepted by the compiler's front end")
     if lack := _lack(needs, TARGETS[name]):
-        where = place(kernel)
-        return Opinion(rejection=f"{kernel.__name__} does not fit {name}: it needs {lack} ({where})", passed_over=True)
+        said = f"{kernel.__name__} does not fit {name}: it needs {lack} ({place(kernel)})"
+        return Opinion(rejection=said, passed_over=True, refusal=needs["threads"] <= MAX_THREADS)
     return Opinion(accepted=f"{kernel.__name__}: {_size(needs['shared'])} of {_size(TARGETS[name])} shared memory")
 
 
@@ -220,8 +226,7 @@ def vet(kernel: InterpretedFunction, args: tuple[Any, ...], kwargs: dict[str, An
     found = opinion(kernel, args, kwargs, meter)
     if found.rejection and (vendor := target.vendor()):
         found = Opinion(unchecked=f"it may be meant for the Triton that goes with {vendor}")
-    if found.rejection:
-        raise KernelCompileError(found.rejection, passed_over=found.passed_over)
+    found.raise_rejection()
     if found.unchecked:
         note(meter.unchecked, f"{kernel.__name__} was not compiled: {found.unchecked}")
     elif found.accepted and not any(found is counted for counted in meter.opinions):

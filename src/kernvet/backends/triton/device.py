@@ -8,27 +8,10 @@ from typing import Any
 
 import triton
 
-from kernvet.core.aborts import Abort
-
 Index = tuple[int, int, int]
 
 HELPERS = "__kernvet__"  # the one name that rewriting adds to a kernel, as a closure variable
 _TRITON_FOLDER = str(Path(triton.__file__).parent)
-
-
-# What a launch raises when the fault is the kernel's.
-
-
-class KernelCompileError(Exception):
-    """Triton's real compiler rejects the kernel, or the kernel needs more than its target has."""
-
-    def __init__(self, message: str, *, passed_over: bool = False) -> None:
-        super().__init__(message)
-        self.passed_over = passed_over  # whether an autotuner would try another configuration instead
-
-
-class Race(Abort):
-    """What a launch leaves in memory depends on the timing of its programs."""
 
 
 @dataclass(eq=False)

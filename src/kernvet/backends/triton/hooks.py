@@ -5,8 +5,6 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-import triton
-
 from kernvet.backends.triton import meter
 from kernvet.core.aborts import NotEmulated
 
@@ -27,6 +25,8 @@ def install() -> None:
 
 def _close_every_way() -> None:
     """Or a launch that does not come our way would run on Triton's own interpreter, or fail in our place."""
+    import triton
+
     kinds = [triton.KernelInterface]
     for kind in kinds:
         for name in {"__getitem__", "run"} & vars(kind).keys():
@@ -61,10 +61,13 @@ def _run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> 
 
 
 def _unsupported(repair: str) -> NotEmulated:
+    import triton
+
     return NotEmulated(f"on Triton {triton.__version__}, the interpreter's repair of {repair} does not hold")
 
 
 def _launches() -> None:
+    import triton
     from triton.runtime.interpreter import InterpretedFunction
 
     _run.__module__, _run.__qualname__ = "triton", "JITFunction.run"  # Python's complaints about arguments quote these
@@ -100,6 +103,8 @@ def _device_functions() -> None:
 
 def _types() -> None:
     """Our builder takes Triton's types as they are: the compiler's own forget whether an integer is signed."""
+    import triton
+
     from kernvet.backends.triton.builder import Builder
 
     def unless_ours(to_ir: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:

@@ -16,7 +16,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from kernvet.backends.triton import compiler, formats, memory, races, target
 from kernvet.backends.triton.builder import semantic
-from kernvet.backends.triton.device import HELPERS, KernelCompileError
+from kernvet.backends.triton.device import HELPERS
 from kernvet.backends.triton.execution import execute
 from kernvet.backends.triton.meter import Meter
 from kernvet.backends.triton.rewriter import definition
@@ -140,8 +140,7 @@ def _run(
     try:
         (races.execute_watched if meter.races else execute)(kernel, values, sizes, meter)
     except Exception as error:
-        if rejection := (found := compiler.opinion(kernel, args, kwargs, meter)).rejection:
-            raise KernelCompileError(rejection, passed_over=found.passed_over) from None
+        compiler.opinion(kernel, args, kwargs, meter).raise_rejection()
         raise NotEmulated(f"the interpreter cannot run {kernel.__name__}{_where(error)}: {error!r}") from error
 
 

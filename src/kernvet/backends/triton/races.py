@@ -26,7 +26,8 @@ from kernvet.backends.triton.conflicts import (
     regions_of,
     split,
 )
-from kernvet.backends.triton.device import Index, Race, device
+from kernvet.backends.triton.device import Index, device
+from kernvet.backends.triton.errors import Race
 from kernvet.backends.triton.execution import execute
 from kernvet.backends.triton.meter import Meter, note
 from kernvet.backends.triton.scheduler import Scheduler

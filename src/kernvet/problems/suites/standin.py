@@ -6,12 +6,12 @@ from types import ModuleType
 
 import torch
 
-from kernvet.backends import standin
+from kernvet.backends import errors, standin
 from kernvet.problems.suites import module
 
 
 def retry(path: str, error: BaseException) -> ModuleType | None:
-    if torch.accelerator.is_available() or not standin.lacks(error):
+    if torch.accelerator.is_available() or not errors.lacks(error):
         return None
     standin.install("cpu")
     if "triton" in sys.modules:  # kernels are only defined here, so its driver alone is needed
