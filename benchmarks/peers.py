@@ -11,8 +11,9 @@ from torch import Tensor
 
 from kernvet.backends import cpp, triton
 from kernvet.core import aborts
-from kernvet.problems.files import load_candidate, load_problem
+from kernvet.problems.formats import open_source
 from kernvet.problems.pair import Problem
+from kernvet.problems.source import constructor
 from kernvet.tensors.transport import duplicate
 from kernvet.tensors.trees import Arguments, Outputs
 
@@ -46,13 +47,12 @@ class Models:
     """The reference and the candidate, built under one seed."""
 
     def __init__(self, problem_path: Path, candidate_path: Path, seed: int) -> None:
-        problem = Problem(str(problem_path), seed)
-        self._file = file = load_problem(problem)
-        classes = file.names["Model"], load_candidate(str(candidate_path), problem, file).names["ModelNew"]
-        self._models = [file.constructor(model, seed)().eval() for model in classes]
+        self._source = source = open_source(Problem(str(problem_path), seed))
+        builds = source.reference, source.candidate(str(candidate_path)).build
+        self._models = [constructor(build, source.init, seed)().eval() for build in builds]
 
     def draw(self, seed: int) -> Arguments:
-        return Arguments.of(*self._file.arguments("get_inputs", seed))
+        return Arguments.of(*self._source.inputs(seed))
 
     def outputs(self, drawn: Arguments) -> list[Outputs]:
         return [_call(model, drawn) for model in self._models]

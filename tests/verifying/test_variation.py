@@ -4,8 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from kernvet.problems.calls.likeness import law_of
 from kernvet.problems.calls.variation import Variation
+from kernvet.problems.laws import law_of
 from kernvet.tensors.trees import Arguments
 
 PROMISES = {

@@ -20,8 +20,8 @@ from kernvet.core.result import BadInput, Result
 from kernvet.judge.saving import require_folder
 from kernvet.problems import neighbours
 from kernvet.problems.definitions import search
-from kernvet.problems.definitions.documents import is_json
 from kernvet.problems.pair import Pair, Problem, require_file
+from kernvet.problems.text import is_json
 from kernvet.reports.feedback import feedback
 from kernvet.space.flags import require_settable
 

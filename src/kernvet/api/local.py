@@ -7,6 +7,7 @@ from typing import Any
 
 from kernvet.backends.devices import open_device
 from kernvet.core import aborts
+from kernvet.problems.source import Opener
 from kernvet.process.channel import Blob, Message
 from kernvet.process.service import Phases
 from kernvet.tensors import flags
@@ -22,9 +23,9 @@ class _Unheard:
 class LocalChild:
     """Keeps its own backend flags, as a process does: a kernel that turns TF32 on must not do so for the reference."""
 
-    def __init__(self, module: str, device: str, first_flags: flags.Values) -> None:
+    def __init__(self, module: str, device: str, first_flags: flags.Values, opener: Opener) -> None:
         unheard: Any = _Unheard()
-        self._role, self._describe = importlib.import_module(module).role(open_device(device), Phases(unheard))
+        self._role, self._describe = importlib.import_module(module).role(open_device(device), Phases(unheard), opener)
         self._flags, self.running = first_flags, True
 
     def ask(self, request: Message, *blobs: Blob, budgets: Mapping[str, float]) -> tuple[Message, list[Blob]]:
@@ -57,11 +58,15 @@ def _as_sent(message: Message) -> Message:
 
 
 class LocalServer:
-    """The children of a module in `first_flags` start with those; any other, with the ones that hold when it starts."""
+    """The children of a module in `first_flags` start with those; any other, with the ones that hold when it starts.
+
+    Each opens its problem with `opener`.
+    """
 
     reads_files = False
 
-    def __init__(self, device: str, first_flags: Mapping[str, flags.Values]) -> None:
+    def __init__(self, device: str, first_flags: Mapping[str, flags.Values], opener: Opener) -> None:
+        self._opener = opener
         self.device, self._first_flags, self._children = device, first_flags, list[LocalChild]()
 
     def start(self) -> None:
@@ -69,7 +74,9 @@ class LocalServer:
 
     def child(self, entry: str, memory_limit: int) -> LocalChild:
         module = entry.partition(":")[0]
-        self._children.append(LocalChild(module, self.device, self._first_flags.get(module) or flags.read()))
+        self._children.append(
+            LocalChild(module, self.device, self._first_flags.get(module) or flags.read(), self._opener)
+        )
         return self._children[-1]
 
     def close(self) -> None:

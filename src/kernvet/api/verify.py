@@ -19,15 +19,13 @@ from kernvet.core.result import PRECISIONS, BadInput, Result, Verdict
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings, as_keyword
 from kernvet.probes import OF_FILES, PROBES
-from kernvet.problems.calls.call import Call, lent
+from kernvet.problems.calls.call import Call
 from kernvet.problems.calls.models import Surroundings, model_of, module_of
-from kernvet.problems.calls.variation import Variation
-from kernvet.problems.files import CallArguments
 from kernvet.problems.pair import Pair, Problem
 from kernvet.process import blame
 from kernvet.reports import terminal
 from kernvet.tensors import flags
-from kernvet.tensors.trees import Arguments
+from kernvet.tensors.trees import CallArguments
 from kernvet.worker import client as worker
 
 CLOSE, VERIFY = "kv.assert_close(actual, reference, *args)", "kv.verify(kernel, reference, *args)"
@@ -113,20 +111,16 @@ def run(job: Job, settings: Settings) -> tuple[Result, tuple[str, ...]]:
     around = Surroundings(job.kernel, job.reference)
     tensors = [*Surroundings(job.arguments).tensors, *around.tensors, *around.weights]
     device = _device(tensors)
-
-    def describe(given: Arguments) -> Call:
-        variation = Variation(job.kernel, job.reference, given, device, job.redraw)
-        return Call(job.kernel, job.reference, given, variation, job.outputs, job.build)
-
     with _borrowed(around, device):
-        server = LocalServer(device, {worker.MODULE: flags.read()})  # the kernel keeps the caller's threads
+        callers = flags.read()  # the kernel keeps the caller's threads
         if sum(tensor.numel() for tensor in tensors) <= ONE_THREAD:
             torch.set_num_threads(1)
         for role, called in (("kernel", job.kernel), ("reference", job.reference)):
             _require_copyable(role, called)
-        with lent(job.arguments, describe) as (path, call):
-            result = _checked(Pair(Problem(path, job.seed, _mode(job.reference)), path), settings, server)
-            return wording.of_a_call(result, call, job.name), wording.on_variation(call)
+        call = Call(job.kernel, job.reference, job.arguments, job.build, job.outputs, device, job.redraw)
+        server = LocalServer(device, {worker.MODULE: callers}, call.open)
+        result = _checked(Pair(Problem("", job.seed, _mode(job.reference), call=True), ""), settings, server)
+        return wording.of_a_call(result, call, job.name), wording.on_variation(call)
 
 
 @contextmanager

@@ -22,9 +22,6 @@ OPTIONS = {
     r"--allow\b": "allow=",
     r"--mode (train|eval)\b": r".\1()",
     r"--target\b": "kernvet check --target",
-    r"^<call \d+> is broken:": "The reference is broken:",
-    r"^<call \d+>(:\d+)?: Model(\.forward)?": "The reference",
-    r"^outputs=: ": "In outputs=, ",
     f"{TOO_LARGE}.*": "the call is too large for an envelope here",
     r"in a fresh process": "with a newly built model",
 }

@@ -13,6 +13,7 @@ from kernvet.core.result import BadInput
 from kernvet.problems import neighbours
 from kernvet.problems.definitions import search as definitions
 from kernvet.problems.definitions.search import walk
+from kernvet.problems.text import skim
 
 PROBLEM = "problem.py"
 KERNEL = re.compile(r"level_(\d+)_problem_(\d+)_sample_(\d+)_kernel\.py")
@@ -51,7 +52,7 @@ def _candidates(folder: str, names: list[str]) -> list[str]:
     """A file without a ModelNew is an `error`, unless it is there for another to import."""
     scripts = (name for name in names if name.endswith(".py") and not name.startswith((".", "_")))
     paths = [os.path.join(folder, name) for name in scripts if name != "conftest.py"]
-    lacking = {path for path in paths if "ModelNew" not in neighbours.text_of(path)} - {os.path.join(folder, PROBLEM)}
+    lacking = {path for path in paths if "ModelNew" not in skim(path)} - {os.path.join(folder, PROBLEM)}
     imported = {file for path in paths for file in neighbours.files_of(path)[1:]} if lacking else set()
     helpers = {path for path in lacking if os.path.abspath(path) in imported}
     return [path for path in paths if path not in helpers and os.path.basename(path) != PROBLEM]

@@ -13,8 +13,8 @@ from kernvet.core.result import PRECISIONS, BadInput
 from kernvet.core.targets import TARGETS
 from kernvet.judge.settings import COMPILE_TIMEOUT, TIMEOUT, Settings, as_flag
 from kernvet.problems.definitions import definition, search, workloads
-from kernvet.problems.definitions.documents import is_json
 from kernvet.problems.pair import Pair, Problem, read_values, require_file
+from kernvet.problems.text import is_json
 from kernvet.space.flags import require_settable
 from kernvet.timing.plan import BUDGET_SECONDS, EAGER, Plan
 

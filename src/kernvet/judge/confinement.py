@@ -13,9 +13,9 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from kernvet.core.result import BadInput
 from kernvet.core.stop import StopKind
 from kernvet.problems import neighbours
-from kernvet.problems.definitions.documents import is_json
 from kernvet.problems.definitions.search import other_files, problems_of
 from kernvet.problems.pair import Pair, Problem
+from kernvet.problems.text import is_json, skim
 from kernvet.process.child import Server
 from kernvet.process.sandbox import installed
 from kernvet.process.sandbox.client import Room, SandboxServer
@@ -84,7 +84,7 @@ def _folders(files: Sequence[str], shown: Layout) -> list[str]:
 
 def _reached(path: str, folders: list[str]) -> list[str]:
     files = neighbours.files_of(path, [os.path.join(folder, "_") for folder in folders])
-    modules = {name for file in files if file.endswith(".py") for name in IMPORTED.findall(neighbours.text_of(file))}
+    modules = {name for file in files if file.endswith(".py") for name in IMPORTED.findall(skim(file))}
     built = (
         os.path.join(f, name + suffix) for f in folders for name in sorted(modules) for suffix in EXTENSION_SUFFIXES
     )
@@ -93,12 +93,12 @@ def _reached(path: str, folders: list[str]) -> list[str]:
 
 def _named(file: str) -> Iterator[str]:
     """Each of its strings, as a path from its folder and from the working one."""
-    for name in dict.fromkeys(neighbours.STRING.findall(neighbours.text_of(file))):
+    for name in dict.fromkeys(neighbours.STRING.findall(skim(file))):
         yield from (os.path.abspath(os.path.join(folder, name)) for folder in (os.path.dirname(file), os.curdir))
 
 
 def _is_another(path: str, pair: Pair) -> bool:
-    text = neighbours.text_of(path) if path.endswith(".py") and not is_json(pair.candidate) else ""
+    text = skim(path) if path.endswith(".py") and not is_json(pair.candidate) else ""
     marked = A_CANDIDATE.search(text) or (is_json(pair.problem.path) and A_SOLUTION.search(text))
     return bool(marked) and not _is_among(path, [pair.candidate])
 

@@ -1,14 +1,13 @@
 """What else is worth knowing about a failure. Each hint rests on what was run or read, not on a guess."""
 
-from codecs import BOM_UTF8
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 
 from kernvet.core.result import BadInput
 from kernvet.oracle.client import Unable
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.trial import Trial
-from kernvet.problems.text import LARGEST_FILE
+from kernvet.problems.text import skim
 
 
 def hint(trial: Trial, outcome: Outcome) -> str | None:
@@ -25,10 +24,9 @@ def hint(trial: Trial, outcome: Outcome) -> str | None:
 
 def _fenced(path: str) -> str | None:
     """A model's answer is often saved whole."""
-    with suppress(OSError), open(path, "rb") as file:
-        for number, line in enumerate(file.read(LARGEST_FILE).removeprefix(BOM_UTF8).splitlines(), 1):
-            if line.startswith(b"```"):
-                return f"line {number} is a Markdown fence. Keep only the code between the fences"
+    for number, line in enumerate(skim(path).split("\n"), 1):
+        if line.startswith("```"):
+            return f"line {number} is a Markdown fence. Keep only the code between the fences"
     return None
 
 

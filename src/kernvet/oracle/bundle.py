@@ -123,7 +123,7 @@ class Bundle:
         except text.Unreadable:
             tree = ast.Module([], [])
         before = ast.dump(tree)
-        constants.override(tree, self.reference.problem.overrides, self.reference.file.given)
+        constants.override(tree, self.reference.problem.overrides, self.reference.source.given)
         if ast.dump(tree) == before:
             shutil.copyfile(path, target)
         else:

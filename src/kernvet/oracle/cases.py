@@ -69,9 +69,7 @@ class Cases:
         if not case.sizes:
             return self
         self.sizing.require(case.sizes)
-        other = Cases(
-            Reference(self.reference.problem.at(case.sizes), self.reference.device, resized=True), self.device
-        )
+        other = Cases(self.reference.at(case.sizes), self.device)
         other.given_not_finite = self.given_not_finite and self.given_not_finite + other.given_not_finite
         return other
 

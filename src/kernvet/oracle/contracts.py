@@ -10,13 +10,10 @@ from kernvet.contracts.declared.agreement import Agreement, terms_of, within
 from kernvet.contracts.declared.terms import Misfit, Subject, Terms
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.runner import Runner
-from kernvet.problems.files import CallArguments
 from kernvet.problems.steps import Step, label, numbered
 from kernvet.process import blame
 from kernvet.tensors.transport import duplicate
-from kernvet.tensors.trees import Arguments, Outputs
-
-# The steps of a call, and their contracts.
+from kernvet.tensors.trees import Arguments, CallArguments, Outputs
 
 
 def steps_of(call: Arguments) -> list[tuple[int, Step]]:
@@ -57,7 +54,7 @@ def _of_gradients(runner: Runner, own: Outputs) -> Iterator[Terms]:
     """An argument that has no gradient in this case, such as an optional one, needs no contract."""
     reference = runner.reference
     fresh = partial(_fresh, runner.calls[0], reference.device)
-    for name, declared in reference.file.gradient_contracts().items():
+    for name, declared in reference.source.gradient_contracts().items():
         if name not in reference.arguments:
             raise Misfit(f"gradients= names {name!r}, and the reference takes {', '.join(reference.arguments)}")
         path = f"gradient of {name}"
@@ -74,4 +71,4 @@ def _fresh(call: Arguments, device: str) -> CallArguments:
 def complaint(misfit: Misfit, reference: Reference) -> str:
     path = os.path.abspath(reference.problem.path)
     cause = f" {blame.summary(misfit.__cause__, path)}" if misfit.__cause__ else ""
-    return f"{reference.file.contracts_line}: {misfit}{cause}."
+    return f"{reference.source.about_contracts()} {misfit}{cause}."

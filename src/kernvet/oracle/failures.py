@@ -10,7 +10,7 @@ from kernvet.core import aborts
 from kernvet.core.result import BadInput
 from kernvet.oracle.expected import Unfit
 from kernvet.oracle.staged import Unusable
-from kernvet.problems.text import Unreadable
+from kernvet.problems.pair import Problem
 from kernvet.process import blame
 from kernvet.process.channel import Garbled, Message
 
@@ -27,9 +27,9 @@ def as_written() -> Iterator[None]:
         raise Broken from error
 
 
-def describe(raised: BaseException, path: str) -> Message:
+def describe(raised: BaseException, problem: Problem) -> Message:
     error = raised.__cause__ or raised if isinstance(raised, Broken) else raised
-    if isinstance(error, BadInput | Unreadable):
+    if isinstance(error, BadInput):
         return {"kind": "broken", "message": str(error)}
     if isinstance(error, Unusable | Unfit | Misfit):
         return {"kind": "unable", "message": str(error)}
@@ -37,7 +37,7 @@ def describe(raised: BaseException, path: str) -> Message:
         return {"kind": "unable", "message": "the worker's report cannot be read"}
     if reason := str(error) if isinstance(error, aborts.NotEmulated) else errors.lacks(error):
         return {"kind": "unable", "message": f"the reference cannot run here: {reason}"}
-    summary = blame.summary(error, os.path.abspath(path))
+    summary = blame.summary(error, os.path.abspath(problem.path))
     if isinstance(raised, Broken):
-        return {"kind": "broken", "message": f"{path} is broken: {summary}"}
+        return {"kind": "broken", "message": f"{problem.subject} is broken: {summary}"}
     return {"kind": "unable", "message": f"kernvet cannot follow the reference: {summary}"}

@@ -14,14 +14,12 @@ from torch import Tensor
 from kernvet.core.result import BadInput
 from kernvet.oracle.inputs.provenance import Origin, Tracer, inferred
 from kernvet.problems import model as state
-from kernvet.problems.calls.call import CallFile
-from kernvet.problems.files import load_problem
 from kernvet.problems.model import Built, ready
 from kernvet.problems.pair import Problem
+from kernvet.problems.source import Opener
 from kernvet.problems.stepper import Stepper, arguments_of
 from kernvet.problems.steps import Graph, Step, label, numbered
-from kernvet.problems.suites.source import DrawnFile
-from kernvet.tensors.seeds import derive, reseeding, seed_all
+from kernvet.tensors.seeds import seed_all
 from kernvet.tensors.transport import duplicate, same_bytes
 from kernvet.tensors.trees import Arguments, Outputs, leaves
 
@@ -32,28 +30,23 @@ MODAL = re.compile("BatchNorm|InstanceNorm|Dropout")
 
 
 class Reference:
-    def __init__(self, problem: Problem, device: str, *, resized: bool = False) -> None:
-        self.problem, self.device = problem, device
+    def __init__(self, problem: Problem, device: str, opener: Opener, *, resized: bool = False) -> None:
+        self.problem, self.device, self.opener = problem, device, opener
         self.resized = resized  # its sizes are a probe's choice
-        self.file = load_problem(problem)
-        self.built = Built(self.file.constructor(self.file.names["Model"], problem.seed))
+        self.source = opener(problem)
+        self.built = Built(self.source.constructor(problem.seed))
         self.stepped = isinstance(self.built.model, Stepper)  # one call is a whole sequence, from the first state
-        self.contracts = self.file.contracts()
-        self.origins: dict[str, Origin] = {}  # of the first draw's tensors
+        self.contracts, self.traits = self.source.contracts(), self.source.traits
+        laws = self.traits.laws.items()
+        self.origins: dict[str, Origin] = {name: inferred(at, law) for at, (name, law) in enumerate(laws)}
         self._draws: dict[int, Arguments] = {}
-        self.redraws = True  # else every draw is the same
-        self.shares_weights = True  # else each side keeps its own
-        if isinstance(self.file, CallFile):
-            self._take_as_given(self.file)
-        if isinstance(self.file, CallFile | DrawnFile) and not self.file.reweighted:
+        if not self.traits.reweighted:
             fixed = tuple(replace(weight, constant=None) for weight in self.built.inventory.weights)
             self.built.inventory = replace(self.built.inventory, weights=fixed)
         self._look()
 
-    def _take_as_given(self, file: CallFile) -> None:
-        laws = file.call.variation.laws
-        self.origins = {name: inferred(at, laws.get(name)) for at, name in enumerate(file.call.given.tensors)}
-        self.redraws, self.shares_weights = bool(laws), False
+    def at(self, sizes: Mapping[str, int]) -> "Reference":
+        return Reference(self.problem.at(sizes), self.device, self.opener, resized=True)
 
     def draw(self, number: int) -> Arguments:
         drawn = self._draws.get(number) or self._drawn(number)
@@ -62,13 +55,9 @@ class Reference:
         return drawn
 
     def _drawn(self, number: int) -> Arguments:
-        if isinstance(self.file, CallFile):
-            return self.file.draw(number)
-        tracer, seed = None if self.origins else Tracer(), derive(self.problem.seed, "inputs", number)
-        # The first draw at the default seed is the file's own, even where the file seeds itself.
-        with reseeding(seed) if number or self.problem.seed else nullcontext(), tracer or nullcontext():
-            args, kwargs = self.file.arguments("get_inputs", seed)
-        drawn = Arguments.of(args, kwargs)
+        """The first shows where each tensor comes from, unless the source has said."""
+        with nullcontext() if self.origins else Tracer() as tracer:
+            drawn = self.source.draw(number)
         if tracer:
             self.origins = {name: tracer.origin(t) for name, t in drawn.tensors.items()}
         return drawn.on("cpu")
@@ -88,9 +77,10 @@ class Reference:
         before, saved = state.fingerprint(self._model), duplicate(state.saved(self._model))
         self.stateful, self.states = False, list[str]()
         first = self._first_call(self._model, 0)
-        empty_edge = self.problem.suite and first.tensors  # a space may rightly reach a size of 0
+        empty_edge = self.traits.may_be_empty and first.tensors
         if not empty_edge and not any(tensor.numel() for tensor in first.tensors.values()):
-            raise BadInput(f"{self._forward_line()} returns {_nothing(first)}, so there is nothing to compare.")
+            start = self.source.about_reference(self._model)
+            raise BadInput(f"{start} returns {_nothing(first)}, so there is nothing to compare.")
         self.stateful = self.stepped or state.fingerprint(self._model) != before
         after = {} if self.stepped else state.saved(self._model)  # a reset may leave any slack; steps show the rest
         changed = [name for name in saved if name in after and not same_bytes(saved[name], after[name])]
@@ -107,11 +97,11 @@ class Reference:
     def has_modes(self) -> bool:
         """Whether train mode may compute something else than eval mode."""
         modules = self._model.modules() if isinstance(self._model, torch.nn.Module) else ()
-        return "training" in self.file.named or any(MODAL.search(type(module).__name__) for module in modules)
+        return "training" in self.source.named or any(MODAL.search(type(module).__name__) for module in modules)
 
     @cached_property
     def graph(self) -> Graph:
-        if not isinstance(declared := self.file.graph(), Graph | None):
+        if not isinstance(declared := self.source.graph(), Graph | None):
             raise BadInput(f"get_graph() in {self.problem.path} returned {type(declared).__name__}. Return a kv.Graph.")
         return declared or Graph()
 
@@ -120,12 +110,6 @@ class Reference:
 
     def arguments_of(self, step: Step) -> dict[str, Any]:
         return arguments_of(self._model, step)
-
-    def _forward_line(self) -> str:
-        if self.problem.suite is not None:
-            return f"{self.problem.path}: the reference"
-        code = getattr(getattr(self._model, "forward", None), "__code__", None)
-        return f"{self.problem.path}:{code.co_firstlineno}: Model.forward" if code else f"{self.problem.path}: Model"
 
     @cached_property
     def arguments(self) -> dict[str, Any]:

@@ -16,8 +16,9 @@ from kernvet.oracle.bundle import Bundle
 from kernvet.oracle.cases import Cases
 from kernvet.oracle.sizes.reduction import AS_GIVEN, UTMOST
 from kernvet.oracle.store import Store
-from kernvet.problems.files import load_problem
+from kernvet.problems.formats import open_source
 from kernvet.problems.pair import Case
+from kernvet.problems.source import Opener
 from kernvet.process.channel import Blob, Channel, Message
 from kernvet.process.service import Phases, Reply, Role, refuse, serve
 from kernvet.records.format import version_of
@@ -37,9 +38,9 @@ def architecture(device: Device) -> str | None:
 
 
 class Oracle:
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, opener: Opener) -> None:
         self._device = device
-        self.store = Store(device)
+        self.store = Store(device, opener)
 
     def open(self, problem: Message) -> Reply:
         """Run the problem once, or as much of it as is affordable."""
@@ -57,7 +58,7 @@ class Oracle:
     def environment(self, problem: Message) -> Reply:
         """What the flags of a suite's config set."""
         with failures.as_written():
-            return {"environment": load_problem(self.store.problem(problem)).environment}
+            return {"environment": self.store.source(problem).environment}
 
     def fit(self, problem: Message, sizes: Message | None = None, share: float | None = None) -> Reply:
         """Affordable sizes and their cost; or the cost of `sizes`; or sizes that cost a `share` of that."""
@@ -84,8 +85,8 @@ class Oracle:
         return asdict(self.store.whole(problem).judge(actual, **rule))
 
     def describe(self, problem: Message) -> Reply:
-        file = self.store.file(problem)
-        return {"config": file.config, "notes": file.notes}
+        source = self.store.source(problem)
+        return {"config": source.config, "notes": source.notes}
 
     def survey(self, problem: Message) -> Reply:
         return _survey(self.store.cases(problem))
@@ -207,8 +208,8 @@ def _survey(cases: Cases) -> Message:
         "stepped": reference.stepped,
         "has_modes": reference.has_modes,
         "random": cases.random,
-        "redraws": reference.redraws,
-        "shares_weights": reference.shares_weights,
+        "redraws": reference.traits.redraws,
+        "shares_weights": reference.traits.shares_weights,
     }
 
 
@@ -222,11 +223,11 @@ class _Spared:
         return self._device.spared()(getattr(self._oracle, verb))
 
 
-def role(device: Device, phases: Phases) -> Role:
-    oracle = Oracle(device)
+def role(device: Device, phases: Phases, opener: Opener = open_source) -> Role:
+    oracle = Oracle(device, opener)
     return _Spared(
         oracle, device
-    ), lambda error: failures.describe(error, oracle.store.path) | {"spent": device.has_failed()}
+    ), lambda error: failures.describe(error, oracle.store.latest) | {"spent": device.has_failed()}
 
 
 def main(channel: Channel, device: str) -> None:

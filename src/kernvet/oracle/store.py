@@ -21,8 +21,8 @@ from kernvet.oracle.sizes.reduction import Budget
 from kernvet.oracle.staged import Staged, Unusable
 from kernvet.oracle.whole import Whole
 from kernvet.problems import steps
-from kernvet.problems.files import ProblemFile, load_problem
 from kernvet.problems.pair import Case, Problem
+from kernvet.problems.source import Opener, Source
 from kernvet.problems.steps import ONLY
 from kernvet.process.channel import Message
 
@@ -103,18 +103,18 @@ def _bytes(kept: Cases | Staged) -> int:
 
 
 class Store:
-    def __init__(self, device: Device) -> None:
-        self._device = device
-        self.path = ""  # of the last problem that was loaded, for a failure's account
+    def __init__(self, device: Device, opener: Opener) -> None:
+        self._device, self._open = device, opener
+        self.latest = Problem("")  # that was opened, for a failure's account
         self._budgets: dict[str, Budget] = {}
         self._cases: dict[str, Cases] = {}
         self._plans: dict[str, Message] = {}
         self._kept = Keep()
         self._whole: dict[str, Whole] = {}
 
-    def file(self, fields: Message) -> ProblemFile:
+    def source(self, fields: Message) -> Source:
         known = self._cases.get(_key(fields))
-        return known.reference.file if known else load_problem(self.problem(fields))
+        return known.reference.source if known else self._open(self.problem(fields))
 
     def plan(self, fields: Message, probe: str) -> Message:
         if (key := _key(fields, probe)) not in self._plans:
@@ -124,7 +124,7 @@ class Store:
     def budget(self, fields: Message) -> Budget:
         if _key(fields) not in self._budgets:
             with failures.as_written():
-                self._budgets[_key(fields)] = Budget(self.problem(fields), self._device)
+                self._budgets[_key(fields)] = Budget(self.problem(fields), self._device, self._open)
         return self._budgets[_key(fields)]
 
     def whole(self, fields: Message) -> Whole:
@@ -136,17 +136,17 @@ class Store:
         return self._whole[_key(fields)]
 
     def problem(self, fields: Message) -> Problem:
-        self.path = fields["path"]
-        return Problem(**fields)
+        self.latest = Problem(**fields)
+        return self.latest
 
     def cases(self, fields: Message) -> Cases:
         if (key := _key(fields)) not in self._cases:
             self._cases = dict(list(self._cases.items())[1 - KEPT_PROBLEMS :])
             with failures.as_written():
-                reference = Reference(self.problem(fields), self._device.reference_device)
+                reference = Reference(self.problem(fields), self._device.reference_device, self._open)
             self._cases[key] = Cases(reference, self._device)
         cases = self._cases[key]
-        cases.reference.file.activate()
+        cases.reference.source.activate()
         return cases
 
     def resized(self, problem: Message, case: Case) -> Cases:
@@ -154,7 +154,7 @@ class Store:
         if not case.sizes:
             return cases
         resized = self._kept.get(_key(problem), _key(problem, case.sizes), lambda: cases.resized(case))
-        resized.reference.file.activate()
+        resized.reference.source.activate()
         return resized
 
     def staged(self, problem: Message, name: str, variant: Message) -> Staged:

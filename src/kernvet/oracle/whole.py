@@ -20,7 +20,6 @@ from kernvet.oracle.cases import Cases
 from kernvet.oracle.expected import Made, Unfit
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Unusable
-from kernvet.problems.files import load_problem
 from kernvet.problems.model import ready
 from kernvet.problems.pair import Case, Problem
 from kernvet.tensors.seeds import derive
@@ -40,16 +39,16 @@ class Whole:
         if small.reference.stateful or small.random or small.own.runner.effects[0]:
             raise Unusable("the reference keeps state, writes its inputs or is random")
         self.small, self.rows, self.batch = small, rows, batch
-        file, device = load_problem(problem), small.reference.device
-        self.drawn = Arguments.of(*file.arguments("get_inputs", derive(problem.seed, "inputs", 0)))
-        model = ready(file.constructor(file.names["Model"], problem.seed)(), problem.mode, device)
+        source, device = small.reference.opener(problem), small.reference.device
+        self.drawn = Arguments.of(*source.inputs(derive(problem.seed, "inputs", 0)))
+        model = ready(source.constructor(problem.seed)(), problem.mode, device)
         there = all(tensor.device == torch.device(device) for tensor in self.drawn.tensors.values())
         args, kwargs = (
             self.drawn if there else replace(self.drawn, tensors=duplicate(self.drawn.tensors, device))
         ).build()
         with torch.no_grad():
             self.own = Outputs.of({"output": model(*args, **kwargs)}, copy=False)
-        small.reference.file.activate()
+        small.reference.source.activate()
 
     def judge(self, actual: Outputs, **rule: Any) -> Comparison:
         if found := close.mismatches(self.own.kinds, actual.kinds):

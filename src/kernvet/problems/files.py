@@ -2,34 +2,32 @@
 
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib.machinery import PathFinder
 from types import ModuleType
 from typing import Any
 
 import torch
 
-from kernvet.problems import constants
+from kernvet.problems import constants, text
 from kernvet.problems import listing as statements
-from kernvet.problems.definitions.documents import is_json
 from kernvet.problems.listing import Statement, listing
 from kernvet.problems.pair import Problem
+from kernvet.problems.source import Build, Candidate, Source
 from kernvet.problems.text import Unreadable
-from kernvet.space.flags import Enter, Environment
-from kernvet.tensors import flags
 from kernvet.tensors.seeds import derive, seed_all
-from kernvet.tensors.trees import Arguments
+from kernvet.tensors.trees import CallArguments
 
 ROOTS = {"Model", "get_inputs", "get_init_inputs", "get_contracts", "get_graph"}
 LONGEST_CONFIG_TEXT = 40  # longer strings are source code or prose
 
-CallArguments = tuple[tuple[Any, ...], dict[str, Any]]
-
 
 @dataclass(frozen=True)
 class File:
+    """A Python file that has been run."""
+
     path: str
     module: ModuleType
     own: frozenset[str]  # the globals that it bound itself
@@ -38,10 +36,6 @@ class File:
     @property
     def names(self) -> dict[str, Any]:
         return vars(self.module)
-
-    def activate(self) -> None:
-        """Let the classes in its inputs be found again, after the file has been loaded at other sizes."""
-        sys.modules[self.module.__name__] = self.module
 
     def arguments(self, builder: str, seed: int) -> CallArguments:
         """Call `get_inputs` or `get_init_inputs` under a seed."""
@@ -55,107 +49,68 @@ class File:
             return (made,), {}
         raise Unreadable(f"{builder}() in {self.path} returned {type(made).__name__}. Return a list of arguments.")
 
-    def constructor(self, model_class: Any, seed: int) -> Callable[[], Any]:
-        """Builds a model from this file's init arguments. Both sides' constructors start from the same seed."""
-
-        def make() -> Any:
-            args, kwargs = self.arguments("get_init_inputs", derive(seed, "init"))
-            seed_all(derive(seed, "weights"))
-            return model_class(*args, **kwargs)
-
-        return make
+    def as_candidate(self, build: Build) -> Candidate:
+        init = partial(self.arguments, "get_init_inputs") if "get_init_inputs" in self.own else None
+        return Candidate(build, list(self.names.values()), init, self.notes)
 
 
-@dataclass(frozen=True)
-class ProblemFile(File):
-    given: Mapping[str, int | str]  # its constants, before any override
-    config: Mapping[str, Any]
-    named: frozenset[Any]  # the keywords, attributes and negative literals in its text
+class FileSource(Source):
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        found = listing(problem.path)
+        self.given, self.named = found.given, found.named
+        constants.check(problem.overrides, self.given, problem.path)
+        body = found.statements(problem.overrides, self.given)
+        self._file = file = execute(body, problem.path, "kernvet_problem", {}, ROOTS, problem.seed)
+        _require(file, "Model", "class")
+        _require(file, "get_inputs", "function")
+        self.module, self.notes, self.config = file.module, file.notes, _config(file, self.given, problem)
 
-    @property
-    def sizes(self) -> dict[str, int]:
-        return {name: value for name, value in self.given.items() if isinstance(value, int)}
+    @classmethod
+    def reducible(cls, problem: Problem) -> Mapping[str, int | str]:
+        return constants.givens(text.parse(problem.path))
 
-    def inputs(self) -> Arguments:
-        """Any one draw, for its shapes and its cost."""
-        return Arguments.of(*self.arguments("get_inputs", 0))
+    def reference(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._file.names["Model"](*args, **kwargs)
+
+    def candidate(self, path: str) -> Candidate:
+        """It starts with the problem's names, as KernelBench's CUDA candidates expect."""
+        problem, names = self.problem, self._file.names
+        if text.is_json(path):
+            raise Unreadable(f"{path} is JSON, and a solution needs a definition. {problem.path} is not one.")
+        body = listing(path).statements(problem.overrides, self.given)
+        _forget_neighbours(of=problem.path, unless_beside=path)
+        _answer_to_its_name(self._file, beside=path)
+        inherited = {name: value for name, value in names.items() if not name.startswith("__") and name != "ModelNew"}
+        file = execute(body, path, "kernvet_candidate", inherited, {*ROOTS, "ModelNew"}, problem.seed)
+        _require(file, "ModelNew", "class")
+        return file.as_candidate(file.names["ModelNew"])
+
+    def inputs(self, seed: int) -> CallArguments:
+        return self._file.arguments("get_inputs", seed)
+
+    def init(self, seed: int) -> CallArguments:
+        return self._file.arguments("get_init_inputs", seed)
 
     def contracts(self) -> Any:
-        return self.names["get_contracts"]() if "get_contracts" in self.names else None
+        return self._declared("get_contracts")
 
     def graph(self) -> Any:
-        """How to capture the candidate, if the file says."""
-        return self.names["get_graph"]() if "get_graph" in self.names else None
+        return self._declared("get_graph")
 
-    def gradient_contracts(self) -> Mapping[str, Any]:
-        """By the name of the argument."""
-        return {}
+    def _declared(self, function: str) -> Any:
+        return self._file.names[function]() if function in self._file.names else None
 
-    @property
-    def environment(self) -> Environment:
-        return {}
+    def about_reference(self, model: Any) -> str:
+        return self._place(getattr(model, "forward", None), "Model.forward") or f"{self.problem.path}: Model"
 
-    @property
-    def contexts(self) -> list[Enter]:
-        """In which the candidate is built and called."""
-        return []
+    def about_contracts(self) -> str:
+        place = self._place(self._file.names.get("get_contracts"), "get_contracts")
+        return f"{place}:" if place else f"{self.problem.path}: get_contracts:"
 
-    @property
-    def contracts_line(self) -> str:
-        code = getattr(self.names.get("get_contracts"), "__code__", None)
-        return f"{self.path}:{code.co_firstlineno}: get_contracts" if code else f"{self.path}: get_contracts"
-
-
-# The problems that are no files, by the paths that stand for them.
-LENT: dict[str, Callable[[Problem], ProblemFile]] = {}
-
-
-def load_problem(problem: Problem) -> ProblemFile:
-    loaded = _load_problem(problem)
-    if problem.math_sdpa:  # afterwards, so that it overrules the file
-        flags.math_attention()
-    return loaded
-
-
-def _load_problem(problem: Problem) -> ProblemFile:
-    if problem.path in LENT:
-        return LENT[problem.path](problem)
-    if problem.suite is not None:
-        from kernvet.problems.suites import source  # which builds on this module
-
-        return source.load(problem)
-    if is_json(problem.path):
-        from kernvet.problems.definitions import source as loading
-
-        return loading.load(problem)
-    text = listing(problem.path)
-    given, named = text.given, text.named
-    constants.check(problem.overrides, given, problem.path)
-    file = execute(text.statements(problem.overrides, given), problem.path, "kernvet_problem", {}, ROOTS, problem.seed)
-    _require(file, "Model", "class")
-    _require(file, "get_inputs", "function")
-    return ProblemFile(file.path, file.module, file.own, file.notes, given, _config(file, given, problem), named)
-
-
-def load_candidate(path: str, problem: Problem, loaded: ProblemFile) -> File:
-    """The candidate starts with the problem's names, as KernelBench's CUDA candidates expect."""
-    if is_json(problem.path):
-        from kernvet.problems.definitions import candidates
-        from kernvet.problems.definitions import source as loading
-
-        assert isinstance(loaded, loading.DefinitionFile)
-        return candidates.load(path, loaded)
-    if is_json(path):
-        raise Unreadable(f"{path} is JSON, and a solution needs a definition. {problem.path} is not one.")
-    body = listing(path).statements(problem.overrides, loaded.given)
-    _forget_neighbours(of=problem.path, unless_beside=path)
-    _answer_to_its_name(loaded, beside=path)
-    inherited = {
-        name: value for name, value in loaded.names.items() if not name.startswith("__") and name != "ModelNew"
-    }
-    file = execute(body, path, "kernvet_candidate", inherited, {*ROOTS, "ModelNew"}, problem.seed)
-    _require(file, "ModelNew", "class")
-    return file
+    def _place(self, function: Any, name: str) -> str | None:
+        code = getattr(function, "__code__", None)
+        return code and f"{self.problem.path}:{code.co_firstlineno}: {name}"
 
 
 def execute(body: list[Statement], path: str, name: str, inherited: dict[str, Any], roots: set[str], seed: int) -> File:

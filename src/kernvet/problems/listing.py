@@ -156,7 +156,7 @@ def _assignment(binding: constants.Binding, size: int, filename: str) -> Stateme
 
 def listing(path: str) -> Listing:
     """The file is read each time, since it may have been edited."""
-    return listing_of(*source.read(path))
+    return listing_of(*source.code(path))
 
 
 def listing_of(filename: str, text: str) -> Listing:

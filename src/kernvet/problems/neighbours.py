@@ -3,20 +3,17 @@
 They are found in the text, which is neither run nor parsed: a candidate's may be anything.
 """
 
-import codecs
 import hashlib
 import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from kernvet.problems.definitions import search as definitions
-from kernvet.problems.definitions.documents import is_json
 from kernvet.problems.pair import Pair, Problem
-from kernvet.problems.text import LARGEST_FILE
+from kernvet.problems.text import is_json, skim
 
 CODE = ("py", "c", "cc", "cpp", "cxx", "cu", "hip", "h", "hpp", "cuh")
 DATA = ("safetensors", "pt", "pth", "npy", "npz")  # not .json or .log, which kernels write as often as read
@@ -29,22 +26,13 @@ BUILDS = re.compile(r'cpp_extension|"entry_point"\s{0,80}:\s{0,80}"[^"]{1,200}\.
 REMEMBERED_BYTES = 2**20  # a smaller file is hashed every time, since an edit may leave its size and times as they were
 
 
-def text_of(path: str) -> str:
-    """Empty if it cannot be read, which whoever loads it will report."""
-    with suppress(OSError), open(path, "rb") as file:
-        data = file.read(LARGEST_FILE)
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return data.decode("utf-16" if wide else "utf-8", errors="replace").replace("\r\n", "\n")
-    return ""
-
-
 def files_of(path: str, also: Sequence[str] = (), text: str | None = None) -> list[str]:
     """Absolute paths, its own first. `also` has other files whose folders it can import from."""
     folders = [*dict.fromkeys(os.path.dirname(os.path.abspath(file)) for file in (path, *also))]
     found, seen = [own := os.path.abspath(path)], {own}
     for file in found:
         if (file == own and not is_json(file)) or file.rpartition(".")[2] in CODE:
-            body = text if file == own and text is not None else text_of(file)
+            body = text if file == own and text is not None else skim(file)
             folders = [*dict.fromkeys([*folders, *_folders_named(body, os.path.dirname(file))])]
             named = dict.fromkeys(map(os.path.normpath, _named(body, os.path.dirname(file), folders)))
             found += (new := [other for other in named if other not in seen and os.path.isfile(other)])
@@ -120,4 +108,4 @@ def _hash(path: str, *version: int) -> bytes:
 
 
 def builds(files: Iterable[str]) -> bool:
-    return any(BUILDS.search(text_of(file)) for file in files if file.endswith(".py") or is_json(file))
+    return any(BUILDS.search(skim(file)) for file in files if file.endswith(".py") or is_json(file))

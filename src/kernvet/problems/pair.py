@@ -35,9 +35,9 @@ def spell_setting(name: str, value: str | None) -> str:
 
 @dataclass(frozen=True)
 class Problem:
-    """A problem file at one config. It is all that the oracle knows, so candidates share what the oracle makes."""
+    """A problem at one config. It is all that the oracle knows, so candidates share what the oracle makes."""
 
-    path: str
+    path: str  # empty for a call
     seed: int = 0
     mode: str = "eval"
     overrides: Mapping[str, str] = field(default_factory=dict)  # constants, spelled as on the command line
@@ -47,6 +47,12 @@ class Problem:
     math_sdpa: bool = False  # attention runs on torch's math backend, on both sides
     as_bench: bool = False  # auto_bench's rules: one seed before every call, and integers equal in value
     workload: Mapping[str, Any] | None = None  # if the file is a definition, one of its workloads, as JSON
+    call: bool = False  # it is no file but one call, which the process that made it opens for both sides
+
+    @property
+    def subject(self) -> str:
+        """What an error calls it."""
+        return "The reference" if self.call else self.path
 
     @property
     def fixed_seed(self) -> int | None:
@@ -71,6 +77,8 @@ class Pair:
 
     @property
     def id(self) -> str:
+        if self.problem.call:
+            return "call"
         if self.problem.suite is not None:
             return case_id(self.problem.suite, self.problem.seed, digest(self.problem.config))
         settings = sorted(self.environment.items()) + [(name, self.problem.overrides[name]) for name in self.swept]

@@ -19,6 +19,8 @@ from kernvet.tensors.transport import duplicate, is_plain, same_bytes
 DEEPEST = 32  # deeper than this, an output holds itself
 LONGEST_TEXT = 80
 
+CallArguments = tuple[tuple[Any, ...], dict[str, Any]]
+
 
 @dataclass(frozen=True)
 class Arguments:
@@ -47,7 +49,7 @@ class Arguments:
         Splitter(frame).dump((args, kwargs))
         return cls(base64.b64encode(frame.getvalue()).decode(), tensors)
 
-    def build(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def build(self) -> CallArguments:
         joiner = _Joiner(io.BytesIO(base64.b64decode(self.frame)))
         joiner.tensors = self.tensors
         return joiner.load()

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 
 from kernvet.backends import compilers, cpp, standin
-from kernvet.problems.files import load_problem
+from kernvet.problems.formats import open_source
 from kernvet.problems.pair import Problem
 from kernvet.process.channel import Channel, Message
 from kernvet.process.service import Phases, serve
@@ -23,8 +23,7 @@ class Ahead:
     def load(self, problem: Message, candidate: str, capability: list[int] | None) -> Message:
         if self._kind == "cuda":
             _hide_gpu(tuple(capability or ()))
-        given = Problem(**problem)
-        Builder(given, load_problem(given), candidate)
+        Builder(open_source(Problem(**problem)), candidate)
         return {}
 
 

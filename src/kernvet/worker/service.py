@@ -13,9 +13,10 @@ import torch
 from kernvet.backends.backend import prepare, unopened
 from kernvet.backends.devices import Device
 from kernvet.problems import model
-from kernvet.problems.files import load_problem
+from kernvet.problems.formats import open_source
 from kernvet.problems.model import ready
 from kernvet.problems.pair import Problem
+from kernvet.problems.source import Opener
 from kernvet.problems.stepper import hosted
 from kernvet.process.channel import Blob, Channel, Message
 from kernvet.process.service import Phases, Reply, Role, refuse, serve
@@ -37,9 +38,9 @@ from kernvet.worker.watch import Watch
 
 
 class Loading:
-    def __init__(self, device: Device, phases: Phases) -> None:
+    def __init__(self, device: Device, phases: Phases, opener: Opener = open_source) -> None:
         self._device, self._phases, self._watch = device, phases, Watch(phases)
-        self._importing = False
+        self._open, self._importing = opener, False
 
     def load(
         self,
@@ -54,17 +55,17 @@ class Loading:
         self._problem, self._importing = Problem(**problem), True
         self._watch = watch = Watch(self._phases, candidate, work_limit, target)
         with watch.running():
-            loaded = load_problem(self._problem)  # which is trusted, whatever it patches
+            loaded = self._open(self._problem)  # which is trusted, whatever it patches
             watch.seals = Seals() if wary else None
-            self._builder = builder = Builder(self._problem, loaded, candidate)
+            self._builder = builder = Builder(loaded, candidate)
         watch.contexts, self._importing = loaded.contexts, False
-        told = {"init_sources": len(builder.sources), "notes": builder.candidate.notes}
+        told = {"init_sources": len(builder.inits), "notes": builder.candidate.notes}
         told["has_kernels"] = wary and builder.has_kernels
         return told if init_source is None else told | {"built": self.build(init_source)}
 
     def build(self, init_source: int) -> Reply:
         with self._watch.running(), junk_on_the_host():
-            self._built = self._builder.build(min(init_source, len(self._builder.sources) - 1))
+            self._built = self._builder.build(min(init_source, len(self._builder.inits) - 1))
         self._model = ready(self._built.model, self._problem.mode, self._device.name)
         return self._built.inventory.to_json()
 
@@ -96,8 +97,8 @@ class Loading:
 
 
 class Timed(Loading):
-    def __init__(self, device: Device, phases: Phases) -> None:
-        super().__init__(device, phases)
+    def __init__(self, device: Device, phases: Phases, opener: Opener = open_source) -> None:
+        super().__init__(device, phases, opener)
         self._stopwatch = Stopwatch(device)
 
     def stage(self, blob: Blob, calls: list[Message]) -> Reply:
@@ -131,8 +132,8 @@ def _packages(after: str) -> set[str]:
 
 
 class Worker(Timed):
-    def __init__(self, device: Device, phases: Phases) -> None:
-        super().__init__(device, phases)
+    def __init__(self, device: Device, phases: Phases, opener: Opener = open_source) -> None:
+        super().__init__(device, phases, opener)
         self._buffers: dict[str, Buffers] = defaultdict(partial(Buffers, device.name))
         self._graphs: Any = None  # of the last case that had any
         self._kept = Kept()
@@ -181,7 +182,7 @@ class Worker(Timed):
     def _surroundings(self) -> Message:
         return {
             "compiled": has_compiled(),
-            "variables": self.reads.by(self._builder.names, self._problem.path, self._watch.path),
+            "variables": self.reads.by(self._builder.candidate.held, self._problem.path, self._watch.path),
             "libraries": bool(_packages(self._last_module)),
         }
 
@@ -212,8 +213,8 @@ class Worker(Timed):
         return {"outputs": list(outputs), "own": backward.has_own(outputs.values())}
 
 
-def role(device: Device, phases: Phases) -> Role:
-    worker = Worker(device, phases)
+def role(device: Device, phases: Phases, opener: Opener) -> Role:
+    worker = Worker(device, phases, opener)
     return worker, worker._describe
 
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from kernvet.backends.devices import open_device
 from kernvet.oracle.sizes.cost import Cost
 from kernvet.oracle.sizes.reduction import Budget, Reduction, halves
+from kernvet.problems.formats import open_source
 from kernvet.problems.pair import Problem
 
 
@@ -59,7 +60,9 @@ def test_sizes_are_not_cut_for_nothing():
 
 
 def budget(files, forward, inputs, **problem):
-    return Budget(Problem(files.problem(forward, inputs, top="rows = 2**30", **problem)), open_device("cpu"))
+    return Budget(
+        Problem(files.problem(forward, inputs, top="rows = 2**30", **problem)), open_device("cpu"), open_source
+    )
 
 
 def test_sizes_that_only_real_tensors_refuse_are_not_chosen(files):
@@ -77,7 +80,7 @@ def test_a_constructor_that_reads_a_value_is_weighed_in_full(files):
 
 def test_a_repeated_width_is_cut(files):
     problem = files.problem("x * 2", "torch.ones(*widths)", top="widths = [2**16] * 2")
-    assert Budget(Problem(problem), open_device("cpu")).sizes() == {"widths[:]": 1024}
+    assert Budget(Problem(problem), open_device("cpu"), open_source).sizes() == {"widths[:]": 1024}
 
 
 def test_a_batch_norm_keeps_enough_values_to_be_steady():

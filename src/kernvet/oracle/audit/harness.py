@@ -88,7 +88,7 @@ UNFIT = Score(math.inf, math.inf, math.inf, 1, 1)
 
 def plain_draw(reference: Reference, number: int) -> Arguments:
     """As a harness draws: if the file seeds itself, every draw is the same."""
-    drawn = Arguments.of(*reference.file.arguments("get_inputs", derive(reference.problem.seed, "inputs", number)))
+    drawn = Arguments.of(*reference.source.inputs(derive(reference.problem.seed, "inputs", number)))
     return drawn.on("cpu")
 
 

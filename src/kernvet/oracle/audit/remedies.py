@@ -142,7 +142,7 @@ def _of_inputs(cases: Cases, given: Draw) -> Iterator[Remedy]:
     freedoms = cases.values.freedoms
     draws = {"": given}
     signed = _signed(given)
-    if Freedom.ANY in freedoms.values() and "rand" in cases.reference.file.named:
+    if Freedom.ANY in freedoms.values() and "rand" in cases.reference.source.named:
         yield Remedy("draw with torch.randn in place of torch.rand", signed)
         draws = {"": given, "draw with torch.randn in place of torch.rand, and ": signed}
     if keys := [key for key, freedom in freedoms.items() if freedom is not Freedom.FIXED]:

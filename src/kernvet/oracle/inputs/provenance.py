@@ -12,7 +12,7 @@ from torch import Tensor
 
 from kernvet.numerics.ops import bind, results_of, signature, tensors_in
 from kernvet.numerics.shadow import ByStorage, Watcher
-from kernvet.problems.calls.likeness import Law
+from kernvet.problems.laws import Law
 
 
 class Shaping(IntEnum):

@@ -43,7 +43,7 @@ class Values:
     def watched(self) -> Uses:
         reference = self.reference
         tensors = duplicate(self.first, reference.device)
-        uses = Uses({name: t for name, t in tensors.items() if floats.is_whole(t.detach())}, reference.file.named)
+        uses = Uses({name: t for name, t in tensors.items() if floats.is_whole(t.detach())}, reference.source.named)
         args, kwargs = Arguments(reference.draw(0).frame, tensors).build()
         model = reference.model({})
         with torch.no_grad(), uses.watching():
@@ -130,7 +130,7 @@ class Values:
 
     def _integers(self, name: str, steps: int) -> Iterator[tuple[str, list[Arguments]]]:
         (label, rule), reference = integers.RULES[name], self.reference
-        init = reference.file.arguments("get_init_inputs", 0)
+        init = reference.source.init(0)
         limits = [leaf for _, leaf in leaves(init, "") if type(leaf) is int]
         calls, keys = [], set[str]()
         for step in range(steps):

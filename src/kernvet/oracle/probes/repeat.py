@@ -23,7 +23,7 @@ def make(cases: Cases, case: Case, variant: Variant) -> Staged:
         return Staged("the same call again and again", cases.own)
     other = cases.resized(Case(case.probe, case.name.removeprefix(AFTER)))
     before = other.draws(1)
-    cases.reference.file.activate()
+    cases.reference.source.activate()
     try:  # a model that reads the constant itself was built for the given value
         for _, model, inputs in cases.own.runner.steps(before):
             inputs.call(model)

@@ -43,8 +43,10 @@ class Axis:
 class Sizing:
     def __init__(self, reference: Reference, capacity: float) -> None:
         problem = reference.problem
-        chosen = {name: value_of(text) for name, text in problem.overrides.items() if name in reference.file.sizes}
-        self.given = {n: size for n, size in (reference.file.sizes | chosen).items() if type(size) is int and size > 0}
+        chosen = {name: value_of(text) for name, text in problem.overrides.items() if name in reference.source.sizes}
+        self.given = {
+            n: size for n, size in (reference.source.sizes | chosen).items() if type(size) is int and size > 0
+        }
         self.reference, self.case_work = reference, CASE_WORK * capacity
         self._measures: dict[frozenset[tuple[str, int]], tuple[float, Measure | None]] = {}
         self.full = self.measure({}, math.inf) or Measure(math.inf)
@@ -57,8 +59,8 @@ class Sizing:
         key = frozenset(self.changes(sizes).items())
         tried, found = self._measures.get(key, (0.0, Measure(math.inf)))
         if found and found.work == math.inf and cap > tried:
-            found = measure(self.reference.problem, dict(key), cap, self.reference.device)
-            self.reference.file.activate()
+            found = measure(self.reference.opener, self.reference.problem.at(dict(key)), cap, self.reference.device)
+            self.reference.source.activate()
             self._measures[key] = cap, found
         return found
 

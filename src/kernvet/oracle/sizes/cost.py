@@ -13,9 +13,9 @@ from torch import Tensor
 from kernvet.numerics.families import Family
 from kernvet.numerics.ops import bind, products, signature, tensors_in
 from kernvet.numerics.shadow import Watcher, unfused
-from kernvet.problems.files import ProblemFile, load_problem
 from kernvet.problems.model import holdings, ready
 from kernvet.problems.pair import Problem
+from kernvet.problems.source import Opener, Source
 from kernvet.process import blame
 from kernvet.tensors.transport import duplicate
 from kernvet.tensors.trees import Arguments, leaves
@@ -171,21 +171,21 @@ def shapes_of(values: Any) -> Shapes:
     return tuple(tuple(leaf.shape) for _, leaf in leaves(values, "") if isinstance(leaf, Tensor))
 
 
-def init_of(file: ProblemFile) -> str:
+def init_of(source: Source) -> str:
     """The init arguments, with a shape for each tensor."""
-    given = leaves(file.arguments("get_init_inputs", 0), "")
+    given = leaves(source.init(0), "")
     return repr([tuple(leaf.shape) if isinstance(leaf, Tensor) else leaf for _, leaf in given])
 
 
-def measure(problem: Problem, sizes: Mapping[str, int], cap: float, device: str) -> Measure | None:
+def measure(opener: Opener, problem: Problem, cap: float, device: str) -> Measure | None:
     """None if the reference raises. Past the cap the run is stopped, and its work is infinite."""
     counter = Capped(cap)
     try:
         with counter:
-            file = load_problem(problem.at(sizes))
-            drawn = file.inputs()
-            init = init_of(file)
-            model = ready(file.constructor(file.names["Model"], 0)(), problem.mode, device)
+            source = opener(problem)
+            drawn = source.sample()
+            init = init_of(source)
+            model = ready(source.constructor(0)(), problem.mode, device)
             tensors = drawn.tensors if device == "cpu" else duplicate(drawn.tensors, device)
             args, kwargs = Arguments(drawn.frame, tensors).build()
             counter.calling = True
@@ -213,17 +213,17 @@ class Cost:
 class Scales:
     """Weighs one problem at various sizes. What a real run raises is passed on."""
 
-    def __init__(self, problem: Problem, cap: float, device: str) -> None:
-        self.problem, self.cap, self.device = problem, cap, device
+    def __init__(self, problem: Problem, cap: float, device: str, opener: Opener) -> None:
+        self.problem, self.cap, self.device, self._open = problem, cap, device, opener
         self._layouts: dict[Any, Any] = {}
         self._refused: dict[frozenset[tuple[str, int]], bool] = {}
-        self.full = self._real(problem) or self._at_least(_run(problem, Dry(self._layouts)))
+        self.full = self._real(problem) or self._at_least(_run(self._open, problem, Dry(self._layouts)))
 
     def weigh(self, sizes: Mapping[str, int]) -> Cost:
         problem = self.problem.at(sizes)
         if self.full.work <= self.cap * CHEAP_SHARE:
             return self._real(problem) or self.full
-        dry = _run(problem, Dry(self._layouts))
+        dry = _run(self._open, problem, Dry(self._layouts))
         # A reference that reads its inputs' values stops on the meta device, always at the same line.
         unknown = dry.stopped_at is not None and (dry.stopped_at == self.full.stopped_at or self.full.work <= self.cap)
         cheap = dry.stopped_at is None and dry.work <= self.cap * CHEAP_SHARE
@@ -232,7 +232,11 @@ class Scales:
     def outline(self, sizes: Mapping[str, int]) -> Cost:
         """Its shapes and init arguments alone, for which no model is built."""
         problem = self.problem.at(sizes)
-        found = _run(problem, Dry(self._layouts), build=False) if self.full.work > self.cap * CHEAP_SHARE else None
+        found = (
+            _run(self._open, problem, Dry(self._layouts), build=False)
+            if self.full.work > self.cap * CHEAP_SHARE
+            else None
+        )
         return found if found and found.stopped_at is None else self.weigh(sizes)
 
     def refuses(self, sizes: Mapping[str, int], cap: float) -> bool:
@@ -246,7 +250,7 @@ class Scales:
 
     def _real(self, problem: Problem, cap: float | None = None) -> Cost | None:
         try:
-            return _run(problem, Capped(cap or self.cap), self.device)
+            return _run(self._open, problem, Capped(cap or self.cap), self.device)
         except TooLarge:
             return None
 
@@ -254,22 +258,22 @@ class Scales:
         return dry if dry.stopped_at is None else replace(dry, work=self.cap + dry.work)
 
 
-def _run(problem: Problem, counter: Counter, device: str = "cpu", *, build: bool = True) -> Cost:
+def _run(opener: Opener, problem: Problem, counter: Counter, device: str = "cpu", *, build: bool = True) -> Cost:
     shapes: Shapes = ()
     init = ""
     try:
         with counter:
-            file = load_problem(problem)
-            args, kwargs = file.arguments("get_inputs", 0)
+            source = opener(problem)
+            args, kwargs = source.inputs(0)
             shapes = shapes_of((args, kwargs))
-            init = init_of(file)
+            init = init_of(source)
             if not build:
                 return Cost(counter.work, shapes, init)
-            model = file.constructor(file.names["Model"], 0)()
+            model = source.constructor(0)()
             if isinstance(model, torch.nn.Module):
                 model.train(problem.mode == "train")
             if device != "cpu":  # a file may make its inputs on the device and its model on the host, or the reverse
-                drawn, model = file.inputs(), ready(model, problem.mode, device)
+                drawn, model = source.sample(), ready(model, problem.mode, device)
                 args, kwargs = drawn.on(device).build()
             counter.calling = True
             with torch.no_grad(), unfused():

@@ -6,11 +6,9 @@ from functools import cached_property, partial
 
 from kernvet.backends.devices import Device
 from kernvet.oracle.sizes.cost import Cost, Scales
-from kernvet.problems import constants, text
-from kernvet.problems.definitions.documents import is_json
-from kernvet.problems.definitions.source import workload_of
-from kernvet.problems.files import LENT
+from kernvet.problems.formats import reducible
 from kernvet.problems.pair import Problem
+from kernvet.problems.source import Opener
 from kernvet.process.tree import machine_memory
 
 Sizes = dict[str, int]
@@ -180,18 +178,12 @@ class Reduction:
 # What the device can afford, in the units of counting.py. A check makes about sixty shadow runs.
 
 
-def _constants(problem: Problem) -> Mapping[str, int | str]:
-    if problem.path in LENT or problem.suite is not None:  # a call or a config is never cut
-        return {}
-    return workload_of(problem).sizes if is_json(problem.path) else constants.givens(text.parse(problem.path))
-
-
 class Budget:
-    def __init__(self, problem: Problem, device: Device) -> None:
-        given = _constants(problem)
+    def __init__(self, problem: Problem, device: Device, opener: Opener) -> None:
+        given = reducible(problem)
         pinned = {name for name in given if {name, name.partition("[")[0]} & set(problem.overrides)}
         free = {name: size for name, size in given.items() if isinstance(size, int) and name not in pinned}
-        self._scales = Scales(problem, AS_GIVEN, device.reference_device)
+        self._scales = Scales(problem, AS_GIVEN, device.reference_device, opener)
         self.reduction, self.capacity = Reduction(free, self._scales), device.capacity
         self._refusals = 0
 

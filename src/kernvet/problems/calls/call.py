@@ -1,39 +1,43 @@
-"""A call, and the problem and candidate files that it stands in for."""
+"""One call of a kernel and its reference, as a source in the caller's own process."""
 
 import base64
 import inspect
 import io
-import itertools
 import pickle
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from types import ModuleType
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from kernvet.problems.calls.models import can_be_reweighted, model_of
 from kernvet.problems.calls.variation import Variation
-from kernvet.problems.files import LENT, CallArguments, File, ProblemFile
 from kernvet.problems.pair import Problem
+from kernvet.problems.source import Build, Candidate, Source, Traits
 from kernvet.tensors.seeds import derive
 from kernvet.tensors.transport import duplicate
-from kernvet.tensors.trees import Arguments, leaves
-
-_numbers = itertools.count()
-_held: dict[tuple[str, int], Any] = {}  # arguments that cannot be pickled, by their call's path
+from kernvet.tensors.trees import Arguments, CallArguments, leaves
 
 
-def _lookup(key: tuple[str, int]) -> Any:
-    return _held[key]
+@dataclass(eq=False)
+class _Held:
+    """An argument that cannot be pickled. A frame names it by id, for as long as its call lives."""
+
+    value: Any
 
 
-def _split(path: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+_held = WeakValueDictionary[int, _Held]()
+
+
+def _lookup(key: int) -> Any:
+    return _held[key].value
+
+
+def _split(arguments: CallArguments) -> tuple[Arguments, list[_Held]]:
     """As `Arguments.of`, but what cannot be pickled, such as a lambda or a local class, is passed as it is."""
     tensors: dict[int, tuple[str, Tensor]] = {}
+    held: list[_Held] = []
 
     class Splitter(pickle.Pickler):
         def persistent_id(self, value: Any) -> str | None:
@@ -44,12 +48,13 @@ def _split(path: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Argument
         def reducer_override(self, value: Any) -> Any:
             if value is _lookup or (not callable(value) and _reducible(value)):
                 return NotImplemented
-            _held[path, id(value)] = value
-            return _lookup, ((path, id(value)),)
+            held.append(_Held(value))
+            _held[id(held[-1])] = held[-1]
+            return _lookup, (id(held[-1]),)
 
     frame = io.BytesIO()
-    Splitter(frame).dump((args, kwargs))
-    return Arguments(base64.b64encode(frame.getvalue()).decode(), duplicate(dict(tensors.values()), "cpu"))
+    Splitter(frame).dump(arguments)
+    return Arguments(base64.b64encode(frame.getvalue()).decode(), duplicate(dict(tensors.values()), "cpu")), held
 
 
 def _reducible(value: Any) -> bool:
@@ -60,14 +65,34 @@ def _reducible(value: Any) -> bool:
         return False
 
 
-@dataclass(frozen=True)
 class Call:
-    kernel: Any
-    reference: Any
-    given: Arguments
-    variation: Variation
-    contracts: Any
-    build_kernel: Callable[[], nn.Module]
+    """`build` makes the model that is judged. With `redraw`, arguments that look drawn may get other values."""
+
+    def __init__(
+        self,
+        kernel: Any,
+        reference: Any,
+        arguments: CallArguments,
+        build: Build,
+        outputs: Any,
+        device: str,
+        redraw: bool,
+    ) -> None:
+        self.kernel, self.reference, self.build, self.outputs = kernel, reference, build, outputs
+        self.given, self._held = _split(arguments)
+        self.variation = Variation(kernel, reference, self.given, device, redraw)
+        self.sizes = self._sizes()
+
+    def open(self, problem: Problem) -> Source:
+        return CallSource(problem, self)
+
+    def _sizes(self) -> dict[str, int]:
+        """Each is named for the first axis that has it."""
+        names, found = self.names(), dict[int, str]()
+        for name, tensor in self.given.tensors.items():
+            for axis, length in enumerate(tensor.shape):
+                found.setdefault(length, f"{names[name]}.shape[{axis}]")
+        return {found[length]: length for length in self.variation.lengths}
 
     def names(self) -> dict[str, str]:
         """What the reference calls each tensor."""
@@ -80,75 +105,50 @@ class Call:
         return {name: paths.get(id(tensor), f"input{name}") for name, tensor in self.given.tensors.items()}
 
 
-@dataclass(frozen=True)
-class CallFile(ProblemFile):
-    call: Call
-    seed: int
-    lengths: Mapping[int, int]  # the new length for each of the given ones that changes
+class CallSource(Source):
+    def __init__(self, problem: Problem, call: Call) -> None:
+        super().__init__(problem)
+        self._call, self.given = call, call.sizes
+        self.config = {name: int(problem.overrides.get(name, size)) for name, size in call.sizes.items()}
+        # The new length for each of the given ones that changes.
+        self._lengths = {call.sizes[name]: size for name, size in self.config.items() if size != call.sizes[name]}
 
-    def activate(self) -> None:
-        """It is no module that anything imports."""
+    def reference(self, /, *args: Any, **kwargs: Any) -> Any:
+        return model_of(self._call.reference)
+
+    def candidate(self, path: str) -> Candidate:
+        return Candidate(self._call.build, ())
 
     def draw(self, number: int) -> Arguments:
         """The first is the caller's own, whatever the seed."""
-        given, seed = self.call.given, derive(self.seed, "inputs", number)
-        return Arguments(given.frame, self.call.variation.draw(seed, self.lengths)) if number or self.lengths else given
+        given, seed = self._call.given, derive(self.problem.seed, "inputs", number)
+        if not (number or self._lengths):
+            return given
+        return Arguments(given.frame, self._call.variation.draw(seed, self._lengths))
 
-    def inputs(self) -> Arguments:
+    def sample(self) -> Arguments:
         """Through `empty_like`, so that a dry run gets tensors without values."""
         drawn = self.draw(0)
         return Arguments(drawn.frame, {n: torch.empty_like(t).copy_(t.detach()) for n, t in drawn.tensors.items()})
 
-    def arguments(self, builder: str, seed: int) -> CallArguments:
-        return self.inputs().build() if builder == "get_inputs" else ((), {})
+    def inputs(self, seed: int) -> CallArguments:
+        return self.sample().build()
+
+    @property
+    def traits(self) -> Traits:
+        call, laws = self._call, self._call.variation.laws
+        return Traits(
+            redraws=bool(laws),
+            shares_weights=False,
+            reweighted=can_be_reweighted(call.kernel, call.reference),
+            laws={name: laws.get(name) for name in call.given.tensors},
+        )
 
     def contracts(self) -> Any:
-        return self.call.contracts
+        return self._call.outputs
 
-    @property
-    def contracts_line(self) -> str:
-        return "outputs="
+    def about_reference(self, model: Any) -> str:
+        return self.problem.subject
 
-    @property
-    def reweighted(self) -> bool:
-        return can_be_reweighted(self.call.kernel, self.call.reference)
-
-    @property
-    def candidate(self) -> File:
-        return File(self.path, _module(ModelNew=self.call.build_kernel), frozenset(), ())
-
-
-def _module(**names: Any) -> ModuleType:
-    module = ModuleType("kernvet_call")
-    vars(module).update(names)
-    return module
-
-
-def _load(call: Call, sizes: Mapping[str, int], problem: Problem) -> CallFile:
-    config = {name: int(problem.overrides.get(name, size)) for name, size in sizes.items()}
-    lengths = {sizes[name]: size for name, size in config.items() if size != sizes[name]}
-    module = _module(Model=partial(model_of, call.reference))
-    return CallFile(problem.path, module, frozenset(), (), sizes, config, frozenset(), call, problem.seed, lengths)
-
-
-def _sizes(call: Call) -> dict[str, int]:
-    """Each is named for the first axis that has it."""
-    names, found = call.names(), dict[int, str]()
-    for name, tensor in call.given.tensors.items():
-        for axis, length in enumerate(tensor.shape):
-            found.setdefault(length, f"{names[name]}.shape[{axis}]")
-    return {found[length]: length for length in call.variation.lengths}
-
-
-@contextmanager
-def lent(arguments: CallArguments, describe: Callable[[Arguments], Call]) -> Iterator[tuple[str, Call]]:
-    """A path under which the call can be loaded as a problem."""
-    path = f"<call {next(_numbers)}>"
-    try:
-        call = describe(_split(path, *arguments))
-        LENT[path] = partial(_load, call, _sizes(call))
-        yield path, call
-    finally:
-        LENT.pop(path, None)
-        for key in [key for key in _held if key[0] == path]:
-            del _held[key]
+    def about_contracts(self) -> str:
+        return "In outputs=,"

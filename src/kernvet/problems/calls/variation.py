@@ -12,8 +12,8 @@ from torch import Tensor
 from kernvet.numerics.formats import is_inexact
 from kernvet.numerics.ops import signature, tensors_in
 from kernvet.numerics.shadow import Watcher
-from kernvet.problems.calls.likeness import CHANCE, Law, law_of
 from kernvet.problems.calls.models import Surroundings, model_of, module_of
+from kernvet.problems.laws import CHANCE, Law, law_of
 from kernvet.tensors.seeds import derive
 from kernvet.tensors.transport import duplicate
 from kernvet.tensors.trees import Arguments

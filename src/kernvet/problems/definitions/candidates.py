@@ -16,10 +16,11 @@ from kernvet.core.result import BadInput
 from kernvet.problems.definitions import documents, solution
 from kernvet.problems.definitions.models import Convention
 from kernvet.problems.definitions.solution import Solution
-from kernvet.problems.definitions.source import DefinitionFile
+from kernvet.problems.definitions.workloads import Workload
 from kernvet.problems.files import File, execute
 from kernvet.problems.listing import listing
-from kernvet.problems.text import Unreadable
+from kernvet.problems.source import Candidate
+from kernvet.problems.text import Unreadable, is_json
 
 MODULE, PACKAGE = "kernvet_candidate", "kernvet_solution"
 EXTENSION = "benchmark_kernel"  # as SOL-ExecBench names it, which a source may spell out
@@ -31,20 +32,20 @@ CUDA_FLAGS, LINKER_FLAGS = ["-O3", "--use_fast_math"], ["-lcuda"]  # the format'
 CUTLASS = "/usr/local/cutlass"  # unless $CUTLASS_DIR says otherwise
 
 
-def load(path: str, loaded: DefinitionFile) -> File:
+def load(path: str, workload: Workload, seed: int) -> Candidate:
     """It inherits none of the reference's names: one that lacked `run` would pass."""
-    if not documents.is_json(path):
-        return _python_file(path, loaded)
+    if not is_json(path):
+        return _python_file(path, workload, seed)
     try:
-        return _solution(solution.read(path), loaded)
+        return _solution(solution.read(path), workload, seed)
     except BadInput as error:
         raise Unreadable(str(error)) from None
 
 
-def _python_file(path: str, loaded: DefinitionFile) -> File:
+def _python_file(path: str, workload: Workload, seed: int) -> Candidate:
     roots = {"run", "ModelNew", "get_init_inputs"}
-    file = execute(listing(path).statements({}, {}), path, MODULE, {}, roots, loaded.seed)
-    model_class, run, convention = file.names.get("ModelNew"), file.names.get("run"), Convention(loaded.workload)
+    file = execute(listing(path).statements({}, {}), path, MODULE, {}, roots, seed)
+    model_class, run, convention = file.names.get("ModelNew"), file.names.get("run"), Convention(workload)
     if not callable(model_class) and not callable(run):
         raise Unreadable(f"{path} defines neither run nor ModelNew. Add one of them.")
 
@@ -52,24 +53,17 @@ def _python_file(path: str, loaded: DefinitionFile) -> File:
         called: Any = model_class(*args, **kwargs) if callable(model_class) else run
         return convention.candidate(called, convention.takes_outputs(getattr(called, "forward", called)))
 
-    return _offering(file, build)
+    return file.as_candidate(build)
 
 
-def _solution(found: Solution, loaded: DefinitionFile) -> File:
-    file = _imported(found, loaded.seed) if found.file.endswith(".py") else _compiled(found)
+def _solution(found: Solution, workload: Workload, seed: int) -> Candidate:
+    file = _imported(found, seed) if found.file.endswith(".py") else _compiled(found)
     if not callable(function := file.names.get(found.function)):
         raise Unreadable(f"{found.path}: {found.file} defines no {found.function}, which is the entry point.")
-    name = loaded.workload.definition.name
+    name = workload.definition.name
     notes = (f"the solution says that it is for {found.definition}, not {name}",) * (found.definition not in ("", name))
-    file, convention = replace(file, own=frozenset(), notes=file.notes + notes), Convention(loaded.workload)
-    return _offering(file, lambda: convention.candidate(function, found.passes_outputs))
-
-
-def _offering(file: File, build: Any) -> File:
-    """The file's own globals stay as they are: `super(ModelNew, self)` looks there."""
-    module = ModuleType(MODULE)
-    vars(module).update(file.names, ModelNew=build)
-    return replace(file, module=module)
+    file, convention = replace(file, own=frozenset(), notes=file.notes + notes), Convention(workload)
+    return file.as_candidate(lambda: convention.candidate(function, found.passes_outputs))
 
 
 def _imported(found: Solution, seed: int) -> File:

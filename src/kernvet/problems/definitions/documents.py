@@ -1,10 +1,10 @@
-"""JSON as people save it, and its fields with an error that names the place."""
+"""A JSON document, and its fields with an error that names the place."""
 
 import json
 from typing import Any
 
 from kernvet.core.result import BadInput
-from kernvet.problems.text import LARGEST_FILE, bytes_of
+from kernvet.problems import text
 
 Document = dict[str, Any]
 
@@ -12,25 +12,13 @@ NOUNS = {dict: "an object", list: "a list", str: "a string", int: "an integer", 
 REQUIRED: Any = object()
 
 
-def is_json(path: str) -> bool:
-    return path.lower().endswith(".json")
-
-
-def text_of(path: str, limit: int = LARGEST_FILE) -> str:
-    data = bytes_of(path, limit, BadInput)
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeError:
-        raise BadInput(f"{path} is not UTF-8 text. Save the file as UTF-8.") from None
-
-
 def read(path: str) -> Document:
-    return parse(text_of(path), path)
+    return parse(text.read(path), path)
 
 
-def parse(text: str, path: str, first_line: int = 1) -> Document:
+def parse(body: str, path: str, first_line: int = 1) -> Document:
     try:
-        document = json.loads(text)
+        document = json.loads(body)
     except json.JSONDecodeError as error:
         raise BadInput(f"{path}:{first_line + error.lineno - 1} is not JSON: {error.msg}.") from None
     except (ValueError, RecursionError):

@@ -12,6 +12,7 @@ from kernvet.core.result import BadInput
 from kernvet.problems.definitions import definition, documents, solution, workloads
 from kernvet.problems.definitions.definition import Definition
 from kernvet.problems.pair import Pair, Problem
+from kernvet.problems.text import is_json
 
 LISTED = 5  # uuids, in an error
 
@@ -121,7 +122,7 @@ def _has_definition(folder: Path) -> bool:
 
 def _json_files(folder: str) -> Iterator[Path]:
     for parent, names in walk(folder):
-        paths = (Path(parent, name) for name in names if documents.is_json(name))
+        paths = (Path(parent, name) for name in names if is_json(name))
         yield from filter(Path.is_file, paths)
 
 
@@ -130,5 +131,5 @@ def other_files(pair: Pair) -> list[str]:
     sources = pair.problem.workload["inputs"].values() if pair.problem.workload else ()
     found = [source["path"] for source in sources if source["type"] == "safetensors"]
     with suppress(BadInput):  # which the worker will report
-        found += solution.read(pair.candidate).apart if documents.is_json(pair.candidate) else ()
+        found += solution.read(pair.candidate).apart if is_json(pair.candidate) else ()
     return list(dict.fromkeys(found))

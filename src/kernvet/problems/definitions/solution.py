@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from kernvet.core.aborts import NotEmulated
 from kernvet.core.caches import cache_folder
 from kernvet.core.result import BadInput
+from kernvet.problems import text
 from kernvet.problems.definitions import documents
 from kernvet.problems.definitions.documents import Document, field
 
@@ -89,7 +90,7 @@ def _sources(listed: list[object], path: str) -> tuple[dict[str, bytes], tuple[s
             raise BadInput(f"{path} has two sources at {name}.")
         content = field(source, "content", str, f"{path}: the source {name}", "")
         if not content and (beside := _beside(name, path)):
-            content = documents.text_of(beside)
+            content = text.read(beside)
             apart.append(beside)
         sources[name] = content.encode(errors="replace")
     return sources, tuple(apart)

@@ -1,11 +1,10 @@
-"""A definition at one workload, as the problem file that it stands in for."""
+"""A definition at one workload. Its inputs are drawn as the format's own harnesses draw them."""
 
 import math
 import os
 import random
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,17 +12,17 @@ from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 
 from kernvet.core.result import BadInput
-from kernvet.problems import text as source
-from kernvet.problems.definitions import definition, search
+from kernvet.problems import text
+from kernvet.problems.definitions import candidates, definition, search
 from kernvet.problems.definitions.definition import FLOATS, PACKED, Definition, Operand
-from kernvet.problems.definitions.models import Convention, dtype_of, shape_of
+from kernvet.problems.definitions.models import Convention, Shape, dtype_of, shape_of
 from kernvet.problems.definitions.workloads import Workload
-from kernvet.problems.files import ProblemFile, execute
+from kernvet.problems.files import execute
 from kernvet.problems.listing import listing_of
 from kernvet.problems.pair import Problem
-from kernvet.tensors.seeds import derive
-
-Shape = tuple[int, ...]
+from kernvet.problems.source import Candidate, Source
+from kernvet.tensors.seeds import derive, seed_all
+from kernvet.tensors.trees import CallArguments
 
 INTEGERS = {"bool": (0, 2), "int8": (-128, 128), "uint8": (0, 256)}
 WIDE_INTEGERS = (-1024, 1024)
@@ -37,9 +36,6 @@ SAYS_BINARY = re.compile(r"binary|\{0, 1\}|0 or 1|1\.0 for valid|0\.0 for masked
 SHARES = {"attn_weights", "attention_weights", "routing_weights"}
 DECAYS = {"A": (-1.0, -0.001), "A_log": (-5.0, -1.0), "A_cumsum": (-0.1, 0.0), "g": (-5.0, 0.0)}
 EXPONENTIAL = re.compile(r"\bexp")  # without one, `A` is just the left matrix
-
-
-# A workload's inputs.
 
 
 def draw(workload: Workload, custom: Callable[..., Any] | None, seed: int) -> list[Any]:
@@ -130,19 +126,34 @@ def _floats(definition: Definition, name: str, shape: Shape, dtype: torch.dtype)
     return normal / math.sqrt(shape[-1] or 1) if len(shape) > 1 and WEIGHT.fullmatch(name) else normal
 
 
-@dataclass(frozen=True)
-class DefinitionFile(ProblemFile):
-    workload: Workload
-    seed: int
+class DefinitionSource(Source):
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self._workload = workload = workload_of(problem)
+        defined, filename = workload.definition, os.path.abspath(problem.path)
+        found = listing_of(filename, text.register(filename, defined.reference))
+        roots = {"run", defined.custom or "run"}
+        self._file = file = execute(found.statements({}, {}), problem.path, "kernvet_problem", {}, roots, problem.seed)
+        if missing := sorted(name for name in roots if not callable(file.names.get(name))):
+            raise BadInput(f"{problem.path}: the reference defines no function {missing[0]}.")
+        unread = (f"the constraint `{each}` was not checked, and its axes were not varied" for each in defined.unread)
+        self.module, self.notes, self.named = file.module, (*file.notes, *unread), found.named
+        self.given, self.config = workload.sizes, workload.variables
 
-    @property
-    def names(self) -> dict[str, Any]:
-        """Apart from the reference's own, which may well include a `Model` or a `get_inputs`."""
-        own, workload = vars(self.module), self.workload
-        return {
-            "Model": lambda: Convention(workload).reference(own["run"]),
-            "get_inputs": lambda: draw(workload, own.get(workload.definition.custom or ""), self.seed),
-        }
+    @classmethod
+    def reducible(cls, problem: Problem) -> Mapping[str, int | str]:
+        return workload_of(problem).sizes
+
+    def reference(self, /, *args: Any, **kwargs: Any) -> Any:
+        return Convention(self._workload).reference(self._file.names["run"])
+
+    def candidate(self, path: str) -> Candidate:
+        return candidates.load(path, self._workload, self.problem.seed)
+
+    def inputs(self, seed: int) -> CallArguments:
+        seed_all(seed)
+        custom = self._file.names.get(self._workload.definition.custom or "")
+        return tuple(draw(self._workload, custom, self.problem.seed)), {}
 
 
 def workload_of(problem: Problem) -> Workload:
@@ -152,18 +163,3 @@ def workload_of(problem: Problem) -> Workload:
             raise BadInput(f"{problem.path} has {len(others) + 1} workloads. Use `kernvet check`, which judges each.")
         fields = first.workload or {}
     return Workload(definition.read(problem.path), fields, problem.overrides)
-
-
-def load(problem: Problem) -> DefinitionFile:
-    workload = workload_of(problem)
-    defined, filename = workload.definition, os.path.abspath(problem.path)
-    text = listing_of(filename, source.register(filename, defined.reference))
-    roots = {"run", defined.custom or "run"}
-    file = execute(text.statements({}, {}), problem.path, "kernvet_problem", {}, roots, problem.seed)
-    if missing := sorted(name for name in roots if not callable(file.names.get(name))):
-        raise BadInput(f"{problem.path}: the reference defines no function {missing[0]}.")
-    unread = (f"the constraint `{each}` was not checked, and its axes were not varied" for each in defined.unread)
-    notes = (*file.notes, *unread)
-    return DefinitionFile(
-        file.path, file.module, file.own, notes, workload.sizes, workload.variables, text.named, workload, problem.seed
-    )

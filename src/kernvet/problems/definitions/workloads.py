@@ -12,6 +12,7 @@ from kernvet.problems.definitions import definition as expressions
 from kernvet.problems.definitions import documents
 from kernvet.problems.definitions.definition import FLOATS, Axes, Definition
 from kernvet.problems.definitions.documents import Document, field
+from kernvet.problems.text import read as read_text
 from kernvet.space.spelling import digest
 
 LARGEST_FILE = 2**28  # a dataset's traces, which hold workloads too, have their logs in them
@@ -23,7 +24,7 @@ TRACE_FOLDER = "FLASHINFER_TRACE_DIR"  # where SOL-ExecBench looks for stored in
 def read(path: str, definition: Definition) -> list[Document]:
     """Each as a Problem carries it, so that oracle and worker need not read this file."""
     found: dict[str, Document] = {}
-    for number, text in enumerate(documents.text_of(path, LARGEST_FILE).split("\n"), 1):
+    for number, text in enumerate(read_text(path, LARGEST_FILE).split("\n"), 1):
         line = documents.parse(text, path, number) if text.strip() else None
         if line is not None and line.get("definition", definition.name) == definition.name:
             workload = _workload(line.get("workload", line), path, f"{path}:{number}")

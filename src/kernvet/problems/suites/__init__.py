@@ -1,4 +1,4 @@
-"""Files that declare `kv.Suite`s. What is named here imports no torch; `drawn` and `standing_in` do."""
+"""Files that declare `kv.Suite`s. Only `source` imports torch."""
 
 from kernvet.problems.suites.declaration import Suite
 from kernvet.problems.suites.loader import load_suites

@@ -20,9 +20,6 @@ from kernvet.process import blame
 _folders: list[str] = []  # that files have been imported from
 
 
-# Which suites are read together, as covering one kernel.
-
-
 def families_of(suites: Iterable[Suite]) -> list[tuple[str, list[Suite]]]:
     """The suites that name one family, and those that name none and share a kernel."""
     families: dict[Any, tuple[str, list[Suite]]] = {}
@@ -44,9 +41,7 @@ def load_suites(path: str) -> list[Suite]:
         # A library may warn here that it falls back to the CPU. Where it runs, it is shown a GPU.
         with quietly(), warnings.catch_warnings(action="ignore"):
             module = _imported(path)
-    except Unreadable as error:
-        raise BadInput(str(error)) from None
-    except KeyboardInterrupt:
+    except (Unreadable, KeyboardInterrupt):
         raise
     except BaseException as error:  # SystemExit and pytest's skips too
         raise BadInput(f"{path} is broken: {blame.summary(error, os.path.abspath(path))}") from None
@@ -59,7 +54,7 @@ def standing_in(path: str, error: BaseException) -> ModuleType | None:
     """The file as the CPU runs it for an accelerator, if the lack of one is why its import raised `error`."""
     if "torch" not in sys.modules and "triton" not in sys.modules:
         return None
-    return importlib.import_module(f"{__package__}.standin").retry(path, error)
+    return importlib.import_module(f"{__package__}.source").retry(path, error)
 
 
 def _imported(path: str) -> ModuleType:

@@ -1,103 +1,109 @@
-"""One config of a suite, as the problem and candidate files that it stands in for."""
+"""One config of a suite."""
 
 import functools
 import sys
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from importlib import import_module
 from types import CodeType, ModuleType
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from kernvet.backends import standin
+from kernvet.backends import errors, standin
 from kernvet.core.result import BadInput
 from kernvet.problems import text
 from kernvet.problems.calls.models import can_be_reweighted, model_of
-from kernvet.problems.files import CallArguments, File, ProblemFile
 from kernvet.problems.listing import named_in
 from kernvet.problems.pair import Problem
+from kernvet.problems.source import Candidate, Source, Traits
 from kernvet.problems.stepper import Invariant, Stepper
 from kernvet.problems.steps import Graph, Step
 from kernvet.problems.suites import module as importing
-from kernvet.problems.suites.declaration import Suite
-from kernvet.space.config import Config
 from kernvet.space.flags import Enter, Environment, contexts_of, environment_of
 from kernvet.space.spelling import read
 from kernvet.tensors.seeds import derive, seed_all
+from kernvet.tensors.trees import CallArguments
 
 
-@dataclass(frozen=True)
-class DrawnFile(ProblemFile):
-    suite: Suite
-    drawn: Config
+class SuiteSource(Source):
+    def __init__(self, problem: Problem) -> None:
+        """The file runs anew each time: what one case leaves in its globals must not reach the next."""
+        super().__init__(problem)
+        code, self.named = _compiled(problem.path)
+        sys.path[:0] = [folder for folder in problem.imports if folder not in sys.path]
+        seed_all(derive(problem.seed, "import"))
+        self.module = importing.execute(code)
+        suites = importing.suites_in(vars(self.module), problem.path)
+        if problem.suite not in suites:
+            raise BadInput(f"{problem.path} has no suite named {problem.suite}. It has: {', '.join(suites) or 'none'}.")
+        self._suite, self.config = suites[problem.suite], problem.config
+        self._config = read(self._suite.space, problem.config)
 
-    @property
-    def names(self) -> dict[str, Any]:
-        return {"Model": self._model(self.suite.reference)}
+    def reference(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._model(self._suite.reference, None, *args, **kwargs)
 
-    @property
-    def candidate(self) -> File:
-        module = ModuleType(importing.MODULE)
-        vars(module)["ModelNew"] = self._model(self.suite.kernel, self.suite.invariant)
-        return File(self.path, module, frozenset(), ())
+    def candidate(self, path: str) -> Candidate:
+        build = functools.partial(self._model, self._suite.kernel, self._suite.invariant)
+        return Candidate(build, [self._suite.kernel, *vars(self.module).values()])
 
-    def _model(self, called: Any, invariant: Invariant | None = None) -> Callable[..., Any]:
-        build = _builder(called)
-        return (lambda *args, **kwargs: Stepper(build(*args, **kwargs), invariant)) if self.suite.steps else build
+    def _model(self, called: Any, invariant: Invariant | None, /, *args: Any, **kwargs: Any) -> Any:
+        model = called(*args, **kwargs) if isinstance(called, type) else model_of(called)
+        return Stepper(model, invariant) if self._suite.steps else model
 
-    def _steps(self, made: Any) -> list[Step]:
+    def inputs(self, seed: int) -> CallArguments:
+        if not self._suite.steps:
+            return self._arguments("inputs", seed)
+        seed_all(seed)
+        made = self._suite.steps(self._config)
         steps = list(made) if isinstance(made, Iterable) and not isinstance(made, Tensor) else [made]
         strays = (f"a {type(step).__name__}" for step in steps if not isinstance(step, Step))
         if given := next(strays, "" if steps else "no step"):
-            raise BadInput(f"{self.path}: steps= gave {given}. Return or yield kv.Steps.")
-        return steps
+            raise BadInput(f"{self.problem.path}: steps= gave {given}. Return or yield kv.Steps.")
+        return (steps,), {}
 
-    def graph(self) -> Any:
-        graph = self.suite.graph
-        found = graph(self.drawn) if callable(graph) else graph
-        return found if isinstance(found, Graph) else None
+    def init(self, seed: int) -> CallArguments:
+        return self._arguments("init", seed)
 
-    def arguments(self, builder: str, seed: int) -> CallArguments:
-        option = "inputs" if builder == "get_inputs" else "init"
-        build = getattr(self.suite, option)
+    def _arguments(self, option: str, seed: int) -> CallArguments:
+        build = getattr(self._suite, option)
         seed_all(seed)
-        if option == "inputs" and self.suite.steps:
-            return (self._steps(self.suite.steps(self.drawn)),), {}
-        made = build(self.drawn) if build else ()
+        made = build(self._config) if build else ()
         if isinstance(made, Mapping) and all(isinstance(key, str) for key in made):
             return (), dict(made)
         if isinstance(made, list | tuple | Tensor):
             return ((made,) if isinstance(made, Tensor) else tuple(made)), {}
         advice = "Return a tuple of arguments, or a dict of keywords"
-        raise BadInput(f"{self.path}: {option}= returned {type(made).__name__}. {advice}.")
+        raise BadInput(f"{self.problem.path}: {option}= returned {type(made).__name__}. {advice}.")
+
+    @property
+    def traits(self) -> Traits:
+        """A module that is already built may have made something of its weights that would not follow new values."""
+        sides = self._suite.kernel, self._suite.reference
+        reweighted = all(isinstance(side, type) for side in sides) or can_be_reweighted(*sides)
+        return Traits(reweighted=reweighted, may_be_empty=True)  # a space may reach a size of 0
 
     def contracts(self) -> Any:
-        return self.suite.outputs
+        return self._suite.outputs
 
     def gradient_contracts(self) -> Mapping[str, Any]:
-        return self.suite.gradients
+        return self._suite.gradients
+
+    def graph(self) -> Any:
+        graph = self._suite.graph
+        found = graph(self._config) if callable(graph) else graph
+        return found if isinstance(found, Graph) else None
 
     @property
     def environment(self) -> Environment:
-        return environment_of(self.suite.space, self.drawn)
+        return environment_of(self._suite.space, self._config)
 
     @property
     def contexts(self) -> list[Enter]:
-        return contexts_of(self.suite.space, self.drawn)
+        return contexts_of(self._suite.space, self._config)
 
-    @property
-    def contracts_line(self) -> str:
-        return f"{self.path}: the contracts of {self.suite.name}"
-
-    @property
-    def reweighted(self) -> bool:
-        """A module that is already built may have made something of its weights that would not follow new values."""
-        sides = self.suite.kernel, self.suite.reference
-        return all(isinstance(side, type) for side in sides) or can_be_reweighted(*sides)
-
-
-def _builder(called: Any) -> Callable[..., Any]:
-    return called if isinstance(called, type) else lambda *args, **kwargs: model_of(called)
+    def about_contracts(self) -> str:
+        return f"{self.problem.path}: the contracts of {self._suite.name}:"
 
 
 @functools.cache
@@ -105,15 +111,12 @@ def _compiled(path: str) -> tuple[CodeType, frozenset[Any]]:
     return importing.compiled(path, standin.rewrite), named_in(text.parse(path))
 
 
-def load(problem: Problem) -> DrawnFile:
-    """The file runs anew each time: what one case leaves in its globals must not reach the next, or no replay holds."""
-    code, named = _compiled(problem.path)
-    sys.path[:0] = [folder for folder in problem.imports if folder not in sys.path]
-    seed_all(derive(problem.seed, "import"))
-    module = importing.execute(code)
-    suites = importing.suites_in(vars(module), problem.path)
-    if problem.suite not in suites:
-        raise BadInput(f"{problem.path} has no suite named {problem.suite}. It has: {', '.join(suites) or 'none'}.")
-    suite = suites[problem.suite]
-    config = read(suite.space, problem.config)
-    return DrawnFile(problem.path, module, frozenset(), (), {}, problem.config, named, suite, config)
+def retry(path: str, error: BaseException) -> ModuleType | None:
+    """Imports a file whose top level needs an accelerator, in a judge that has none. This changes torch for good."""
+    if torch.accelerator.is_available() or not errors.lacks(error):
+        return None
+    standin.install("cpu")
+    if "triton" in sys.modules:  # kernels are only defined here, so its driver alone is needed
+        target = import_module("kernvet.backends.triton.target")
+        sys.modules["triton"].runtime.driver.set_active(target.Driver())
+    return importing.execute(importing.compiled(path, standin.rewrite))
