@@ -49,6 +49,7 @@ def show():
         ("layout", "x.as_strided(x.shape, (64, 1)).sum(1) * self.w", "8 of 8 elements are wrong"),
         ("weights", "x.sum(1)", "8 of 8 elements are wrong"),
         ("memory", f"self.y.copy_({RIGHT})", "output was changed by the next call"),
+        ("given", f"({RIGHT}).to_sparse()", "sparse_coo"),
         ("gradients", f"2 * {RIGHT} - ({RIGHT}).detach()", "gradient of self.w: 1 of 1"),
     ],
 )

@@ -175,7 +175,9 @@ def _all_together(band: Band, values: Tensor, score: Score) -> str:
 
 
 def kind(tensor: Tensor) -> str:
-    return f"a {dtype_name(tensor.dtype)} tensor of shape {list(tensor.shape)}"
+    """With its layout, since a caller cannot use a sparse result as a dense one."""
+    layout = "" if tensor.layout == torch.strided else str(tensor.layout).removeprefix("torch.").strip("_") + " "
+    return f"a {layout}{dtype_name(tensor.dtype)} tensor of shape {list(tensor.shape)}"
 
 
 def mismatches(expected: Mapping[str, str], actual: Mapping[str, str]) -> list[Mismatch]:

@@ -4,9 +4,11 @@ The first run settles dtypes, strides and aliasing, so the reference's code sees
 would not do: references call `.float()`, and branch on dtypes.
 """
 
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import reduce
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
@@ -15,11 +17,14 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from kernvet.core.aborts import NotEmulated
 from kernvet.numerics.families import Family
 from kernvet.numerics.formats import is_discrete, is_inexact, rounded, widest
+from kernvet.numerics.layouts import Twins
 from kernvet.numerics.ops import Op, bind, map_tensors, results_of, signature, tensors_in
 
 ByStorage = WeakKeyDictionary[torch.UntypedStorage, Any]  # storages, unlike tensors, compare by identity
+COLLECTIVES = {"c10d", "_c10d_functional", "_c10d_functional_autograd", "c10d_functional", "_dtensor", "symm_mem"}
 
 
 # A second value for every element of a tensor, kept by storage so that views and in-place writes share it.
@@ -113,8 +118,43 @@ class Watcher(TorchDispatchMode):
         vars(self)["_stances"].pop().__exit__(*raised)
 
 
+def run_alone(func: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
+    """Run an op of the reference, unless it is or calls a collective: one rank cannot vary the others' inputs.
+
+    The refusal comes ahead of the exchange, so that every rank stops at the same op and none waits for another.
+    """
+    if signature(func).is_aten or (ranks := _ranks(args)) == 1:
+        return func(*args, **(kwargs or {}))
+    if func.namespace in COLLECTIVES:
+        name = func.overloadpacket.__name__.strip("_")
+        raise NotEmulated(f"it calls a collective ({name}) across {ranks} ranks, and kernvet judges one rank alone")
+    if not (keys := [torch._C._dispatch_keys(t) for t in tensors_in([*args, *(kwargs or {}).values()])]):
+        return func(*args, **(kwargs or {}))
+    below_modes = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.Python)
+    with _InsideCustomOp():
+        return func.redispatch(reduce(operator.or_, keys) & below_modes, *args, **(kwargs or {}))
+
+
+def _ranks(args: tuple[Any, ...]) -> int:
+    """Of the group that an op is handed; of the world, if it is handed none or only a name."""
+    for value in args:
+        if isinstance(value, torch.ScriptObject) and value._type().name() == "ProcessGroup":  # type: ignore[attr-defined]
+            return torch.distributed.ProcessGroup.unbox(value).size()
+    started = torch.distributed.is_available() and torch.distributed.is_initialized()
+    return torch.distributed.get_world_size() if started else 1
+
+
+class _InsideCustomOp(Watcher):
+    def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        return run_alone(func, args, kwargs)
+
+
 class Shadow(Watcher):
     """What the exact run and the noisy runs share."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._twins = Twins()
 
     def load(self, tensor: Tensor) -> Tensor:
         """The float64 value of a float tensor."""
@@ -136,11 +176,13 @@ class Shadow(Watcher):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         known = signature(func)
+        if self._twins.concern(known.name, args):
+            return self._twins.dispatch(self, func, args, kwargs)
         if known.is_view or known.family is Family.BLANK:
             return func(*args, **(kwargs or {}))
         named = bind(func, args, kwargs)
         wide = {name: self._widen(name, value, name in known.written) for name, value in named.items()}
-        returned = func(*args, **(kwargs or {}))
+        returned = run_alone(func, args, kwargs)
         reads = list(tensors_in(list(named.values())))
         results = results_of(func, named, returned)
         if not results:

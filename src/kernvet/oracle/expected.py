@@ -196,6 +196,6 @@ def _in_own_integers(actual: Outputs, own: Outputs) -> Outputs:
         ours = own.tensors.get(name, tensor)
         if ours.dtype != tensor.dtype and allclose.is_integer(ours) and allclose.is_integer(tensor):
             cast = tensor.to(ours.dtype)
-            if cast.long().equal(tensor.long()):
+            if cast.long().equal(tensor.long()) and actual.kinds[name] == close.kind(tensor):
                 actual |= Outputs({name: cast}, {name: close.kind(cast)})
     return actual

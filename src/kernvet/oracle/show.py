@@ -92,13 +92,14 @@ def run(model: Any, side: Json, case: Json, saved: dict[str, Tensor]) -> tuple[J
                 model.host_step(*args, **kwargs)
             returned = leaves(model(*args, **kwargs), call["root"])
         found = {name: leaf for name, leaf in returned.items() if isinstance(leaf, Tensor)}
+        plain = {name: t for name, t in found.items() if dense(t) is t and not t.is_nested}
         owners = {tensor.untyped_storage().data_ptr() for tensor in inputs.values()}
         did |= {
-            f"{name} shares an input's memory" for name, t in found.items() if t.untyped_storage().data_ptr() in owners
+            f"{name} shares an input's memory" for name, t in plain.items() if t.untyped_storage().data_ptr() in owners
         }
         did |= {f"input {call['inputs'][k]['name']} was overwritten" for k in inputs if differ(inputs[k], first[k])}
         did |= {f"{name} was changed by the next call" for name, tensor, copy in held if differ(tensor, copy)}
-        held = [(name, tensor, tensor.clone()) for name, tensor in found.items()]
+        held = [(name, tensor, tensor.clone()) for name, tensor in plain.items()]
         returned |= {name: inputs[key] for key, name in call["effects"].items()}
         returned |= {name: model.state_dict().get(key) for key, name in call["states"].items()}
         outputs |= {
@@ -112,9 +113,10 @@ def run(model: Any, side: Json, case: Json, saved: dict[str, Tensor]) -> tuple[J
 def backward(model: Any, parameters: list[Json], roots: Json, found: Json, upstream: Json) -> Json:
     fed = [name for name in upstream if found[name].requires_grad]
     torch.autograd.backward([found[name] for name in fed], [upstream[name] for name in fed])
-    gradients = {name: root.grad for name, root in roots.items()}
+    gradients = {name: None if root.grad is None else dense(root.grad) for name, root in roots.items()}
     for entry in parameters:
         gradient = member(model, entry["own"]).grad
+        gradient = None if gradient is None else dense(gradient)
         turned = gradient.T if gradient is not None and entry.get("transposed") else gradient
         gradients[entry["name"]] = turned if turned is None else turned.reshape(entry.get("shape", turned.shape))
     return gradients
@@ -125,11 +127,20 @@ def differ(first: Tensor, second: Tensor) -> bool:
 
 
 def kind(value: Any) -> str:
-    return f"{value.dtype} {list(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
+    if not isinstance(value, Tensor):
+        return type(value).__name__
+    layout = "" if value.layout == torch.strided else f"{value.layout} "
+    return "a nested tensor" if value.is_nested else f"{layout}{value.dtype} {list(value.shape)}"
+
+
+def dense(tensor: Tensor) -> Tensor:
+    if tensor.is_quantized:
+        return tensor.dequantize()
+    return tensor if tensor.layout == torch.strided or tensor.is_nested else tensor.to_dense()
 
 
 def real(value: Any) -> Tensor:
-    tensor = value.cpu() if isinstance(value, Tensor) else torch.tensor(value, dtype=torch.float64)
+    tensor = dense(value).cpu() if isinstance(value, Tensor) else torch.tensor(value, dtype=torch.float64)
     return (torch.view_as_real(tensor) if tensor.is_complex() else tensor).double()
 
 

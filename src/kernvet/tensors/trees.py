@@ -114,7 +114,7 @@ def _as_tensor(leaf: Any, copy: bool) -> tuple[Tensor | None, str]:
             return None, "a meta tensor" if leaf.is_meta else "a nested tensor"
         dense = leaf.dequantize() if leaf.is_quantized else leaf.to_dense() if leaf.layout != torch.strided else leaf
         values = dense.detach().resolve_conj().resolve_neg()
-        return values.clone(memory_format=torch.contiguous_format) if copy else values, kind(dense)
+        return values.clone(memory_format=torch.contiguous_format) if copy else values, kind(leaf)
     for category, dtype, name in _NUMBERS:
         if isinstance(leaf, category) and (dtype != torch.int64 or abs(leaf) < 2**63):
             return torch.tensor(leaf, dtype=dtype, device="cpu"), name
@@ -151,12 +151,13 @@ def differentiable(returned: Any, root: str) -> dict[str, Tensor]:
 def gradients(
     outputs: Mapping[str, Tensor], upstream: Mapping[str, Tensor], roots: Mapping[str, Tensor]
 ) -> dict[str, Tensor | None]:
-    """None for each root that no output leads back to."""
+    """None for each root that no output leads back to. All are dense: autograd accumulates a sparse one alike."""
     fed = [path for path, given in upstream.items() if path in outputs and outputs[path].shape == given.shape]
     if not fed or not roots:
         return dict.fromkeys(roots)
     end = _Feed.apply([upstream[path] for path in fed], *(outputs[path] for path in fed))
-    return dict(zip(roots, torch.autograd.grad(end, list(roots.values()), allow_unused=True), strict=True))
+    found = zip(roots, torch.autograd.grad(end, list(roots.values()), allow_unused=True), strict=True)
+    return {name: None if gradient is None else gradient.to_dense() for name, gradient in found}
 
 
 class _Feed(torch.autograd.Function):

@@ -74,8 +74,7 @@ def run(
     found = gradients(outputs, upstream, named)
     for entry in wanted:
         if (gradient := found[entry["name"]]) is not None:
-            dense = gradient.to_dense()
-            found[entry["name"]] = (dense.T if entry["transposed"] else dense).reshape(entry["shape"])
+            found[entry["name"]] = (gradient.T if entry["transposed"] else gradient).reshape(entry["shape"])
     return found
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from kernvet.numerics.families import Family
 from kernvet.numerics.ops import bind, products, signature, tensors_in
-from kernvet.numerics.shadow import Watcher, unfused
+from kernvet.numerics.shadow import Watcher, run_alone, unfused
 from kernvet.problems.model import holdings, ready
 from kernvet.problems.pair import Problem
 from kernvet.problems.source import Opener, Source
@@ -70,7 +70,7 @@ class Capped(Counter):
             size = _expected_size(func, named)
             if self.work + size + products(func, named, size) > self.cap:
                 raise TooLarge
-        return func(*args, **kwargs)
+        return run_alone(func, args, kwargs)
 
 
 class Dry(Counter):

@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernvet.core.aborts import NotEmulated
 from kernvet.numerics.formats import is_inexact
 from kernvet.numerics.ops import signature, tensors_in
-from kernvet.numerics.shadow import Watcher
+from kernvet.numerics.shadow import Watcher, run_alone
 from kernvet.problems.calls.models import Surroundings, model_of, module_of
 from kernvet.problems.laws import CHANCE, Law, law_of
 from kernvet.tensors.seeds import derive
@@ -164,7 +165,7 @@ class _Reads(Watcher):
         if not signature(func).is_view:
             read = tensors_in([*args, *(kwargs or {}).values()])
             self.storages |= {_storage(tensor) for tensor in read if tensor.layout == torch.strided}
-        return func(*args, **(kwargs or {}))
+        return run_alone(func, args, kwargs)
 
 
 def _unread(reference: Any, given: Arguments, device: str) -> str:
@@ -174,7 +175,7 @@ def _unread(reference: Any, given: Arguments, device: str) -> str:
     try:
         with torch.no_grad(), reads:
             model(*args, **kwargs)
-    except Exception:  # the oracle will say where
+    except (Exception, NotEmulated):  # the oracle will say where
         return "the reference raises"
     unread = any(_storage(t) not in reads.storages and (t.numel() == 1 or not is_constant(t)) for t in tensors.values())
     return "the reference ignores one of them, which may have been made from the others" if unread else ""
