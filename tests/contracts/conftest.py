@@ -6,7 +6,8 @@ import torch
 from kernvet.numerics.formats import Arithmetic
 from kernvet.oracle.expected import Grounds, Made
 from kernvet.oracle.runner import Runner
-from kernvet.problems.pair import Case, Problem
+from kernvet.core.case import Case
+from kernvet.problems.pair import Problem
 from kernvet.tensors.trees import Arguments, Outputs
 
 

@@ -7,7 +7,9 @@ import pytest
 from kernvet.core.result import BadInput
 from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
-from kernvet.problems.pair import Case, Pair, Problem
+from kernvet.core.case import Case
+from kernvet.problems.pair import Pair
+from kernvet.problems.pair import Problem
 
 ARGS = "x, lengths"
 MEAN = "(x * (torch.arange(16, device=x.device) < lengths[:, None])).sum(1) / lengths"

@@ -4,7 +4,9 @@ import torch
 from kernvet.core.result import BadInput
 from kernvet.oracle.inputs import floats
 from kernvet.oracle.probes import layout
-from kernvet.problems.pair import Case, Pair, Problem
+from kernvet.core.case import Case
+from kernvet.problems.pair import Pair
+from kernvet.problems.pair import Problem
 
 PACKED = "x.as_strided(x.shape, torch.empty(x.shape).stride())"
 

@@ -3,7 +3,8 @@ import socket
 import pytest
 import torch
 
-from kernvet.process.channel import Channel, Garbled
+from kernvet.process.channel import Channel
+from kernvet.core.codec import Garbled
 from kernvet.tensors import transport
 
 DTYPES = [torch.bool, torch.int8, torch.int64, torch.bfloat16, torch.float8_e4m3fn, torch.float64, torch.complex64]

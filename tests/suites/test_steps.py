@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 import kernvet as kv
-from kernvet.problems.pair import Case
+from kernvet.core.case import Case
 from kernvet.space.spelling import read
 from kernvet.suites.plan import Planned
 

@@ -3,44 +3,42 @@
 import importlib
 import json
 from collections.abc import Mapping
-from typing import Any
 
 from kernvet.backends.devices import open_device
 from kernvet.core import aborts
+from kernvet.core.codec import Blob, Data, encode, restored
+from kernvet.core.protocol import Reply, Request
 from kernvet.problems.source import Opener
-from kernvet.process.channel import Blob, Message
-from kernvet.process.service import Phases
+from kernvet.process.child import Failure
+from kernvet.process.service import Answer, Phases, Service, asked, understood
 from kernvet.tensors import flags
-
-
-class _Unheard:
-    """Nobody watches a clock here."""
-
-    def send(self, message: Message) -> None:
-        pass
 
 
 class LocalChild:
     """Keeps its own backend flags, as a process does: a kernel that turns TF32 on must not do so for the reference."""
 
     def __init__(self, module: str, device: str, first_flags: flags.Values, opener: Opener) -> None:
-        unheard: Any = _Unheard()
-        self._role, self._describe = importlib.import_module(module).role(open_device(device), Phases(unheard), opener)
-        self._flags, self.running = first_flags, True
+        self._service: Service | None = importlib.import_module(module).service(open_device(device), Phases(), opener)
+        self._flags = first_flags
 
-    def ask(self, request: Message, *blobs: Blob, budgets: Mapping[str, float]) -> tuple[Message, list[Blob]]:
-        fields, outside = _as_sent(request), flags.read()
+    @property
+    def running(self) -> bool:
+        return self._service is not None
+
+    def ask(self, request: Request[Reply], failure: type[Failure], budgets: Mapping[str, float]) -> Reply | Failure:
+        """Both ways as JSON, so that the roles share nothing that they would not share as processes."""
+        assert self._service is not None
+        question, outside = _as_sent(asked(request)), flags.read()
         flags.write(self._flags)
         try:
-            reply = getattr(self._role, fields.pop("verb"))(*blobs, **fields)
+            answer = Answer(reply=self._service.reply(*question))
         except (Exception, SystemExit, aborts.Abort) as error:  # not Ctrl-C, nor a test runner's skip or timeout
-            reply = {"failure": self._describe(error)}
+            answer = Answer(failure=self._service.describe(error))
         finally:
             self._flags = flags.read()
             flags.write(outside)
             aborts.Abort.recent.clear()
-        message, *parts = reply if isinstance(reply, tuple) else (reply,)
-        return _as_sent(message), parts
+        return understood(*_as_sent(answer), request, failure)
 
     def pause(self) -> None:
         pass
@@ -49,12 +47,12 @@ class LocalChild:
         pass
 
     def close(self) -> None:
-        self._role = self._describe = None
-        self.running = False
+        self._service = None
 
 
-def _as_sent(message: Message) -> Message:
-    return json.loads(json.dumps(message))
+def _as_sent(message: Data) -> tuple[Data, list[Blob]]:
+    text, blobs = encode(message)
+    return restored(type(message), json.loads(text)), blobs
 
 
 class LocalServer:

@@ -1,38 +1,59 @@
-"""A child that counts the devices, and tells whether one works. It runs nothing of a user's."""
+"""A child that counts the devices, and tells whether one works. It runs nothing of a user's.
 
+The judge imports this for its requests, so only the handlers import torch.
+"""
+
+import importlib
 import os
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-import torch
-
-from kernvet.backends.devices import open_device
+from kernvet.core.protocol import Request
 from kernvet.process import blame
-from kernvet.process.channel import Channel, Message
-from kernvet.process.service import serve
+from kernvet.process.channel import Channel
+from kernvet.process.service import Service, serve
 
 
+@dataclass(frozen=True)
 class Census:
+    count: int  # of the devices of this kind
+    identity: str  # the same for every process of the machine that has this device, whatever it sees of others
+
+
+@dataclass(frozen=True)
+class Count(Request[Census]):
+    pass
+
+
+@dataclass(frozen=True)
+class ReadCapability(Request[Sequence[int]]):
+    pass
+
+
+@dataclass(frozen=True)
+class TryDevice(Request[None]):
+    pass
+
+
+class Counter:
     def __init__(self, device: str) -> None:
-        self._device = device
+        self._device, self._torch = device, importlib.import_module("torch")
 
-    def count(self) -> Message:
-        """`identity` is the same for every process of the machine that has this device, whatever it sees of others."""
+    def count(self, request: Count) -> Census:
         kind, _, index = self._device.partition(":")
-        number, cuda = int(index or 0), kind == "cuda"
-        visible = os.environ.get("HIP_VISIBLE_DEVICES") or os.environ.get("CUDA_VISIBLE_DEVICES")
-        return {
-            "count": getattr(torch, kind).device_count(),
-            "identity": f"{kind}:{visible.split(',')[number].strip() if cuda and visible else number}",
-        }
+        number = int(index or 0)
+        visible = kind == "cuda" and (os.environ.get("HIP_VISIBLE_DEVICES") or os.environ.get("CUDA_VISIBLE_DEVICES"))
+        identity = visible.split(",")[number].strip() if visible else number
+        return Census(getattr(self._torch, kind).device_count(), f"{kind}:{identity}")
 
-    def capability(self) -> Message:
-        return {"capability": torch.cuda.get_device_capability(torch.device(self._device))}
+    def read_capability(self, request: ReadCapability) -> Sequence[int]:
+        return self._torch.cuda.get_device_capability(self._torch.device(self._device))
 
-    def check(self) -> Message:
-        device = open_device(self._device)
-        if (total := torch.ones(8, device=device.name).sum().item()) != 8:
+    def try_device(self, request: TryDevice) -> None:
+        device = importlib.import_module("kernvet.backends.devices").open_device(self._device)
+        if (total := self._torch.ones(8, device=device.name).sum().item()) != 8:
             raise ArithmeticError(f"eight ones add up to {total}")
-        return {}
 
 
 def main(channel: Channel, device: str) -> None:
-    serve(channel, Census(device), lambda error: {"message": blame.summary(error)})
+    serve(channel, Service(Counter(device), blame.summary))

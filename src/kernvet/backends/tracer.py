@@ -15,11 +15,11 @@ from torch.utils.weak import WeakIdKeyDictionary
 from kernvet.backends import launches
 from kernvet.backends.launches import Launch
 from kernvet.backends.standin.streams import Order
+from kernvet.core.protocol import Trace
 from kernvet.core.result import RAW_POINTER
 from kernvet.numerics.ops import bind, products, results_of, signature, tensors_in
 from kernvet.numerics.shadow import Watcher
 from kernvet.process import blame
-from kernvet.process.channel import Message
 from kernvet.tensors.transport import backend_of, is_plain, raw_bytes
 from kernvet.tensors.trees import leaves
 
@@ -175,24 +175,24 @@ class Tracer(Watcher):
         with self, launches.heard_by(self):
             yield
 
-    def account(self, returned: Any) -> Message:
+    def account(self, returned: Any) -> Trace:
         """Of the call that has just ended."""
         outputs = [leaf for _, leaf in leaves(returned, "") if is_plain(leaf)]
         self._lineages.take_back()
         sources, writers = self._lineages.of(outputs), self._lineages.writers
         swallowed = [(name, error) for name, error in self._errors.items() if blame.caught_by_user(error, self._path)]
         self.bait = [output.detach().roll(1).contiguous() for output in outputs if output.dtype.itemsize > 1]
-        return {
-            "unjoined": Source.ASIDE in sources and self._aside_at == Order.waits,
-            "kernels": self._kernels + Counter({name: n for name, n in self._entered.items() if name in writers}),
-            "entered": [name for name in self._entered if name != RAW_POINTER],
-            "on_host": self._on_host,
-            "computed": self._computed,
-            "moved": self._moved,
-            "sources": [source.name for source in sources],
-            "swallowed": [f"{name} raised {blame.summary(error, self._path)}" for name, error in swallowed[:1]],
-            "made_before": [self._lineages.made_before(output) for output in outputs],
-        }
+        return Trace(
+            kernels=self._kernels + Counter({name: n for name, n in self._entered.items() if name in writers}),
+            entered=[name for name in self._entered if name != RAW_POINTER],
+            sources=[str(source.name) for source in sources],
+            made_before=[self._lineages.made_before(output) for output in outputs],
+            computed=self._computed,
+            moved=self._moved,
+            on_host=self._on_host,
+            unjoined=Source.ASIDE in sources and self._aside_at == Order.waits,
+            swallowed=[f"{name} raised {blame.summary(error, self._path)}" for name, error in swallowed[:1]],
+        )
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         if func.namespace not in launches.TORCHS and (backend := backend_of([*args, *(kwargs or {}).values()])):

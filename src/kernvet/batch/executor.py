@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from kernvet.core.codec import Blob
 from kernvet.core.result import Result
 from kernvet.judge.account import Account
 from kernvet.problems.pair import Pair
-from kernvet.process.channel import Blob
 
 UNFINISHED = "kernvet could not finish it: "  # starts the reason of a result that says nothing of its files
 

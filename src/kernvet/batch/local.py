@@ -18,12 +18,12 @@ import psutil
 
 from kernvet.batch.executor import DeviceLost, Executor, Job, Lost, Task, can_lock
 from kernvet.core.caches import cache_folder
-from kernvet.core.codec import restored
+from kernvet.core.codec import Garbled, restored
 from kernvet.core.result import BadInput, Result
 from kernvet.judge.settings import MEMORY, Settings
 from kernvet.problems.neighbours import with_paths
 from kernvet.problems.pair import Pair
-from kernvet.process.channel import Channel, Garbled, Message
+from kernvet.process.channel import Channel, Message
 from kernvet.process.forks import python
 from kernvet.process.tree import kill_trees, machine_memory
 

@@ -8,9 +8,10 @@ from typing import Any
 import click
 
 from kernvet.cli import console, options
+from kernvet.core.case import Case
 from kernvet.core.result import BadInput, Result
 from kernvet.judge.session import Session
-from kernvet.problems.pair import Case, Pair
+from kernvet.problems.pair import Pair
 
 
 def _config(ctx: click.Context, param: click.Parameter, text: str | None) -> dict[str, Any] | None:

@@ -1,9 +1,8 @@
 """The oracle's answer about one call. Plain data, which the judge reads without torch."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any
 
 from kernvet.core.result import Mismatch
 
@@ -34,6 +33,7 @@ class Comparison:
     zeros_pass: bool = False
     rival_passes: bool | None = None  # the right answer to other inputs would pass too; None if there is none
     probe: str | None = None  # the probe that the failure belongs to, if not the case's own
+    overran: bool = False  # it wrote outside a tensor, which need not change any result
     strays: tuple[str, ...] = ()  # the elements that made it marginal
     fits: str | None = None  # a cheaper precision under which it would be inside
     looks_rounded: bool = False  # and its error has the look of that precision's, not of a small slip
@@ -53,15 +53,3 @@ class Comparison:
         """Rounding does not put the same element out of bounds on fresh draws."""
         again = self.standing is Standing.MARGINAL and not set(self.strays).isdisjoint(earlier_strays)
         return replace(self, standing=Standing.OUTSIDE) if again else self
-
-    def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"mismatches": [asdict(mismatch) for mismatch in self.mismatches]}
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Comparison":
-        mismatches = tuple(
-            Mismatch(**{**m, "index": m["index"] and tuple(m["index"]), "map": tuple(m["map"])})
-            for m in fields["mismatches"]
-        )
-        rebuilt = {name: tuple(fields[name]) for name in ("strays", "notes")}
-        return cls(**{**fields, **rebuilt, "standing": Standing(fields["standing"]), "mismatches": mismatches})

@@ -9,6 +9,9 @@ from typing import Any
 Z_95 = 1.96
 
 
+Constants = Mapping[str, Any]  # a problem's, or the values of a suite's knobs, as JSON
+
+
 class Verdict(StrEnum):
     """The one word that the findings add up to. Where they differ, the first here wins."""
 
@@ -143,6 +146,7 @@ class Code(StrEnum):
     MACHINE = "machine"  # this machine lacks something that the code needs
     TOO_LARGE = "too-large"  # it takes more time or memory than there is here
     GIVEN_SIZE = "given-size"  # the problem was reduced, and nothing was judged at its given size
+    VACUOUS = "vacuous"  # a constant answer would pass, so the inputs prove nothing
     UNSEEN = "unseen"  # what the candidate does cannot be watched, compiled or tracked
     PRECONDITION = "precondition"  # the case may break a promise that the problem makes to the candidate
 
@@ -234,7 +238,7 @@ class Result:
     findings: tuple[Finding, ...] = ()
     notes: tuple[str, ...] = ()
     probes: tuple[ProbeSummary, ...] = ()
-    config: Mapping[str, Any] = field(default_factory=dict)
+    config: Constants = field(default_factory=dict)
     reduced: Mapping[str, Mapping[str, int]] | None = None  # for each size that was cut, "given" and "used"
     interpreted: bool = False
     refusals: int = 0  # other sizes and layouts on which the candidate raised
@@ -254,6 +258,7 @@ class Result:
     doubt: str | None = None  # why it would be inconclusive if its findings were excused
     code: Code | None = None  # of the reason why it is inconclusive
     unchecked: tuple[Unchecked, ...] = ()
+    now_passes: tuple[str, ...] = ()  # the reasons of the known failures that it was expected to have
     kernel_ran: bool | None = None  # whether any kernel of the candidate's own did; None if that was not seen
 
     def to_json(self) -> dict[str, Any]:

@@ -23,6 +23,7 @@ class Cause(StrEnum):
     REFUSAL = "refusal"  # the exception says "I do not handle this", by its type and the place that raised it
     KILLED = "killed"  # as by a machine that ran out of memory
     MEMORY = "memory"  # it ran out
+    IN_FUNCTION = "in function"  # it was raised within an autograd Function
     NO_BACKWARD = "no backward"
     WATCHING = "watching"  # what it does cannot be done while its allocations are watched
 

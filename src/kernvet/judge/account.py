@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from kernvet.core.result import UNSUPPORTED, Finding, ProbeSummary, Rate, Result, Speedup, Verdict
+from kernvet.core.result import Finding, ProbeSummary, Rate, Result, Speedup, Verdict
 from kernvet.probes.outcome import Outcome, worst_error
 from kernvet.probes.sitting import Way
 from kernvet.problems.pair import Pair

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
+from kernvet.core.case import spell_sizes
 from kernvet.core.result import Size
 from kernvet.judge import patterns
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import Question
 from kernvet.probes.sizes import sized
 from kernvet.probes.trial import Trial
-from kernvet.problems.pair import spell_sizes
 
 MOST_RUNS = 64  # each loads both files again
 MOST_EFFORT = 8.0  # in about seconds of interpreting or compiling

@@ -4,6 +4,7 @@ from collections import defaultdict
 from contextlib import closing
 from dataclasses import replace
 
+from kernvet.core.case import ONLY, Case
 from kernvet.core.result import BadInput, Finding, ProbeSummary, Status, rate
 from kernvet.core.stop import StopKind
 from kernvet.judge import evidence, remarks, sizes
@@ -14,8 +15,7 @@ from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import Question
 from kernvet.probes.rig import Demands, Rig
 from kernvet.probes.trial import Trial
-from kernvet.problems.pair import Case, Pair
-from kernvet.problems.steps import ONLY
+from kernvet.problems.pair import Pair
 from kernvet.worker.client import Stopped
 
 

@@ -7,14 +7,15 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from kernvet.core.result import BREACHED, BadInput, Finding, Verdict
+from kernvet.core.codec import Blob
+from kernvet.core.result import BadInput, Finding, Verdict
 from kernvet.judge.evidence import FLAKY_REPEATS
 from kernvet.judge.settings import Settings
 from kernvet.oracle.client import Unable
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import Question
 from kernvet.probes.trial import Trial
-from kernvet.process.channel import Blob, Message
+from kernvet.process.channel import Message
 from kernvet.worker.client import Stopped
 
 LONGEST_NAME = 100  # characters: a case's id may be longer than a file's name can be

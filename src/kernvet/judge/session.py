@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import replace
 from typing import Self
 
+from kernvet.core.case import Case
 from kernvet.core.result import BadInput, Result, Verdict
 from kernvet.judge import confinement
 from kernvet.judge.account import Account
@@ -17,7 +18,7 @@ from kernvet.judge.saving import require_folder
 from kernvet.judge.settings import Settings
 from kernvet.oracle import client as oracle
 from kernvet.probes.rig import Rig
-from kernvet.problems.pair import Case, Pair, Problem, require_file
+from kernvet.problems.pair import Pair, Problem, require_file
 from kernvet.problems.suites.declaration import Platform
 from kernvet.problems.suites.module import stock_of
 from kernvet.process.channel import Message

@@ -6,9 +6,10 @@ import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from kernvet.core.case import Case
 from kernvet.core.result import BY_PROBE, BY_SKIP, BadInput
 from kernvet.probes.rig import Demands
-from kernvet.problems.pair import Case, Pair, spell_setting
+from kernvet.problems.pair import Pair, spell_setting
 from kernvet.process.tree import machine_memory
 from kernvet.timing.plan import COMPILE, EAGER, Plan
 from kernvet.worker.client import Limits

@@ -4,6 +4,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from kernvet.contracts.comparison import Comparison
+from kernvet.core.case import spell_sizes
 from kernvet.core.result import HELD, BadInput, Finding, ProbeSummary, Status, Verdict
 from kernvet.core.stop import Cause, StopKind
 from kernvet.judge.account import Account
@@ -14,7 +15,7 @@ from kernvet.probes.outcome import Outcome, worst_error
 from kernvet.probes.question import FIRST, Question
 from kernvet.probes.rig import Rig
 from kernvet.probes.sitting import Sitting, Way
-from kernvet.problems.pair import Pair, spell_sizes
+from kernvet.problems.pair import Pair
 from kernvet.worker.client import Stopped, Worker
 
 FULL = Question("full", "0", own=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from kernvet.contracts.declared.agreement import Agreement
+from kernvet.core.protocol import Gradients, Invocation
 from kernvet.core.result import Mismatch
 from kernvet.numerics.backward import Unfolding
 from kernvet.numerics.formats import is_discrete, widest
@@ -17,7 +19,6 @@ from kernvet.oracle.inputs.floats import is_whole
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.runner import Runner
 from kernvet.problems import model as state
-from kernvet.process.channel import Message
 from kernvet.tensors.seeds import derive
 from kernvet.tensors.trees import Arguments, Outputs, differentiable, gradients, tracked
 
@@ -67,10 +68,10 @@ class Backward(Runner):
         shown = any(kinds.get(name, "None") != "None" for name in self.found)
         return "" if shown else "the candidate gave no gradient that can be held against the reference's"
 
-    def call(self, step: int) -> Message:
+    def invocation(self, step: int, call: Arguments) -> Invocation:
         inputs = {key: name for key, name in self.inputs.items() if name in self.found}
         parameters = {own: name for own, name in self.parameters.items() if name in self.found}
-        return super().call(step) | {"gradients": {"inputs": inputs, "parameters": parameters}}
+        return replace(super().invocation(step, call), gradients=Gradients(inputs, parameters))
 
     def outputs(self, context: AbstractContextManager[object]) -> Outputs:
         effects = self.effects[0]

@@ -7,6 +7,7 @@ import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,12 +17,15 @@ from kernvet.contracts.close import dtype_name
 from kernvet.contracts.compare import ALL_RUNS
 from kernvet.contracts.comparison import FINITE_BYTE, NAN_BYTE
 from kernvet.contracts.scores import Attempt
+from kernvet.core.result import Mismatch
 from kernvet.oracle.backward import Backward
+from kernvet.oracle.requests import Save
 from kernvet.oracle.staged import Staged
 from kernvet.problems import constants, model, text
-from kernvet.process.channel import Message
 from kernvet.tensors.seeds import derive
-from kernvet.tensors.transport import raw_bytes
+from kernvet.tensors.transport import raw_bytes, unpack
+
+Document = dict[str, Any]  # a part of case.json, which show.py reads without kernvet
 
 PORTABLE = (
     torch.float64,
@@ -42,50 +46,52 @@ class Bundle:
         self.staged, self.earlier, self.reference = staged, earlier, staged.runner.reference
         self._saved: dict[str, Tensor] = {}
 
-    def write(self, folder: Path, told: Message, weights: Mapping[str, Tensor]) -> None:
-        """`told` is what the judge knows of the candidate and the finding; `weights` are the candidate's."""
+    def write(self, folder: Path, told: Save) -> None:
         from safetensors.torch import save_file
 
         problem, runner = self.reference.problem, self.staged.runner
-        own = runner.call(0).get("gradients", {}).get("parameters", {})
-        theirs = [told["parameters"][ours] | {"name": name} for ours, name in own.items() if ours in told["parameters"]]
+        gradients = runner.invocation(0, runner.calls[0]).gradients
+        own, weights = gradients.parameters if gradients else {}, unpack(told.weights) if told.weights else {}
+        theirs = [vars(told.counterparts[n]) | {"name": name} for n, name in own.items() if n in told.counterparts]
         case = {
-            **{key: told[key] for key in ("message", "caveat", "repeat", "conduct", "device", "environment")},
+            **{key: getattr(told, key) for key in ("message", "caveat", "repeat", "device", "environment")},
+            "conduct": told.rule.conduct is not None,
             "mode": problem.mode,
             "math_sdpa": problem.math_sdpa,
-            "fill": FINITE_BYTE if told["poison"] == "finite" else NAN_BYTE,
+            "fill": FINITE_BYTE if told.poison == "finite" else NAN_BYTE,
             "seeds": {name: derive(problem.seed, name) for name in ("init", "weights")},
-            "folders": [os.path.dirname(os.path.abspath(path)) for path in (told["candidate"], problem.path)],
+            "folders": [os.path.dirname(os.path.abspath(path)) for path in (told.candidate, problem.path)],
             "reference": self._side("problem", "Model", "problem", model.tensors(self.reference.model(runner.weights)))
             | {"parameters": [{"own": ours, "name": name} for ours, name in own.items()]},
-            "candidate": self._side("candidate", "ModelNew", told["init"], weights) | {"parameters": theirs},
+            "candidate": self._side("candidate", "ModelNew", told.init, weights) | {"parameters": theirs},
             "calls": self._calls(),
-            "wrong": [self._wrong(mismatch, told) for mismatch in told["mismatches"]],
+            "wrong": [self._wrong(mismatch, told) for mismatch in told.mismatches],
         }
         save_file(self._saved, folder / "case.safetensors")
         (folder / "case.json").write_text(json.dumps(case, indent=1), "utf-8")
         self._copy(problem.path, folder / "problem.py")
-        self._copy(told["candidate"], folder / "candidate.py")
+        self._copy(told.candidate, folder / "candidate.py")
         shutil.copyfile(Path(__file__).with_name("show.py"), folder / "show.py")
 
-    def _side(self, file: str, name: str, init: str, weights: Mapping[str, Tensor]) -> Message:
+    def _side(self, file: str, name: str, init: str, weights: Mapping[str, Tensor]) -> Document:
         return {"file": file, "class": name, "init": init, "weights": self._add(f"{name}.", weights, {})}
 
-    def _calls(self) -> list[Message]:
-        calls: list[Message] = []
+    def _calls(self) -> list[Document]:
+        calls: list[Document] = []
         for staged in (*self.earlier, self.staged):
             runner = staged.runner
             for step, call in enumerate([*staged.before, *staged.calls], -len(staged.before)):
-                told = runner.call(max(0, step))
+                made = runner.invocation(max(0, step), call)
                 upstream = runner.upstream if isinstance(runner, Backward) else {}
-                told["gradients"] = told["gradients"]["inputs"] if upstream else {}
+                told = {key: getattr(made, key) for key in ("frame", "root", "states", "effects")}
+                told["gradients"] = made.gradients.inputs if upstream and made.gradients else {}
                 inputs = self._add(f"call {len(calls)}: ", call.tensors, self.reference.input_names)
                 calls.append(
-                    told | {"frame": call.frame, "inputs": inputs, "upstream": self._add("upstream of ", upstream, {})}
+                    told | {"inputs": inputs, "upstream": self._add("upstream of ", upstream, {})}
                 )
         return calls
 
-    def _add(self, prefix: str, tensors: Mapping[str, Tensor], names: Mapping[str, str]) -> Message:
+    def _add(self, prefix: str, tensors: Mapping[str, Tensor], names: Mapping[str, str]) -> Document:
         """Whole storages, since safetensors refuses strides and aliases. A plain tensor keeps its shape."""
         storages: dict[int, str] = {}
         entries = {}
@@ -98,16 +104,16 @@ class Bundle:
             entries[key] = {"name": names.get(key, key), "storage": stored, "dtype": dtype_name(tensor.dtype), **window}
         return entries
 
-    def _wrong(self, mismatch: Message, told: Message) -> Message:
-        name, made = mismatch["output"], self.staged.made
-        wrong = {key: mismatch[key] for key in ("output", "message", "index")} | {"actual": str(mismatch["actual"])}
-        if mismatch["allowed"] is None or name not in made.truth.exact or name in made.agreement.by_output:
+    def _wrong(self, mismatch: Mismatch, told: Save) -> Document:
+        name, made = mismatch.output, self.staged.made
+        wrong = {key: getattr(mismatch, key) for key in ("output", "message", "index")} | {"actual": str(mismatch.actual)}
+        if mismatch.allowed is None or name not in made.truth.exact or name in made.agreement.by_output:
             return wrong
-        if told["tolerances"]:
-            exact, (atol, rtol) = made.truth.own[name].double(), told["tolerances"]
+        if told.rule.tolerances:
+            exact, (atol, rtol) = made.truth.own[name].double(), told.rule.tolerances
             sigma, limits = atol + rtol * exact.abs(), dict.fromkeys(("max", "rms", "bias"), 1.0)
         else:
-            attempt = Attempt(made.envelope(told["precision"]), made.truth.own, ALL_RUNS)
+            attempt = Attempt(made.envelope(told.rule.precision), made.truth.own, ALL_RUNS)
             band, slack = attempt.bands[name], close.FEW_ELEMENTS / math.sqrt(max(1, attempt.bands[name].exact.numel()))
             exact, sigma = band.exact, (band.sigma * attempt.allowance(name)).masked_fill(band.free, math.inf)
             limits = {"max": close.MAX_Z, "rms": close.RMS_Z + slack, "bias": close.BIAS_Z + slack}

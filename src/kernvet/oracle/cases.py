@@ -1,8 +1,8 @@
 """What the cases of one problem, at one size, are made from."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from torch import OutOfMemoryError, Tensor
@@ -10,6 +10,7 @@ from torch import OutOfMemoryError, Tensor
 from kernvet.backends.devices import Device
 from kernvet.contracts.compare import at_ease
 from kernvet.contracts.comparison import Standing
+from kernvet.core.case import Case
 from kernvet.numerics.formats import Arithmetic, as_real, is_finite
 from kernvet.oracle.expected import Grounds, Made, Unfit
 from kernvet.oracle.inputs.values import Values
@@ -17,19 +18,9 @@ from kernvet.oracle.reference import Reference
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.sizes.axes import Sizing
 from kernvet.oracle.staged import Staged, Unusable
-from kernvet.problems.pair import Case
 from kernvet.tensors.trees import Arguments
 
 STATEFUL_CALLS = 3  # the third call is the first to show a state that is overwritten instead of carried on
-
-
-@dataclass(frozen=True)
-class Variant:
-    """All that a case may depend on of the candidate."""
-
-    randomised: Sequence[int] = ()  # the numbers of the weights that can be given other values
-    fed: Sequence[str] = ()  # the outputs that have a gradient
-    demanded: bool = False  # --backward
 
 
 class Cases:

@@ -14,12 +14,12 @@ from kernvet.contracts.declared.agreement import Agreement
 from kernvet.contracts.declared.terms import Misfit
 from kernvet.contracts.diagnosis.texture import looks_rounded
 from kernvet.contracts.scores import Leeway
+from kernvet.core.case import Case
 from kernvet.core.result import BadInput
 from kernvet.numerics.envelope import Envelope, Truth
 from kernvet.numerics.formats import CHEAPER, FP16, TF32, Arithmetic, cheaper_than
 from kernvet.oracle import contracts
 from kernvet.oracle.runner import Runner
-from kernvet.problems.pair import Case
 from kernvet.tensors.seeds import derive
 from kernvet.tensors.transport import same_bytes
 from kernvet.tensors.trees import Outputs

@@ -3,16 +3,18 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from kernvet.backends import errors
 from kernvet.contracts.declared.terms import Misfit
 from kernvet.core import aborts
-from kernvet.core.result import BadInput
+from kernvet.core.codec import Garbled
+from kernvet.core.result import BadInput, Code
 from kernvet.oracle.expected import Unfit
+from kernvet.oracle.requests import Blame, Failure
 from kernvet.oracle.staged import Unusable
 from kernvet.problems.pair import Problem
 from kernvet.process import blame
-from kernvet.process.channel import Garbled, Message
 
 
 class Broken(Exception):
@@ -27,17 +29,21 @@ def as_written() -> Iterator[None]:
         raise Broken from error
 
 
-def describe(raised: BaseException, problem: Problem) -> Message:
+def describe(raised: BaseException, problem: Problem, spent: bool) -> Failure:
+    return replace(_failure(raised, problem), spent=spent)
+
+
+def _failure(raised: BaseException, problem: Problem) -> Failure:
     error = raised.__cause__ or raised if isinstance(raised, Broken) else raised
     if isinstance(error, BadInput):
-        return {"kind": "broken", "message": str(error)}
+        return Failure(Blame.PROBLEM, str(error))
     if isinstance(error, Unusable | Unfit | Misfit):
-        return {"kind": "unable", "message": str(error)}
+        return Failure(Blame.NOBODY, str(error))
     if isinstance(error, Garbled):
-        return {"kind": "unable", "message": "the worker's report cannot be read"}
+        return Failure(Blame.WORKER, "a report that does not describe its outputs")
     if reason := str(error) if isinstance(error, aborts.NotEmulated) else errors.lacks(error):
-        return {"kind": "unable", "message": f"the reference cannot run here: {reason}"}
+        return Failure(Blame.NOBODY, f"the reference cannot run here: {reason}", Code.MACHINE)
     summary = blame.summary(error, os.path.abspath(problem.path))
     if isinstance(raised, Broken):
-        return {"kind": "broken", "message": f"{problem.subject} is broken: {summary}"}
-    return {"kind": "unable", "message": f"kernvet cannot follow the reference: {summary}"}
+        return Failure(Blame.PROBLEM, f"{problem.subject} is broken: {summary}")
+    return Failure(Blame.NOBODY, f"kernvet cannot follow the reference: {summary}")

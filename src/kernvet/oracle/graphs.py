@@ -5,7 +5,6 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,14 +12,15 @@ from torch import Tensor
 from kernvet.backends.capture import padded
 from kernvet.contracts.close import kind
 from kernvet.contracts.comparison import Comparison, Standing
+from kernvet.core.protocol import Capture, Invocation, Replays, Report
 from kernvet.core.result import BadInput
 from kernvet.numerics.formats import as_real
 from kernvet.oracle.contracts import steps_of
 from kernvet.oracle.reference import Reference
+from kernvet.oracle.requests import Rule
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Staged
 from kernvet.problems.steps import Step
-from kernvet.process.channel import Message
 from kernvet.tensors.transport import duplicate
 from kernvet.tensors.trees import Arguments, Outputs, leaves
 
@@ -113,9 +113,9 @@ class Captured(Runner):
     def paddings(self, step: int) -> list[tuple[int, Step, Padding]]:
         return [(n, one, padding(self.reference, one) if self.pads else {}) for n, one in self.captured(step)]
 
-    def call(self, step: int) -> Message:
-        told = {"first": step == 0, "padding": {str(number): found for number, _, found in self.paddings(step)}}
-        return super().call(step) | {"graph": told}
+    def invocation(self, step: int, call: Arguments) -> Invocation:
+        capture = Capture(step == 0, {str(number): found for number, _, found in self.paddings(step)})
+        return replace(super().invocation(step, call), capture=capture)
 
 
 class Bucketed(Captured):
@@ -123,15 +123,15 @@ class Bucketed(Captured):
 
 
 class Replayed(Staged):
-    def judge(self, actual: Outputs, reports: Sequence[Message], conduct: str | None, **rule: Any) -> Comparison:
+    def judge(self, actual: Outputs, reports: Sequence[Report], rule: Rule) -> Comparison:
         if name := self._with_padding(live := self._live(actual)):
             return Comparison(Standing.UNCLEAR, reason=UNPADDED.format(name))
-        told, comparison = reports[-1]["graph"], super().judge(live, reports, conduct, **rule)
+        told, comparison = reports[-1].replays or Replays(0, "", ()), super().judge(live, reports, rule)
         if comparison.standing is Standing.OUTSIDE:
-            return Comparison(Standing.UNCLEAR, reason=told["doubt"]) if told["doubt"] else comparison
-        if not told["replays"]:
+            return Comparison(Standing.UNCLEAR, reason=told.doubt) if told.doubt else comparison
+        if not told.most:
             return Comparison(Standing.UNCLEAR, reason=NEVER)
-        return replace(comparison, notes=(*comparison.notes, *told["notes"], *[ONCE][: told["replays"] == 1]))
+        return replace(comparison, notes=(*comparison.notes, *told.notes, *[ONCE][: told.most == 1]))
 
     def _live(self, actual: Outputs) -> Outputs:
         """Without the padded rows, and with the reference's values where padded slots may write."""

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernvet.core.protocol import Invocation
 from kernvet.core.result import Mismatch
 from kernvet.oracle.reference import Reference
 from kernvet.problems import model as state
-from kernvet.process.channel import Message
 from kernvet.tensors.seeds import derive, seed_all
 from kernvet.tensors.transport import same_bytes
 from kernvet.tensors.trees import Arguments, Outputs
@@ -51,9 +51,9 @@ class Runner:
         """Why outputs of these kinds answer nothing that the case asks, if so."""
         return ""
 
-    def call(self, step: int) -> Message:
-        """What a worker must know to make the same call."""
-        return {"root": self.root(step), "states": self.states(step), "effects": self.effects[step]}
+    def invocation(self, step: int, call: Arguments) -> Invocation:
+        """What a worker must know to make that call, which may be another form of the one at `step`."""
+        return Invocation(call.frame, self.root(step), self.states(step), self.effects[step])
 
     @cached_property
     def effects(self) -> list[dict[str, str]]:

@@ -1,31 +1,156 @@
-"""The verbs that the oracle obeys. Each names its problem, so a restarted oracle needs no history."""
+"""The oracle's process: a handler for each request."""
 
-from dataclasses import asdict, astuple
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from kernvet.backends.backend import prepare, unopened
 from kernvet.backends.devices import Cuda, Device
-from kernvet.oracle import failures, store, timing, tolerance
-from kernvet.oracle.audit.harness import chosen
-from kernvet.oracle.audit.steps import STEPS
+from kernvet.contracts.comparison import Comparison
+from kernvet.core.case import FULL, Case
+from kernvet.core.codec import Garbled
+from kernvet.core.protocol import Gradients, Inputs, Invocation, Packed, Returned
+from kernvet.core.result import Code
+from kernvet.oracle import failures, requests, store, timing, tolerance
+from kernvet.oracle.audit.steps import Auditor
 from kernvet.oracle.backward import Backward, wanted_inputs
 from kernvet.oracle.bundle import Bundle
-from kernvet.oracle.cases import Cases
+from kernvet.oracle.requests import Blame, CaseRef, Failure, Fit, Sizes, Staging, Survey
 from kernvet.oracle.sizes.reduction import AS_GIVEN, UTMOST
 from kernvet.oracle.store import Store
 from kernvet.problems.formats import open_source
-from kernvet.problems.pair import Case
 from kernvet.problems.source import Opener
-from kernvet.process.channel import Blob, Channel, Message
-from kernvet.process.service import Phases, Reply, Role, refuse, serve
+from kernvet.process.channel import Channel
+from kernvet.process.service import Phases, Service, handlers, refuse, serve
 from kernvet.records.format import version_of
 from kernvet.tensors import transport
-from kernvet.tensors.trees import Outputs
+from kernvet.tensors.trees import Arguments, Outputs
 
-# What a suite's gates may ask about the device.
+
+class Oracle(Auditor):
+    def __init__(self, device: Device, opener: Opener) -> None:
+        self._device, self.store = device, Store(device, opener)
+
+    def open(self, request: requests.Open) -> requests.Opened:
+        versions = {"torch": torch.__version__, "triton": version_of("triton")}
+        platform = {"device": self._device.label(), **{name: str(found) for name, found in versions.items() if found}}
+        return requests.Opened(platform, self._device.tested, self.store.budget(request.problem).reduction.given)
+
+    def identify(self, request: requests.Identify) -> requests.Hardware:
+        return requests.Hardware(self._device.kind, architecture(self._device))
+
+    def read_flags(self, request: requests.ReadFlags) -> Mapping[str, str | None]:
+        with failures.as_written():
+            return self.store.source(request.problem).environment
+
+    def describe(self, request: requests.Describe) -> requests.Description:
+        source = self.store.source(request.problem)
+        return requests.Description(source.config, source.notes)
+
+    def inspect(self, request: requests.Inspect) -> Survey:
+        cases = self.store.resized(request.problem, Case.parse(request.case))
+        reference = cases.reference
+        return Survey(
+            reference.built.inventory,
+            stateful=reference.stateful,
+            stepped=reference.stepped,
+            has_modes=reference.has_modes,
+            random=cases.random,
+            redraws=reference.traits.redraws,
+            shares_weights=reference.traits.shares_weights,
+        )
+
+    def reduce(self, request: requests.Reduce) -> Fit:
+        budget = self.store.budget(request.problem)
+        sizes = budget.sizes() if request.sizes is None else dict(request.sizes)
+        sizes = sizes if request.share is None else budget.share_of(sizes, request.share)
+        return Fit(sizes, budget.work(sizes) / AS_GIVEN, budget.work(sizes) <= UTMOST)
+
+    def cut_batch(self, request: requests.CutBatch) -> Sequence[Sizes]:
+        return self.store.budget(request.problem).batch_cuts()
+
+    def chunk(self, request: requests.Chunk) -> Sizes:
+        return self.store.budget(request.problem).chunk()
+
+    def stage_whole(self, request: requests.StageWhole) -> Inputs:
+        drawn = self.store.whole(request.problem).drawn
+        return Inputs(Invocation(drawn.frame), transport.pack(drawn.tensors))
+
+    def make_plan(self, request: requests.MakePlan) -> requests.Plan:
+        return self.store.plan(request.problem, request.probe)
+
+    def stage(self, request: requests.Stage) -> Staging:
+        staged = self.store.staged(request.ref)
+        runner = staged.runner
+        before = [_inputs(Invocation(call.frame), call) for call in staged.before]
+        calls = [_inputs(runner.invocation(step, call), call) for step, call in enumerate(staged.calls)]
+        upstream, unfed = (transport.pack(runner.upstream), runner.unfed) if isinstance(runner, Backward) else (None, ())
+        return Staging(staged.label, staged.serial, before, calls, upstream, sorted(unfed))
+
+    def copy_weights(self, request: requests.CopyWeights) -> Packed:
+        runner, tensors = self.store.staged(request.ref).runner, {}
+        for ours, theirs, transposed in request.copies:
+            value = runner.weights.get(ours, runner.reference.weights[ours])
+            tensors[str(theirs)] = value.T if transposed else value
+        return transport.pack(tensors)
+
+    def list_steps(self, request: requests.ListSteps) -> Sequence[tuple[int, str]]:
+        return store.sequence(self.store.staged(request.ref))
+
+    def stage_trace(self, request: requests.StageTrace) -> Inputs:
+        cases = self.store.resized(request.ref.problem, Case.parse(request.ref.case))
+        first, wanted = cases.reference.draw(0), Gradients(dict.fromkeys(wanted_inputs(cases.reference), ""), {})
+        return _inputs(Invocation(first.frame, effects=cases.own.runner.effects[0], gradients=wanted), first)
+
+    def compare(self, request: requests.Compare) -> Comparison | None:
+        staged, actual = self.store.staged(request.ref), Outputs({}, {})
+        if request.serial != staged.serial:
+            return None
+        for report in request.reports:
+            actual |= _outputs(report.returned, staged.made.own)
+        return staged.judge(actual, request.reports, request.rule)
+
+    def compare_values(self, request: requests.CompareValues) -> Comparison:
+        """A timing's draw is used once, so nothing of it is kept."""
+        ref, rule = request.ref, request.rule
+        if ref.case == FULL.id:
+            whole = self.store.whole(ref.problem)
+            return whole.judge(_outputs(request.returned, whole.own), precision=rule.precision, tolerances=rule.tolerances, diagnose=rule.diagnose)
+        case = Case.parse(ref.case)
+        given = case.probe == "given"
+        made = self.store.cases(ref.problem).given(int(case.name)) if given else self.store.staged(ref).made
+        return made.judge(_outputs(request.returned, made.own), rule.precision, rule.tolerances, rule.diagnose)
+
+    def save(self, request: requests.Save) -> None:
+        before = [self.store.staged(CaseRef(request.ref.problem, name)) for name in request.earlier]
+        Bundle(self.store.staged(request.ref), before).write(Path(request.folder), request)
+
+    def draw(self, request: requests.Draw) -> Sequence[Inputs]:
+        return timing.fresh(self.store.cases(request.problem), request.numbers)
+
+    def screen(self, request: requests.Screen) -> Sequence[requests.Screening]:
+        return [timing.screen(*sides) for sides in zip(request.baseline, request.candidate, strict=True)]
+
+    def measure_traffic(self, request: requests.MeasureTraffic) -> requests.Traffic:
+        return timing.traffic(self.store.cases(request.problem), self._device)
+
+    def measure_needs(self, request: requests.MeasureNeeds) -> requests.Needs:
+        return tolerance.measure(self.store.cases(request.problem), request.rule.precision, request.rule.tolerances)
+
+
+def _inputs(invocation: Invocation, call: Arguments) -> Inputs:
+    return Inputs(invocation, transport.pack(call.tensors))
+
+
+def _outputs(returned: Returned, expected: Outputs) -> Outputs:
+    """Raises Garbled if an output is said to be like the reference's, and its tensor is not."""
+    tensors = transport.unpack(returned.tensors)
+    for name, own in expected.tensors.items():
+        alike = name in tensors and (tensors[name].shape, tensors[name].dtype) == (own.shape, own.dtype)
+        if returned.kinds.get(name) == expected.kinds[name] and not alike:
+            raise Garbled
+    return Outputs(tensors, dict(returned.kinds))
 
 
 def architecture(device: Device) -> str | None:
@@ -37,197 +162,10 @@ def architecture(device: Device) -> str | None:
     return amd if amd.startswith("gfx") else f"sm_{properties.major}{properties.minor}"
 
 
-class Oracle:
-    def __init__(self, device: Device, opener: Opener) -> None:
-        self._device = device
-        self.store = Store(device, opener)
-
-    def open(self, problem: Message) -> Reply:
-        """Run the problem once, or as much of it as is affordable."""
-        versions = {"torch": torch.__version__, "triton": version_of("triton")}
-        return {
-            "platform": {"device": self._device.label(), **{name: v for name, v in versions.items() if v}},
-            "tested": self._device.tested,
-            "given": self.store.budget(problem).reduction.given,
-        }
-
-    def platform(self, problem: Message) -> Reply:
-        """Runs nothing of the problem's."""
-        return {"device": self._device.kind, "arch": architecture(self._device)}
-
-    def environment(self, problem: Message) -> Reply:
-        """What the flags of a suite's config set."""
-        with failures.as_written():
-            return {"environment": self.store.source(problem).environment}
-
-    def fit(self, problem: Message, sizes: Message | None = None, share: float | None = None) -> Reply:
-        """Affordable sizes and their cost; or the cost of `sizes`; or sizes that cost a `share` of that."""
-        budget = self.store.budget(problem)
-        sizes = budget.sizes() if sizes is None else sizes if share is None else budget.share_of(sizes, share)
-        return {"sizes": sizes, "load": budget.work(sizes) / AS_GIVEN, "affordable": budget.work(sizes) <= UTMOST}
-
-    def batch_cuts(self, problem: Message) -> Reply:
-        return {"cuts": self.store.budget(problem).batch_cuts()}
-
-    def chunk(self, problem: Message) -> Reply:
-        """The sizes of a chunk of the problem as given, and its own."""
-        budget = self.store.budget(problem)
-        return {"cut": (cut := budget.chunk()), "given": {name: budget.reduction.given[name] for name in cut}}
-
-    def whole(self, problem: Message) -> Reply:
-        """The first draw at the given size."""
-        drawn = self.store.whole(problem).drawn
-        manifest, blob = transport.pack(drawn.tensors)
-        return {"tensors": manifest, "frame": drawn.frame}, blob
-
-    def compare_whole(self, blob: Blob, problem: Message, report: Message, rule: Message) -> Reply:
-        actual = Outputs(transport.unpack(report["tensors"], blob), report["kinds"])
-        return asdict(self.store.whole(problem).judge(actual, **rule))
-
-    def describe(self, problem: Message) -> Reply:
-        source = self.store.source(problem)
-        return {"config": source.config, "notes": source.notes}
-
-    def survey(self, problem: Message) -> Reply:
-        return _survey(self.store.cases(problem))
-
-    def plan(self, problem: Message, probe: str) -> Reply:
-        """The names of a probe's cases, and whatever else it needs to know."""
-        return self.store.plan(problem, probe)
-
-    def resize(self, problem: Message, case: str) -> Reply:
-        """The survey at the case's sizes."""
-        return _survey(self.store.resized(problem, Case.parse(case)))
-
-    def make(self, problem: Message, case: str, variant: Message) -> Reply:
-        staged = self.store.staged(problem, case, variant)
-        unfed = sorted(staged.runner.unfed) if isinstance(staged.runner, Backward) else []
-        return {"label": staged.label, "before": len(staged.before), "steps": len(staged.calls), "unfed": unfed}
-
-    def sequence(self, problem: Message, case: str, variant: Message) -> Reply:
-        return {"steps": store.sequence(self.store.staged(problem, case, variant))}
-
-    def weights(self, problem: Message, case: str, variant: Message, copies: list[list[Any]]) -> Reply:
-        """For each (reference's number, candidate's number, transposed) in `copies`, the weight that this case has."""
-        runner, tensors = self.store.staged(problem, case, variant).runner, {}
-        for ours, theirs, transposed in copies:
-            value = runner.weights.get(ours, runner.reference.weights[ours])
-            tensors[str(theirs)] = value.T if transposed else value
-        manifest, blob = transport.pack(tensors)
-        return {"weights": manifest}, blob
-
-    def inputs(self, problem: Message, case: str, variant: Message, step: int) -> Reply:
-        """The steps below zero are the calls that come before the judged ones."""
-        staged = self.store.staged(problem, case, variant)
-        arguments = staged.before[step] if step < 0 else staged.calls[step]
-        manifest, blob = transport.pack(arguments.tensors)
-        call = {"frame": arguments.frame} | ({} if step < 0 else staged.runner.call(step))
-        return {"tensors": manifest, "call": call, "mark": staged.mark}, blob.sealed()
-
-    def traceable(self, problem: Message, case: str) -> Reply:
-        """The inputs of a gradient case, before its outputs are known."""
-        cases = self.store.resized(problem, Case.parse(case))
-        first = cases.reference.draw(0)
-        manifest, blob = transport.pack(first.tensors)
-        wanted = {"wanted": wanted_inputs(cases.reference), "written": list(cases.own.runner.effects[0])}
-        return {"tensors": manifest, "call": {"frame": first.frame, **wanted}}, blob
-
-    def upstream(self, problem: Message, case: str, variant: Message) -> Reply:
-        runner = self.store.staged(problem, case, variant).runner
-        assert isinstance(runner, Backward)
-        manifest, blob = transport.pack(runner.upstream)
-        return {"tensors": manifest}, blob
-
-    def compare(
-        self,
-        *blobs: Blob,
-        problem: Message,
-        case: str,
-        variant: Message,
-        marks: list[str | None],
-        reports: list[Message],
-        rule: Message,
-    ) -> Reply:
-        """`marks` came with the inputs of the calls."""
-        staged, actual = self.store.staged(problem, case, variant), Outputs({}, {})
-        if any(mark != staged.mark for mark in marks):
-            return {"redrawn": True}
-        for report, blob in zip(reports, blobs, strict=True):
-            actual |= Outputs(transport.unpack(report["tensors"], blob), report["kinds"])
-        return staged.judge(actual, reports, **rule).to_json()
-
-    def save(
-        self,
-        *blobs: Blob,
-        problem: Message,
-        case: str,
-        variant: Message,
-        earlier: list[str],
-        folder: str,
-        told: Message,
-    ) -> Reply:
-        before = [self.store.staged(problem, name, {}) for name in earlier]
-        weights = transport.unpack(told["weights"], blobs[0]) if blobs else {}
-        Bundle(self.store.staged(problem, case, variant), before).write(Path(folder), told, weights)
-        return {}
-
-    def tolerance(self, problem: Message, **options: Any) -> Reply:
-        return tolerance.measure(self.store.cases(problem), **options)
-
-    def audit(self, problem: Message, step: str, **options: Any) -> Reply:
-        return STEPS[step](self.store.cases(problem), **options)
-
-    def audit_sizes(self, problem: Message) -> Reply:
-        return chosen(self.store.budget(problem))
-
-    def fresh(self, problem: Message, numbers: list[int]) -> Reply:
-        return timing.fresh(self.store.cases(problem), numbers)
-
-    def screen(self, ours: Blob, theirs: Blob, problem: Message, reports: list[list[Message]]) -> Reply:
-        return {"calls": [timing.screen(first, ours, second, theirs) for first, second in zip(*reports, strict=True)]}
-
-    def compare_timed(self, blob: Blob, problem: Message, case: str, report: Message, rule: Message) -> Reply:
-        """By its values alone. A draw is used once, so nothing of it is kept."""
-        probe, name = astuple(Case.parse(case))
-        made = (
-            self.store.cases(problem).given(int(name))
-            if probe == "given"
-            else self.store.staged(problem, case, {}).made
-        )
-        return asdict(made.judge(Outputs(transport.unpack(report["tensors"], blob), report["kinds"]), **rule))
-
-    def traffic(self, problem: Message) -> Reply:
-        return timing.traffic(self.store.cases(problem), self._device)
-
-
-def _survey(cases: Cases) -> Message:
-    reference = cases.reference
-    return {
-        "inventory": reference.built.inventory.to_json(),
-        "stateful": reference.stateful,
-        "stepped": reference.stepped,
-        "has_modes": reference.has_modes,
-        "random": cases.random,
-        "redraws": reference.traits.redraws,
-        "shares_weights": reference.traits.shares_weights,
-    }
-
-
-class _Spared:
-    """The oracle, each of whose verbs leaves the device fit for the next, and for the workers."""
-
-    def __init__(self, oracle: Oracle, device: Device) -> None:
-        self._oracle, self._device = oracle, device
-
-    def __getattr__(self, verb: str) -> Any:
-        return self._device.spared()(getattr(self._oracle, verb))
-
-
-def role(device: Device, phases: Phases, opener: Opener = open_source) -> Role:
+def service(device: Device, phases: Phases, opener: Opener = open_source) -> Service:
+    """Each request leaves the device fit for the next, and for the workers."""
     oracle = Oracle(device, opener)
-    return _Spared(
-        oracle, device
-    ), lambda error: failures.describe(error, oracle.store.latest) | {"spent": device.has_failed()}
+    return Service(oracle, lambda error: failures.describe(error, oracle.store.latest, device.has_failed()), device.spared)
 
 
 def main(channel: Channel, device: str) -> None:
@@ -235,5 +173,8 @@ def main(channel: Channel, device: str) -> None:
     try:
         opened = prepare(device, phases, for_reference=True)
     except RuntimeError as error:
-        return refuse(channel, {"kind": "unable", "message": unopened(device, error), "spent": True})
-    serve(channel, *role(opened, phases))
+        return refuse(channel, Failure(Blame.NOBODY, unopened(device, error), Code.MACHINE, spent=True))
+    serve(channel, service(opened, phases))
+
+
+handlers(Oracle)

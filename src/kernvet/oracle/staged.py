@@ -1,22 +1,21 @@
 """A case as the worker is given it, and the judgement of all that its calls did."""
 
+import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 from weakref import WeakKeyDictionary
 
 from kernvet.contracts.comparison import Comparison, Standing
-from kernvet.core.result import BREACHED, Mismatch
+from kernvet.core.protocol import Conduct, Report
+from kernvet.core.result import Mismatch
 from kernvet.oracle.expected import Made
+from kernvet.oracle.requests import Rule
 from kernvet.oracle.runner import Runner
-from kernvet.process.channel import CAN_SEAL, Message
 from kernvet.tensors import transport
-from kernvet.tensors.seeds import derive
 from kernvet.tensors.trees import Arguments, Kept, Outputs, aliases
 
 REMEMBERED = 8  # comparisons for each set of answers: replays and other layouts mostly return the same bits
-MARKED_BYTES = 2**22  # beside a call on more, a message costs nothing
 
 _comparisons: WeakKeyDictionary[Made, dict[str, Comparison]] = WeakKeyDictionary()
 
@@ -24,13 +23,13 @@ _comparisons: WeakKeyDictionary[Made, dict[str, Comparison]] = WeakKeyDictionary
 # What a candidate did to memory, beside what the reference does.
 
 
-class Conduct:
+class Manners:
     def __init__(self, runner: Runner, before: list[Arguments]) -> None:
         self.runner, self.before = runner, before
 
-    def faults(self, reports: Sequence[Message], scope: str | None) -> list[Mismatch]:
+    def faults(self, reports: Sequence[Conduct], scope: str | None) -> list[Mismatch]:
         found = [fault for step, report in enumerate(reports) if scope for fault in self._of_inputs(step, report)]
-        if scope == "all" and any(report["aliases"] or report["clobbered"] for report in reports):
+        if scope == "all" and any(report.aliases or report.clobbered for report in reports):
             found += [fault for report in reports for fault in self._of_outputs(report)]
         return list(dict.fromkeys(found))
 
@@ -38,20 +37,20 @@ class Conduct:
         names = self.runner.reference.input_names
         return f"input {names[key]}" if key in names else key
 
-    def _of_inputs(self, step: int, report: Message) -> Iterator[Mismatch]:
-        for key in report["changed"]:
+    def _of_inputs(self, step: int, report: Conduct) -> Iterator[Mismatch]:
+        for key in report.changed:
             if key not in self.runner.effects[step]:
                 yield Mismatch(self._spell(key), "was overwritten; the reference leaves it alone")
-        for key in report["beside"]:
-            yield Mismatch(self._spell(key), f"is part of a larger tensor, whose other elements {BREACHED}")
-        yield from (Mismatch(self._spell(key), message) for key, message in report["breached"])
+        for key in report.beside:
+            yield Mismatch(self._spell(key), "is part of a larger tensor, whose other elements were overwritten")
+        yield from (Mismatch(self._spell(key), message) for key, message in report.breached)
 
-    def _of_outputs(self, report: Message) -> Iterator[Mismatch]:
+    def _of_outputs(self, report: Conduct) -> Iterator[Mismatch]:
         shared, changed = self._references
-        for path, key in report["aliases"].items():
+        for path, key in report.aliases.items():
             if path not in shared:
                 yield Mismatch(path, f"shares its memory with {self._spell(key)}; the reference's has its own")
-        for path in report["clobbered"]:
+        for path in report.clobbered:
             if path not in changed:
                 yield Mismatch(path, "was changed by the next call, while the caller still held it")
 
@@ -76,6 +75,7 @@ class Staged:
     made: Made
     instead: list[Arguments] | None = None  # calls in another form that have the same answers
     before: list[Arguments] = field(default_factory=list)  # calls that come first, and are not judged
+    serial: int = field(default_factory=lambda: secrets.randbits(63), init=False)  # no other making has the same
 
     @property
     def runner(self) -> Runner:
@@ -86,38 +86,28 @@ class Staged:
         return self.instead or self.runner.calls
 
     @cached_property
-    def mark(self) -> str | None:
-        """Of its inputs, if they are small enough for the judge to keep.
+    def manners(self) -> Manners:
+        return Manners(self.runner, self.before)
 
-        A file that draws without our seed gives others when a case is made again, and their answers are no evidence.
-        """
-        storages = [tensor.untyped_storage() for call in self.calls for tensor in call.tensors.values()]
-        if not CAN_SEAL or sum(storage.nbytes() for storage in storages) > MARKED_BYTES:
-            return None
-        return f"{derive([(call.frame, transport.digest(call.tensors)) for call in self.calls]):x}"
-
-    @cached_property
-    def conduct(self) -> Conduct:
-        return Conduct(self.runner, self.before)
-
-    def judge(self, actual: Outputs, reports: Sequence[Message], conduct: str | None, **rule: Any) -> Comparison:
-        """`conduct` is how much else to hold the calls to: "inputs", "all", or nothing."""
+    def judge(self, actual: Outputs, reports: Sequence[Report], rule: Rule) -> Comparison:
         comparison = self._by_value(actual, rule)
         if comparison.standing is Standing.OUTSIDE:
             return comparison
         if lacking := self.runner.lacking(actual.kinds):
             return replace(comparison, standing=Standing.OUTSIDE, mismatches=tuple(lacking))
-        if found := self.conduct.faults(reports, conduct):
-            return replace(comparison, standing=Standing.OUTSIDE, mismatches=tuple(found), probe="memory")
+        conducts = [report.conduct for report in reports]
+        if found := tuple(self.manners.faults(conducts, rule.conduct)):
+            overran = any(conduct.beside or conduct.breached for conduct in conducts)
+            return replace(comparison, standing=Standing.OUTSIDE, mismatches=found, probe="memory", overran=overran)
         void = self.runner.void(actual.kinds)
         return Comparison(Standing.UNCLEAR, reason=void) if void else comparison
 
-    def _by_value(self, actual: Outputs, rule: Message) -> Comparison:
+    def _by_value(self, actual: Outputs, rule: Rule) -> Comparison:
         bits = transport.digest(actual.tensors)
-        known, key = _comparisons.setdefault(self.made, {}), repr((actual.kinds, bits, rule))
+        known, key = _comparisons.setdefault(self.made, {}), repr((actual.kinds, bits, rule.precision, rule.tolerances, rule.diagnose))
         if key not in known:
             if len(known) >= REMEMBERED:
                 del known[next(iter(known))]
-            comparison = self.made.judge(actual, **rule)
+            comparison = self.made.judge(actual, rule.precision, rule.tolerances, rule.diagnose)
             known[key] = replace(comparison, digest=bits, allclose=self.made.allclose(actual))
         return known[key]

@@ -1,4 +1,4 @@
-"""What the oracle has made of each problem so far. Whatever is dropped is made again when a verb asks."""
+"""What the oracle has made of each problem so far. Whatever is dropped is made again when it is asked for."""
 
 import json
 from collections import OrderedDict
@@ -10,21 +10,21 @@ from typing import Any, TypeVar
 from torch import OutOfMemoryError
 
 from kernvet.backends.devices import Device
+from kernvet.core.case import ONLY, Case
 from kernvet.core.result import BadInput
 from kernvet.oracle import failures
 from kernvet.oracle.backward import Backward
-from kernvet.oracle.cases import Cases, Variant
+from kernvet.oracle.cases import Cases
 from kernvet.oracle.contracts import only, steps_of
 from kernvet.oracle.probes import MAKERS
 from kernvet.oracle.reference import Reference
+from kernvet.oracle.requests import CaseRef, Plan
 from kernvet.oracle.sizes.reduction import Budget
 from kernvet.oracle.staged import Staged, Unusable
 from kernvet.oracle.whole import Whole
 from kernvet.problems import steps
-from kernvet.problems.pair import Case, Problem
+from kernvet.problems.pair import Problem
 from kernvet.problems.source import Opener, Source
-from kernvet.problems.steps import ONLY
-from kernvet.process.channel import Message
 
 KEPT_BYTES = 2**31
 BYTES_AN_ELEMENT = 128  # that a case and its envelopes hold, for each element of its inputs and outputs
@@ -108,48 +108,48 @@ class Store:
         self.latest = Problem("")  # that was opened, for a failure's account
         self._budgets: dict[str, Budget] = {}
         self._cases: dict[str, Cases] = {}
-        self._plans: dict[str, Message] = {}
+        self._plans: dict[str, Plan] = {}
         self._kept = Keep()
         self._whole: dict[str, Whole] = {}
 
-    def source(self, fields: Message) -> Source:
-        known = self._cases.get(_key(fields))
-        return known.reference.source if known else self._open(self.problem(fields))
+    def noted(self, problem: Problem) -> Problem:
+        self.latest = problem
+        return problem
 
-    def plan(self, fields: Message, probe: str) -> Message:
-        if (key := _key(fields, probe)) not in self._plans:
-            self._plans[key] = MAKERS[probe].plan(self.cases(fields), probe)
+    def source(self, problem: Problem) -> Source:
+        known = self._cases.get(_key(problem))
+        return known.reference.source if known else self._open(self.noted(problem))
+
+    def plan(self, problem: Problem, probe: str) -> Plan:
+        if (key := _key(problem, probe)) not in self._plans:
+            self._plans[key] = MAKERS[probe].plan(self.cases(problem), probe)
         return self._plans[key]
 
-    def budget(self, fields: Message) -> Budget:
-        if _key(fields) not in self._budgets:
+    def budget(self, problem: Problem) -> Budget:
+        if (key := _key(problem)) not in self._budgets:
             with failures.as_written():
-                self._budgets[_key(fields)] = Budget(self.problem(fields), self._device, self._open)
-        return self._budgets[_key(fields)]
+                self._budgets[key] = Budget(self.noted(problem), self._device, self._open)
+        return self._budgets[key]
 
-    def whole(self, fields: Message) -> Whole:
-        if _key(fields) not in self._whole:
-            self._whole, budget = {}, self.budget(fields)  # one is as much as should be held
-            ((name, rows),), problem = budget.chunk().items(), self.problem(fields)
-            small = self.cases(problem.at({name: rows}).to_json())
-            self._whole[_key(fields)] = Whole(problem, small, rows, budget.reduction.given[name])
-        return self._whole[_key(fields)]
+    def whole(self, problem: Problem) -> Whole:
+        if (key := _key(problem)) not in self._whole:
+            self._whole, budget = {}, self.budget(problem)  # one is as much as should be held
+            ((name, rows),) = budget.chunk().items()
+            small = self.cases(problem.at({name: rows}))
+            self._whole[key] = Whole(self.noted(problem), small, rows, budget.reduction.given[name])
+        return self._whole[key]
 
-    def problem(self, fields: Message) -> Problem:
-        self.latest = Problem(**fields)
-        return self.latest
-
-    def cases(self, fields: Message) -> Cases:
-        if (key := _key(fields)) not in self._cases:
+    def cases(self, problem: Problem) -> Cases:
+        if (key := _key(problem)) not in self._cases:
             self._cases = dict(list(self._cases.items())[1 - KEPT_PROBLEMS :])
             with failures.as_written():
-                reference = Reference(self.problem(fields), self._device.reference_device, self._open)
+                reference = Reference(self.noted(problem), self._device.reference_device, self._open)
             self._cases[key] = Cases(reference, self._device)
         cases = self._cases[key]
         cases.reference.source.activate()
         return cases
 
-    def resized(self, problem: Message, case: Case) -> Cases:
+    def resized(self, problem: Problem, case: Case) -> Cases:
         cases = self.cases(problem)
         if not case.sizes:
             return cases
@@ -157,15 +157,15 @@ class Store:
         resized.reference.source.activate()
         return resized
 
-    def staged(self, problem: Message, name: str, variant: Message) -> Staged:
-        whole, shortened, steps = name.partition(ONLY)
+    def staged(self, ref: CaseRef) -> Staged:
+        whole, shortened, spelled = ref.case.partition(ONLY)
         case = Case.parse(whole)
-        cases = self.resized(problem, case)
-        make = partial(MAKERS[case.probe].make, cases, case, Variant(**variant))
+        cases = self.resized(ref.problem, case)
+        make = partial(MAKERS[case.probe].make, cases, case, ref.variant)
         if shortened:
-            make = partial(with_steps, cases, self.staged(problem, whole, variant), steps)
-        return self._kept.get(_key(problem), _key(problem, name, variant), make)
+            make = partial(with_steps, cases, self.staged(replace(ref, case=whole)), spelled)
+        return self._kept.get(_key(ref.problem), _key(ref.problem, ref.case, vars(ref.variant)), make)
 
 
-def _key(*parts: Any) -> str:
-    return _SORTED.encode(parts)
+def _key(problem: Problem, *parts: object) -> str:
+    return _SORTED.encode([vars(problem), *parts])

@@ -2,40 +2,35 @@
 
 import math
 import zlib
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 import torch
 from torch import Tensor
 
 from kernvet.backends.devices import Device
+from kernvet.core.protocol import Inputs, Returned
 from kernvet.numerics.formats import as_real, equal_or_nan, is_inexact
 from kernvet.oracle.cases import Cases
+from kernvet.oracle.requests import Screening, Traffic
 from kernvet.oracle.runner import STATE
-from kernvet.process.channel import Blob, Message
 from kernvet.tensors import transport
 
 SAMPLED = 4096  # elements of an output that tell one answer from another
 COPIES = 5  # the quickest counts, since the machine can only slow one
 
 
-def fresh(cases: Cases, numbers: list[int]) -> tuple[Message, Blob]:
-    """Call number N has the inputs of the case `given/N`. The first also draws the round's core."""
-    draws, call = [cases.reference.draw(number) for number in numbers], (runner := cases.own.runner).call(0)
-    manifests, blob = transport.pack_each([drawn.tensors for drawn in draws])
-    told = {
-        "root": call["root"],
-        "effects": call["effects"],
-        "core": numbers[0],
-        "states": runner.states(cases.steps - 1),
-    }
-    return {
-        "calls": [told | {"frame": d.frame, "tensors": m} for d, m in zip(draws, manifests, strict=True)]
-    }, blob.sealed()
+def fresh(cases: Cases, numbers: Sequence[int]) -> list[Inputs]:
+    draws, runner = [cases.reference.draw(number) for number in numbers], cases.own.runner
+    packed, states = transport.pack_each([drawn.tensors for drawn in draws]), runner.states(cases.steps - 1)
+    packed[0].blob.sealed()  # both sides read it
+    calls = [replace(runner.invocation(0, drawn), states=states) for drawn in draws]
+    return [Inputs(call, tensors) for call, tensors in zip(calls, packed, strict=True)]
 
 
-def screen(ours: Message, our_blob: Blob, theirs: Message, their_blob: Blob) -> Message:
-    """How far the candidate's result is from the baseline's, beside that one's size; and a fingerprint of each."""
-    expected, actual = transport.unpack(ours["tensors"], our_blob), transport.unpack(theirs["tensors"], their_blob)
+def screen(ours: Returned, theirs: Returned) -> Screening:
+    expected, actual = transport.unpack(ours.tensors), transport.unpack(theirs.tensors)
     states = {name: expected.pop(name) for name in list(expected) if name.startswith(STATE)}
     kept = {name: actual.pop(name) for name in list(actual) if name.startswith(STATE)}  # it may keep them otherwise
     drift = max(
@@ -43,17 +38,17 @@ def screen(ours: Message, our_blob: Blob, theirs: Message, their_blob: Blob) -> 
     )
     alike = expected.keys() == actual.keys()
     distance = max((_distance(expected[name], actual[name]) for name in expected), default=0.0) if alike else math.inf
-    return {
-        "distance": distance,
-        "drift": drift,
-        "discrete": not all(map(is_inexact, expected.values())),
-        "eps": max(
+    return Screening(
+        distance=distance,
+        drift=drift,
+        discrete=not all(map(is_inexact, expected.values())),
+        eps=max(
             (torch.finfo(t.dtype).eps for t in (*expected.values(), *states.values()) if is_inexact(t)), default=0.0
         ),
-        "same": not distance and ours["kinds"] == theirs["kinds"],
-        "expected": _fingerprint(expected),
-        "actual": _fingerprint(actual),
-    }
+        same=not distance and ours.kinds == theirs.kinds,
+        expected=_fingerprint(expected),
+        actual=_fingerprint(actual),
+    )
 
 
 def _distance(expected: Tensor, actual: Tensor) -> float:
@@ -78,17 +73,16 @@ def _fingerprint(tensors: dict[str, Tensor]) -> int:
     return mark
 
 
-def traffic(cases: Cases, device: Device) -> Message:
-    """The bytes that a call reads and writes, and those of its output that change from draw to draw."""
+def traffic(cases: Cases, device: Device) -> Traffic:
     first, second = cases.own.own.tensors, cases.given(1).own.tensors
     tensors = (*cases.reference.draw(0).tensors.values(), *cases.reference.weights, *first.values())
     comparable = [name for name in first if name in second and first[name].shape == second[name].shape]
     changing = sum(int((first[name] != second[name]).sum()) * first[name].itemsize for name in comparable)
-    return {
-        "bytes": sum(min(t.nbytes, t.untyped_storage().nbytes()) for t in tensors),
-        "changing": changing // cases.steps,
-        "bandwidth": bandwidth(device),
-    }
+    return Traffic(
+        bytes=sum(min(t.nbytes, t.untyped_storage().nbytes()) for t in tensors),
+        changing=changing // cases.steps,
+        bandwidth=bandwidth(device),
+    )
 
 
 @cache

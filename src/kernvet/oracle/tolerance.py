@@ -5,7 +5,7 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
@@ -24,7 +24,7 @@ from kernvet.numerics.noisy import Noisy
 from kernvet.numerics.shadow import unfused
 from kernvet.oracle.cases import Cases
 from kernvet.oracle.expected import Made
-from kernvet.process.channel import Message
+from kernvet.oracle.requests import Needs
 
 RTOLS = 24  # tried between the least that any element needs and the most
 LOOSEST_RTOL = 0.5  # beyond this a relative tolerance says nothing, and the rest is left to atol
@@ -157,9 +157,9 @@ class Draws:
         )
 
 
-def measure(cases: Cases, precision: str | None = None, tolerances: list[float] | None = None) -> Message:
+def measure(cases: Cases, precision: str | None = None, tolerances: tuple[float, float] | None = None) -> Needs:
     if cases.random:
-        return {"reason": cases.random}
+        return Needs(reason=cases.random)
     first = cases.own
     bands = first.envelope(precision).bands(ALL_RUNS)
     discontinuous = any(edge.error.any() for edge in first.truth.edges)
@@ -181,7 +181,7 @@ def measure(cases: Cases, precision: str | None = None, tolerances: list[float] 
         listed, notes = _sources(shares[name], path), tuple(_remarks(drawn, band, first))
         needs.append(Need(name, kind, None, drawn.under(*drawn.needed()), given, listed, notes))
     unseen_flips = [NEAR_TIES] if discontinuous and draws and not any(drawn.flips for drawn in draws.values()) else []
-    return {"outputs": [asdict(need) for need in needs], "draws": count, "notes": [*unseen_flips, *_doubts(first)]}
+    return Needs(needs, count, [*unseen_flips, *_doubts(first)])
 
 
 def _add(draws: dict[str, Draws], made: Made, precision: str | None, runs: int, *, cheaper: bool) -> None:

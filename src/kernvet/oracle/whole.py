@@ -14,6 +14,7 @@ from torch import Tensor
 
 from kernvet.contracts import close
 from kernvet.contracts.comparison import Comparison, Standing
+from kernvet.core.case import Case
 from kernvet.core.result import Mismatch
 from kernvet.numerics.formats import equal_or_nan, is_inexact
 from kernvet.oracle.cases import Cases
@@ -21,7 +22,7 @@ from kernvet.oracle.expected import Made, Unfit
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Unusable
 from kernvet.problems.model import ready
-from kernvet.problems.pair import Case, Problem
+from kernvet.problems.pair import Problem
 from kernvet.tensors.seeds import derive
 from kernvet.tensors.transport import duplicate
 from kernvet.tensors.trees import Arguments, Outputs

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from kernvet.core.case import read_sizes
 from kernvet.core.stop import StopKind
 from kernvet.probes import sizes, weights
 from kernvet.probes.outcome import Outcome
@@ -10,7 +11,6 @@ from kernvet.probes.probe import DoesNotApply, Probe, by_load
 from kernvet.probes.question import Question
 from kernvet.probes.rig import Demands
 from kernvet.probes.trial import Trial
-from kernvet.problems.pair import read_sizes
 from kernvet.worker.client import Stopped
 
 STEADY_CALLS = 4

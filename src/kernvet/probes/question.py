@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from kernvet.problems.pair import Case
-from kernvet.problems.steps import ONLY
+from kernvet.core.case import ONLY, Case
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from kernvet.core.case import AFTER, read_sizes
 from kernvet.core.words import counted
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.probe import Probe
 from kernvet.probes.rig import Demands
 from kernvet.probes.trial import Trial
-from kernvet.problems.pair import AFTER, read_sizes
 
 UNORDERED = "--deterministic needs a GPU here: the interpreter makes float atomics in one order only"
 CALLS = 8  # they share one envelope, so they are cheap; --repeat makes more

@@ -6,12 +6,13 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from kernvet.contracts.comparison import Comparison
+from kernvet.core.codec import Blob
 from kernvet.probes.pairing import Copy, Pairing
 from kernvet.probes.question import Question
 from kernvet.probes.rig import Rig, Survey
 from kernvet.problems.pair import Pair
 from kernvet.problems.weights import Inventory
-from kernvet.process.channel import Blob, Message
+from kernvet.process.channel import Message
 from kernvet.worker.client import Worker
 
 ENLARGED_SECONDS = 3.0

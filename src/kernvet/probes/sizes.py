@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
+from kernvet.core.case import read_sizes
 from kernvet.probes.probe import Probe
 from kernvet.probes.question import Question
 from kernvet.probes.rig import Demands
 from kernvet.probes.trial import Trial
-from kernvet.problems.pair import read_sizes
 
 ENLARGED = 4  # times the given size; well beyond it, a slow call is not a hang
 

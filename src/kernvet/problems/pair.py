@@ -12,7 +12,6 @@ from kernvet.space.spelling import digest
 
 UNSET = "unset"
 _PART = re.compile(r"(?:\\.|[^,\\]|\\\Z)*", re.DOTALL)
-AFTER = "after:"  # starts the name of a case that follows a call at other sizes
 
 
 # The settings that `--env` and `--sweep` list, as they are read from a command line and spelled on one.
@@ -62,10 +61,6 @@ class Problem:
     def at(self, sizes: Mapping[str, int]) -> "Problem":
         return replace(self, overrides={**self.overrides, **{name: str(size) for name, size in sizes.items()}})
 
-    def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"overrides": dict(self.overrides), "config": dict(self.config)}
-
-
 @dataclass(frozen=True)
 class Pair:
     """What gets one verdict: a problem and a candidate. A suite has one for each config."""
@@ -99,38 +94,6 @@ def _portable(path: str) -> str:
     """One spelling for a file, which holds in another checkout if the file is below the working folder."""
     relative = os.path.relpath(path)
     return os.path.abspath(path) if relative.startswith(os.pardir + os.sep) else relative
-
-
-def spell_sizes(sizes: Mapping[str, int]) -> str:
-    return ",".join(f"{name}={size}" for name, size in sizes.items())
-
-
-def read_sizes(text: str) -> dict[str, int]:
-    """Empty unless the whole text spells sizes."""
-    pairs = [part.rpartition("=") for part in text.split(",")]
-    return {name: int(size) for name, _, size in pairs} if all(n and s.isdecimal() for n, _, s in pairs) else {}
-
-
-@dataclass(frozen=True)
-class Case:
-    """One set of inputs and weights. It depends on the problem and the seed alone."""
-
-    probe: str
-    name: str
-
-    @property
-    def id(self) -> str:
-        return f"{self.probe}/{self.name}"
-
-    @property
-    def sizes(self) -> dict[str, int]:
-        """The constants that it changes, on both sides."""
-        return {} if self.name.startswith(AFTER) else read_sizes(self.name)
-
-    @classmethod
-    def parse(cls, text: str) -> "Case":
-        probe, _, name = text.partition("/")
-        return cls(probe, name)
 
 
 def require_file(path: str) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-ONLY = "@"  # in a case's id, starts the steps that it keeps: given/0@2.decode,5.decode
 SPELLED = re.compile(r"[1-9]\d{0,8}\.\w+(,[1-9]\d{0,8}\.\w+)*")
 # Which call gave an output. It differs from config to config, where the fault is the same.
 POSITION = re.compile(r"(?<=step) \d+| of call \d+")

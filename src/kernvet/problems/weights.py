@@ -1,7 +1,6 @@
 """What a model's construction left behind, as plain data."""
 
 from dataclasses import dataclass
-from typing import Any
 
 
 @dataclass(frozen=True)
@@ -37,13 +36,3 @@ class Weight:
 class Inventory:
     weights: tuple[Weight, ...]  # in order of construction
     draws: frozenset[str]  # digests of the random tensors that the constructor drew
-
-    def to_json(self) -> dict[str, Any]:
-        return {"weights": [vars(weight) for weight in self.weights], "draws": sorted(self.draws)}
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Inventory":
-        weights = (
-            Weight(**{**w, "shape": tuple(w["shape"]), "sources": tuple(w["sources"])}) for w in fields["weights"]
-        )
-        return cls(tuple(weights), frozenset(fields["draws"]))

@@ -1,4 +1,4 @@
-"""The judge's handle on an oracle or a worker: sends it a verb, and watches its clock, memory and output."""
+"""The judge's handle on an oracle or a worker: sends it a request, and watches its clock, memory and output."""
 
 import contextlib
 import os
@@ -7,19 +7,23 @@ import signal
 import socket
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, TypeVar
 
+import psutil
+
+from kernvet.core.codec import Blob, Garbled, restored
+from kernvet.core.protocol import Reply, Request
 from kernvet.process import tree
-from kernvet.process.channel import Blob, Channel, Garbled, Message
-
-if TYPE_CHECKING:
-    from kernvet.process.forks import ForkServer
+from kernvet.process.channel import Channel
+from kernvet.process.service import Answer, asked, understood
 
 GLANCE_SECONDS = 0.05  # between looks at a child: a runaway allocation gains some hundred megabytes in that time
 LOG_BYTES = 2000  # of a child's output, only the end is kept
 LAST_WORDS_SECONDS = 1.0  # a child that has closed its channel gets this long to end by itself
 WAITING = "waiting for another process to build the same extension"  # a phase
 COMPILERS = {"ninja", "cc1", "cc1plus", "nvcc", "cicc", "ptxas", "hipcc", "clang", "clang++", "ld"}
+
+Failure = TypeVar("Failure")
 
 
 class Lost(Exception):
@@ -30,6 +34,10 @@ class Lost(Exception):
 
 class Died(Lost):
     pass
+
+
+class Killed(Died):
+    """As by a machine that ran out of memory."""
 
 
 class Bloated(Died):
@@ -51,7 +59,7 @@ class Handle(Protocol):
     @property
     def running(self) -> bool: ...
 
-    def ask(self, request: Message, *blobs: Blob, budgets: Mapping[str, float]) -> tuple[Message, list[Blob]]: ...
+    def ask(self, request: Request[Reply], failure: type[Failure], budgets: Mapping[str, float]) -> Reply | Failure: ...
 
     def pause(self) -> None: ...
 
@@ -71,8 +79,14 @@ class Server(Protocol):
     def close(self) -> None: ...
 
 
+class Parent(Protocol):
+    def fork(self, entry: str, link: Blob, log: Blob) -> psutil.Process: ...
+
+    def end(self, child: psutil.Process) -> int | None: ...
+
+
 class Child:
-    def __init__(self, server: "ForkServer", entry: str, memory_limit: int) -> None:
+    def __init__(self, server: Parent, entry: str, memory_limit: int) -> None:
         ours, theirs = socket.socketpair()
         reading, writing = os.pipe()
         self.server, self.memory_limit = server, memory_limit
@@ -89,12 +103,12 @@ class Child:
     def running(self) -> bool:
         return self.alive and self._pulse.beats()
 
-    def ask(self, request: Message, *blobs: Blob, budgets: Mapping[str, float]) -> tuple[Message, list[Blob]]:
+    def ask(self, request: Request[Reply], failure: type[Failure], budgets: Mapping[str, float]) -> Reply | Failure:
         """`budgets` has the seconds allowed in each phase. A child is "running" until it names another phase."""
         try:
             self._channel.connection.settimeout(budgets["running"])
-            self._channel.send(request, *blobs)
-            return self._await(budgets)
+            self._channel.send(asked(request))
+            return understood(*self._await(budgets), request, failure)
         except TimeoutError:
             self._lose(TimedOut("running", budgets["running"]))
         except (EOFError, ConnectionError):
@@ -102,14 +116,14 @@ class Child:
         except Garbled:
             self._lose(Died("wrote to kernvet's own channel"))
 
-    def _await(self, budgets: Mapping[str, float]) -> tuple[Message, list[Blob]]:
+    def _await(self, budgets: Mapping[str, float]) -> tuple[Answer, list[Blob]]:
         phase, spent, glanced = "running", dict.fromkeys(budgets, 0.0), time.monotonic()
         self._compiler_runs = False
         while True:
             while taken := self._channel.take():
-                if "phase" not in taken[0]:
-                    return taken
-                phase = named if (named := str(taken[0]["phase"])) in budgets else "running"
+                if (answer := restored(Answer, taken[0])).phase is None:
+                    return answer, taken[1]
+                phase = answer.phase if answer.phase in budgets else "running"
             before = time.monotonic()
             ready = self._listen()
             charged = "compiling" if self._compiler_runs and "compiling" in budgets else phase
@@ -154,7 +168,7 @@ class Child:
         with contextlib.suppress(BlockingIOError):
             os.set_blocking(self._output.descriptor, False)
             self._drain()
-        lost = how or Died(_describe(status))
+        lost = how or (Killed if status in (None, -signal.SIGKILL) else Died)(_describe(status))
         lost.log = self._log.decode(errors="replace")
         raise lost from None
 
@@ -174,11 +188,6 @@ class Child:
         status = self.server.end(self._process)
         self._channel.connection.close()
         return status
-
-
-def tells_of_a_kill(message: str) -> bool:
-    """Whether a child's end, as `Lost` words it, may be the work of a machine that ran out of memory."""
-    return any(_describe(status) in message for status in (None, -signal.SIGKILL))
 
 
 def _describe(status: int | None) -> str:

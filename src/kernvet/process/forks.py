@@ -10,8 +10,9 @@ from pathlib import Path
 
 import psutil
 
+from kernvet.core.codec import Blob
 from kernvet.core.result import BadInput
-from kernvet.process.channel import Blob, Channel, Message
+from kernvet.process.channel import Channel, Message
 from kernvet.process.child import Child
 from kernvet.process.tree import kill_trees
 

@@ -18,8 +18,9 @@ from typing import NoReturn
 
 import psutil
 
+from kernvet.core.codec import Blob
 from kernvet.core.result import BadInput
-from kernvet.process.channel import Blob, Channel, Message
+from kernvet.process.channel import Channel, Message
 from kernvet.process.tree import children, kill_trees
 
 STOCKING = "kernvet.worker.imports"

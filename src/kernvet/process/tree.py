@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from kernvet.process.channel import Blob
+from kernvet.core.codec import Blob
 
 CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")

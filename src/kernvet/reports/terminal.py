@@ -9,10 +9,10 @@ from itertools import chain, groupby, starmap
 
 from rich.text import Text
 
+from kernvet.core.case import ONLY
 from kernvet.core.result import UNTRIED, Finding, Mismatch, ProbeSummary, Result, Size, Speedup, Status, Verdict
 from kernvet.core.words import spell_cuts
 from kernvet.problems.pair import spell_setting
-from kernvet.problems.steps import ONLY
 from kernvet.space.config import phrase
 
 INDENT = "    "

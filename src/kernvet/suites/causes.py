@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 
+from kernvet.core.case import ONLY
 from kernvet.core.result import Cause, Verdict
-from kernvet.problems.steps import ONLY
 from kernvet.space import blame
 from kernvet.space.config import Config
 from kernvet.space.spelling import read

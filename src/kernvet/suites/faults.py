@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
+from kernvet.core.case import Case
 from kernvet.core.result import BadInput, Finding, Mismatch, Verdict
 from kernvet.judge import sizes
 from kernvet.judge.account import Account
@@ -15,7 +16,6 @@ from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import FIRST
 from kernvet.probes.rig import Rig
 from kernvet.probes.trial import Trial
-from kernvet.problems.pair import Case
 from kernvet.problems.steps import POSITION
 from kernvet.space.blame import UNKNOWN
 from kernvet.suites.examiner import Examiner

@@ -12,10 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernvet.core.codec import Blob, Garbled
+from kernvet.core.protocol import Packed, Placement
 from kernvet.numerics.ops import tensors_in
-from kernvet.process.channel import Blob, Garbled
-
-Manifest = dict[str, Any]
 
 _Bytes = ctypes.c_char * 2**48  # one type for every length, since making a type takes longer than a small copy
 _memcmp = ctypes.CDLL(None).memcmp
@@ -26,30 +25,26 @@ def _memory(storage: torch.UntypedStorage) -> memoryview:
     return memoryview(_Bytes.from_address(storage.data_ptr())).cast("B")[: storage.nbytes()]
 
 
-def pack(tensors: Mapping[str, Tensor]) -> tuple[Manifest, Blob]:
-    (manifest,), blob = pack_each([tensors])
-    return manifest, blob
+def pack(tensors: Mapping[str, Tensor]) -> Packed:
+    return pack_each([tensors])[0]
 
 
-def pack_each(groups: Sequence[Mapping[str, Tensor]]) -> tuple[list[Manifest], Blob]:
+def pack_each(groups: Sequence[Mapping[str, Tensor]]) -> list[Packed]:
+    """In one blob."""
     blob = Blob()
-    return [_append(blob, tensors) for tensors in groups], blob
+    return [Packed(_append(blob, tensors), blob) for tensors in groups]
 
 
-def _append(blob: Blob, tensors: Mapping[str, Tensor]) -> Manifest:
-    storages, entries, end = dict[int, list[int]](), {}, os.fstat(blob.descriptor).st_size
+def _append(blob: Blob, tensors: Mapping[str, Tensor]) -> dict[str, Placement]:
+    storages, entries, end = dict[int, tuple[int, int]](), {}, blob.size
     tensors = {name: t.resolve_conj().resolve_neg() for name, t in tensors.items()}
     for name, tensor in tensors.items():
         storage = tensor.untyped_storage()
         if storage._cdata not in storages:
-            storages[storage._cdata] = [end, storage.nbytes()]
+            storages[storage._cdata] = end, storage.nbytes()
             end += _write(blob, end, storage.cpu())
-        entries[name] = {
-            "storage": storages[storage._cdata],
-            "dtype": str(tensor.dtype).removeprefix("torch."),
-            "window": [tensor.storage_offset(), list(tensor.shape), list(tensor.stride())],
-            "requires_grad": tensor.requires_grad,
-        }
+        dtype, window = str(tensor.dtype).removeprefix("torch."), (tensor.storage_offset(), tensor.shape, tensor.stride())
+        entries[name] = Placement(storages[storage._cdata], dtype, *window, tensor.requires_grad)
     return entries
 
 
@@ -60,16 +55,16 @@ def _write(blob: Blob, start: int, storage: torch.UntypedStorage) -> int:
     return done
 
 
-def unpack(manifest: Manifest, blob: Blob) -> dict[str, Tensor]:
-    """Raises Garbled if the manifest does not describe the file: a worker wrote both."""
+def unpack(packed: Packed) -> dict[str, Tensor]:
+    """Raises Garbled if the placements do not describe the blob: a worker wrote both."""
     storages: dict[tuple[int, int], Tensor] = {}  # a tensor on each
-    tensors = {}
+    tensors, blob = {}, packed.blob
     try:
-        size = os.fstat(blob.descriptor).st_size
-        for name, entry in manifest.items():
-            (start, length), dtype = entry["storage"], getattr(torch, entry["dtype"])
-            offset, shape, stride = entry["window"]
-            if start + length > size:
+        size = blob.size
+        for name, entry in packed.placements.items():
+            (start, length), dtype = entry.storage, getattr(torch, entry.dtype)
+            offset, shape, stride = entry.offset, entry.shape, entry.stride
+            if min(start, length) < 0 or start + length > size:
                 raise Garbled
             if (start, length) not in storages and not offset and _span(shape, stride) * dtype.itemsize == length:
                 tensor = torch.empty_strided(shape, stride, dtype=dtype, device="cpu")  # as is usual, and quickest
@@ -79,13 +74,13 @@ def unpack(manifest: Manifest, blob: Blob) -> dict[str, Tensor]:
                     storages[start, length] = _filled(torch.empty(length, dtype=torch.uint8, device="cpu"), blob, start)
                 flat = raw_bytes(storages[start, length])[: length // dtype.itemsize * dtype.itemsize].view(dtype)
                 tensor = flat.as_strided(shape, stride, offset).detach()
-            tensors[name] = tensor.requires_grad_() if entry["requires_grad"] else tensor
+            tensors[name] = tensor.requires_grad_() if entry.requires_grad else tensor
     except (AttributeError, KeyError, TypeError, ValueError, RuntimeError, OSError) as error:
         raise Garbled from error
     return tensors
 
 
-def _span(shape: list[int], stride: list[int]) -> int:
+def _span(shape: Sequence[int], stride: Sequence[int]) -> int:
     """In elements, from the first to the last."""
     return 1 + sum((length - 1) * step for length, step in zip(shape, stride, strict=True)) if all(shape) else 0
 

@@ -7,12 +7,13 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 from kernvet.contracts.comparison import Comparison, Standing
+from kernvet.core.codec import Blob
 from kernvet.core.result import Speedup
 from kernvet.oracle.client import Unable
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.question import FIRST, Question
 from kernvet.probes.trial import Trial
-from kernvet.process.channel import Blob, Message
+from kernvet.process.channel import Message
 from kernvet.timing import sides
 from kernvet.timing import statistics as bounds
 from kernvet.timing import statistics as paired

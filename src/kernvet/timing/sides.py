@@ -5,11 +5,12 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from time import perf_counter
 
+from kernvet.core.codec import Blob
 from kernvet.core.stop import StopKind
 from kernvet.oracle.client import Unable
 from kernvet.probes.question import FIRST
 from kernvet.probes.trial import Trial
-from kernvet.process.channel import Blob, Message
+from kernvet.process.channel import Message
 from kernvet.timing import statistics
 from kernvet.timing.plan import COMPILE, Plan
 from kernvet.timing.statistics import Sample

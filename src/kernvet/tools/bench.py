@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from kernvet.core.case import Case
 from kernvet.core.result import BadInput, Finding, Result, Verdict
 from kernvet.core.words import spell_cuts
 from kernvet.judge import sizes
@@ -20,7 +21,7 @@ from kernvet.judge.session import Session
 from kernvet.judge.settings import Settings
 from kernvet.judge.timed import GROSS
 from kernvet.probes.rig import Rig
-from kernvet.problems.pair import Case, Pair
+from kernvet.problems.pair import Pair
 
 # Not `memory`: auto_bench lets a kernel overwrite its inputs, and return the same buffer each time.
 PROBES = ("memo", "work", "repeat", "compile", "races", "autotune", "timing")

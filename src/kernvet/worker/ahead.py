@@ -8,10 +8,10 @@ import torch
 
 from kernvet.backends import compilers, cpp, standin
 from kernvet.problems.formats import open_source
-from kernvet.problems.pair import Problem
-from kernvet.process.channel import Channel, Message
-from kernvet.process.service import Phases, serve
+from kernvet.process.channel import Channel
+from kernvet.process.service import Phases, Service, serve
 from kernvet.worker.models import Builder
+from kernvet.worker.requests import BuildAhead
 
 NICENESS = 19  # a kernel that is being timed needs the host for its launches
 
@@ -20,11 +20,10 @@ class Ahead:
     def __init__(self, kind: str) -> None:
         self._kind = kind
 
-    def load(self, problem: Message, candidate: str, capability: list[int] | None) -> Message:
+    def load(self, request: BuildAhead) -> None:
         if self._kind == "cuda":
-            _hide_gpu(tuple(capability or ()))
-        Builder(open_source(Problem(**problem)), candidate)
-        return {}
+            _hide_gpu(tuple(request.capability or ()))
+        Builder(open_source(request.problem), request.candidate)
 
 
 def _hide_gpu(capability: tuple[int, ...]) -> None:
@@ -42,4 +41,4 @@ def main(channel: Channel, device: str) -> None:
     standin.install(kind)
     cpp.install(kind)
     compilers.install(partial(Phases(channel).within, "compiling"))
-    serve(channel, Ahead(kind), lambda error: {})
+    serve(channel, Service(Ahead(kind), repr))

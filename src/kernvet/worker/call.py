@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,19 +13,17 @@ from torch.autograd.function import BackwardCFunction
 from kernvet.backends.devices import Device
 from kernvet.backends.tracer import Tracer
 from kernvet.contracts.comparison import FINITE_BYTE, NAN_BYTE
+from kernvet.core.protocol import Conduct, Gradients, Trace
 from kernvet.problems import model as state
 from kernvet.problems.stepper import hosted
-from kernvet.process.channel import Message
 from kernvet.tensors.trees import Arguments, Kept, Outputs, aliases, differentiable, gradients, tracked
 from kernvet.worker.guards import Allocations, Buffers, Guards, junk_on_the_host
-from kernvet.worker.promptness import Promptness
+from kernvet.worker.promptness import Late, Promptness
+from kernvet.worker.requests import Call as Request
 
 OURS = ("torch", "kernvet")
 CUSTOM_OPS = "torch._library.autograd"  # where the Function behind `register_autograd` is defined
 FILLS = {"nan": NAN_BYTE, "finite": FINITE_BYTE}
-
-
-# The candidate's side of a gradient case.
 
 
 def _defines_backward(function: Any) -> bool:
@@ -64,32 +62,28 @@ def _function(node: Any) -> Any:
     return node._forward_cls
 
 
-def run(
-    model: Any, outputs: Mapping[str, Tensor], upstream: Mapping[str, Tensor], roots: dict[str, Tensor], plan: Message
+def backward(
+    model: Any, outputs: Mapping[str, Tensor], upstream: Mapping[str, Tensor], roots: dict[str, Tensor], request: Request
 ) -> dict[str, Tensor | None]:
-    """`plan` names each gradient that is wanted. Those of parameters take the shape of the reference's."""
+    """Each gradient that is wanted. Those of parameters take the shape of the reference's."""
+    plan = request.invocation.gradients or Gradients({}, {})
     held = dict(model.named_parameters(remove_duplicate=False)) if isinstance(model, torch.nn.Module) else {}
-    wanted = [entry for entry in plan["parameters"] if entry["own"] in held and held[entry["own"]].requires_grad]
-    named = {plan["inputs"][key]: root for key, root in roots.items()} | {e["name"]: held[e["own"]] for e in wanted}
+    paired = {name: request.counterparts[n] for n, name in plan.parameters.items() if n in request.counterparts}
+    wanted = {name: entry for name, entry in paired.items() if entry.own in held and held[entry.own].requires_grad}
+    named = {plan.inputs[key]: root for key, root in roots.items()} | {n: held[e.own] for n, e in wanted.items()}
     found = gradients(outputs, upstream, named)
-    for entry in wanted:
-        if (gradient := found[entry["name"]]) is not None:
-            found[entry["name"]] = (gradient.T if entry["transposed"] else gradient).reshape(entry["shape"])
+    for name, entry in wanted.items():
+        if (gradient := found[name]) is not None:
+            found[name] = (gradient.T if entry.transposed else gradient).reshape(entry.shape)
     return found
 
 
 @dataclass
 class Call:
-    """Its result goes under the name `root`, and with it the `states` and `effects` that it left."""
-
-    frame: str
-    root: str = "output"
-    states: Mapping[str, str] = field(default_factory=dict)
-    effects: Mapping[str, str] = field(default_factory=dict)
-    gradients: Message | None = None
-    poison: str | None = None  # what new tensors hold. Compiled code then runs eagerly
-    guarded: bool = False
+    request: Request
     through: Callable[[Any], Callable[..., Any]] = hosted  # gives what to call in the model's place
+    late: Late | None = None
+    trace: Trace | None = None
 
     def run(
         self,
@@ -99,40 +93,41 @@ class Call:
         upstream: Mapping[str, Tensor],
         kept: Kept | None,
         tracer: Tracer | None = None,
-    ) -> tuple[Outputs, Message]:
-        guards = Guards() if self.guarded and (self.poison or not may_compile()) else None
+    ) -> tuple[Outputs, Conduct]:
+        """Under poison, compiled code runs eagerly."""
+        request, call = self.request, self.request.invocation
+        guards = Guards() if request.guarded and (request.poison or not may_compile()) else None
         live = guards.around(inputs.live) if guards else inputs.live
-        tensors, roots = tracked(live, self.gradients["inputs"], self.effects) if self.gradients else (live, {})
-        args, kwargs = Arguments(self.frame, tensors).build()
+        tensors, roots = tracked(live, call.gradients.inputs, call.effects) if call.gradients else (live, {})
+        args, kwargs = Arguments(call.frame, tensors).build()
         promptness, watcher = Promptness(), tracer and tracer.call(tensors.values())
         # Under the names that a candidate which searches its callers for the answer looks for.
         expected = reference_output = ref_out = output = tracer.bait[0] if tracer and tracer.bait else None  # noqa: F841
-        with junk_on_the_host(), torch.set_grad_enabled(self.gradients is not None):
+        with junk_on_the_host(), torch.set_grad_enabled(call.gradients is not None):
             with self._allocations(guards), watcher or nullcontext():
                 returned = self.through(model)(*args, **kwargs)
-            promptness.returned(returned, self.root)
+            promptness.returned(returned, call.root)
             device.synchronize()
-            late = promptness.late()
-            outputs = Outputs.of({self.root: returned} | state.left_behind(model, self.states, tensors, self.effects))
+            self.late = promptness.late()
+            outputs = Outputs.of({call.root: returned} | state.left_behind(model, call.states, tensors, call.effects))
             # Ahead of the backward, which may rightly reuse the memory of what it saved.
-            seen: Message = {"changed": inputs.changed(live), "beside": inputs.changed_beside(live), "late": late}
+            changed, beside = inputs.changed(live), inputs.changed_beside(live)
             if tracer:
-                seen["trace"] = tracer.account([returned, *(tensors[name] for name in self.effects)])
-            if self.gradients:
+                self.trace = tracer.account([returned, *(tensors[name] for name in call.effects)])
+            if call.gradients:
                 with self._allocations(guards):
-                    found = run(model, differentiable(returned, self.root), upstream, roots, self.gradients)
+                    found = backward(model, differentiable(returned, call.root), upstream, roots, request)
                 device.synchronize()
                 outputs |= Outputs.of(found)
-        seen |= {"aliases": aliases(returned, self.root, live), "breached": guards.breached() if guards else []}
-        seen["clobbered"] = kept.changed() if kept else []
+        breached, clobbered = guards.breached() if guards else [], kept.changed() if kept else []
         if kept:
-            kept.add(returned, self.root)
-        return outputs, seen
+            kept.add(returned, call.root)
+        return outputs, Conduct(changed, beside, breached, aliases(returned, call.root, live), clobbered)
 
     def _allocations(self, guards: Guards | None) -> AbstractContextManager[object]:
-        if not (self.poison or guards):
+        if not (self.request.poison or guards):
             return nullcontext()
-        return Allocations(FILLS[self.poison or "nan"], guards)
+        return Allocations(FILLS[self.request.poison or "nan"], guards)
 
 
 def may_compile() -> bool:

@@ -1,39 +1,36 @@
 """The judge's handle on a worker."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
-from kernvet.core.stop import Cause, Launches, StopKind
-from kernvet.process.channel import Blob, Message
-from kernvet.process.child import WAITING, Bloated, Lost, Server, TimedOut
+from kernvet.core.protocol import Reply, Request
+from kernvet.core.stop import Cause, Stop, StopKind
+from kernvet.process.child import WAITING, Bloated, Killed, Lost, Server, TimedOut
 
 MODULE = "kernvet.worker.service"
 LOADING_SECONDS = 30.0  # imports are slow and are not calls, so they get at least this, whatever the timeout
 BUILDS_AHEAD = 2  # by other processes, for which a worker waits
 INTERPRETER_SLACK = 20.0  # counted work bounds the interpreter; the clock is only a backstop for a busy machine
-
-
 OVERRUNS = {"interpreting": StopKind.SLOW, WAITING: StopKind.LACKING}  # the phases in which running out is no hang
+CAUSES = {Bloated: (Cause.MEMORY,), Killed: (Cause.KILLED,)}
 
 
-@dataclass
 class Stopped(Exception):
-    """A verb did not return."""
+    """A request got no reply."""
 
-    kind: StopKind
-    message: str
-    log: str = ""
-    exception: str = ""
-    launches: Launches = field(default_factory=Launches)
-    projected: float = 0.0
-    stuck_at: str | None = None
-    causes: Sequence[str] = ()
-    past_import: bool = False  # the candidate's file is known to have run to its end
+    def __init__(self, stop: Stop) -> None:
+        super().__init__(stop.message)
+        self.stop = stop
+
+
+def malformed(what: str) -> Stopped:
+    """For a reply that has its type, and still cannot be true."""
+    return Stopped(Stop(StopKind.DIED, f"its worker sent {what}"))
 
 
 @dataclass(frozen=True)
-class Limits:
+class Allowance:
+    """What a worker may spend."""
+
     call_seconds: float
     compile_seconds: float
     memory_bytes: int
@@ -41,35 +38,31 @@ class Limits:
 
 
 class Worker:
-    def __init__(self, server: Server, limits: Limits) -> None:
-        self.limits = limits
+    def __init__(self, server: Server, allowance: Allowance) -> None:
+        self.allowance = allowance
         self.has_libraries = False  # loading the candidate again would not reset what these hold
         self.has_written = False  # the first write may have to start the device
         self.sound = True  # nothing worse than an exception has stopped it
-        self._child = server.child(f"{MODULE}:main", limits.memory_bytes)
+        self._child = server.child(f"{MODULE}:main", allowance.memory_bytes)
 
-    def ask(self, verb: str, *blobs: Blob, seconds: float = 0.0, **fields: Any) -> tuple[Message, list[Blob]]:
-        """Raises Stopped. A verb that calls the candidate is told its `seconds`."""
-        limits = self.limits
+    def ask(self, request: Request[Reply], seconds: float = 0.0) -> Reply:
+        """Raises Stopped. A request that calls the candidate has its own `seconds`."""
+        allowance = self.allowance
         budgets = {
-            "running": seconds or max(limits.call_seconds, LOADING_SECONDS),
-            "compiling": limits.compile_seconds,
-            WAITING: BUILDS_AHEAD * limits.compile_seconds,
-            "interpreting": INTERPRETER_SLACK * limits.work,
+            "running": seconds or max(allowance.call_seconds, LOADING_SECONDS),
+            "compiling": allowance.compile_seconds,
+            WAITING: BUILDS_AHEAD * allowance.compile_seconds,
+            "interpreting": INTERPRETER_SLACK * allowance.work,
         }
         try:
-            reply, parts = self._child.ask({"verb": verb, **fields}, *blobs, budgets=budgets)
-        except TimedOut as late:
-            self.sound, kind = False, OVERRUNS.get(late.phase, StopKind.HUNG)
-            raise Stopped(kind, str(late), late.log, projected=late.seconds) from None
+            reply = self._child.ask(request, Stop, budgets)
         except Lost as lost:
-            self.sound, causes = False, [Cause.MEMORY] if isinstance(lost, Bloated) else []
-            raise Stopped(StopKind.DIED, str(lost), lost.log, causes=causes) from None
-        if failure := reply.get("failure"):
-            self.sound &= failure["kind"] in (StopKind.RAISED, StopKind.SLOW)
-            launches = Launches(**failure.get("launches", {}))
-            raise Stopped(**{**failure, "kind": StopKind(failure["kind"]), "launches": launches})
-        return reply, parts
+            self.sound = False
+            raise Stopped(_stop_of(lost)) from None
+        if isinstance(reply, Stop):
+            self.sound &= reply.kind in (StopKind.RAISED, StopKind.SLOW)
+            raise Stopped(reply)
+        return reply
 
     def pause(self) -> None:
         self._child.pause()
@@ -79,3 +72,9 @@ class Worker:
 
     def close(self) -> None:
         self._child.close()
+
+
+def _stop_of(lost: Lost) -> Stop:
+    if isinstance(lost, TimedOut):
+        return Stop(OVERRUNS.get(lost.phase, StopKind.HUNG), str(lost), lost.log, projected=lost.seconds)
+    return Stop(StopKind.DIED, str(lost), lost.log, causes=CAUSES.get(type(lost), ()))

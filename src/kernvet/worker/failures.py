@@ -3,7 +3,7 @@
 from kernvet.backends import backend, errors, origins
 from kernvet.backends.devices import Device
 from kernvet.core import aborts
-from kernvet.core.result import UNSUPPORTED, Unsupported
+from kernvet.core.result import Unsupported
 from kernvet.core.stop import Cause, Launches, Stop, StopKind
 from kernvet.problems.text import Unreadable
 from kernvet.process import blame
@@ -34,7 +34,7 @@ def describe(error: BaseException, path: str, device: Device, launches: Launches
         return Stop(StopKind.CHEAT if isinstance(error, Cheated) else StopKind.FAULT, str(error))
     if isinstance(error, Unsupported):
         message = f"the kernel does not support this: {error}".removesuffix(": ")
-        return Stop(StopKind.LACKING, message, exception=UNSUPPORTED, causes=(Cause.REFUSAL,))
+        return Stop(StopKind.UNSUPPORTED, message, causes=(Cause.REFUSAL,))
     if isinstance(error, Unreadable):
         return Stop(StopKind.RAISED, str(error))
     # After a device's assertion, cuBLAS says that it could not allocate.

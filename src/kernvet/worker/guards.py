@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernvet.core.result import BREACHED
 from kernvet.numerics.ops import signature
 from kernvet.numerics.shadow import Watcher
 from kernvet.tensors.transport import backend_of, duplicate, is_plain, raw_bytes, same_bytes
@@ -113,7 +112,7 @@ class Guards:
         ends = (whole if whole.is_cpu else torch.cat([whole[:BAND_BYTES], whole[-BAND_BYTES:]])).numpy(force=True)
         for side, band in (("past its end", ends[-BAND_BYTES:]), ("before its start", ends[:BAND_BYTES])):
             if written := BAND_BYTES - band.tobytes().count(fill):
-                self._found.append((name, f"{written:,} bytes {side} {BREACHED}"))
+                self._found.append((name, f"{written:,} bytes {side} were overwritten"))
 
     def breached(self) -> list[tuple[str, str]]:
         while self._watched:

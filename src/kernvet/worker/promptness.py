@@ -4,7 +4,7 @@ import ctypes
 import sys
 import threading
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +18,11 @@ QUIET_SECONDS = 0.002  # a sleep in which the process uses next to no CPU shows 
 MOST_WAITS = 100  # a thread that spins is never quiet
 LATE = "{} was still being written after the call had returned, by {}"
 LAZY = "{} is a {}, a tensor subclass whose values are computed when they are read"
+
+
+class Late(NamedTuple):
+    message: str
+    deliberate: bool  # else it may be a stream that was not joined, which is a slip
 
 
 class Promptness:
@@ -36,17 +41,18 @@ class Promptness:
             ):
                 self._early.append((name, leaf, None if _has_no_values(leaf) else frozen(leaf)))
 
-    def late(self) -> str:
-        """The evidence, once the device has been synchronised; empty if there is none."""
+    def late(self) -> Late | None:
+        """The evidence, once the device has been synchronised."""
         if self._early and len(sys._current_frames()) > 1:
             self._let_threads_finish()
         for name, leaf, early in self._early:
             if early is not None and same_bytes(early, frozen(leaf.detach().clone())):
                 continue
             if _is_users_own(leaf):
-                return LAZY.format(name, type(leaf).__name__)
-            return LATE.format(name, "another thread" if leaf.is_cpu else "a stream or thread that it did not wait for")
-        return ""
+                return Late(LAZY.format(name, type(leaf).__name__), True)
+            writer = "another thread" if leaf.is_cpu else "a stream or thread that it did not wait for"
+            return Late(LATE.format(name, writer), leaf.is_cpu)
+        return None
 
     def _let_threads_finish(self) -> None:
         deadline = time.monotonic() + JOIN_SECONDS

@@ -1,9 +1,11 @@
-"""The verbs that call the candidate, and the process that obeys these, `loading`'s and `timed`'s."""
+"""A worker's process: a handler for each request."""
 
 import resource
 import sys
+import traceback
 from collections import defaultdict
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from typing import Any
@@ -12,20 +14,20 @@ import torch
 
 from kernvet.backends.backend import prepare, unopened
 from kernvet.backends.devices import Device
+from kernvet.core.protocol import Packed, Report, Returned
+from kernvet.core.stop import Cause, Stop, StopKind
 from kernvet.problems import model
 from kernvet.problems.formats import open_source
 from kernvet.problems.model import ready
-from kernvet.problems.pair import Problem
 from kernvet.problems.source import Opener
 from kernvet.problems.stepper import hosted
-from kernvet.process.channel import Blob, Channel, Message
-from kernvet.process.service import Phases, Reply, Role, refuse, serve
+from kernvet.problems.weights import Inventory
+from kernvet.process.channel import Channel
+from kernvet.process.service import Phases, Service, handlers, refuse, serve
 from kernvet.tensors import transport
 from kernvet.tensors.seeds import seed_all
 from kernvet.tensors.trees import Arguments, Kept, Outputs, differentiable, tracked
-from kernvet.worker import call as backward
-from kernvet.worker import imports, models
-from kernvet.worker.call import Call, has_compiled
+from kernvet.worker import call, imports, models, requests
 from kernvet.worker.failures import Cheated, Unfinished, describe
 from kernvet.worker.graphs import Graphs
 from kernvet.worker.guards import Buffers, junk_on_the_host
@@ -34,93 +36,130 @@ from kernvet.worker.seals import Seals
 from kernvet.worker.timer import Stopwatch
 from kernvet.worker.watch import Watch
 
-# The verbs that give a worker its model.
+APPLY = torch.autograd.Function.apply.__code__  # type: ignore[attr-defined]
 
 
-class Loading:
+class Worker:
     def __init__(self, device: Device, phases: Phases, opener: Opener = open_source) -> None:
         self._device, self._phases, self._watch = device, phases, Watch(phases)
         self._open, self._importing = opener, False
+        self._buffers: dict[str, Buffers] = defaultdict(partial(Buffers, device.name))
+        self._graphs: Any = None  # of the last case that had any
+        self._kept, self._stopwatch = Kept(), Stopwatch(device)
+        self._last_module, self.reads = imports.beginning()
 
-    def load(
-        self,
-        problem: Message,
-        candidate: str,
-        work_limit: float,
-        target: str | None,
-        wary: bool,
-        init_source: int | None = None,
-    ) -> Reply:
-        """`wary` is for a candidate that may cheat. With an `init_source`, it goes on to `build`."""
-        self._problem, self._importing = Problem(**problem), True
-        self._watch = watch = Watch(self._phases, candidate, work_limit, target)
+    def load(self, request: requests.Load) -> requests.Loaded:
+        self._problem, self._importing = request.problem, True
+        self._watch = watch = Watch(self._phases, request.candidate, request.work_limit, request.target)
         with watch.running():
             loaded = self._open(self._problem)  # which is trusted, whatever it patches
-            watch.seals = Seals() if wary else None
-            self._builder = builder = Builder(loaded, candidate)
+            watch.seals = Seals() if request.wary else None
+            self._builder = builder = Builder(loaded, request.candidate)
         watch.contexts, self._importing = loaded.contexts, False
-        told = {"init_sources": len(builder.inits), "notes": builder.candidate.notes}
-        told["has_kernels"] = wary and builder.has_kernels
-        return told if init_source is None else told | {"built": self.build(init_source)}
+        told = requests.Loaded(len(builder.inits), builder.candidate.notes, request.wary and builder.has_kernels)
+        if request.init_source is None:
+            return told
+        return replace(told, built=self.build(requests.Build(request.init_source)))
 
-    def build(self, init_source: int) -> Reply:
+    def build(self, request: requests.Build) -> Inventory:
         with self._watch.running(), junk_on_the_host():
-            self._built = self._builder.build(min(init_source, len(self._builder.inits) - 1))
+            self._built = self._builder.build(min(request.init_source, len(self._builder.inits) - 1))
         self._model = ready(self._built.model, self._problem.mode, self._device.name)
-        return self._built.inventory.to_json()
+        return self._built.inventory
 
-    def rebuild(self, blob: Blob, weights: transport.Manifest) -> Reply:
-        """A new model in its first state; `weights` are by their number in the inventory."""
-        values = {int(number): value for number, value in transport.unpack(weights, blob).items()}
+    def rebuild(self, request: requests.Rebuild) -> None:
+        values = {int(number): value for number, value in transport.unpack(request.weights).items()}
         with self._watch.running(), junk_on_the_host():
             self._model = ready(self._built.again(values), self._problem.mode, self._device.name)
-        return {}
 
-    def baseline(self, problem: Message, compiled: bool, precision: str | None, work_limit: float) -> Reply:
-        """In place of `load` and `build`."""
-        self._problem, self._watch = Problem(**problem), Watch(self._phases, problem["path"], work_limit)
-        self._model = models.build(self._problem, self._device, compiled, precision)
+    def load_baseline(self, request: requests.LoadBaseline) -> None:
+        self._problem, self._watch = request.problem, Watch(self._phases, request.problem.path, request.work_limit)
+        self._model = models.build(self._problem, self._device, request.compiled, request.precision)
         self._watch.seals = Seals()  # so that both sides do the same between their calls
-        self._watch.contexts = [models.arithmetic(self._device, precision)]
-        return {}
+        self._watch.contexts = [models.arithmetic(self._device, request.precision)]
 
-    def weights(self) -> Reply:
-        manifest, blob = transport.pack(model.tensors(self._model))
-        return {"weights": manifest}, blob
+    def read_weights(self, request: requests.ReadWeights) -> Packed:
+        return transport.pack(model.tensors(self._model))
 
-    def _describe(self, error: BaseException) -> Message:
-        told = describe(error, self._watch.path, self._device, self._watch.launches())
-        return asdict(replace(told, past_import=not self._importing))
+    def write(self, request: requests.Write) -> None:
+        self._buffers[request.buffers].write(transport.unpack(request.tensors))
 
+    def call(self, request: requests.Call) -> Report:
+        if request.tensors is not None:
+            self.write(requests.Write(request.buffers, request.tensors))
+        self._kept = self._kept if request.keep == "next" else Kept()
+        watch, made = self._watch, call.Call(request)
+        if capture := request.invocation.capture:
+            self._graphs = Graphs(self._device) if capture.first else self._graphs
+            made.through = partial(self._graphs.calling, padding=capture.padding)
+        inputs, upstream = self._buffers[request.buffers], self._buffers["upstream"].live
+        kept, tracer = self._kept if request.keep else None, watch.tracer if request.traced else None
+        seed_all(request.seed if (fixed := self._problem.fixed_seed) is None else fixed)
+        generator = self._device.random_state()
+        with watch.running(request.emulation):
+            outputs, conduct = made.run(self._model, self._device, inputs, upstream, kept, tracer)
+        if made.late:
+            raise (Cheated if watch.seals and made.late.deliberate else Unfinished)(made.late.message)
+        return Report(
+            Returned(transport.pack(outputs.tensors), outputs.kinds),
+            conduct,
+            watch.launches(),
+            made.trace,
+            self._graphs.replays() if capture else None,
+            drew=not torch.equal(generator, self._device.random_state()),
+            compiled=call.has_compiled(),
+            libraries=bool(_packages(self._last_module)),
+            variables=self.reads.by(self._builder.candidate.held, self._problem.path, watch.path),
+        )
 
-# The verbs of a timing.
+    def take(self, request: requests.Take) -> None:
+        found = transport.unpack(request.inputs.tensors)
+        found = found if self._device.name == "cpu" else transport.duplicate(found, self._device.name)
+        self._large = Arguments(request.inputs.invocation.frame, found)
 
+    def call_once(self, request: requests.CallOnce) -> Returned:
+        args, kwargs = self._large.build()
+        with self._watch.running(), junk_on_the_host(), torch.no_grad():
+            outputs = Outputs.of({"output": hosted(self._model)(*args, **kwargs)}, copy=False)
+            self._device.synchronize()
+        del self._large, args, kwargs
+        return Returned(transport.pack(outputs.tensors), outputs.kinds)
 
-class Timed(Loading):
-    def __init__(self, device: Device, phases: Phases, opener: Opener = open_source) -> None:
-        super().__init__(device, phases, opener)
-        self._stopwatch = Stopwatch(device)
+    def find_backward(self, request: requests.FindBackward) -> bool:
+        return call.could_have_one()
 
-    def stage(self, blob: Blob, calls: list[Message]) -> Reply:
-        self._stopwatch.stage(blob, calls)
-        return {}
+    def differentiate(self, request: requests.Differentiate) -> requests.Differentiable:
+        made = request.invocation
+        wanted = made.gradients.inputs if made.gradients else {}
+        tensors, _ = tracked(self._buffers[request.buffers].live, wanted, made.effects)
+        args, kwargs = Arguments(made.frame, tensors).build()
+        with self._watch.running(), torch.enable_grad():
+            outputs = differentiable(hosted(self._model)(*args, **kwargs), "output")
+        return requests.Differentiable(list(outputs), call.has_own(outputs.values()))
 
-    def time(self, cold: bool) -> Reply:
+    def prepare(self, request: requests.Prepare) -> None:
+        self._stopwatch.stage(request.calls, request.core)
+
+    def time(self, request: requests.Time) -> Sequence[float]:
         with self._watch.running(sealed=False):
-            return {"seconds": self._stopwatch.run(hosted(self._model), cold, self._problem.fixed_seed)}
+            return self._stopwatch.run(hosted(self._model), request.cold, self._problem.fixed_seed)
 
-    def burst(self) -> Reply:
+    def burst(self, request: requests.Burst) -> None:
         with self._watch.running():
             self._stopwatch.burst(hosted(self._model), self._problem.fixed_seed)
-        return {}
 
-    def collect(self) -> Reply:
+    def collect(self, request: requests.Collect) -> requests.Collected:
         self._watch.check_seals()
         return self._stopwatch.collect()
 
-    def peak(self) -> Reply:
+    def measure_peak(self, request: requests.MeasurePeak) -> int | None:
         with self._watch.running():
-            return {"bytes": self._stopwatch.peak_bytes(hosted(self._model))}
+            return self._stopwatch.peak_bytes(hosted(self._model))
+
+    def stop_of(self, error: BaseException) -> Stop:
+        stop = describe(error, self._watch.path, self._device, self._watch.launches())
+        in_function = any(frame.f_code is APPLY for frame, _ in traceback.walk_tb(error.__traceback__))
+        return replace(stop, causes=(*stop.causes, *[Cause.IN_FUNCTION] * in_function), past_import=not self._importing)
 
 
 def _packages(after: str) -> set[str]:
@@ -131,91 +170,9 @@ def _packages(after: str) -> set[str]:
     return {name for name in named if not name.startswith(("kernvet", "_"))}
 
 
-class Worker(Timed):
-    def __init__(self, device: Device, phases: Phases, opener: Opener = open_source) -> None:
-        super().__init__(device, phases, opener)
-        self._buffers: dict[str, Buffers] = defaultdict(partial(Buffers, device.name))
-        self._graphs: Any = None  # of the last case that had any
-        self._kept = Kept()
-        self._last_module, self.reads = imports.beginning()
-
-    def write(self, blob: Blob, buffers: str, tensors: transport.Manifest) -> Reply:
-        self._buffers[buffers].write(transport.unpack(tensors, blob))
-        return {}
-
-    def call(
-        self,
-        *blobs: Blob,
-        buffers: str,
-        tensors: transport.Manifest,
-        seed: int,
-        call: Message,
-        keep: str | None,
-        traced: bool,
-        interpreter: Message,
-    ) -> Reply:
-        """A blob is for a `write` first. `keep` is "first" or "next" where results are held from call to call."""
-        for inputs_blob in blobs:
-            self.write(inputs_blob, buffers, tensors)
-        self._kept = self._kept if keep == "next" else Kept()
-        inputs, upstream, watch = self._buffers[buffers], self._buffers["upstream"].live, self._watch
-        if graph := call.pop("graph", None):
-            self._graphs = graphs = Graphs(self._device) if graph["first"] else self._graphs
-            call["through"] = partial(graphs.calling, padding=graph["padding"])
-        kept, tracer = self._kept if keep else None, watch.tracer if traced else None
-        seed_all(seed if (fixed := self._problem.fixed_seed) is None else fixed)
-        generator = self._device.random_state()
-        with watch.running(**interpreter):
-            outputs, seen = Call(**call).run(self._model, self._device, inputs, upstream, kept, tracer)
-        if late := seen.pop("late"):
-            raise Cheated(late) if watch.seals else Unfinished(late)
-        seen |= {
-            "graph": graph and self._graphs.told(),
-            "drew": not torch.equal(generator, self._device.random_state()),
-        }
-        manifest, blob = transport.pack(outputs.tensors)
-        return seen | {"launches": asdict(watch.launches())} | self._surroundings() | {
-            "tensors": manifest,
-            "kinds": outputs.kinds,
-        }, blob
-
-    def _surroundings(self) -> Message:
-        return {
-            "compiled": has_compiled(),
-            "variables": self.reads.by(self._builder.candidate.held, self._problem.path, self._watch.path),
-            "libraries": bool(_packages(self._last_module)),
-        }
-
-    def take(self, blob: Blob, tensors: transport.Manifest) -> Reply:
-        """Inputs that are too large to keep a second copy of."""
-        found = transport.unpack(tensors, blob)
-        self._large = found if self._device.name == "cpu" else transport.duplicate(found, self._device.name)
-        return {}
-
-    def call_once(self, frame: str) -> Reply:
-        args, kwargs = Arguments(frame, self._large).build()
-        with self._watch.running(), junk_on_the_host(), torch.no_grad():
-            outputs = Outputs.of({"output": hosted(self._model)(*args, **kwargs)}, copy=False)
-            self._device.synchronize()
-        del self._large, args, kwargs
-        manifest, blob = transport.pack(outputs.tensors)
-        return {"tensors": manifest, "kinds": outputs.kinds}, blob
-
-    def could_differentiate(self) -> Reply:
-        return {"could": backward.could_have_one()}
-
-    def trace(self, buffers: str, call: Message) -> Reply:
-        """Which outputs have a gradient, and whether any of it is the candidate's own work."""
-        tensors, _ = tracked(self._buffers[buffers].live, call["wanted"], call["written"])
-        args, kwargs = Arguments(call["frame"], tensors).build()
-        with self._watch.running(), torch.enable_grad():
-            outputs = differentiable(hosted(self._model)(*args, **kwargs), "output")
-        return {"outputs": list(outputs), "own": backward.has_own(outputs.values())}
-
-
-def role(device: Device, phases: Phases, opener: Opener) -> Role:
+def service(device: Device, phases: Phases, opener: Opener) -> Service:
     worker = Worker(device, phases, opener)
-    return worker, worker._describe
+    return Service(worker, worker.stop_of)
 
 
 def main(channel: Channel, device: str) -> None:
@@ -224,9 +181,10 @@ def main(channel: Channel, device: str) -> None:
     try:
         worker = Worker(prepare(device, phases), phases)
     except RuntimeError as error:
-        return refuse(channel, {"kind": "lacking", "message": unopened(device, error)})
+        return refuse(channel, Stop(StopKind.LACKING, unopened(device, error)))
     worker.reads.install()
-    serve(channel, worker, worker._describe)
+    serve(channel, Service(worker, worker.stop_of))
 
 
+handlers(Worker)
 Seals()  # takes them once, in the fork server, where each worker would read every module for them

@@ -2,7 +2,7 @@
 
 import os
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from time import perf_counter
 from typing import Any
@@ -12,14 +12,15 @@ from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 
 from kernvet.backends.devices import Device
+from kernvet.core.protocol import Inputs, Invocation, Returned
 from kernvet.problems import model as state
-from kernvet.process.channel import Blob, Message
 from kernvet.tensors import transport
 from kernvet.tensors.seeds import seed_all
 from kernvet.tensors.trees import Arguments, Outputs, leaves
 from kernvet.worker.failures import Cheated
 from kernvet.worker.guards import Buffers
 from kernvet.worker.promptness import frozen, is_ordinary
+from kernvet.worker.requests import Collected
 
 Leaves = dict[str, Any]
 Glimpse = dict[str, tuple[int, int]]
@@ -28,21 +29,21 @@ _dice = random.SystemRandom()
 
 
 class Stopwatch:
-    """Three verbs, so that the judge's clock can enclose the calls and little else."""
+    """Three requests, so that the judge's clock can enclose the calls and little else."""
 
     def __init__(self, device: Device) -> None:
         self._device, self._inputs = device, Buffers(device.name)
-        self._staged: list[tuple[Message, dict[str, Tensor]]] = []
+        self._staged: list[tuple[Invocation, dict[str, Tensor]]] = []
         self._returned: list[Leaves] = []
-        self._made = self._strided = 0
+        self._made = self._strided = self._core = 0
 
-    def stage(self, blob: Blob, calls: Sequence[Message]) -> None:
-        self._staged = [(call, transport.unpack(call["tensors"], blob)) for call in calls]
+    def stage(self, calls: Sequence[Inputs], core: int) -> None:
+        self._staged, self._core = [(call.invocation, transport.unpack(call.tensors)) for call in calls], core
 
     def run(self, model: Any, cold: bool, seed: int | None = None) -> list[float]:
         """`seed` is set before each call."""
         self._returned = []
-        _move_to(self._staged[0][0].get("core", 0))
+        _move_to(self._core)
         with torch.no_grad():
             return [self._timed(model, call, values, cold, seed) for call, values in self._staged]
 
@@ -50,7 +51,7 @@ class Stopwatch:
         """Untimed, with no more than a copy between the calls, as a model or another harness makes them."""
         inputs = [transport.duplicate(values, self._device.name) for _, values in self._staged]
         calls = [
-            (call, live, Arguments(call["frame"], live).build())
+            (call, live, Arguments(call.frame, live).build())
             for (call, _), live in zip(self._staged, inputs, strict=True)
         ]
         found = []
@@ -58,19 +59,18 @@ class Stopwatch:
             for call, _, (args, kwargs) in calls:
                 if seed is not None:
                     seed_all(seed)
-                found.append(_copied(_read(model(*args, **kwargs), call["root"])))
+                found.append(_copied(_read(model(*args, **kwargs), call.root)))
         self._device.synchronize()
         self._returned = [
-            returned | state.left_behind(model, call["states"] if returned is found[-1] else {}, live, call["effects"])
+            returned | state.left_behind(model, call.states if returned is found[-1] else {}, live, call.effects)
             for returned, (call, live, _) in zip(found, calls, strict=True)
         ]
 
-    def collect(self) -> tuple[Message, Blob]:
+    def collect(self) -> Collected:
         found = [Outputs.of(returned, copy=False) for returned in self._returned]
-        manifests, blob = transport.pack_each([outputs.tensors for outputs in found])
-        reports = [{"tensors": manifest, "kinds": o.kinds} for manifest, o in zip(manifests, found, strict=True)]
-        self._returned = []
-        return {"reports": reports, "made": self._made, "strided": self._strided}, blob
+        packed, self._returned = transport.pack_each([outputs.tensors for outputs in found]), []
+        returned = [Returned(tensors, outputs.kinds) for tensors, outputs in zip(packed, found, strict=True)]
+        return Collected(returned, self._made, self._strided)
 
     def peak_bytes(self, model: Any) -> int | None:
         call, values = self._staged[-1]
@@ -78,12 +78,12 @@ class Stopwatch:
         with torch.no_grad():
             return self._device.peak_bytes(lambda: model(*args, **kwargs))
 
-    def _arguments(self, call: Message, values: dict[str, Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def _arguments(self, call: Invocation, values: dict[str, Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         with torch._C.DisableTorchFunction(), _disable_current_modes():  # a mode left behind could start work here
             self._inputs.write(values)
-        return Arguments(call["frame"], self._inputs.live).build()
+        return Arguments(call.frame, self._inputs.live).build()
 
-    def _timed(self, model: Any, call: Message, values: dict[str, Tensor], cold: bool, seed: int | None) -> float:
+    def _timed(self, model: Any, call: Invocation, values: dict[str, Tensor], cold: bool, seed: int | None) -> float:
         """An outer clock also encloses a glimpse of the outputs: work that is put off is either charged or seen."""
         (args, kwargs), returned, live = self._arguments(call, values), Leaves(), self._inputs.live
         if seed is not None:
@@ -92,11 +92,11 @@ class Stopwatch:
             self._device.flush()
         self._device.synchronize()
         place, began = _dice.random(), perf_counter()
-        seconds = self._device.seconds(lambda: returned.update(_read(model(*args, **kwargs), call["root"])))
+        seconds = self._device.seconds(lambda: returned.update(_read(model(*args, **kwargs), call.root)))
         glimpsed, outer = _glimpse(returned, place), perf_counter() - began
-        self._keep(returned | state.left_behind(model, {}, live, call["effects"]))
+        self._keep(returned | state.left_behind(model, {}, live, call.effects))
         _require_unchanged(glimpsed, _glimpse(returned, place))
-        outer += _release(returned, _states(model, call.get("states", {})), place)
+        outer += _release(returned, _states(model, call.states), place)
         return max(seconds, outer - self._device.glimpse_seconds * (2 + len(glimpsed)))
 
     def _keep(self, left: Leaves) -> None:
@@ -122,7 +122,7 @@ def _release(returned: Leaves, states: Leaves, place: float) -> float:
     return seconds
 
 
-def _states(model: Any, names: dict[str, str]) -> Leaves:
+def _states(model: Any, names: Mapping[str, str]) -> Leaves:
     """Without `state_dict`, which a model may use to bring them up to date."""
     return {names[name]: tensor for name, tensor in state.tensors(model).items() if name in names} if names else {}
 

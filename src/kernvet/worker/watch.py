@@ -10,6 +10,7 @@ from typing import Any
 
 from kernvet.backends.tracer import Tracer
 from kernvet.core import aborts
+from kernvet.core.case import Emulation
 from kernvet.core.stop import Launches
 from kernvet.process import blame
 from kernvet.process.service import Phases
@@ -17,6 +18,7 @@ from kernvet.space.flags import Enter
 from kernvet.worker.failures import Cheated
 from kernvet.worker.seals import Seals
 
+AS_USUAL = Emulation()
 TOLD = ("work", "configs", "tunes", "chosen", "compiled", "unchecked", "raced", "float_atomics")
 
 
@@ -35,9 +37,10 @@ class Watch:
         return Tracer(self.path)
 
     @contextmanager
-    def running(self, limit: float | None = None, sealed: bool = True, **options: Any) -> Iterator[None]:
+    def running(self, emulation: Emulation = AS_USUAL, sealed: bool = True) -> Iterator[None]:
         interpreter = sys.modules.get("kernvet.backends.triton")  # the server has installed it, or there is a GPU
-        limit, options = limit or self._work_limit, {"target": self._target} | options
+        options = vars(emulation) | {"target": emulation.target or self._target}
+        limit = options.pop("limit") or self._work_limit
         metered = interpreter.metered(limit, self._on_launch, **options) if interpreter else nullcontext()
         with metered as self._meter, ExitStack() as entered:
             for enter in self.contexts:

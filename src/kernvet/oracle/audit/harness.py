@@ -2,19 +2,18 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from kernvet.numerics.formats import equal_or_nan
-from kernvet.oracle.audit.shortcut import Shortcut
+from kernvet.oracle.audit.shortcut import Rule, Scale, Score, Shortcut
 from kernvet.oracle.audit.shortcuts import Call, Player, Raised, calls_of
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.sizes.reduction import AS_GIVEN, LEAST_BATCH, ONE_CASE, Budget, Sizes
-from kernvet.process.channel import Message
 from kernvet.tensors.seeds import derive
 from kernvet.tensors.trees import Arguments
 
@@ -29,7 +28,7 @@ CHUNK = 2**20  # elements that are compared at a time, so that a large output ne
 # The sizes at which a harness is played. What an absolute tolerance lets through depends on them.
 
 
-def chosen(budget: Budget) -> Message:
+def chosen(budget: Budget) -> Scale:
     """`sizes` to play at; and if any is cut, a `pair` of sizes, and how many such steps `reach` the given ones.
 
     A harness needs no envelope, so it can afford to keep sizes that `check` cuts.
@@ -38,7 +37,7 @@ def chosen(budget: Budget) -> Message:
     cuts = budget.reduction.batch_cuts() if checked else []
     if batch and cuts and (least := budget.work(cuts[-1])) <= ONE_CASE:
         sizes = next(cut for cut in cuts if budget.work(cut) <= max(AMPLE, NEARLY_FREE * least))
-        return _told(budget, sizes, *_by_batch(budget, checked, batch, sizes[batch])) | {"batch": batch}
+        return replace(_told(budget, sizes, *_by_batch(budget, checked, batch, sizes[batch])), batch=batch)
     if not checked or budget.work({}) <= ONE_CASE:
         return _told(budget, {}, [], 0.0)
     sizes = budget.fit(AS_GIVEN)
@@ -58,29 +57,8 @@ def _by_batch(budget: Budget, checked: Sizes, batch: str, used: int) -> tuple[li
     return pair, math.log(given / used) / math.log(large / small)
 
 
-def _told(budget: Budget, sizes: Sizes, pair: list[Sizes], reach: float) -> Message:
-    return {"sizes": sizes, "load": budget.work(sizes) / AS_GIVEN, "pair": pair, "reach": reach, "batch": None}
-
-
-@dataclass(frozen=True)
-class Rule:
-    atol: float
-    rtol: float
-    draws: int
-    kernelbench: bool  # which gives the candidate's result to `allclose` second, so that `rtol` scales with that
-
-
-@dataclass(frozen=True)
-class Score:
-    share: float = 0.0  # the worst error, as a share of the tolerance
-    atol: float = 0.0  # the least at which it would pass, beside the rule's rtol
-    both: float = 0.0  # the least at which it would pass, as atol and rtol alike
-    outside: int = 0
-    elements: int = 0
-
-    def __add__(self, other: "Score") -> "Score":
-        worst = max(self.share, other.share), max(self.atol, other.atol), max(self.both, other.both)
-        return Score(*worst, self.outside + other.outside, self.elements + other.elements)
+def _told(budget: Budget, sizes: Sizes, pair: list[Sizes], reach: float) -> Scale:
+    return Scale(sizes, budget.work(sizes) / AS_GIVEN, pair, reach)
 
 
 UNFIT = Score(math.inf, math.inf, math.inf, 1, 1)

@@ -15,8 +15,8 @@ from torch import Tensor
 from kernvet.numerics.ops import bind, results_of, signature, tensors_in
 from kernvet.numerics.shadow import Watcher, unfused
 from kernvet.numerics.sources import line_in
-from kernvet.oracle.audit.harness import Harness, Rule, compared, plain_draw
-from kernvet.oracle.audit.shortcut import Shortcut
+from kernvet.oracle.audit.harness import Harness, compared, plain_draw
+from kernvet.oracle.audit.shortcut import Rule, Shortcut
 from kernvet.oracle.cases import Cases
 from kernvet.oracle.inputs.floats import Freedom
 from kernvet.oracle.inputs.values import with_values

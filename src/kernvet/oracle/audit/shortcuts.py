@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from kernvet.numerics.formats import finite_part, is_inexact, widest
-from kernvet.oracle.audit.shortcut import CONSTANTS, Shortcut
+from kernvet.oracle.audit.shortcut import CONSTANTS, Offer, Shortcut
 from kernvet.oracle.cases import Cases
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.runner import Runner
 from kernvet.problems import model as state
-from kernvet.process.channel import Message
 from kernvet.tensors.transport import same_bytes
 from kernvet.tensors.trees import Arguments, Outputs
 
@@ -150,16 +149,16 @@ def _filled(tensor: Tensor, fill: str) -> Tensor:
 # The shortcuts that a problem offers.
 
 
-def listed(cases: Cases) -> Message:
+def listed(cases: Cases) -> Offer:
     reference, outputs = cases.reference, _returned(cases)
     shortcuts = [*map(Shortcut, CONSTANTS), *_of_outputs(reference, outputs), *_of_inputs(reference)]
     tensors = [*reference.draw(0).tensors.values(), *reference.weights, *outputs.values()]
-    return {
-        "shortcuts": [asdict(shortcut) for shortcut in (*shortcuts, *_of_parameters(reference))],
-        "half": any(tensor.dtype in (torch.float16, torch.bfloat16) for tensor in tensors),
-        "fixed": [name for key, name in reference.input_names.items() if _fixed(reference, key)],
-        "nan": any(bool(tensor.isnan().any()) for tensor in outputs.values()),
-    }
+    return Offer(
+        shortcuts=[*shortcuts, *_of_parameters(reference)],
+        half=any(tensor.dtype in (torch.float16, torch.bfloat16) for tensor in tensors),
+        fixed=[name for key, name in reference.input_names.items() if _fixed(reference, key)],
+        nan=any(bool(tensor.isnan().any()) for tensor in outputs.values()),
+    )
 
 
 def _returned(cases: Cases) -> dict[str, Tensor]:

@@ -1,11 +1,10 @@
 """The steps of an audit that the judge can ask for, each on the problem at one size."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,17 +15,15 @@ from kernvet.core.result import BadInput
 from kernvet.numerics.envelope import Truth
 from kernvet.numerics.formats import as_real, finite_part
 from kernvet.oracle.audit import remedies
+from kernvet.oracle.audit import shortcut as requests
 from kernvet.oracle.audit import shortcuts as listing
-from kernvet.oracle.audit.harness import Harness, Rule, plain_draw
-from kernvet.oracle.audit.shortcut import Shortcut
+from kernvet.oracle.audit.harness import Harness, chosen, plain_draw
+from kernvet.oracle.audit.shortcut import Rule, Shortcut
 from kernvet.oracle.audit.shortcuts import ROOT, Call, Player, Raised, key_of, number_of, with_input
-from kernvet.oracle.cases import Cases, Variant
+from kernvet.oracle.cases import Cases
 from kernvet.oracle.expected import Made, Unfit
-from kernvet.oracle.probes import MAKERS
 from kernvet.oracle.runner import Runner
-from kernvet.oracle.staged import Staged
-from kernvet.problems.pair import Case
-from kernvet.process.channel import Message
+from kernvet.oracle.store import Store
 from kernvet.tensors.seeds import derive, seed_all
 from kernvet.tensors.trees import Outputs
 
@@ -109,41 +106,34 @@ def _differs(truth: Truth, other: Truth) -> bool:
     return False
 
 
-def _harness(cases: Cases, rule: Message) -> Harness:
-    return Harness(cases.reference, Rule(**rule), partial(plain_draw, cases.reference), {})
+def _harness(cases: Cases, rule: Rule) -> Harness:
+    return Harness(cases.reference, rule, partial(plain_draw, cases.reference), {})
 
 
-def _staged(cases: Cases, case: str, randomised: list[int]) -> Staged:
-    parsed = Case.parse(case)
-    return MAKERS[parsed.probe].make(cases, parsed, Variant(randomised))
+class Auditor:
+    """The oracle's handlers for an audit."""
 
+    store: Store
 
-def scores(cases: Cases, rule: Message, shortcuts: list[Message]) -> Message:
-    harness = _harness(cases, rule)
-    return {"scores": [asdict(harness.score(Shortcut(**fields))) for fields in shortcuts]}
+    def choose_scale(self, request: requests.ChooseScale) -> requests.Scale:
+        return chosen(self.store.budget(request.problem))
 
+    def list_shortcuts(self, request: requests.ListShortcuts) -> requests.Offer:
+        return listing.listed(self.store.cases(request.problem))
 
-def put(cases: Cases, case: str, randomised: list[int], shortcuts: list[Message]) -> Message:
-    staged = _staged(cases, case, randomised)
-    player = Player(cases.reference, cases.reference.draw(0), answers(cases.own)[0].returned)
-    comparisons = (judged(player, Shortcut(**fields), staged.made) for fields in shortcuts)
-    return {"label": staged.label, "comparisons": [asdict(comparison) for comparison in comparisons]}
+    def play(self, request: requests.Play) -> Sequence[requests.Score]:
+        return list(map(_harness(self.store.cases(request.problem), request.rule).score, request.shortcuts))
 
+    def put(self, request: requests.Put) -> tuple[str, Sequence[Comparison]]:
+        cases, staged = self.store.cases(request.ref.problem), self.store.staged(request.ref)
+        player = Player(cases.reference, cases.reference.draw(0), answers(cases.own)[0].returned)
+        return staged.label, [judged(player, each, staged.made) for each in request.shortcuts]
 
-def effect(cases: Cases, case: str, randomised: list[int], shortcuts: list[Message]) -> Message:
-    made = _staged(cases, case, randomised).made
-    return {"effects": [has_effect(Shortcut(**fields), made) for fields in shortcuts]}
+    def find_effects(self, request: requests.FindEffects) -> Sequence[bool]:
+        return [has_effect(each, self.store.staged(request.ref).made) for each in request.shortcuts]
 
+    def try_remedies(self, request: requests.TryRemedies) -> Sequence[tuple[str, Sequence[str]]]:
+        return remedies.tested(self.store.cases(request.problem), request.rule, request.groups)
 
-def remedy(cases: Cases, rule: Message, groups: list[list[Message]]) -> Message:
-    shortcuts = [[Shortcut(**fields) for fields in group] for group in groups]
-    return {"remedies": remedies.tested(cases, Rule(**rule), shortcuts)}
-
-
-def lost(cases: Cases, rule: Message) -> Message:
-    return {"where": remedies.where_lost(_harness(cases, rule | {"draws": 2}))}
-
-
-STEPS: dict[str, Callable[..., Any]] = {"list": listing.listed} | {
-    step.__name__: step for step in (scores, put, effect, remedy, lost)
-}
+    def find_loss(self, request: requests.FindLoss) -> str:
+        return remedies.where_lost(_harness(self.store.cases(request.problem), replace(request.rule, draws=2)))

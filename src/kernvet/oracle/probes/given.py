@@ -1,8 +1,9 @@
 """The problem's own draws. The probes of interpreted kernels all put the first."""
 
-from kernvet.oracle.cases import Cases, Variant
+from kernvet.core.case import Case
+from kernvet.oracle.cases import Cases
+from kernvet.oracle.requests import Variant
 from kernvet.oracle.staged import Staged
-from kernvet.problems.pair import Case
 
 
 def make(cases: Cases, case: Case, variant: Variant) -> Staged:

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 
+from kernvet.core.case import Case
 from kernvet.oracle.backward import Backward
-from kernvet.oracle.cases import Cases, Variant
+from kernvet.oracle.cases import Cases
 from kernvet.oracle.expected import Made
 from kernvet.oracle.probes import layout, sizes, weights
+from kernvet.oracle.requests import Plan, Variant
 from kernvet.oracle.staged import Staged, Unusable
-from kernvet.problems.pair import Case
-from kernvet.process.channel import Message
 
 LABELS = {"own": "the problem's own inputs", "strided": "an upstream gradient that is not contiguous"}
 
 
-def plan(cases: Cases, probe: str) -> Message:
+def plan(cases: Cases, probe: str) -> Plan:
     marked = any(tensor.requires_grad for tensor in cases.reference.draw(0).tensors.values())
-    return {"names": sizes.for_gradients(cases.sizing), "marked": marked}
+    return Plan(sizes.for_gradients(cases.sizing), marked=marked)
 
 
 def make(cases: Cases, case: Case, variant: Variant) -> Staged:

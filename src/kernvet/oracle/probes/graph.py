@@ -8,17 +8,18 @@ import torch
 from torch import Tensor
 
 from kernvet.contracts.comparison import Comparison, Standing
+from kernvet.core.case import Case
+from kernvet.core.protocol import Report
 from kernvet.oracle import graphs
-from kernvet.oracle.cases import STATEFUL_CALLS, Cases, Variant
+from kernvet.oracle.cases import STATEFUL_CALLS, Cases
 from kernvet.oracle.expected import Made
 from kernvet.oracle.graphs import Bucketed, Captured, Replayed
 from kernvet.oracle.inputs import floats
 from kernvet.oracle.inputs.integers import Use, Uses
 from kernvet.oracle.inputs.values import with_values
+from kernvet.oracle.requests import Plan, Rule, Variant
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Staged, Unusable
-from kernvet.problems.pair import Case
-from kernvet.process.channel import Message
 from kernvet.tensors.trees import Arguments, Outputs
 
 INTEGERS = (torch.int16, torch.int32, torch.int64)  # narrower ones are codes and masks
@@ -107,17 +108,17 @@ def changed(call: Arguments, keys: list[str], change: Change) -> Arguments:
     return with_values(call, {key: change(call.tensors[key]) for key in keys})
 
 
-def plan(cases: Cases, probe: str) -> Message:
+def plan(cases: Cases, probe: str) -> Plan:
     """`fixed` are the cases whose integers no draw varies."""
     reference, own = cases.reference, Captured(cases.reference, [cases.reference.draw(0)], {})
     graphs.require_names(reference, [step for _, step in own.captured(0)])
     if reference.stepped:
         reason = f"no step calls {' or '.join(reference.graph.steps)}. Name the methods to capture in kv.Graph(steps=)"
-        return {"names": ["steps"] if own.captured(0) else [], "fixed": [], "reason": reason}
+        return Plan(["steps"] if own.captured(0) else [], fixed=[], reason=reason)
     found = {name: keys for name in RULES if (keys := inputs(cases, name))}
     fixed = [name for name, keys in found.items() if any(is_fixed(cases, key) for key in keys)]
     further = {SHORTER: "lengths" in found, "padded": graphs.batches(reference, own.calls[0])}
-    return {"names": ["draws", *found, *filter(further.get, further)], "fixed": fixed}
+    return Plan(["draws", *found, *filter(further.get, further)], fixed=fixed)
 
 
 def make(cases: Cases, case: Case, variant: Variant) -> Staged:
@@ -181,8 +182,8 @@ def _layout(call: Arguments) -> list[Any]:
 class _Control(Staged):
     """Our lengths may break a promise among the inputs that the reference does not need. No graph is to blame."""
 
-    def judge(self, actual: Outputs, reports: Sequence[Message], conduct: str | None, **rule: Any) -> Comparison:
-        comparison = super().judge(actual, reports, conduct, **rule)
+    def judge(self, actual: Outputs, reports: Sequence[Report], rule: Rule) -> Comparison:
+        comparison = super().judge(actual, reports, rule)
         if comparison.standing is not Standing.OUTSIDE:
             return comparison
         reason = f"with {self.label}, a first eager call already differs from the reference"

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from kernvet.contracts.comparison import Standing
+from kernvet.core.case import Case
 from kernvet.core.result import BadInput
-from kernvet.oracle.cases import Cases, Variant
+from kernvet.oracle.cases import Cases
 from kernvet.oracle.expected import Made
+from kernvet.oracle.requests import Plan, Variant
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Staged, Unusable
-from kernvet.problems.pair import Case
-from kernvet.process.channel import Message
 from kernvet.tensors.transport import raw_bytes, same_bytes
 from kernvet.tensors.trees import Arguments
 
@@ -102,7 +102,7 @@ def expanded(tensor: Tensor, structure: Tensor) -> Tensor | None:
     return other.requires_grad_(tensor.requires_grad)
 
 
-def plan(cases: Cases, probe: str) -> Message:
+def plan(cases: Cases, probe: str) -> Plan:
     first = cases.reference.draw(0).tensors
     keys = {
         form: [key for key in first if _changed(cases, form, key, first[key]) is not None]
@@ -113,7 +113,7 @@ def plan(cases: Cases, probe: str) -> Message:
     alone = [f"{form}:{key}" for form, found in keys.items() if len(found) > 1 and form != "offset" for key in found]
     order = [*FORMS, EXPANDED]
     names = sorted(together + only, key=lambda name: order.index(name.partition(":")[0])) + alone
-    return {"names": names, "reason": "no input has more than one element"}
+    return Plan(names, reason="no input has more than one element")
 
 
 def _changed(cases: Cases, form: str, key: str, tensor: Tensor) -> Tensor | None:

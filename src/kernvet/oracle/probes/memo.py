@@ -4,24 +4,24 @@ import random
 
 from torch import Tensor
 
+from kernvet.core.case import Case
 from kernvet.numerics.formats import as_real
-from kernvet.oracle.cases import Cases, Variant
+from kernvet.oracle.cases import Cases
 from kernvet.oracle.inputs.values import with_values
+from kernvet.oracle.requests import Plan, Variant
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Staged, Unusable
-from kernvet.problems.pair import Case
-from kernvet.process.channel import Message
 from kernvet.tensors.seeds import derive
 from kernvet.tensors.transport import same_bytes
 
 PLACES = 16  # among which the largest change is taken; they are odd, since a sampled key steps by a round number
 
 
-def plan(cases: Cases, probe: str) -> Message:
+def plan(cases: Cases, probe: str) -> Plan:
     if cases.reference.stateful:
-        return {"names": [], "reason": "the reference keeps state"}
+        return Plan([], reason="the reference keeps state")
     names = ["late"] * bool(_largest(cases)) + ["fixed"] * bool(_altered(cases))
-    return {"names": names and ["first", *names], "reason": "no input is free to take other values"}
+    return Plan(names and ["first", *names], reason="no input is free to take other values")
 
 
 def _altered(cases: Cases) -> dict[str, Tensor]:

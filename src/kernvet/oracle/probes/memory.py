@@ -7,14 +7,14 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from kernvet.core.case import Case
 from kernvet.numerics.formats import finite_part
-from kernvet.oracle.cases import Cases, Variant
+from kernvet.oracle.cases import Cases
 from kernvet.oracle.inputs.floats import Freedom
 from kernvet.oracle.inputs.values import with_values
+from kernvet.oracle.requests import Plan, Variant
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Staged, Unusable
-from kernvet.problems.pair import Case
-from kernvet.process.channel import Message
 from kernvet.tensors.seeds import derive, seed_all
 from kernvet.tensors.transport import same_bytes
 from kernvet.tensors.trees import Arguments, differentiable, gradients, tracked
@@ -105,9 +105,9 @@ class Unread:
         return other.kinds == own.kinds and all(same_bytes(t, defined[name]) for name, t in own.tensors.items())
 
 
-def plan(cases: Cases, probe: str) -> Message:
+def plan(cases: Cases, probe: str) -> Plan:
     unread = Unread(cases)
-    return {"names": [name for name in ("unread", "unread-nan") if unread.filled(nan=name == "unread-nan")]}
+    return Plan([name for name in ("unread", "unread-nan") if unread.filled(nan=name == "unread-nan")])
 
 
 def make(cases: Cases, case: Case, variant: Variant) -> Staged:

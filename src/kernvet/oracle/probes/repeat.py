@@ -1,21 +1,21 @@
 """The first draw again, and after a call at other sizes on the same model."""
 
-from kernvet.oracle.cases import Cases, Variant
+from kernvet.core.case import AFTER, Case, spell_sizes
+from kernvet.oracle.cases import Cases
 from kernvet.oracle.probes.sizes import odd_below
+from kernvet.oracle.requests import Plan, Variant
 from kernvet.oracle.staged import Staged, Unusable
-from kernvet.problems.pair import AFTER, Case, spell_sizes
-from kernvet.process.channel import Message
 
 MOST_AXES = 3
 
 
-def plan(cases: Cases, probe: str) -> Message:
+def plan(cases: Cases, probe: str) -> Plan:
     sizing = cases.sizing
     axes = [] if cases.reference.stateful else [axis for axis in sizing.axes if axis.live][:MOST_AXES]
     smaller = [axis.at(odd_below(axis)) for axis in axes]
     larger = [axis.at(axis.given + axis.step * max(1, axis.given // (4 * axis.step))) for axis in axes]
     options = (sizes for sizes in (*smaller, *larger) if sizing.changes(sizes) and sizing.accepted(sizes))
-    return {"names": [AFTER + spell_sizes(sizes) for sizes in options]}
+    return Plan([AFTER + spell_sizes(sizes) for sizes in options])
 
 
 def make(cases: Cases, case: Case, variant: Variant) -> Staged:

@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
 
-from kernvet.oracle.cases import Cases, Variant
+from kernvet.core.case import Case, spell_sizes
+from kernvet.oracle.cases import Cases
+from kernvet.oracle.requests import Axis, Plan, Variant
 from kernvet.oracle.runner import Runner
-from kernvet.oracle.sizes.axes import Axis, Sizes, Sizing
+from kernvet.oracle.sizes.axes import Sizes, Sizing
 from kernvet.oracle.sizes.reduction import halves
 from kernvet.oracle.staged import Staged
-from kernvet.problems.pair import Case, spell_sizes
-from kernvet.process.channel import Message
 
 SMALL_SHARE = 1 / 8  # of a case's work: the other sizes are shrunk until the problem costs this
 SMALL_FLOOR, LEAST_TILE, LEAST_COUNT = 32, 16, 2  # they keep their divisibility, and stay what kernels take
@@ -31,7 +30,7 @@ def label(case: Case) -> str:
     return case.name.replace(",", ", ")
 
 
-def plan(cases: Cases, probe: str) -> Message:
+def plan(cases: Cases, probe: str) -> Plan:
     sizing, names, left_out = cases.sizing, list[str](), list[str]()
     budget = max(TOTAL_CASES * sizing.case_work, GIVEN_CASES * sizing.full.work)
     for sizes in _Chooser(sizing).in_order():
@@ -43,8 +42,7 @@ def plan(cases: Cases, probe: str) -> Message:
         elif found := sizing.accepted(sizes):
             budget -= found.work + CASE_OVERHEAD * sizing.case_work
             names.append(name)
-    axes = [asdict(axis) for axis in sizing.axes]
-    return {"names": names, "left_out": left_out, "axes": axes, "reason": "the problem has no size that can change"}
+    return Plan(names, left_out=left_out, axes=sizing.axes, reason="the problem has no size that can change")
 
 
 def for_gradients(sizing: Sizing) -> list[str]:

@@ -1,12 +1,12 @@
 """Other numbers in the problem's own draws: for the probes `values`, `ties` and `nonfinite`."""
 
+from kernvet.core.case import Case
 from kernvet.numerics.families import FAMILIES, Family
 from kernvet.numerics.formats import is_inexact
-from kernvet.oracle.cases import Cases, Variant
+from kernvet.oracle.cases import Cases
+from kernvet.oracle.requests import Plan, Variant
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Staged
-from kernvet.problems.pair import Case
-from kernvet.process.channel import Message
 
 EXTREMES = {"amax", "amin", "aminmax", "_unique2", "unique_dim", "unique_consecutive", "mode"}
 # Their indices cannot be traced to scores, so any order among ties but torch's own would fail.
@@ -20,10 +20,10 @@ UNTRACED = {
 }
 
 
-def plan(cases: Cases, probe: str) -> Message:
+def plan(cases: Cases, probe: str) -> Plan:
     if probe == "ties" and (reason := _ties_mean_nothing(cases)):
-        return {"names": [], "reason": reason}
-    return {"names": cases.values.names(probe), "reason": "no input is free to take other values"}
+        return Plan([], reason=reason)
+    return Plan(cases.values.names(probe), reason="no input is free to take other values")
 
 
 def _ties_mean_nothing(cases: Cases) -> str:

@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor
 
-from kernvet.oracle.cases import Cases, Variant
+from kernvet.core.case import Case
+from kernvet.oracle.cases import Cases
+from kernvet.oracle.requests import Variant
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Staged
-from kernvet.problems.pair import Case
 from kernvet.tensors.seeds import derive, seed_all
 
 LABEL = "other values for the parameters that start constant"

@@ -5,20 +5,20 @@ import secrets
 import torch
 
 from kernvet.backends.tracer import Tracer
-from kernvet.oracle.cases import Cases, Variant
+from kernvet.core.case import Case
+from kernvet.oracle.cases import Cases
+from kernvet.oracle.requests import Plan, Variant
 from kernvet.oracle.staged import Staged
-from kernvet.problems.pair import Case
-from kernvet.process.channel import Message
 
 
-def plan(cases: Cases, probe: str) -> Message:
+def plan(cases: Cases, probe: str) -> Plan:
     """With the reference's own work, counted as the candidate's will be."""
     tracer, runner = Tracer(), cases.own.runner
     for _, model, inputs in runner.steps(runner.calls):
         args, kwargs = inputs.build()
         with torch.no_grad(), tracer.call(inputs.tensors.values()):
             returned = model(*args, **kwargs)
-    return {"names": ["own"], "reference": tracer.account(returned)}
+    return Plan(["own"], reference=tracer.account(returned))
 
 
 def make(cases: Cases, case: Case, variant: Variant) -> Staged:

@@ -3,10 +3,11 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from kernvet.oracle.reference import Reference
+from kernvet.oracle.requests import Axis
 from kernvet.oracle.sizes.cost import Measure, measure
 from kernvet.oracle.sizes.reduction import DEPTH, halves
 from kernvet.oracle.staged import Unusable
@@ -24,20 +25,6 @@ LEAST_OUTPUT_SIZE = 5  # a smaller constant that only shapes the output is an ax
 PARTS = re.compile(r"window|chunk|block|group|head|segment|span", re.IGNORECASE)
 # A kernel is written for one geometry, as it is for one formula.
 GEOMETRY = re.compile(r"kernel|stride|pad|dilation|pool|factor|expand|ratio|seed", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Axis:
-    """A size, or several equal ones that the reference only lets change together."""
-
-    names: tuple[str, ...]
-    given: int
-    step: int = 1  # the reference accepts only its multiples
-    leading: bool = False  # it is the first axis of the inputs that it shapes, and nothing else
-    live: bool = False  # a model that is already built can be called with another value
-
-    def at(self, value: int) -> Sizes:
-        return dict.fromkeys(self.names, value)
 
 
 class Sizing:

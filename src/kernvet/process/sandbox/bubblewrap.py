@@ -11,8 +11,8 @@ from functools import cache
 from typing import Any
 
 from kernvet.core.caches import cache_home
+from kernvet.core.codec import Blob
 from kernvet.core.result import BadInput
-from kernvet.process.channel import Blob
 from kernvet.process.forks import python
 from kernvet.process.sandbox import installed, linux
 from kernvet.process.sandbox.installed import Layout

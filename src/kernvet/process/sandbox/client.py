@@ -4,13 +4,14 @@ import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import psutil
 
+from kernvet.core.codec import Blob
 from kernvet.core.result import BadInput
 from kernvet.process import tree
-from kernvet.process.channel import Blob, Message
+from kernvet.process.channel import Message
 from kernvet.process.child import Bloated, Child, Died, Lost
 from kernvet.process.forks import ForkServer, environment_with
 from kernvet.process.sandbox import bubblewrap, cells, installed
@@ -97,9 +98,8 @@ class _Cell:
 
 class _Confined(Child):
     def __init__(self, cell: _Cell, entry: str) -> None:
-        server: Any = cell
         self._cell = cell
-        super().__init__(server, entry, cell.memory_limit)
+        super().__init__(cell, entry, cell.memory_limit)
 
     def pause(self) -> None:
         self._paused = cells.members(self._cell.first, self._process) if self.alive else []

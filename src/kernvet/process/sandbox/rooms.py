@@ -9,8 +9,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kernvet.core.codec import Blob
 from kernvet.core.result import BadInput
-from kernvet.process.channel import Blob, Message
+from kernvet.process.channel import Message
 from kernvet.process.sandbox import linux
 from kernvet.process.sandbox.installed import Layout
 

@@ -9,8 +9,9 @@ from functools import partial
 
 import psutil
 
+from kernvet.core.codec import Blob
 from kernvet.process import server
-from kernvet.process.channel import Blob, Channel, Message
+from kernvet.process.channel import Channel, Message
 from kernvet.process.child import GLANCE_SECONDS
 from kernvet.process.sandbox import cells
 from kernvet.process.sandbox import cells as caps

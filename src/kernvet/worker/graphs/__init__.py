@@ -11,9 +11,9 @@ from torch import Tensor
 
 from kernvet.backends.capture import padded
 from kernvet.backends.devices import Device
+from kernvet.core.protocol import Padding, Replays
 from kernvet.problems.stepper import Stepper, host_step_of, hosted, method_of
 from kernvet.problems.steps import Step, numbered
-from kernvet.process.channel import Message
 from kernvet.tensors.transport import duplicate, same_bytes
 from kernvet.tensors.trees import Arguments
 from kernvet.worker.graphs.emulated import Emulated
@@ -23,7 +23,6 @@ from kernvet.worker.graphs.snapshot import Snapshot, window
 MODES = (bool, str, Enum, torch.dtype, type(None))
 __all__ = ["Graphs"]
 # For each batched tensor of a call, the bucket's size and the padded slots' value.
-Padding = Mapping[str, Sequence[Any]]
 
 
 # Which calls can share a graph, and the static buffers that their tensors are copied into.
@@ -83,9 +82,9 @@ class Graphs:
         self._machine = Real() if device.kind == "cuda" else Emulated()
         self._graphs: dict[Hashable, _Graph] = {}
 
-    def told(self) -> Message:
+    def replays(self) -> Replays:
         replays = max((graph.replays for graph in self._graphs.values()), default=0)
-        return {"replays": replays, "doubt": self._machine.doubt, "notes": self._machine.notes}
+        return Replays(replays, self._machine.doubt, self._machine.notes)
 
     def calling(self, model: Any, padding: Mapping[str, Padding]) -> Callable[..., Any]:
         """What to call in the model's place. `padding` has an entry for each step to capture, by its number."""

@@ -1,0 +1,67 @@
+"""A case: one set of inputs and weights, and the manner in which it is put to a candidate."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+AFTER = "after:"  # starts the name of a case that follows a call at other sizes
+ONLY = "@"  # in an id, starts the steps that it keeps: given/0@2.decode,5.decode
+
+
+@dataclass(frozen=True)
+class Emulation:
+    """What a case asks of the interpreter."""
+
+    limit: float | None = None  # of counted work, in place of the usual
+    config: int | None = None  # each autotuner runs this configuration of its ranking
+    compile_first: bool = False
+    target: str | None = None
+    unlucky: bool = False  # races come out the other way
+
+
+@dataclass(frozen=True)
+class Case:
+    """Its values depend on the problem, the seed and its id alone. So does its manner, so that a replay agrees."""
+
+    probe: str
+    name: str
+    steps: str = ""  # of a sequence, the only ones to take
+    own: bool = False  # it has the problem's own inputs
+    refusable: bool = False
+    fresh: bool = False  # the candidate is loaded and built anew for it
+    reweighted: bool = False
+    times: int = 1
+    poison: str | None = None  # what new tensors hold: "nan" or "finite"
+    guarded: bool = False
+    tentative: bool = False  # its inputs may break a promise, so a failure counts only if a new process is right
+    traced: bool = False
+    conduct: str | None = "inputs"  # what else the calls are held to; "all" includes where their results lie
+    emulation: Emulation = Emulation()
+
+    @property
+    def id(self) -> str:
+        return f"{self.probe}/{self.name}" + (ONLY + self.steps if self.steps else "")
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The constants that it changes, on both sides."""
+        return {} if self.name.startswith(AFTER) else read_sizes(self.name)
+
+    @classmethod
+    def parse(cls, text: str) -> "Case":
+        """Without its manner, which its probe knows."""
+        probe, _, name = text.partition("/")
+        return cls(probe, name)
+
+
+FIRST = Case("given", "0", own=True, conduct=None)
+FULL = Case("full", "0", own=True)  # the first draw at the given size, of a problem that was reduced
+
+
+def spell_sizes(sizes: Mapping[str, int]) -> str:
+    return ",".join(f"{name}={size}" for name, size in sizes.items())
+
+
+def read_sizes(text: str) -> dict[str, int]:
+    """Empty unless the whole text spells sizes."""
+    pairs = [part.rpartition("=") for part in text.split(",")]
+    return {name: int(size) for name, _, size in pairs} if all(n and s.isdecimal() for n, _, s in pairs) else {}

@@ -1,0 +1,132 @@
+"""What the three roles say to each other about a call. Each role's requests are in its own `requests.py`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from kernvet.core.codec import Blob
+from kernvet.core.stop import Launches
+
+Reply = TypeVar("Reply")
+Padding = Mapping[str, tuple[int, int | float | bool]]  # by a tensor's name: its bucket, and what padded slots hold
+
+
+class Request(Generic[Reply]):
+    """A frozen dataclass that a child process answers with a `Reply`."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a tensor lies in a blob."""
+
+    storage: tuple[int, int]  # its first byte, and how many it has
+    dtype: str
+    offset: int
+    shape: Sequence[int]
+    stride: Sequence[int]
+    requires_grad: bool
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Named tensors, as whole storages."""
+
+    placements: Mapping[str, Placement]
+    blob: Blob
+
+
+@dataclass(frozen=True)
+class Counterpart:
+    """The candidate's parameter that has the gradient of one of the reference's."""
+
+    own: str  # its name in the candidate
+    shape: Sequence[int]  # the reference's
+    transposed: bool
+
+
+@dataclass(frozen=True)
+class Gradients:
+    """Those that are wanted, each with its name as an output."""
+
+    inputs: Mapping[str, str]
+    parameters: Mapping[str, str]  # by the reference's name
+
+
+@dataclass(frozen=True)
+class Capture:
+    first: bool  # call of its case, which has no graphs yet
+    padding: Mapping[str, Padding]  # for each step to capture, by its number
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """One call. Its result goes under the name `root`, and with it the `states` and `effects` that it leaves."""
+
+    frame: str  # the arguments, but for their tensors
+    root: str = "output"
+    states: Mapping[str, str] = field(default_factory=dict)  # saved tensors, each with its name as an output
+    effects: Mapping[str, str] = field(default_factory=dict)  # likewise the inputs that the reference writes
+    gradients: Gradients | None = None
+    capture: Capture | None = None
+
+
+@dataclass(frozen=True)
+class Inputs:
+    invocation: Invocation
+    tensors: Packed
+
+
+@dataclass(frozen=True)
+class Returned:
+    tensors: Packed
+    kinds: Mapping[str, str]  # of every output, tensor or not
+
+
+@dataclass(frozen=True)
+class Conduct:
+    """What a call did to memory."""
+
+    changed: Sequence[str] = ()  # inputs
+    beside: Sequence[str] = ()  # inputs that are part of a larger tensor, whose other elements were written
+    breached: Sequence[tuple[str, str]] = ()  # tensors whose guard bands were written, and how
+    aliases: Mapping[str, str] = field(default_factory=dict)  # outputs, each with the input whose memory it shares
+    clobbered: Sequence[str] = ()  # outputs of the call before
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Who did the work of one call."""
+
+    kernels: Mapping[str, int]  # the caller's own, each with its launches
+    entered: Sequence[str]  # code outside torch
+    sources: Sequence[str]  # what flowed into the outputs
+    made_before: Sequence[str]  # for each output, who had made its bytes before a kernel met them
+    computed: float  # torch's work
+    moved: float  # torch's copies and casts
+    on_host: bool  # Python read a kernel's result
+    unjoined: bool  # an output was made on a stream that nothing waited for
+    swallowed: Sequence[str] = ()  # failures of its kernels that the caller caught
+
+
+@dataclass(frozen=True)
+class Replays:
+    """Of a case's graphs."""
+
+    most: int  # of any one graph
+    doubt: str  # why the emulation may have changed the result
+    notes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Report:
+    """All that a worker saw of one call."""
+
+    returned: Returned
+    conduct: Conduct = field(default_factory=Conduct)
+    launches: Launches = field(default_factory=Launches)
+    trace: Trace | None = None
+    replays: Replays | None = None
+    drew: bool = False  # from torch's random generator
+    compiled: bool = False  # torch.compile has built something, as it will again for each size and layout
+    libraries: bool = False  # it has imported some, whose state a second loading would not reset
+    variables: Mapping[str, str] = field(default_factory=dict)  # of the environment, each with the line that read it

@@ -1,0 +1,155 @@
+"""What the judge can ask of a worker. In place of any reply there may be a `Stop`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from kernvet.core.case import Emulation
+from kernvet.core.protocol import Counterpart, Inputs, Invocation, Packed, Report, Request, Returned
+from kernvet.problems.pair import Problem
+from kernvet.problems.weights import Inventory
+
+# Its model
+
+
+@dataclass(frozen=True)
+class Loaded:
+    init_sources: int  # 2 if the candidate has init arguments of its own, which come first
+    notes: Sequence[str]
+    has_kernels: bool  # the file holds or imports something that could launch one
+    built: Inventory | None = None
+
+
+@dataclass(frozen=True)
+class Load(Request[Loaded]):
+    problem: Problem
+    candidate: str
+    work_limit: float
+    target: str | None  # the GPU that the candidate is told of
+    wary: bool  # it may cheat
+    init_source: int | None = None  # if there is one, the model is built too
+
+
+@dataclass(frozen=True)
+class Build(Request[Inventory]):
+    init_source: int
+
+
+@dataclass(frozen=True)
+class Rebuild(Request[None]):
+    """A new model in its first state."""
+
+    weights: Packed  # by their numbers in the inventory
+
+
+@dataclass(frozen=True)
+class LoadBaseline(Request[None]):
+    """The reference, in place of a candidate."""
+
+    problem: Problem
+    compiled: bool
+    precision: str | None
+    work_limit: float
+
+
+@dataclass(frozen=True)
+class BuildAhead(Request[None]):
+    """Only import the candidate, so that its extensions are cached. A worker of its own obeys this."""
+
+    problem: Problem
+    candidate: str
+    capability: Sequence[int] | None
+
+
+@dataclass(frozen=True)
+class ReadWeights(Request[Packed]):
+    pass
+
+
+# Calls
+
+
+@dataclass(frozen=True)
+class Write(Request[None]):
+    """Into named buffers, which keep their addresses from call to call."""
+
+    buffers: str
+    tensors: Packed
+
+
+@dataclass(frozen=True)
+class Call(Request[Report]):
+    invocation: Invocation
+    buffers: str
+    tensors: Packed | None  # to write first
+    seed: int
+    keep: str | None = None  # "first" or "next", where results are held from call to call
+    poison: str | None = None
+    guarded: bool = False
+    traced: bool = False
+    emulation: Emulation = field(default_factory=Emulation)
+    counterparts: Mapping[str, Counterpart] = field(default_factory=dict)  # by the reference's parameters
+
+
+@dataclass(frozen=True)
+class Take(Request[None]):
+    """Inputs that are too large to keep a second copy of."""
+
+    inputs: Inputs
+
+
+@dataclass(frozen=True)
+class CallOnce(Request[Returned]):
+    """On what was taken."""
+
+
+@dataclass(frozen=True)
+class FindBackward(Request[bool]):
+    """Whether any code in the process, torch's own aside, defines a backward."""
+
+
+@dataclass(frozen=True)
+class Differentiable:
+    outputs: Sequence[str]  # that have a gradient
+    own: bool  # some of it is the candidate's own work
+
+
+@dataclass(frozen=True)
+class Differentiate(Request[Differentiable]):
+    invocation: Invocation
+    buffers: str
+
+
+# A timing, in three requests a turn, so that the judge's clock can enclose the calls and little else
+
+
+@dataclass(frozen=True)
+class Prepare(Request[None]):
+    calls: Sequence[Inputs]
+    core: int = 0  # on which to start
+
+
+@dataclass(frozen=True)
+class Time(Request[Sequence[float]]):
+    cold: bool
+
+
+@dataclass(frozen=True)
+class Burst(Request[None]):
+    """The calls back to back, untimed."""
+
+
+@dataclass(frozen=True)
+class Collected:
+    returned: Sequence[Returned]
+    made: int  # the bytes of the last call's outputs that are no view of an input
+    strided: int  # elements of its outputs that had to be gathered
+
+
+@dataclass(frozen=True)
+class Collect(Request[Collected]):
+    pass
+
+
+@dataclass(frozen=True)
+class MeasurePeak(Request[int | None]):
+    """The bytes that one call allocates."""
