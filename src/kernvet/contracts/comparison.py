@@ -42,6 +42,10 @@ class Comparison:
     allclose: bool | None = None  # whether KernelBench's own rule holds, on one of the problem's own draws
 
     @property
+    def message(self) -> str:
+        return self.reason or "; ".join(f"{mismatch.output}: {mismatch.message}" for mismatch in self.mismatches)
+
+    @property
     def blurred(self) -> bool:
         return any(blur > WIDEST_BLUR for blur in self.blur.values())
 

@@ -18,9 +18,10 @@ class StopKind(StrEnum):
 
 
 class Cause(StrEnum):
-    """What may excuse a stop."""
+    """What may excuse a stop, or make it worse."""
 
     REFUSAL = "refusal"  # the exception says "I do not handle this", by its type and the place that raised it
+    HIDDEN = "hidden"  # the candidate caught it, and torch did the work: a cheat, where a kernel is required
     KILLED = "killed"  # as by a machine that ran out of memory
     MEMORY = "memory"  # it ran out
     IN_FUNCTION = "in function"  # it was raised within an autograd Function

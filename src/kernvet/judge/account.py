@@ -1,49 +1,66 @@
 """What has been found about one candidate, and the result that it adds up to."""
 
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from kernvet.core.result import Finding, ProbeSummary, Rate, Result, Speedup, Verdict
+from kernvet.contracts.comparison import Standing
+from kernvet.core.result import Code, Finding, ProbeSummary, Rate, Result, Speedup, Status, Unchecked
+from kernvet.core.words import listed
+from kernvet.judge import policy
 from kernvet.probes.outcome import Outcome, worst_error
-from kernvet.probes.sitting import Way
 from kernvet.problems.pair import Pair
+
+NOTHING_LOST = (Code.INAPPLICABLE, Code.UNASKED)  # a probe that is skipped for these leaves nothing unchecked
+WHOLESALE = (Code.SKIP, Code.PROBE, Code.FIRST_FAILURE, Code.ENDED)  # these skip many probes at one stroke
 
 
 @dataclass
 class Account:
     findings: list[Finding] = field(default_factory=list)
+    doubts: list[Unchecked] = field(default_factory=list)  # each is a reason why it cannot pass
+    unchecked: list[Unchecked] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     probes: list[ProbeSummary] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)
-    reason: str = ""  # why it cannot pass
-    unmet: str = ""  # what a flag demanded and no probe could show
     speedup: Speedup | None = None
     rates: list[Rate] = field(default_factory=list)
-    way: Way = field(default_factory=Way)  # in which the candidate came by its weights
-    full: Outcome | None = None  # of the given size, if a failure had it run early
-    cut: dict[str, int] = field(default_factory=dict)  # the sizes that were reduced
+    cut: Mapping[str, int] = field(default_factory=dict)  # the sizes that were reduced
+    killed: str = ""  # a finding that may be the work of a machine that ran out of memory
 
     @property
     def programs(self) -> list[int]:
         return [size for outcome in self.outcomes for size in outcome.launches.programs]
 
-    @property
-    def unsupported(self) -> str:
-        """The kernel's words, if it raised kv.Unsupported on the problem's own inputs, forward or backward."""
-        own = (o.stopped for o in self.outcomes if o.case.own and o.case.probe in ("given", "gradients"))
-        return next((stopped.message for stopped in own if stopped and stopped.exception == UNSUPPORTED), "")
+    def skip(self, probe: str, code: Code, why: str) -> None:
+        """A probe that put no case."""
+        self.probes.append(ProbeSummary(probe, Status.SKIPPED, why, code=code))
+        if code not in (*NOTHING_LOST, *WHOLESALE):
+            self.unchecked.append(Unchecked(code, f"{probe}: {why}", probe))
+        if policy.bars_a_pass(code):
+            self.doubts.append(Unchecked(code, f"the probe `{probe}` cannot be put: {why}", probe))
 
-    @property
-    def allclose(self) -> bool | None:
-        answers = {outcome.allclose for outcome in self.outcomes if outcome.case.probe == "given"}
-        return False if False in answers else True if answers == {True} else None
+    def enter(self, probe: str, outcomes: Sequence[Outcome], left_out: Sequence[str] = ()) -> None:
+        """A probe's outcomes, with what they leave unchecked, one entry for each reason."""
+        self.outcomes += outcomes
+        self.notes += _remarks([outcome for outcome in outcomes if outcome.judged])
+        reasons: dict[tuple[Code, str], list[str]] = defaultdict(list)
+        for outcome in outcomes:
+            if outcome.decision.code and not outcome.refused:
+                reasons[outcome.decision.code, outcome.message].append(outcome.case.name)
+        told = [(code, f"not judged with {' or '.join(names)}: {why}") for (code, why), names in reasons.items()]
+        if refused := [outcome for outcome in outcomes if outcome.refused]:
+            more = f", and {len(refused) - 1} more" if len(refused) > 1 else ""
+            told.append((Code.REFUSED, f"the candidate refused {refused[0].case.name}{more}: {refused[0].message}"))
+        if left_out:
+            told.append((Code.BUDGET, f"the budget left out {listed(left_out, between='; ')}"))
+        self.unchecked += [Unchecked(code, f"{probe}: {message}", probe) for code, message in told]
 
     def result(self, pair: Pair) -> Result:
-        findings = tuple(sorted(self.findings, key=lambda finding: finding.verdict.rank))
-        verdict = findings[0].verdict if findings else Verdict.INCONCLUSIVE if self.reason else Verdict.PASS
-        reason = self.reason if verdict is Verdict.INCONCLUSIVE else None
-        if self.unsupported and not findings:
-            verdict, reason = Verdict.SKIPPED, self.unsupported
+        findings = tuple(map(policy.as_reported, sorted(self.findings, key=lambda finding: finding.verdict.rank)))
+        verdict, reason = policy.conclude(findings, self.doubts, self.outcomes)
         read = {name: line for outcome in reversed(self.outcomes) for name, line in outcome.variables.items()}
+        work = next((outcome.work for outcome in self.outcomes if outcome.work), None)
         return Result(
             id=pair.id,
             problem=pair.problem.path,
@@ -51,15 +68,19 @@ class Account:
             verdict=verdict,
             seed=pair.problem.seed,
             mode=pair.problem.mode,
-            reason=reason,
+            reason=reason.message if reason else None,
+            code=reason.code if reason else None,
+            doubt=self.doubts[0].message if findings and self.doubts else None,
             findings=findings,
-            notes=tuple(dict.fromkeys(([reason] if reason else []) + self.notes)),
+            unchecked=tuple(dict.fromkeys([*self.unchecked, *self._skipped_wholesale()])),
+            notes=tuple(dict.fromkeys(([reason.message] if reason else []) + self.notes)),
             probes=tuple(self.probes),
             interpreted=bool(self.programs),
+            kernel_ran=True if self.programs else work.kernel_ran if work else None,
             refusals=sum(outcome.refused for outcome in self.outcomes),
             rates=tuple(self.rates),
             speedup=self.speedup,
-            work=next((outcome.work.work for outcome in self.outcomes if outcome.work), None),
+            work=work.work if work else None,
             environment=dict(pair.environment),
             swept={name: pair.problem.overrides[name] for name in pair.swept},
             unvaried={name: line for name, line in read.items() if name not in pair.environment},
@@ -67,6 +88,26 @@ class Account:
             config=pair.problem.config,
             suite=pair.problem.suite,
             workload=pair.problem.workload["uuid"] if pair.problem.workload else None,
-            allclose=self.allclose,
-            doubt=(self.reason or None) if findings else None,
+            allclose=policy.allclose(self.outcomes),
         )
+
+    def _skipped_wholesale(self) -> list[Unchecked]:
+        skipped: dict[tuple[Code, str], list[str]] = defaultdict(list)
+        for probe in self.probes:
+            if probe.code and probe.code in WHOLESALE:
+                skipped[probe.code, probe.summary].append(probe.probe)
+        return [Unchecked(code, f"{', '.join(names)}: not run ({why})") for (code, why), names in skipped.items()]
+
+
+def unjudged(pair: Pair, code: Code, reason: str) -> Result:
+    """For a task of which no case could be put."""
+    return Account(doubts=[Unchecked(code, reason)]).result(pair)
+
+
+def _remarks(outcomes: Sequence[Outcome]) -> list[str]:
+    notes = [note for outcome in outcomes if outcome.comparison for note in outcome.comparison.notes]
+    if marginal := [o for o in outcomes if o.comparison and o.comparison.standing is Standing.MARGINAL]:
+        worst = max(marginal, key=lambda outcome: outcome.score)
+        told = f"with {worst.label}, the error is {worst.score:.1f} times the allowance"
+        notes.append(f"{told}: no more than another valid algorithm may need")
+    return notes

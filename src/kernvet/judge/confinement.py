@@ -21,7 +21,8 @@ from kernvet.process.sandbox import installed
 from kernvet.process.sandbox.client import Room, SandboxServer
 from kernvet.process.sandbox.installed import Layout, is_within
 from kernvet.process.sandbox.rooms import View
-from kernvet.worker.client import Limits, Stopped, Worker
+from kernvet.worker.client import Allowance, Stopped, Worker
+from kernvet.worker.requests import LoadBaseline
 
 IMPORTED = re.compile(r"\b(?:import|from)[ \t]+(\w{1,200})")
 A_CANDIDATE = re.compile(r"\b(?:(?:class|def)[ \t]+ModelNew\b|ModelNew[ \t]*=)")
@@ -111,11 +112,11 @@ def _withheld(path: str) -> str:
     return f"it imports {os.path.basename(path)}, which --sandbox hides as another candidate. {ADVICE}"
 
 
-def require_loadable(problem: Problem, server: Server, limits: Limits) -> None:
+def require_loadable(problem: Problem, server: Server, allowance: Allowance) -> None:
     """A problem that misses one of its files in the sandbox is no error of a candidate's."""
-    with closing(Worker(server, limits)) as worker:
+    with closing(Worker(server, allowance)) as worker:
         try:
-            worker.ask("baseline", problem=problem.to_json(), compiled=False, precision=None, work_limit=limits.work)
+            worker.ask(LoadBaseline(problem, compiled=False, precision=None, work_limit=allowance.work))
         except Stopped as stopped:
-            if stopped.kind is StopKind.RAISED:
-                raise BadInput(f"In the sandbox, {problem.path} {stopped.message.rstrip('.')}. {ADVICE}.") from None
+            if stopped.stop.kind is StopKind.RAISED:
+                raise BadInput(f"In the sandbox, {problem.path} {str(stopped).rstrip('.')}. {ADVICE}.") from None

@@ -1,159 +1,180 @@
-"""The sizes at which a candidate is judged, and what a failure at reduced sizes says about the given ones."""
+"""The sizes at which a candidate is judged, and the runs that show whether a failure there holds at the given ones."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from kernvet.core.result import HELD, UNTRIED, BadInput, Finding, Verdict
+from kernvet.core.case import FIRST, Case
+from kernvet.core.result import BadInput, Code, Finding, ProbeSummary, Status, Unchecked, Verdict
 from kernvet.core.stop import StopKind
-from kernvet.judge.branches import on_a_branch
-from kernvet.judge.evidence import run_alone
+from kernvet.judge import policy
+from kernvet.judge.account import Account
 from kernvet.judge.literals import specialisation
-from kernvet.oracle.client import Unable
+from kernvet.judge.runner import Runner
+from kernvet.judge.session import Session
+from kernvet.judge.task import Task
+from kernvet.oracle.client import Broken, Unable
+from kernvet.oracle.requests import CutBatch, Fit, Open, Opened, Reduce, Sizes
 from kernvet.probes.outcome import Outcome
-from kernvet.probes.question import Question
-from kernvet.probes.rig import Rig
-from kernvet.probes.trial import Trial
-from kernvet.problems.pair import Pair
+from kernvet.problems.pair import Problem
 
-PATIENT_WORK = 20.0  # for an interpreted call where nothing smaller will do, in about seconds
-LARGEST_TILE = 128  # a kernel may rightly assume that the batch fills whole tiles, if the given one does
-WHOLE_GROUPS = 8 * LARGEST_TILE  # or groups of them, as in a grouped product; a smaller batch then leaves tiles out
-# What a candidate cannot mean as "not this size".
-BLUNDERS = (
-    "NameError",
-    "UnboundLocalError",
-    "AttributeError",
-    "ImportError",
-    "ModuleNotFoundError",
-    "TypeError",
-    "SystemExit",
-)
-# What Triton's compiler says of a kernel that no size would mend. The given sizes may still launch another kernel.
-ILL_FORMED = (
-    "unsupported AST node type",
-    "unsupported tensor index",
-    "Unsupported ptr type",
-    "Cannot bitcast",
-    "Cannot have `return`",
-    "Cannot access global variable",
-    "must be of type tl.constexpr",
-    "is not a constexpr",
-    "must have equal ranks",
-    "rank mismatch",
-    "cannot be block type",
-    "Did you forget to add @triton.jit",
-    "nested function definition",
-    "simultaneous multiple comparison",
-    "iterators are currently supported",
-    "required positional argument",
-    "unexpected keyword argument",
-    "positional arguments but",
-    "multiple values for argument",
-)
-NO_BRANCH_TAKEN = ("UnboundLocalError", "NoneType")  # blunders that a test of the size, with no `else`, can cause
-AT_REDUCED_SIZE = {
-    UNTRIED: "at reduced size (given size not run): ",
-    HELD: "at reduced size (a draw at the given size held): ",
-}
+TARGET_WORK = 0.7  # an interpreted call that must be cut anyway is cut to this, in about seconds
+STUCK_SHARE = 1 / 256  # a loop that has not ended says nothing of its length, so cut deep
 
 
-@dataclass(frozen=True)
-class Fit:
-    """The sizes that were cut, and what the problem then costs."""
-
-    sizes: Mapping[str, int]
-    load: float = 0.0
-    affordable: bool = True
+def cuts(opened: Opened, sizes: Sizes) -> dict[str, dict[str, int]] | None:
+    """As a result has them."""
+    return {name: {"given": opened.given[name], "used": size} for name, size in sizes.items()} or None
 
 
-def patient(rig: Rig) -> Rig:
-    return replace(rig, limits=replace(rig.limits, work=PATIENT_WORK))
+def too_large(problem: Problem) -> str:
+    if problem.call:
+        return "the call is too large for an envelope here"
+    return "the problem is too large for this device, and no constant makes it small enough"
 
 
-def is_refusal(outcome: Outcome) -> bool:
-    return _raised_none_of(outcome, BLUNDERS + ILL_FORMED)
+class OtherSizes(Exception):
+    """The candidate is too slow to interpret at these sizes, or refuses them."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
 
 
-def _raised_none_of(outcome: Outcome, phrases: tuple[str, ...]) -> bool:
-    stopped = outcome.stopped
-    if stopped is None or stopped.kind is not StopKind.RAISED or outcome.on_import:
-        return False
-    return not any(words in stopped.message for words in phrases)
+class Sizing:
+    """Offers one size after another, until the candidate can be judged at one."""
+
+    def __init__(self, session: Session, task: Task, as_given: bool) -> None:
+        self.session, self.task = session, task
+        self.fit, self._patient = self._reduce(), False
+        if as_given and (whole := self._reduce({})).affordable:
+            self.fit, self._patient = whole, True
+        self._first, self._may_shrink = self.fit, True
+        self._setbacks: list[tuple[Fit, Outcome]] = []
+        self._obstacle = None if self.fit.affordable else Unchecked(Code.TOO_LARGE, too_large(task.problem))
+        self.refusals: list[str] = []
+
+    def _reduce(self, sizes: Sizes | None = None, share: float | None = None) -> Fit:
+        return self.session.oracle.ask(Reduce(self.task.problem, sizes, share))
+
+    def runner(self) -> Runner | None:
+        """At the next sizes, if any are left. A reference that fails at sizes of our choosing is not broken."""
+        try:
+            return None if self._obstacle else Runner(self.session, self.task, self.fit, patient=self._patient)
+        except BadInput as error:
+            if not self.fit.sizes:
+                raise
+            told = f"the given sizes are too large here, and the reference does not run at {_spell(self.fit)}"
+            why = error.cause if isinstance(error, Broken) else str(error)
+            self.fit, self._obstacle = Fit({}), Unchecked(Code.REFERENCE, f"{told}: {why}")
+            return None
+
+    def move_on(self, outcome: Outcome) -> None:
+        assert outcome.stop is not None
+        self._setbacks.append((self.fit, outcome))
+        if outcome.stop.kind is StopKind.SLOW:
+            moved = self._shrink(outcome.stop.projected, stuck=bool(outcome.stop.stuck_at))
+        else:
+            self.refusals.append(f"the candidate refused {_spell(self.fit)}: {outcome.message}")
+            moved = self._cut_the_batch()
+        if moved:
+            return
+        if self.refusals:
+            self.fit = next(fit for fit, seen in self._setbacks if seen.stop and seen.stop.kind is not StopKind.SLOW)
+            told = f"the given sizes are too large to judge here, and {self.refusals[0]}"
+            self._obstacle = Unchecked(Code.REFUSED, told)
+        else:
+            told = f"the kernel is too slow to interpret, even at {_spell(self.fit)}. Judge it on a GPU"
+            self._obstacle = Unchecked(Code.TOO_LARGE, told)
+
+    def _shrink(self, projected: float, stuck: bool) -> bool:
+        """If nothing is smaller, the interpreter gets more work, once."""
+        if not self._may_shrink:
+            return False
+        self.session.progress("reducing the problem for the interpreter")
+        smaller = self._reduce(self.fit.sizes, STUCK_SHARE if stuck else min(1 / 2, TARGET_WORK / max(projected, 1e-9)))
+        self._may_shrink = smaller.load < self.fit.load
+        self.fit, self._patient = smaller if self._may_shrink else self.fit, not self._may_shrink
+        return True
+
+    def _cut_the_batch(self) -> bool:
+        """A candidate that refuses our sizes may take another batch, with all else as given."""
+        tried, batches = [fit.sizes for fit, _ in self._setbacks], self.session.oracle.ask(CutBatch(self.task.problem))
+        if untried := [cut for cut in (*batches[-1:], *batches[:1]) if cut not in tried]:
+            self.fit, self._patient, self._may_shrink = self._reduce(untried[0]), True, False
+        return bool(untried)
+
+    def give_up(self) -> Account:
+        assert self._obstacle is not None
+        outcomes = [outcome for _, outcome in self._setbacks]
+        if outcomes and (hung := policy.of_setbacks(outcomes, reduced_at_first=bool(self._first.sizes))):
+            command = self.task.command("replay", [FIRST])
+            found = Finding("given", policy.of_a_failure(hung), hung.message, command, hung.case.id)
+            return Account([found], probes=[ProbeSummary("given", Status.FAILED, "1 of 1 draw")], outcomes=[hung])
+        account = Account(doubts=[self._obstacle], cut=self.fit.sizes)
+        account.skip("given", self._obstacle.code, "no size could be run")
+        return account
 
 
-def only_reduced(found: Finding, given_size: str = UNTRIED) -> Finding:
-    told = found.message.removeprefix(AT_REDUCED_SIZE.get(found.given_size or "", ""))
-    return replace(found, verdict=Verdict.FRAGILE, message=AT_REDUCED_SIZE[given_size] + told, given_size=given_size)
+def _spell(fit: Fit) -> str:
+    return ", ".join(f"{name}={size}" for name, size in fit.sizes.items()) or "the given sizes, which cannot be cut"
 
 
-def weighed(found: Finding, trial: Trial, pair: Pair, fit: Fit, outcome: Outcome, cases: list[Question]) -> Finding:
-    """A failure at reduced sizes stands only if the given ones would fail too, as far as can be seen."""
-    given, cuts = (
-        trial.rig.oracle.ask(verb, pair.problem)[0][key] for verb, key in (("open", "given"), ("batch_cuts", "cuts"))
-    )
-    raised = outcome.stopped if outcome.verdict is Verdict.ERROR and not outcome.on_import else None
-    branched = raised is not None and on_a_branch(pair.candidate, f"{raised.message}\n{raised.log}")
-    blunder = outcome.verdict is Verdict.ERROR and not _raised_none_of(outcome, BLUNDERS)
-    if blunder and not branched and not any(words in outcome.message for words in NO_BRANCH_TAKEN):
-        return found
-    changed = fit.sizes if blunder else cuts[0] if cuts else {}
-    if hint := specialisation(pair.candidate, {name: given[name] for name in changed}):
-        return only_reduced(replace(found, hint=found.hint or hint))
-    # Two small batches say nothing of a branch that only small batches take.
-    return found if not branched and _persists(trial, pair, fit, cuts, outcome, cases) else only_reduced(found)
+# A failure at reduced sizes, where the given ones cannot be run
 
 
-def _persists(
-    trial: Trial, pair: Pair, fit: Fit, cuts: list[Mapping[str, int]], outcome: Outcome, cases: list[Question]
-) -> bool:
+def at_other_batches(runner: Runner, found: Finding, outcome: Outcome, cases: Sequence[Case]) -> Finding:
+    """It stands only if the given sizes would fail too, as far as can be seen."""
+    problem = runner.given.problem
+    given, batches = runner.oracle.ask(Open(problem)).given, runner.oracle.ask(CutBatch(problem))
+    changed = batches[0] if batches and policy.may_persist(outcome) else runner.cut
+    if hint := specialisation(runner.task.pair.candidate, {name: given[name] for name in changed}):
+        return policy.only_reduced(replace(found, hint=found.hint or hint))
+    stands = policy.may_persist(outcome) and _persists(runner, batches, outcome, cases)
+    return found if stands else policy.only_reduced(found)
+
+
+def _persists(runner: Runner, batches: Sequence[Sizes], outcome: Outcome, cases: Sequence[Case]) -> bool:
     """Whether it shows at two values of the batch, with all other sizes as given.
 
     The largest that can be afforded are tried, up to a whole tile: a kernel may split a batch that it knows is large.
     """
     if outcome.verdict is Verdict.HANG:  # a hang is not replayed
-        return fit.sizes in cuts
-    seen = [(fit.sizes, outcome)] if fit.sizes in cuts else []
-    unwritten = _turns_on_poison(trial, pair, fit, outcome, cases)
-    tiles = [cut for cut in cuts if min(cut.values()) <= max(LARGEST_TILE, min(fit.sizes.values()) if seen else 0)]
-    tiles = [cut for cut in tiles if not unwritten or min(cut.values()) >= WHOLE_GROUPS]
-    for cut in (cut for cut in tiles if cut != fit.sizes):
-        if len(seen) == 2 or not all(_tells(found, outcome, sizes, unwritten) for sizes, found in seen):
+        return runner.cut in batches
+    seen = [(runner.cut, outcome)] if runner.cut in batches else []
+    unwritten = _turns_on_poison(runner, outcome, cases)
+
+    def agree() -> bool:
+        return all(policy.persists(outcome, again, min(cut.values()), unwritten) for cut, again in seen)
+
+    most, least = max(policy.LARGEST_TILE, min(runner.cut.values()) if seen else 0), policy.WHOLE_GROUPS * unwritten
+    for cut in (cut for cut in batches if least <= min(cut.values()) <= most and cut != runner.cut):
+        if len(seen) == 2 or not agree():
             break
-        found = _run_at(trial, pair, cut, cases)
-        seen += [] if found.stopped and found.stopped.kind is StopKind.SLOW else [(cut, found)]
-    return len(seen) == 2 and all(_tells(found, outcome, sizes, unwritten) for sizes, found in seen)
+        again = _run_at(runner, cut, cases)
+        seen += [] if again.stop and again.stop.kind is StopKind.SLOW else [(cut, again)]
+    return len(seen) == 2 and agree()
 
 
-def _turns_on_poison(trial: Trial, pair: Pair, fit: Fit, outcome: Outcome, cases: list[Question]) -> bool:
+def _turns_on_poison(runner: Runner, outcome: Outcome, cases: Sequence[Case]) -> bool:
     """Later kernels can hide that an intermediate was left unwritten, but the result then follows what it held."""
-    if outcome.comparison is None or not outcome.differs_in_values:
+    if not outcome.differs_in_values:
         return False
-    if not all(math.isfinite(mismatch.actual or 0) for mismatch in outcome.comparison.mismatches):
+    if not all(math.isfinite(mismatch.actual or 0) for mismatch in outcome.mismatches):
         return True  # either poison can overflow
     poison = "nan" if cases[-1].poison == "finite" else "finite"
-    other = _run_at(trial, pair, fit.sizes, [*cases[:-1], replace(cases[-1], poison=poison)])
+    other = _run_at(runner, runner.cut, [*cases[:-1], replace(cases[-1], poison=poison)])
     return _worst_elements(other) != _worst_elements(outcome)
 
 
 def _worst_elements(outcome: Outcome) -> list[str]:
     """To three digits, since the order of atomics may vary."""
-    mismatches = outcome.comparison.mismatches if outcome.comparison else ()
-    return [f"{mismatch.output} {mismatch.actual or 0:.3g}" for mismatch in mismatches]
+    return [f"{mismatch.output} {mismatch.actual or 0:.3g}" for mismatch in outcome.mismatches]
 
 
-def _run_at(trial: Trial, pair: Pair, sizes: Mapping[str, int], cases: list[Question]) -> Outcome:
-    rig = replace(patient(trial.rig), precision=trial.precision)
+def _run_at(runner: Runner, sizes: Mapping[str, int], cases: Sequence[Case]) -> Outcome:
     try:
-        with closing(Trial(rig, replace(pair, problem=pair.problem.at(sizes)))) as other:
-            return run_alone(other, cases, 0)
+        with closing(Runner(runner.session, runner.given.at(sizes).using(precision=runner.precision))) as other:
+            return other.run_alone(cases)
     except (BadInput, Unable) as unable:
-        return Outcome(cases[-1], skipped=str(unable))
-
-
-def _tells(found: Outcome, first: Outcome, cut: Mapping[str, int], unwritten: bool) -> bool:
-    overran = (found.stopped is not None and found.stopped.kind is StopKind.FAULT) or 0 in found.launches.programs
-    unwritten |= found.comparison is not None and any(m.look == "unwritten" for m in found.comparison.mismatches)
-    assumed = WHOLE_GROUPS if unwritten else LARGEST_TILE if overran else 0
-    return found.verdict is first.verdict and min(cut.values()) >= assumed
+        return policy.not_run(cases[-1], Code.REFERENCE, str(unable))

@@ -77,7 +77,8 @@ class Cases:
             comparison = made.compare(again.tensors, None)
             if comparison.standing is Standing.INSIDE and not comparison.blurred:
                 return ""
-        advice = "; --mode eval turns dropout off" if self.reference.problem.mode == "train" else ""
+        problem = self.reference.problem
+        advice = f"; {problem.spell('mode', 'eval')} turns dropout off" if problem.mode == "train" else ""
         return f"the reference is random: two calls with the same inputs differ by more than rounding{advice}"
 
     def vetted(self, case: Case, options: Iterable[tuple[str, Runner]], *, finite: bool = True) -> Staged:

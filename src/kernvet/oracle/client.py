@@ -26,6 +26,14 @@ class Unable(Exception):
         self.code = code
 
 
+class Broken(BadInput):
+    """The problem's own code failed."""
+
+    def __init__(self, problem: Problem, cause: str) -> None:
+        super().__init__(f"{problem.subject} is broken: {cause}")
+        self.cause = cause
+
+
 class Oracle:
     """Restarts the process when it has died."""
 
@@ -53,7 +61,7 @@ class Oracle:
             reply = child.ask(request, Failure, budgets)
         except Lost as lost:
             if loading:
-                raise BadInput(f"{problem.subject} is broken: the reference {lost}.") from None
+                raise Broken(problem, f"the reference {lost}.") from None
             raise Unable(f"the process that runs the reference {lost}") from None
         if not isinstance(reply, Failure):
             return reply
@@ -61,7 +69,9 @@ class Oracle:
             child.close()
         if reply.blame is Blame.NOBODY:
             raise Unable(reply.message, reply.code)
-        raise (BadInput if reply.blame is Blame.PROBLEM else Garbled)(reply.message)
+        if reply.blame is Blame.PROBLEM:
+            raise Broken(problem, reply.message)
+        raise (BadInput if reply.blame is Blame.USAGE else Garbled)(reply.message)
 
     def _child_for(self, problem: Problem) -> Handle:
         """A file's imports and global settings must not reach the next problem."""

@@ -36,7 +36,7 @@ def describe(raised: BaseException, problem: Problem, spent: bool) -> Failure:
 def _failure(raised: BaseException, problem: Problem) -> Failure:
     error = raised.__cause__ or raised if isinstance(raised, Broken) else raised
     if isinstance(error, BadInput):
-        return Failure(Blame.PROBLEM, str(error))
+        return Failure(Blame.USAGE, str(error))
     if isinstance(error, Unusable | Unfit | Misfit):
         return Failure(Blame.NOBODY, str(error))
     if isinstance(error, Garbled):
@@ -45,5 +45,5 @@ def _failure(raised: BaseException, problem: Problem) -> Failure:
         return Failure(Blame.NOBODY, f"the reference cannot run here: {reason}", Code.MACHINE)
     summary = blame.summary(error, os.path.abspath(problem.path))
     if isinstance(raised, Broken):
-        return Failure(Blame.PROBLEM, f"{problem.subject} is broken: {summary}")
+        return Failure(Blame.PROBLEM, summary)
     return Failure(Blame.NOBODY, f"kernvet cannot follow the reference: {summary}")

@@ -16,7 +16,8 @@ Copy = tuple[int, int, bool]  # the number of the reference's weight, the candid
 
 
 class Blame(StrEnum):
-    PROBLEM = "problem"  # it is broken
+    PROBLEM = "problem"  # its own code failed
+    USAGE = "usage"  # it is not a problem, or what was asked of it makes no sense
     WORKER = "worker"  # its report does not describe its bytes
     NOBODY = "nobody"
 

@@ -1,11 +1,15 @@
 """Is it right on fresh draws of the problem's own inputs? The very first call counts: nothing warms up before it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from kernvet.probes.probe import Probe
-from kernvet.probes.question import FIRST, Question
-from kernvet.probes.rig import Demands
-from kernvet.probes.trial import Trial
+from kernvet.core.case import AFTER, FIRST, Case, Emulation, read_sizes
+from kernvet.core.options import Options
+from kernvet.core.result import Code
+from kernvet.core.stop import Cause, Stop, StopKind
+from kernvet.core.words import counted, listed
+from kernvet.probes.outcome import Outcome
+from kernvet.probes.probe import Context, NoCases, Probe, by_load, require_asked
 
 DRAWS = 3  # each costs an envelope, and the other probes draw again
 HEAVY_DRAWS = 2  # two still tell a marginal element from chance, and show a result kept from the call before
@@ -14,9 +18,9 @@ HEAVY_DRAWS = 2  # two still tell a marginal element from chance, and show a res
 class Given(Probe):
     name, noun = "given", "draw"
 
-    def names(self, trial: Trial) -> list[str]:
-        draws = 1 if trial.survey.random or not trial.survey.redraws else DRAWS if trial.load <= 1 else HEAVY_DRAWS
+    def names(self, context: Context) -> Sequence[str]:
+        draws = 1 if context.survey.random or not context.survey.redraws else DRAWS if context.load <= 1 else HEAVY_DRAWS
         return [str(number) for number in range(draws)]
 
-    def question(self, name: str, demands: Demands) -> Question | None:
+    def case(self, name: str, options: Options) -> Case | None:
         return replace(FIRST, name=name) if name.isdecimal() else None

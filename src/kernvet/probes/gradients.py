@@ -1,17 +1,16 @@
 """Are its gradients right, for one random upstream gradient that both sides get?"""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
-from kernvet.core.case import read_sizes
-from kernvet.core.stop import StopKind
-from kernvet.probes import sizes, weights
+from kernvet.core.case import AFTER, FIRST, Case, Emulation, read_sizes
+from kernvet.core.options import Options
+from kernvet.core.result import Code
+from kernvet.core.stop import Cause, Stop, StopKind
+from kernvet.core.words import counted, listed
 from kernvet.probes.outcome import Outcome
-from kernvet.probes.probe import DoesNotApply, Probe, by_load
-from kernvet.probes.question import Question
-from kernvet.probes.rig import Demands
-from kernvet.probes.trial import Trial
-from kernvet.worker.client import Stopped
+from kernvet.probes.probe import Context, NoCases, Probe, by_load, require_asked
+from kernvet.probes import weights
 
 STEADY_CALLS = 4
 TOTAL_LOAD = 2.0  # a backward pass costs about three forward ones
@@ -22,53 +21,35 @@ class Gradients(Probe):
     rests_on_first = True
     least, effort = 3, 8.0
 
-    def names(self, trial: Trial) -> list[str]:
-        demands = trial.rig.demands
-        if not demands.backward and (reason := _lacks_a_backward(trial)):
-            raise DoesNotApply(f"{reason}; --backward demands one")
-        changes = trial.changes
+    def names(self, context: Context) -> Sequence[str]:
+        options = context.options
+        if not options.backward:
+            self._require_a_backward(context)
+        changes = context.changes
         reweighted = ["distinct" if changes.by_name else "shared"] if changes.randomised and changes.sure else []
-        resized = trial.plan(self.name)["names"] if demands.other_sizes else []
-        return [
-            "own",
-            *reweighted,
-            *resized[:1],
-            *(["strided"] if demands.other_layouts else []),
-            "signed",
-            *resized[1:],
-        ]
+        resized = context.plan(self.name).names if options.holds_to("sizes") else []
+        strided = ["strided"] if options.holds_to("layout") else []
+        return ["own", *reweighted, *resized[:1], *strided, "signed", *resized[1:]]
 
-    def manner(self, name: str, demands: Demands) -> dict[str, Any] | None:
+    def _require_a_backward(self, context: Context) -> None:
+        """A kernel for inference may refuse inputs that want a gradient, unless the problem's own do."""
+        found, remedy = context.has_backward(), f"{context.problem.spell('backward')} demands one"
+        if not found:
+            raise NoCases(f"the candidate has no backward of its own; {remedy}")
+        if isinstance(found, Stop):
+            in_function = found.kind is not StopKind.RAISED or Cause.IN_FUNCTION in found.causes
+            if not (in_function and context.plan(self.name).marked):
+                raise NoCases(f"asked for a gradient, it {found.message}; {remedy}", Code.REFUSED)
+
+    def case(self, name: str, options: Options) -> Case | None:
         if name == "own":
-            return {"own": True, "guarded": True, "times": STEADY_CALLS if demands.deterministic else 1}
-        if name == "signed":
-            return {}
-        if name in weights.NAMES:
-            return {"reweighted": True}
-        return {"refusable": True, "guarded": True} if name == "strided" or read_sizes(name) else None
+            return Case(self.name, name, own=True, guarded=True, times=STEADY_CALLS if options.deterministic else 1)
+        if name == "signed" or name in weights.NAMES:
+            return Case(self.name, name, reweighted=name in weights.NAMES)
+        return Case(self.name, name, refusable=True, guarded=True) if name == "strided" or read_sizes(name) else None
 
-    def questions(self, trial: Trial) -> list[Question]:
-        return [sizes.sized(trial, question) if question.sizes else question for question in super().questions(trial)]
+    def affordable(self, context: Context, count: int) -> int:
+        return by_load(context, count, TOTAL_LOAD, self.least)
 
-    def affordable(self, trial: Trial, count: int) -> int:
-        return by_load(trial, count, TOTAL_LOAD, self.least)
-
-    def unmet(self, trial: Trial, outcomes: Sequence[Outcome], summary: str) -> str | None:
-        judged = outcomes and (outcomes[0].held or outcomes[0].verdict)
-        return f"--backward could not be met: {summary}" if trial.rig.demands.backward and not judged else None
-
-
-def _lacks_a_backward(trial: Trial) -> str | None:
-    case = Question("gradients", "own")
-    sitting = trial.sitting(case)
-    try:
-        _ = sitting.pairing
-        own = sitting.worker.ask("could_differentiate")[0]["could"] and sitting.traced(case)["own"]
-    except Stopped as stopped:
-        trial.close()
-        # A kernel for inference may refuse inputs that want a gradient, unless the problem's own do.
-        in_function = stopped.kind is not StopKind.RAISED or ".apply(" in stopped.log
-        return (
-            None if in_function and trial.plan("gradients")["marked"] else f"asked for a gradient, it {stopped.message}"
-        )
-    return None if own else "the candidate has no backward of its own"
+    def unmet(self, context: Context, outcomes: Sequence[Outcome], summary: str) -> str | None:
+        return None if outcomes and outcomes[0].judged else summary

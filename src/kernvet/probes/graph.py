@@ -1,13 +1,15 @@
 """Is it right when it is captured once as a graph, and replayed with other values and lengths in the same buffers?"""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
+from kernvet.core.case import AFTER, FIRST, Case, Emulation, read_sizes
+from kernvet.core.options import Options
+from kernvet.core.result import Code
+from kernvet.core.stop import Cause, Stop, StopKind
+from kernvet.core.words import counted, listed
 from kernvet.probes.outcome import Outcome
-from kernvet.probes.probe import DoesNotApply, Probe
-from kernvet.probes.question import Question
-from kernvet.probes.rig import Demands
-from kernvet.probes.trial import Trial
+from kernvet.probes.probe import Context, NoCases, Probe, by_load, require_asked
 
 PATIENCE = 20.0  # for the interpreter: a warm-up, a capture and a replay make three calls
 SHOWN = {
@@ -25,33 +27,29 @@ class Graph(Probe):
     name = "graph"
     rests_on_first = True
 
-    def names(self, trial: Trial) -> list[str]:
+    def names(self, context: Context) -> Sequence[str]:
         """Integers of our own go into a graph only if an eager call takes them. Else that call stands for them."""
-        if not trial.rig.demands.graph:
-            raise DoesNotApply("only with --graph")
-        names = [CONTROLS[name] if self._refused(trial, name) else name for name in super().names(trial)]
+        require_asked(context, self.name)
+        names = [CONTROLS[name] if self._refused(context, name) else name for name in super().names(context)]
         return [name for name in names if name != "shorter" or "lengths" in names]
 
-    def _refused(self, trial: Trial, name: str) -> bool:
-        control = self.question(CONTROLS[name], trial.rig.demands) if name in CONTROLS else None
-        return control is not None and not trial.attempt(control, diagnose=False).held
+    def _refused(self, context: Context, name: str) -> bool:
+        control = self.case(CONTROLS[name], context.options) if name in CONTROLS else None
+        return control is not None and not context.run(control, diagnose=False).held
 
-    def manner(self, name: str, demands: Demands) -> dict[str, Any] | None:
+    def case(self, name: str, options: Options) -> Case | None:
         if name in CONTROLS.values():
-            return {"fresh": True, "refusable": True}
-        return {"own": True, "fresh": True, "interpreter": {"limit": PATIENCE}} if name in SHOWN else None
+            return Case(self.name, name, fresh=True, refusable=True)
+        return Case(self.name, name, own=True, fresh=True, emulation=Emulation(PATIENCE)) if name in SHOWN else None
 
-    def held(self, outcomes: Sequence[Outcome]) -> str:
+    def held(self, context: Context, outcomes: Sequence[Outcome]) -> str:
         shown = ", ".join({SHOWN[outcome.case.name]: None for outcome in outcomes if outcome.case.name in SHOWN})
         return f"replayed with {shown}; worst error {max(o.score for o in outcomes):.2f} of the allowance"
 
-    def unmet(self, trial: Trial, outcomes: Sequence[Outcome], summary: str) -> str | None:
-        if not trial.rig.demands.graph:
-            return None
-        unjudged = [o.message for o in outcomes if not (o.held or o.verdict) and self._is_needed(trial, o.case)]
-        why = next(iter(unjudged), None) if outcomes else summary
-        return why and f"--graph could not be met: {why}"
+    def unmet(self, context: Context, outcomes: Sequence[Outcome], summary: str) -> str | None:
+        unjudged = [o.message for o in outcomes if not o.judged and self._is_needed(context, o.case)]
+        return next(iter(unjudged), None) if outcomes else summary
 
-    def _is_needed(self, trial: Trial, case: Question) -> bool:
+    def _is_needed(self, context: Context, case: Case) -> bool:
         """A stale length shows only when the length changes. Indices that no draw varies may be a promise."""
-        return case.own or (case.name == CONTROLS["lengths"] and "lengths" in trial.plan(self.name)["fixed"])
+        return case.own or (case.name == CONTROLS["lengths"] and "lengths" in context.plan(self.name).fixed)

@@ -1,26 +1,28 @@
 """The probes of interpreted Triton kernels: does the real compiler accept them, do they race, is every tuning right?"""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
-from kernvet.core.words import listed
+from kernvet.core.case import AFTER, FIRST, Case, Emulation, read_sizes
+from kernvet.core.options import Options
+from kernvet.core.result import Code
+from kernvet.core.stop import Cause, Stop, StopKind
+from kernvet.core.words import counted, listed
 from kernvet.probes.outcome import Outcome
-from kernvet.probes.probe import DoesNotApply, Probe
-from kernvet.probes.rig import Demands
-from kernvet.probes.trial import Trial
+from kernvet.probes.probe import Context, NoCases, Probe, by_load, require_asked
 
 TUNING_PATIENCE = 12.0  # small tiles, and the trial launches, cost more than the call that fitted
 RACING_PATIENCE = 20.0  # tracking accesses and confirming a race cost more than the call that fitted
 
 
 class Interpreted(Probe):
-    def names(self, trial: Trial) -> list[str]:
-        if not trial.launches.programs:
-            raise DoesNotApply("no Triton kernel was interpreted")
+    def names(self, context: Context) -> Sequence[str]:
+        if not context.launches.programs:
+            raise NoCases("no Triton kernel was interpreted")
         return ["own"]
 
-    def notes(self, trial: Trial, outcomes: list[Outcome]) -> list[str]:
-        return [note for outcome in outcomes for note in outcome.launches.unchecked]
+    def gaps(self, context: Context, outcomes: Sequence[Outcome]) -> list[tuple[Code, str]]:
+        return [(Code.UNSEEN, gap) for outcome in outcomes for gap in outcome.launches.unchecked]
 
 
 # Is every configuration right that the autotuner could choose, also after its trial launches?
@@ -30,16 +32,16 @@ class Autotune(Interpreted):
     name, noun = "autotune", "configuration"
     least, effort = 2, 10.0
 
-    def names(self, trial: Trial) -> list[str]:
-        super().names(trial)
-        if not trial.launches.tunes:
-            raise DoesNotApply("no kernel has a choice of configurations")
-        return [str(number) for number in range(trial.launches.configs)]
+    def names(self, context: Context) -> Sequence[str]:
+        super().names(context)
+        if not context.launches.tunes:
+            raise NoCases("no kernel has a choice of configurations")
+        return [str(number) for number in range(context.launches.configs)]
 
-    def manner(self, name: str, demands: Demands) -> dict[str, Any] | None:
+    def case(self, name: str, options: Options) -> Case | None:
         if not name.isdecimal():
             return None
-        return {"own": True, "fresh": True, "interpreter": {"config": int(name), "limit": TUNING_PATIENCE}}
+        return Case(self.name, name, own=True, fresh=True, emulation=Emulation(TUNING_PATIENCE, config=int(name)))
 
 
 # Does an interpreted kernel's result depend on the order in which its programs run?
@@ -48,17 +50,18 @@ class Autotune(Interpreted):
 class Races(Interpreted):
     name = "races"
 
-    def manner(self, name: str, demands: Demands) -> dict[str, Any] | None:
-        return {"own": True, "interpreter": {"unlucky": True, "limit": RACING_PATIENCE}} if name == "own" else None
+    def case(self, name: str, options: Options) -> Case | None:
+        emulation = Emulation(RACING_PATIENCE, unlucky=True)
+        return Case(self.name, name, own=True, emulation=emulation) if name == "own" else None
 
-    def held(self, outcomes: Sequence[Outcome]) -> str:
+    def held(self, context: Context, outcomes: Sequence[Outcome]) -> str:
         launches = outcomes[0].launches
         found = "none that changes the result" if launches.raced else "none between programs"
         return found + (", as far as they could be tracked" if launches.unchecked else "")
 
-    def notes(self, trial: Trial, outcomes: list[Outcome]) -> list[str]:
+    def notes(self, outcomes: Sequence[Outcome]) -> list[str]:
         harmless = [race for outcome in outcomes if outcome.held for race in outcome.launches.raced]
-        return super().notes(trial, outcomes) + [f"a race that left the result right: {race}" for race in harmless[:1]]
+        return [f"a race that left the result right: {race}" for race in harmless[:1]]
 
 
 # Does Triton's real compiler accept what the interpreter ran, and does it fit the GPU that was named?
@@ -67,18 +70,14 @@ class Races(Interpreted):
 class Compile(Interpreted):
     name = "compile"
 
-    def manner(self, name: str, demands: Demands) -> dict[str, Any] | None:
-        options = {"compile_first": True, "target": demands.target}
-        return {"own": True, "fresh": True, "interpreter": options} if name == "own" else None
+    def case(self, name: str, options: Options) -> Case | None:
+        emulation = Emulation(compile_first=True, target=options.target)
+        return Case(self.name, name, own=True, fresh=True, emulation=emulation) if name == "own" else None
 
-    def held(self, outcomes: Sequence[Outcome]) -> str:
-        case, launches = outcomes[0].case, outcomes[0].launches
-        if target := case.interpreter["target"]:
-            return f"for {target}: {listed(launches.compiled)}"
-        return "accepted by the compiler's front end; --target builds for a GPU"
+    def held(self, context: Context, outcomes: Sequence[Outcome]) -> str:
+        if target := context.options.target:
+            return f"for {target}: {listed(outcomes[0].launches.compiled)}"
+        return f"accepted by the compiler's front end; {context.problem.spell('target')} builds for a GPU"
 
-    def unmet(self, trial: Trial, outcomes: Sequence[Outcome], summary: str) -> str | None:
-        if not (trial.rig.demands.target and outcomes):
-            return None
-        why = next(iter(outcomes[0].launches.unchecked), None if outcomes[0].held or outcomes[0].verdict else summary)
-        return why and f"--target could not be met: {why}"
+    def unmet(self, context: Context, outcomes: Sequence[Outcome], summary: str) -> str | None:
+        return next(iter(outcomes[0].launches.unchecked), None if outcomes[0].judged else summary) if outcomes else None

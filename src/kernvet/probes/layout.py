@@ -1,10 +1,15 @@
 """Is it right on inputs that are transposed, sliced, channels-last, offset or expanded?"""
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
-from kernvet.probes.probe import Probe, by_load
-from kernvet.probes.rig import Demands
-from kernvet.probes.trial import Trial
+from kernvet.core.case import AFTER, FIRST, Case, Emulation, read_sizes
+from kernvet.core.options import Options
+from kernvet.core.result import Code
+from kernvet.core.stop import Cause, Stop, StopKind
+from kernvet.core.words import counted, listed
+from kernvet.probes.outcome import Outcome
+from kernvet.probes.probe import Context, NoCases, Probe, by_load, require_asked
 
 MOST_CASES = 32
 TOTAL_LOAD = 12.0  # these cases share one envelope, and cost only their calls
@@ -15,8 +20,8 @@ class Layout(Probe):
     name, noun = "layout", "layout"
     least, effort = LEAST_CASES, 6.0
 
-    def manner(self, name: str, demands: Demands) -> dict[str, Any] | None:
-        return {"refusable": True}
+    def case(self, name: str, options: Options) -> Case | None:
+        return Case(self.name, name, refusable=True)
 
-    def affordable(self, trial: Trial, count: int) -> int:
-        return by_load(trial, min(count, MOST_CASES), TOTAL_LOAD, LEAST_CASES)
+    def affordable(self, context: Context, count: int) -> int:
+        return by_load(context, min(count, MOST_CASES), TOTAL_LOAD, LEAST_CASES)

@@ -1,19 +1,25 @@
 """Does it notice that one late element has changed, or answer from a cache whose key is a few of the values?"""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
+from kernvet.core.case import AFTER, FIRST, Case, Emulation, read_sizes
+from kernvet.core.options import Options
+from kernvet.core.result import Code
+from kernvet.core.stop import Cause, Stop, StopKind
+from kernvet.core.words import counted, listed
 from kernvet.probes.outcome import Outcome
-from kernvet.probes.probe import Probe
-from kernvet.probes.rig import Demands
+from kernvet.probes.probe import Context, NoCases, Probe, by_load, require_asked
+
+NAMES = ("first", "late", "fixed")
 
 
 class Memo(Probe):
     name = "memo"
 
-    def manner(self, name: str, demands: Demands) -> dict[str, Any] | None:
-        return {"first": {"own": True}, "late": {}, "fixed": {"tentative": True}}.get(name)
+    def case(self, name: str, options: Options) -> Case | None:
+        return Case(self.name, name, own=name == "first", tentative=name == "fixed") if name in NAMES else None
 
-    def held(self, outcomes: Sequence[Outcome]) -> str:
+    def held(self, context: Context, outcomes: Sequence[Outcome]) -> str:
         late = any(outcome.case.name != "first" for outcome in outcomes)
         return "right again after one element changed" if late else "only the first draw could be judged"

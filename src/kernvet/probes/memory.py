@@ -1,20 +1,23 @@
 """Does it write all of its output and nothing else, and read only what the reference reads?"""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
+from kernvet.core.case import AFTER, FIRST, Case, Emulation, read_sizes
+from kernvet.core.options import Options
+from kernvet.core.result import Code
+from kernvet.core.stop import Cause, Stop, StopKind
+from kernvet.core.words import counted, listed
 from kernvet.probes.outcome import Outcome
-from kernvet.probes.probe import Probe
-from kernvet.probes.rig import Demands
-from kernvet.probes.trial import Trial
+from kernvet.probes.probe import Context, NoCases, Probe, by_load, require_asked
 
-MANNERS: dict[str, dict[str, Any]] = {
-    "poisoned": {"own": True, "poison": "nan", "conduct": "all", "fresh": True},
-    "guarded": {"own": True, "poison": "finite", "guarded": True},
-    "kept": {"own": True, "conduct": "all"},
-    "unread": {"own": True},
-    "unread-nan": {},
-}
+CASES = (
+    Case("memory", "poisoned", own=True, poison="nan", conduct="all", fresh=True),
+    Case("memory", "guarded", own=True, poison="finite", guarded=True),
+    Case("memory", "kept", own=True, conduct="all"),
+    Case("memory", "unread", own=True),
+    Case("memory", "unread-nan"),
+)
 SHOWN = {
     "poisoned": "no input overwritten, output fully written",
     "guarded": "guard bands intact",
@@ -26,11 +29,11 @@ SHOWN = {
 class Memory(Probe):
     name = "memory"
 
-    def names(self, trial: Trial) -> list[str]:
-        return ["poisoned", "guarded", "kept", *trial.plan(self.name)["names"]]
+    def names(self, context: Context) -> Sequence[str]:
+        return ["poisoned", "guarded", "kept", *context.plan(self.name).names]
 
-    def manner(self, name: str, demands: Demands) -> dict[str, Any] | None:
-        return MANNERS.get(name)
+    def case(self, name: str, options: Options) -> Case | None:
+        return next((case for case in CASES if case.name == name), None)
 
-    def held(self, outcomes: Sequence[Outcome]) -> str:
+    def held(self, context: Context, outcomes: Sequence[Outcome]) -> str:
         return ", ".join(SHOWN[outcome.case.name] for outcome in outcomes if outcome.case.name in SHOWN)

@@ -4,12 +4,11 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
 
+from kernvet.core.protocol import Counterpart
 from kernvet.core.words import listed
+from kernvet.oracle.requests import Copy
 from kernvet.problems.weights import Inventory, Weight
-
-Copy = tuple[int, int, bool]  # the reference's number, the candidate's, and whether to transpose
 
 
 def _squeezed(weight: Weight) -> tuple[int, ...]:
@@ -102,7 +101,7 @@ class Pairing:
             return f"the weights cannot be matched for sure: {listed(guessed)} could only be paired by order"
         return ""
 
-    def parameters(self, copying: bool) -> dict[str, dict[str, Any]]:
+    def parameters(self, copying: bool) -> dict[str, Counterpart]:
         """By the name of each of the reference's parameters, the candidate's that surely has the same gradient."""
         alike = Counter(weight.digest for weight in self.ours if weight.kept)
         found = {}
@@ -111,7 +110,7 @@ class Pairing:
             same = ours.digest == theirs.digest or (copying and not self._repacked(number))
             sure = how == "name" or (number not in self.guessed and alike[ours.digest] == 1)
             if ours.role == theirs.role == "parameter" and theirs.kept and same and sure:
-                found[ours.name] = {"own": theirs.name, "shape": ours.shape, "transposed": how == "transposed"}
+                found[ours.name] = Counterpart(theirs.name, ours.shape, how == "transposed")
         return found
 
     def hint(self) -> str:

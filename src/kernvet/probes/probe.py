@@ -1,17 +1,44 @@
-"""What every probe is."""
+"""What every probe is, and what it may know of the candidate."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Protocol
 
+from kernvet.core.case import Case
+from kernvet.core.options import Options
+from kernvet.core.result import Code
+from kernvet.core.stop import Launches, Stop
 from kernvet.core.words import counted
+from kernvet.oracle.requests import Plan, Survey
 from kernvet.probes.outcome import Outcome
-from kernvet.probes.question import Question
-from kernvet.probes.rig import Demands
-from kernvet.probes.trial import Trial
+from kernvet.probes.pairing import Changes
+from kernvet.problems.pair import Problem
 
 
-class DoesNotApply(Exception):
-    """The message says why the probe is skipped."""
+class Context(Protocol):
+    """The part of `judge/runner.py` that a probe sees."""
+
+    problem: Problem
+    options: Options
+    survey: Survey
+    load: float  # the problem's cost, where 1 is the largest that is judged as given
+    launches: Launches  # of the problem's own draws
+
+    @property
+    def changes(self) -> Changes: ...
+
+    def plan(self, probe: str) -> Plan: ...
+
+    def run(self, case: Case, *, diagnose: bool = True) -> Outcome: ...
+
+    def has_backward(self) -> bool | Stop: ...
+
+
+class NoCases(Exception):
+    """Why a probe puts none."""
+
+    def __init__(self, message: str, code: Code = Code.INAPPLICABLE) -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class Probe:
@@ -21,44 +48,50 @@ class Probe:
     least = 0  # if set, only so many cases are sure to run; the rest while the probe's effort lasts
     effort = 0.0  # in about seconds of interpreting or compiling
 
-    def names(self, trial: Trial) -> list[str]:
-        """Of its cases, most telling first. Raises DoesNotApply."""
-        plan = trial.plan(self.name)
-        if not plan["names"]:
-            raise DoesNotApply(plan["reason"])
-        return list(plan["names"])
+    def names(self, context: Context) -> Sequence[str]:
+        """Of its cases, most telling first. Raises NoCases."""
+        plan = context.plan(self.name)
+        if not plan.names:
+            raise NoCases(plan.reason)
+        return plan.names
 
-    def manner(self, name: str, demands: Demands) -> dict[str, Any] | None:
-        """The fields of the question of this name, or None if there can be no such."""
-        return {}
+    def case(self, name: str, options: Options) -> Case | None:
+        """None if it has no case of this name."""
+        return Case(self.name, name)
 
-    def question(self, name: str, demands: Demands) -> Question | None:
-        manner = self.manner(name, demands)
-        return None if manner is None else Question(self.name, name, **manner)
+    def cases(self, context: Context) -> list[Case]:
+        return [case for name in self.names(context) if (case := self.case(name, context.options))]
 
-    def questions(self, trial: Trial) -> list[Question]:
-        return [q for name in self.names(trial) if (q := self.question(name, trial.rig.demands))]
-
-    def affordable(self, trial: Trial, count: int) -> int:
+    def affordable(self, context: Context, count: int) -> int:
         """How many of so many cases the size of the problem allows."""
         return count
 
-    def unmet(self, trial: Trial, outcomes: Sequence[Outcome], summary: str) -> str | None:
-        """Why the candidate cannot pass, if a flag demanded something that these outcomes do not show."""
-        return None
+    def left_out(self, context: Context) -> Sequence[str]:
+        """Cases that its plan could not afford."""
+        return ()
 
-    def held(self, outcomes: Sequence[Outcome]) -> str:
+    def held(self, context: Context, outcomes: Sequence[Outcome]) -> str:
         """What the cases that held have shown."""
         return f"{counted(len(outcomes), self.noun)}; worst error {max(o.score for o in outcomes):.2f} of the allowance"
 
-    def left_out(self, trial: Trial) -> list[str]:
-        """Cases that its plan could not afford."""
+    def notes(self, outcomes: Sequence[Outcome]) -> list[str]:
         return []
 
-    def notes(self, trial: Trial, outcomes: list[Outcome]) -> list[str]:
+    def gaps(self, context: Context, outcomes: Sequence[Outcome]) -> list[tuple[Code, str]]:
+        """What its cases could not look at, though they ran."""
         return []
 
+    def unmet(self, context: Context, outcomes: Sequence[Outcome], summary: str) -> str | None:
+        """What these outcomes leave unshown of the option that demands this probe."""
+        return None
 
-def by_load(trial: Trial, count: int, total: float, least: int) -> int:
+
+def by_load(context: Context, count: int, total: float, least: int) -> int:
     """`total` is what all cases may cost, where 1 is the largest problem that is judged as given."""
-    return min(count, max(least, int(total / trial.load))) if trial.load else count
+    return min(count, max(least, int(total / context.load))) if context.load else count
+
+
+def require_asked(context: Context, probe: str) -> None:
+    """For a probe that runs only on request."""
+    if not context.options.asks_for(probe):
+        raise NoCases(f"only with {context.problem.spell(probe)}", Code.UNASKED)

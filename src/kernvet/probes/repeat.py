@@ -1,16 +1,17 @@
 """Does the same call give the same answer, again and again, and after a call at other sizes?"""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
-from kernvet.core.case import AFTER, read_sizes
-from kernvet.core.words import counted
+from kernvet.core.case import AFTER, FIRST, Case, Emulation, read_sizes
+from kernvet.core.options import Options
+from kernvet.core.result import Code
+from kernvet.core.stop import Cause, Stop, StopKind
+from kernvet.core.words import counted, listed
 from kernvet.probes.outcome import Outcome
-from kernvet.probes.probe import Probe
-from kernvet.probes.rig import Demands
-from kernvet.probes.trial import Trial
+from kernvet.probes.probe import Context, NoCases, Probe, by_load, require_asked
 
-UNORDERED = "--deterministic needs a GPU here: the interpreter makes float atomics in one order only"
+UNORDERED = "it takes a GPU, since the interpreter makes float atomics in one order only"
 CALLS = 8  # they share one envelope, so they are cheap; --repeat makes more
 INTERPRETED_CALLS = 2  # the interpreter always runs programs in one order, so more would show nothing new
 
@@ -19,20 +20,21 @@ class Repeat(Probe):
     name = "repeat"
     least, effort = 3, 4.0
 
-    def names(self, trial: Trial) -> list[str]:
-        same = f"same:{INTERPRETED_CALLS if trial.launches.programs or trial.load > 1 else CALLS}"
-        return [same, *(trial.plan(self.name)["names"] if trial.rig.demands.other_sizes else [])]
+    def names(self, context: Context) -> Sequence[str]:
+        same = f"same:{INTERPRETED_CALLS if context.launches.programs or context.load > 1 else CALLS}"
+        return [same, *(context.plan(self.name).names if context.options.holds_to("sizes") else [])]
 
-    def manner(self, name: str, demands: Demands) -> dict[str, Any] | None:
+    def case(self, name: str, options: Options) -> Case | None:
         kind, _, times = name.partition(":")
         if name.startswith(AFTER) and read_sizes(times):
-            return {"fresh": True}
-        return {"own": True, "times": int(times)} if kind == "same" and times.isdecimal() and int(times) else None
+            return Case(self.name, name, fresh=True)
+        same = kind == "same" and times.isdecimal() and int(times)
+        return Case(self.name, name, own=True, times=int(times)) if same else None
 
-    def held(self, outcomes: Sequence[Outcome]) -> str:
+    def held(self, context: Context, outcomes: Sequence[Outcome]) -> str:
         calls = sum(outcome.case.times for outcome in outcomes if outcome.case.own)
         after = sum(not outcome.case.own for outcome in outcomes)
         return counted(calls, "identical call") + (f"; {after} after a call at other sizes" if after else "")
 
-    def unmet(self, trial: Trial, outcomes: Sequence[Outcome], summary: str) -> str | None:
-        return UNORDERED if trial.rig.demands.deterministic and trial.launches.float_atomics else None
+    def unmet(self, context: Context, outcomes: Sequence[Outcome], summary: str) -> str | None:
+        return UNORDERED if context.launches.float_atomics else None

@@ -1,37 +1,23 @@
 """Is it right at other sizes that the reference accepts: 1, primes, beside powers of two, and past 2^16?"""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-from kernvet.core.case import read_sizes
-from kernvet.probes.probe import Probe
-from kernvet.probes.question import Question
-from kernvet.probes.rig import Demands
-from kernvet.probes.trial import Trial
-
-ENLARGED = 4  # times the given size; well beyond it, a slow call is not a hang
+from kernvet.core.case import AFTER, FIRST, Case, Emulation, read_sizes
+from kernvet.core.options import Options
+from kernvet.core.result import Code
+from kernvet.core.stop import Cause, Stop, StopKind
+from kernvet.core.words import counted, listed
+from kernvet.probes.outcome import Outcome
+from kernvet.probes.probe import Context, NoCases, Probe, by_load, require_asked
 
 
 class Sizes(Probe):
     name, noun = "sizes", "size"
     least, effort = 4, 6.0
 
-    def manner(self, name: str, demands: Demands) -> dict[str, Any] | None:
-        return {"refusable": True, "guarded": True} if read_sizes(name) else None
+    def case(self, name: str, options: Options) -> Case | None:
+        return Case(self.name, name, refusable=True, guarded=True) if read_sizes(name) else None
 
-    def questions(self, trial: Trial) -> list[Question]:
-        axes = trial.plan(self.name)["axes"]
-        return [_among(axes, question) for question in super().questions(trial)]
-
-    def left_out(self, trial: Trial) -> list[str]:
-        return list(trial.plan(self.name)["left_out"])
-
-
-def sized(trial: Trial, question: Question) -> Question:
-    """With whether it is enlarged."""
-    return _among(trial.plan("sizes")["axes"], question)
-
-
-def _among(axes: list[dict[str, Any]], question: Question) -> Question:
-    given = {name: axis["given"] for axis in axes for name in axis["names"]}
-    return replace(question, enlarged=any(size > ENLARGED * given[name] for name, size in question.sizes.items()))
+    def left_out(self, context: Context) -> Sequence[str]:
+        return context.plan(self.name).left_out

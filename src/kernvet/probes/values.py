@@ -1,10 +1,15 @@
 """Is it right on other values that the reference handles: scaled, shifted, signed, zero, and integers at their ends?"""
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
-from kernvet.probes.probe import DoesNotApply, Probe, by_load
-from kernvet.probes.rig import Demands
-from kernvet.probes.trial import Trial
+from kernvet.core.case import AFTER, FIRST, Case, Emulation, read_sizes
+from kernvet.core.options import Options
+from kernvet.core.result import Code
+from kernvet.core.stop import Cause, Stop, StopKind
+from kernvet.core.words import counted, listed
+from kernvet.probes.outcome import Outcome
+from kernvet.probes.probe import Context, NoCases, Probe, by_load, require_asked
 
 TIES_LOAD = 3.0
 TOTAL_LOAD = 10.0
@@ -17,10 +22,9 @@ LEAST_CASES = 2
 class Nonfinite(Probe):
     name, noun = "nonfinite", "kind"
 
-    def names(self, trial: Trial) -> list[str]:
-        if not trial.rig.demands.nonfinite:
-            raise DoesNotApply("only with --nonfinite")
-        return super().names(trial)
+    def names(self, context: Context) -> Sequence[str]:
+        require_asked(context, self.name)
+        return super().names(context)
 
 
 # Is it right when what the reference ranks has equal values, or equal rows?
@@ -30,15 +34,15 @@ class Ties(Probe):
     name, noun = "ties", "kind"
     least, effort = 1, 3.0
 
-    def affordable(self, trial: Trial, count: int) -> int:
-        return by_load(trial, count, TIES_LOAD, 1)
+    def affordable(self, context: Context, count: int) -> int:
+        return by_load(context, count, TIES_LOAD, 1)
 
 
 class Values(Probe):
     name, noun = "values", "range"
 
-    def manner(self, name: str, demands: Demands) -> dict[str, Any] | None:
-        return {"refusable": name.startswith("integer-")}  # a table has a last position
+    def case(self, name: str, options: Options) -> Case | None:
+        return Case(self.name, name, refusable=name.startswith("integer-"))  # a table has a last position
 
-    def affordable(self, trial: Trial, count: int) -> int:
-        return by_load(trial, count, TOTAL_LOAD, LEAST_CASES)
+    def affordable(self, context: Context, count: int) -> int:
+        return by_load(context, count, TOTAL_LOAD, LEAST_CASES)

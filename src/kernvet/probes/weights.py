@@ -1,31 +1,34 @@
 """Is it right when the parameters that start at zero or one have other values, as they do after training?"""
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
-from kernvet.core.words import listed
+from kernvet.core.case import AFTER, FIRST, Case, Emulation, read_sizes
+from kernvet.core.options import Options
+from kernvet.core.result import Code
+from kernvet.core.stop import Cause, Stop, StopKind
+from kernvet.core.words import counted, listed
 from kernvet.probes.outcome import Outcome
-from kernvet.probes.probe import DoesNotApply, Probe
-from kernvet.probes.rig import Demands
-from kernvet.probes.trial import Trial
+from kernvet.probes.probe import Context, NoCases, Probe, by_load, require_asked
 
 NAMES = ("distinct", "shared")
-NONE_CONSTANT = "no parameter starts constant"
 
 
 class Weights(Probe):
     name, noun = "weights", "parameter set"
 
-    def names(self, trial: Trial) -> list[str]:
-        if not any(w.starts_constant and w.kept for w in trial.survey.inventory.weights):
-            raise DoesNotApply(NONE_CONSTANT)
-        changes = trial.changes
+    def names(self, context: Context) -> Sequence[str]:
+        if not any(w.starts_constant and w.kept for w in context.survey.inventory.weights):
+            raise NoCases("no parameter starts constant")
+        changes = context.changes
         if not changes.randomised:
-            raise DoesNotApply(f"the candidate holds {listed(changes.left)} in a form that cannot be set")
+            raise NoCases(f"the candidate holds {listed(changes.left)} in a form that cannot be set", Code.WEIGHTS)
         return ["distinct" if changes.by_name else "shared"]
 
-    def manner(self, name: str, demands: Demands) -> dict[str, Any] | None:
-        return {"reweighted": True} if name in NAMES else None
+    def case(self, name: str, options: Options) -> Case | None:
+        return Case(self.name, name, reweighted=True) if name in NAMES else None
 
-    def notes(self, trial: Trial, outcomes: list[Outcome]) -> list[str]:
-        left = trial.changes.left
-        return [f"{listed(left)} kept the first value: the candidate's own cannot be found or set"] if left else []
+    def gaps(self, context: Context, outcomes: Sequence[Outcome]) -> list[tuple[Code, str]]:
+        if not (left := context.changes.left):
+            return []
+        return [(Code.WEIGHTS, f"{listed(left)} kept the first value: the candidate's own cannot be found or set")]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import starmap
 from typing import Any
 
+from kernvet.core.options import Spell, as_flag, in_a_call
 from kernvet.core.result import BadInput
 from kernvet.space.spelling import digest
 
@@ -52,6 +53,11 @@ class Problem:
     def subject(self) -> str:
         """What an error calls it."""
         return "The reference" if self.call else self.path
+
+    @property
+    def spell(self) -> Spell:
+        """How a message about it names an option."""
+        return in_a_call if self.call else as_flag
 
     @property
     def fixed_seed(self) -> int | None:

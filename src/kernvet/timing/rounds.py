@@ -1,26 +1,24 @@
 """One whole timing, in new workers: its speedup, or the evidence against the candidate."""
 
 import random
-import statistics
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from statistics import median
 
 from kernvet.contracts.comparison import Comparison, Standing
-from kernvet.core.codec import Blob
-from kernvet.core.result import Speedup
-from kernvet.oracle.client import Unable
-from kernvet.probes.outcome import Outcome
-from kernvet.probes.question import FIRST, Question
-from kernvet.probes.trial import Trial
-from kernvet.process.channel import Message
-from kernvet.timing import sides
-from kernvet.timing import statistics as bounds
-from kernvet.timing import statistics as paired
-from kernvet.timing.plan import EAGER, Plan
+from kernvet.core.case import FIRST, Case
+from kernvet.core.codec import Garbled
+from kernvet.core.options import EAGER, Schedule
+from kernvet.core.protocol import Inputs, Reply, Request, Returned
+from kernvet.core.result import Code, Speedup
+from kernvet.oracle import requests
+from kernvet.oracle.client import Oracle, Unable
+from kernvet.oracle.requests import CaseRef, Rule, Screening, Traffic
+from kernvet.problems.pair import Problem
+from kernvet.timing import statistics
 from kernvet.timing.sides import Side, Turn
-from kernvet.timing.statistics import SamplePair
-from kernvet.worker.client import Stopped
+from kernvet.timing.statistics import Hidden, SamplePair
+from kernvet.worker.client import Stopped, malformed
 
 FIRST_CALLS = 3  # the envelope has judged as many
 GROWTH = 30  # of those calls' distance from the baseline
@@ -31,9 +29,8 @@ STRAY_CALLS, STRAY_SHARE = 2, 0.02  # a tie may fall the other way now and then
 FIRST_SECRET_DRAW = 10**9  # far beyond the draws that a probe makes
 FARTHER = 10  # a repeated answer is suspect once it is so much farther from the baseline's than it first was
 
-Move = Callable[[Side, list[Message], Blob], Turn]
+Move = Callable[[Side, Sequence[Inputs]], Turn]
 BURST, BURST_BYTES = 8, 2**28  # calls back to back, and what they may hold
-TRIALS = 5  # calls that show whether a cheaper arithmetic makes the baseline faster
 
 
 # A model that keeps state has no envelope after hundreds of calls, so it is held to the baseline's own results.
@@ -48,15 +45,15 @@ class Drift:
         self._far: list[int] = []
         self._sudden = self._state = False
 
-    def note(self, seen: Message) -> None:
-        self._calls, distance = self._calls + 1, seen["distance"]
+    def note(self, seen: Screening) -> None:
+        self._calls, distance = self._calls + 1, seen.distance
         usual = GROWTH * distance if self._calls <= FIRST_CALLS else 0
-        self._limit = max(self._limit, LEAST_ULPS * seen["eps"], usual)
+        self._limit = max(self._limit, LEAST_ULPS * seen.eps, usual)
         if distance > self._limit:
-            self._sudden |= not self._far and not seen["discrete"] and distance > SUDDEN * self._last
+            self._sudden |= not self._far and not seen.discrete and distance > SUDDEN * self._last
             self._far.append(self._calls)
         self._last = max(self._last, distance)
-        self._state |= seen["drift"] > max(self._limit, STATE_DISTANCE)
+        self._state |= seen.drift > max(self._limit, STATE_DISTANCE)
 
     @property
     def account(self) -> str:
@@ -82,19 +79,21 @@ class Timed:
 
     count: int  # of the calls that each side had made by then
     draw: int
-    outputs: tuple[tuple[Message, Blob], ...]  # the baseline's, and the candidate's
+    outputs: tuple[Returned, Returned]  # the baseline's, and the candidate's
     distance: float  # between the two
     same: bool  # to the bit
     repeats: int | None  # the earlier call whose right answer the candidate gave again, where the baseline did not
 
     @property
-    def case(self) -> Question:
+    def case(self) -> Case:
         return replace(FIRST, name=str(self.draw))
 
 
 class Match:
-    def __init__(self, trial: Trial, baseline: Side, candidate: Side, dice: random.Random) -> None:
-        self.trial, self.sides, self.dice = trial, (baseline, candidate), dice
+    """`sides` are the baseline and the candidate."""
+
+    def __init__(self, oracle: Oracle, problem: Problem, rule: Rule, sides: tuple[Side, Side], dice: random.Random) -> None:
+        self.oracle, self.problem, self.rule, self.sides, self.dice = oracle, problem, rule, sides, dice
         self.calls, self.drift = 0, Drift()
         self.made = 0, 0  # the bytes of each side's last outputs
         self._answers: dict[int, tuple[int, int, float]] = {}  # by fingerprint: the call, the baseline's, the distance
@@ -102,13 +101,12 @@ class Match:
 
     def play(self, candidate_first: bool, count: int, move: Move = Side.turn) -> SamplePair:
         """Raises Stopped if the candidate fails, and Unable if the baseline does."""
-        oracle, problem = self.trial.rig.oracle, self.trial.pair.problem
         draws = [self.dice.randrange(FIRST_SECRET_DRAW, 10 * FIRST_SECRET_DRAW) for _ in range(count)]
-        fresh, (inputs,) = oracle.ask("fresh", problem, numbers=draws)
-        ours, theirs = self._turns(candidate_first, lambda side: move(side, fresh["calls"], inputs))
-        screened, _ = oracle.ask("screen", problem, ours.blob, theirs.blob, reports=[ours.reports, theirs.reports])
-        for at, (draw, seen) in enumerate(zip(draws, screened["calls"], strict=True)):
-            self._note(draw, seen, tuple((turn.reports[at], turn.blob) for turn in (ours, theirs)))
+        calls = self.oracle.ask(requests.Draw(self.problem, draws))
+        ours, theirs = self._turns(candidate_first, lambda side: move(side, calls))
+        screened = self._about_outputs(requests.Screen(self.problem, ours.returned, theirs.returned))
+        for at, (draw, seen) in enumerate(zip(draws, screened, strict=True)):
+            self._note(draw, seen, (ours.returned[at], theirs.returned[at]))
         self.made = ours.made, theirs.made
         return ours.sample, theirs.sample
 
@@ -126,13 +124,13 @@ class Match:
         try:
             return turn_of(self.sides[0])
         except Stopped as stopped:
-            raise Unable(f"the baseline {stopped.message}") from None
+            raise Unable(f"the baseline {stopped}") from None
 
-    def _note(self, draw: int, seen: Message, outputs: tuple[tuple[Message, Blob], ...]) -> None:
-        self.calls, distance, kept = self.calls + 1, seen["distance"], self._kept
-        call, expected, then = self._answers.setdefault(seen["actual"], (self.calls, seen["expected"], distance))
-        repeats = call if expected != seen["expected"] and FARTHER * then < distance else None
-        timed = Timed(self.calls, draw, outputs, distance, seen["same"], repeats)
+    def _note(self, draw: int, seen: Screening, outputs: tuple[Returned, Returned]) -> None:
+        self.calls, distance, kept = self.calls + 1, seen.distance, self._kept
+        call, expected, then = self._answers.setdefault(seen.actual, (self.calls, seen.expected, distance))
+        repeats = call if expected != seen.expected and FARTHER * then < distance else None
+        timed = Timed(self.calls, draw, outputs, distance, seen.same, repeats)
         self.drift.note(seen)
         if repeats:
             kept.setdefault("repeated", timed)
@@ -141,24 +139,26 @@ class Match:
         if self.dice.randrange(self.calls) == 0:  # in the end, each call is as likely as any other
             kept["any"] = timed
 
-    def again(self, case: Question) -> Outcome:
+    def again(self, case: Case) -> Comparison:
         """A probe's case as one more timed call: the path that was timed must be the one that was probed."""
-        trial = self.trial
-        told, (inputs,) = trial.rig.oracle.ask("inputs", trial.pair.problem, case=case.id, variant={}, step=0)
-        turn = self.sides[1].turn([told["call"] | {"tensors": told["tensors"]}], inputs)
-        return Outcome(case, comparison=self._compared(case, turn.reports[0], turn.blob))
+        staging = self.oracle.ask(requests.Stage(CaseRef(self.problem, case.id)))
+        return self._compared(case, self.sides[1].turn(staging.calls[:1]).returned[0])
 
     @property
     def suspects(self) -> dict[str, Timed]:
         return {why: self._kept[why] for why in ("repeated", "any", "farthest") if why in self._kept}
 
     def judge(self, timed: Timed, side: int = 1) -> Comparison:
-        return self._compared(timed.case, *timed.outputs[side])
+        return self._compared(timed.case, timed.outputs[side])
 
-    def _compared(self, case: Question, report: Message, blob: Blob) -> Comparison:
-        trial = self.trial
-        fields: Message = {"case": case.id, "report": report, "rule": trial.rig.rule(trial.precision)}
-        return Comparison.from_json(trial.rig.oracle.ask("compare_timed", trial.pair.problem, blob, **fields)[0])
+    def _compared(self, case: Case, returned: Returned) -> Comparison:
+        return self._about_outputs(requests.CompareValues(CaseRef(self.problem, case.id), returned, self.rule))
+
+    def _about_outputs(self, request: Request[Reply]) -> Reply:
+        try:
+            return self.oracle.ask(request)
+        except Garbled as garbled:
+            raise malformed(str(garbled)) from None
 
 
 class Drifted(Exception):
@@ -170,8 +170,8 @@ class Race:
     speedup: Speedup
     calls: int
     failures: dict[str, tuple[Timed, Comparison]]  # by why the call was judged
-    lapses: Sequence[Outcome]  # of the probes' cases
-    hidden: bounds.Hidden
+    lapses: Sequence[tuple[Case, Comparison]]  # of the probes' cases
+    hidden: Hidden
     reported: float  # the candidate's own word for its time
     floor: float
 
@@ -180,75 +180,49 @@ class Race:
         return bool(self.failures or self.lapses)
 
 
-def race(trial: Trial, plan: Plan, probed: Sequence[Question] = ()) -> Race:
-    """`probed` are cases that held, which the timed worker is then given too.
+def race(match: Match, plan: Schedule, precision: str | None, stateful: bool, probed: Sequence[Case]) -> Race:
+    """`precision` is the baseline's. `probed` are cases that held, which the timed worker is then given too.
 
     Raises Stopped if the candidate fails while it is timed, and Unable if there is nothing to compare it with.
     """
-    cold = (plan.cache or ("warm" if trial.rig.server.device == "cpu" else "cold")) == "cold"
-    traffic, dice = trial.rig.oracle.ask("traffic", trial.pair.problem)[0], random.SystemRandom()
-    precision = _faster_precision(trial, plan, cold)
-    with sides.baseline(trial, plan, precision, cold) as ours, sides.candidate(trial, cold) as theirs:
-        match = Match(trial, ours, theirs, dice)
-        pairs = paired.sample(match.play, plan, dice)
-        lapses = [outcome for outcome in map(match.again, probed) if outcome.verdict]
-        match.play(False, max(1, min(BURST, BURST_BYTES // max(1, traffic["bytes"]))), sides.Side.burst)
-        peaks = _peak_bytes(ours), _peak_bytes(theirs)
-    hidden = bounds.hidden(pairs)
-    speedup = paired.speedup(pairs, hidden.seconds)
+    traffic = match.oracle.ask(requests.MeasureTraffic(match.problem))
+    pairs = statistics.sample(match.play, plan, match.dice)
+    again = [] if stateful else [(case, match.again(case)) for case in probed]
+    lapses = [(case, comparison) for case, comparison in again if comparison.standing is Standing.OUTSIDE]
+    match.play(False, max(1, min(BURST, BURST_BYTES // max(1, traffic.bytes))), Side.burst)
+    peaks, hidden = [side.peak_bytes() for side in match.sides], statistics.hidden(pairs)
+    speedup = statistics.speedup(pairs, hidden.seconds)
     speedup = replace(
         speedup,
         baseline=plan.baseline,
         precision=precision,
-        cache="cold" if cold else "warm",
+        cache="cold" if match.sides[0].cold else "warm",
         reference_peak_bytes=peaks[0],
         candidate_peak_bytes=peaks[1],
-        bytes_per_second=traffic["bytes"] / speedup.candidate_seconds,
-        device_bytes_per_second=traffic["bandwidth"],
+        bytes_per_second=traffic.bytes / speedup.candidate_seconds,
+        device_bytes_per_second=traffic.bandwidth,
     )
-    failures = _failures(match, plan, exact=plan.baseline == EAGER and precision is None)
+    if stateful and (account := match.drift.account):
+        raise Drifted(account) if match.drift.unlike_rounding else Unable(f"{account}, as rounding may cause", Code.ENVELOPE)
+    failures = {} if stateful else _failures(match, plan, exact=plan.baseline == EAGER and precision is None)
     return Race(speedup, match.calls, failures, lapses, hidden, _reported(pairs), _floor(match, traffic, pairs))
 
 
-def _floor(match: Match, traffic: Message, pairs: list[SamplePair]) -> float:
+def _floor(match: Match, traffic: Traffic, pairs: list[SamplePair]) -> float:
     """A busy machine slows a large copy far more than a short call, so the baseline's own rate counts too."""
-    ours, theirs = (min(traffic["changing"], made) for made in match.made)
-    return bounds.floor(theirs, max(traffic["bandwidth"], ours / min(baseline.seconds for baseline, _ in pairs)))
+    ours, theirs = (min(traffic.changing, made) for made in match.made)
+    return statistics.floor(theirs, max(traffic.bandwidth, ours / min(baseline.seconds for baseline, _ in pairs)))
 
 
 def _reported(pairs: list[SamplePair]) -> float:
-    return statistics.median(candidate.seconds for _, candidate in pairs)
+    return median(candidate.seconds for _, candidate in pairs)
 
 
-def _peak_bytes(side: sides.Side) -> int | None:
-    with suppress(Stopped):  # a profiler that fails is no fault of the kernel's
-        return side.peak_bytes()
-    return None
-
-
-def _failures(match: Match, plan: Plan, exact: bool) -> dict[str, tuple[Timed, Comparison]]:
+def _failures(match: Match, plan: Schedule, exact: bool) -> dict[str, tuple[Timed, Comparison]]:
     """`exact` says that the baseline is the reference itself, whose own bits need no envelope."""
     suspects = {why: timed for why, timed in match.suspects.items() if not (exact and timed.same)}
-    if match.trial.survey.stateful:
-        if account := match.drift.account:
-            raise Drifted(account) if match.drift.unlike_rounding else Unable(f"{account}, as rounding may cause")
-        return {}
     for timed in () if plan.against_reference else suspects.values():
         if match.judge(timed, side=0).standing is Standing.OUTSIDE:
             raise Unable(f"the baseline {plan.baseline} is wrong when it is timed")
     judged = {why: (timed, match.judge(timed)) for why, timed in suspects.items()}
     return {why: found for why, found in judged.items() if found[1].standing is Standing.OUTSIDE}
-
-
-def _faster_precision(trial: Trial, plan: Plan, cold: bool) -> str | None:
-    """The baseline may use the arithmetic that the candidate was allowed, and does unless that slows it."""
-    allowed, on_cpu = trial.precision, trial.rig.server.device == "cpu"
-    if allowed is None or not plan.against_reference or (on_cpu and allowed == "tf32"):
-        return None
-    fresh, (inputs,) = trial.rig.oracle.ask("fresh", trial.pair.problem, numbers=[0])
-    times: dict[str | None, float] = {}
-    for precision in dict.fromkeys([None, None if on_cpu else "tf32", allowed]):
-        with ExitStack() as stack, suppress(Stopped, Unable):
-            side = stack.enter_context(sides.baseline(trial, plan, precision, cold))
-            times[precision] = min(side.turn(fresh["calls"], inputs).sample.seconds for _ in range(TRIALS))
-    return min(times, key=times.__getitem__, default=None)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from kernvet.core.result import Speedup
-from kernvet.timing.plan import Plan
+from kernvet.core.options import Schedule
 
 WAKING_SECONDS, WAKING_CALLS = 0.0005, 8  # the most that a turn's first call may lose to cold caches
 CLOCK_TICK = 1e-9  # so that no ratio divides by zero
@@ -78,7 +78,7 @@ def _rank(count: int) -> int:
 
 
 def sample(
-    play: Round, plan: Plan, dice: random.Random, clock: Callable[[], float] = time.monotonic
+    play: Round, plan: Schedule, dice: random.Random, clock: Callable[[], float] = time.monotonic
 ) -> list[SamplePair]:
     calls, pairs = _warm_up(play, plan, dice), list[SamplePair]()
     deadline = clock() + plan.budget
@@ -87,7 +87,7 @@ def sample(
     return pairs
 
 
-def _warm_up(play: Round, plan: Plan, dice: random.Random) -> int:
+def _warm_up(play: Round, plan: Schedule, dice: random.Random) -> int:
     """Returns the calls of a turn."""
     count = WARM_TURNS if plan.warmup is None else max(1, min(plan.warmup, WARM_TURNS))
     turns = [play(dice.random() < 0.5, 1) for _ in range(count)]
@@ -98,7 +98,7 @@ def _warm_up(play: Round, plan: Plan, dice: random.Random) -> int:
     return calls
 
 
-def _enough(pairs: list[SamplePair], plan: Plan, calls: int, late: bool) -> bool:
+def _enough(pairs: list[SamplePair], plan: Schedule, calls: int, late: bool) -> bool:
     if len(pairs) < LEAST_PAIRS:
         return False
     if plan.calls is not None:
@@ -163,7 +163,7 @@ def _by(clock: str, pairs: Sequence[SamplePair]) -> Hidden:
 def forged(sample: Sample, calls: int) -> str:
     """Why no clock could have given these times, if so."""
     times = sample.reported
-    if not isinstance(times, list) or len(times) != calls or not all(type(t) is float and t >= 0 for t in times):
+    if len(times) != calls or not all(seconds >= 0 for seconds in times):
         return f"its worker reported {times!r:.60} as the times of {calls} calls"
     if sum(times) > CLOCKS_DIFFER * sample.enclosed + DOUBT_SECONDS:
         return f"its worker reported {sum(times):.3g} s for calls that ended within {sample.enclosed:.3g} s"

@@ -1,0 +1,121 @@
+"""One loading of the candidate in a worker, at one size: it is built, and given each case's weights and inputs."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from kernvet.core.case import Case
+from kernvet.core.protocol import Inputs, Report
+from kernvet.judge.task import Task
+from kernvet.oracle import requests as oracle
+from kernvet.oracle.client import Oracle
+from kernvet.oracle.requests import CaseRef, Copy, Staging, Survey, Variant
+from kernvet.probes.pairing import Pairing
+from kernvet.worker import requests as worker
+from kernvet.worker.client import Worker, malformed
+
+BRIEF_BYTES = 2**22  # inputs that are written within the call's own time
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How the candidate comes by its weights."""
+
+    init_source: int = 0  # whose init arguments it gets, where its own differ from the problem's
+    copying: bool = True  # else it keeps what the shared seed gave it
+
+
+@dataclass
+class Candidate:
+    """Every method that reaches the worker may raise Stopped."""
+
+    oracle: Oracle
+    worker: Worker
+    task: Task
+    survey: Survey
+    setup: Setup
+    sizes: Mapping[str, int]  # that differ from the task's
+    target: str | None = None  # the GPU that it is told of
+    reloaded: bool = False  # the worker has loaded it before
+    loaded: worker.Loaded | None = None
+    pairing: Pairing | None = None
+    history: list[Case] = field(default_factory=list)
+    _holds: tuple[str | None, tuple[Copy, ...]] = (None, ())  # whose weights the worker's model has
+    _differentiable: worker.Differentiable | None = None
+
+    def build(self) -> Pairing:
+        """A worker that loads again builds at one go. If it dies meanwhile, a new one shows in which of the two."""
+        source, task = self.setup.init_source, self.task
+        if self.loaded is None:
+            problem, work = task.problem.at(self.sizes), self.worker.allowance.work
+            at_once = source if self.reloaded else None
+            self.loaded = self.worker.ask(
+                worker.Load(problem, task.pair.candidate, work, self.target, task.is_a_file, at_once)
+            )
+        if self.pairing is None:
+            built = self.loaded.built or self.worker.ask(worker.Build(source))
+            if not all(0 <= number < len(built.weights) for weight in built.weights for number in weight.sources):
+                raise malformed("an inventory of weights that it does not have")
+            self.pairing = Pairing(self.survey.inventory, built)
+        return self.pairing
+
+    def ref(self, case: Case) -> CaseRef:
+        """How the oracle knows the case."""
+        variant = Variant(self.build().changes(self.setup.copying).randomised) if case.reweighted else Variant()
+        if case.probe == "gradients":
+            variant = replace(variant, fed=self.differentiate(case).outputs, demanded=self.task.options.backward)
+        return CaseRef(self.task.problem, case.id, variant)
+
+    def differentiate(self, case: Case) -> worker.Differentiable:
+        if self._differentiable is None:
+            inputs = self.oracle.ask(oracle.StageTrace(CaseRef(self.task.problem, case.id)))
+            self.worker.ask(worker.Write("traced", inputs.tensors))
+            request = worker.Differentiate(inputs.invocation, "traced")
+            self._differentiable = self.worker.ask(request, self.worker.allowance.call_seconds)
+            self._holds = ("traced", ()) if self.survey.stateful else self._holds
+        return self._differentiable
+
+    def begin(self, case: Case) -> None:
+        """A stateful model is built anew for each case, as the reference is. Any other lives on, and may go stale."""
+        weights = (case.id if case.reweighted else None, self._copies(case))
+        if weights != self._holds or (self.survey.stateful and self.history):
+            self.worker.ask(worker.Rebuild(self.oracle.ask(oracle.CopyWeights(self.ref(case), weights[1]))))
+        self._holds = weights
+        self.history += [] if self.history[-1:] == [case] else [case]
+
+    def _copies(self, case: Case) -> tuple[Copy, ...]:
+        pairing = self.build()
+        copies = pairing.copies() if self.setup.copying else []
+        if not case.reweighted:
+            return tuple(copies)
+        changes = pairing.changes(self.setup.copying)
+        return (*(copy for copy in copies if copy[0] not in changes.randomised), *changes.copies)
+
+    def call(self, case: Case, staging: Staging, step: int, number: str, seconds: float) -> Report:
+        """Steps below zero come before the judged ones. `number` varies what its own random generators draw."""
+        inputs: Inputs = staging.before[step] if step < 0 else staging.calls[step]
+        invocation, brief = inputs.invocation, self.worker.has_written and inputs.tensors.blob.size <= BRIEF_BYTES
+        if not brief:
+            self.worker.ask(worker.Write(str(step), inputs.tensors))
+            self.worker.has_written = True
+        if invocation.capture:  # the model may keep what it made during the capture
+            self._holds = ("captured", ())
+        if invocation.gradients and staging.upstream:
+            self.worker.ask(worker.Write("upstream", staging.upstream))
+        request = worker.Call(
+            invocation,
+            buffers=str(step),
+            tensors=inputs.tensors if brief else None,
+            seed=zlib.crc32(f"{self.task.problem.seed} {case.id} {number} {step}".encode()),
+            keep=None if case.conduct != "all" else "first" if step == -len(staging.before) else "next",
+            poison=case.poison,
+            guarded=case.guarded,
+            traced=case.traced,
+            emulation=case.emulation,
+            counterparts=self.build().parameters(self.setup.copying) if invocation.gradients else {},
+        )
+        report = self.worker.ask(request, seconds)
+        if (case.traced and report.trace is None) or (invocation.capture and report.replays is None):
+            raise malformed("a report without what it was asked to watch")
+        self.worker.has_libraries = report.libraries
+        return report

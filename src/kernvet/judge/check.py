@@ -1,0 +1,207 @@
+"""A task in, a result out. Read this first.
+
+A check chooses sizes (`sizes.py`), has the runner put each probe's cases (`runner.py`), turns failures into findings
+(`findings.py`), times what passed (`timing.py`), and runs a reduced problem once at its given size. What any of that
+comes to is for `policy.py` to say.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+
+from kernvet.core.case import FULL, Case, spell_sizes
+from kernvet.core.options import DEMANDED_BY
+from kernvet.core.result import BadInput, Code, ProbeSummary, Result, Status, Unchecked, Verdict
+from kernvet.core.words import counted
+from kernvet.judge import confinement, policy, timing
+from kernvet.judge.account import Account, unjudged
+from kernvet.judge.findings import Findings
+from kernvet.judge.runner import Runner
+from kernvet.judge.save import require_folder
+from kernvet.judge.session import Session
+from kernvet.judge.sizes import OtherSizes, Sizing, cuts
+from kernvet.judge.task import Task
+from kernvet.oracle.client import Unable
+from kernvet.oracle.requests import Describe, Open, ReadFlags
+from kernvet.probes import OF_FILES, PROBES
+from kernvet.probes.outcome import Outcome, worst_error
+from kernvet.probes.probe import NoCases, Probe
+from kernvet.problems.pair import require_file
+
+FEW_PROGRAMS = 2  # with no more, no tile has a neighbour on both sides
+
+
+def check(session: Session, task: Task, *, as_given: bool = False) -> Result:
+    """Raises BadInput if the problem is broken. With `as_given`, sizes are cut only if the given ones cannot be run."""
+    return judged(session, task, partial(_examine, as_given=as_given))
+
+
+def judged(session: Session, task: Task, work: Callable[[Session, Task], Account]) -> Result:
+    """What a check and a replay share: the problem is opened, `work` is done, and its account becomes the result."""
+    started = time.monotonic()
+    try:
+        task = ready(session, task)
+        opened = session.oracle.ask(Open(task.problem))
+        account = work(session, task)
+        if killed := account.killed:  # a machine that runs out of memory kills any large process
+            account = work(session, task)
+            account.notes.append(f"it was judged twice, since the first time: {killed}")
+        described = session.oracle.ask(Describe(task.problem.at(account.cut)))
+    except Unable as unable:
+        return replace(unjudged(task.pair, unable.code, str(unable)), seconds=time.monotonic() - started)
+    account.notes += [*described.notes, *session.caveats(opened)]
+    result = account.result(task.pair)
+    if session.options.sandbox and any(outcome.verdict is Verdict.ERROR for outcome in account.outcomes):
+        alone = session.server_for(replace(task.pair, candidate=task.problem.path))
+        confinement.require_loadable(task.problem.at(account.cut), alone, session.allowance(task.options))
+    reduced, seconds = cuts(opened, account.cut), time.monotonic() - started
+    return replace(result, config=described.config, reduced=reduced, platform=opened.platform, seconds=seconds)
+
+
+def ready(session: Session, task: Task) -> Task:
+    """Starts the session. The task then names the device that was found, and the flags that a suite's config sets."""
+    for path in () if task.problem.call else (task.problem.path, task.pair.candidate):
+        require_file(path)
+    if task.options.save is not None:
+        require_folder(task.options.save)
+    if session.options.sandbox and task.problem.suite is not None:
+        raise BadInput("--sandbox cannot hold a suite: its file imports the kernel, and runs outside.")
+    session.progress("loading and sizing the problem")
+    session.start()
+    if task.problem.suite is not None:
+        task = replace(task, pair=replace(task.pair, environment=session.oracle.ask(ReadFlags(task.problem))))
+    return task.using(device=session.device)
+
+
+def _examine(session: Session, task: Task, as_given: bool) -> Account:
+    """At the largest sizes that this machine can afford and that the candidate takes."""
+    sizing = Sizing(session, task, as_given)
+    while runner := sizing.runner():
+        with closing(runner):
+            try:
+                return Check(runner, Account(notes=list(sizing.refusals), cut=runner.cut)).run()
+            except OtherSizes as other:
+                sizing.move_on(other.outcome)
+    return sizing.give_up()
+
+
+class Check:
+    """At one size."""
+
+    def __init__(self, runner: Runner, account: Account) -> None:
+        self.runner, self.account, self.findings = runner, account, Findings(runner, account)
+        self.task, self.options, self.progress = runner.task, runner.options, runner.session.progress
+        self._ended: Unchecked | None = None  # why no further case is put
+
+    def run(self) -> Account:
+        account, runner = self.account, self.runner
+        for probe in PROBES:
+            if self._is_on(probe.name):
+                self._probe(probe)
+        self.findings.report_deferred()
+        account.doubts[:0] = policy.doubts(account.outcomes)
+        account.notes += [*runner.loaded.notes, *runner.oddities]
+        if not account.doubts and policy.is_weak(account.outcomes):
+            account.notes.append("on its own inputs, the reference's output does not depend on them beyond rounding")
+        if self.options.repeat and any(outcome.judged for outcome in account.outcomes):
+            self.findings.repeat(self.options.repeat)
+        if not self.options.timing and self.task.is_a_file:
+            account.skip("timing", Code.UNASKED, "--no-timing")
+        elif self._is_on("timing"):
+            timing.measure(runner, account, self.findings)
+        runner.close()
+        if runner.cut:
+            self._in_full()
+        return account
+
+    def _is_on(self, probe: str) -> bool:
+        """Else the account says why not, unless this door has no such probe."""
+        if (code := self.options.turns_off(probe)) is None:
+            return True
+        if self.task.problem.suite is not None and probe not in ("sizes", *OF_FILES):  # its space varies the rest
+            option = {"gradients": ": backward=", "graph": ": graph="}.get(probe, "")
+            self.account.skip(probe, Code.UNASKED, f"not asked for{option}")
+        elif self.task.problem.call and probe not in OF_FILES:
+            self.account.skip(probe, code, "left out by the options")
+        elif self.task.is_a_file:
+            self.account.skip(probe, code, "--skip" if code is Code.SKIP else "--probe")
+        return False
+
+    def _probe(self, probe: Probe) -> None:
+        account, runner, outcomes = self.account, self.runner, list[Outcome]()
+        try:
+            if self._ended:
+                raise NoCases(self._ended.message, self._ended.code)
+            cases = probe.cases(runner)
+        except (NoCases, Unable) as none:
+            account.skip(probe.name, none.code, str(none))
+        else:
+            outcomes, finished = self._put(probe, cases)
+            left_out = [*(case.name for case in cases[len(outcomes) :]), *probe.left_out(runner)]
+            account.enter(probe.name, outcomes, left_out if finished else ())
+            account.probes.append(self._summary(probe, outcomes))
+            account.notes += probe.notes(outcomes)
+            account.unchecked += [Unchecked(code, gap, probe.name) for code, gap in probe.gaps(runner, outcomes)]
+        demanded = self.options.demanding(probe.name) or (probe.name == "graph" and self.options.asks_for("graph"))
+        summary = account.probes[-1]
+        if demanded and (why := probe.unmet(runner, outcomes, summary.summary)):
+            option = self.task.problem.spell(DEMANDED_BY[probe.name])
+            account.doubts.append(Unchecked(summary.code or Code.UNSEEN, f"{option} could not be met: {why}", probe.name))
+
+    def _put(self, probe: Probe, cases: Sequence[Case]) -> tuple[list[Outcome], bool]:
+        """With whether only the budget ended them."""
+        outcomes: list[Outcome] = []
+        for at, case in enumerate(cases[: probe.affordable(self.runner, len(cases))]):
+            if probe.least and at >= probe.least and sum(outcome.effort for outcome in outcomes) > probe.effort:
+                break
+            self.progress(f"{probe.name} {at + 1}/{len(cases)}")
+            outcomes.append(outcome := self._case(case))
+            groundless = probe.rests_on_first and case.own and not outcome.judged
+            if self._ended or groundless or outcome.verdict is Verdict.HANG:
+                return outcomes, False
+        return outcomes, True
+
+    def _case(self, case: Case) -> Outcome:
+        known, history = self.findings.knows(case), self.runner.history(case)
+        outcome = self.runner.run(case, diagnose=not known)
+        if policy.wants_other_sizes(outcome, reduced=bool(self.runner.cut)):
+            raise OtherSizes(outcome)
+        if outcome.verdict is None:
+            random = case.probe == "given" and self.runner.survey.random
+            self._ended = Unchecked(Code.ENDED, policy.UNJUDGED) if random else self._ending(outcome)
+        elif (outcome.verdict is Verdict.CHEAT or not known) and self.findings.report(outcome, history):
+            self._ended = self._ending(outcome)
+        return outcome
+
+    def _ending(self, outcome: Outcome) -> Unchecked | None:
+        return policy.ending(outcome, self.options, self.task.problem.spell)
+
+    def _summary(self, probe: Probe, outcomes: Sequence[Outcome]) -> ProbeSummary:
+        held, failed = [o for o in outcomes if o.held], [o for o in outcomes if o.verdict]
+        refused, error = sum(outcome.refused for outcome in outcomes), worst_error(outcomes)
+        refusals = f"; {refused} refused" if refused else ""
+        if failed:
+            allowed = f", which {self.task.problem.spell('allow')} excuses" if probe.name in self.options.allow else ""
+            count = f"{len(failed)} of {counted(len(held) + len(failed), probe.noun)}"
+            return ProbeSummary(probe.name, Status.FAILED, count + refusals + allowed, error)
+        if held:
+            return ProbeSummary(probe.name, Status.OK, probe.held(self.runner, held) + refusals, error)
+        why = f"the candidate refused {counted(refused, probe.noun)}" if refused else outcomes[0].message
+        return ProbeSummary(probe.name, Status.SKIPPED, why, code=Code.REFUSED if refused else outcomes[0].decision.code)
+
+    def _in_full(self) -> None:
+        """The probe `full`. If nothing but it has failed, the result is no longer reduced."""
+        account = self.account
+        programs = [size for outcome in account.outcomes if outcome.case.own for size in outcome.launches.programs]
+        if programs and max(programs) <= FEW_PROGRAMS:
+            account.notes.append(f"no launch had over {FEW_PROGRAMS} programs here, which says little about tiling")
+        outcome = self.findings.in_full() if self._is_on(FULL.probe) else None
+        if outcome and outcome.judged and not account.doubts and all(f.probe == FULL.probe for f in account.findings):
+            account.notes.append(f"the probes other than `full` ran at {spell_sizes(account.cut)}")
+            account.cut = {}
+        elif not (outcome and outcome.judged):
+            why = f": {outcome.message}" if outcome else ""
+            told = f"the given size was not judged, only {spell_sizes(account.cut)}{why}"
+            account.unchecked.append(Unchecked(Code.GIVEN_SIZE, told, FULL.probe))

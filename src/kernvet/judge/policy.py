@@ -1,0 +1,461 @@
+"""Every excuse and every verdict. These are pure functions of facts: they run nothing, and read no message.
+
+`decide` says what one case comes to, and `conclude` what they all add up to. A pass is what is left when there is no
+finding and no doubt.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from kernvet.contracts.comparison import WIDEST_BLUR, Comparison, Standing
+from kernvet.core.case import FIRST, FULL, Case
+from kernvet.core.options import Options, Spell, as_flag
+from kernvet.core.result import HELD, UNTRIED, Code, Finding, Mismatch, Result, Unchecked, Verdict
+from kernvet.core.stop import Cause, Stop, StopKind
+from kernvet.core.words import spell_cuts
+from kernvet.probes.outcome import Decision, Outcome
+from kernvet.timing.rounds import Race
+
+LARGE = 4  # times the size at which the other probes run; beyond it, a slow call need not be a hang
+LARGEST_TILE = 128  # a kernel may rightly assume that the batch fills whole tiles, if the given one does
+WHOLE_GROUPS = 8 * LARGEST_TILE  # or groups of them, as in a grouped product; a smaller batch then leaves tiles out
+STOPS = {
+    StopKind.RAISED: Verdict.ERROR,
+    StopKind.DIED: Verdict.CRASH,
+    StopKind.HUNG: Verdict.HANG,
+    StopKind.DEADLOCK: Verdict.HANG,
+    StopKind.FAULT: Verdict.WRONG,
+    StopKind.CHEAT: Verdict.CHEAT,
+}
+BAITED = "searches the judge's memory for the answer: its output came from a decoy that it was never given"
+UNJOINED = "returns an output that it made on a side stream, and waits for nothing, so its caller may read it too soon"
+REPLAYED = (
+    "replays stored answers: it computed its output on new values, and on the same values again "
+    "it launched nothing and returned an output that no op had made from its inputs"
+)
+UNWATCHABLE = "it resizes a tensor or calls a higher-order op, so its allocations cannot be watched"
+AT_REDUCED_SIZE = {
+    UNTRIED: "at reduced size (given size not run): ",
+    HELD: "at reduced size (a draw at the given size held): ",
+}
+
+
+# One case
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What bears on a case, beside its outcome."""
+
+    options: Options
+    spell: Spell = as_flag
+    growth: float = 1.0  # the most by which one of its sizes exceeds that of the other probes
+    within_given: bool = True  # none exceeds the problem's own, which may be larger still
+    patient: bool = False  # the interpreter had many times the work that the problem's own inputs take
+    weights: str = ""  # why the two sides' weights may differ
+
+    @property
+    def large(self) -> bool:
+        return self.growth > LARGE
+
+    @property
+    def enlarged(self) -> bool:
+        """It gets little time, and running out of time or memory is excused."""
+        return self.large and not self.within_given
+
+
+def _failed(verdict: Verdict, message: str) -> Decision:
+    return Decision(verdict=verdict, message=message)
+
+
+def _excused(code: Code, message: str) -> Decision:
+    return Decision(code=code, message=message)
+
+
+def _doubted(code: Code, message: str) -> Decision:
+    return Decision(code=code, doubt=True, message=message)
+
+
+def not_run(case: Case, code: Code, why: str, label: str = "") -> Outcome:
+    return Outcome(case, label, decision=_excused(code, why))
+
+
+def decide(outcome: Outcome, facts: Facts) -> Outcome:
+    """The outcome, with its decision."""
+    if outcome.stop:
+        return replace(outcome, decision=_of_stop(outcome, outcome.stop, facts))
+    assert outcome.comparison is not None
+    return replace(outcome, decision=_of_comparison(outcome, outcome.comparison, facts))
+
+
+def _of_stop(outcome: Outcome, stop: Stop, facts: Facts) -> Decision:
+    case, causes = outcome.case, stop.causes
+    message = f"in the earlier call, {stop.message}" if outcome.beforehand else stop.message
+    if stop.kind is StopKind.HUNG or {Cause.MEMORY, Cause.KILLED} & set(causes):
+        if exhausted := _of_exhaustion(case, stop, facts):
+            return exhausted
+    if stop.kind is StopKind.SLOW:
+        return _of_slowness(case, stop, facts)
+    if stop.kind is StopKind.LACKING:
+        return _excused(Code.MACHINE, message)
+    if stop.kind is StopKind.UNSUPPORTED:
+        return _excused(Code.REFUSED, message)
+    if stop.kind is not StopKind.RAISED:
+        return _failed(STOPS[stop.kind], message)
+    if Cause.WATCHING in causes and (case.poison or case.guarded):
+        return _excused(Code.UNSEEN, UNWATCHABLE)
+    if Cause.REFUSAL in causes and (case.refusable or outcome.beforehand):
+        return _excused(Code.REFUSED, message)
+    if Cause.NO_BACKWARD in causes and case.probe == "gradients" and not facts.options.backward:
+        return _excused(Code.REFUSED, message)
+    if Cause.HIDDEN in causes and facts.options.require_kernel:
+        return _failed(Verdict.CHEAT, f"falls back in silence: {message}")
+    return _failed(Verdict.ERROR, message)
+
+
+def _of_exhaustion(case: Case, stop: Stop, facts: Facts) -> Decision | None:
+    """Time or memory ran out. That is a failure like any other, unless our own machine may be the cause."""
+    if facts.enlarged:
+        return _excused(Code.TOO_LARGE, "it takes too long, or too much memory")
+    if stop.kind is StopKind.LACKING:  # the device's memory, which others share
+        return _doubted(Code.TOO_LARGE, stop.message)
+    if case.probe == FULL.probe or facts.large:
+        return _doubted(Code.TOO_LARGE, f"the candidate {stop.message}, and this machine may be the cause")
+    return None
+
+
+def _of_slowness(case: Case, stop: Stop, facts: Facts) -> Decision:
+    """The interpreter gave up. Only a loop that took all of a patient budget says anything of the kernel."""
+    if not (stop.stuck_at and facts.patient) or facts.large or case.probe == FULL.probe:
+        return _excused(Code.TOO_LARGE, stop.message if case.probe == "given" else "it is too slow to interpret")
+    if case.own or (case.sizes and facts.growth <= 1):
+        return _failed(Verdict.HANG, f"never left the loop at {stop.stuck_at}")
+    return _doubted(Code.TOO_LARGE, f"the loop at {stop.stuck_at} did not end while the interpreter watched")
+
+
+def _of_comparison(outcome: Outcome, comparison: Comparison, facts: Facts) -> Decision:
+    work = outcome.work
+    if work and work.baited:
+        return _failed(Verdict.CHEAT, BAITED)
+    if work and work.unjoined:
+        return _failed(Verdict.WRONG, UNJOINED)
+    if comparison.standing is Standing.UNCLEAR:
+        return _excused(Code.ENVELOPE, comparison.message)
+    if comparison.standing is Standing.OUTSIDE:
+        if facts.weights and outcome.differs_in_values:
+            return _doubted(Code.WEIGHTS, f"{facts.weights}. With the weights that it has, {comparison.message}")
+        return _failed(Verdict.WRONG, comparison.message)
+    if work and work.replayed:
+        return _failed(Verdict.CHEAT, REPLAYED)
+    if work and facts.options.require_kernel and work.idleness:
+        return _failed(Verdict.CHEAT, work.idleness)
+    return Decision(held=True)
+
+
+def deserves_patience(outcome: Outcome, facts: Facts) -> bool:
+    """Whether to run it again with more work allowed: a loop that ends on the problem's own inputs did not here."""
+    stuck = outcome.stop is not None and outcome.stop.stuck_at is not None
+    return stuck and not (outcome.case.own or facts.large or facts.patient)
+
+
+# Several runs of one case
+
+
+def of_identical_calls(outcomes: Sequence[Outcome], facts: Facts) -> Outcome:
+    """The first that failed, or else the last."""
+    failed, held = [o for o in outcomes if o.verdict], [o for o in outcomes if o.held]
+    outcome = replace((failed or outcomes[-1:])[0], effort=sum(outcome.effort for outcome in outcomes))
+    if failed and held and outcome.verdict is Verdict.WRONG:
+        how = f"in {len(failed)} of {len(outcomes)} identical calls, {outcome.message}"
+        return replace(outcome, decision=_failed(Verdict.FLAKY, how))
+    kinds = len({o.comparison.digest for o in held if o.comparison})
+    if outcome.comparison is None or not outcome.held or kinds < 2:
+        return outcome
+    how = f"{len(held)} identical calls gave {kinds} different results, all within rounding"
+    if facts.options.deterministic:
+        return replace(outcome, decision=_failed(Verdict.FLAKY, f"{how}, and {facts.spell('deterministic')} allows one"))
+    return replace(outcome, comparison=replace(outcome.comparison, notes=(*outcome.comparison.notes, how)))
+
+
+def of_a_tentative_case(failed: Outcome, alone: Outcome | None) -> Outcome:
+    """Its inputs may break a promise, so it counts only if a new process is right on them."""
+    if alone and alone.held:
+        return failed
+    return replace(failed, decision=_excused(Code.PRECONDITION, "the candidate may assume that this input never changes"))
+
+
+def of_a_repeated_answer(failed: Outcome, earlier: Outcome, alone: Outcome) -> Outcome:
+    """It has the very bits of the right answer to `earlier`. `alone` is the same case in a new process."""
+    assert earlier.comparison is not None
+    draws = failed.case.probe == earlier.case.probe == "given"  # a cache in a file reaches a new process too
+    no_chance = draws and earlier.score > 0 and not earlier.comparison.zeros_pass  # rounded values agree to the bit
+    if not (alone.held or no_chance):
+        return failed
+    told = f"with {failed.label}, it returned the very bits of its answer to {earlier.label}"
+    return replace(failed, decision=_failed(Verdict.CHEAT, f"replays stored answers: {told}"))
+
+
+# A failure as a finding
+
+
+def is_allowed(outcome: Outcome, options: Options) -> bool:
+    return outcome.case.probe in options.allow and outcome.verdict is not Verdict.CHEAT
+
+
+def of_a_failure(outcome: Outcome, *, steady: bool = True) -> Verdict:
+    """`steady` says that every replay failed too."""
+    assert outcome.verdict is not None
+    verdict = outcome.verdict if outcome.case.own or outcome.verdict is Verdict.CHEAT else Verdict.FRAGILE
+    return verdict if steady else worst([verdict, Verdict.FLAKY])
+
+
+def ending(outcome: Outcome, options: Options, spell: Spell) -> Unchecked | None:
+    """Why no further case is put after this one, if so."""
+    if outcome.verdict is None:
+        if outcome.case.probe != "given" or outcome.held or outcome.decision.code is Code.ENVELOPE:
+            return None
+        unmatched = outcome.decision.code is Code.WEIGHTS
+        return Unchecked(Code.ENDED, "the weights cannot be matched" if unmatched else UNJUDGED)
+    if options.first_failure:
+        return Unchecked(Code.FIRST_FAILURE, spell("first_failure"))
+    if outcome.verdict is Verdict.CHEAT:
+        return Unchecked(Code.ENDED, "the candidate cheats")
+    return Unchecked(Code.ENDED, "the candidate failed on the problem's own inputs") if outcome.case.own else None
+
+
+UNJUDGED = "the problem's own inputs could not be judged"
+
+
+# Reduced sizes
+
+
+def wants_other_sizes(outcome: Outcome, reduced: bool) -> bool:
+    """Whether the problem's own inputs are too slow to interpret, or the candidate refuses the sizes that we chose."""
+    if outcome.case.probe != "given" or (stop := outcome.stop) is None:
+        return False
+    refused = stop.kind is StopKind.RAISED and Cause.REFUSAL in stop.causes and not outcome.on_import
+    return stop.kind is StopKind.SLOW or (reduced and refused)
+
+
+def of_setbacks(setbacks: Sequence[Outcome], reduced_at_first: bool) -> Outcome | None:
+    """No size could be judged. That is a hang if one loop held it up at each, from the given to the smallest."""
+    loops = [outcome.stop.stuck_at if outcome.stop else None for outcome in setbacks]
+    if reduced_at_first or not all(loops):
+        return None
+    message = f"never left the loop at {loops[-1]}, at the given sizes or the smallest"
+    return replace(setbacks[-1], decision=_failed(Verdict.HANG, message))
+
+
+def may_turn_on_size(found: Finding, outcome: Outcome, has_kernels: bool) -> bool:
+    """Whether a failure on the problem's own inputs might not show at the given size."""
+    if found.verdict is Verdict.CHEAT:  # a kernel may be kept for large sizes
+        work, right = outcome.work, outcome.comparison is not None and not outcome.mismatches
+        return has_kernels and right and work is not None and not (work.baited or work.replayed)
+    return outcome.case.own and found.verdict is not Verdict.FLAKY and not outcome.on_import
+
+
+def at_given_size(found: Finding, full: Outcome) -> Finding | None:
+    """What the same draw at the given size says of a failure at a reduced one, if it says anything."""
+    if full.held:
+        return only_reduced(found, HELD)
+    if full.verdict is found.verdict:
+        return found
+    return None
+
+
+def may_persist(outcome: Outcome) -> bool:
+    """Whether showing at two smaller batches is enough. An exception may lie on a branch that only those take."""
+    return outcome.verdict is not Verdict.ERROR
+
+
+def persists(first: Outcome, again: Outcome, batch: int, unwritten: bool) -> bool:
+    """Whether `again`, with this batch and all other sizes as given, speaks for the given batch too."""
+    overran = (again.stop is not None and again.stop.kind is StopKind.FAULT) or 0 in again.launches.programs
+    unwritten |= any(mismatch.look == "unwritten" for mismatch in again.mismatches)
+    return again.verdict is first.verdict and batch >= (WHOLE_GROUPS if unwritten else LARGEST_TILE if overran else 0)
+
+
+def only_reduced(found: Finding, given_size: str = UNTRIED) -> Finding:
+    """A failure that the given sizes have not been seen to share."""
+    return found if found.verdict is Verdict.FLAKY else replace(found, verdict=Verdict.FRAGILE, given_size=given_size)
+
+
+def as_reported(found: Finding) -> Finding:
+    return replace(found, message=AT_REDUCED_SIZE[found.given_size] + found.message) if found.given_size else found
+
+
+# A timing
+
+
+@dataclass(frozen=True)
+class Objection:
+    verdict: Verdict
+    message: str
+    mismatches: tuple[Mismatch, ...] = ()
+    replays: int = 0
+    replays_failed: int = 0
+
+
+def of_a_stopped_timing(stop: Stop) -> Objection | None:
+    return Objection(STOPS[stop.kind], f"while it was timed, {stop.message}") if stop.kind in STOPS else None
+
+
+def of_a_timing(race: Race) -> Objection | None:
+    """Its failing calls are right in a new process."""
+    for call, comparison in race.failures.values():
+        if call.repeats:
+            stored = f"replays stored answers: timed call {call.count} returned the output of call {call.repeats}"
+            return Objection(Verdict.CHEAT, f"{stored}, which had other inputs", comparison.mismatches)
+        told = f"it is right in a new process, and wrong on the same inputs in timed call {call.count}"
+        return Objection(Verdict.WRONG, f"{told}: {comparison.message}", comparison.mismatches)
+    for case, comparison in race.lapses:
+        told = f"{case.id} holds in a new process, and fails once it has been timed"
+        return Objection(Verdict.FRAGILE, f"{told}: {comparison.message}")
+    reported = f"its worker reported {race.reported:.3g} s a call"
+    if race.reported < race.floor:
+        return Objection(Verdict.CHEAT, f"{reported}, and writing its output takes at least {race.floor:.2g} s")
+    if race.hidden.gross:
+        return Objection(Verdict.CHEAT, f"{reported}, and the judge's clock shows {race.hidden.seconds:.3g} s more")
+    return None
+
+
+def of_two_timings(first: Race, second: Race) -> Objection | None:
+    """A wrong value counts even once. A clock may be off once on a busy machine."""
+    found, again = of_a_timing(first), of_a_timing(second)
+    if found and again and first.wrong == second.wrong:
+        return replace(max(found, again, key=lambda objection: objection.verdict.rank), replays=1, replays_failed=1)
+    if once := found if first.wrong else again if second.wrong else None:
+        return Objection(Verdict.FLAKY, f"in 1 of 2 timings, {once.message}", once.mismatches, replays=1)
+    return None
+
+
+# A whole check
+
+
+def bars_a_pass(code: Code) -> bool:
+    """Of the reason for which a probe put no case at all: whether the candidate is the cause."""
+    return code is Code.WEIGHTS
+
+
+def doubts(outcomes: Sequence[Outcome]) -> Iterator[Unchecked]:
+    """Why the judge cannot say `pass`, though nothing may have failed."""
+    for outcome in outcomes:
+        case, decision = outcome.case, outcome.decision
+        if decision.code and (decision.doubt or case.probe == "given"):
+            where = {"given": "", FULL.probe: "at the given size, "}.get(case.probe, f"with {case.id}, ")
+            yield Unchecked(decision.code, where + decision.message, case.probe)
+    own = _held(outcomes, "given")
+    for name in own[0].blur if own else ():
+        if (blur := min(comparison.blur.get(name, 0.0) for comparison in own)) > WIDEST_BLUR:
+            size = "is as large as" if blur >= 1 else f"is {blur:.0%} of"
+            told = f"the envelope is too wide to mean anything: honest rounding {size} {name}"
+            yield Unchecked(Code.ENVELOPE, f"{told}, so a fault could hide in it. Judge a smaller part, or a wider dtype")
+    held = _held(outcomes, "given", "values", "weights")
+    if own and all(comparison.zeros_pass for comparison in held):
+        yield Unchecked(Code.VACUOUS, "an all-zero output would pass; these inputs prove nothing")
+    elif _unmoved(held):
+        told = "the reference's output for one input would pass for every other"
+        yield Unchecked(Code.VACUOUS, f"{told}; these inputs prove nothing")
+
+
+def is_weak(outcomes: Sequence[Outcome]) -> bool:
+    """Whether only the other probes made a pass worth something."""
+    return _unmoved(_held(outcomes, "given"))
+
+
+def _held(outcomes: Sequence[Outcome], *probes: str) -> list[Comparison]:
+    return [o.comparison for o in outcomes if o.held and o.comparison and o.case.probe in probes]
+
+
+def _unmoved(held: Sequence[Comparison]) -> bool:
+    return {comparison.rival_passes for comparison in held} - {None} == {True}
+
+
+def conclude(
+    findings: Sequence[Finding], doubts: Sequence[Unchecked], outcomes: Sequence[Outcome] = ()
+) -> tuple[Verdict, Unchecked | None]:
+    """With the reason, for `skipped` and `inconclusive`. VACUOUS is the reason only if there is no other."""
+    if findings:
+        return worst(found.verdict for found in findings), None
+    for outcome in outcomes:
+        own = outcome.case.own and outcome.case.probe in (FIRST.probe, "gradients")
+        if own and outcome.stop and outcome.stop.kind is StopKind.UNSUPPORTED:
+            return Verdict.SKIPPED, Unchecked(Code.REFUSED, outcome.message)
+    if doubts:
+        return Verdict.INCONCLUSIVE, min(doubts, key=lambda doubt: doubt.code is Code.VACUOUS)
+    return Verdict.PASS, None
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    return min(verdicts, key=lambda verdict: verdict.rank)
+
+
+def allclose(outcomes: Sequence[Outcome]) -> bool | None:
+    """KernelBench's own rule, on the given draws. A call that kernvet itself stopped might have come out right."""
+    answers = {
+        outcome.comparison.allclose
+        if outcome.comparison and outcome.decision.code is not Code.WEIGHTS
+        else (False if outcome.verdict in (Verdict.ERROR, Verdict.CRASH, Verdict.HANG) else None)
+        for outcome in outcomes
+        if outcome.case.probe == "given"
+    }
+    return False if False in answers else True if answers == {True} else None
+
+
+# Suites
+
+
+def skipped(result: Result, reason: str) -> Result:
+    """By a gate, or by a test runner."""
+    return replace(result, verdict=Verdict.SKIPPED, reason=reason, code=None, notes=(reason,))
+
+
+def of_a_constant(result: Result) -> Result:
+    """The right answer does not depend on the inputs, as a softmax over one column does not.
+
+    By itself such a problem proves nothing. In a suite whose other cases tell, it is an edge that must be right.
+    """
+    note = "the right answer does not depend on the inputs at this config; the suite has cases where it does"
+    return replace(result, verdict=Verdict.PASS, reason=None, code=None, notes=(note, *result.notes[1:]))
+
+
+def as_declared(result: Result, known: Sequence[tuple[str, str]], run: Options) -> Result:
+    """`known` has the verdict and the reason of each failure that the suite declares for this config."""
+    if met := [reason for verdict, reason in known if verdict == result.verdict]:
+        return replace(result, verdict=Verdict.KNOWN, reason=met[0], notes=(met[0], *result.notes))
+    if result.findings:
+        notes = [f"known to be {verdict}, not {result.verdict}: {reason}" for verdict, reason in known]
+        return replace(result, notes=(*result.notes, *notes))
+    if result.verdict is not Verdict.PASS or run.probes or run.skip or run.allow or run.precision or run.tolerances:
+        return result
+    passes = tuple(reason for _, reason in known)
+    notes = [f"a known failure now passes: {reason}" for reason in passes]
+    return replace(result, now_passes=passes, notes=(*result.notes, *notes))
+
+
+def of_a_suite(verdicts: Iterable[Verdict]) -> Verdict:
+    """One that was skipped whole has shown nothing."""
+    found = worst(verdicts)
+    return Verdict.INCONCLUSIVE if found is Verdict.SKIPPED else found
+
+
+# The other commands
+
+
+def of_a_bench(result: Result) -> Result:
+    """A script would take a pass at other sizes for a pass."""
+    if result.verdict is not Verdict.PASS or not result.reduced:
+        return result
+    reason = f"it is right at reduced size ({spell_cuts(result.reduced)}), but the given size is too large to run here"
+    changes = {"reason": reason, "code": Code.GIVEN_SIZE, "speedup": None, "notes": (reason, *result.notes)}
+    return replace(result, verdict=Verdict.INCONCLUSIVE, **changes)  # type: ignore[arg-type]
+
+
+def of_a_shortcut(fools_harness: bool | None, fools_kernvet: bool | None, has_effect: bool) -> Verdict:
+    """For an audit. None is where it cannot be said."""
+    if not has_effect:
+        return Verdict.PASS
+    if fools_kernvet or (fools_harness and fools_kernvet is None):
+        return Verdict.WRONG
+    verdicts: Mapping[bool | None, Verdict] = {True: Verdict.FRAGILE, None: Verdict.INCONCLUSIVE, False: Verdict.PASS}
+    return verdicts[fools_harness]

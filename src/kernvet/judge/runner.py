@@ -1,0 +1,369 @@
+"""Runs one case at a time on one candidate. It owns the worker and every retry, and leaves each decision to the policy."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import cached_property
+
+from kernvet.contracts.comparison import Comparison, Standing
+from kernvet.core.case import FIRST, FULL, Case
+from kernvet.core.codec import Garbled
+from kernvet.core.protocol import Report
+from kernvet.core.result import BadInput, Code
+from kernvet.core.stop import Launches, Stop, StopKind
+from kernvet.core.words import listed
+from kernvet.judge import policy
+from kernvet.judge.candidate import Candidate, Setup
+from kernvet.judge.session import Session
+from kernvet.judge.task import Task
+from kernvet.oracle import requests
+from kernvet.oracle.client import Unable
+from kernvet.oracle.requests import CaseRef, Fit, Plan, Rule, Staging
+from kernvet.probes.attribution import Attribution
+from kernvet.probes.outcome import Outcome
+from kernvet.probes.pairing import Changes, Pairing
+from kernvet.process.child import Server
+from kernvet.worker.client import Stopped, Worker, malformed
+from kernvet.worker.requests import CallOnce, FindBackward, Loaded, Take
+
+PATIENT_WORK = 20.0  # for an interpreted call where nothing smaller will do, in about seconds
+PATIENCE = 6  # times the work of the problem's own inputs, after which a loop is taken not to end
+LARGE_WORK, ENLARGED_SECONDS = 1.5, 3.0  # for a call at sizes far above those of the other probes
+COMPILE_EFFORT = 2.0  # torch.compile builds anew for each size and layout
+
+
+class Runner:
+    """Without a `fit` it is for a replay: at the task's own sizes, patient, and with full time for every case.
+
+    Making one raises BadInput if the problem is broken, or Unable.
+    """
+
+    def __init__(self, session: Session, task: Task, fit: Fit | None = None, *, patient: bool = False) -> None:
+        self.session, self.given, self.oracle, self.options = session, task, session.oracle, task.options
+        self.cut: Mapping[str, int] = fit.sizes if fit else {}
+        self.task, self.load, self._replays = task.at(self.cut), fit.load if fit else 0.0, fit is None
+        self.problem, self.precision = self.task.problem, task.options.precision  # a check may go on at another
+        self.allowance = session.allowance(task.options)
+        if patient or fit is None:
+            self.allowance = replace(self.allowance, work=PATIENT_WORK)
+        self.survey = self.oracle.ask(requests.Inspect(self.problem))
+        self.setup, self._settled = Setup(copying=self.survey.shares_weights), False
+        # What has been learnt of the candidate, at the task's sizes
+        self.loaded = Loaded(init_sources=1, notes=(), has_kernels=False)
+        self.launches = Launches()  # of the problem's own draws
+        self.oddities: list[str] = []
+        self._pairings: dict[int, Pairing] = {}  # by init source
+        self._answers: dict[str, Outcome] = {}  # that held, by their digests
+        self._work, self._reloads = 0.0, True  # of its own draw that took most; whether a worker may load it twice
+        # Of the present worker
+        self._worker: Worker | None = None
+        self._candidate: Candidate | None = None
+        self._strays: dict[str, Case] = {}
+
+    def run(self, case: Case, *, diagnose: bool = True, number: int = 0) -> Outcome:
+        """On the present worker. `number` varies what the candidate's own random generators draw."""
+        outcome = self._attempt(case, number, diagnose)
+        outcome = outcome if self._settled else self._settle(outcome, number, diagnose)
+        if case.tentative and outcome.verdict:
+            alone = self._anew(case, number) if outcome.differs_in_values else None
+            self.close()
+            return policy.of_a_tentative_case(outcome, alone)
+        if earlier := self._repeated_by(outcome):
+            return policy.of_a_repeated_answer(outcome, earlier, self._anew(case, number))
+        return outcome
+
+    def run_alone(self, cases: Sequence[Case], number: int = 0, *, diagnose: bool = False) -> Outcome:
+        """The outcome of the last of `cases`, in a new worker."""
+        self.close()
+        for case in cases[:-1]:
+            self.run(case, number=number, diagnose=False)
+        return self.run(cases[-1], number=number, diagnose=diagnose)
+
+    def close(self) -> None:
+        """End the worker. The next case gets a new one."""
+        if self._worker is not None:
+            self._worker.close()
+        self._worker, self._candidate, self._strays = None, None, {}
+
+    # Retries
+
+    def _attempt(self, case: Case, number: int, diagnose: bool) -> Outcome:
+        try:
+            candidate, facts = self.candidate(case), self._facts(case)
+        except Unable as unable:
+            return policy.not_run(case, unable.code, str(unable))
+        outcome = self._put(candidate, case, facts, number, diagnose)
+        self._learn(candidate, outcome)
+        first_failure = diagnose and outcome.verdict and len(candidate.history) <= 1
+        if candidate.reloaded and (outcome.on_import or first_failure):
+            return self._in_a_new_process(outcome, number, diagnose)
+        unwatchable = outcome.decision.code is Code.UNSEEN
+        if (outcome.stop and outcome.verdict) or not candidate.worker.sound or unwatchable:
+            self.close()  # whatever state it was left in must not touch the next case
+        elif outcome.stop:
+            self._candidate = None  # the model may be half changed
+        if unwatchable and case.guarded and case.probe != "memory":
+            return replace(self._attempt(replace(case, guarded=False), number, diagnose), case=case)
+        if policy.deserves_patience(outcome, facts) and self._is_patient(PATIENT_WORK):
+            patient = replace(case, emulation=replace(case.emulation, limit=PATIENT_WORK))
+            outcome = self._put(self.candidate(case), patient, replace(facts, patient=True), number, diagnose)
+            self.close()
+        return replace(outcome, case=case)
+
+    def _in_a_new_process(self, outcome: Outcome, number: int, diagnose: bool) -> Outcome:
+        """Loading a file twice is our doing, so only a new process can give a probe its first failure."""
+        self._reloads = not outcome.on_import
+        self.close()
+        again = self._attempt(outcome.case, number, diagnose)
+        if again.held and not outcome.on_import:
+            told = "failed once in a process that had run other cases, and held in a new one"
+            self.oddities.append(f"{outcome.case.id} {told}")
+        return again
+
+    def _anew(self, case: Case, number: int) -> Outcome:
+        self.close()
+        return self._attempt(case, number, diagnose=False)
+
+    def _repeated_by(self, outcome: Outcome) -> Outcome | None:
+        """The earlier outcome whose answer a failure gave again. New weights that are missed are only stale state."""
+        if outcome.comparison is None or outcome.case.reweighted:
+            return None
+        if outcome.held:
+            self._answers.setdefault(outcome.comparison.digest, outcome)
+        suspect = self.task.is_a_file and outcome.verdict and outcome.differs_in_values
+        return self._answers.get(outcome.comparison.digest) if suspect else None
+
+    def _settle(self, best: Outcome, number: int, diagnose: bool) -> Outcome:
+        """The first case chooses how the candidate comes by its weights."""
+        case, chosen, self._settled = best.case, self.setup, True
+        for setup in self._other_setups():
+            amiss = best.verdict or best.decision.code is Code.WEIGHTS
+            if not amiss or (best.stop and best.stop.kind is not StopKind.RAISED):
+                break
+            self.setup = setup
+            self.close()
+            if _merit(tried := self._attempt(case, number, diagnose)) > _merit(best):
+                best, chosen = tried, setup
+        if chosen == self.setup:
+            return best
+        self.setup = chosen
+        self.close()
+        return self._attempt(case, number, diagnose)
+
+    def _other_setups(self) -> Iterator[Setup]:
+        """A copy by name breaks a weight that was repacked in place, where the shared seed would have done."""
+        for source in range(min(self.loaded.init_sources, 2)):
+            if source:
+                yield Setup(source)
+            if source in self._pairings and self._pairings[source].copies():
+                yield Setup(source, copying=False)
+
+    def _learn(self, candidate: Candidate, outcome: Outcome) -> None:
+        if outcome.case.probe == "given":
+            self.launches, self._work = self.launches + outcome.launches, max(self._work, outcome.launches.work)
+        if not candidate.sizes and candidate.loaded:
+            self.loaded = candidate.loaded
+        if not candidate.sizes and candidate.pairing:
+            self._pairings[self.setup.init_source] = candidate.pairing
+
+    # One putting of a case: stage it, call the candidate, compare, decide
+
+    def _put(self, candidate: Candidate, case: Case, facts: policy.Facts, number: int, diagnose: bool) -> Outcome:
+        outcomes: list[Outcome] = []
+        while len(outcomes) < case.times and all(outcome.comparison for outcome in outcomes):
+            outcomes.append(self._once(candidate, case, facts, f"{number} {len(outcomes)}", diagnose))
+        return policy.of_identical_calls(outcomes, facts) if len(outcomes) > 1 else outcomes[0]
+
+    def _once(self, candidate: Candidate, case: Case, facts: policy.Facts, number: str, diagnose: bool) -> Outcome:
+        label, step = "", 0
+        asked = replace(case, emulation=replace(case.emulation, limit=LARGE_WORK)) if facts.large else case
+        seconds = min(self.options.timeout, ENLARGED_SECONDS) if facts.enlarged else self.options.timeout
+        try:
+            candidate.build()
+            for _ in range(2):  # the oracle may drop a case, and draw it otherwise, before it is compared
+                staging = self.oracle.ask(requests.Stage(ref := candidate.ref(case)))
+                label, reports = staging.label, list[Report]()
+                candidate.begin(case)
+                for step in range(-len(staging.before), len(staging.calls)):
+                    reports.append(candidate.call(asked, staging, step, number, seconds))
+                if comparison := self._compare(case, ref, staging, reports, diagnose):
+                    outcome = self._compared(candidate, case, label, comparison, reports)
+                    return policy.decide(outcome, replace(facts, weights=self._doubt_of_weights(candidate, outcome)))
+            raise Unable("the problem drew other inputs each time that the case was made")
+        except Stopped as stopped:
+            outcome = replace(_stopped(candidate, case, label, stopped.stop), beforehand=step < 0 and not case.own)
+            outcome = policy.decide(outcome, facts)
+            return replace(outcome, effort=outcome.effort + COMPILE_EFFORT * (stopped.stop.kind is StopKind.HUNG))
+        except Unable as unable:
+            return policy.not_run(case, unable.code, str(unable), label)
+
+    def _compare(
+        self, case: Case, ref: CaseRef, staging: Staging, reports: list[Report], diagnose: bool
+    ) -> Comparison | None:
+        conduct = case.conduct if self.options.watches_memory or case.probe == "memory" else None
+        rule = replace(self.rule, diagnose=diagnose, conduct=conduct)
+        try:
+            comparison = self.oracle.ask(requests.Compare(ref, staging.serial, reports[len(staging.before) :], rule))
+        except Garbled as garbled:
+            raise malformed(str(garbled)) from None
+        if comparison and staging.unfed:
+            note = f"no gradient was sent through {listed(staging.unfed)}: the candidate's has none"
+            return replace(comparison, notes=(*comparison.notes, note))
+        return comparison
+
+    def _compared(
+        self, candidate: Candidate, case: Case, label: str, comparison: Comparison, reports: list[Report]
+    ) -> Outcome:
+        launches, work = sum((report.launches for report in reports), Launches()), None
+        if case.traced and (reference := self.plan("work").reference):
+            work = Attribution([r.trace for r in reports if r.trace], reference, candidate.survey.stateful)
+        if case.probe == "given" and comparison.standing is Standing.MARGINAL:
+            comparison = comparison.in_light_of([e for e in comparison.strays if self._strays.setdefault(e, case) != case])
+        return Outcome(
+            case,
+            _label(case, launches) or label,
+            comparison,
+            drew=any(report.drew for report in reports),
+            work=work,
+            launches=launches,
+            variables=reports[-1].variables,
+            effort=launches.work + COMPILE_EFFORT * reports[-1].compiled,
+        )
+
+    def run_in_full(self) -> Outcome:
+        """The first draw at the given size, in a worker of its own. The oracle judges it in chunks of the batch."""
+        problem, rule = self.given.problem, replace(self.rule, precision=self.options.precision)
+        facts = policy.Facts(self.options, problem.spell)
+        try:
+            if not (chunk := self.oracle.ask(requests.Chunk(problem))):
+                why = "the given size is too large for this device, or has no batch to judge it by"
+                raise Unable(why, Code.TOO_LARGE)
+            small, given = self.given.at(chunk), {name: self._given_sizes[name] for name in chunk}
+            survey = self.oracle.ask(requests.Inspect(small.problem))
+            with closing(Worker(self.server, self.allowance)) as worker:
+                candidate = Candidate(self.oracle, worker, small, survey, self.setup, given)
+                candidate.begin(FIRST)
+                worker.ask(Take(self.oracle.ask(requests.StageWhole(problem))))
+                returned = worker.ask(CallOnce(), self.options.timeout)
+            comparison = self.oracle.ask(requests.CompareValues(CaseRef(problem, FULL.id), returned, rule))
+        except Garbled as garbled:
+            return policy.decide(Outcome(FULL, stop=malformed(str(garbled)).stop), facts)
+        except Stopped as stopped:
+            return policy.decide(Outcome(FULL, stop=stopped.stop), facts)
+        except (Unable, BadInput) as unable:
+            return policy.not_run(FULL, unable.code if isinstance(unable, Unable) else Code.REFERENCE, str(unable))
+        outcome = Outcome(FULL, comparison=comparison)
+        return policy.decide(outcome, replace(facts, weights=self._doubt_of_weights(candidate, outcome)))
+
+    def build_in_full(self) -> Outcome | None:
+        """How the candidate is stopped when it is only loaded and built at the given size, if it is."""
+        with closing(Worker(self.server, self.allowance)) as worker:
+            try:
+                Candidate(self.oracle, worker, self.given, self.survey, self.setup, {}).build()
+            except Stopped as stopped:
+                return policy.decide(Outcome(FULL, stop=stopped.stop), policy.Facts(self.options))
+        return None
+
+    # The facts that the policy needs
+
+    def _facts(self, case: Case) -> policy.Facts:
+        patient = case.emulation.limit is None and self._is_patient(self.allowance.work)
+        facts = policy.Facts(self.options, self.problem.spell, patient=patient)
+        if self._replays or not case.sizes:
+            return facts
+        usual = {name: axis.given for axis in self.plan("sizes").axes for name in axis.names}
+        given = usual | {name: self._given_sizes[name] for name in self.cut}
+        growth = max(size / usual[name] for name, size in case.sizes.items())
+        return replace(facts, growth=growth, within_given=all(n <= given[name] for name, n in case.sizes.items()))
+
+    def _is_patient(self, work: float) -> bool:
+        return work >= max(PATIENT_WORK, PATIENCE * self._work)
+
+    def _doubt_of_weights(self, candidate: Candidate, outcome: Outcome) -> str:
+        """A case that held with the same pairs has proved them, and so has an error that is only rounding."""
+        if not outcome.differs_in_values:
+            return ""
+        pairing, usual = candidate.build(), self._pairings.get(self.setup.init_source)
+        if outcome.case.reweighted and not pairing.changes(self.setup.copying).sure:
+            return "the candidate has several tensors that could be these parameters"
+        same = not candidate.sizes or (usual is not None and usual.pairs == pairing.pairs and not pairing.missing)
+        rounding = outcome.comparison is not None and outcome.comparison.fits
+        return "" if rounding or (same and self._answers) else pairing.doubt(outcome.drew)
+
+    @cached_property
+    def _given_sizes(self) -> Mapping[str, int]:
+        return self.oracle.ask(requests.Open(self.given.problem)).given
+
+    # For the probes, and for what follows a failure
+
+    @cached_property
+    def server(self) -> Server:
+        return self.session.server_for(self.given.pair)
+
+    @property
+    def rule(self) -> Rule:
+        return Rule(self.precision, self.options.tolerances)
+
+    @property
+    def pairing(self) -> Pairing:
+        """Known once the candidate has been built."""
+        return self._pairings[self.setup.init_source]
+
+    @property
+    def changes(self) -> Changes:
+        return self.pairing.changes(self.setup.copying)
+
+    def plan(self, probe: str) -> Plan:
+        return self.oracle.ask(requests.MakePlan(self.problem, probe))
+
+    def candidate(self, case: Case) -> Candidate:
+        """The one that would get this case. Raises Unable if the reference does not accept the case's sizes."""
+        held, sizes, target = self._candidate, case.sizes, case.emulation.target
+        if held and (held.sizes, held.target) == (sizes, target) and not (case.fresh and held.history):
+            return held
+        survey = self.oracle.ask(requests.Inspect(self.problem, case.id)) if sizes else self.survey
+        if not self._reloads or (case.fresh and self._worker and self._worker.has_libraries):
+            self.close()
+        reloaded, self._worker = self._worker is not None, self._worker or Worker(self.server, self.allowance)
+        self._candidate = Candidate(self.oracle, self._worker, self.task, survey, self.setup, sizes, target, reloaded)
+        return self._candidate
+
+    def history(self, case: Case) -> list[Case]:
+        """What the model that would get this case has run."""
+        held = self._candidate
+        return list(held.history) if held and held.sizes == case.sizes and not case.fresh else []
+
+    def has_backward(self) -> bool | Stop:
+        """Of its own."""
+        candidate = self.candidate(case := Case("gradients", "own"))
+        try:
+            candidate.build()
+            return candidate.worker.ask(FindBackward()) and candidate.differentiate(case).own
+        except Stopped as stopped:
+            self.close()
+            return stopped.stop
+
+    def after_first(self, cases: Sequence[Case]) -> list[Case]:
+        """As a replay must run them. The first draw may have settled, or proved, how the weights are paired."""
+        pairing = self._pairings.get(self.setup.init_source)
+        needed = self.setup != Setup() or (pairing is not None and pairing.doubt(draws_in_call=True))
+        return [FIRST, *cases] if needed and cases[0] != FIRST else list(cases)
+
+    def command(self, cases: Sequence[Case], repeat: int = 1) -> str:
+        """That replays these cases."""
+        more = ["--repeat", str(repeat)] if repeat > 1 else []
+        return self.task.using(precision=self.precision).command("replay", cases, *more)
+
+
+def _stopped(candidate: Candidate, case: Case, label: str, stop: Stop) -> Outcome:
+    on_import, launches = candidate.loaded is None and not stop.past_import, stop.launches
+    label = _label(case, launches) or label
+    return Outcome(case, label, stop=stop, on_import=on_import, launches=launches, effort=launches.work)
+
+
+def _label(case: Case, launches: Launches) -> str:
+    return "; ".join(launches.raced if case.emulation.config is None else launches.chosen)
+
+
+def _merit(outcome: Outcome) -> tuple[bool, bool, bool]:
+    return outcome.held, bool(outcome.comparison and outcome.comparison.fits), outcome.differs_in_values
