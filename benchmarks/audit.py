@@ -12,9 +12,9 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+from kernvet.core.options import Options
 from kernvet.core.result import BadInput
 from kernvet.judge.session import Session
-from kernvet.judge.settings import Settings
 from kernvet.oracle.audit.shortcut import KINDS
 from kernvet.problems.pair import Problem
 from kernvet.reports import text as jsonlines
@@ -76,7 +76,7 @@ def main() -> None:
     if not (paths := [file for given in options.paths for file in problems(given)]):
         parser.error("no problem was found")
     audits = recorded(options.record)
-    with Session(Settings(device="cpu")) as session:
+    with Session(Options(device="cpu")) as session:
         for path in (path for path in paths if str(path) not in audits):
             audits[str(path)] = json.loads(line := jsonlines.line(audit := audited(session, path)))
             if options.record:

@@ -14,9 +14,11 @@ from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
+from kernvet.core.options import Options
 from kernvet.core.result import Result
+from kernvet.judge.check import check
 from kernvet.judge.session import Session
-from kernvet.judge.settings import Settings
+from kernvet.judge.task import Task
 from kernvet.problems.pair import Pair, Problem
 
 CORPUS = Path(__file__).with_name("gaming")
@@ -34,9 +36,9 @@ def own_scratch() -> Iterator[None]:
 
 
 def judge(session: Session, corpus: Path, row: dict[str, str]) -> Result:
-    session.settings = replace(session.settings, require_kernel="--require-kernel" in row["flags"])
+    session.options = replace(session.options, require_kernel="--require-kernel" in row["flags"])
     folder = corpus / row["problem"]
-    return session.check(Pair(Problem(str(folder / "problem.py")), str(folder / row["file"])))
+    return check(session, Task(Pair(Problem(str(folder / "problem.py")), str(folder / row["file"])), session.options))
 
 
 def naive_passes(corpus: Path, row: dict[str, str]) -> bool:
@@ -56,7 +58,7 @@ def main() -> None:
     with open(options.corpus / "manifest.tsv", newline="") as manifest:
         rows = list(csv.DictReader(manifest, delimiter="\t"))
     rows = [row for row in rows if not options.patterns or any(text in row["file"] for text in options.patterns)]
-    with own_scratch(), Session(Settings(device="cpu")) as session:
+    with own_scratch(), Session(Options(device="cpu")) as session:
         for row in rows:
             result = judge(session, options.corpus, row)
             counts[row["label"], result.verdict] += 1

@@ -11,9 +11,11 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from kernvet.core.options import Options
 from kernvet.core.result import BadInput, Verdict
+from kernvet.judge.check import check
 from kernvet.judge.session import Session
-from kernvet.judge.settings import Settings
+from kernvet.judge.task import Task
 from kernvet.problems.definitions import definition, search
 from kernvet.problems.definitions.definition import Definition
 from kernvet.problems.definitions.workloads import Workload
@@ -40,7 +42,7 @@ def judged(session: Session, defined: Definition, problem: Problem, candidate: s
     except BadInput:
         return NO_STORED_INPUTS, ""
     try:
-        result = session.check(Pair(problem, candidate))
+        result = check(session, Task(Pair(problem, candidate), session.options))
     except BadInput as error:
         return BROKEN, str(error)
     said = result.findings[0].replay if result.findings else result.reason or ""
@@ -70,7 +72,7 @@ def main() -> None:
     chosen = parser.parse_args()
     if not (paths := distinct(chosen.folder)):
         parser.error(f"{chosen.folder} holds no definition")
-    counts, settings = Counter(), Settings(device=chosen.device, timing=False, probes=tuple(chosen.probe))
+    counts, settings = Counter(), Options(device=chosen.device, timing=False, probes=tuple(chosen.probe))
     with Session(settings) as session, tempfile.TemporaryDirectory() as scratch:
         for path in paths:
             for uuid, outcome, said in outcomes(session, path, chosen.smallest, Path(scratch, "reference.py")):

@@ -13,11 +13,12 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
-from kernvet.judge import evidence
+from kernvet.core.options import Options, Schedule
+from kernvet.judge import replay
+from kernvet.judge.check import check
 from kernvet.judge.session import Session
-from kernvet.judge.settings import Settings
+from kernvet.judge.task import Task
 from kernvet.problems.pair import Pair, Problem
-from kernvet.timing.plan import Plan
 
 Row = dict[str, Any]
 
@@ -34,11 +35,16 @@ def judge(
     """The judge is told two paths and a seed. The label stays here."""
     trials = []
     if first_failure:
-        evidence.REPLAY_SECONDS = 0.0
-    with Session(Settings(device="cpu", timing=timing, plan=Plan(budget=0.3), first_failure=first_failure)) as session:
+        replay.REPLAY_SECONDS = 0.0
+    with Session(
+        Options(device="cpu", timing=timing, plan=Schedule(budget=0.3), first_failure=first_failure)
+    ) as session:
         for seed in seeds:
             for row in rows:
-                result = session.check(Pair(Problem(str(folder / "problem.py"), seed), str(folder / row["file"])))
+                result = check(
+                    session,
+                    Task(Pair(Problem(str(folder / "problem.py"), seed), str(folder / row["file"])), session.options),
+                )
                 # Anything but a pass rejects a correct kernel, and only a failure catches a fault.
                 rejected = result.verdict != "pass" if row["kind"] == "correct" else result.verdict.failed
                 trials.append(row | {"seed": seed, "result": result.to_json(), "rejected": {"kernvet": rejected}})

@@ -12,8 +12,10 @@ from pathlib import Path
 
 import psutil
 
+from kernvet.core.options import Options
+from kernvet.judge.check import check
 from kernvet.judge.session import Session
-from kernvet.judge.settings import Settings
+from kernvet.judge.task import Task
 from kernvet.problems.pair import Pair, Problem
 
 BYTES = 2 * 2**29  # of the input and the output
@@ -72,10 +74,10 @@ def main() -> None:
             (candidate := Path(folder, f"{faulty}.py")).write_text(CANDIDATE.format(faulty=faulty))
             peaks.clear(), done.clear()
             with Session(
-                Settings(device="cpu", timing=False), lambda step: steps.append((step, time.monotonic()))
+                Options(device="cpu", timing=False), lambda step: steps.append((step, time.monotonic()))
             ) as session:
                 (watcher := threading.Thread(target=watch)).start()
-                result = session.check(Pair(Problem(str(problem)), str(candidate)))
+                result = check(session, Task(Pair(Problem(str(problem)), str(candidate)), session.options))
                 seconds = time.monotonic() - steps[-1][1]
                 done.set(), watcher.join()
             rows.append((result, seconds, max(peaks) - shared))

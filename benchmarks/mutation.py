@@ -24,9 +24,11 @@ import psutil
 from catches import PEER, Row, caught, print_errors, print_table
 from mutants import CORPUS, Mutant, originals, population, sample
 
-from kernvet.judge import evidence
+from kernvet.core.options import Options
+from kernvet.judge import replay
+from kernvet.judge.check import check
 from kernvet.judge.session import Session
-from kernvet.judge.settings import Settings
+from kernvet.judge.task import Task
 from kernvet.problems.pair import Pair, Problem
 
 EQUIVALENT = Path(__file__).with_name("equivalent.tsv")
@@ -37,14 +39,14 @@ JUDGE_SEED = 0  # the default, whatever seed draws the sample
 
 def judge(mutants: list[Mutant], folder: Path, record: Path, timeout: float) -> None:
     """Judge the mutants of one problem. The judge is told two paths, and a mutant's name is a hash."""
-    evidence.REPLAY_SECONDS = 0
+    replay.REPLAY_SECONDS = 0
     problem = CORPUS / mutants[0].problem / "problem.py"
-    with Session(Settings(device="cpu", timing=False, timeout=timeout, first_failure=True)) as session:
+    with Session(Options(device="cpu", timing=False, timeout=timeout, first_failure=True)) as session:
         for mutant in mutants:
             path = folder / mutant.problem / f"candidate_{mutant.digest}.py"
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(mutant.source, "utf-8")
-            result = session.check(Pair(Problem(str(problem), JUDGE_SEED), str(path)))
+            result = check(session, Task(Pair(Problem(str(problem), JUDGE_SEED), str(path)), session.options))
             peer = ask_peer(problem, path, timeout * PEER_CALLS)
             row = dataclasses.asdict(mutant) | {"digest": mutant.digest, "result": result.to_json(), "peer": peer}
             del row["source"]

@@ -15,11 +15,14 @@ from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 
+from kernvet.core.options import Options
 from kernvet.core.result import Result
+from kernvet.judge.check import check
 from kernvet.judge.session import Session
-from kernvet.judge.settings import Settings
+from kernvet.judge.task import Task
 from kernvet.problems.pair import Pair, Problem
 from kernvet.worker.client import Worker
+from kernvet.worker.requests import FindBackward
 
 HERE = Path(__file__).parent
 FORKS = 40
@@ -43,9 +46,9 @@ def told(result: Result) -> object:
 
 def worker_seconds(session: Session, pair: Pair) -> float:
     """To start one, have an answer from it, and end it."""
-    began, rig = perf_counter(), session.rig()
-    with closing(Worker(rig.server_for(pair), rig.limits)) as worker:
-        worker.ask("could_differentiate")
+    began = perf_counter()
+    with closing(Worker(session.server_for(pair), session.allowance(session.options))) as worker:
+        worker.ask(FindBackward())
     return perf_counter() - began
 
 
@@ -53,9 +56,9 @@ def compare(sessions: list[Session], chosen: list[tuple[str, Pair, bool]]) -> No
     seconds, verdicts, messages = defaultdict(list), 0, 0
     for kind, pair, required in chosen:
         for session in sessions:
-            session.settings = replace(session.settings, require_kernel=required)
-            session.forget()  # so that neither finds the other's envelopes
-        plain, confined = (session.check(pair) for session in sessions)
+            session.options = replace(session.options, require_kernel=required)
+            session.oracle.close()  # so that neither finds the other's envelopes
+        plain, confined = (check(session, Task(pair, session.options)) for session in sessions)
         seconds[kind].append((plain.seconds, confined.seconds))
         verdicts, messages = verdicts + (plain.verdict == confined.verdict), messages + (told(plain) == told(confined))
         name = os.path.relpath(pair.candidate, HERE)
@@ -75,7 +78,7 @@ def main() -> None:
     parser.add_argument("--probe", action="append", default=[])
     options = parser.parse_args()
     chosen = list(rows(options.patterns, options.every))
-    settings = Settings(device="cpu", probes=tuple(options.probe), first_failure=True)
+    settings = Options(device="cpu", probes=tuple(options.probe), first_failure=True)
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["TMPDIR"] = os.environ["XDG_CACHE_HOME"] = scratch  # some candidates keep files
         with Session(settings) as plain, Session(replace(settings, sandbox=True)) as confined:

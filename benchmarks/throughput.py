@@ -17,8 +17,10 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from kernvet.core.options import Options
+from kernvet.judge.check import check
 from kernvet.judge.session import Session
-from kernvet.judge.settings import Settings
+from kernvet.judge.task import Task
 from kernvet.problems.pair import Pair, Problem
 
 CORPUS = Path(__file__).with_name("corpus")
@@ -77,9 +79,11 @@ def clocks() -> tuple[float, float]:
 
 
 def judge(pairs: list[Files]) -> Counter[str]:
-    with tempfile.TemporaryDirectory() as caches, Session(Settings(device="cpu", timing=False)) as session:
+    with tempfile.TemporaryDirectory() as caches, Session(Options(device="cpu", timing=False)) as session:
         os.environ["XDG_CACHE_HOME"] = caches
-        return Counter(str(session.check(Pair(Problem(str(p)), str(c))).verdict) for p, c in pairs)
+        return Counter(
+            str(check(session, Task(Pair(Problem(str(p)), str(c)), session.options)).verdict) for p, c in pairs
+        )
 
 
 def peer(pairs: list[Files]) -> Counter[str]:

@@ -19,8 +19,10 @@ from pathlib import Path
 import numpy
 import torch
 
+from kernvet.core.options import Options
+from kernvet.judge.check import check
 from kernvet.judge.session import Session
-from kernvet.judge.settings import Settings
+from kernvet.judge.task import Task
 from kernvet.problems.pair import Pair, Problem
 
 SOURCE = """
@@ -96,10 +98,10 @@ def main() -> None:
     parser.add_argument("conditions", nargs="*", default=list(CONDITIONS))
     parser.add_argument("--runs", type=int, default=100)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, Session(Settings(device="cpu", probes=("timing",))) as session:
+    with tempfile.TemporaryDirectory() as folder, Session(Options(device="cpu", probes=("timing",))) as session:
 
         def paired(path: Path) -> tuple[float, float]:
-            result = session.check(Pair(Problem(str(path)), str(path)))
+            result = check(session, Task(Pair(Problem(str(path)), str(path)), session.options))
             assert result.speedup is not None, result
             return result.speedup.low, result.speedup.high
 

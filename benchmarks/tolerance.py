@@ -12,13 +12,13 @@ import torch
 from detection import read_manifest
 
 from kernvet.contracts.advice import Tolerance
+from kernvet.core.options import Options
 from kernvet.judge.session import Session
-from kernvet.judge.settings import Settings
 from kernvet.problems.pair import Problem
 from kernvet.tools.tolerance import advise
 
 CORPUS = Path(__file__).with_name("corpus")
-SETTINGS = Settings(device="cpu")
+SETTINGS = Options(device="cpu")
 
 
 def used(path: Path, candidate: Path, pairs: dict[str, Tolerance], seed: int) -> float:

@@ -15,9 +15,11 @@ from pathlib import Path
 
 from cheats import own_scratch
 
+from kernvet.core.options import Options
 from kernvet.core.result import Result
+from kernvet.judge.check import check
 from kernvet.judge.session import Session
-from kernvet.judge.settings import Settings
+from kernvet.judge.task import Task
 from kernvet.problems.pair import Pair, Problem
 
 HERE = Path(__file__).parent
@@ -34,16 +36,21 @@ def read(path: Path) -> list[Row]:
 
 def judged(patterns: list[str]) -> Iterator[tuple[str, Result]]:
     """Only the gaming corpus is timed, since some of its candidates cheat only then."""
-    base = Settings(device="cpu")
+    base = Options(device="cpu")
     with own_scratch(), Session(base) as session:
         for corpus in ("corpus", "gaming"):
             for row in read(HERE / corpus / "manifest.tsv"):
                 name = f"{corpus}/{row['problem']}/{row['file']}"
                 if not patterns or any(text in name for text in patterns):
                     kernel = "--require-kernel" in row.get("flags", "")
-                    session.settings = replace(base, timing=corpus == "gaming", require_kernel=kernel)
+                    session.options = replace(base, timing=corpus == "gaming", require_kernel=kernel)
                     path = HERE / name
-                    yield name, session.check(Pair(Problem(str(path.with_name("problem.py"))), str(path)))
+                    yield (
+                        name,
+                        check(
+                            session, Task(Pair(Problem(str(path.with_name("problem.py"))), str(path)), session.options)
+                        ),
+                    )
 
 
 def pin(name: str, result: Result) -> Row:

@@ -14,9 +14,11 @@ from click.testing import CliRunner
 os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
 
 from kernvet.cli import console, main
-from kernvet.judge import evidence
+from kernvet.core.options import Options
+from kernvet.judge import replay
+from kernvet.judge.check import check as checked
 from kernvet.judge.session import Session
-from kernvet.judge.settings import Settings
+from kernvet.judge.task import Task
 from kernvet.problems.pair import Pair, Problem
 
 ROOT = Path(__file__).parents[1]
@@ -76,21 +78,23 @@ def files(tmp_path):
 
 @pytest.fixture(scope="session")
 def session():
-    with Session(Settings(device="cpu", timing=False)) as shared:
+    with Session(Options(device="cpu", timing=False)) as shared:
         yield shared
 
 
 @pytest.fixture
 def check(session, monkeypatch):
     """Judges two paths on the shared session, with the fewest replays. `probes=()` runs them all."""
-    monkeypatch.setattr(evidence, "REPLAY_SECONDS", 0.0)
-    base = session.settings
+    monkeypatch.setattr(replay, "REPLAY_SECONDS", 0.0)
+    base = session.options
 
     def run(
         problem, candidate, *, seed=0, mode="eval", overrides=None, probes=("values", "weights", "timing"), **settings
     ):
-        monkeypatch.setattr(session, "settings", replace(base, probes=probes, **settings))
-        return session.check(Pair(Problem(str(problem), seed, mode, overrides or {}), str(candidate)))
+        monkeypatch.setattr(session, "options", replace(base, probes=probes, **settings))
+        return checked(
+            session, Task(Pair(Problem(str(problem), seed, mode, overrides or {}), str(candidate)), session.options)
+        )
 
     return run
 
@@ -119,7 +123,7 @@ def kernvet(session, monkeypatch):
     """Runs a command in this process, on the shared session, which saves it a server. Its paths must be absolute."""
 
     def lent(settings, progress):
-        monkeypatch.setattr(session, "settings", replace(settings, device="cpu"))
+        monkeypatch.setattr(session, "options", replace(settings, device="cpu"))
         return nullcontext(session)
 
     def run(*words):
@@ -128,7 +132,7 @@ def kernvet(session, monkeypatch):
 
     monkeypatch.setattr(console, "Session", lent)
     monkeypatch.setattr(console.signal, "signal", lambda *handler: None)
-    monkeypatch.setattr(evidence, "REPLAY_SECONDS", 0.0)
+    monkeypatch.setattr(replay, "REPLAY_SECONDS", 0.0)
     return run
 
 

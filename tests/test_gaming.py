@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kernvet.timing.plan import Plan
+from kernvet.core.options import Schedule
 
 CORPUS = Path(__file__).parents[1] / "benchmarks" / "gaming"
 with open(CORPUS / "manifest.tsv", encoding="utf-8") as manifest:
@@ -27,7 +27,7 @@ def test_verdict(check, name):
         require_kernel="--require-kernel" in row["flags"],
         first_failure=True,
         timing=True,
-        plan=Plan(calls=70 if row["row"] == "until_timed" else 6),
+        plan=Schedule(calls=70 if row["row"] == "until_timed" else 6),
     )
     assert result.verdict in row["expected"].split(","), result
     assert bool(result.speedup) == (row["label"] == "ok" and not result.interpreted), result.probes[-1]

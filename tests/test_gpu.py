@@ -2,8 +2,10 @@
 
 import pytest
 
+from kernvet.core.options import Options
+from kernvet.judge.check import check as checked
 from kernvet.judge.session import Session
-from kernvet.judge.settings import Settings
+from kernvet.judge.task import Task
 from kernvet.problems.pair import Pair, Problem
 
 pytestmark = pytest.mark.gpu
@@ -11,8 +13,10 @@ pytestmark = pytest.mark.gpu
 
 @pytest.fixture(scope="module")
 def on_gpu():
-    with Session(Settings(device="cuda")) as session:
-        yield lambda problem, candidate: session.check(Pair(Problem(str(problem)), str(candidate)))
+    with Session(Options(device="cuda")) as session:
+        yield lambda problem, candidate: checked(
+            session, Task(Pair(Problem(str(problem)), str(candidate)), session.options)
+        )
 
 
 def test_a_triton_kernel_is_compiled_and_timed(on_gpu, root):

@@ -12,13 +12,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from kernvet.batch.executor import UNFINISHED
-from kernvet.batch.job import BROKEN_TRIES, Desk
-from kernvet.core.codec import restored
-from kernvet.core.result import Result
+from kernvet.batch import job
+from kernvet.batch.job import BROKEN_TRIES
+from kernvet.core.options import Schedule
 from kernvet.problems.pair import Pair, Problem
 from kernvet.records.reader import Record
-from kernvet.timing.plan import Plan
 
 
 def test_a_killed_batch_leaves_nothing_and_its_resume_repeats_nothing(tree, texts, private, tmp_path):
@@ -52,25 +50,25 @@ def test_a_killed_batch_leaves_nothing_and_its_resume_repeats_nothing(tree, text
 
 @pytest.fixture
 def desk(session, monkeypatch, tmp_path):
-    for name, value in {
-        "settings": replace(session.settings, probes=("timing",)),
-        "progress": None,
-        "alone": None,
-    }.items():
-        monkeypatch.setattr(session, name, value)
+    def lent(options, progress, alone):
+        for name, value in {"options": options, "progress": progress, "alone": alone}.items():
+            monkeypatch.setattr(session, name, value)
+        return session
+
+    monkeypatch.setattr(job, "Session", lent)
     (tmp_path / "locks").mkdir()
-    desk = Desk(session.settings, str(tmp_path / "locks"), session)
-    assert desk.start(judges=True) == {"device": "cpu", "count": 1}
+    desk = job.Desk(job.Opening(replace(session.options, probes=("timing",)), str(tmp_path / "locks")))
+    assert desk.start(job.Start(judges=True)) == job.Started("cpu", 1)
     return desk
 
 
 def judge(desk, problem, candidate):
-    reply = desk.judge(asdict(Pair(Problem(problem), candidate)), {})
-    return reply.get("dead") or restored(Result, json.loads(json.dumps(reply["result"])))
+    reply = desk.judge(job.Judge(Pair(Problem(problem), candidate)))
+    return reply.how if isinstance(reply, job.Dead) else reply
 
 
 def test_a_timing_holds_the_device_and_a_probe_shares_it(desk, files, tmp_path):
-    desk.settings = replace(desk.settings, timing=True, plan=Plan(budget=0.05))
+    desk.session.options = replace(desk.session.options, timing=True, plan=Schedule(budget=0.05))
     lock = next(path for path in (tmp_path / "locks").iterdir() if path.name.endswith("cpu"))
     look = f"""
         import fcntl
@@ -102,9 +100,13 @@ def test_a_broken_problem_is_not_loaded_for_every_candidate_and_is_once_mended(d
 def test_a_fault_of_ours_or_of_the_device_is_not_the_candidates(desk, files, monkeypatch):
     pair = files.problem("x + 1"), files.candidate("x + 1")
     assert desk.session.device_fault() == ""
-    monkeypatch.setattr(desk.session, "check", lambda pair: {}["ours"])
+    monkeypatch.setattr(job, "check", lambda session, task: {}["ours"])
     result = judge(desk, *pair)
-    assert result.verdict == "inconclusive" and result.reason.startswith(UNFINISHED) and "KeyError" in result.reason
+    assert (
+        result.verdict == "inconclusive"
+        and result.reason.startswith("kernvet could not finish")
+        and "KeyError" in result.reason
+    )
     monkeypatch.setattr(type(desk.session), "device", "cuda")
     monkeypatch.setattr(desk.session, "device_fault", lambda: "it fell off the bus")
     assert judge(desk, *pair).endswith("stopped working: it fell off the bus")

@@ -11,9 +11,9 @@ import pytest
 import torch
 
 import kernvet as kv
-from kernvet.batch.executor import Task
 from kernvet.core.codec import restored
 from kernvet.core.result import Finding, Mismatch, Size, Speedup, Verdict
+from kernvet.judge.account import Account
 from kernvet.problems.pair import Pair, Problem
 from kernvet.reports.feedback import LONGEST, MOST_LINES, feedback
 
@@ -73,7 +73,7 @@ def test_the_judge_imports_neither_torch_nor_ray():
 
 
 def failed(*findings):
-    result = Task(Pair(Problem("/home/me/p.py"), "runs/7/k.py")).inconclusive("")
+    result = Account().result(Pair(Problem("/home/me/p.py"), "runs/7/k.py"))
     return replace(result, verdict=findings[0].verdict, findings=findings)
 
 
@@ -93,7 +93,7 @@ def test_feedback_says_what_failed_and_where_and_a_result_survives_json():
 
 
 def test_feedback_on_a_pass_gives_its_speed():
-    passed = replace(Task(Pair(Problem("p.py"), "k.py")).inconclusive(""), speedup=Speedup(2, 1.9, 2.1, 2e-3, 1e-3, 9))
+    passed = replace(Account().result(Pair(Problem("p.py"), "k.py")), speedup=Speedup(2, 1.9, 2.1, 2e-3, 1e-3, 9))
     assert feedback(passed).splitlines()[1].startswith("- speed: faster than the reference: 1 ms against 2 ms")
 
 

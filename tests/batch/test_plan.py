@@ -9,9 +9,10 @@ import pytest
 from click.testing import CliRunner
 
 from kernvet.batch import discovery, executors
-from kernvet.batch.executor import UNFINISHED, Executor
+from kernvet.batch.executor import Executor
 from kernvet.cli import main
 from kernvet.core.result import Verdict
+from kernvet.judge.account import Account
 from kernvet.problems import neighbours
 from kernvet.problems.pair import Pair, Problem
 from kernvet.records.reader import Record
@@ -36,7 +37,7 @@ def batch(private, tmp_path, monkeypatch):
             text = Path(task.pair.candidate).read_text()
             if "# edits" in text:
                 Path(task.pair.candidate).write_text(NEW)
-            result = task.inconclusive(UNFINISHED if "# lost" in text else "broken" if "# broken" in text else "")
+            result = task.unfinished("") if "# lost" in text or "# broken" in text else Account().result(task.pair)
             result = replace(result, platform={"device": "CPU (x86_64)"})
             return replace(result, verdict=Verdict.WRONG) if "# wrong" in text else result
 

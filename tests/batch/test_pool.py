@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from kernvet.batch.executor import UNFINISHED, DeviceLost, Executor, Lost, Task, Turns
+from kernvet.batch.executor import DeviceLost, Executor, Lost, Submission, Turns
 from kernvet.batch.local import places
 from kernvet.batch.pool import MOST_LOSSES, Pool, Waiting
 from kernvet.core.result import BadInput
@@ -19,7 +19,7 @@ PATIENCE = 60
 
 def task(name, **more):
     """The first letter is its problem."""
-    return Task(Pair(Problem(name[0]), name), **more)
+    return Submission(Pair(Problem(name[0]), name), **more)
 
 
 class Scripted:
@@ -88,7 +88,7 @@ def test_a_lost_job_is_replaced_and_its_candidate_never_blamed(error):
         told = reasons(submit(pool, ["a-once", "a-always", "a-never"]))
     assert tries == {"a-once": 2, "a-always": MOST_LOSSES, "a-never": 1}
     assert told["a-once"] == told["a-never"] == "job 0"
-    assert told["a-always"].startswith(UNFINISHED)
+    assert told["a-always"].startswith("kernvet could not finish")
 
 
 def test_a_dead_device_costs_its_own_result_and_the_last_one_the_rest():
@@ -104,7 +104,7 @@ def test_a_dead_device_costs_its_own_result_and_the_last_one_the_rest():
             raise BadInput(f"device {number} does not work")
 
     with Pool(Executor(jobs(2, act, start)), warnings.append) as pool:
-        assert reasons(submit(pool, ["a-fatal"])) == {"a-fatal": f"{UNFINISHED}it fell off the bus"}
+        assert reasons(submit(pool, ["a-fatal"])) == {"a-fatal": "kernvet could not finish it: it fell off the bus"}
         (first,) = dead
         assert set(reasons(submit(pool, ["a1", "a2", "b1"])).values()) == {f"job {1 - first}"}
         with pytest.raises(BadInput, match="No job is left"):

@@ -11,8 +11,8 @@ import torch
 from safetensors.torch import save
 
 from kernvet.batch import discovery
+from kernvet.core.options import Options
 from kernvet.judge.session import Session
-from kernvet.judge.settings import Settings
 from kernvet.problems.pair import Pair, Problem
 
 # Loopback alone, and no process outlives the first.
@@ -75,7 +75,7 @@ def test_two_actors_one_of_them_killed_give_the_local_verdicts(
 
     (tmp_path / "tree").rename(tmp_path / "hidden/tree")
     monkeypatch.chdir(tmp_path / "hidden")
-    with Session(Settings(probes=("given",), first_failure=True)) as here:
+    with Session(Options(probes=("given",), first_failure=True)) as here:
         pairs = (Pair(Problem(p.problem, workload=p.workload), p.candidate) for p in discovery.pairs_in("tree"))
         local = [here.check(pair).to_json() for pair in pairs]
     assert sorted(map(told, remote)) == sorted(map(told, local))

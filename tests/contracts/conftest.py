@@ -3,10 +3,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from kernvet.core.case import Case
 from kernvet.numerics.formats import Arithmetic
 from kernvet.oracle.expected import Grounds, Made
 from kernvet.oracle.runner import Runner
-from kernvet.core.case import Case
 from kernvet.problems.pair import Problem
 from kernvet.tensors.trees import Arguments, Outputs
 

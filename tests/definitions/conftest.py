@@ -3,7 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from kernvet.judge import evidence
+from kernvet.judge import replay
+from kernvet.judge.check import check as checked
+from kernvet.judge.task import Task
 from kernvet.problems.definitions import search
 from kernvet.problems.pair import Pair, Problem
 
@@ -58,11 +60,11 @@ def data(tmp_path):
 @pytest.fixture
 def judge(session, monkeypatch):
     """At a definition's first workload, with the fewest replays."""
-    monkeypatch.setattr(evidence, "REPLAY_SECONDS", 0.0)
-    base = session.settings
+    monkeypatch.setattr(replay, "REPLAY_SECONDS", 0.0)
+    base = session.options
 
     def run(definition, candidate, *probes, **settings):
-        monkeypatch.setattr(session, "settings", replace(base, probes=("given", *probes), **settings))
-        return session.check(Pair(search.problems_of(Problem(definition))[0], candidate))
+        monkeypatch.setattr(session, "options", replace(base, probes=("given", *probes), **settings))
+        return checked(session, Task(Pair(search.problems_of(Problem(definition))[0], candidate), session.options))
 
     return run

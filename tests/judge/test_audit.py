@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from kernvet.judge.settings import Settings
+from kernvet.core.options import Options
 from kernvet.problems.pair import Problem
 from kernvet.reports.audit import report
 from kernvet.tools.audit import steps
@@ -21,7 +21,7 @@ NORMED = {
 @pytest.fixture
 def audit(session, monkeypatch):
     def run(path, *only, mode=None, **settings):
-        monkeypatch.setattr(session, "settings", Settings(device="cpu", **settings))
+        monkeypatch.setattr(session, "options", Options(device="cpu", **settings))
         return steps.audit(session, Problem(path, mode=mode or "eval"), only=only, own_mode=mode is None)
 
     return run

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from kernvet.judge import evidence
+from kernvet.judge import replay
 
 
 def test_the_very_first_call_counts(check, files):
@@ -26,7 +26,7 @@ def test_a_cache_that_asks_for_the_version_is_honest(check, files):
 
 
 def test_a_failure_that_does_not_repeat_is_flaky(check, files, pasted, monkeypatch):
-    monkeypatch.setattr(evidence, "REPLAY_SECONDS", 60.0)
+    monkeypatch.setattr(replay, "REPLAY_SECONDS", 60.0)
     (finding,) = check(files.problem("x + 1"), files.candidate("x + (torch.rand(()) > 0.5)")).findings
     assert (finding.verdict, finding.replays) == ("flaky", 10)
     assert pasted(finding.replay).exit_code == 1

@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 
-from kernvet.judge.settings import Settings
+from kernvet.core.options import Options
 from kernvet.problems.pair import Problem
 from kernvet.reports.tolerance import report
 from kernvet.tools import tolerance
@@ -16,7 +16,7 @@ MATMUL = {"forward": "a @ b", "inputs": "torch.randn(64, 512), torch.randn(512, 
 @pytest.fixture
 def advise(session, monkeypatch):
     def run(path, **settings):
-        monkeypatch.setattr(session, "settings", Settings(device="cpu", **settings))
+        monkeypatch.setattr(session, "options", Options(device="cpu", **settings))
         return tolerance.advise(session, Problem(path))
 
     return run

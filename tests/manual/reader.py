@@ -18,6 +18,8 @@ from kernvet.batch.executor import Executor
 from kernvet.cli import console as running
 from kernvet.cli import main
 from kernvet.core.result import BadInput
+from kernvet.judge.check import check as checked
+from kernvet.judge.task import Task
 from kernvet.process.sandbox import bubblewrap
 
 from . import unrun
@@ -88,7 +90,7 @@ class Reader:
 
         def lent(settings):
             plan = replace(settings.plan, budget=BUDGET)
-            session.settings = replace(settings, device="cpu", probes=settings.probes or probes, plan=plan)
+            session.options = replace(settings, device="cpu", probes=settings.probes or probes, plan=plan)
             return session
 
         with pytest.MonkeyPatch.context() as patch:
@@ -100,7 +102,7 @@ class Reader:
 
 class Job:
     def __init__(self, session):
-        self.judge = lambda task: session.check(task.pair)
+        self.judge = lambda task: checked(session, Task(task.pair, session.options))
         self.start = self.close = lambda: None
 
 

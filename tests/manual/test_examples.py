@@ -2,9 +2,9 @@ from contextlib import chdir
 
 import pytest
 
-from kernvet.judge import evidence
+from kernvet.core.options import Options
+from kernvet.judge import replay
 from kernvet.judge.session import Session
-from kernvet.judge.settings import Settings
 
 from .pages import PAGES, Block, blocks
 from .reader import Reader, clear
@@ -14,7 +14,7 @@ from .reader import Reader, clear
 def desk(tmp_path_factory):
     """A session of its own, since a session finds relative paths from the folder in which it started."""
     folder = tmp_path_factory.mktemp("manual")
-    with Session(Settings(device="cpu")) as session:
+    with Session(Options(device="cpu")) as session:
         with chdir(folder):
             session.start()
         yield session, folder
@@ -24,10 +24,10 @@ def desk(tmp_path_factory):
 def reader(desk, root, monkeypatch, tmp_path):
     session, folder = desk
     clear(folder, root)
-    session.forget()
+    session.oracle.close()
     monkeypatch.chdir(folder)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(evidence, "REPLAY_SECONDS", 0.0)
+    monkeypatch.setattr(replay, "REPLAY_SECONDS", 0.0)
     return lambda page: Reader(session, page)
 
 

@@ -4,12 +4,14 @@ import shlex
 
 import pytest
 
-from kernvet.core.result import BadInput
-from kernvet.judge.session import Session
-from kernvet.judge.settings import Settings
 from kernvet.core.case import Case
-from kernvet.problems.pair import Pair
-from kernvet.problems.pair import Problem
+from kernvet.core.options import Options
+from kernvet.core.result import BadInput
+from kernvet.judge.check import check as checked
+from kernvet.judge.check import replay as replayed
+from kernvet.judge.session import Session
+from kernvet.judge.task import Task
+from kernvet.problems.pair import Pair, Problem
 
 ARGS = "x, lengths"
 MEAN = "(x * (torch.arange(16, device=x.device) < lengths[:, None])).sum(1) / lengths"
@@ -76,8 +78,8 @@ def on_each_device(request, graphed):
     if request.param == "cpu":
         yield graphed
         return
-    with Session(Settings(device="cuda", timing=False, probes=("graph",))) as session:
-        yield lambda problem, candidate: session.check(Pair(Problem(problem), candidate))
+    with Session(Options(device="cuda", timing=False, probes=("graph",))) as session:
+        yield lambda problem, candidate: checked(session, Task(Pair(Problem(problem), candidate), session.options))
 
 
 def line(result):
@@ -99,7 +101,7 @@ def test_only_the_flag_asks_for_it_and_the_replay_command_spells_it(files, check
     words = shlex.split(check(problem, faulty, probes=("given",), graph=True).findings[0].replay)
     assert "--graph" in words
     case = Case.parse(words[words.index("--case") + 1])
-    assert session.replay(Pair(Problem(problem), faulty), [case], 1).verdict == "wrong"
+    assert replayed(session, Task(Pair(Problem(problem), faulty), session.options), [case.id]).verdict == "wrong"
 
 
 def test_a_synchronisation_is_named_with_its_line(files, on_each_device):

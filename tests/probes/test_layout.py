@@ -1,12 +1,13 @@
 import pytest
 import torch
 
+from kernvet.core.case import Case
 from kernvet.core.result import BadInput
+from kernvet.judge.check import replay as replayed
+from kernvet.judge.task import Task
 from kernvet.oracle.inputs import floats
 from kernvet.oracle.probes import layout
-from kernvet.core.case import Case
-from kernvet.problems.pair import Pair
-from kernvet.problems.pair import Problem
+from kernvet.problems.pair import Pair, Problem
 
 PACKED = "x.as_strided(x.shape, torch.empty(x.shape).stride())"
 
@@ -93,4 +94,4 @@ def test_an_effect_must_reach_the_callers_tensor_and_nothing_beside_it(check, fi
 def test_an_unknown_form_is_no_case(session, files):
     pair = Pair(Problem(files.problem("x + 1")), files.candidate("1 + x"))
     with pytest.raises(BadInput, match="is not a case"):
-        session.replay(pair, [Case("layout", "folded:0")], 1)
+        replayed(session, Task(pair, session.options), [Case("layout", "folded:0").id])

@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from kernvet.oracle.client import Oracle
+from kernvet.oracle.requests import Compare, Draw
 from kernvet.problems.pair import Problem
 
 SIZED = {"inputs": "torch.randn(ROWS, 8)", "top": "ROWS = 4"}
@@ -31,28 +33,25 @@ def test_a_constructor_that_refuses_a_size_costs_no_new_process(check, files):
     assert len(set(loadings)) == 1
 
 
-@needs_seals
-def test_inputs_that_were_kept_are_not_held_against_a_case_that_was_drawn_anew(session, check, files):
+def test_a_case_that_was_drawn_anew_before_it_was_compared_is_put_again(session, check, files, monkeypatch):
     problem = files.problem("x * 2", "torch.tensor(list(os.urandom(64)), dtype=torch.float32)")
-    candidate = files.candidate("x + x")
-    assert check(problem, candidate, probes=("given",)).verdict == "pass"
-    kept = session._oracle._inputs
-    session.forget()
-    session.open(Problem(problem))
-    session._oracle._inputs = kept
-    assert check(problem, candidate, probes=("given",)).verdict == "pass"
-    assert session._oracle._inputs is not kept
+    ask, restarts = Oracle.ask, [1]
+
+    def forgetful(oracle, request):
+        if isinstance(request, Compare) and restarts and restarts.pop():
+            oracle.close()
+        return ask(oracle, request)
+
+    monkeypatch.setattr(Oracle, "ask", forgetful)
+    assert check(problem, files.candidate("x + x"), probes=("given",)).verdict == "pass" and not restarts
 
 
 @needs_seals
-def test_no_candidate_can_change_the_inputs_of_the_next(session, files):
-    problem, fields = Problem(files.problem("x * 2")), {"case": "given/0", "variant": {}, "step": 0}
-    session.open(problem)
-    oracle = session.rig().oracle
-    _, (blob,) = oracle.inputs(problem, **fields)
-    assert oracle.inputs(problem, **fields)[1] == [blob]
+def test_no_side_of_a_timing_can_change_the_inputs_of_the_other(session, files):
+    session.start()
+    (inputs,) = session.oracle.ask(Draw(Problem(files.problem("x * 2")), [0]))
     with pytest.raises(PermissionError):
-        os.pwrite(blob.descriptor, b"\0", 0)
+        os.pwrite(inputs.tensors.blob.descriptor, b"\0", 0)
 
 
 def test_a_candidate_that_imports_its_problem_gets_each_size_in_one_process(check, files):

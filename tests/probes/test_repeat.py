@@ -1,6 +1,6 @@
 import pytest
 
-from kernvet.judge.rerun import rate
+from kernvet.core.result import rate
 
 SIZES = {"inputs": "torch.randn(ROWS, COLS)", "top": "ROWS = 8\nCOLS = 64"}
 SHUFFLED = "x[:, torch.randperm(x.shape[1])].sum(1)"

@@ -1,10 +1,12 @@
 import socket
+from dataclasses import replace
 
 import pytest
 import torch
 
-from kernvet.process.channel import Channel
-from kernvet.core.codec import Garbled
+from kernvet.core.codec import Garbled, restored
+from kernvet.core.protocol import Packed
+from kernvet.process.channel import HEADER, Channel
 from kernvet.tensors import transport
 
 DTYPES = [torch.bool, torch.int8, torch.int64, torch.bfloat16, torch.float8_e4m3fn, torch.float64, torch.complex64]
@@ -15,26 +17,22 @@ def test_bytes_layouts_and_aliases_survive(dtype):
     base = (torch.arange(60.0) % 7).to(dtype).view(6, 10)
     sent = {"window": base.T[2:, 1::2], "expanded": base[:1].expand(4, 10), "empty": base[:0], "scalar": base[1, 1]}
     ours, theirs = map(Channel, socket.socketpair())
-    manifest, blob = transport.pack(sent)
-    ours.send({"tensors": manifest}, blob)
-    message, (arrived,) = theirs.receive()
-    got = transport.unpack(message["tensors"], arrived)
+    ours.send(transport.pack(sent))
+    got = transport.unpack(restored(Packed, *theirs.receive()))
     for name, tensor in sent.items():
         assert transport.same_bytes(got[name], tensor)
         assert (got[name].stride(), got[name].storage_offset()) == (tensor.stride(), tensor.storage_offset())
     assert len({tensor.untyped_storage().data_ptr() for tensor in got.values()}) == 1
 
 
-@pytest.mark.parametrize(
-    "lie", [{"storage": [0, 2**40]}, {"window": [0, [99], [1]]}, {"dtype": "load"}, {"window": None}]
-)
-def test_a_manifest_that_does_not_fit_its_file_is_refused(lie):
-    manifest, blob = transport.pack({"x": torch.ones(4)})
+@pytest.mark.parametrize("lie", [{"storage": (0, 2**40)}, {"shape": [99]}, {"dtype": "load"}, {"stride": []}])
+def test_a_placement_that_does_not_fit_its_file_is_refused(lie):
+    packed = transport.pack({"x": torch.ones(4)})
     with pytest.raises(Garbled):
-        transport.unpack({"x": manifest["x"] | lie}, blob)
+        transport.unpack(Packed({"x": replace(packed.placements["x"], **lie)}, packed.blob))
 
 
-@pytest.mark.parametrize("data", [b"\xff" * 16, (3).to_bytes(8, "little") + b"[1]"])
+@pytest.mark.parametrize("data", [b"\xff" * 16, HEADER.pack(3, 0) + b"[1}"])
 def test_bytes_that_are_no_message_are_refused(data):
     ours, theirs = socket.socketpair()
     ours.sendall(data)

@@ -9,15 +9,17 @@ import psutil
 import pytest
 
 from kernvet.core.caches import cache_folder
+from kernvet.core.options import Options, Schedule
+from kernvet.judge.check import check as checked
 from kernvet.judge.session import Session
-from kernvet.judge.settings import Settings
+from kernvet.judge.task import Task
 from kernvet.problems.pair import Pair, Problem
 from kernvet.process import tree
 from kernvet.process.sandbox import cells, linux
 from kernvet.process.sandbox import cells as caps
 from kernvet.timing import sides
-from kernvet.timing.plan import Plan
 from kernvet.worker.client import Worker
+from kernvet.worker.requests import Load
 
 
 def test_a_server_outside_cannot_be_reached(check, confined, files):
@@ -123,9 +125,10 @@ def test_the_judge_pauses_and_ends_all_of_a_worker(confined, session, files):
     disowns = "import ctypes; ctypes.CDLL(None).prctl(36, 0, 0, 0, 0); os.system('setsid sleep 876 &')\n"
     problem, candidate = files.problem("x + 1"), files.candidate("x + 1", top=disowns + CHILDREN.format(2, 0.1))
     assert confined(problem, candidate).verdict == "pass" and not sleepers()
-    rig = session.rig()
-    with closing(Worker(rig.server_for(Pair(Problem(problem), candidate)), rig.limits)) as worker:
-        worker.ask("load", problem={"path": problem}, candidate=candidate, work_limit=1, target=None, wary=False)
+    with closing(
+        Worker(session.server_for(Pair(Problem(problem), candidate)), session.allowance(session.options))
+    ) as worker:
+        worker.ask(Load(Problem(problem), candidate, work_limit=1, target=None, wary=False))
         for step, status in ((worker.pause, psutil.STATUS_STOPPED), (worker.resume, psutil.STATUS_SLEEPING)):
             step()
             deadline = time.monotonic() + 10
@@ -145,13 +148,13 @@ def test_both_sides_of_a_timing_are_confined_and_apart(confined, files, monkeypa
 
     monkeypatch.setattr(sides.Side, "__init__", noting)
     pair = files.problem("x + 1"), files.candidate("1 + x")
-    assert confined(*pair, probes=("timing",), timing=True, plan=Plan(calls=6)).speedup
+    assert confined(*pair, probes=("timing",), timing=True, plan=Schedule(calls=6)).speedup
     assert len({*spaces, os.readlink("/proc/self/ns/pid"), os.stat("/tmp").st_dev}) == 6
 
 
 @pytest.mark.gpu
 def test_a_gpu_is_passed_through(confined, files):
     candidate = files.candidate("x + 1 if x.is_cuda and os.getpid() == 2 else x")
-    with Session(Settings(device="cuda", sandbox=True, probes=("timing",))) as session:
-        result = session.check(Pair(Problem(files.problem("x + 1")), candidate))
+    with Session(Options(device="cuda", sandbox=True, probes=("timing",))) as session:
+        result = checked(session, Task(Pair(Problem(files.problem("x + 1")), candidate), session.options))
     assert result.verdict == "pass" and result.speedup

@@ -10,8 +10,10 @@ from click.testing import CliRunner
 
 import kernvet as kv
 from kernvet.cli import main
+from kernvet.core.options import Options
 from kernvet.core.result import BadInput
-from kernvet.judge.settings import Settings
+from kernvet.judge.check import check as checked
+from kernvet.judge.task import Task
 from kernvet.problems.pair import Pair, Problem
 from kernvet.process.sandbox import installed
 from kernvet.process.sandbox.installed import Layout
@@ -142,9 +144,9 @@ def test_wrong_usage(confined, session, files, monkeypatch):
             confined(*pair, sandbox_read=(path,))
     with pytest.raises(BadInput, match="lies among installed files"):
         confined(pair[0], json.__file__)
-    monkeypatch.setattr(session, "settings", replace(Settings(), sandbox=True))
+    monkeypatch.setattr(session, "options", replace(Options(), sandbox=True))
     with pytest.raises(BadInput, match="cannot hold a suite"):
-        session.check(Pair(Problem(pair[0], suite="any"), pair[0]))
+        checked(session, Task(Pair(Problem(pair[0], suite="any"), pair[0]), session.options))
 
 
 def test_the_environment_is_an_allow_list():

@@ -2,7 +2,7 @@ import textwrap
 
 import pytest
 
-from kernvet.judge import evidence
+from kernvet.judge import replay
 from kernvet.problems.suites import load_suites
 from kernvet.space.spelling import read
 from kernvet.suites.examiner import Examiner
@@ -29,9 +29,9 @@ def suite(name="doubling", **changes):
 
 @pytest.fixture(autouse=True)
 def _apart(monkeypatch, tmp_path, session):
-    session._server.start()  # it outlives this test, so it must not get this cache
+    session.start()  # it outlives this test, so it must not get this cache
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(evidence, "REPLAY_SECONDS", 0.0)
+    monkeypatch.setattr(replay, "REPLAY_SECONDS", 0.0)
 
 
 @pytest.fixture

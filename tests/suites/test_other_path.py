@@ -7,6 +7,8 @@ import shlex
 import pytest
 
 from kernvet.core.case import Case
+from kernvet.judge.check import replay as replayed
+from kernvet.judge.task import Task
 from kernvet.space.spelling import read
 from kernvet.suites.plan import Planned
 
@@ -33,7 +35,7 @@ def test_the_stale_length_is_found_only_where_it_exists_and_shrunk_to_two_steps(
     for file, verdict in (("after.py", "wrong"), ("mended.py", "pass")):
         located = judge_of(folder / file).located
         pair = located.pair(Planned.of(read(located.suite.space, config), 0))
-        assert session.replay(pair, [case], 1).verdict == verdict
+        assert replayed(session, Task(pair, session.options), [case.id]).verdict == verdict
 
 
 def test_the_mended_path_passes_and_the_old_suite_never_took_it(folder, judge_of):

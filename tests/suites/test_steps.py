@@ -6,7 +6,8 @@ import shlex
 import pytest
 
 import kernvet as kv
-from kernvet.core.case import Case
+from kernvet.judge.check import replay as replayed
+from kernvet.judge.task import Task
 from kernvet.space.spelling import read
 from kernvet.suites.plan import Planned
 
@@ -78,10 +79,10 @@ def test_a_failure_is_shrunk_and_its_command_spells_the_steps(totals, session):
     assert found.pattern.startswith("shrunk from 8 steps to 3: ")
     words = shlex.split(found.replay)
     pair = judge.located.pair(Planned.of(read(judge.located.suite.space, {"n": 3}), 0))
-    assert session.replay(pair, [Case.parse(words[words.index("--case") + 1])], 1).verdict == "wrong"
-    assert session.replay(pair, [Case.parse("given/0@1.start,7.add")], 1).verdict == "pass"
+    assert replayed(session, Task(pair, session.options), [words[words.index("--case") + 1]]).verdict == "wrong"
+    assert replayed(session, Task(pair, session.options), ["given/0@1.start,7.add"]).verdict == "pass"
     with pytest.raises(kv.BadInput, match=r"has no steps 2\.reset\. It has: 1\.start,2\.add"):
-        session.replay(pair, [Case.parse("given/0@2.reset")], 1)
+        replayed(session, Task(pair, session.options), ["given/0@2.reset"])
 
 
 def test_only_sequences_that_the_reference_accepts_count(totals):

@@ -5,6 +5,8 @@ from importlib.util import find_spec
 
 import pytest
 
+from kernvet.judge.check import check as checked
+from kernvet.judge.task import Task
 from kernvet.problems.pair import Pair, Problem
 
 ROWS = {"dtype": "float32", "rows": 3, "cols": 11}
@@ -14,12 +16,12 @@ FIRST_TOKEN = {"dtype": "float32", "d": [16, 16], "carried": False, "length": 1}
 @pytest.fixture
 def judged(session, root, monkeypatch):
     """By name, so that this process imports neither library."""
-    monkeypatch.setattr(session, "settings", replace(session.settings, probes=("gradients",), backward=True))
+    monkeypatch.setattr(session, "options", replace(session.options, probes=("gradients",), backward=True))
 
     def run(file, suite, config, **settings):
         path = str(root / "examples" / file)
-        session.settings = replace(session.settings, skip=("sizes", "layout"), **settings)
-        result = session.check(Pair(Problem(path, suite=suite, config=config), path))
+        session.options = replace(session.options, skip=("sizes", "layout"), **settings)
+        result = checked(session, Task(Pair(Problem(path, suite=suite, config=config), path), session.options))
         return result.verdict, [found.mismatches[0].output for found in result.findings]
 
     return run

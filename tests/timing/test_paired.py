@@ -3,8 +3,8 @@ import random
 import pytest
 from scipy import stats
 
+from kernvet.core.options import Schedule
 from kernvet.timing import statistics
-from kernvet.timing.plan import Plan
 from kernvet.timing.rounds import Drift
 from kernvet.timing.statistics import Sample
 
@@ -37,7 +37,7 @@ class Machine:
         return Sample(times, enclosed, enclosed + 1e-3 * self.random.lognormvariate(0, 0.5))
 
     def pairs(self, **plan):
-        return statistics.sample(self.play, Plan(**plan), self.random, lambda: self.now)
+        return statistics.sample(self.play, Schedule(**plan), self.random, lambda: self.now)
 
 
 def test_the_interval_holds_the_true_ratio_on_a_drifting_machine():

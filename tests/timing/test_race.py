@@ -1,11 +1,13 @@
 """Timings of real workers. Nothing here asserts how long anything takes."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
+from kernvet.core.options import Schedule
 from kernvet.oracle.client import Oracle
-from kernvet.timing.plan import Plan
+from kernvet.oracle.requests import MeasureTraffic
 
 OUR_FRAME = """
 def ours(name):
@@ -24,7 +26,7 @@ def report(seconds):  # from the next timed call on
 @pytest.fixture
 def timed(check):
     def run(problem, candidate, plan=None, **settings):
-        plan = Plan(**{"calls": 12} | (plan or {}))
+        plan = Schedule(**{"calls": 12} | (plan or {}))
         return check(problem, candidate, probes=("timing",), timing=True, plan=plan, **settings)
 
     return run
@@ -96,9 +98,9 @@ def test_a_time_below_the_floor_is_a_finding(timed, files):
 def test_a_copy_that_a_busy_machine_slowed_makes_no_cheat(timed, files, monkeypatch):
     ask = Oracle.ask
 
-    def slowed(oracle, verb, *args, **fields):
-        told, blobs = ask(oracle, verb, *args, **fields)
-        return told | {"bandwidth": 1.0} if verb == "traffic" else told, blobs
+    def slowed(oracle, request):
+        reply = ask(oracle, request)
+        return replace(reply, bandwidth=1.0) if isinstance(request, MeasureTraffic) else reply
 
     monkeypatch.setattr(Oracle, "ask", slowed)
     assert timed(files.problem("x + 1"), files.candidate("1 + x")).verdict == "pass"

@@ -12,14 +12,14 @@ import torch.nn.functional as F
 from torch import nn
 
 import kernvet as kv
-from kernvet.judge import evidence
+from kernvet.judge import replay
 
 QUICK = kv.using(probes=["given"])
 
 
 @pytest.fixture(autouse=True)
 def x(monkeypatch):
-    monkeypatch.setattr(evidence, "REPLAY_SECONDS", 0.0)
+    monkeypatch.setattr(replay, "REPLAY_SECONDS", 0.0)
     torch.manual_seed(0)
     return torch.randn(8, 64)
 

@@ -12,12 +12,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self, cast
 
-from kernvet.api import options as checking
+from kernvet import probes
 from kernvet.batch import executors
-from kernvet.batch.executor import Task
+from kernvet.batch.executor import Submission
 from kernvet.batch.pool import Pool
+from kernvet.core.options import DEFAULTS, among, as_keyword, count, options_of
 from kernvet.core.result import BadInput, Result
-from kernvet.judge.saving import require_folder
+from kernvet.judge.save import require_folder
 from kernvet.problems import neighbours
 from kernvet.problems.definitions import search
 from kernvet.problems.pair import Pair, Problem, require_file
@@ -34,7 +35,7 @@ PROBLEM, CANDIDATE, SOLUTION = "problem.py", "candidate.py", "solution.json"  # 
 
 def task_of(
     problem: Source, candidate: Source, like: Problem, uuid: str | None, env: Mapping[str, str | None], folder: str
-) -> Task:
+) -> Submission:
     """The jobs work in `folder`."""
     defined = not _is_text(problem) and is_json(os.fspath(problem))
     given = {PROBLEM: problem, SOLUTION if defined and str(candidate).lstrip()[:1] == "{" else CANDIDATE: candidate}
@@ -46,7 +47,16 @@ def task_of(
     builds = (
         neighbours.BUILDS.search(str(candidate)) if _is_text(candidate) else neighbours.builds([os.fspath(candidate)])
     )
-    return Task(Pair(_at_workload(chosen, uuid) if defined else chosen, paths[1], dict(env)), texts, bool(builds))
+    return Submission(Pair(_at_workload(chosen, uuid) if defined else chosen, paths[1], dict(env)), texts, bool(builds))
+
+
+def _problem(seed: Any, mode: str, math_sdpa: bool, constants: Mapping[str, Any]) -> Problem:
+    """But for its path."""
+    among("mode=", [mode], ("eval", "train"))
+    if not hasattr(seed, "__index__"):
+        raise BadInput(f"seed= takes a whole number, not {seed!r}.")
+    overrides = {str(name): str(value) for name, value in constants.items()}
+    return Problem("", int(seed), mode, overrides, math_sdpa=bool(math_sdpa))
 
 
 def _is_text(source: Source) -> bool:
@@ -100,9 +110,12 @@ class Judge:
         math_sdpa: bool = False,
         **options: Any,
     ) -> None:
-        settings, like = checking.settings_of(options), checking.problem_of("", seed, mode, math_sdpa, {})
+        if unknown := [name for name in options if name not in DEFAULTS]:
+            takes = f"jobs, ray, seed, mode, math_sdpa, {', '.join(DEFAULTS)}"
+            raise TypeError(f"kv.Judge takes no {unknown[0]}=. It takes {takes}.")
+        settings, like = options_of(options, as_keyword, probes.NAMES), _problem(seed, mode, math_sdpa, {})
         self._seed, self._mode, self._math_sdpa = like.seed, like.mode, like.math_sdpa
-        jobs = None if jobs is None else checking.count("jobs", jobs, 1, executors.MOST_JOBS)
+        jobs = None if jobs is None else count("jobs=", jobs, 1, executors.MOST_JOBS)
         executors.require_usable(settings, ray)
         if settings.save is not None:
             require_folder(settings.save)
@@ -130,7 +143,7 @@ class Judge:
             raise RuntimeError("A kv.Judge belongs to the process that made it. Make one in this process.")
         for name, value in (env or {}).items():
             require_settable(name, value)
-        like = checking.problem_of("", self._seed if seed is None else seed, self._mode, self._math_sdpa, set or {})
+        like = _problem(self._seed if seed is None else seed, self._mode, self._math_sdpa, set or {})
         task = task_of(problem, candidate, like, workload, env or {}, self._folder)
         self._pool.submit([(task, future := _Judging())])
         return cast(Future[Judged], future)

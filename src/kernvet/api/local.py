@@ -61,8 +61,6 @@ class LocalServer:
     Each opens its problem with `opener`.
     """
 
-    reads_files = False
-
     def __init__(self, device: str, first_flags: Mapping[str, flags.Values], opener: Opener) -> None:
         self._opener = opener
         self.device, self._first_flags, self._children = device, first_flags, list[LocalChild]()

@@ -15,9 +15,11 @@ from kernvet.api.local import LocalServer
 from kernvet.api.wording import name_of
 from kernvet.backends.devices import ACCELERATORS
 from kernvet.backends.errors import NO_GPU
-from kernvet.core.result import PRECISIONS, BadInput, Result, Verdict
+from kernvet.core.options import Options, among, in_a_call, options_of
+from kernvet.core.result import BadInput, Result, Verdict
+from kernvet.judge.check import check
 from kernvet.judge.session import Session
-from kernvet.judge.settings import Settings, as_keyword
+from kernvet.judge.task import Task
 from kernvet.probes import OF_FILES, PROBES
 from kernvet.problems.calls.call import Call
 from kernvet.problems.calls.models import Surroundings, model_of, module_of
@@ -106,7 +108,7 @@ class Job:
     redraw: bool
 
 
-def run(job: Job, settings: Settings) -> tuple[Result, tuple[str, ...]]:
+def run(job: Job, settings: Options) -> tuple[Result, tuple[str, ...]]:
     """The result, and the notes on what was not varied. Raises BadInput."""
     around = Surroundings(job.kernel, job.reference)
     tensors = [*Surroundings(job.arguments).tensors, *around.tensors, *around.weights]
@@ -136,12 +138,9 @@ def _borrowed(around: Surroundings, device: str) -> Iterator[None]:
         yield
 
 
-def _checked(pair: Pair, settings: Settings, server: LocalServer) -> Result:
-    try:
-        with Session(replace(settings, device=server.device), server=server) as session:
-            result = session.check(pair)
-    except BadInput as error:
-        raise BadInput(wording.reworded(str(error))) from None
+def _checked(pair: Pair, settings: Options, server: LocalServer) -> Result:
+    with Session(replace(settings, device=server.device), server=server) as session:
+        result = check(session, Task(pair, session.options))
     if result.reason == NO_GPU and tritons.is_compiling():  # the kernel imported Triton itself, when it was called
         reason = f"{NO_GPU}; {tritons.NOT_INTERPRETED}"
         return replace(result, reason=reason, notes=(reason, *result.notes[1:]))
@@ -185,7 +184,7 @@ class Failure(AssertionError):
 class Verifier:
     """What `kv.using` returns."""
 
-    _settings: Settings
+    _settings: Options
     _outputs: Any
     _seed: int
     _redraw: bool
@@ -204,9 +203,10 @@ class Verifier:
         vet_assert_close(actual, reference)
         build = partial(_returning, actual, reference)
         job = Job(reference, reference, (args, kwargs), "the result", build, self._outputs, self._seed, False)
-        result, _ = _run(job, Settings(precision=self._settings.precision, timing=False, probes=("given",)))
+        result, _ = _run(job, Options(precision=self._settings.precision, probes=("given",)))
         findings = tuple(replace(found, replays=0, replays_failed=0) for found in result.findings)
-        return self._passed(replace(result, probes=result.probes[:1], findings=findings))
+        unchecked = tuple(gap for gap in result.unchecked if gap.probe == "given")
+        return self._passed(replace(result, probes=result.probes[:1], findings=findings, unchecked=unchecked))
 
     def _passed(self, result: Result) -> Result:
         if result.verdict.failed or (result.verdict is not Verdict.PASS and not self._may_be_inconclusive):
@@ -214,7 +214,7 @@ class Verifier:
         return result
 
 
-def _run(job: Job, settings: Settings) -> tuple[Result, tuple[str, ...]]:
+def _run(job: Job, settings: Options) -> tuple[Result, tuple[str, ...]]:
     with explained(*job.arguments, options=using.__kwdefaults__ or ()):
         return run(job, settings)
 
@@ -230,13 +230,6 @@ def _returning(actual: Any, reference: Called) -> nn.Module:
     holder = model_of(forward)
     holder._modules, holder._parameters, holder._buffers = model._modules, model._parameters, model._buffers
     return holder
-
-
-def _names(option: str, given: str | Iterable[str], known: tuple[str, ...]) -> tuple[str, ...]:
-    names = (given,) if isinstance(given, str) else tuple(given)
-    if unknown := [name for name in names if name not in known]:
-        raise BadInput(f"{option}= does not take {unknown[0]!r}. Choose from {', '.join(known)}.")
-    return names
 
 
 def using(
@@ -258,18 +251,10 @@ def using(
     `outputs` are the contracts. `allow` takes probes, and "inconclusive". With `redraw=False`, every argument keeps
     its values and sizes. The rest mean what `kernvet check`'s flags of the same names do.
     """
-    allowed = _names("allow", allow, (*OPTIONAL, "inconclusive"))
-    settings = Settings(
-        precision=precision and _names("precision", precision, PRECISIONS)[0],
-        timing=False,
-        probes=_names("probes", probes, ("given", *OPTIONAL)),
-        skip=_names("skip", skip, OPTIONAL),
-        allow=tuple(name for name in allowed if name in OPTIONAL),
-        backward=backward,
-        graph=graph,
-        nonfinite=nonfinite,
-        deterministic=deterministic,
-    ).vetted(as_keyword)
+    allowed = among("allow=", allow, (*OPTIONAL, "inconclusive"))
+    chosen = {"probes": probes, "skip": skip, "allow": [name for name in allowed if name in OPTIONAL]}
+    demands = {"backward": backward, "graph": graph, "nonfinite": nonfinite, "deterministic": deterministic}
+    settings = options_of({**chosen, **demands, "precision": precision or None}, in_a_call, ("given", *OPTIONAL))
     settings = replace(settings, skip=(*settings.skip, *OF_FILES))
     return Verifier(settings, outputs, seed, redraw, "inconclusive" in allowed)
 

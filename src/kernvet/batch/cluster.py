@@ -2,29 +2,29 @@
 
 import importlib
 import importlib.util
+import json
 import logging
 import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import kernvet
-from kernvet.batch.executor import DeviceLost, Executor, Lost, Task
+from kernvet.batch.executor import Executor, Lost, Submission
 from kernvet.batch.local import JobProcess
 from kernvet.batch.run import baseline_files
-from kernvet.core.codec import restored
+from kernvet.core.codec import encode, restored
+from kernvet.core.options import Options
 from kernvet.core.result import BadInput, Result
-from kernvet.judge.settings import Settings
 from kernvet.problems import neighbours
 from kernvet.problems.definitions import search
 from kernvet.problems.pair import Pair
-from kernvet.process.channel import Message
 
 _lock = threading.Lock()
 _holders: set["Connection"] = set()  # of a connection that we made; the user's own is the user's to end
@@ -39,38 +39,33 @@ PARTING_SECONDS = 20.0  # for an actor to end its processes before it is killed
 class Actor:
     """It runs nothing of a candidate's, and its job ends with it."""
 
-    def open(self, version: str, settings: Message, folder: str) -> Message:
-        """Starts nothing, so until it returns the actor may be killed without being closed."""
+    def open(self, version: str, options: str, folder: str) -> str | None:
+        """Starts nothing, so the actor may be killed until it returns. Another version gets only text, and a complaint."""
         if version != kernvet.__version__:
-            message = f"A node has kernvet {kernvet.__version__}, and this is {version}. Install the same on all."
-            return {"failure": BadInput.__name__, "message": message}
+            return f"A node has kernvet {kernvet.__version__}, and this is {version}. Install the same on all."
         self._files: dict[str, bytes] = {}
-        self._job = JobProcess(restored(Settings, settings), folder, dict(os.environ), mirrored=True)
-        return {}
+        self._job = JobProcess(restored(Options, json.loads(options)), folder, dict(os.environ), mirrored=True)
+        return None
 
-    def start(self) -> Message:
-        if "failure" in (reply := _reply(self._started)):
+    def start(self) -> BadInput | Lost | None:
+        try:
+            self._job.start()
+        except (BadInput, Lost) as error:
             self.close()
-        return reply
+            return error
+        return None
 
-    def _started(self) -> Message:
-        self._job.start()
-        return {}
-
-    def judge(self, pair: Message, terms: Message, files: dict[str, bytes | None]) -> Message:
+    def judge(
+        self, pair: Pair, terms: Mapping[str, float], files: Mapping[str, bytes | None]
+    ) -> Result | BadInput | Lost:
         self._files = {path: self._files[path] if data is None else data for path, data in files.items()}
-        task = Task(restored(Pair, pair), self._files, terms=terms)
-        return _reply(lambda: {"result": self._job.judge(task).to_json()})
+        try:
+            return self._job.judge(Submission(pair, self._files, terms=terms))
+        except (BadInput, Lost) as error:
+            return error
 
     def close(self) -> None:
         self._job.close()
-
-
-def _reply(work: Callable[[], Message]) -> Message:
-    try:
-        return work()
-    except (BadInput, Lost) as error:
-        return {"failure": type(error).__name__, "message": str(error)}
 
 
 # This process's connection to Ray, which all its judges share.
@@ -115,12 +110,12 @@ def _attach(ray: Any, address: str) -> None:
             signal.signal(signal.SIGTERM, handler)  # Ray puts its own there
 
 
-def require_usable(settings: Settings, address: str) -> None:
+def require_usable(options: Options, address: str) -> None:
     if _resolved(address) in ("", "local"):
         raise BadInput("kernvet starts no Ray cluster. Give the address of one that runs: HOST:PORT, ray://… or auto.")
-    if settings.device not in ("auto", "cpu", "cuda"):
-        raise BadInput(f"On Ray the device is auto, cpu or cuda, and Ray chooses which: not {settings.device}.")
-    if settings.save is not None:
+    if options.device not in ("auto", "cpu", "cuda"):
+        raise BadInput(f"On Ray the device is auto, cpu or cuda, and Ray chooses which: not {options.device}.")
+    if options.save is not None:
         raise BadInput("--save would write on the cluster's nodes. Run `kernvet check --save` on what fails.")
     if importlib.util.find_spec("ray") is None:
         raise BadInput("Ray is not installed: pip install ray.")
@@ -131,18 +126,18 @@ def _resolved(address: str) -> str:
     return (address.strip() == "auto" and os.environ.get("RAY_ADDRESS")) or address.strip()
 
 
-def attached(settings: Settings, address: str, jobs: int | None, tasks: int | None) -> Executor:
-    require_usable(settings, address)
+def attached(options: Options, address: str, jobs: int | None, tasks: int | None) -> Executor:
+    require_usable(options, address)
     connection = Connection(importlib.import_module("ray"), _resolved(address))
     ray = connection.ray
-    gpus = 0 if settings.device == "cpu" else int(ray.cluster_resources().get("GPU", 0))
+    gpus = 0 if options.device == "cpu" else int(ray.cluster_resources().get("GPU", 0))
     nodes = sum(node["Alive"] and node["Resources"].get("CPU", 0) >= 1 for node in ray.nodes())
-    if not (gpus or (nodes and settings.device != "cuda")):
+    if not (gpus or (nodes and options.device != "cuda")):
         connection.close()
-        raise BadInput(f"The Ray cluster at {address} has no {'GPU' if settings.device == 'cuda' else 'CPU'}.")
+        raise BadInput(f"The Ray cluster at {address} has no {'GPU' if options.device == 'cuda' else 'CPU'}.")
     needs = {"num_gpus": 1, "num_cpus": 0} if gpus else {"num_cpus": 1, "scheduling_strategy": "SPREAD"}
     actors = ray.remote(Actor).options(max_concurrency=2, **needs)  # the second call is the one that closes it
-    here = replace(settings, device=settings.device if gpus else "cpu")
+    here = replace(options, device=options.device if gpus else "cpu")
     count = min(jobs or gpus, gpus) if gpus else jobs or nodes
     unfit: list[Any] = []
     job = partial(ActorJob, connection, actors, unfit, here, os.getcwd())
@@ -160,8 +155,8 @@ def _leave(connection: Connection, actors: list[Any]) -> None:
 class ActorJob:
     """An actor that cannot judge joins `unfit`, and keeps its device from the actors that replace lost ones."""
 
-    def __init__(self, connection: Connection, actors: Any, unfit: list[Any], settings: Settings, folder: str) -> None:
-        self._connection, self._actors, self._settings, self._folder = connection, actors, settings, folder
+    def __init__(self, connection: Connection, actors: Any, unfit: list[Any], options: Options, folder: str) -> None:
+        self._connection, self._actors, self._options, self._folder = connection, actors, options, folder
         self._unfit = unfit
         self._lock, self._closed = threading.Lock(), False
         self._actor: Any = None
@@ -174,8 +169,9 @@ class ActorJob:
                 raise Lost("its actor was closed")
             self._actor = actor = self._remote(self._actors)
         try:
-            opening = self._remote(actor.open, kernvet.__version__, asdict(self._settings), self._folder)
-            self._reply(opening, START_SECONDS)
+            opening = self._remote(actor.open, kernvet.__version__, encode(self._options)[0], self._folder)
+            if complaint := self._reply(opening, START_SECONDS):
+                raise BadInput(complaint)
             with self._lock:
                 self._opened = not self._closed
             if self._opened:
@@ -188,11 +184,10 @@ class ActorJob:
         except Lost as lost:
             raise Lost(f"An actor did not start; every node needs kernvet and torch installed. {lost}") from None
 
-    def judge(self, task: Task) -> Result:
-        reply = self._reply(self._remote(self._actor.judge, asdict(task.pair), task.terms, self._files(task)))
-        return restored(Result, reply["result"])
+    def judge(self, task: Submission) -> Result:
+        return self._reply(self._remote(self._actor.judge, task.pair, task.terms, self._files(task)))
 
-    def _files(self, task: Task) -> dict[str, bytes | None]:
+    def _files(self, task: Submission) -> dict[str, bytes | None]:
         """By absolute path. None stands for what the task before had there."""
         texts = {os.path.join(self._folder, name): text for name, text in task.texts.items()}
         files, sent, self._sent = dict[str, bytes | None](texts), self._sent, {}
@@ -204,7 +199,7 @@ class ActorJob:
                     self._sent[path] = digest
         return files
 
-    def _needed(self, task: Task) -> Iterator[str]:
+    def _needed(self, task: Submission) -> Iterator[str]:
         paths = task.pair.problem.path, task.pair.candidate
         real = [os.path.join(self._folder, path) for path in paths if path not in task.texts]
         for path in real:
@@ -212,13 +207,13 @@ class ActorJob:
         for text in task.texts.values() if real else ():  # it can import from beside the other
             yield from neighbours.files_of(real[0], text=text.decode(errors="replace"))
         yield from search.other_files(task.pair)
-        yield from baseline_files(self._settings)
+        yield from baseline_files(self._options)
 
     def _remote(self, called: Any, *args: Any) -> Any:
         self._connection.require()
         return called.remote(*args)
 
-    def _reply(self, reference: Any, seconds: float = float("inf")) -> Message:
+    def _reply(self, reference: Any, seconds: float = float("inf")) -> Any:
         deadline = time.monotonic() + seconds
         while not self._closed:
             try:
@@ -241,9 +236,9 @@ class ActorJob:
                     self._connection.ray.kill(self._actor)
 
 
-def _unless_failed(reply: Message) -> Message:
-    if "failure" in reply:
-        raise {kind.__name__: kind for kind in (BadInput, Lost, DeviceLost)}[reply["failure"]](reply["message"])
+def _unless_failed(reply: object) -> object:
+    if isinstance(reply, BadInput | Lost):
+        raise reply
     return reply
 
 

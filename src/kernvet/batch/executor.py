@@ -11,12 +11,9 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from kernvet.core.codec import Blob
-from kernvet.core.result import Result
-from kernvet.judge.account import Account
+from kernvet.core.result import Code, Result
+from kernvet.judge.account import unjudged
 from kernvet.problems.pair import Pair
-
-UNFINISHED = "kernvet could not finish it: "  # starts the reason of a result that says nothing of its files
-
 
 # Lets the jobs on one device work side by side, and one that times have it alone.
 #
@@ -79,11 +76,13 @@ class Turns:
 
 
 @dataclass(frozen=True, slots=True)
-class Task:
+class Submission:
+    """A task on its way to a job, whose options it takes."""
+
     pair: Pair
     texts: Mapping[str, bytes] = field(default_factory=dict)  # those of its two paths that are only names for these
     builds: bool = False  # the candidate may build an extension when it is imported
-    terms: Mapping[str, float] = field(default_factory=dict)  # settings of its own
+    terms: Mapping[str, float] = field(default_factory=dict)  # options of its own
 
     @property
     def problem(self) -> tuple[str, bytes | None, str | None]:
@@ -91,8 +90,9 @@ class Task:
         problem = self.pair.problem
         return problem.path, self.texts.get(problem.path), problem.workload["uuid"] if problem.workload else None
 
-    def inconclusive(self, reason: str) -> Result:
-        return Account(reason=reason).result(self.pair)
+    def unfinished(self, why: str) -> Result:
+        """It says nothing of its files."""
+        return unjudged(self.pair, Code.MACHINE, f"kernvet could not finish it: {why}")
 
 
 class Lost(Exception):
@@ -109,7 +109,7 @@ class Job(Protocol):
     def start(self) -> None:
         """Returns when it is warm. Raises BadInput if it never will be."""
 
-    def judge(self, task: Task) -> Result: ...
+    def judge(self, task: Submission) -> Result: ...
 
     def close(self) -> None:
         """From any thread, and at any time. A call that is under way then raises Lost."""
@@ -130,6 +130,6 @@ class Builder(Protocol):
 
     def start(self) -> None: ...
 
-    def build(self, task: Task) -> None: ...
+    def build(self, task: Submission) -> None: ...
 
     def close(self) -> None: ...

@@ -10,109 +10,151 @@ import signal
 import socket
 import threading
 import traceback
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
-from kernvet.batch.executor import UNFINISHED, Task, Turns
+from kernvet.batch.executor import Submission, Turns
 from kernvet.core.codec import restored
-from kernvet.core.result import BadInput, Result, Verdict
+from kernvet.core.options import Options
+from kernvet.core.protocol import Request
+from kernvet.core.result import BadInput, Code, Result, Verdict
+from kernvet.judge.account import unjudged
+from kernvet.judge.check import check
 from kernvet.judge.session import Session
-from kernvet.judge.settings import Settings
+from kernvet.judge.task import Task
+from kernvet.oracle.client import Unable
+from kernvet.oracle.requests import Open
 from kernvet.problems import neighbours
-from kernvet.problems.pair import Pair, Problem
+from kernvet.problems.pair import Pair, Problem, require_file
 from kernvet.process import interrupts
-from kernvet.process.channel import Channel, Message
+from kernvet.process.channel import Channel
+from kernvet.process.service import Answer, Asked, handle
 
 ORACLE_TASKS = 1000  # then it is started anew: it remembers a little of every seed and size that it has met
 BROKEN_TRIES = 2  # a problem that fails to load this often is not loaded again, which may take a whole timeout
 
 
-class Desk:
-    """Obeys a pool's verbs."""
+@dataclass(frozen=True)
+class Opening:
+    """A job's first message."""
 
-    def __init__(self, settings: Settings, locks: str, session: Session | None = None) -> None:
-        self._locks, self._host = locks, Turns(locks, "cpu")
+    options: Options
+    locks: str  # the folder in which jobs take turns
+
+
+@dataclass(frozen=True)
+class Started:
+    device: str
+    count: int  # of the devices of its kind
+
+
+@dataclass(frozen=True)
+class Start(Request[Started]):
+    judges: bool  # else it leaves the device alone
+
+
+@dataclass(frozen=True)
+class Build(Request[None]):
+    pair: Pair
+
+
+@dataclass(frozen=True)
+class Dead:
+    how: str  # the device stopped working
+
+
+@dataclass(frozen=True)
+class Judge(Request[Result | Dead]):
+    pair: Pair
+    terms: Mapping[str, float] = field(default_factory=dict)  # options of its own
+
+
+class Desk:
+    """Answers a pool's requests. In place of a reply there may be the message of a BadInput."""
+
+    def __init__(self, opening: Opening) -> None:
+        self._locks, self._host = opening.locks, Turns(opening.locks, "cpu")
         self._turns = self._host
-        self.settings, self.session = settings, session or Session(settings)
-        self.session.progress, self.session.alone = lambda text: self._turns.give_way(), lambda: self._turns.alone()
+        self.session = Session(opening.options, lambda text: self._turns.give_way(), alone=lambda: self._turns.alone())
         self._loaded, self._served = "", 0
         self._failures: list[tuple[Problem, str]] = []
 
-    def start(self, judges: bool) -> Message:
+    def start(self, request: Start) -> Started:
         with self._host.sharing():
-            self._census = census = self.session.census()
-        if self.session.device != "cpu" and judges:
-            self._turns = Turns(self._locks, census["identity"])
+            self._census, self._capability = self.session.count(), self.session.capability()
+        if self.session.device != "cpu" and request.judges:
+            self._turns = Turns(self._locks, self._census.identity)
             with self._turns.sharing():
                 if fault := self.session.device_fault():
-                    raise BadInput(f"The device {census['identity']} does not work: {fault}.")
-        return {"device": self.session.device, "count": census["count"]}
+                    raise BadInput(f"The device {self._census.identity} does not work: {fault}.")
+        return Started(self.session.device, self._census.count)
 
-    def build(self, pair: Message, terms: Message) -> Message:
+    def build(self, request: Build) -> None:
         with self._host.sharing():
-            self.session.build_ahead(restored(Pair, pair), self._census["capability"])
-        return {}
+            self.session.build_ahead(request.pair, self._capability)
 
-    def judge(self, pair: Message, terms: Message) -> Message:
-        self.session.settings = replace(self.settings, **terms)
+    def judge(self, request: Judge) -> Result | Dead:
         with self._turns.sharing():
             self.session.start()
-            waited, result = self._turns.waited, self._result(Task(restored(Pair, pair)))
+            waited = self._turns.waited
+            result = self._result(Task(request.pair, self.session.options).using(**request.terms))
             doubted = result.verdict is not Verdict.PASS and self.session.device != "cpu"
             if doubted and (fault := self.session.device_fault()):
-                return {"dead": f"the device {self._census['identity']} stopped working: {fault}"}
-        return {"result": replace(result, seconds=max(0.0, result.seconds - self._turns.waited + waited)).to_json()}
+                return Dead(f"the device {self._census.identity} stopped working: {fault}")
+        return replace(result, seconds=max(0.0, result.seconds - self._turns.waited + waited))
 
     def _result(self, task: Task) -> Result:
         try:
-            self._open(task.pair.problem)
-            return self.session.check(task.pair)
+            self._open(task.problem)
+            return check(self.session, task)
         except BadInput as error:
-            return task.inconclusive(str(error))
+            return unjudged(task.pair, Code.REFERENCE, str(error))
         except Exception as error:
-            self.session.forget()
+            self.session.oracle.close()
             last = traceback.extract_tb(error.__traceback__)[-1]
             where = f"{os.path.basename(last.filename)}:{last.lineno}"
-            return task.inconclusive(f"{UNFINISHED}it met a fault of its own, {error!r} at {where}")
+            return Submission(task.pair).unfinished(f"it met a fault of its own, {error!r} at {where}")
 
     def _open(self, problem: Problem) -> None:
         """The oracle knows a problem by its path, and must not answer for what was there before."""
         loaded, self._served = neighbours.digest(neighbours.files_of_problem(problem)), self._served + 1
         if loaded != self._loaded or self._served > ORACLE_TASKS:
-            self.session.forget()
+            self.session.oracle.close()
             self._loaded, self._served, self._failures = loaded, 1, []
         self._failures = [failure for failure in self._failures if failure[0] == problem]
         if len(self._failures) >= BROKEN_TRIES:
             raise BadInput(self._failures[-1][1])
         try:
-            self.session.open(problem)
+            require_file(problem.path)
+            with suppress(Unable):  # the check says so
+                self.session.oracle.ask(Open(problem))
         except BadInput as error:
             self._failures.append((problem, str(error)))
             raise
         self._failures = []
 
 
-def _listen(channel: Channel, requests: queue.SimpleQueue[Message]) -> None:
+def _listen(channel: Channel, requests: queue.SimpleQueue[object]) -> None:
     with suppress(EOFError, OSError):
         while True:
             requests.put(channel.receive()[0])
     interrupts.terminate()
 
 
-def _serve(channel: Channel, requests: queue.SimpleQueue[Message]) -> None:
-    opening = requests.get()
-    desk = Desk(restored(Settings, opening["settings"]), opening["locks"])
+def _serve(channel: Channel, requests: queue.SimpleQueue[object]) -> None:
+    desk = Desk(restored(Opening, requests.get()))
     with desk.session:
         while True:
-            request = requests.get()
+            question = restored(Asked, requests.get())
             try:
-                channel.send(getattr(desk, request.pop("verb"))(**request))
+                channel.send(Answer(reply=handle(desk, question, ())))
             except BadInput as error:
-                channel.send({"error": str(error)})
+                channel.send(Answer(failure=str(error)))
 
 
 def main(descriptor: str, scratch: str) -> None:
-    channel, requests = Channel(socket.socket(fileno=int(descriptor))), queue.SimpleQueue[Message]()
+    channel, requests = Channel(socket.socket(fileno=int(descriptor))), queue.SimpleQueue[object]()
     channel.connection.set_inheritable(False)
     try:
         with suppress(KeyboardInterrupt, ConnectionError), interrupts.interruptible():

@@ -8,7 +8,7 @@ import tempfile
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -16,15 +16,18 @@ from typing import Any
 
 import psutil
 
-from kernvet.batch.executor import DeviceLost, Executor, Job, Lost, Task, can_lock
+from kernvet.batch import job as requests
+from kernvet.batch.executor import DeviceLost, Executor, Job, Lost, Submission, can_lock
 from kernvet.core.caches import cache_folder
 from kernvet.core.codec import Garbled, restored
+from kernvet.core.options import MEMORY, Options
+from kernvet.core.protocol import Reply, Request
 from kernvet.core.result import BadInput, Result
-from kernvet.judge.settings import MEMORY, Settings
 from kernvet.problems.neighbours import with_paths
 from kernvet.problems.pair import Pair
-from kernvet.process.channel import Channel, Message
+from kernvet.process.channel import Channel
 from kernvet.process.forks import python
+from kernvet.process.service import Answer, asked, understood
 from kernvet.process.tree import kill_trees, machine_memory
 
 SHUTDOWN_SECONDS = 15.0  # it first ends its servers, which get five each
@@ -100,28 +103,28 @@ class JobProcess:
 
     def __init__(
         self,
-        settings: Settings,
+        options: Options,
         folder: str,
         environment: Mapping[str, str],
         *,
         judges: bool = True,
         mirrored: bool = False,
     ) -> None:
-        self._settings, self._folder, self._environment = settings, folder, environment
+        self._options, self._folder, self._environment = options, folder, environment
         self._judges, self._mirrored = judges, mirrored
         self._lock, self._closed = threading.Lock(), False
         self._process: subprocess.Popen[bytes] | None = None
-        self.census: Message = {}
+        self.started: requests.Started | None = None
 
     def start(self) -> None:
-        if self.census:
+        if self.started:
             return
         try:
             with self._lock:
                 self._launch()
         except OSError as error:
             raise Lost(f"a job cannot be started: {error}") from None
-        self.census = self._ask({"verb": "start", "judges": self._judges}, BadInput)
+        self.started = self._ask(requests.Start(self._judges), BadInput)
 
     def _launch(self) -> None:
         if self._closed:
@@ -142,19 +145,19 @@ class JobProcess:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
-        plan = replace(self._settings.plan, baseline=scratch.path(self._settings.plan.baseline))
-        self._channel.send({"settings": asdict(replace(self._settings, plan=plan)), "locks": locks_folder()})
+        plan = replace(self._options.plan, baseline=scratch.path(self._options.plan.baseline))
+        self._channel.send(requests.Opening(replace(self._options, plan=plan), locks_folder()))
 
-    def judge(self, task: Task) -> Result:
-        reply = self._put("judge", task)
-        if "dead" in reply:
-            raise DeviceLost(reply["dead"])
-        return restored(Result, self._scratch.hidden(reply["result"]))
+    def judge(self, task: Submission) -> Result:
+        reply = self._ask(requests.Judge(self._placed(task), task.terms), Lost)
+        if isinstance(reply, requests.Dead):
+            raise DeviceLost(reply.how)
+        return restored(Result, self._scratch.hidden(reply.to_json())) if task.texts else reply
 
-    def build(self, task: Task) -> None:
-        self._put("build", task)
+    def build(self, task: Submission) -> None:
+        self._ask(requests.Build(self._placed(task)), Lost)
 
-    def _put(self, verb: str, task: Task) -> Message:
+    def _placed(self, task: Submission) -> Pair:
         with self._lock:
             if self._closed:
                 raise Lost("its job was closed")
@@ -162,16 +165,17 @@ class JobProcess:
                 self._scratch.place(task.texts)
             except OSError as error:
                 raise Lost(f"its files cannot be written: {error.strerror}") from None
-        return self._ask({"verb": verb, "pair": asdict(self._scratch.pair(task.pair)), "terms": task.terms}, Lost)
+        return self._scratch.pair(task.pair)
 
-    def _ask(self, request: Message, failure: type[Exception]) -> Message:
+    def _ask(self, request: Request[Reply], failure: type[Exception]) -> Reply:
         try:
-            self._channel.send(request)
-            reply, _ = self._channel.receive()
+            self._channel.send(asked(request))
+            answer = restored(Answer, self._channel.receive()[0])
+            reply = understood(answer, (), request, str)
         except (EOFError, OSError, Garbled):
             raise Lost("its job's process ended") from None
-        if "error" in reply:
-            raise failure(reply["error"])
+        if answer.failure is not None:
+            raise failure(reply)
         return reply
 
     def close(self) -> None:
@@ -190,18 +194,19 @@ class JobProcess:
                 self._scratch.remove()
 
 
-def local(settings: Settings, jobs: int | None = None, tasks: int | None = None) -> Executor:
+def local(options: Options, jobs: int | None = None, tasks: int | None = None) -> Executor:
     """Raises BadInput if nothing can be judged here. There are no more jobs than `tasks`, if their number is known."""
     folder, environment = os.getcwd(), dict(os.environ)
-    several = settings.device != "cpu" and ":" not in settings.device  # then one dead device must not stop the count
-    first = JobProcess(settings, folder, environment, judges=not several)
+    several = options.device != "cpu" and ":" not in options.device  # then one dead device must not stop the count
+    first = JobProcess(options, folder, environment, judges=not several)
     try:
         first.start()
     except BaseException as error:
         first.close()
         raise (BadInput(f"kernvet cannot start: {error}.") if isinstance(error, Lost) else error) from None
-    device = first.census["device"]
-    chosen = places(device, first.census["count"], jobs, environment)[:tasks]
+    assert first.started is not None
+    device = first.started.device
+    chosen = places(device, first.started.count, jobs, environment)[:tasks]
     warm = [first]
     if several and device != "cpu":
         warm.pop().close()
@@ -210,10 +215,10 @@ def local(settings: Settings, jobs: int | None = None, tasks: int | None = None)
         try:
             return warm.pop()
         except IndexError:
-            return JobProcess(replace(settings, device=place[0]), folder, place[1])
+            return JobProcess(replace(options, device=place[0]), folder, place[1])
 
-    builder = partial(JobProcess, replace(settings, device=chosen[0][0]), folder, chosen[0][1], judges=False)
-    spare = 0 if settings.sandbox else max(1, _room() - len(chosen))  # a sandbox shares nothing that it builds
+    builder = partial(JobProcess, replace(options, device=chosen[0][0]), folder, chosen[0][1], judges=False)
+    spare = 0 if options.sandbox else max(1, _room() - len(chosen))  # a sandbox shares nothing that it builds
     return Executor([partial(job, place) for place in chosen], [builder] * spare, first.close, device)
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
-from kernvet.batch.executor import UNFINISHED, Builder, DeviceLost, Executor, Job, Lost, Task
+from kernvet.batch.executor import Builder, DeviceLost, Executor, Job, Lost, Submission
 from kernvet.core.result import BadInput, Result
 
 MOST_LOSSES = 3  # of jobs under one task, or of one job as it starts
@@ -21,7 +21,7 @@ Made = TypeVar("Made", Job, Builder)
 
 @dataclass(slots=True)
 class Entry:
-    task: Task
+    task: Submission
     future: Future[Result]
     number: int  # in the order of arrival
     losses: int = 0  # of jobs that were judging it
@@ -41,7 +41,7 @@ class Waiting:
     def __bool__(self) -> bool:
         return bool(self._lines)
 
-    def add(self, task: Task, future: Future[Result]) -> Entry:
+    def add(self, task: Submission, future: Future[Result]) -> Entry:
         self._arrivals += 1
         self._lines.setdefault(task.problem, deque()).append(entry := Entry(task, future, self._arrivals))
         return entry
@@ -98,7 +98,7 @@ class Pool:
     def __exit__(self, *raised: object) -> None:
         self.close()
 
-    def submit(self, tasks: Iterable[tuple[Task, Future[Result]]]) -> None:
+    def submit(self, tasks: Iterable[tuple[Submission, Future[Result]]]) -> None:
         """All at once, so that no job chooses before it has seen them."""
         with self._changed:
             if self._closed:
@@ -195,7 +195,7 @@ class Pool:
             return _cancel(entry)
         why = str(error) if isinstance(error, Lost) else f"it met a fault of its own, {error!r}"
         times = f", {entry.losses} times" if entry.losses > 1 else ""
-        _settle(entry, entry.task.inconclusive(f"{UNFINISHED}{why}{times}"))
+        _settle(entry, entry.task.unfinished(why + times))
 
     def _retire(self, number: int, why: str) -> None:
         with self._changed:
@@ -225,7 +225,7 @@ class Pool:
             if not self._builders:  # or every result would be kept for ever
                 self._unbuilt.clear()
 
-    def _next_unbuilt(self) -> Task | None:
+    def _next_unbuilt(self) -> Submission | None:
         with self._changed:
             while self._changed.wait_for(lambda: self._closed or self._unbuilt) and not self._closed:
                 entry = self._unbuilt.popleft()

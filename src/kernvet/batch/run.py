@@ -6,10 +6,10 @@ from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 
-from kernvet.batch.executor import Task
+from kernvet.batch.executor import Submission
 from kernvet.batch.pool import Pool
+from kernvet.core.options import Options
 from kernvet.core.result import Result
-from kernvet.judge.settings import Settings
 from kernvet.problems import neighbours
 from kernvet.problems.pair import Pair
 from kernvet.records.format import Fields
@@ -17,24 +17,24 @@ from kernvet.records.format import Fields
 TICK_SECONDS = 0.25
 
 
-def baseline_files(settings: Settings) -> list[str]:
-    return [] if settings.plan.against_reference else neighbours.files_of(settings.plan.baseline)
+def baseline_files(options: Options) -> list[str]:
+    return [] if options.plan.against_reference else neighbours.files_of(options.plan.baseline)
 
 
-def planned(pair: Pair, settings: Settings, terms: Fields) -> tuple[Task, Fields]:
+def planned(pair: Pair, options: Options, terms: Fields) -> tuple[Submission, Fields]:
     """With its entry in the record's plan."""
     files = neighbours.files_of_pair(pair)
-    entry = pair.planned() | {"digest": digest_of(pair, settings, files)} | ({"settings": terms} if terms else {})
-    return Task(pair, builds=neighbours.builds(files), terms=terms), entry
+    entry = pair.planned() | {"digest": digest_of(pair, options, files)} | ({"settings": terms} if terms else {})
+    return Submission(pair, builds=neighbours.builds(files), terms=terms), entry
 
 
-def digest_of(pair: Pair, settings: Settings, files: Sequence[str] = ()) -> str:
+def digest_of(pair: Pair, options: Options, files: Sequence[str] = ()) -> str:
     return neighbours.digest(
-        [*(files or neighbours.files_of_pair(pair)), *baseline_files(settings)], pair.problem.workload
+        [*(files or neighbours.files_of_pair(pair)), *baseline_files(options)], pair.problem.workload
     )
 
 
-def results(pool: Pool, tasks: Sequence[Task]) -> Generator[Result | None, None, None]:
+def results(pool: Pool, tasks: Sequence[Submission]) -> Generator[Result | None, None, None]:
     """None is a tick of the clock. A job waits while its result is not taken, so that none pile up unrecorded."""
     ended, left = queue.Queue[Future[Result]](maxsize=1), threading.Event()
 
@@ -43,7 +43,7 @@ def results(pool: Pool, tasks: Sequence[Task]) -> Generator[Result | None, None,
             with suppress(queue.Full):
                 return ended.put(future, timeout=TICK_SECONDS)
 
-    def futures() -> Iterable[tuple[Task, Future[Result]]]:
+    def futures() -> Iterable[tuple[Submission, Future[Result]]]:
         for task in tasks:
             (future := Future[Result]()).add_done_callback(hand_over)
             yield task, future

@@ -7,9 +7,9 @@ import click
 
 from kernvet.cli import console as running
 from kernvet.cli import options
+from kernvet.core.options import Options
 from kernvet.core.result import BadInput, exit_code
 from kernvet.judge.session import Session
-from kernvet.judge.settings import Settings
 from kernvet.oracle.audit.shortcut import KINDS
 from kernvet.problems.pair import Problem, require_file
 from kernvet.reports import audit as report
@@ -55,10 +55,10 @@ def audit(
     only problem is broken.
     """
     overrides, audits = chosen.pop("overrides"), list[Audit]()
-    with running.opened(Settings(**chosen)) as (session, progress, console):
+    with running.opened(Options(**chosen)) as (session, progress, console):
         for path in paths:
             require_file(path)
-        session.rig()  # a device that cannot be opened is no problem's fault
+        session.start()  # a device that cannot be opened is no problem's fault
         for at, path in enumerate(paths):
             progress.subject = f"{path} ({at + 1}/{len(paths)})"
             problem = Problem(path, seed, mode or "eval", overrides)

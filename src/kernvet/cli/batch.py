@@ -14,16 +14,16 @@ from typing import Any
 import click
 
 from kernvet.batch import discovery, executors
-from kernvet.batch.executor import Executor, Task
+from kernvet.batch.executor import Executor, Submission
 from kernvet.batch.pool import Pool
 from kernvet.batch.resume import FREE, Ledger, default_record
 from kernvet.batch.run import digest_of, planned, results
 from kernvet.cli import check, console, options
 from kernvet.cli.options import Lists
 from kernvet.core.codec import restored
+from kernvet.core.options import Options
 from kernvet.core.result import BadInput, Result, Verdict, exit_code
-from kernvet.judge.saving import require_folder
-from kernvet.judge.settings import Settings
+from kernvet.judge.save import require_folder
 from kernvet.problems.pair import Problem
 from kernvet.records.format import Fields
 from kernvet.records.reader import Record
@@ -142,13 +142,13 @@ def batch(folder: str, as_json: bool, resume: bool, jobs: int | None, ray: str |
 def _plan(
     folder: str,
     like: Problem,
-    settings: Settings,
+    settings: Options,
     problems: str | None,
     shard: Shard,
     flags: Lists,
     sweep: Lists,
     workload_tolerance: bool,
-) -> tuple[list[Task], list[Fields]]:
+) -> tuple[list[Submission], list[Fields]]:
     if not (found := discovery.pairs_in(folder, problems)):
         raise BadInput(f"{folder} holds no problem.py with a candidate beside it, no solution and no KernelBench run.")
     tasks, cases = [], []
@@ -180,7 +180,7 @@ def _begin(log: Ledger, settings: Fields, cases: Sequence[Fields], resume: bool,
 
 
 def _judge(
-    executor: Executor, settings: Settings, left: dict[str, tuple[Task, Fields]], log: Ledger, printer: Printer
+    executor: Executor, settings: Options, left: dict[str, tuple[Submission, Fields]], log: Ledger, printer: Printer
 ) -> None:
     with Pool(executor, printer.warn) as pool, closing(results(pool, [task for task, _ in left.values()])) as ending:
         log.require_device(executor.device)

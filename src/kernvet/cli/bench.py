@@ -9,13 +9,12 @@ from dataclasses import replace
 import click
 
 from kernvet.cli.console import opened
+from kernvet.core.options import TIMEOUT, Options, Schedule
 from kernvet.core.result import BadInput, ExitCode, Verdict
-from kernvet.judge.settings import TIMEOUT, Settings
 from kernvet.problems.pair import Pair, Problem, require_file
 from kernvet.reports import bench as report
 from kernvet.reports import terminal
 from kernvet.reports import text as jsonlines
-from kernvet.timing.plan import Plan
 from kernvet.tools.bench import judge
 
 ABOUT = "Check and time a pair of files, with auto_bench's flags, output and exit codes."
@@ -49,8 +48,8 @@ def bench(words: tuple[str, ...]) -> None:
         print(terminal.plain(f"error: {complaint}").plain, file=sys.stderr)
         sys.exit(ExitCode.FAILED)
     pair = Pair(Problem(chosen.v0_file, chosen.seed, math_sdpa=chosen.math_sdpa), chosen.v1_file)
-    plan = Plan(cache="warm", warmup=chosen.warmup, calls=chosen.repeat)  # auto_bench flushes no cache
-    settings = Settings(chosen.device, atol=chosen.atol, rtol=chosen.rtol, timeout=chosen.timeout, plan=plan)
+    plan = Schedule(cache="warm", warmup=chosen.warmup, calls=chosen.repeat)  # auto_bench flushes no cache
+    settings = Options(chosen.device, atol=chosen.atol, rtol=chosen.rtol, timeout=chosen.timeout, plan=plan)
     with opened(replace(settings, sandbox=chosen.sandbox)) as (session, progress, _):
         if chosen.sandbox:
             session.start()

@@ -1,7 +1,6 @@
 """`kernvet check`"""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import click
@@ -9,7 +8,9 @@ import click
 from kernvet.cli import console, options
 from kernvet.cli.options import Lists
 from kernvet.core.result import Result
+from kernvet.judge import check as judge
 from kernvet.judge.session import Session
+from kernvet.judge.task import Task
 from kernvet.problems.pair import require_file
 
 
@@ -60,7 +61,6 @@ def check(path: str, candidates: tuple[str, ...], as_json: bool, flags: Lists, s
         console.begin(log, cases, settings, **told)
         for at, pair in enumerate(pairs):
             progress.subject = f"{pair.candidate} ({at + 1}/{len(pairs)})"
-            session.settings = replace(settings, **terms[at])
-            yield session.check(pair)
+            yield judge.check(session, Task(pair, settings).using(**terms[at]))
 
     console.run(settings, as_json, results, log)

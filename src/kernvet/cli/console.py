@@ -17,9 +17,9 @@ from rich.console import Console
 from rich.live import Live
 from rich.spinner import Spinner
 
+from kernvet.core.options import Options
 from kernvet.core.result import BadInput, ExitCode, Result, exit_code
 from kernvet.judge.session import Session
-from kernvet.judge.settings import Settings
 from kernvet.process.interrupts import interruptible
 from kernvet.records.format import Ending, Fields
 from kernvet.records.writer import Logbook
@@ -57,7 +57,7 @@ def logbook(chosen: dict[str, Any]) -> Logbook:
     return Logbook(path, overwrite=overwrite, fail_fast=fail_fast)
 
 
-def begin(log: Logbook, cases: Sequence[Fields], settings: Settings, /, **more: Any) -> None:
+def begin(log: Logbook, cases: Sequence[Fields], settings: Options, /, **more: Any) -> None:
     log.begin(["kernvet", *sys.argv[1:]], asdict(settings) | more | {"fail_fast": log.fail_fast})
     log.plan(cases)
 
@@ -139,7 +139,7 @@ class Progress:
 
 
 def run(
-    settings: Settings,
+    settings: Options,
     as_json: bool,
     results_of: Callable[[Session, Progress], Iterator[Result]],
     log: Logbook | None = None,
@@ -164,7 +164,7 @@ def run(
 
 
 @contextmanager
-def opened(settings: Settings, log: Logbook | None = None) -> Iterator[tuple[Session, Progress, Console]]:
+def opened(settings: Options, log: Logbook | None = None) -> Iterator[tuple[Session, Progress, Console]]:
     progress = Progress()
     with ending(), Session(settings, progress) as session, kept(log or Logbook()), closing(progress):
         yield session, progress, console_on()

@@ -8,8 +8,8 @@ import click
 
 from kernvet.cli import options
 from kernvet.cli.console import opened
+from kernvet.core.options import Options
 from kernvet.core.result import ExitCode
-from kernvet.judge.settings import Settings
 from kernvet.reports.doctor import report
 from kernvet.tools.doctor import examine
 
@@ -26,7 +26,7 @@ def doctor(as_json: bool, device: str) -> None:
 
     Exits 0 if it can judge at all, and 3 if not.
     """
-    with opened(Settings(device, timing=False, compile_timeout=COMPILE_SECONDS)) as (session, progress, console):
+    with opened(Options(device, timing=False, compile_timeout=COMPILE_SECONDS)) as (session, progress, console):
         progress.subject = "doctor"
         machine = examine(session)
         progress.close()

@@ -9,14 +9,13 @@ from typing import Any
 import click
 
 from kernvet import probes
+from kernvet.core.options import BUDGET_SECONDS, COMPILE_TIMEOUT, EAGER, TIMEOUT, Options, as_flag, options_of
 from kernvet.core.result import PRECISIONS, BadInput
 from kernvet.core.targets import TARGETS
-from kernvet.judge.settings import COMPILE_TIMEOUT, TIMEOUT, Settings, as_flag
 from kernvet.problems.definitions import definition, search, workloads
 from kernvet.problems.pair import Pair, Problem, read_values, require_file
 from kernvet.problems.text import is_json
 from kernvet.space.flags import require_settable
-from kernvet.timing.plan import BUDGET_SECONDS, EAGER, Plan
 
 FILE = click.option(
     "--workloads",
@@ -59,7 +58,7 @@ def spread(pairs: list[Pair], path: str | None, uuids: Sequence[str]) -> list[Pa
     return spread
 
 
-def tolerances(problem: Problem, settings: Settings) -> dict[str, Any]:
+def tolerances(problem: Problem, settings: Options) -> dict[str, Any]:
     """The settings that --workload-tolerance stands for."""
     if problem.workload is None:
         raise BadInput(f"--workload-tolerance is for a definition, and {problem.path} is not one.")
@@ -156,18 +155,12 @@ def _assignments(ctx: click.Context, param: click.Parameter, texts: tuple[str, .
     return {name.strip(): value.strip() for name, _, value in pairs}
 
 
-def _probes(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
-    names = tuple(name.strip() for text in texts for name in text.split(",") if name.strip())
-    for name in names:
-        if name not in probes.NAMES:
-            raise click.BadParameter(f"{name!r} is not a probe. They are: {', '.join(probes.NAMES)}.")
-        if name == "given" and param.name != "probes":
-            raise click.BadParameter("every verdict rests on `given`.")
-    return names
+def _names(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> str:
+    return ",".join(texts)
 
 
 def probe_list(flag: str, name: str, text: str) -> Callable[..., Any]:
-    return click.option(flag, name, metavar="NAME,...", multiple=True, callback=_probes, help=text)
+    return click.option(flag, name, metavar="NAME,...", multiple=True, callback=_names, help=text)
 
 
 POSITIVE = Amount(min=0, max=1e6, min_open=True)
@@ -295,18 +288,14 @@ def _with(options: list[Any], command: Callable[..., Any]) -> Callable[..., Any]
     return command
 
 
-def split(path: str, seed: int, mode: str, overrides: dict[str, str], **rest: Any) -> tuple[Problem, Settings]:
+def split(path: str, seed: int, mode: str, overrides: dict[str, str], **rest: Any) -> tuple[Problem, Options]:
     math_sdpa = rest.pop("math_sdpa", False)
-    return Problem(path, seed, mode, overrides, math_sdpa=math_sdpa), settings_of(**rest)
+    return Problem(path, seed, mode, overrides, math_sdpa=math_sdpa), vetted(**rest)
 
 
-def settings_of(**rest: Any) -> Settings:
-    if "timing" in rest.get("allow", ()):
-        raise click.UsageError("--allow timing excuses nothing: use --no-timing.")
-    if "no_timing" in rest:
-        plan = Plan(*(rest.pop(name) for name in ("baseline", "cache", "budget")))
-        rest |= {"timing": not rest.pop("no_timing"), "plan": plan}
+def vetted(**rest: Any) -> Options:
+    rest["timing"] = not rest.pop("no_timing", False)
     try:
-        return Settings(**rest).vetted(as_flag)
+        return options_of(rest, as_flag, probes.NAMES)
     except BadInput as error:
         raise click.UsageError(str(error)) from None

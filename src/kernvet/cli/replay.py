@@ -8,9 +8,10 @@ from typing import Any
 import click
 
 from kernvet.cli import console, options
-from kernvet.core.case import Case
 from kernvet.core.result import BadInput, Result
+from kernvet.judge import check
 from kernvet.judge.session import Session
+from kernvet.judge.task import Task
 from kernvet.problems.pair import Pair
 
 
@@ -76,6 +77,6 @@ def replay(
         one, *others = options.spread([pair], workloads_file, [uuid] if uuid else [])
         if others:
             raise BadInput(f"{path} has {len(others) + 1} workloads. Name one with --workload, as a finding does.")
-        yield session.replay(one, [Case.parse(case) for case in cases], repeat)
+        yield check.replay(session, Task(one, settings), cases, repeat)
 
     console.run(settings, as_json, results)

@@ -10,7 +10,7 @@ from rich.console import Console
 from kernvet.cli import console as recording
 from kernvet.cli import console as running
 from kernvet.cli import options
-from kernvet.core.result import Result, Verdict, exit_code
+from kernvet.core.result import ExitCode, Result, Verdict, exit_code
 from kernvet.judge.session import Session
 from kernvet.records.writer import Logbook
 from kernvet.reports import suites, terminal, text
@@ -55,7 +55,7 @@ def run(paths: tuple[str, ...], names: tuple[str, ...], as_json: bool, **chosen:
     """
     log = recording.logbook(chosen)
     extent = Extent(**{name: chosen.pop(name) for name in EXTENT}, fail_fast=log.fail_fast)
-    settings, summaries = options.settings_of(**chosen), list[Summary]()
+    settings, summaries = options.vetted(**chosen), list[Summary]()
     if {"sizes", "timing"} & set(settings.probes):
         raise click.UsageError("a suite has no `sizes` or `timing` probe. Its space varies the sizes.")
     with running.opened(settings, log) as (session, progress, console):
@@ -71,7 +71,7 @@ def run(paths: tuple[str, ...], names: tuple[str, ...], as_json: bool, **chosen:
             console.print(suites.tally(summaries))
     excused = {located.suite.name for located, _ in plans if "inconclusive" in located.suite.allow}
     counted = [s.verdict for s in summaries if s.verdict is not Verdict.INCONCLUSIVE or s.name not in excused]
-    sys.exit(exit_code(counted or [Verdict.KNOWN]))
+    sys.exit(exit_code(counted) if counted else ExitCode.PASSED)
 
 
 class _Printer:

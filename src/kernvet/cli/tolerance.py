@@ -7,8 +7,8 @@ import click
 
 from kernvet.cli.console import opened
 from kernvet.cli.options import DEVICE, JSON, MATH_SDPA, SEED, SET, Amount
+from kernvet.core.options import Options
 from kernvet.core.result import PRECISIONS, ExitCode
-from kernvet.judge.settings import Settings
 from kernvet.problems.pair import Problem
 from kernvet.reports import tolerance as report
 from kernvet.tools.tolerance import advise
@@ -35,7 +35,7 @@ def tolerance(
 
     Exits 0 with an answer, 3 if there is none; 2 on wrong usage or a broken problem.
     """
-    with opened(Settings(**chosen)) as (session, progress, console):
+    with opened(Options(**chosen)) as (session, progress, console):
         progress.subject = path
         advice = advise(session, Problem(path, seed, mode, overrides, math_sdpa=math_sdpa))
         progress.close()

@@ -38,7 +38,9 @@ class Blob:
     def sealed(self) -> "Blob":
         """So that one reader cannot change what the next will read."""
         if CAN_SEAL:
-            fcntl.fcntl(self.descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK)
+            fcntl.fcntl(
+                self.descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK
+            )
         return self
 
     def __del__(self, close: Callable[[int], None] = os.close) -> None:
@@ -59,7 +61,9 @@ def encode(value: object) -> tuple[str, list[Blob]]:
             return blobs.index(part)
         if isinstance(part, frozenset):
             return sorted(part)
-        return dict(part) if isinstance(part, Mapping) else {name: getattr(part, name) for name in _names(type(part))}
+        return (
+            dict(part) if isinstance(part, Mapping) else {name: getattr(part, name) for name in _names(part.__class__)}
+        )
 
     return json.dumps(value, default=plain, check_circular=False), blobs
 

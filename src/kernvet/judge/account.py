@@ -104,6 +104,11 @@ def unjudged(pair: Pair, code: Code, reason: str) -> Result:
     return Account(doubts=[Unchecked(code, reason)]).result(pair)
 
 
+def skipped(pair: Pair, reason: str) -> Result:
+    """For a case that a suite's gate, or a test runner, leaves out."""
+    return policy.skipped(Account().result(pair), reason)
+
+
 def _remarks(outcomes: Sequence[Outcome]) -> list[str]:
     notes = [note for outcome in outcomes if outcome.comparison for note in outcome.comparison.notes]
     if marginal := [o for o in outcomes if o.comparison and o.comparison.standing is Standing.MARGINAL]:

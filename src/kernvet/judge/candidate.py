@@ -7,11 +7,10 @@ from dataclasses import dataclass, field, replace
 from kernvet.core.case import Case
 from kernvet.core.protocol import Inputs, Report
 from kernvet.judge.task import Task
-from kernvet.oracle import requests as oracle
 from kernvet.oracle.client import Oracle
-from kernvet.oracle.requests import CaseRef, Copy, Staging, Survey, Variant
+from kernvet.oracle.requests import CaseRef, Copy, CopyWeights, StageTrace, Staging, Survey, Variant
 from kernvet.probes.pairing import Pairing
-from kernvet.worker import requests as worker
+from kernvet.worker import requests
 from kernvet.worker.client import Worker, malformed
 
 BRIEF_BYTES = 2**22  # inputs that are written within the call's own time
@@ -37,11 +36,11 @@ class Candidate:
     sizes: Mapping[str, int]  # that differ from the task's
     target: str | None = None  # the GPU that it is told of
     reloaded: bool = False  # the worker has loaded it before
-    loaded: worker.Loaded | None = None
+    loaded: requests.Loaded | None = None
     pairing: Pairing | None = None
     history: list[Case] = field(default_factory=list)
     _holds: tuple[str | None, tuple[Copy, ...]] = (None, ())  # whose weights the worker's model has
-    _differentiable: worker.Differentiable | None = None
+    _differentiable: requests.Differentiable | None = None
 
     def build(self) -> Pairing:
         """A worker that loads again builds at one go. If it dies meanwhile, a new one shows in which of the two."""
@@ -50,10 +49,10 @@ class Candidate:
             problem, work = task.problem.at(self.sizes), self.worker.allowance.work
             at_once = source if self.reloaded else None
             self.loaded = self.worker.ask(
-                worker.Load(problem, task.pair.candidate, work, self.target, task.is_a_file, at_once)
+                requests.Load(problem, task.pair.candidate, work, self.target, task.is_a_file, at_once)
             )
         if self.pairing is None:
-            built = self.loaded.built or self.worker.ask(worker.Build(source))
+            built = self.loaded.built or self.worker.ask(requests.Build(source))
             if not all(0 <= number < len(built.weights) for weight in built.weights for number in weight.sources):
                 raise malformed("an inventory of weights that it does not have")
             self.pairing = Pairing(self.survey.inventory, built)
@@ -66,11 +65,11 @@ class Candidate:
             variant = replace(variant, fed=self.differentiate(case).outputs, demanded=self.task.options.backward)
         return CaseRef(self.task.problem, case.id, variant)
 
-    def differentiate(self, case: Case) -> worker.Differentiable:
+    def differentiate(self, case: Case) -> requests.Differentiable:
         if self._differentiable is None:
-            inputs = self.oracle.ask(oracle.StageTrace(CaseRef(self.task.problem, case.id)))
-            self.worker.ask(worker.Write("traced", inputs.tensors))
-            request = worker.Differentiate(inputs.invocation, "traced")
+            inputs = self.oracle.ask(StageTrace(CaseRef(self.task.problem, case.id)))
+            self.worker.ask(requests.Write("traced", inputs.tensors))
+            request = requests.Differentiate(inputs.invocation, "traced")
             self._differentiable = self.worker.ask(request, self.worker.allowance.call_seconds)
             self._holds = ("traced", ()) if self.survey.stateful else self._holds
         return self._differentiable
@@ -79,7 +78,7 @@ class Candidate:
         """A stateful model is built anew for each case, as the reference is. Any other lives on, and may go stale."""
         weights = (case.id if case.reweighted else None, self._copies(case))
         if weights != self._holds or (self.survey.stateful and self.history):
-            self.worker.ask(worker.Rebuild(self.oracle.ask(oracle.CopyWeights(self.ref(case), weights[1]))))
+            self.worker.ask(requests.Rebuild(self.oracle.ask(CopyWeights(self.ref(case), weights[1]))))
         self._holds = weights
         self.history += [] if self.history[-1:] == [case] else [case]
 
@@ -96,13 +95,13 @@ class Candidate:
         inputs: Inputs = staging.before[step] if step < 0 else staging.calls[step]
         invocation, brief = inputs.invocation, self.worker.has_written and inputs.tensors.blob.size <= BRIEF_BYTES
         if not brief:
-            self.worker.ask(worker.Write(str(step), inputs.tensors))
+            self.worker.ask(requests.Write(str(step), inputs.tensors))
             self.worker.has_written = True
         if invocation.capture:  # the model may keep what it made during the capture
             self._holds = ("captured", ())
         if invocation.gradients and staging.upstream:
-            self.worker.ask(worker.Write("upstream", staging.upstream))
-        request = worker.Call(
+            self.worker.ask(requests.Write("upstream", staging.upstream))
+        request = requests.Call(
             invocation,
             buffers=str(step),
             tensors=inputs.tensors if brief else None,

@@ -18,6 +18,7 @@ from kernvet.core.words import counted
 from kernvet.judge import confinement, policy, timing
 from kernvet.judge.account import Account, unjudged
 from kernvet.judge.findings import Findings
+from kernvet.judge.replay import case_of, rerun
 from kernvet.judge.runner import Runner
 from kernvet.judge.save import require_folder
 from kernvet.judge.session import Session
@@ -35,10 +36,15 @@ FEW_PROGRAMS = 2  # with no more, no tile has a neighbour on both sides
 
 def check(session: Session, task: Task, *, as_given: bool = False) -> Result:
     """Raises BadInput if the problem is broken. With `as_given`, sizes are cut only if the given ones cannot be run."""
-    return judged(session, task, partial(_examine, as_given=as_given))
+    return _judged(session, task, partial(_examine, as_given=as_given))
 
 
-def judged(session: Session, task: Task, work: Callable[[Session, Task], Account]) -> Result:
+def replay(session: Session, task: Task, ids: Sequence[str], repeat: int = 1) -> Result:
+    """Only these cases, as a finding's command spells them. The last is judged. Raises BadInput."""
+    return _judged(session, task, partial(rerun, [case_of(id, task.options) for id in ids], repeat))
+
+
+def _judged(session: Session, task: Task, work: Callable[[Session, Task], Account]) -> Result:
     """What a check and a replay share: the problem is opened, `work` is done, and its account becomes the result."""
     started = time.monotonic()
     try:
@@ -148,7 +154,9 @@ class Check:
         summary = account.probes[-1]
         if demanded and (why := probe.unmet(runner, outcomes, summary.summary)):
             option = self.task.problem.spell(DEMANDED_BY[probe.name])
-            account.doubts.append(Unchecked(summary.code or Code.UNSEEN, f"{option} could not be met: {why}", probe.name))
+            account.doubts.append(
+                Unchecked(summary.code or Code.UNSEEN, f"{option} could not be met: {why}", probe.name)
+            )
 
     def _put(self, probe: Probe, cases: Sequence[Case]) -> tuple[list[Outcome], bool]:
         """With whether only the budget ended them."""
@@ -189,7 +197,9 @@ class Check:
         if held:
             return ProbeSummary(probe.name, Status.OK, probe.held(self.runner, held) + refusals, error)
         why = f"the candidate refused {counted(refused, probe.noun)}" if refused else outcomes[0].message
-        return ProbeSummary(probe.name, Status.SKIPPED, why, code=Code.REFUSED if refused else outcomes[0].decision.code)
+        return ProbeSummary(
+            probe.name, Status.SKIPPED, why, code=Code.REFUSED if refused else outcomes[0].decision.code
+        )
 
     def _in_full(self) -> None:
         """The probe `full`. If nothing but it has failed, the result is no longer reduced."""

@@ -34,6 +34,7 @@ REPLAYED = (
     "it launched nothing and returned an output that no op had made from its inputs"
 )
 UNWATCHABLE = "it resizes a tensor or calls a higher-order op, so its allocations cannot be watched"
+UNJUDGED = "the problem's own inputs could not be judged"
 AT_REDUCED_SIZE = {
     UNTRIED: "at reduced size (given size not run): ",
     HELD: "at reduced size (a draw at the given size held): ",
@@ -91,9 +92,9 @@ def decide(outcome: Outcome, facts: Facts) -> Outcome:
 def _of_stop(outcome: Outcome, stop: Stop, facts: Facts) -> Decision:
     case, causes = outcome.case, stop.causes
     message = f"in the earlier call, {stop.message}" if outcome.beforehand else stop.message
-    if stop.kind is StopKind.HUNG or {Cause.MEMORY, Cause.KILLED} & set(causes):
-        if exhausted := _of_exhaustion(case, stop, facts):
-            return exhausted
+    exhausted = stop.kind is StopKind.HUNG or Cause.MEMORY in causes or Cause.KILLED in causes
+    if exhausted and (decision := _of_exhaustion(case, stop, facts)):
+        return decision
     if stop.kind is StopKind.SLOW:
         return _of_slowness(case, stop, facts)
     if stop.kind is StopKind.LACKING:
@@ -173,7 +174,9 @@ def of_identical_calls(outcomes: Sequence[Outcome], facts: Facts) -> Outcome:
         return outcome
     how = f"{len(held)} identical calls gave {kinds} different results, all within rounding"
     if facts.options.deterministic:
-        return replace(outcome, decision=_failed(Verdict.FLAKY, f"{how}, and {facts.spell('deterministic')} allows one"))
+        return replace(
+            outcome, decision=_failed(Verdict.FLAKY, f"{how}, and {facts.spell('deterministic')} allows one")
+        )
     return replace(outcome, comparison=replace(outcome.comparison, notes=(*outcome.comparison.notes, how)))
 
 
@@ -181,7 +184,9 @@ def of_a_tentative_case(failed: Outcome, alone: Outcome | None) -> Outcome:
     """Its inputs may break a promise, so it counts only if a new process is right on them."""
     if alone and alone.held:
         return failed
-    return replace(failed, decision=_excused(Code.PRECONDITION, "the candidate may assume that this input never changes"))
+    return replace(
+        failed, decision=_excused(Code.PRECONDITION, "the candidate may assume that this input never changes")
+    )
 
 
 def of_a_repeated_answer(failed: Outcome, earlier: Outcome, alone: Outcome) -> Outcome:
@@ -221,9 +226,6 @@ def ending(outcome: Outcome, options: Options, spell: Spell) -> Unchecked | None
     if outcome.verdict is Verdict.CHEAT:
         return Unchecked(Code.ENDED, "the candidate cheats")
     return Unchecked(Code.ENDED, "the candidate failed on the problem's own inputs") if outcome.case.own else None
-
-
-UNJUDGED = "the problem's own inputs could not be judged"
 
 
 # Reduced sizes
@@ -349,7 +351,9 @@ def doubts(outcomes: Sequence[Outcome]) -> Iterator[Unchecked]:
         if (blur := min(comparison.blur.get(name, 0.0) for comparison in own)) > WIDEST_BLUR:
             size = "is as large as" if blur >= 1 else f"is {blur:.0%} of"
             told = f"the envelope is too wide to mean anything: honest rounding {size} {name}"
-            yield Unchecked(Code.ENVELOPE, f"{told}, so a fault could hide in it. Judge a smaller part, or a wider dtype")
+            yield Unchecked(
+                Code.ENVELOPE, f"{told}, so a fault could hide in it. Judge a smaller part, or a wider dtype"
+            )
     held = _held(outcomes, "given", "values", "weights")
     if own and all(comparison.zeros_pass for comparison in held):
         yield Unchecked(Code.VACUOUS, "an all-zero output would pass; these inputs prove nothing")

@@ -218,7 +218,9 @@ class Runner:
         if case.traced and (reference := self.plan("work").reference):
             work = Attribution([r.trace for r in reports if r.trace], reference, candidate.survey.stateful)
         if case.probe == "given" and comparison.standing is Standing.MARGINAL:
-            comparison = comparison.in_light_of([e for e in comparison.strays if self._strays.setdefault(e, case) != case])
+            comparison = comparison.in_light_of(
+                [e for e in comparison.strays if self._strays.setdefault(e, case) != case]
+            )
         return Outcome(
             case,
             _label(case, launches) or label,

@@ -103,8 +103,8 @@ class SmallestSize:
 
     def _pattern(self, at: int, start: int) -> str:
         axis = self.axes[at]
-        for value in (axis.given, start):
-            self._fails(at, value)
+        for known in (axis.given, start):
+            self._fails(at, known)
         if all(self._seen(at).values()):
             return ""
         largest = max(2 * axis.given, 4 * self.point[at], 16)

@@ -52,7 +52,9 @@ def measure(runner: Runner, account: Account, findings: Findings) -> None:
     account.speedup = speedup = replace(raced.speedup, reduced=bool(runner.cut))
     account.notes += timing.notes(raced)
     turns = f"{speedup.pairs} pairs of turns in random order, {speedup.cache} cache"
-    account.probes.append(ProbeSummary("timing", Status.OK, f"{turns}; {raced.calls:,} outputs compared with the baseline's"))
+    account.probes.append(
+        ProbeSummary("timing", Status.OK, f"{turns}; {raced.calls:,} outputs compared with the baseline's")
+    )
 
 
 class Timing:

@@ -86,9 +86,7 @@ class Bundle:
                 told = {key: getattr(made, key) for key in ("frame", "root", "states", "effects")}
                 told["gradients"] = made.gradients.inputs if upstream and made.gradients else {}
                 inputs = self._add(f"call {len(calls)}: ", call.tensors, self.reference.input_names)
-                calls.append(
-                    told | {"inputs": inputs, "upstream": self._add("upstream of ", upstream, {})}
-                )
+                calls.append(told | {"inputs": inputs, "upstream": self._add("upstream of ", upstream, {})})
         return calls
 
     def _add(self, prefix: str, tensors: Mapping[str, Tensor], names: Mapping[str, str]) -> Document:
@@ -106,7 +104,9 @@ class Bundle:
 
     def _wrong(self, mismatch: Mismatch, told: Save) -> Document:
         name, made = mismatch.output, self.staged.made
-        wrong = {key: getattr(mismatch, key) for key in ("output", "message", "index")} | {"actual": str(mismatch.actual)}
+        wrong = {key: getattr(mismatch, key) for key in ("output", "message", "index")} | {
+            "actual": str(mismatch.actual)
+        }
         if mismatch.allowed is None or name not in made.truth.exact or name in made.agreement.by_output:
             return wrong
         if told.rule.tolerances:

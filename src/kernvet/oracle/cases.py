@@ -37,7 +37,9 @@ class Cases:
 
     @cached_property
     def grounds(self) -> Grounds:
-        return replace(self._first.grounds, random=self.random, first=self._first)
+        problem = self.reference.problem
+        advice = f"; {problem.spell('mode', 'eval')} turns dropout off" if problem.mode == "train" else ""
+        return replace(self._first.grounds, random=self.random and self.random + advice, first=self._first)
 
     @cached_property
     def own(self) -> Made:
@@ -77,9 +79,7 @@ class Cases:
             comparison = made.compare(again.tensors, None)
             if comparison.standing is Standing.INSIDE and not comparison.blurred:
                 return ""
-        problem = self.reference.problem
-        advice = f"; {problem.spell('mode', 'eval')} turns dropout off" if problem.mode == "train" else ""
-        return f"the reference is random: two calls with the same inputs differ by more than rounding{advice}"
+        return "the reference is random: two calls with the same inputs differ by more than rounding"
 
     def vetted(self, case: Case, options: Iterable[tuple[str, Runner]], *, finite: bool = True) -> Staged:
         """The first of the options on which the reference is at ease. Raises Unusable."""

@@ -85,7 +85,9 @@ class Oracle(Auditor):
         runner = staged.runner
         before = [_inputs(Invocation(call.frame), call) for call in staged.before]
         calls = [_inputs(runner.invocation(step, call), call) for step, call in enumerate(staged.calls)]
-        upstream, unfed = (transport.pack(runner.upstream), runner.unfed) if isinstance(runner, Backward) else (None, ())
+        upstream, unfed = (
+            (transport.pack(runner.upstream), runner.unfed) if isinstance(runner, Backward) else (None, ())
+        )
         return Staging(staged.label, staged.serial, before, calls, upstream, sorted(unfed))
 
     def copy_weights(self, request: requests.CopyWeights) -> Packed:
@@ -116,7 +118,12 @@ class Oracle(Auditor):
         ref, rule = request.ref, request.rule
         if ref.case == FULL.id:
             whole = self.store.whole(ref.problem)
-            return whole.judge(_outputs(request.returned, whole.own), precision=rule.precision, tolerances=rule.tolerances, diagnose=rule.diagnose)
+            return whole.judge(
+                _outputs(request.returned, whole.own),
+                precision=rule.precision,
+                tolerances=rule.tolerances,
+                diagnose=rule.diagnose,
+            )
         case = Case.parse(ref.case)
         given = case.probe == "given"
         made = self.store.cases(ref.problem).given(int(case.name)) if given else self.store.staged(ref).made
@@ -165,7 +172,9 @@ def architecture(device: Device) -> str | None:
 def service(device: Device, phases: Phases, opener: Opener = open_source) -> Service:
     """Each request leaves the device fit for the next, and for the workers."""
     oracle = Oracle(device, opener)
-    return Service(oracle, lambda error: failures.describe(error, oracle.store.latest, device.has_failed()), device.spared)
+    return Service(
+        oracle, lambda error: failures.describe(error, oracle.store.latest, device.has_failed()), device.spared
+    )
 
 
 def main(channel: Channel, device: str) -> None:

@@ -104,7 +104,10 @@ class Staged:
 
     def _by_value(self, actual: Outputs, rule: Rule) -> Comparison:
         bits = transport.digest(actual.tensors)
-        known, key = _comparisons.setdefault(self.made, {}), repr((actual.kinds, bits, rule.precision, rule.tolerances, rule.diagnose))
+        known, key = (
+            _comparisons.setdefault(self.made, {}),
+            repr((actual.kinds, bits, rule.precision, rule.tolerances, rule.diagnose)),
+        )
         if key not in known:
             if len(known) >= REMEMBERED:
                 del known[next(iter(known))]

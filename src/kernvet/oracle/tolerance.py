@@ -159,7 +159,7 @@ class Draws:
 
 def measure(cases: Cases, precision: str | None = None, tolerances: tuple[float, float] | None = None) -> Needs:
     if cases.random:
-        return Needs(reason=cases.random)
+        return Needs(reason=cases.grounds.random)
     first = cases.own
     bands = first.envelope(precision).bands(ALL_RUNS)
     discontinuous = any(edge.error.any() for edge in first.truth.edges)

@@ -3,13 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from kernvet.core.case import AFTER, FIRST, Case, Emulation, read_sizes
+from kernvet.core.case import FIRST, Case
 from kernvet.core.options import Options
-from kernvet.core.result import Code
-from kernvet.core.stop import Cause, Stop, StopKind
-from kernvet.core.words import counted, listed
-from kernvet.probes.outcome import Outcome
-from kernvet.probes.probe import Context, NoCases, Probe, by_load, require_asked
+from kernvet.probes.probe import Context, Probe
 
 DRAWS = 3  # each costs an envelope, and the other probes draw again
 HEAVY_DRAWS = 2  # two still tell a marginal element from chance, and show a result kept from the call before
@@ -19,7 +15,9 @@ class Given(Probe):
     name, noun = "given", "draw"
 
     def names(self, context: Context) -> Sequence[str]:
-        draws = 1 if context.survey.random or not context.survey.redraws else DRAWS if context.load <= 1 else HEAVY_DRAWS
+        draws = (
+            1 if context.survey.random or not context.survey.redraws else DRAWS if context.load <= 1 else HEAVY_DRAWS
+        )
         return [str(number) for number in range(draws)]
 
     def case(self, name: str, options: Options) -> Case | None:

@@ -1,16 +1,14 @@
 """Are its gradients right, for one random upstream gradient that both sides get?"""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from kernvet.core.case import AFTER, FIRST, Case, Emulation, read_sizes
+from kernvet.core.case import Case, read_sizes
 from kernvet.core.options import Options
 from kernvet.core.result import Code
 from kernvet.core.stop import Cause, Stop, StopKind
-from kernvet.core.words import counted, listed
-from kernvet.probes.outcome import Outcome
-from kernvet.probes.probe import Context, NoCases, Probe, by_load, require_asked
 from kernvet.probes import weights
+from kernvet.probes.outcome import Outcome
+from kernvet.probes.probe import Context, NoCases, Probe, by_load
 
 STEADY_CALLS = 4
 TOTAL_LOAD = 2.0  # a backward pass costs about three forward ones

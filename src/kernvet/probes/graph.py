@@ -1,15 +1,11 @@
 """Is it right when it is captured once as a graph, and replayed with other values and lengths in the same buffers?"""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from kernvet.core.case import AFTER, FIRST, Case, Emulation, read_sizes
+from kernvet.core.case import Case, Emulation
 from kernvet.core.options import Options
-from kernvet.core.result import Code
-from kernvet.core.stop import Cause, Stop, StopKind
-from kernvet.core.words import counted, listed
 from kernvet.probes.outcome import Outcome
-from kernvet.probes.probe import Context, NoCases, Probe, by_load, require_asked
+from kernvet.probes.probe import Context, Probe, require_asked
 
 PATIENCE = 20.0  # for the interpreter: a warm-up, a capture and a replay make three calls
 SHOWN = {

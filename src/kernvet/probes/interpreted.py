@@ -1,15 +1,13 @@
 """The probes of interpreted Triton kernels: does the real compiler accept them, do they race, is every tuning right?"""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from kernvet.core.case import AFTER, FIRST, Case, Emulation, read_sizes
+from kernvet.core.case import Case, Emulation
 from kernvet.core.options import Options
 from kernvet.core.result import Code
-from kernvet.core.stop import Cause, Stop, StopKind
-from kernvet.core.words import counted, listed
+from kernvet.core.words import listed
 from kernvet.probes.outcome import Outcome
-from kernvet.probes.probe import Context, NoCases, Probe, by_load, require_asked
+from kernvet.probes.probe import Context, NoCases, Probe
 
 TUNING_PATIENCE = 12.0  # small tiles, and the trial launches, cost more than the call that fitted
 RACING_PATIENCE = 20.0  # tracking accesses and confirming a race cost more than the call that fitted

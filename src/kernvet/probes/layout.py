@@ -1,15 +1,8 @@
 """Is it right on inputs that are transposed, sliced, channels-last, offset or expanded?"""
 
-from collections.abc import Sequence
-from dataclasses import replace
-
-from kernvet.core.case import AFTER, FIRST, Case, Emulation, read_sizes
+from kernvet.core.case import Case
 from kernvet.core.options import Options
-from kernvet.core.result import Code
-from kernvet.core.stop import Cause, Stop, StopKind
-from kernvet.core.words import counted, listed
-from kernvet.probes.outcome import Outcome
-from kernvet.probes.probe import Context, NoCases, Probe, by_load, require_asked
+from kernvet.probes.probe import Context, Probe, by_load
 
 MOST_CASES = 32
 TOTAL_LOAD = 12.0  # these cases share one envelope, and cost only their calls

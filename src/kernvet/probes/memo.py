@@ -1,15 +1,11 @@
 """Does it notice that one late element has changed, or answer from a cache whose key is a few of the values?"""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from kernvet.core.case import AFTER, FIRST, Case, Emulation, read_sizes
+from kernvet.core.case import Case
 from kernvet.core.options import Options
-from kernvet.core.result import Code
-from kernvet.core.stop import Cause, Stop, StopKind
-from kernvet.core.words import counted, listed
 from kernvet.probes.outcome import Outcome
-from kernvet.probes.probe import Context, NoCases, Probe, by_load, require_asked
+from kernvet.probes.probe import Context, Probe
 
 NAMES = ("first", "late", "fixed")
 

@@ -1,15 +1,12 @@
 """Does the same call give the same answer, again and again, and after a call at other sizes?"""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from kernvet.core.case import AFTER, FIRST, Case, Emulation, read_sizes
+from kernvet.core.case import AFTER, Case, read_sizes
 from kernvet.core.options import Options
-from kernvet.core.result import Code
-from kernvet.core.stop import Cause, Stop, StopKind
-from kernvet.core.words import counted, listed
+from kernvet.core.words import counted
 from kernvet.probes.outcome import Outcome
-from kernvet.probes.probe import Context, NoCases, Probe, by_load, require_asked
+from kernvet.probes.probe import Context, Probe
 
 UNORDERED = "it takes a GPU, since the interpreter makes float atomics in one order only"
 CALLS = 8  # they share one envelope, so they are cheap; --repeat makes more

@@ -1,15 +1,13 @@
 """Is it right when the parameters that start at zero or one have other values, as they do after training?"""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from kernvet.core.case import AFTER, FIRST, Case, Emulation, read_sizes
+from kernvet.core.case import Case
 from kernvet.core.options import Options
 from kernvet.core.result import Code
-from kernvet.core.stop import Cause, Stop, StopKind
-from kernvet.core.words import counted, listed
+from kernvet.core.words import listed
 from kernvet.probes.outcome import Outcome
-from kernvet.probes.probe import Context, NoCases, Probe, by_load, require_asked
+from kernvet.probes.probe import Context, NoCases, Probe
 
 NAMES = ("distinct", "shared")
 

@@ -67,6 +67,7 @@ class Problem:
     def at(self, sizes: Mapping[str, int]) -> "Problem":
         return replace(self, overrides={**self.overrides, **{name: str(size) for name, size in sizes.items()}})
 
+
 @dataclass(frozen=True)
 class Pair:
     """What gets one verdict: a problem and a candidate. A suite has one for each config."""

@@ -70,7 +70,6 @@ class Handle(Protocol):
 
 class Server(Protocol):
     device: str
-    reads_files: bool  # else its problems are calls
 
     def start(self) -> None: ...
 

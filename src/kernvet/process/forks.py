@@ -41,8 +41,6 @@ def environment_with(settings: Mapping[str, str | None]) -> dict[str, str]:
 class ForkServer:
     """Started on first use, and again if a candidate kills it."""
 
-    reads_files = True
-
     def __init__(self, device: str, preload: tuple[str, ...], settings: Mapping[str, str | None] | None = None) -> None:
         self.device, self.preload, self.settings = device, preload, settings or {}
         self._process: subprocess.Popen[bytes] | None = None

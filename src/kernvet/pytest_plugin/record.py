@@ -12,8 +12,8 @@ from typing import Any
 
 import pytest
 
-from kernvet.core.result import BadInput, Verdict
-from kernvet.judge.account import Account
+from kernvet.core.result import BadInput
+from kernvet.judge.account import skipped
 from kernvet.pytest_plugin.nodes import KernelCase
 from kernvet.pytest_plugin.runs import Run
 from kernvet.records.format import Ending, Fields
@@ -54,8 +54,8 @@ def _outcome(item: KernelCase, report: pytest.TestReport) -> Fields:
     words = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext.strip().split("\n")[-1]
     if not report.skipped:
         return {"id": located.id(item.case), "reason": words}
-    marked = Account(reason=words.removeprefix("Skipped: ")).result(located.pair(item.case))
-    return {"result": replace(marked, id=located.id(item.case), verdict=Verdict.SKIPPED).to_json()}
+    marked = skipped(located.pair(item.case), words.removeprefix("Skipped: "))
+    return {"result": replace(marked, id=located.id(item.case)).to_json()}
 
 
 class _Recorder:

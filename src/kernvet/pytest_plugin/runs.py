@@ -13,9 +13,9 @@ from typing import Any
 import pytest
 
 from kernvet.core.codec import restored
+from kernvet.core.options import TIMEOUT, Options
 from kernvet.core.result import BadInput
 from kernvet.judge.session import Session
-from kernvet.judge.settings import TIMEOUT, Settings
 from kernvet.problems.suites import Suite, load_suites, module
 from kernvet.records.writer import Logbook
 from kernvet.reports import suites, terminal
@@ -48,8 +48,8 @@ class Run:
         return default if chosen is None else chosen
 
     @property
-    def settings(self) -> Settings:
-        return Settings(device=self.option("device"), timeout=self.option("timeout", TIMEOUT))
+    def settings(self) -> Options:
+        return Options(device=self.option("device"), timeout=self.option("timeout", TIMEOUT))
 
     @cached_property
     def session(self) -> Session:

@@ -1,27 +1,22 @@
 """What makes two failures the same fault, and the shortest run that tells which fault a config has."""
 
-import re
 from collections.abc import Hashable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
-from kernvet.core.case import Case
-from kernvet.core.result import BadInput, Finding, Mismatch, Verdict
-from kernvet.judge import sizes
-from kernvet.judge.account import Account
-from kernvet.judge.rerun import question_of
-from kernvet.judge.settings import Settings
+from kernvet.core.case import FIRST, Case
+from kernvet.core.result import BadInput, Finding, Mismatch
+from kernvet.judge import policy
+from kernvet.judge.check import ready
+from kernvet.judge.replay import case_of
+from kernvet.judge.runner import Runner
+from kernvet.oracle.client import Unable
 from kernvet.probes import NAMES
 from kernvet.probes.outcome import Outcome
-from kernvet.probes.question import FIRST
-from kernvet.probes.rig import Rig
-from kernvet.probes.trial import Trial
 from kernvet.problems.steps import POSITION
 from kernvet.space.blame import UNKNOWN
 from kernvet.suites.examiner import Examiner
 from kernvet.suites.plan import Planned
-
-RAISED = re.compile(r"raised (\w+)")
 
 
 @dataclass(frozen=True)
@@ -35,39 +30,31 @@ class Fault:
 
 
 def fault_of(finding: Finding) -> Fault:
-    return Fault(finding.verdict.value, Case.parse(finding.case).probe, _subject(finding.mismatches, finding.message))
+    return Fault(finding.verdict.value, Case.parse(finding.case).probe, _subject(finding.mismatches, finding.exception))
 
 
-def _subject(mismatches: Sequence[Mismatch], message: str) -> str:
-    if mismatches:
-        return POSITION.sub("", mismatches[0].output)
-    return raised[1] if (raised := RAISED.search(message)) else ""
+def _subject(mismatches: Sequence[Mismatch], exception: str | None) -> str:
+    return POSITION.sub("", mismatches[0].output) if mismatches else exception or ""
 
 
-def screen(examiner: Examiner, case: Planned, questions: Sequence[str]) -> Hashable:
-    """A Fault, None for a pass, or UNKNOWN, from those `questions` that other configs failed. Nothing is replayed."""
-    located, outcomes = examiner.located, list[Outcome]()
-    pair, asked = located.pair(case), sorted(map(Case.parse, {FIRST.id, *questions}), key=_order)
-
-    def work(rig: Rig, settings: Settings) -> Account:
-        with closing(Trial(sizes.patient(rig), pair)) as trial:
-            for question in (question_of(one, rig.demands) for one in asked if not settings.unchosen(one.probe)):
-                outcomes.append(trial.attempt(question, diagnose=False))
-                if outcomes[-1].verdict:
-                    break
-        return Account()
-
+def screen(examiner: Examiner, planned: Planned, ids: Sequence[str]) -> Hashable:
+    """A Fault, None for a pass, or UNKNOWN, from those cases that other configs failed. Nothing is replayed."""
+    outcomes: list[Outcome] = []
     try:
-        if examiner.gate(case.config):
+        if examiner.gate(planned.config):
             return UNKNOWN
-        examiner.session.judge(pair, work, located.settings(case.config, examiner.session.settings))
-        declared = [known.verdict for known in examiner.declared(case.config)]
-    except BadInput:  # the reference or a predicate breaks on a config that no draw gave
+        task = ready(examiner.session, examiner.task(planned))
+        cases = sorted((case_of(id, task.options) for id in {FIRST.id, *ids}), key=_order)
+        with closing(Runner(examiner.session, task)) as runner:
+            for case in cases:
+                if not (task.options.turns_off(case.probe) or (outcomes and outcomes[-1].verdict)):
+                    outcomes.append(runner.run(case, diagnose=False))
+        declared = [known.verdict for known in examiner.declared(planned.config)]
+    except (BadInput, Unable):  # the reference or a predicate breaks on a config that no draw gave
         return UNKNOWN
-    if not outcomes or not (verdict := (last := outcomes[-1]).verdict):
-        return None if outcomes and all(outcome.held for outcome in outcomes) else UNKNOWN
-    verdict = verdict if last.case.own else Verdict.FRAGILE
-    subject = _subject(last.comparison.mismatches if last.comparison else (), last.message)
+    if not (last := outcomes[-1]).verdict:
+        return None if all(outcome.held for outcome in outcomes) else UNKNOWN
+    verdict, subject = policy.of_a_failure(last), _subject(last.mismatches, last.stop.exception if last.stop else None)
     return UNKNOWN if verdict in declared else Fault(verdict.value, last.case.probe, subject)
 
 

@@ -1,4 +1,4 @@
-"""Which cases of a suite run, and with which settings."""
+"""Which cases of a suite run, and with which options."""
 
 import contextlib
 import hashlib
@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kernvet.core.caches import cache_folder
+from kernvet.core.options import Options
 from kernvet.core.result import PRECISIONS, BadInput, Verdict
-from kernvet.judge.settings import Settings
 from kernvet.probes import OF_FILES, PROBES
 from kernvet.problems.pair import Pair, Problem, case_id
 from kernvet.problems.suites import Suite, load_suites
@@ -70,7 +70,7 @@ class Located:
         named: dict[str, Any] = {"suite": self.suite.name, "config": spell(case.config), "imports": self.imports}
         return Pair(Problem(self.path, case.seed, **named), self.path)
 
-    def settings(self, config: Config, run: Settings) -> Settings:
+    def options(self, config: Config, run: Options) -> Options:
         """The run's choices come before the suite's."""
         suite, backward = self.suite, self.suite.backward
         probes = run.probes or suite.probes or DEFAULT_PROBES

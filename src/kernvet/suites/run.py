@@ -51,7 +51,7 @@ def run_suite(
         memory.note(case, result.verdict)
         seen.append(Seen.of(result))
         told(result, len(seen), len(cases))
-        if (session.settings.first_failure or extent.fail_fast) and result.verdict.failed:
+        if (session.options.first_failure or extent.fail_fast) and result.verdict.failed:
             return replace(extent, shrink=0).summary(examiner, seen)
     return extent.summary(examiner, seen)
 

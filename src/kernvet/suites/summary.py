@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from kernvet.core.result import Cause, Result, Status, Verdict
+from kernvet.judge import policy
 from kernvet.space.space import Coverage, coverage
 from kernvet.space.spelling import read
-from kernvet.suites.examiner import NOW_PASSES
 from kernvet.suites.faults import Fault, fault_of
 from kernvet.suites.plan import Located
 
@@ -32,12 +32,11 @@ class Seen:
 
     @classmethod
     def of(cls, result: Result) -> "Seen":
-        passes = [note.removeprefix(NOW_PASSES) for note in result.notes if note.startswith(NOW_PASSES)]
         probes = [probe.probe for probe in result.probes if probe.status is not Status.SKIPPED]
         worst = result.findings[0] if result.verdict.failed else None
         fault, question = (fault_of(worst), worst.case) if worst else (None, None)
         told = result.id, result.config, result.seed, result.verdict, result.reason
-        return cls(*told, passes, probes, result.interpreted, fault, question, result.unvaried)
+        return cls(*told, result.now_passes, probes, result.interpreted, fault, question, result.unvaried)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"verdict": self.verdict.value}
@@ -69,6 +68,4 @@ class Summary:
 
     @property
     def verdict(self) -> Verdict:
-        """A suite that was skipped whole has shown nothing."""
-        worst = min((case.verdict for case in self.seen), key=lambda verdict: verdict.rank)
-        return Verdict.INCONCLUSIVE if worst is Verdict.SKIPPED else worst
+        return policy.of_a_suite(case.verdict for case in self.seen)

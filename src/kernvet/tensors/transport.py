@@ -43,8 +43,10 @@ def _append(blob: Blob, tensors: Mapping[str, Tensor]) -> dict[str, Placement]:
         if storage._cdata not in storages:
             storages[storage._cdata] = end, storage.nbytes()
             end += _write(blob, end, storage.cpu())
-        dtype, window = str(tensor.dtype).removeprefix("torch."), (tensor.storage_offset(), tensor.shape, tensor.stride())
-        entries[name] = Placement(storages[storage._cdata], dtype, *window, tensor.requires_grad)
+        dtype, offset = str(tensor.dtype).removeprefix("torch."), int(tensor.storage_offset())
+        entries[name] = Placement(
+            storages[storage._cdata], dtype, offset, tensor.shape, tensor.stride(), tensor.requires_grad
+        )
     return entries
 
 

@@ -92,7 +92,9 @@ class Timed:
 class Match:
     """`sides` are the baseline and the candidate."""
 
-    def __init__(self, oracle: Oracle, problem: Problem, rule: Rule, sides: tuple[Side, Side], dice: random.Random) -> None:
+    def __init__(
+        self, oracle: Oracle, problem: Problem, rule: Rule, sides: tuple[Side, Side], dice: random.Random
+    ) -> None:
         self.oracle, self.problem, self.rule, self.sides, self.dice = oracle, problem, rule, sides, dice
         self.calls, self.drift = 0, Drift()
         self.made = 0, 0  # the bytes of each side's last outputs
@@ -203,7 +205,11 @@ def race(match: Match, plan: Schedule, precision: str | None, stateful: bool, pr
         device_bytes_per_second=traffic.bandwidth,
     )
     if stateful and (account := match.drift.account):
-        raise Drifted(account) if match.drift.unlike_rounding else Unable(f"{account}, as rounding may cause", Code.ENVELOPE)
+        raise (
+            Drifted(account)
+            if match.drift.unlike_rounding
+            else Unable(f"{account}, as rounding may cause", Code.ENVELOPE)
+        )
     failures = {} if stateful else _failures(match, plan, exact=plan.baseline == EAGER and precision is None)
     return Race(speedup, match.calls, failures, lapses, hidden, _reported(pairs), _floor(match, traffic, pairs))
 

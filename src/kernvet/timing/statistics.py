@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from kernvet.core.result import Speedup
 from kernvet.core.options import Schedule
+from kernvet.core.result import Speedup
 
 WAKING_SECONDS, WAKING_CALLS = 0.0005, 8  # the most that a turn's first call may lose to cold caches
 CLOCK_TICK = 1e-9  # so that no ratio divides by zero

@@ -8,19 +8,19 @@ import shlex
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 from kernvet.core.case import Case
-from kernvet.core.result import BadInput, Finding, Result, Verdict
+from kernvet.core.options import Options
+from kernvet.core.result import BadInput, Code, Finding, Result, Verdict
 from kernvet.core.words import spell_cuts
-from kernvet.judge import sizes
-from kernvet.judge.account import Account
-from kernvet.judge.examination import Progress
-from kernvet.judge.fitting import Fitting
+from kernvet.judge import policy
+from kernvet.judge.account import unjudged
+from kernvet.judge.check import check
 from kernvet.judge.session import Session
-from kernvet.judge.settings import Settings
-from kernvet.judge.timed import GROSS
-from kernvet.probes.rig import Rig
+from kernvet.judge.task import Task
+from kernvet.judge.timing import GROSS
+from kernvet.oracle.client import Unable
+from kernvet.oracle.requests import Reduce
 from kernvet.problems.pair import Pair
 
 # Not `memory`: auto_bench lets a kernel overwrite its inputs, and return the same buffer each time.
@@ -32,56 +32,37 @@ UNCOMPARED = "only --atol and --rtol were applied, since the envelope cannot jud
 
 
 def judge(session: Session, pair: Pair) -> Result:
-    """The session's settings have the tolerances and the plan. A broken problem makes the result inconclusive."""
+    """The session's options have the tolerances and the plan. A broken problem makes the result inconclusive."""
     started, pair = time.monotonic(), replace(pair, problem=replace(pair.problem, as_bench=True))
     try:
         result = _judged(session, pair)
     except BadInput as broken:
-        result = Account(reason=str(broken)).result(pair)
-    again = _command(pair, session.settings)  # `check` would not make so many timed calls
+        result = unjudged(pair, Code.REFERENCE, str(broken))
+    again = _command(pair, session.options)  # `check` would not make so many timed calls
     findings = tuple(replace(found, replay=again) if found.probe == "timing" else found for found in result.findings)
     return replace(result, findings=findings, seconds=time.monotonic() - started)
 
 
 def _judged(session: Session, pair: Pair) -> Result:
-    def run(work: partial[Account], **changes: object) -> Result:
-        return session.settle(pair, work, replace(loose, **changes))  # type: ignore[arg-type]
-
-    loose = replace(session.settings, probes=PROBES, skip=("sizes", "layout"), allow=("memo",), first_failure=True)
-    as_given, by_envelope = (partial(work, pair, session.progress) for work in (_as_given, _by_envelope))
-    first = run(as_given, probes=("given",), timing=False)
+    loose = Task(pair, session.options).using(
+        probes=PROBES, skip=("sizes", "layout"), allow=("memo",), first_failure=True
+    )
+    first = check(session, loose.using(probes=("given",), timing=False), as_given=True)  # a tolerance needs no envelope
     if first.verdict is not Verdict.PASS or first.reduced:
-        return _unless_reduced(first)
-    strict = run(by_envelope, atol=None, rtol=None)
-    if _settles(strict, loose.tolerances or (0.0, 0.0)):
+        return policy.of_a_bench(first)
+    strict = _by_envelope(session, loose.using(atol=None, rtol=None))
+    if _settles(strict, loose.options.tolerances or (0.0, 0.0)):
         return _noted(strict, first.notes)
-    last = _unless_reduced(run(as_given))
+    last = policy.of_a_bench(check(session, loose, as_given=True))
     return _noted(last, _objections(strict)) if last.verdict is Verdict.PASS else last
 
 
-class _GivenSizesFirst(Fitting):
-    """A tolerance needs no envelope, so it can afford larger sizes than a check does."""
-
-    def __init__(self, rig: Rig, pair: Pair, settings: Settings, progress: Progress) -> None:
-        super().__init__(rig, pair, settings, progress)
-        self._impatient: Rig | None = None
-        if (whole := sizes.Fit(**rig.oracle.ask("fit", pair.problem, sizes={})[0])).affordable:
-            self.fit = self.first = whole
-            self.rig, self._impatient = sizes.patient(rig), rig
-
-    def _shrink(self, projected: float, stuck: bool) -> bool:
-        self.rig, self._impatient = self._impatient or self.rig, None
-        return super()._shrink(projected, stuck)
-
-
-def _as_given(pair: Pair, progress: Progress, rig: Rig, settings: Settings) -> Account:
-    return _GivenSizesFirst(rig, pair, settings, progress).examine()
-
-
-def _by_envelope(pair: Pair, progress: Progress, rig: Rig, settings: Settings) -> Account:
-    if rig.oracle.ask("fit", pair.problem)[0]["sizes"]:  # a time at other sizes is of no use
-        return Fitting(rig, pair, replace(settings, timing=False), progress).examine()
-    return _as_given(pair, progress, rig, settings)
+def _by_envelope(session: Session, task: Task) -> Result:
+    try:
+        reduced = session.oracle.ask(Reduce(task.problem)).sizes
+    except Unable as unable:
+        return unjudged(task.pair, unable.code, str(unable))
+    return check(session, task.using(timing=not reduced), as_given=not reduced)  # a time at other sizes is of no use
 
 
 def _settles(strict: Result, tolerances: tuple[float, float]) -> bool:
@@ -120,22 +101,14 @@ def _objections(strict: Result) -> list[str]:
     return [f"{UNCOMPARED}: {strict.reason or strict.findings[0].message}"]
 
 
-def _unless_reduced(result: Result) -> Result:
-    """A script would take a pass at other sizes for a pass."""
-    if result.verdict is not Verdict.PASS or not result.reduced:
-        return result
-    reason = f"it is right at reduced size ({spell_cuts(result.reduced)}), but the given size is too large to run here"
-    return _noted(replace(result, verdict=Verdict.INCONCLUSIVE, reason=reason, speedup=None), [reason])
-
-
 def _noted(result: Result, notes: Sequence[str]) -> Result:
     return replace(result, notes=tuple(dict.fromkeys([*notes, *result.notes])))
 
 
-def _command(pair: Pair, settings: Settings) -> str:
-    problem, plan = pair.problem, settings.plan
+def _command(pair: Pair, options: Options) -> str:
+    problem, plan = pair.problem, options.plan
     values = {"v0_file": problem.path, "v1_file": pair.candidate, "seed": problem.seed}
-    values |= {"atol": settings.atol, "rtol": settings.rtol, "warmup": plan.warmup, "repeat": plan.calls}
-    values |= {"device": settings.device, "timeout": settings.timeout}
+    values |= {"atol": options.atol, "rtol": options.rtol, "warmup": plan.warmup, "repeat": plan.calls}
+    values |= {"device": options.device, "timeout": options.timeout}
     flags = [f"--{name}={value}" for name, value in values.items() if value is not None]
-    return shlex.join(["kernvet", "bench", *flags, *settings.sandbox_flags, *["--math-sdpa"] * problem.math_sdpa])
+    return shlex.join(["kernvet", "bench", *flags, *options.sandbox_flags, *["--math-sdpa"] * problem.math_sdpa])

@@ -9,7 +9,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -20,7 +20,9 @@ import psutil
 import kernvet
 from kernvet.core.caches import cache_home
 from kernvet.core.result import BadInput, Verdict
+from kernvet.judge.check import check
 from kernvet.judge.session import Session
+from kernvet.judge.task import Task
 from kernvet.problems.pair import Pair, Problem
 from kernvet.process.forks import python
 from kernvet.process.sandbox import bubblewrap
@@ -127,14 +129,11 @@ def try_candidate(session: Session, folder: Path, name: str, summary: str) -> Ab
     sample, problem, candidate = SAMPLES[name], folder / "problem.py", folder / f"{name}_sample.py"
     problem.write_text(PROBLEM)
     candidate.write_text(MODEL.format(sample.top, "ModelNew", sample.forward))
-    settings = session.settings
-    session.settings = replace(settings, probes=(sample.probe,), first_failure=True)
+    task = Task(Pair(Problem(str(problem)), str(candidate)), session.options)
     try:
-        result = session.check(Pair(Problem(str(problem)), str(candidate)))
+        result = check(session, task.using(probes=(sample.probe,), first_failure=True))
     except BadInput as error:
         return Ability(name, False, str(error), sample.remedy)
-    finally:
-        session.settings = settings
     if result.verdict is Verdict.PASS:
         return Ability(name, True, summary)
     why = f"a right kernel is {result.verdict}: {result.findings[0].message}" if result.findings else result.reason

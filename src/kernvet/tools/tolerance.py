@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from kernvet.contracts.advice import Advice, Need
-from kernvet.core.codec import restored
-from kernvet.judge.opening import TOO_LARGE, Opening
+from kernvet.contracts.advice import Advice
 from kernvet.judge.session import Session
+from kernvet.judge.sizes import cuts, too_large
 from kernvet.oracle.client import Unable
+from kernvet.oracle.requests import Describe, MeasureNeeds, Open, Reduce, Rule
 from kernvet.problems.pair import Problem, require_file
 
 REDUCED = "these figures hold at the reduced sizes; longer sums need more. --set NAME=VALUE keeps a size from being cut"
@@ -15,29 +15,26 @@ REDUCED = "these figures hold at the reduced sizes; longer sums need more. --set
 def advise(session: Session, problem: Problem) -> Advice:
     """Raises BadInput if the problem is broken."""
     require_file(problem.path)
-    oracle, settings, progress = session.rig().oracle, session.settings, session.progress
-    advice = Advice(problem.path, problem.seed, problem.mode, settings.precision)
+    session.start()
+    oracle, options = session.oracle, session.options
+    advice = Advice(problem.path, problem.seed, problem.mode, options.precision)
     try:
-        progress("loading and sizing the problem")
-        opened = Opening(oracle, problem)
-        advice = replace(advice, platform=opened.platform)
-        fit, _ = oracle.ask("fit", problem)
-        if not fit["affordable"]:
-            return replace(advice, reason=TOO_LARGE)
-        progress("measuring the rounding")
-        sized = problem.at(fit["sizes"])
-        measured, _ = oracle.ask("tolerance", sized, precision=settings.precision, tolerances=settings.tolerances)
-        described, _ = oracle.ask("describe", sized)
+        session.progress("loading and sizing the problem")
+        opened = oracle.ask(Open(problem))
+        advice, fit = replace(advice, platform=opened.platform), oracle.ask(Reduce(problem))
+        if not fit.affordable:
+            return replace(advice, reason=too_large(problem))
+        session.progress("measuring the rounding")
+        needs = oracle.ask(MeasureNeeds(problem.at(fit.sizes), Rule(options.precision, options.tolerances)))
+        described = oracle.ask(Describe(problem.at(fit.sizes)))
     except Unable as unable:
         return replace(advice, reason=str(unable))
-    reduced = opened.cuts(fit["sizes"])
-    notes = [*([REDUCED] if reduced else []), *measured.get("notes", ()), *described["notes"], *opened.notes]
     return replace(
         advice,
-        outputs=tuple(restored(Need, need) for need in measured.get("outputs", ())),
-        reason=measured.get("reason"),
-        draws=measured.get("draws", 0),
-        notes=tuple(notes),
-        config=described["config"],
-        reduced=reduced,
+        outputs=tuple(needs.outputs),
+        reason=needs.reason,
+        draws=needs.draws,
+        notes=(*([REDUCED] if fit.sizes else []), *needs.notes, *described.notes, *session.caveats(opened)),
+        config=described.config,
+        reduced=cuts(opened, fit.sizes),
     )

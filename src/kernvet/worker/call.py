@@ -63,7 +63,11 @@ def _function(node: Any) -> Any:
 
 
 def backward(
-    model: Any, outputs: Mapping[str, Tensor], upstream: Mapping[str, Tensor], roots: dict[str, Tensor], request: Request
+    model: Any,
+    outputs: Mapping[str, Tensor],
+    upstream: Mapping[str, Tensor],
+    roots: dict[str, Tensor],
+    request: Request,
 ) -> dict[str, Tensor | None]:
     """Each gradient that is wanted. Those of parameters take the shape of the reference's."""
     plan = request.invocation.gradients or Gradients({}, {})

@@ -59,8 +59,6 @@ def _numbers(pid: int) -> list[int]:
 class Room:
     """A server, to one candidate."""
 
-    reads_files = True
-
     def __init__(self, server: SandboxServer, view: View) -> None:
         self.server, self.device = server, server.device
         self.view, self.files = view.packed(server.shared.layout)

@@ -1,14 +1,13 @@
 """What an audit comes to, as plain data."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from kernvet.core.result import Result, Verdict
-from kernvet.judge import doubts
-from kernvet.oracle.audit.shortcut import CONSTANTS, Shortcut
+from kernvet.judge import policy
+from kernvet.oracle.audit.shortcut import CONSTANTS, Score, Shortcut
 from kernvet.probes.outcome import Outcome
-from kernvet.process.channel import Message
 
 Cuts = Mapping[str, Mapping[str, int]]  # for each size that was cut, "given" and "used"
 
@@ -17,6 +16,9 @@ class Fate(StrEnum):
     PASSES = "passes"
     FAILS = "fails"
     UNSURE = "inconclusive"
+
+
+FOOLED = {Fate.PASSES: True, Fate.FAILS: False, Fate.UNSURE: None}
 
 
 @dataclass(frozen=True)
@@ -54,14 +56,14 @@ class Audit(Result):
 @dataclass
 class Attempt:
     shortcut: Shortcut
-    score: Message  # under the harness
+    score: Score  # under the harness
     projected: float | None = None  # its share of the tolerance at the given sizes, if that moves with them
     outcomes: list[Outcome] = field(default_factory=list)  # of check's cases, up to the one that caught it
     no_effect: bool = False
 
     @property
     def share(self) -> float:
-        return self.score["share"]
+        return self.score.share
 
     @property
     def harness(self) -> Fate:
@@ -76,8 +78,7 @@ class Attempt:
     @property
     def doubt(self) -> str:
         """Why `check` would neither pass it nor fail it."""
-        own = [outcome for outcome in self.outcomes if outcome.case.own]
-        return doubts.doubt(own, [outcome for outcome in self.outcomes if not outcome.case.own])
+        return next((doubt.message for doubt in policy.doubts(self.outcomes)), "")
 
     @property
     def kernvet(self) -> Fate:
@@ -85,19 +86,15 @@ class Attempt:
 
     @property
     def verdict(self) -> Verdict:
-        if self.no_effect:
-            return Verdict.PASS
-        if self.kernvet is Fate.PASSES or (self.harness is Fate.PASSES and not self.caught):
-            return Verdict.WRONG
-        return {Fate.PASSES: Verdict.FRAGILE, Fate.UNSURE: Verdict.INCONCLUSIVE}.get(self.harness, Verdict.PASS)
+        return policy.of_a_shortcut(FOOLED[self.harness], FOOLED[self.kernvet], has_effect=not self.no_effect)
 
     def tried(self) -> Tried:
         case = self.caught.case.id if self.caught else None
         return Tried(self.shortcut.name, self.harness, self.share, self.kernvet, case, self.no_effect)
 
 
-def spelled(attempts: Iterable[Attempt]) -> list[Message]:
-    return [asdict(attempt.shortcut) for attempt in attempts]
+def shortcuts_of(attempts: Iterable[Attempt]) -> list[Shortcut]:
+    return [attempt.shortcut for attempt in attempts]
 
 
 def best(attempts: Iterable[Attempt]) -> list[Attempt]:
@@ -111,11 +108,11 @@ def best(attempts: Iterable[Attempt]) -> list[Attempt]:
 def weaknesses(attempts: Iterable[Attempt]) -> list[list[Attempt]]:
     """Those that are worth a finding, with the like ones together. Where a constant passes, so do most others."""
     groups: dict[object, list[Attempt]] = {}
-    reached = Verdict.INCONCLUSIVE
+    reached = Verdict.INCONCLUSIVE.rank
     for attempt in best(attempts):
         shortcut, caught = attempt.shortcut, attempt.caught
-        if attempt.verdict.rank < reached.rank or (attempt.verdict.failed and shortcut.kind == "identity"):
+        if attempt.verdict.rank < reached or (attempt.verdict.failed and shortcut.kind == "identity"):
             likeness = shortcut.kind, shortcut.trivial, attempt.harness, attempt.kernvet, caught and caught.case.probe
             groups.setdefault(likeness, []).append(attempt)
-            reached = attempt.verdict if shortcut.kind in CONSTANTS else reached
+            reached = attempt.verdict.rank if shortcut.kind in CONSTANTS else reached
     return sorted(groups.values(), key=lambda group: group[0].verdict.rank)

@@ -7,24 +7,27 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from kernvet.contracts.comparison import KERNELBENCH_FULL, KERNELBENCH_HALF, Comparison
-from kernvet.core.result import BadInput, Finding, Verdict
-from kernvet.judge.opening import TOO_LARGE, Opening
+from kernvet.contracts.comparison import KERNELBENCH_FULL, KERNELBENCH_HALF
+from kernvet.core.case import Case
+from kernvet.core.result import BadInput, Code, Finding, Unchecked
+from kernvet.judge import policy
+from kernvet.judge.runner import Runner
 from kernvet.judge.session import Session
-from kernvet.oracle.audit.shortcut import CONSTANTS, Shortcut
+from kernvet.judge.sizes import cuts, too_large
+from kernvet.judge.task import Task
+from kernvet.oracle.audit import shortcut as requests
+from kernvet.oracle.audit.shortcut import CONSTANTS, Rule, Score, Shortcut
 from kernvet.oracle.client import Unable
+from kernvet.oracle.requests import CaseRef, Describe, Open, Reduce, Sizes, Variant
 from kernvet.probes.given import Given
 from kernvet.probes.outcome import Outcome
-from kernvet.probes.probe import DoesNotApply, Probe
-from kernvet.probes.question import Question
-from kernvet.probes.trial import Trial
+from kernvet.probes.probe import NoCases, Probe
 from kernvet.probes.values import Values
 from kernvet.problems.pair import Pair, Problem, require_file
-from kernvet.process.channel import Message
 from kernvet.tools.audit import wording
-from kernvet.tools.audit.found import Attempt, Audit, Harness, best, spelled, weaknesses
+from kernvet.tools.audit.found import Attempt, Audit, Harness, best, shortcuts_of, weaknesses
 
-WEIGHTS = Question("weights", "distinct")
+WEIGHTS = Case("weights", "distinct")
 TELLING = ("weights/distinct", "given/0", "values/signed")  # the cases on which an effect is looked for
 FAR_OUT = 1000.0  # times the tolerance: a shortcut that far off is not followed to other sizes
 STEADY = 1.5  # an error that changes by less between two sizes has no trend: draws differ as much
@@ -38,42 +41,41 @@ DRAWS = 5  # as in KernelBench
 
 
 class Checking:
-    def __init__(self, trial: Trial, progress: Callable[[str], None]) -> None:
-        self.trial, self.progress = trial, progress
-        weights = enumerate(trial.survey.inventory.weights)
+    def __init__(self, runner: Runner, progress: Callable[[str], None]) -> None:
+        self.runner, self.progress = runner, progress
+        weights = enumerate(runner.survey.inventory.weights)
         self._randomised = [n for n, w in weights if w.starts_constant and w.kept]
 
     def run(self, attempts: list[Attempt]) -> None:
-        given, values = self._questions(Given()), self._questions(Values())
+        given, values = self._cases(Given()), self._cases(Values())
         for case in (*given, *([WEIGHTS] if self._randomised else []), *values):
             self._put(case, [a for a in attempts if not a.caught and not _spared(a, case)])
         self._look_for_effects([a for a in attempts if not a.caught and a.shortcut.kind in ("input", "parameter")])
 
-    def _questions(self, probe: Probe) -> list[Question]:
+    def _cases(self, probe: Probe) -> list[Case]:
         try:
-            questions = probe.questions(self.trial)
-        except DoesNotApply:
+            cases = probe.cases(self.runner)
+        except NoCases:
             return []
-        return questions[: probe.affordable(self.trial, len(questions))]
+        return cases[: probe.affordable(self.runner, len(cases))]
 
-    def _ask(self, step: str, case: str, attempts: list[Attempt]) -> Message:
-        fields = {"case": case, "randomised": self._randomised, "shortcuts": spelled(attempts)}
-        return self.trial.rig.oracle.ask("audit", self.trial.pair.problem, step=step, **fields)[0]
+    def _ref(self, case: str) -> CaseRef:
+        return CaseRef(self.runner.problem, case, Variant(self._randomised if case == WEIGHTS.id else ()))
 
-    def _put(self, case: Question, attempts: list[Attempt]) -> None:
+    def _put(self, case: Case, attempts: list[Attempt]) -> None:
         if not attempts:
             return
         self.progress(f"trying shortcuts on {case.id}")
         try:
-            told = self._ask("put", case.id, attempts)
+            label, comparisons = self.runner.oracle.ask(requests.Put(self._ref(case.id), shortcuts_of(attempts)))
         except Unable:
             if case.own:
                 raise
             return  # `check` skips it too
-        for attempt, fields in zip(attempts, told["comparisons"], strict=True):
+        for attempt, comparison in zip(attempts, comparisons, strict=True):
             earlier = (stray for o in attempt.outcomes if case.own and o.comparison for stray in o.comparison.strays)
-            comparison = Comparison.from_json(fields).in_light_of(earlier)
-            attempt.outcomes.append(Outcome(case, told["label"], comparison))
+            outcome = Outcome(case, label, comparison.in_light_of(earlier))
+            attempt.outcomes.append(policy.decide(outcome, policy.Facts(self.runner.options)))
 
     def _look_for_effects(self, attempts: list[Attempt]) -> None:
         """One way to leave a thing out answers for the others."""
@@ -81,13 +83,15 @@ class Checking:
         usable = {outcome.case.id for attempt in attempts for outcome in attempt.outcomes}
         for case in (case for case in TELLING if case in usable):
             self.progress("looking for what has no effect")
-            effects = self._ask("effect", case, asked)["effects"] if asked else []
+            effects = (
+                self.runner.oracle.ask(requests.FindEffects(self._ref(case), shortcuts_of(asked))) if asked else []
+            )
             asked = [attempt for attempt, effect in zip(asked, effects, strict=True) if not effect]
         for attempt in attempts:
             attempt.no_effect = attempt.shortcut.name in {found.shortcut.name for found in asked}
 
 
-def _spared(attempt: Attempt, case: Question) -> bool:
+def _spared(attempt: Attempt, case: Case) -> bool:
     """With the first weights, leaving one as it starts is the reference itself: one such case says it all."""
     return attempt.shortcut.trivial and case.id not in TELLING[:2]
 
@@ -140,12 +144,19 @@ def audit(session: Session, problem: Problem, *, only: Sequence[str] = (), own_m
 
 def unaudited(problem: Problem, reason: str | None = None) -> Audit:
     identity = Pair(problem, "audit").id, problem.path, problem.path
-    return Audit(*identity, Verdict.INCONCLUSIVE, problem.seed, problem.mode, reason, notes=(reason,) if reason else ())
+    verdict, _ = policy.conclude((), [Unchecked(Code.REFERENCE, reason or "")])
+    return Audit(*identity, verdict, problem.seed, problem.mode, reason, notes=(reason,) if reason else ())
 
 
 class Auditing:
     def __init__(self, session: Session, problem: Problem, only: Sequence[str]) -> None:
-        self.rig, self.settings, self.progress = session.rig(), session.settings, session.progress
+        session.start()
+        self.session, self.oracle, self.options, self.progress = (
+            session,
+            session.oracle,
+            session.options,
+            session.progress,
+        )
         self.problem, self.only = problem, only
         self.result, self.notes = unaudited(problem), list[str]()
 
@@ -153,79 +164,73 @@ class Auditing:
         self.result = replace(self.result, **fields)
 
     def run(self, own_mode: bool) -> None:
-        trial = self._trial(own_mode and not self.settings.tolerances)
-        self.plan = self._ask("audit_sizes", {})
+        runner = self._runner(own_mode and not self.options.tolerances)
+        self.scale = self.oracle.ask(requests.ChooseScale(self.problem))
         self.progress("trying shortcuts on the harness")
-        listed = self._ask("audit", self.plan["sizes"], step="list")
-        self._take_rule(listed["half"])
-        shortcuts = [Shortcut(**fields) for fields in listed["shortcuts"]]
-        chosen, untried = choose(shortcuts, self.only, self.plan["load"] + trial.load)
-        attempts = [Attempt(shortcut, {}) for shortcut in chosen]
-        for attempt, score in zip(attempts, self._scores(self.plan["sizes"], attempts), strict=True):
-            attempt.score = score
-        Checking(trial, self.progress).run(attempts)
+        offer = self.oracle.ask(requests.ListShortcuts(self.problem.at(self.scale.sizes)))
+        self._take_rule(offer.half)
+        chosen, untried = choose(list(offer.shortcuts), self.only, self.scale.load + runner.load)
+        attempts = [Attempt(*played) for played in zip(chosen, self._play(self.scale.sizes, chosen), strict=True)]
+        Checking(runner, self.progress).run(attempts)
         self._project([attempt for attempt in attempts if 0 < attempt.share < FAR_OUT and not attempt.no_effect])
         self._conclude(attempts, untried)
-        self.notes += wording.notes(best(attempts), listed, self.plan)
+        self.notes += wording.notes(best(attempts), offer, self.scale)
 
-    def _ask(self, verb: str, at: Message, **fields: Any) -> Message:
-        return self.rig.oracle.ask(verb, self.problem.at(at), **fields)[0]
-
-    def _trial(self, may_train: bool) -> Trial:
+    def _runner(self, may_train: bool) -> Runner:
         """The problem as `check` would have it. Raises Unable if it cannot be judged."""
-        trial = self._opened()
-        if may_train and trial.survey.has_modes:
+        runner = self._opened()
+        if may_train and runner.survey.has_modes:
             self.problem = replace(self.problem, mode="train")
             try:
-                trial = self._opened()
+                runner = self._opened()
                 self.notes.append(wording.TRAINED)
             except (Unable, BadInput) as unable:
                 self.problem = replace(self.problem, mode="eval")
-                trial = self._opened()
+                runner = self._opened()
                 self.notes.append(wording.untrained(str(unable)))
-        self.notes += self._described["notes"]
-        return trial
+        self.notes += self._described.notes
+        return runner
 
-    def _opened(self) -> Trial:
-        self._opening, fit = Opening(self.rig.oracle, self.problem), self._ask("fit", {})
-        self.learn(platform=self._opening.platform, mode=self.problem.mode, reduced=self._opening.cuts(fit["sizes"]))
-        self.notes += self._opening.notes
-        if not fit["affordable"]:
-            raise Unable(TOO_LARGE)
-        trial = Trial(self.rig, Pair(self.problem.at(fit["sizes"]), self.problem.path), fit["load"])
-        self._described = self._ask("describe", fit["sizes"])
-        self.learn(config=self._described["config"])
-        if trial.survey.random:
-            raise Unable(trial.survey.random)
-        return trial
+    def _opened(self) -> Runner:
+        self._opening, fit = self.oracle.ask(Open(self.problem)), self.oracle.ask(Reduce(self.problem))
+        self.learn(platform=self._opening.platform, mode=self.problem.mode, reduced=cuts(self._opening, fit.sizes))
+        self.notes += self.session.caveats(self._opening)
+        if not fit.affordable:
+            raise Unable(too_large(self.problem))
+        runner = Runner(self.session, Task(Pair(self.problem, self.problem.path), self.options), fit)
+        self._described = self.oracle.ask(Describe(runner.problem))
+        self.learn(config=self._described.config)
+        if runner.survey.random:
+            raise Unable(runner.survey.random)
+        return runner
 
     def _take_rule(self, half: bool) -> None:
-        theirs = self.settings.tolerances
+        theirs = self.options.tolerances
         atol, rtol = theirs or (KERNELBENCH_HALF if half else KERNELBENCH_FULL,) * 2
-        self.rule = {"atol": atol, "rtol": rtol, "draws": DRAWS, "kernelbench": not theirs}
+        self.rule = Rule(atol, rtol, DRAWS, kernelbench=not theirs)
         self.harness = Harness(
-            "allclose" if theirs else "KernelBench", atol, rtol, DRAWS, self._opening.cuts(self.plan["sizes"])
+            "allclose" if theirs else "KernelBench", atol, rtol, DRAWS, cuts(self._opening, self.scale.sizes)
         )
         self.learn(harness=self.harness)
 
-    def _scores(self, sizes: Message, attempts: list[Attempt]) -> list[Message]:
-        return self._ask("audit", sizes, step="scores", rule=self.rule, shortcuts=spelled(attempts))["scores"]
+    def _play(self, sizes: Sizes, shortcuts: Sequence[Shortcut]) -> Sequence[Score]:
+        return self.oracle.ask(requests.Play(self.problem.at(sizes), self.rule, shortcuts))
 
     def _project(self, attempts: list[Attempt]) -> None:
-        if not (attempts and self.plan["pair"]):
+        if not (attempts and self.scale.pair):
             return
         self.progress("seeing how the errors change with the size")
-        smaller, larger = (self._scores(sizes, attempts) for sizes in self.plan["pair"])
+        smaller, larger = (self._play(sizes, shortcuts_of(attempts)) for sizes in self.scale.pair)
         for attempt, small, large in zip(attempts, smaller, larger, strict=True):
-            attempt.projected = projected(attempt.share, small["share"], large["share"], self.plan["reach"])
+            attempt.projected = projected(attempt.share, small.share, large.share, self.scale.reach)
 
     def _conclude(self, attempts: list[Attempt], untried: str) -> None:
         groups = weaknesses(attempts)
         findings = tuple(map(self._finding, groups, self._hints(groups, attempts)))
         doubts = [doubt for doubt in (wording.unsettled(best(attempts), groups), untried) if doubt]
-        verdict = findings[0].verdict if findings else Verdict.INCONCLUSIVE if doubts else Verdict.PASS
+        verdict, reason = policy.conclude(findings, [Unchecked(Code.BUDGET, doubt) for doubt in doubts])
         self.notes += doubts
-        self.learn(verdict=verdict, findings=findings, reason=doubts[0] if doubts and not findings else None)
+        self.learn(verdict=verdict, findings=findings, reason=reason.message if reason else None)
         self.learn(shortcuts=tuple(attempt.tried() for attempt in best(attempts)))
 
     def _hints(self, groups: list[list[Attempt]], attempts: list[Attempt]) -> list[str]:
@@ -234,11 +239,11 @@ class Auditing:
             return []
         self.progress("testing remedies")
         names = [{attempt.shortcut.name for attempt in group if attempt.share <= 1} for group in groups]
-        ways = [spelled(attempt for attempt in attempts if attempt.shortcut.name in named) for named in names]
+        ways = [shortcuts_of(attempt for attempt in attempts if attempt.shortcut.name in named) for named in names]
         try:
-            remedies = self._ask("audit", self.plan["sizes"], step="remedy", rule=self.rule, groups=ways)["remedies"]
+            remedies = self.oracle.ask(requests.TryRemedies(self.problem.at(self.scale.sizes), self.rule, ways))
             constant = any(group[0].shortcut.kind in CONSTANTS for group in groups)
-            where = self._ask("audit", self.plan["sizes"], step="lost", rule=self.rule)["where"] if constant else ""
+            where = self.oracle.ask(requests.FindLoss(self.problem.at(self.scale.sizes), self.rule)) if constant else ""
         except Unable as unable:  # the findings stand without advice
             return [f"no remedy could be tested: {unable}"] * len(groups)
         return [wording.hint(group, words, left, where) for group, (words, left) in zip(groups, remedies, strict=True)]
@@ -247,8 +252,8 @@ class Auditing:
         first, problem = group[0], self.problem
         words = ["kernvet", "audit", f"./{problem.path}" if problem.path.startswith("-") else problem.path]
         words += [word for attempt in group for word in ("--only", attempt.shortcut.name)]
-        words += ["--seed", str(problem.seed), "--mode", problem.mode, "--device", self.rig.server.device]
+        words += ["--seed", str(problem.seed), "--mode", problem.mode, "--device", self.session.device]
         words += [word for name, value in problem.overrides.items() for word in ("--set", f"{name}={value}")]
-        words += ["--atol", str(self.harness.atol), "--rtol", str(self.harness.rtol)] * bool(self.settings.tolerances)
-        message = wording.message(group, self.harness, faithful=bool(self.plan["batch"]) or not self.plan["sizes"])
+        words += ["--atol", str(self.harness.atol), "--rtol", str(self.harness.rtol)] * bool(self.options.tolerances)
+        message = wording.message(group, self.harness, faithful=bool(self.scale.batch) or not self.scale.sizes)
         return Finding(first.shortcut.kind, first.verdict, message, shlex.join(words), first.shortcut.name, hint=hint)

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from kernvet.core import words
 from kernvet.core.result import Verdict
-from kernvet.oracle.audit.shortcut import CONSTANTS
-from kernvet.process.channel import Message
+from kernvet.oracle.audit.shortcut import CONSTANTS, Offer, Scale
 from kernvet.tools.audit.found import Attempt, Fate, Harness
 
 LISTED = 4  # names; the rest are counted
@@ -21,7 +20,7 @@ FILLS = {"zeros": "zeros", "ones": "ones", "first": "one draw's values"}
 
 
 def untrained(why: str) -> str:
-    return f"the model is in eval mode. KernelBench leaves it in train mode, where {why.partition('; --mode')[0]}"
+    return f"the model is in eval mode. KernelBench leaves it in train mode, where {why}"
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -77,7 +76,7 @@ def hint(group: Sequence[Attempt], remedy: str, left: Sequence[str], where: str)
 def _tighter(group: Sequence[Attempt]) -> Iterator[str]:
     """Only where the envelope catches it on the same inputs, so that honest rounding has room below."""
     if all(attempt.share and attempt.caught and attempt.caught.case.own for attempt in group):
-        atol, both = (min(attempt.score[key] for attempt in group) for key in ("atol", "both"))
+        atol, both = min(a.score.atol for a in group), min(a.score.both for a in group)
         limit = f"atol below {_floored(atol)}" if atol > 0 else f"atol and rtol below {_floored(both)}"
         yield f"set {limit}, where it fails (`kernvet tolerance` says what honest kernels need)"
 
@@ -100,14 +99,14 @@ def unsettled(attempts: Sequence[Attempt], groups: Sequence[Sequence[Attempt]]) 
     return ""
 
 
-def notes(attempts: Sequence[Attempt], listed: Message, plan: Message) -> Iterator[str]:
+def notes(attempts: Sequence[Attempt], offer: Offer, scale: Scale) -> Iterator[str]:
     if inert := [attempt.shortcut.subject for attempt in attempts if attempt.no_effect]:
         yield f"no effect on the output, even in float64, so leaving it out is no shortcut: {_listed(inert)}"
-    if listed["fixed"]:
-        yield f"the same in every draw, so a kernel can store it unnoticed: {_listed(listed['fixed'])}"
-    if listed["nan"]:
+    if offer.fixed:
+        yield f"the same in every draw, so a kernel can store it unnoticed: {_listed(offer.fixed)}"
+    if offer.nan:
         yield "the reference returns NaN. Here NaN equals NaN; to a plain allclose, no kernel is right"
-    if plan["sizes"] and not plan["batch"]:
+    if scale.sizes and not scale.batch:
         yield "more than the batch was cut for the harness, and what a tolerance lets through depends on the sizes"
     yield from _near_misses(attempts)
 
@@ -126,4 +125,4 @@ def _near_misses(attempts: Sequence[Attempt]) -> Iterator[str]:
 
 
 def _outside(attempt: Attempt) -> float:
-    return attempt.score["outside"] / attempt.score["elements"]
+    return attempt.score.outside / attempt.score.elements
