@@ -11,7 +11,8 @@ import pytest
 from kernvet.batch.executor import DeviceLost, Executor, Lost, Submission, Turns
 from kernvet.batch.local import places
 from kernvet.batch.pool import MOST_LOSSES, Pool, Waiting
-from kernvet.core.result import BadInput
+from kernvet.core.result import BadInput, Code
+from kernvet.judge.account import unjudged
 from kernvet.problems.pair import Pair, Problem
 
 PATIENCE = 60
@@ -28,7 +29,7 @@ class Scripted:
 
     def judge(self, task):
         self.act(self, task.pair.candidate)
-        return task.inconclusive(f"job {self.number}")
+        return unjudged(task.pair, Code.MACHINE, f"job {self.number}")
 
     build = judge
 

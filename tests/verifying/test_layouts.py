@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import kernvet as kv
-from kernvet.judge import evidence
+from kernvet.judge import replay
 
 QUICK = kv.using(probes=["given"])
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # torch's, that compressed layouts are in beta
@@ -20,7 +20,7 @@ REFERENCES = {
 
 @pytest.fixture(autouse=True)
 def x(monkeypatch):
-    monkeypatch.setattr(evidence, "REPLAY_SECONDS", 0.0)
+    monkeypatch.setattr(replay, "REPLAY_SECONDS", 0.0)
     torch.manual_seed(0)
     return torch.randn(8, 32)
 

@@ -40,7 +40,7 @@ class Actor:
     """It runs nothing of a candidate's, and its job ends with it."""
 
     def open(self, version: str, options: str, folder: str) -> str | None:
-        """Starts nothing, so the actor may be killed until it returns. Another version gets only text, and a complaint."""
+        """Starts nothing, so the actor may be killed until it returns. It takes text, which any version reads."""
         if version != kernvet.__version__:
             return f"A node has kernvet {kernvet.__version__}, and this is {version}. Install the same on all."
         self._files: dict[str, bytes] = {}

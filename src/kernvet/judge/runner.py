@@ -1,4 +1,4 @@
-"""Runs one case at a time on one candidate. It owns the worker and every retry, and leaves each decision to the policy."""
+"""Runs cases on one candidate. It owns the worker and every retry, and leaves each decision to the policy."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
