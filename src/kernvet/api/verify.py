@@ -20,6 +20,7 @@ from kernvet.core.result import BadInput, Result, Verdict
 from kernvet.judge.check import check
 from kernvet.judge.session import Session
 from kernvet.judge.task import Task
+from kernvet.oracle.client import Broken
 from kernvet.probes import OF_FILES, PROBES
 from kernvet.problems.calls.call import Call
 from kernvet.problems.calls.models import Surroundings, model_of, module_of
@@ -77,10 +78,10 @@ def explained(args: tuple[Any, ...], keywords: Collection[str], options: Collect
     """A reference that does not take its arguments was more likely called amiss than written so."""
     try:
         yield
-    except BadInput as error:
-        said = str(error)
-        advice = _advice(args, {name for name in keywords if name in said}, options) if "TypeError" in said else ""
-        raise BadInput(f"{said}. {advice}" if advice else said) from None
+    except Broken as broken:
+        named = {name for name in keywords if name in broken.cause}  # Python's own complaint has them
+        advice = _advice(args, named, options) if broken.exception == TypeError.__name__ else ""
+        raise BadInput(f"{broken}. {advice}" if advice else str(broken)) from None
 
 
 def _advice(args: tuple[Any, ...], refused: set[str], options: Collection[str]) -> str:

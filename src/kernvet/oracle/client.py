@@ -29,9 +29,9 @@ class Unable(Exception):
 class Broken(BadInput):
     """The problem's own code failed."""
 
-    def __init__(self, problem: Problem, cause: str) -> None:
+    def __init__(self, problem: Problem, cause: str, exception: str = "") -> None:
         super().__init__(f"{problem.subject} is broken: {cause}")
-        self.cause = cause
+        self.cause, self.exception = cause, exception
 
 
 class Oracle:
@@ -70,7 +70,7 @@ class Oracle:
         if reply.blame is Blame.NOBODY:
             raise Unable(reply.message, reply.code)
         if reply.blame is Blame.PROBLEM:
-            raise Broken(problem, reply.message)
+            raise Broken(problem, reply.message, reply.exception)
         raise (BadInput if reply.blame is Blame.USAGE else Garbled)(reply.message)
 
     def _child_for(self, problem: Problem) -> Handle:

@@ -45,5 +45,5 @@ def _failure(raised: BaseException, problem: Problem) -> Failure:
         return Failure(Blame.NOBODY, f"the reference cannot run here: {reason}", Code.MACHINE)
     summary = blame.summary(error, os.path.abspath(problem.path))
     if isinstance(raised, Broken):
-        return Failure(Blame.PROBLEM, summary)
+        return Failure(Blame.PROBLEM, summary, exception=type(error).__name__)
     return Failure(Blame.NOBODY, f"kernvet cannot follow the reference: {summary}")

@@ -29,6 +29,7 @@ class Failure:
     blame: Blame
     message: str
     code: Code = Code.REFERENCE
+    exception: str = ""  # the type of the one that the problem raised
     spent: bool = False  # only a new process can use the device again
 
 
