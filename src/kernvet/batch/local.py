@@ -22,10 +22,11 @@ from kernvet.core.caches import cache_folder
 from kernvet.core.codec import Garbled, restored
 from kernvet.core.options import MEMORY, Options
 from kernvet.core.protocol import Reply, Request
-from kernvet.core.result import BadInput, Result
+from kernvet.core.result import BadInput, Remedy, Result
 from kernvet.problems.neighbours import with_paths
 from kernvet.problems.pair import Pair
 from kernvet.process.channel import Channel
+from kernvet.process.descriptors import require_descriptors
 from kernvet.process.forks import python
 from kernvet.process.service import Answer, asked, understood
 from kernvet.process.tree import kill_trees, machine_memory
@@ -196,6 +197,7 @@ class JobProcess:
 
 def local(options: Options, jobs: int | None = None, tasks: int | None = None) -> Executor:
     """Raises BadInput if nothing can be judged here. There are no more jobs than `tasks`, if their number is known."""
+    require_descriptors(jobs or 0)
     folder, environment = os.getcwd(), dict(os.environ)
     several = options.device != "cpu" and ":" not in options.device  # then one dead device must not stop the count
     first = JobProcess(options, folder, environment, judges=not several)
@@ -203,7 +205,10 @@ def local(options: Options, jobs: int | None = None, tasks: int | None = None) -
         first.start()
     except BaseException as error:
         first.close()
-        raise (BadInput(f"kernvet cannot start: {error}.") if isinstance(error, Lost) else error) from None
+        if not isinstance(error, Lost | BadInput):
+            raise
+        message = f"kernvet cannot start: {error}." if isinstance(error, Lost) else str(error)
+        raise BadInput(message, remedy=Remedy.DOCTOR) from None
     assert first.started is not None
     device = first.started.device
     chosen = places(device, first.started.count, jobs, environment)[:tasks]

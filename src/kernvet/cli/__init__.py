@@ -1,17 +1,22 @@
 """The command line: one file a command, which defines a function of the file's name."""
 
 import difflib
+import errno
 import importlib
 import os
 import pkgutil
 import shlex
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
 import kernvet
+from kernvet.core.result import ExitCode
+from kernvet.process.descriptors import OUT_OF_DESCRIPTORS, hold_standard_streams, too_few
 
 COMMANDS = {
     "Judge": "check run batch bench replay",
@@ -35,9 +40,7 @@ Start with:
 
 In a test, use kernvet.verify(kernel, reference, *args). Each command has its own --help."""
 ELSEWHERE = {"verify": "check", "test": "run", "eval": "batch", "help": "--help", "version": "--version"}
-
-
-# The order and the sections of --help, and what to say of a command that there is not.
+OF_A_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EBADF)  # the last, of a stream that was opened for reading
 
 
 def write(
@@ -67,8 +70,50 @@ def nearest_command(words: Sequence[str], commands: Sequence[str]) -> str | None
     return shlex.join(["kernvet", *near, *rest]) if near else None
 
 
+@contextmanager
+def guarded() -> Iterator[None]:
+    """A closed pipe, a full disk and too few descriptors end any command with their own exit codes, never with 1."""
+    hold_standard_streams()
+    try:
+        try:
+            yield
+        finally:
+            sys.stdout.flush()  # if it fails at exit instead, Python prints the error and exits 120
+    except BrokenPipeError:  # the reader has had enough
+        _leave(ExitCode.CLOSED_PIPE)
+    except OSError as error:
+        if error.errno not in (*OUT_OF_DESCRIPTORS, *OF_A_WRITE):
+            raise
+        _leave(ExitCode.USAGE, f"A write failed: {error.strerror}." if error.errno in OF_A_WRITE else too_few())
+
+
+def _leave(code: ExitCode, message: str | None = None) -> NoReturn:
+    with suppress(OSError):
+        if message:
+            print(f"error: {message}", file=sys.stderr)
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # what it still holds would fail again at exit
+            with suppress(OSError):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(code)
+
+
 class Commands(click.Group):
-    """Imports only the command that is run."""
+    """Imports only the command that is run. click exits 1 on a closed pipe, so each of its steps is guarded."""
+
+    def main(self, *args: Any, **options: Any) -> Any:
+        with guarded():
+            return super().main(*args, **options)
+
+    def make_context(self, *args: Any, **options: Any) -> click.Context:
+        with guarded():
+            return super().make_context(*args, **options)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with guarded():
+            return super().invoke(ctx)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [name for name in _modules() if self.get_command(ctx, name)]

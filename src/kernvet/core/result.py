@@ -42,6 +42,7 @@ class ExitCode(IntEnum):
     USAGE = 2
     INCONCLUSIVE = 3
     INTERRUPTED = 130
+    CLOSED_PIPE = 141  # as a shell reports a death by SIGPIPE
 
 
 def exit_code(verdicts: Iterable[Verdict]) -> ExitCode:
@@ -51,8 +52,21 @@ def exit_code(verdicts: Iterable[Verdict]) -> ExitCode:
     return ExitCode.INCONCLUSIVE if not judged or Verdict.INCONCLUSIVE in judged else ExitCode.PASSED
 
 
+class Remedy(StrEnum):
+    """The command to turn to after an error."""
+
+    DOCTOR = "doctor"
+    BATCH = "batch"
+    CHECK = "check"
+    RECORD = "record"  # `batch --record`
+
+
 class BadInput(Exception):
     """Wrong usage, or a broken problem. The message names the cause and, where there is one, the user's line."""
+
+    def __init__(self, *message: object, remedy: Remedy | None = None) -> None:
+        super().__init__(*message)
+        self.remedy = remedy
 
 
 class Unsupported(Exception):
@@ -260,6 +274,7 @@ class Result:
     unchecked: tuple[Unchecked, ...] = ()
     now_passes: tuple[str, ...] = ()  # the reasons of the known failures that it was expected to have
     kernel_ran: bool | None = None  # whether any kernel of the candidate's own did; None if that was not seen
+    of_call: bool = False  # it is of `kv.verify`, so `problem` and `candidate` are names, and no command replays it
 
     def to_json(self) -> dict[str, Any]:
         return json_value(asdict(self))

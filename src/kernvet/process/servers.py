@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 
 from kernvet.core.result import BadInput
 from kernvet.process.child import Server
+from kernvet.process.descriptors import require_descriptors
 from kernvet.process.forks import REPLY_SECONDS, ForkServer, environment_with
 from kernvet.process.sandbox.client import SandboxServer, clean_environment
 
@@ -51,6 +52,7 @@ class StockedServer(ForkServer):
 
 class Servers:
     def __init__(self, first: Server, preload: tuple[str, ...]) -> None:
+        require_descriptors()
         self._first, self._preload = first, preload
         self._others: OrderedDict[object, ForkServer] = OrderedDict()
 
@@ -89,7 +91,7 @@ class Servers:
             server.start()
         except BadInput as error:
             chosen = [f"{', '.join(server.settings)} so set"] if server.settings else []
-            raise BadInput(f"With {' and '.join([*also, *chosen])}, {error}") from None
+            raise BadInput(f"With {' and '.join([*also, *chosen])}, {error}", remedy=error.remedy) from None
 
     def close(self) -> None:
         for server in (*self._others.values(), self._first):

@@ -34,6 +34,8 @@ def save(path: str, pieces: Iterable[str]) -> None:
             _write(path, pieces)  # such as /dev/stdout, which must stay what it is
         else:
             _replace(os.path.abspath(path), pieces)
+    except BrokenPipeError:
+        raise
     except OSError as error:
         raise BadInput(f"{path} cannot be written: {error.strerror}.") from None
 
