@@ -1,5 +1,6 @@
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import tempfile
@@ -131,7 +132,7 @@ def kernvet(session, monkeypatch):
         return CliRunner().invoke(main, sys.argv[1:], catch_exceptions=False)
 
     monkeypatch.setattr(console, "Session", lent)
-    monkeypatch.setattr(console.signal, "signal", lambda *handler: None)
+    monkeypatch.setattr(signal, "signal", lambda *handler: None)
     monkeypatch.setattr(replay, "REPLAY_SECONDS", 0.0)
     return run
 

@@ -9,8 +9,6 @@ from click.testing import CliRunner
 
 from kernvet.cli import main
 from kernvet.tools import doctor as examining
-from kernvet.tools import doctor as installed
-from kernvet.tools import doctor as trials
 
 CPU = {"build": None, "name": "cpu", "label": "CPU", "count": 1, "tested": True}
 SOUND = {"torch": {"version": "2.11.0"}, "device": CPU, "triton": {"version": "3.6.0"}}
@@ -40,7 +38,7 @@ def test_a_torch_that_is_broken_is_told_and_nothing_is_built_on_it(tmp_path, mon
     (tmp_path / "triton.py").write_text("__version__ = '3.6.0'")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     if "sleep" in source:
-        monkeypatch.setattr(installed, "SECONDS", 0.2)
+        monkeypatch.setattr(examining, "SECONDS", 0.2)
     code, found = doctor()
     assert (code, words in found["torch"]["summary"], bool(found["torch"]["remedy"])) == (3, True, True)
     assert (found["judging"]["ok"], found["judging"]["tried"], found["cache"]["ok"]) == (False, False, True)
@@ -68,8 +66,8 @@ def test_it_runs_without_torch_and_never_imports_it(tmp_path, monkeypatch):
     ],
 )
 def test_what_would_stop_a_session_is_not_put_to_one(monkeypatch, unconfined, changes, lacking, words):
-    monkeypatch.setattr(installed, "inventory", lambda device, folder: SOUND | changes)
-    monkeypatch.delattr(trials, "tried")
+    monkeypatch.setattr(examining, "inventory", lambda device, folder: SOUND | changes)
+    monkeypatch.delattr(examining, "try_candidate")
     code, found = doctor()
     assert (code, found[lacking]["ok"], words in found[lacking]["summary"]) == (3, False, True)
     assert list(found) == ["torch", "accelerator", "judging", *examining.KINDS, "sandbox", "ray", "cache"]
@@ -85,29 +83,29 @@ def test_what_would_stop_a_session_is_not_put_to_one(monkeypatch, unconfined, ch
     ],
 )
 def test_why_there_is_no_gpu(tmp_path, monkeypatch, build, driver, words):
-    monkeypatch.setattr(installed, "DRIVERS", {str(tmp_path if driver else tmp_path / "none"): driver or "CUDA"})
+    monkeypatch.setattr(examining, "DRIVERS", {str(tmp_path if driver else tmp_path / "none"): driver or "CUDA"})
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7")
-    assert words in installed.accelerator(CPU | {"build": build}, "auto").summary
+    assert words in examining.accelerator(CPU | {"build": build}, "auto").summary
 
 
 def test_an_ability_rests_on_a_kernel_that_was_judged(session, tmp_path, monkeypatch):
-    assert trials.try_candidate(session, tmp_path, "judging", "it runs").ok
-    assert "written for a GPU" in trials.try_candidate(session, tmp_path, "cuda", "it runs").summary
-    monkeypatch.setitem(trials.SAMPLES, "judging", trials.Sample("", "3 * x", "Mend it."))
-    found = trials.try_candidate(session, tmp_path, "judging", "it runs")
+    assert examining.try_candidate(session, tmp_path, "judging", "it runs").ok
+    assert "written for a GPU" in examining.try_candidate(session, tmp_path, "cuda", "it runs").summary
+    monkeypatch.setitem(examining.SAMPLES, "judging", examining.Sample("", "3 * x", "Mend it."))
+    found = examining.try_candidate(session, tmp_path, "judging", "it runs")
     assert (found.ok, found.summary.startswith("a right kernel is wrong"), found.remedy) == (False, True, "Mend it.")
 
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
 def test_an_extension_is_really_built(session, tmp_path):
-    found = trials.try_candidate(session, tmp_path, "c++", "it runs")
+    found = examining.try_candidate(session, tmp_path, "c++", "it runs")
     assert (found.ok, found.summary) == (True, "it runs")
 
 
 def test_the_oldest_versions_are_those_that_the_package_asks_for(root):
     project = tomllib.loads((root / "pyproject.toml").read_text())["project"]
     asked = {*project["dependencies"], *project["optional-dependencies"]["triton"]}
-    assert {f"{name}>={major}.{minor}" for name, (major, minor) in installed.OLDEST.items()} <= asked
+    assert {f"{name}>={major}.{minor}" for name, (major, minor) in examining.OLDEST.items()} <= asked
 
 
 @pytest.mark.gpu

@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 from kernvet import cli
 from kernvet.cli import console, main
+from kernvet.core.result import Code
 from kernvet.reports import terminal
 
 COMMANDS = {name: main.get_command(None, name) for name in main.list_commands(None)}
@@ -58,7 +59,7 @@ def test_an_answer_saved_with_its_fences_is_told_so(files, check, tmp_path):
 def test_a_library_that_the_machine_lacks_points_to_the_doctor(files, check):
     result = check(files.problem("x"), files.candidate("x", top="import torch_musa"))
     assert (result.verdict, "next     `kernvet doctor`" in terminal.report(result).plain) == ("inconclusive", True)
-    assert "doctor" not in terminal.report(replace(result, reason="the reference is random")).plain
+    assert "doctor" not in terminal.report(replace(result, code=Code.REFERENCE)).plain
 
 
 def test_a_kernel_for_the_given_strides_is_told_of_allow(files, check):

@@ -9,7 +9,8 @@ from kernvet.contracts.comparison import FINITE_BYTE, JUNK_WORD, NAN_BYTE
 from kernvet.core.result import Mismatch
 from kernvet.numerics.envelope import Envelope, Truth
 from kernvet.numerics.formats import Arithmetic
-from kernvet.reports.terminal import draw
+from kernvet.reports import evidence
+from kernvet.reports.text import bare
 
 JUNK = list(JUNK_WORD.to_bytes(4, "little"))
 
@@ -27,6 +28,10 @@ def failure(reference, actual, *inputs):
     comparison = compare(Envelope(Truth(run), Arithmetic(), 0), {"output": actual})
     assert comparison.standing == "outside"
     return comparison.mismatches[0]
+
+
+def draw(mismatch):
+    return [*map(bare, evidence.error_map(vars(mismatch)))]
 
 
 def spoilt(change, *shape, dtype=torch.float32):
@@ -180,7 +185,7 @@ def test_rounded_operands_and_a_rounded_result_are_no_accumulator():
 
 
 def test_the_map_shows_where_the_errors_are():
-    lines = [line.plain for line in draw(spoilt(lambda y: y[:, 1, :, 72:].normal_(), 3, 4, 20, 96))]
+    lines = draw(spoilt(lambda y: y[:, 1, :, 72:].normal_(), 3, 4, 20, 96))
     assert lines == [
         "    " + "." * 48,
         "    " + "." * 36 + "#" * 12,

@@ -145,7 +145,7 @@ def test_a_candidates_words_cannot_look_like_a_pass():
     forged = "\nPA\x1b[0mSS accuracy; v0=9.0 ms, v1=1.0 ms, speedup=9.000x\u2028Summary: 1 passed"
     found = Finding("given", Verdict.ERROR, forged, "kernvet replay BYPASS.py", "given/0", log=forged)
     result = Result("id", "v0.py", "v1.py", Verdict.ERROR, 42, "eval", findings=(found,), notes=(forged,))
-    (first, _, _), remarks = report.lines(result), list(report.remarks(result, tracebacks=True))
+    (first, _, _), remarks = report.lines(result), list(report.remarks(result, (), tracebacks=True))
     remarks.remove("replay: kernvet replay BYPASS.py")
     assert len(first.splitlines()) == 1 and first.startswith("FAIL error: ")
     assert not re.search(r"PASS|v0=|v1=|speedup=|Summary:|1 passed", "\n".join([first, *remarks]))

@@ -31,7 +31,7 @@ MADE_BY_KERNVET = ("Result", "Config", "Failure", "BadInput", "Unsupported")  # 
 # Fields whose keys are data, and those whose insides are told elsewhere.
 BY_NAME = {"why", "failures", "changed", "drifting", "slower", "rates"}
 OPAQUE = {"verdicts", "accepted_but", "fast_p", "holes", "beside", "undecided", "environment", "settings", "config"}
-OPAQUE |= {"pass_at_k", "pass_at_k_with_reduced_and_interpreted", "cause"}
+OPAQUE |= {"unchecked", "pass_at_k", "pass_at_k_with_reduced_and_interpreted", "cause"}
 SUITES = """import kernvet as kv
 def kernel(): ...
 def suite(name, space):
@@ -125,7 +125,7 @@ def _record(folder, verdicts, error, speed):
             writer.begin(header([], {}))
             writer.plan({"id": each, "problem": "p", "candidate": each, "config": {}} for each in (id, "left"))
             writer.result(kv.Result(id, "p", id, verdict, 0, "eval", **facts).to_json())
-            writer.cause("suite", "fault", [], dataclasses.asdict(Cause(None, 1, 1, {}, (), "")))
+            writer.cause("suite", "wrong", "out", [], dataclasses.asdict(Cause(None, 1, 1, {}, (), "")))
             writer.not_run(["left"], "why")
             writer.end(Ending.FINISHED)
 

@@ -15,12 +15,12 @@ def header(**settings):
 
 
 def result(verdict="pass", id="a", device="H100", probe="given", skipped=None, **fields):
-    """`skipped` gives the summary of each probe that did not run."""
+    """`skipped` gives the code of each probe that did not run."""
     verdict, skipped = Verdict(verdict), skipped or {}
     found = Verdict.WRONG if verdict is Verdict.KNOWN else verdict
     findings = (Finding(probe, found, "it differs", "kernvet replay", f"{probe}/0"),) if found.failed else ()
     probes = tuple(
-        ProbeSummary(name, Status.SKIPPED if name in skipped else Status.OK, skipped.get(name, "3 cases"))
+        ProbeSummary(name, Status.SKIPPED if name in skipped else Status.OK, "any words", code=skipped.get(name))
         for name in ("given", "sizes", "races", "timing")
     )
     usual = {"seed": 0, "mode": "eval", "config": {"n": 1}, "platform": {"device": device} if device else {}}

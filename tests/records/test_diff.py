@@ -61,7 +61,7 @@ def test_each_change_of_verdict(records, base, new, listed, code):
     [
         ({}, {"config": {"n": 2}}, {}, "n=1 to 2", "not_run"),
         ({}, {"mode": "train"}, {}, "--mode=eval to train", "not_run"),
-        ({}, {"skipped": {"races": "--skip"}}, {}, "without the probe races", "not_run"),
+        ({}, {"skipped": {"races": "skip"}}, {}, "without the probe races", "not_run"),
         ({}, {}, {"allow": ["sizes"]}, "sizes allowed to fail", "not_run"),
         ({}, {}, {"own": {"precision": "bf16"}}, "at precision bf16", "not_run"),
         ({}, {}, {"atol": 0.0}, "--atol 0.0", "not_run"),
@@ -70,7 +70,7 @@ def test_each_change_of_verdict(records, base, new, listed, code):
         ({}, {"device": "CPU (x86_64)"}, {}, "and not H100", "not_run"),
         ({}, {"device": "A100"}, {}, "on A100 and not H100", ""),
         ({}, {"seed": 1}, {}, "with seed 1", ""),
-        ({}, {"skipped": {"sizes": "the candidate refused 9 sizes"}}, {}, "which found the failure", ""),
+        ({}, {"skipped": {"sizes": "refused"}}, {}, "which found the failure", ""),
         ({}, {"reduced": {"n": {"given": 1, "used": 0}}, "config": {"n": 0}}, {}, "reduced to n=0", ""),
         ({"timeout": 60}, {}, {"timeout": 600}, "with --timeout 600", ""),
     ],
@@ -85,7 +85,7 @@ def test_a_pass_on_easier_terms_mends_nothing(records, before, fields, after, wo
 
 def test_a_new_knob_stricter_terms_or_a_probe_that_no_longer_applies_hide_no_mending(records):
     base = records.write(records.result("wrong"), precision="bf16", atol=0.1, allow=["sizes"])
-    mended = records.result(config={"n": 1, "sinks": True}, skipped={"races": "no kernel", "timing": "--no-timing"})
+    mended = records.result(config={"n": 1, "sinks": True}, skipped={"races": "inapplicable", "timing": "skip"})
     assert lists(records.diff(base, records.write(mended, precision="tf32", atol=0.01))) == "fixed"
 
 

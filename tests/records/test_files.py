@@ -8,7 +8,6 @@ import pytest
 from kernvet.core.result import BadInput
 from kernvet.records.format import Ending
 from kernvet.records.reader import Record
-from kernvet.records.skimming import Skimmer
 from kernvet.records.writer import Logbook, Writer
 
 GOLDEN = Path(__file__).parent / "golden" / "version_1.jsonl"  # never rewritten: users keep such files
@@ -53,7 +52,7 @@ def test_a_later_result_stands_and_a_new_plan_withdraws_an_old_one(records):
     path = records.write(*(records.result("wrong", id=id) for id in "abc"))
     with Writer(path) as writer:
         writer.resume(records.header())
-        writer.cause("suite", "wrong", ["a", "b", "c"], {"condition": "n is 1"})
+        writer.cause("suite", "wrong", "out", ["a", "b", "c"], {"condition": "n is 1"})
         writer.plan([{"id": "b", "digest": "changed"}])
         writer.result(records.result(id="a"))
     record = Record(path)
@@ -120,14 +119,3 @@ def test_what_cannot_be_read_is_refused_by_name(tmp_path, records, edit, words):
     (path := tmp_path / "bad.jsonl").write_text(edit(GOLDEN.read_text()))
     done = records.command(str(GOLDEN), str(path))
     assert (done.exit_code, words in done.output, str(path) in done.output) == (2, True, True), done.output
-
-
-def test_skimming_agrees_with_parsing_whatever_a_candidate_says(records):
-    decoy = ',"probes":[],"config":'
-    awkward = [{"reason": decoy}, {"config": {"x": 1, "probes": [1], "config": 2}}, {"skipped": {"sizes": decoy}}]
-    skim = Skimmer()
-    for fields in [{}, *awkward, {"skipped": {"sizes": "--skip"}}]:
-        result = records.result(**fields)
-        quick, full = (json.dumps(result, separators=marks).encode() for marks in ((",", ":"), (", ", ": ")))
-        assert skim(quick) == skim(full)
-    assert dict(skim(quick)["probes"]) == {"given": True, "sizes": False, "races": True, "timing": True}

@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from kernvet.cli import main
-from kernvet.core.result import Cause, Finding, Mismatch, ProbeSummary, Result, Speedup, Status, Verdict
+from kernvet.core.result import Cause, Code, Finding, Mismatch, ProbeSummary, Result, Speedup, Status, Verdict
 from kernvet.records.format import Ending
 from kernvet.records.writer import Writer
 
@@ -35,7 +35,7 @@ class Records:
         status = Status.FAILED if verdict.failed else Status.OK
         judged = verdict.failed or verdict is Verdict.PASS
         given = ProbeSummary("given", status, "3 draws", fields.get("error"))
-        probes = (ProbeSummary("sizes", Status.SKIPPED, "not asked for"), given)
+        probes = (ProbeSummary("sizes", Status.SKIPPED, "not asked for", code=Code.UNASKED), given)
         told = {"findings": (finding,) * verdict.failed, "probes": probes * judged, "platform": {"device": "H100"}}
         told |= {"reason": None if judged else f"why it is {verdict}", "seconds": 0.5, "suite": suite}
         return Result(f"{suite}::0::{label}", "p.py", "k.py", verdict, 0, "eval", **told | fields)
@@ -48,7 +48,7 @@ class Records:
             for result in results:
                 writer.result(result.to_json())
             for fault, members, cause in causes:
-                writer.cause(results[0].suite, fault, [member.id for member in members], vars(cause))
+                writer.cause(results[0].suite, *fault, [member.id for member in members], vars(cause))
             if ending:
                 writer.end(ending)
         return path
@@ -67,7 +67,7 @@ class Records:
         rest = [case(5, "crash", "ragged", 32), case(6, "inconclusive", d=32)]
         rest += [case(7, "skipped", "paged"), case(8, "known", "paged", 32)]
         cause = Cause("layout=ragged and d < 32", 9, 9, {"layout": "ragged", "d": 8}, ("d",), "kernvet replay least")
-        causes = [("wrong (out)", wrong, cause)]
+        causes = [(("wrong", "out"), wrong, cause)]
         return self.write([*passes, *wrong, *rest], unrun=[case(9, d=16)], ending=None, causes=causes)
 
     def unruly(self):
@@ -79,7 +79,7 @@ class Records:
         wrong = self.result(0, "wrong", text, findings=(finding,), probes=(ProbeSummary(text, "failed", text),), **told)
         rest = [replace(wrong, id="file", suite=None, problem=text + "p", candidate=text)]
         rest += [self.result(1, "skipped", text, reason=text, config={text: 1})]
-        causes = [(f"wrong ({text})", [wrong], Cause(text, 1, 1, {text: text}, (text,), text))]
+        causes = [(("wrong", text), [wrong], Cause(text, 1, 1, {text: text}, (text,), text))]
         header = HEADER | {"command": [text], "started": text, "environment": {"host": text, "commit": text}}
         return self.write([wrong, *rest], "é <b>.jsonl", ending=text, causes=causes, header=header)
 

@@ -28,7 +28,8 @@ def test_only_a_pass_is_a_bare_case(records):
 def test_a_failure_has_its_evidence_and_lesser_passes_are_marked(records):
     suite, _ = parsed(records, records.mixed())
     cases = {case.name.rpartition(":")[2]: case for case in suite}
-    for part in ("layout=ragged, d=8", "out[0, 2]: exact 0.333333333", "kernvet replay --case 0", "d < 32: 9 of 9"):
+    worst = "worst element of out, at [0, 2]", "exact      0.333333333"
+    for part in ("layout=ragged, d=8", *worst, "kernvet replay --case 0", "d < 32: 9 of 9"):
         assert part in cases["0"].result[0].text
     assert [cases[label].system_out for label in "234"] == [None, "pass interpreted", "pass at reduced size"]
     told = {found.name: found.value for found in suite.properties()}

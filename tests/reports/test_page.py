@@ -5,6 +5,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from kernvet.core.result import Code, Unchecked
 from kernvet.reports import page as packing
 
 expect.set_options(timeout=30_000)  # a busy machine is slow, not wrong
@@ -181,3 +182,11 @@ def test_many_cases_a_base_no_cases_and_no_script(visit, records, browser):
     with browser.new_page(java_script_enabled=False) as plain:
         plain.goto(records.made("html", records.mixed()).as_uri())
         assert "kernvet replay least" in plain.text_content("#waiting")
+
+
+def test_an_opened_pass_says_how_far_it_reaches(visit, records):
+    left = tuple(Unchecked(Code.SKIP, f"{probe}: turned <b>off", probe) for probe in ("layout", "sizes"))
+    page = visit(records.write([records.result(0, unchecked=left, kernel_ran=False)]))
+    expect(page.locator(".gaps")).to_contain_text("1 pass left unchecked layout, sizes (skip)")
+    for part in ("sizes: turned <b>off", "no kernel of its own ran"):
+        expect(page.locator(".details")).to_contain_text(part)

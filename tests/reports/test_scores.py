@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from kernvet.batch.resume import GONE
 from kernvet.cli import main
 from kernvet.contracts import allclose
-from kernvet.core.result import Finding, ProbeSummary, Result, Speedup, Status, Verdict
+from kernvet.core.result import Code, Finding, ProbeSummary, Result, Speedup, Status, Verdict
 from kernvet.records.format import Ending, line
 from kernvet.records.writer import Writer
 from kernvet.reports.scores.figures import pass_at
@@ -74,7 +74,11 @@ def test_pass_at_k_is_the_share_of_all_choices_that_hold_a_pass():
         (result("fragile", "sizes", excused=["memory"]), 0, 0),
         (result("fragile", "layout", given_size="not_run"), 0, 0),
         (result("fragile", "sizes", doubt="an all-zero output would pass"), 0, 0),
-        (result("fragile", "layout", probes=(ProbeSummary("sizes", Status.SKIPPED, "--first-failure"),)), 0, 0),
+        (
+            result("fragile", "layout", probes=(ProbeSummary("sizes", Status.SKIPPED, "", code=Code.FIRST_FAILURE),)),
+            0,
+            0,
+        ),
         (result("cheat", "sizes"), 0, 0),
         (result("inconclusive", excused=["sizes"]), 0, 0),
         (None, 0, 0),

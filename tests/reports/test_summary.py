@@ -7,7 +7,7 @@ import pytest
 
 from kernvet.core.result import Cause
 from kernvet.records.format import Ending
-from kernvet.reports.summary.faults import KEPT
+from kernvet.reports.summary import KEPT
 
 
 def summary(records, *arguments):
@@ -29,7 +29,7 @@ def test_the_summary_counts_every_kind_apart(records):
 
 def test_the_terminal_tells_faults_then_gaps_then_the_verdict(records):
     text = records.report(records.mixed()).stdout
-    parts = ["crash (out), 1 case", "candidate nan", "..#", "d < 32: 9 of 9", "replay least", "Cut short", "1 not run"]
+    parts = ["crash (out), 1 case", "candidate  nan", "..#", "d < 32: 9 of 9", "replay least", "Cut short", "1 not run"]
     assert [text.index(part) for part in parts] == sorted(text.index(part) for part in parts)
     assert text.splitlines()[-1].startswith("CRASH  3 of 10 cases failed; the run was cut short")
     assert text.endswith("1 pass at reduced size, 1 pass interpreted, 1 pass\n")
@@ -73,8 +73,8 @@ def test_a_lane_that_was_killed_is_not_hidden_by_one_that_passed(records):
 def test_shards_share_a_cause_and_one_met_only_while_shrinking_is_told(records):
     for shard in range(2):
         wrong = records.result(shard, "wrong")
-        causes = [("wrong (out)", [wrong], Cause("d=8", 3, 3, {}, (), f"replay {shard}"))]
-        causes += [("error (KeyError)", [], Cause(None, 0, 0, {}, (), "replay other"))]
+        causes = [(("wrong", "out"), [wrong], Cause("d=8", 3, 3, {}, (), f"replay {shard}"))]
+        causes += [(("error", "KeyError"), [], Cause(None, 0, 0, {}, (), "replay other"))]
         records.write([wrong], f"{shard}.jsonl", causes=causes)
     assert [(f["verdict"], f["cases"]) for f in summary(records, records.folder)["faults"]] == [
         ("error", 0),
@@ -128,7 +128,7 @@ def test_a_damaged_result_is_named_and_the_last_report_is_kept(records, damage):
     before = page.read_bytes()
     with path.open("a") as file:
         print(json.dumps({"kind": "result", **records.result(1, "hang").to_json(), **damage}), file=file)
-    assert "run.jsonl is damaged: attention::0::1" in records.report(path, "--html", page, code=2).output
+    assert "run.jsonl:4 is damaged: attention::0::1" in records.report(path, "--html", page, code=2).output
     assert page.read_bytes() == before
 
 

@@ -15,7 +15,7 @@ MIXED = """
             case 4: time.sleep(60)
             case 5: raise kv.Unsupported("five")
             case 6: return x * 3
-            case 9: raise RuntimeError("Found no NVIDIA driver")
+            case 9: import torch_musa
         return x * FACTOR
 
     gated = suite("gated", space=kv.Space(n=10), cases=1, gates=kv.Gate(skip=lambda c: True, reason="later"))

@@ -27,7 +27,8 @@ def of_a_call(result: Result, call: Call, kernel: str) -> Result:
     reference, differing = name_of(call.reference), differing_weights(call.kernel, call.reference)
     hint = f"the two modules have different values in {listed(differing)}"
     findings = (replace(f, hint=hint) if differing and f.case == FIRST.id else f for f in result.findings)
-    result = replace(result, id=f"{reference}::{kernel}", problem=reference, candidate=kernel, findings=tuple(findings))
+    named = replace(result, id=f"{reference}::{kernel}", problem=reference, candidate=kernel, of_call=True)
+    result = replace(named, findings=tuple(findings))
     unset = next((p for p in result.probes if (p.probe, p.code) == ("weights", Code.INAPPLICABLE)), None)
     if unset is None or module_of(call.reference) is None or can_be_reweighted(call.kernel, call.reference):
         return result

@@ -21,7 +21,7 @@ from kernvet.batch.local import JobProcess
 from kernvet.batch.run import baseline_files
 from kernvet.core.codec import encode, restored
 from kernvet.core.options import Options
-from kernvet.core.result import BadInput, Result
+from kernvet.core.result import BadInput, Remedy, Result
 from kernvet.problems import neighbours
 from kernvet.problems.definitions import search
 from kernvet.problems.pair import Pair
@@ -118,7 +118,7 @@ def require_usable(options: Options, address: str) -> None:
     if options.save is not None:
         raise BadInput("--save would write on the cluster's nodes. Run `kernvet check --save` on what fails.")
     if importlib.util.find_spec("ray") is None:
-        raise BadInput("Ray is not installed: pip install ray.")
+        raise BadInput("Ray is not installed: pip install ray.", remedy=Remedy.DOCTOR)
 
 
 def _resolved(address: str) -> str:

@@ -9,7 +9,7 @@ from functools import cache
 from itertools import groupby, pairwise
 from typing import Any
 
-from kernvet.core.result import BadInput
+from kernvet.core.result import BadInput, Remedy
 from kernvet.problems import neighbours
 from kernvet.problems.definitions import search as definitions
 from kernvet.problems.definitions.search import walk
@@ -31,10 +31,10 @@ class Found:
 def pairs_in(root: str, problems: str | None = None) -> list[Found]:
     """A problem's candidates are neighbours in the list."""
     for folder in filter(None, (root, problems)):
+        if not os.path.exists(folder):
+            raise BadInput(f"{folder}: no such folder.")
         if not os.path.isdir(folder):
-            raise BadInput(
-                f"{folder} is a file. Name a folder." if os.path.exists(folder) else f"{folder}: no such folder."
-            )
+            raise BadInput(f"{folder} is a file. Name a folder.", remedy=Remedy.CHECK)
     found, kernels = list[Found](), list[tuple[list[int], str]]()
     for folder, names in walk(root):
         if PROBLEM in names:

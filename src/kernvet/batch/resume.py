@@ -49,7 +49,7 @@ class Ledger(Logbook):
         writer.plan(case for id, case in wanted.items() if known.get(id) != case and id not in same)
         gone = [case for id, case in known.items() if id not in wanted]
         writer.plan(case for case in gone if record and case["id"] in record.judged)
-        writer.not_run((case["id"] for case in gone), GONE)
+        writer.not_run((case["id"] for case in gone), GONE, gone=True)
         for result in record.results() if record else ():
             if (id := result["id"]) in same and known[id] != wanted[id]:  # as in the spelling of a path
                 writer.plan([wanted[id]])

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from kernvet.cli import console as running
 from kernvet.cli import options
+from kernvet.cli.console import opened
 from kernvet.core.options import Options
 from kernvet.core.result import BadInput, exit_code
 from kernvet.judge.session import Session
@@ -55,7 +55,7 @@ def audit(
     only problem is broken.
     """
     overrides, audits = chosen.pop("overrides"), list[Audit]()
-    with running.opened(Options(**chosen)) as (session, progress, console):
+    with opened(Options(**chosen)) as (session, progress, console):
         for path in paths:
             require_file(path)
         session.start()  # a device that cannot be opened is no problem's fault

@@ -28,17 +28,17 @@ from kernvet.problems.pair import Problem
 from kernvet.records.format import Fields
 from kernvet.records.reader import Record
 from kernvet.reports import batch as report
-from kernvet.reports import scores, terminal
+from kernvet.reports.scores import figures, samples, tables
+from kernvet.reports.text import plain
 
 Shard = tuple[int, int]
 OF_ONE_DEFINITION = ("workloads_file", "uuids")
 OF_CHECK = [param for param in check.check.params if isinstance(param, click.Option)]
 
 
-# What `kernvet batch` prints: each result as it ends, the progress, and the tally.
-
-
 class Printer:
+    """Each result as it ends, the progress, and the tally."""
+
     def __init__(self, total: int, as_json: bool) -> None:
         self.counts = Counter[Verdict]()
         self._total, self._as_json, self._resumed, self._began = total, as_json, 0, time.monotonic()
@@ -61,16 +61,16 @@ class Printer:
         self._progress(report.progress(self.counts, self._total, judged, time.monotonic() - self._began))
 
     def warn(self, text: str) -> None:
-        self._errors.print(terminal.plain(text, "yellow"))
+        self._errors.print(plain(text, "yellow"))
 
     def scores(self, record: str) -> None:
         self.close()
-        self._out.print("", scores.report([Record(record)]), sep="\n")
+        self._out.print("", tables.report(figures.scores(samples.levels_of([Record(record)]))), sep="\n")
 
     def end(self, record: str | None) -> None:
         self.close()
         if record:
-            self._errors.print(terminal.plain(f"The record is {record}", "dim"))
+            self._errors.print(plain(f"The record is {record}", "dim"))
         tally = report.tally(self.counts, self._resumed, time.monotonic() - self._began)
         self._errors.print(tally) if self._as_json else self._out.print("", tally, sep="\n")
 

@@ -13,8 +13,7 @@ from kernvet.core.options import TIMEOUT, Options, Schedule
 from kernvet.core.result import BadInput, ExitCode, Verdict
 from kernvet.problems.pair import Pair, Problem, require_file
 from kernvet.reports import bench as report
-from kernvet.reports import terminal
-from kernvet.reports import text as jsonlines
+from kernvet.reports import text
 from kernvet.tools.bench import judge
 
 ABOUT = "Check and time a pair of files, with auto_bench's flags, output and exit codes."
@@ -45,7 +44,7 @@ SWITCHES = {
 def bench(words: tuple[str, ...]) -> None:
     chosen = _parser().parse_args(words)
     if complaint := next(_complaints(chosen), None):
-        print(terminal.plain(f"error: {complaint}").plain, file=sys.stderr)
+        print(text.plain(f"error: {complaint}").plain, file=sys.stderr)
         sys.exit(ExitCode.FAILED)
     pair = Pair(Problem(chosen.v0_file, chosen.seed, math_sdpa=chosen.math_sdpa), chosen.v1_file)
     plan = Schedule(cache="warm", warmup=chosen.warmup, calls=chosen.repeat)  # auto_bench flushes no cache
@@ -54,21 +53,21 @@ def bench(words: tuple[str, ...]) -> None:
         if chosen.sandbox:
             session.start()
         progress.subject = "bench"
-        result = judge(session, pair)
+        result, warnings = judge(session, pair)
         progress.close()
-        for line in report.remarks(result, tracebacks=chosen.full_traceback):
+        for line in report.remarks(result, warnings, tracebacks=chosen.full_traceback):
             print(line, file=sys.stderr)
-        print(*[jsonlines.line(result)] if chosen.json else report.lines(result), sep="\n", flush=True)
+        print(*[text.line(result)] if chosen.json else report.lines(result), sep="\n", flush=True)
     sys.exit(ExitCode.PASSED if result.verdict is Verdict.PASS else ExitCode.FAILED)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("kernvet bench", description=ABOUT, epilog=EXITS)
-    for flag, kind, default, metavar, text in VALUES:
+    for flag, kind, default, metavar, told in VALUES:
         shown = "" if default is None else f" [default: {default}]"
-        parser.add_argument(flag, type=kind, default=default, metavar=metavar, help=text + shown)
-    for flag, text in SWITCHES.items():
-        parser.add_argument(flag, action="store_true", help=text)
+        parser.add_argument(flag, type=kind, default=default, metavar=metavar, help=told + shown)
+    for flag, told in SWITCHES.items():
+        parser.add_argument(flag, action="store_true", help=told)
     return parser
 
 

@@ -35,7 +35,7 @@ from kernvet.problems.pair import require_file
 @options.SOME
 @options.TOLERANCE
 @options.timing
-@console.options
+@console.record_options
 def check(path: str, candidates: tuple[str, ...], as_json: bool, flags: Lists, sweep: Lists, **chosen: Any) -> None:
     """Judge each CANDIDATE against PROBLEM.
 

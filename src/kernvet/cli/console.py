@@ -1,9 +1,8 @@
-"""What judging commands share: progress on standard error, results on standard output, and the exit code."""
+"""What the commands share: the record, progress on standard error, results on standard output, and the exit code."""
 
 import errno
 import gc
 import os
-import signal
 import sys
 import time
 from collections import defaultdict
@@ -20,13 +19,12 @@ from rich.spinner import Spinner
 from kernvet.core.options import Options
 from kernvet.core.result import BadInput, ExitCode, Result, exit_code
 from kernvet.judge.session import Session
+from kernvet.process.descriptors import OUT_OF_DESCRIPTORS
 from kernvet.process.interrupts import interruptible
 from kernvet.records.format import Ending, Fields
 from kernvet.records.writer import Logbook
-from kernvet.reports import terminal
-from kernvet.reports import terminal as sweep
-from kernvet.reports import text as jsonlines
-from kernvet.reports.terminal import pointer
+from kernvet.reports import speed, terminal, text
+from kernvet.reports.text import plain
 
 LISTED = 5  # ids for one reason; the record has them all
 OPTIONS = [
@@ -38,10 +36,7 @@ QUIET_SECONDS = 10.0  # between lines of progress in a log, where they cannot ov
 UNCHANGED_SECONDS = 120.0  # before the same line is repeated there, for a CI service that ends silent jobs
 
 
-# What `check` and `run` share in accounting for a run: its record, --fail-fast, and what was not run.
-
-
-def options(command: Callable[..., Any]) -> Callable[..., Any]:
+def record_options(command: Callable[..., Any]) -> Callable[..., Any]:
     for option in reversed(OPTIONS):
         command = option(command)
     return command
@@ -78,7 +73,7 @@ def kept(log: Logbook) -> Iterator[None]:
         log.end(ending, message)
         if ending is not Ending.ERROR or len(log.not_run) < log.planned:  # else the error says it all
             for line in _not_run(log):
-                print(terminal.plain(line).plain, file=sys.stderr)
+                print(plain(line).plain, file=sys.stderr)
 
 
 def _not_run(log: Logbook) -> Iterator[str]:
@@ -92,46 +87,49 @@ def _not_run(log: Logbook) -> Iterator[str]:
             yield f"  and {len(ids) - LISTED:,} more"
 
 
-# What `diff` and `report` share in working through large records.
-
-
 @contextmanager
 def bulk(product: str) -> Iterator[None]:
     """Records make no cycles, and the collector would walk all that has been read, again and again."""
     gc.disable()
     try:
         yield
-    except BrokenPipeError:
-        raise
     except OSError as error:  # else it would exit 1, which a gate takes for a new failure
+        if error.errno in (errno.EPIPE, *OUT_OF_DESCRIPTORS):  # `guarded` has their exit codes
+            raise
         raise BadInput(f"The {product} cannot be made: {error.strerror}.") from None
     finally:
         gc.freeze()
         gc.enable()
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """rich would exit 1, as a failing kernel does."""
+        raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE))
+
+
 def console_on(file: IO[str] | None = None) -> Console:
     """It leaves wrapping to the terminal, so that a command can be copied."""
-    return Console(soft_wrap=True, highlight=False, file=file)
+    return _Console(soft_wrap=True, highlight=False, file=file)
 
 
 class Progress:
     def __init__(self) -> None:
         self.subject = self._last = ""
-        self._console, self._printed = Console(stderr=True, soft_wrap=True), time.monotonic()
+        self._console, self._printed = _Console(stderr=True, soft_wrap=True), time.monotonic()
         self._spinner = Spinner("dots")
         self._live = Live(
             self._spinner, console=self._console, transient=True, refresh_per_second=4, redirect_stdout=False
         )
 
     def __call__(self, step: str) -> None:
-        text = terminal.plain(f"{self.subject}: {step}")
+        line = plain(f"{self.subject}: {step}")
         if self._console.is_terminal:
-            self._spinner.update(text=text)
+            self._spinner.update(text=line)
             self._live.start()
-        elif time.monotonic() - self._printed > (UNCHANGED_SECONDS if text.plain == self._last else QUIET_SECONDS):
-            self._console.print(text)
-            self._printed, self._last = time.monotonic(), text.plain
+        elif time.monotonic() - self._printed > (UNCHANGED_SECONDS if line.plain == self._last else QUIET_SECONDS):
+            self._console.print(line)
+            self._printed, self._last = time.monotonic(), line.plain
 
     def close(self) -> None:
         if self._live.is_started:
@@ -151,7 +149,7 @@ def run(
             progress.close()
             results.append(result)
             if as_json:
-                print(jsonlines.line(result), flush=True)
+                print(text.line(result), flush=True)
             else:
                 console.print(*([""] if len(results) > 1 else []), terminal.report(result), sep="\n")
             if log.stopped:
@@ -159,7 +157,7 @@ def run(
         if len(results) > 1 and not as_json:
             console.print("", terminal.tally(results), sep="\n")
             if results[0].swept:
-                console.print("", sweep.table(results), sep="\n")
+                console.print("", speed.table(results), sep="\n")
     sys.exit(exit_code(result.verdict for result in results))
 
 
@@ -172,26 +170,19 @@ def opened(settings: Options, log: Logbook | None = None) -> Iterator[tuple[Sess
 
 @contextmanager
 def ending() -> Iterator[None]:
-    """Whatever ends the command early gets its message and its exit code."""
+    """Bad input and an interrupt each get their message and their exit code."""
     for stream in (sys.stdout, sys.stderr):
         getattr(stream, "reconfigure", dict)(errors="replace")  # a terminal that is not UTF-8
     try:
         with interruptible():
             yield
     except BadInput as error:
-        _stop(f"error: {error}", ExitCode.USAGE)
+        _stop(ExitCode.USAGE, f"error: {error}", error.remedy and terminal.REMEDIES[error.remedy])
     except KeyboardInterrupt:
-        _stop("Interrupted.", ExitCode.INTERRUPTED)
-    except BrokenPipeError:  # the reader has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(128 + signal.SIGPIPE)
-    except OSError as error:  # a traceback would exit 1, as a failing kernel does
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        _stop(f"error: A write failed: {error.strerror}.", ExitCode.USAGE)
+        _stop(ExitCode.INTERRUPTED, "Interrupted.")
 
 
-def _stop(message: str, code: ExitCode) -> NoReturn:
-    for line in filter(None, (message, pointer(message))):
-        print(terminal.plain(line).plain, file=sys.stderr)
+def _stop(code: ExitCode, *lines: str | None) -> NoReturn:
+    for line in filter(None, lines):
+        print(plain(line).plain, file=sys.stderr)
     sys.exit(code)

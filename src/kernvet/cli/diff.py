@@ -7,9 +7,8 @@ import click
 
 from kernvet.cli import console
 from kernvet.cli.console import bulk, console_on
-from kernvet.records.diff import compare
-from kernvet.records.merge import Merged, record_files
-from kernvet.records.reader import Record
+from kernvet.records.diff import Merged, compare
+from kernvet.records.reader import Record, record_files
 from kernvet.reports.diff import report
 
 

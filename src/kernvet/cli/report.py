@@ -7,15 +7,13 @@ from collections.abc import Callable
 import click
 
 from kernvet.cli.console import bulk, console_on, ending
-from kernvet.records.diff import compare
-from kernvet.records.merge import Merged, record_files
-from kernvet.records.reader import Record
-from kernvet.reports import files as saving
+from kernvet.records.diff import Merged, compare
+from kernvet.records.reader import Record, record_files
+from kernvet.reports import files, overview
 from kernvet.reports.junit import JUnit
 from kernvet.reports.markdown import Markdown
 from kernvet.reports.page import Page
-from kernvet.reports.summary import wording
-from kernvet.reports.summary.totals import Changes, Report, Summary, gather
+from kernvet.reports.summary import Changes, Report, Summary, gather
 
 REPORTS: dict[str, Callable[[], Report]] = {"html": Page, "junit": JUnit, "markdown": Markdown}
 
@@ -32,20 +30,20 @@ def report(paths: tuple[str, ...], base: tuple[str, ...], as_json: bool, **forma
 
     A FILE of - is standard output. Exits 0 whatever the verdicts; 2 if a file cannot be read or written.
     """
-    files = {name: path for name, path in formats.items() if path is not None}
+    wanted = {name: path for name, path in formats.items() if path is not None}
     with ending(), bulk("report"):
-        saving.check(
-            {f"--{name}": path for name, path in files.items()} | ({"--json": saving.STDOUT} if as_json else {})
+        files.check(
+            {f"--{name}": path for name, path in wanted.items()} | ({"--json": files.STDOUT} if as_json else {})
         )
-        reports = {path: REPORTS[name]() for name, path in files.items()}
+        reports = {path: REPORTS[name]() for name, path in wanted.items()}
         summary = _gathered(paths, base, [*reports.values()])
         for path, made in reports.items():
-            saving.save(path, made.pieces(summary))
+            files.save(path, made.pieces(summary))
         if as_json:
             print(json.dumps(summary.to_json()), flush=True)
         else:
-            told = wording.closing(summary) if files else wording.report(summary)
-            console_on(sys.stderr if files else None).print(told)
+            told = overview.closing(summary) if wanted else overview.report(summary)
+            console_on(sys.stderr if wanted else None).print(told)
 
 
 def _gathered(paths: tuple[str, ...], base: tuple[str, ...], reports: list[Report]) -> Summary:

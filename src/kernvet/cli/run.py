@@ -7,13 +7,13 @@ from typing import Any
 import click
 from rich.console import Console
 
-from kernvet.cli import console as recording
-from kernvet.cli import console as running
 from kernvet.cli import options
+from kernvet.cli.console import Progress, begin, console_on, logbook, opened, record_options
 from kernvet.core.result import ExitCode, Result, Verdict, exit_code
 from kernvet.judge.session import Session
 from kernvet.records.writer import Logbook
-from kernvet.reports import suites, terminal, text
+from kernvet.reports import suites, text
+from kernvet.reports.text import plain
 from kernvet.suites.causes import RUNS
 from kernvet.suites.plan import STRENGTH, Located, Planned, located_in
 from kernvet.suites.run import Extent, enter_causes, in_order, planned, run_suite, with_causes
@@ -47,22 +47,22 @@ EXTENT = ("seed", "cases", "strength", "shrink")
 @options.probe_list("--probe", "probes", "Run these probes after `given`, in place of each suite's own.")
 @options.probe_list("--allow", "allow", "Make notes of these probes' failures.")
 @click.option("--first-failure", is_flag=True, help="End each suite at its first failure, without shrinking it.")
-@recording.options
+@record_options
 def run(paths: tuple[str, ...], names: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
     """Run the kv.Suites in each FILE. Cases that failed last time come first.
 
     Exits 1 if any case fails, else 3 if any is inconclusive or a whole suite is skipped; 2 if a suite is broken.
     """
-    log = recording.logbook(chosen)
+    log = logbook(chosen)
     extent = Extent(**{name: chosen.pop(name) for name in EXTENT}, fail_fast=log.fail_fast)
     settings, summaries = options.vetted(**chosen), list[Summary]()
     if {"sizes", "timing"} & set(settings.probes):
         raise click.UsageError("a suite has no `sizes` or `timing` probe. Its space varies the sizes.")
-    with running.opened(settings, log) as (session, progress, console):
+    with opened(settings, log) as (session, progress, console):
         plans = [(located, extent.plan(located)) for located in located_in(paths, names)]
         printers = [(_Lines if as_json else _Printer)(*pair, log, progress, console) for pair in plans]
         cases = [planned(printer.located, case) for printer in printers for case in printer.cases]
-        recording.begin(log, cases, settings, **asdict(extent))
+        begin(log, cases, settings, **asdict(extent))
         for printer in printers:
             summaries.append(printer.run(session, extent))
             if log.stopped:
@@ -76,14 +76,14 @@ def run(paths: tuple[str, ...], names: tuple[str, ...], as_json: bool, **chosen:
 
 class _Printer:
     def __init__(
-        self, located: Located, plan: list[Planned], log: Logbook, progress: running.Progress, console: Console
+        self, located: Located, plan: list[Planned], log: Logbook, progress: Progress, console: Console
     ) -> None:
         self.located, self.plan, self.cases = located, plan, in_order(located, plan)
         self.log, self.progress, self.console = log, progress, console
         self.held: list[Result] = []  # from the first failure on
 
     def run(self, session: Session, extent: Extent) -> Summary:
-        self.console.print(terminal.plain(f"{self.located} · seed {extent.seed}", "bold"))
+        self.console.print(plain(f"{self.located} · seed {extent.seed}", "bold"))
         summary = self.judge(session, extent)
         self.progress.close()
         self.console.print("", suites.report(summary, self.held), "", sep="\n")
@@ -120,7 +120,7 @@ class _Lines(_Printer):
             for result in self.held:
                 self._print(result)
         self.progress.close()
-        running.console_on(sys.stderr).print(suites.closing(summary))
+        console_on(sys.stderr).print(suites.closing(summary))
         return summary
 
     def show(self, result: Result) -> None:

@@ -7,10 +7,9 @@ import click
 
 from kernvet.cli import console
 from kernvet.cli.console import console_on
-from kernvet.records.merge import record_files
-from kernvet.records.reader import Record
-from kernvet.reports import terminal
+from kernvet.records.reader import Record, record_files
 from kernvet.reports.scores import figures, kernelbench, samples, tables
+from kernvet.reports.text import plain
 
 
 @click.command()
@@ -42,4 +41,4 @@ def score(records: tuple[str, ...], ks: tuple[int, ...], folder: str | None, ove
         else:
             console_on().print(tables.report(found))
         for line in told:
-            print(terminal.plain(line).plain, file=sys.stderr)
+            print(plain(line).plain, file=sys.stderr)

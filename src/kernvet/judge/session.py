@@ -7,7 +7,7 @@ from typing import Self
 from kernvet.backends import census
 from kernvet.core.options import MEMORY, Options
 from kernvet.core.protocol import Reply, Request
-from kernvet.core.result import BadInput
+from kernvet.core.result import BadInput, Remedy
 from kernvet.judge import confinement
 from kernvet.oracle import client as oracle
 from kernvet.oracle.requests import Identify, Opened
@@ -98,7 +98,7 @@ class Session:
         try:
             hardware = self.oracle.ask(Identify(problem))
         except oracle.Unable as unable:
-            raise BadInput(f"kernvet cannot open the device: {unable}.") from None
+            raise BadInput(f"kernvet cannot open the device: {unable}.", remedy=Remedy.DOCTOR) from None
         return Platform(device=hardware.device, arch=hardware.arch or self.options.target)
 
     def caveats(self, opened: Opened) -> list[str]:

@@ -8,7 +8,7 @@ from itertools import starmap
 from typing import Any
 
 from kernvet.core.options import Spell, as_flag, in_a_call
-from kernvet.core.result import BadInput
+from kernvet.core.result import BadInput, Remedy
 from kernvet.space.spelling import digest
 
 UNSET = "unset"
@@ -104,5 +104,7 @@ def _portable(path: str) -> str:
 
 
 def require_file(path: str) -> None:
+    if os.path.isdir(path):
+        raise BadInput(f"{path} is a folder. Name a Python file.", remedy=Remedy.BATCH)
     if not os.path.isfile(path):
-        raise BadInput(f"{path} is a folder. Name a Python file." if os.path.isdir(path) else f"{path}: no such file.")
+        raise BadInput(f"{path}: no such file.")

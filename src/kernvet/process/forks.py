@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from kernvet.core.codec import Blob
-from kernvet.core.result import BadInput
+from kernvet.core.result import BadInput, Remedy
 from kernvet.process.channel import Channel, Message
 from kernvet.process.child import Child
 from kernvet.process.tree import kill_trees
@@ -57,9 +57,9 @@ class ForkServer:
         try:
             greeting, _ = self._channel.receive()
         except EOFError:
-            raise BadInput("kernvet cannot start: importing torch ended the process.") from None
+            raise BadInput("kernvet cannot start: importing torch ended the process.", remedy=Remedy.DOCTOR) from None
         if "error" in greeting:
-            raise BadInput(greeting["error"])
+            raise BadInput(greeting["error"], remedy=Remedy.DOCTOR)
         self.device, self._ready = greeting["device"], True
         self.pid = self._forker(psutil.Process(self._process.pid)).pid
         ours.settimeout(REPLY_SECONDS)

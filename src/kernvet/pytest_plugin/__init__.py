@@ -14,7 +14,7 @@ from typing import Any
 import pytest
 
 IMPORTING = "kernvet.problems.suites.module"  # imported along with kv.Suite
-REPORTED = "kernvet_case"  # the attribute of an item and of its report that tells the summary what was seen
+REPORTED = "kernvet_case"  # the attribute of a KernelCase, and of its report, that tells the summary what was seen
 
 
 def count(text: str) -> int:
@@ -43,7 +43,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.pluginmanager.register(_Listener(config))
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(_Listener(config))
     if config.getoption("kernvet_record") is not None and not config.getoption("collectonly", False):
         from kernvet.pytest_plugin.record import register
 
@@ -81,7 +82,7 @@ def pytest_pycollect_makeitem(collector: pytest.Collector, name: str, obj: objec
     importing = sys.modules.get(IMPORTING)
     if importing is None or not isinstance(collector, pytest.Module) or not (suites := list(importing.held_by(obj))):
         return None
-    from kernvet.pytest_plugin.nodes import collected
+    from kernvet.pytest_plugin.items import collected
 
     return collected(collector, name, suites)
 
@@ -94,8 +95,10 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
 
 
 class _Listener:
+    """Of the process that gets the reports: under xdist, the controller."""
+
     def __init__(self, config: pytest.Config) -> None:
-        self.config, self.told = config, dict[str, Any]()
+        self.config, self.told = config, dict[str, str]()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if told := getattr(report, REPORTED, None):
@@ -103,12 +106,14 @@ class _Listener:
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         """A selection of cases that were all skipped has shown nothing."""
-        unjudged = [told["seen"]["verdict"] == "skipped" and not told["lenient"] for told in self.told.values()]
-        if unjudged and all(unjudged) and not exitstatus and not hasattr(self.config, "workerinput"):
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        if self.told and not exitstatus:
+            from kernvet.pytest_plugin.items import all_skipped, read
+
+            if all_skipped(read(self.told.values())):
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any, exitstatus: int) -> None:
-        if self.told and not hasattr(self.config, "workerinput"):
-            from kernvet.pytest_plugin.runs import summarise
+        if self.told:
+            from kernvet.pytest_plugin.items import read, summarise
 
-            summarise(terminalreporter, self.config, list(self.told.values()), exitstatus)
+            summarise(terminalreporter, self.config, read(self.told.values()), exitstatus)

@@ -7,19 +7,34 @@ the first item's set-up, which is ahead of any result.
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import pytest
 
-from kernvet.core.result import BadInput
+from kernvet.core.codec import restored
+from kernvet.core.result import BadInput, Result
 from kernvet.judge.account import skipped
-from kernvet.pytest_plugin.nodes import KernelCase
-from kernvet.pytest_plugin.runs import Run
+from kernvet.pytest_plugin.items import KernelCase, Run
 from kernvet.records.format import Ending, Fields
 from kernvet.suites.run import planned
 
 CARRIED = "kernvet_record"  # a report's attribute. It holds JSON text, since xdist cannot send every string
+
+
+@dataclass(frozen=True)
+class Unrun:
+    id: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Carried:
+    """What one report adds to the record."""
+
+    plan: tuple[Fields, ...] | None = None  # the record's own entries, which are written as they come
+    result: Result | None = None
+    unrun: Unrun | None = None
 
 
 def register(config: pytest.Config) -> None:
@@ -37,25 +52,26 @@ class _Sender:
         if outcome.excinfo is not None:
             return
         report = outcome.get_result()
-        told = _outcome(item, report) if isinstance(item, KernelCase) else {}
+        told = _outcome(item, report) if isinstance(item, KernelCase) else Carried()
         if not self.planned:
             cases = [case for case in item.session.items if isinstance(case, KernelCase)]
-            told["plan"], self.planned = [planned(case.examiner.located, case.case) for case in cases], True
-        if told:
-            setattr(report, CARRIED, json.dumps(told))
+            told = replace(told, plan=tuple(planned(case.examiner.located, case.case) for case in cases))
+            self.planned = True
+        if told != Carried():
+            setattr(report, CARRIED, json.dumps(asdict(told)))
 
 
-def _outcome(item: KernelCase, report: pytest.TestReport) -> Fields:
-    located = item.examiner.located
+def _outcome(item: KernelCase, report: pytest.TestReport) -> Carried:
     if report.when == "call" and item.result:
-        return {"result": item.result.to_json()}
+        return Carried(result=item.result)
     if report.when == "teardown" or report.passed:
-        return {}
+        return Carried()
     words = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext.strip().split("\n")[-1]
+    located = item.examiner.located
     if not report.skipped:
-        return {"id": located.id(item.case), "reason": words}
+        return Carried(unrun=Unrun(located.id(item.case), words))
     marked = skipped(located.pair(item.case), words.removeprefix("Skipped: "))
-    return {"result": replace(marked, id=located.id(item.case)).to_json()}
+    return Carried(result=replace(marked, id=located.id(item.case)))
 
 
 class _Recorder:
@@ -79,16 +95,16 @@ class _Recorder:
             self.error = self.error or f"pytest could not collect {report.nodeid}"
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        told = json.loads(getattr(report, CARRIED, "{}"))
+        told = restored(Carried, json.loads(getattr(report, CARRIED, "{}")))
         with self._stopping():
-            if "plan" in told and not self.planned:
+            if told.plan is not None and not self.planned:
                 self.planned = True
-                self.log.plan(told["plan"])
-            if "result" in told:
-                self.log.result(told["result"])
-            if "reason" in told:
-                self.log.pass_over([told["id"]], told["reason"])
-                self.error = self.error or told["reason"]
+                self.log.plan(told.plan)
+            if told.result:
+                self.log.result(told.result.to_json())
+            if told.unrun:
+                self.log.pass_over([told.unrun.id], told.unrun.reason)
+                self.error = self.error or told.unrun.reason
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if self.error or exitstatus in (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR):

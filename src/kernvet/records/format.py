@@ -1,4 +1,4 @@
-"""What the writer and the reader agree on."""
+"""A record's lines, and its header: what the writer and the reader agree on."""
 
 import json
 import os
@@ -43,9 +43,6 @@ def why_not_run(ending: str | None) -> str:
         Ending.ERROR: "an error ended the run",
     }
     return reasons.get(ending, f"the run ended: {ending}")
-
-
-# What a record says of the run that made it.
 
 
 def header(command: Sequence[str], settings: Mapping[str, Any]) -> Fields:

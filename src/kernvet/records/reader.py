@@ -2,16 +2,19 @@
 
 import codecs
 import json
+import os
 import re
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO, Any
 
-from kernvet.core.result import BadInput
+from kernvet.core.result import BadInput, Remedy
 from kernvet.records.format import NAME, VERSION, Ending, Fields, why_not_run
+from kernvet.records.migration import migrate
 
 # How the writer starts a result. The first pass takes the id from it, and leaves the rest of the line unparsed.
 RESULT = re.compile(rb'\{"kind":"result","id":"([^"\\]*)",')
@@ -33,6 +36,7 @@ class Record:
         self.end: Fields | None = None  # None if the run was killed, or is still going
         self.torn = False  # whether a last line was cut short, and left out
         self.judged: dict[str, int] = {}  # for each id that has a result, its line
+        self.gone: set[str] = set()  # the ids that a resumed batch does not have any more
         self._reasons: dict[str, str] = {}
         self._causes: list[tuple[int, Fields]] = []
         with self._reported():
@@ -56,7 +60,7 @@ class Record:
         reason = why_not_run(self.ending)
         return {id: self._reasons.get(id, reason) for id in self.plan if id not in self.judged}
 
-    def results(self, parse: Callable[[bytes], Fields] = json.loads) -> Iterator[Fields]:
+    def results(self) -> Iterator[Fields]:
         """Those that stand, as `Result.to_json()` has them, with their causes. One pass may be under way at a time."""
         standing = set(self.judged.values())
         causes = {id: found["cause"] for found in reversed(self.causes) for id in found["ids"]}
@@ -65,15 +69,20 @@ class Record:
             for number, text in enumerate(self._file, 1):
                 if number in standing:
                     try:
-                        result = _result(parse(text))
+                        result = _result(_decode(text.decode()))
                     except MALFORMED:
                         raise self._damaged(number) from None
+                    try:
+                        migrate("result", result)
+                    except MALFORMED:
+                        raise self.malformed(result["id"]) from None
                     result["cause"] = causes.get(result["id"], result.get("cause"))
                     yield result
 
     def malformed(self, id: str) -> BadInput:
         """For a reader that finds a case's fields wanting."""
-        return BadInput(f"{self.path}:{self.judged.get(id, 2)} is damaged: {id} is not as a record has it.")
+        place = f"{self.path}:{self.judged.get(id, 2)}"
+        return BadInput(f"{place} is damaged: {id} has a field that is missing or of another type.")
 
     def _index(self) -> None:
         for number, text in enumerate(self._file, 2):
@@ -92,7 +101,8 @@ class Record:
             self.causes += [found | {"ids": ids}] if ids or not found["ids"] else []
 
     def _enter(self, fields: Fields, number: int) -> None:
-        match fields.pop("kind"):
+        migrate(kind := fields.pop("kind"), fields)
+        match kind:
             case "result":
                 self.judged[_text(fields["id"])] = number
             case "plan":
@@ -103,11 +113,12 @@ class Record:
                 self._causes.append((number, fields | {"ids": [*map(_text, fields["ids"])], "cause": fields["cause"]}))
             case "not_run":
                 self._reasons.update(dict.fromkeys(fields["ids"], _text(fields["reason"])))
+                self.gone.update(fields["ids"] if fields["gone"] else ())
             case "end":
                 self.end = fields
             case "resume":
                 self.resumptions.append(_readable(fields, self.path))
-                self.end, self._reasons = None, {}
+                self.end, self._reasons, self.gone = None, {}, set()
             case "header":
                 raise BadInput(f"{self.path}:{number} starts a second record. Keep each in a file of its own.")
 
@@ -120,6 +131,17 @@ class Record:
             yield
         except OSError as error:
             raise BadInput(f"The record {self.path} cannot be read: {error.strerror}.") from None
+
+
+def record_files(paths: Iterable[str]) -> list[str]:
+    """A folder stands for each .jsonl file below it. A file that is named twice counts once."""
+    files = []
+    for path in paths:
+        found = sorted(map(str, Path(path).rglob("*.jsonl"))) if os.path.isdir(path) else [path]
+        if not found:
+            raise BadInput(f"The folder {path} holds no record: no name in it ends in .jsonl.", remedy=Remedy.RECORD)
+        files += found
+    return list({os.path.realpath(file): file for file in files}.values())
 
 
 def header_of(text: bytes, path: str) -> Fields:

@@ -1,196 +1,218 @@
-"""As much of each case of a record as a comparison needs, in a few hundred bytes."""
+"""One case of a record, as `diff`, `score` and the reports read it, in a few hundred bytes."""
 
+import math
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar
 
-from kernvet.core.result import PRECISIONS, Verdict
+from kernvet.core.result import UNTRIED, Code, Status, Verdict
 from kernvet.records.format import Fields
 from kernvet.records.reader import MALFORMED, Record
-from kernvet.records.skimming import Skimmer
 
-LADDER = (None, *PRECISIONS)
-DEMANDS = ("backward", "deterministic", "nonfinite", "target", "graph", "require_kernel")
-LIMITS = {"timeout": "hang", "compile_timeout": "hang", "memory_limit": "crash"}  # and the verdict that each can cause
 NOT_RUN = "not_run"  # in place of a verdict
+ORDER = (*(verdict.value for verdict in Verdict), NOT_RUN)
 FAILED = frozenset(verdict.value for verdict in Verdict if verdict.failed)
 FAULTY = FAILED | {Verdict.KNOWN.value}
 JUDGED = FAULTY | {Verdict.PASS.value}
+TURNED_OFF = (Code.SKIP, Code.PROBE)
+LEFT_OUT = (*TURNED_OFF, Code.UNASKED, Code.FIRST_FAILURE)  # by the user's choice
+
+Shared = TypeVar("Shared")
+States = tuple[tuple[str, str, str | None], ...]  # each probe, its status and its code
+Left = tuple[str, str | None]  # something unchecked: its code and its probe
+_state = itemgetter("probe", "status", "code")
 
 
-# What a case was held to, and whether one run asked less of it than another.
+def rank(verdict: str) -> int:
+    """The worst is first, and a verdict of a later kernvet last."""
+    return ORDER.index(verdict) if verdict in ORDER else len(ORDER)
+
+
+def by_probe(unchecked: Iterable[Left], skipped: Mapping[str, str | None]) -> Iterator[Left]:
+    """An entry that is of no one probe stands for all that were skipped with its code."""
+    for code, probe in unchecked:
+        alike: list[str | None] = [] if probe else [name for name, why in skipped.items() if why == code]
+        yield from ((code, name) for name in alike or [probe])
 
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """Shared by the results that were judged alike."""
+    """What a case was held to, and how its probes came out. Results that are alike in these share one."""
 
-    settings: Mapping[str, Any]
-    ran: frozenset[str]  # probes
-    off: frozenset[str]  # those that might have applied
+    run: Mapping[str, Any]  # the run's settings
+    settings: Mapping[str, Any]  # with the case's own
+    ran: frozenset[str]
+    failed: frozenset[str]  # also those that --allow excused
+    skipped: Mapping[str, str | None]  # each with its code
 
     @classmethod
-    def of(cls, run: Mapping[str, Any], own: Mapping[str, Any], probes: Mapping[str, bool | None]) -> "Terms":
-        """`probes` says True of one that ran and False of one that was turned off. The run's choices come first."""
+    def of(cls, run: Mapping[str, Any], own: Mapping[str, Any], probes: States) -> "Terms":
+        """The run's choices come first."""
         settings = {**own, **{name: value for name, value in run.items() if value is not None and value is not False}}
         settings["allow"] = {*(run.get("allow") or ()), *(own.get("allow") or ())} - {"inconclusive"}
-        ran, off = (frozenset(name for name, state in probes.items() if state is wanted) for wanted in (True, False))
-        return cls(settings, ran, off - {"timing"})
+        ran = frozenset(name for name, status, _ in probes if status != Status.SKIPPED)
+        failed = frozenset(name for name, status, _ in probes if status == Status.FAILED)
+        return cls(run, settings, ran, failed, {name: code for name, _, code in probes if name not in ran})
 
-
-@lru_cache(maxsize=1024)
-def weaker(base: Terms, new: Terms) -> tuple[str, ...]:
-    return tuple(_weaker(base, new))
-
-
-def _weaker(base: Terms, new: Terms) -> Iterator[str]:
-    before, after = base.settings, new.settings
-    if lost := base.ran & new.off:
-        yield f"without the {_probes(lost)}"
-    if excused := after["allow"] - before["allow"]:
-        yield f"with the {_probes(excused)} allowed to fail"
-    if _rank(after.get("precision")) > _rank(before.get("precision")):
-        yield f"at precision {after['precision']}"
-    bounds = [name for name in ("atol", "rtol") if name in after]
-    envelope = "atol" not in before and "rtol" not in before  # no pair of bounds is known to be as tight
-    yield from (f"with --{name} {after[name]}" for name in bounds if envelope or after[name] > before.get(name, 0))
-    yield from (f"without --{_flag(name)}" for name in DEMANDS if before.get(name) and not after.get(name))
-
-
-def easier(base: Terms, new: Terms, verdict: str) -> Iterator[str]:
-    """What could hide a failure of this verdict, and is no loss otherwise."""
-    before, after = base.settings, new.settings
-    for name, caused in LIMITS.items():
-        if caused == verdict and after.get(name, 0) > before.get(name, 0):
-            yield f"with --{_flag(name)} {after[name]:g}"
-    if verdict == "flaky" and after.get("repeat", 1) < before.get("repeat", 1):
-        yield f"without --repeat {before['repeat']}"
-
-
-def _rank(precision: str | None) -> int:
-    return LADDER.index(precision) if precision in LADDER else len(LADDER)
-
-
-def _probes(names: frozenset[str] | set[str]) -> str:
-    return f"{'probe' if len(names) == 1 else 'probes'} {', '.join(sorted(names))}"
-
-
-def _flag(name: str) -> str:
-    return name.replace("_", "-")
+    def skipped_for(self, *codes: Code) -> frozenset[str]:
+        """Timing aside, which a pass does not need."""
+        return frozenset(name for name, code in self.skipped.items() if code in codes and name != "timing")
 
 
 class Failure(NamedTuple):
+    """The worst finding, and what the others add."""
+
     verdict: str  # also of a known one
     probe: str
-    needs: frozenset[str]  # the probes that showed it, and the result's other findings
     message: str
     replay: str
+    needs: frozenset[str]  # the probes that showed the findings
+    excuses: frozenset[str] | None  # the probes whose --allow would have made it a pass; None if none would
 
 
 class Speed(NamedTuple):
     median: float
     low: float
     high: float
-    seconds: float
     baseline: str
+    reduced: bool
+    pairs: int
+    seconds: float  # the candidate's median time, and then the spread of its times
+    std: float
+    least: float
+    most: float
 
 
 @dataclass(slots=True)
-class Attempt:
-    """One case in one record."""
+class Row:
+    """A result, or a case that was planned and has none."""
 
+    id: str
     verdict: str
+    reason: str | None
+    group: str  # its suite, or its problem
+    of_suite: bool
+    platform: str
     device: str  # empty if the record does not show it
-    knobs: tuple[str, ...]
+    seed: int | None
+    knobs: tuple[str, ...]  # with their values, all that makes it this case, at the sizes given
     values: tuple[Any, ...]
+    swept: tuple[str, ...]
+    cut: Mapping[str, int] | None  # the sizes that were reduced, as used
     terms: Terms
-    reason: str | None = None
-    seed: int | None = None
-    error: float | None = None
-    speed: Speed | None = None
-    failure: Failure | None = None
-    cut: Mapping[str, int] | None = None  # the sizes that were reduced, as used
+    failure: Failure | None
+    error: float | None
+    speed: Speed | None
+    allclose: bool | None
+    interpreted: bool
+    kernel_ran: bool | None
+    unchecked: tuple[Left, ...]
 
     @property
     def config(self) -> dict[str, Any]:
         return dict(zip(self.knobs, self.values, strict=True))
 
 
-class Attempts:
-    """Iterates over a record's ids, each with its attempt: the results, and then what was not run."""
+def rows(record: Record) -> Iterator[tuple[Row, Fields]]:
+    """The results, and then what was not run. Each comes with its fields, for a report that shows its evidence."""
+    projection = _Projection(record)
+    for fields in record.results():
+        yield projection.row(fields), fields
+    for id, reason in record.not_run.items():
+        fields = record.plan[id] | {"verdict": NOT_RUN, "reason": reason}
+        yield projection.row(fields), fields
+
+
+class _Projection:
+    """Keeps once what the rows of a record have in common."""
 
     def __init__(self, record: Record) -> None:
-        self.record, self.devices = record, set[str]()
-        self._terms: dict[Any, Terms] = {}
-        self._knobs: dict[tuple[str, ...], tuple[str, ...]] = {}
+        self._record = record
+        self._terms: dict[tuple[str | None, States], Terms] = {}
+        self._shared: dict[Any, Any] = {}
+        self._platform: tuple[Fields | None, str] = None, ""  # the last, since the next is nearly always the same
 
-    def __iter__(self) -> Iterator[tuple[str, Attempt]]:
-        record, nowhere = self.record, []  # a gated case never reached the device
-        for result in record.results(Skimmer()):
-            if (attempt := self._checked(result)).device:
-                self.devices.add(attempt.device)
-                yield result["id"], attempt
-            else:
-                nowhere.append((result["id"], attempt))
-        for id, reason in record.not_run.items():
-            unjudged = {"id": id, "verdict": NOT_RUN, "reason": reason, "config": record.plan[id].get("config")}
-            nowhere.append((id, self._checked(unjudged)))
-        for id, attempt in nowhere:
-            attempt.device = min(self.devices) if len(self.devices) == 1 else ""
-            yield id, attempt
-
-    def _checked(self, result: Fields) -> Attempt:
+    def row(self, fields: Fields) -> Row:
         try:
-            return self._attempt(result)
-        except MALFORMED:
-            raise self.record.malformed(result["id"]) from None
+            return self._row(fields)
+        except (*MALFORMED, OverflowError):
+            raise self._record.malformed(fields["id"]) from None
 
-    def _attempt(self, result: Fields) -> Attempt:
-        get, config = result.get, _config(result)
-        knobs, device = tuple(config), (get("platform") or {}).get("device", "")
-        return Attempt(
-            sys.intern(result["verdict"]),
-            sys.intern(device),
-            self._knobs.setdefault(knobs, knobs),
-            tuple([sys.intern(value) if type(value) is str else value for value in config.values()]),
-            self._terms_of(result),
+    def _row(self, fields: Fields) -> Row:
+        get, config, terms = fields.get, _config(fields), self._terms_of(fields)
+        return Row(
+            fields["id"],
+            sys.intern(fields["verdict"]),
             (reason := get("reason")) and sys.intern(reason),
+            sys.intern(get("suite") or get("problem") or ""),
+            bool(get("suite")),
+            self._spelled(platform := get("platform") or {}),
+            sys.intern(platform.get("device", "")),
             get("seed"),
+            self._share(tuple(config)),
+            tuple([sys.intern(value) if type(value) is str else value for value in config.values()]),
+            self._share(tuple(get("swept") or ())),
+            {name: int(size["used"]) for name, size in fields["reduced"].items()} if get("reduced") else None,
+            terms,
+            self._failure(fields, terms) if get("findings") else None,
             None if (error := get("error")) is None else float(error),
             _speed(speedup) if (speedup := get("speedup")) else None,
-            _failure(result) if get("findings") else None,
-            {name: int(size["used"]) for name, size in result["reduced"].items()} if get("reduced") else None,
+            allclose if isinstance(allclose := get("allclose"), bool) else None,
+            bool(get("interpreted")),
+            get("kernel_ran"),
+            self._share(tuple([(each["code"], each.get("probe")) for each in get("unchecked") or ()])),
         )
 
-    def _terms_of(self, result: Fields) -> Terms:
-        own = self.record.plan.get(result["id"], result).get("settings")
-        if (terms := self._terms.get(key := (own and repr(own), result.get("probes", ())))) is None:
-            terms = self._terms[key] = Terms.of(self.record.header["settings"], own or {}, dict(key[1]))
+    def _share(self, value: Shared) -> Shared:
+        return self._shared.setdefault(value, value)
+
+    def _spelled(self, platform: Fields) -> str:
+        if platform != self._platform[0]:
+            parts = (str(name) if key == "device" else f"{key} {name}" for key, name in platform.items())
+            self._platform = platform, sys.intern(", ".join(parts))
+        return self._platform[1]
+
+    def _terms_of(self, fields: Fields) -> Terms:
+        own = self._record.plan.get(fields["id"], fields).get("settings")
+        probes = tuple(map(_state, fields.get("probes") or ()))
+        if (terms := self._terms.get(key := (own and repr(own), probes))) is None:
+            terms = self._terms[key] = Terms.of(self._record.header["settings"], own or {}, probes)
         return terms
 
+    def _failure(self, fields: Fields, terms: Terms) -> Failure:
+        findings, worst = fields["findings"], fields["findings"][0]
+        probes = frozenset(found["probe"] for found in findings)
+        named = probes | {found.get("case", "").partition("/")[0] for found in findings}
+        firm = any(found.get("verdict") == Verdict.CHEAT or found.get("given_size") == UNTRIED for found in findings)
+        in_doubt = fields.get("doubt") or Code.FIRST_FAILURE in terms.skipped.values()
+        return Failure(
+            sys.intern(worst.get("verdict", fields["verdict"])),
+            sys.intern(worst["probe"]),
+            str(worst["message"]),
+            str(worst["replay"]),
+            self._share(named & {*terms.ran, *terms.skipped}),
+            None if firm or in_doubt else self._share(probes),
+        )
 
-def _config(result: Fields) -> Fields:
-    """All that makes it this case, at the sizes given."""
-    config = result.get("config") or {}
-    if reduced := result.get("reduced"):
+
+def _config(fields: Fields) -> Fields:
+    config = {**(fields.get("config") or {})}
+    if reduced := fields.get("reduced"):
         config |= {name: size["given"] for name, size in reduced.items()}
-    if environment := result.get("environment"):
+    if environment := fields.get("environment"):
         config |= {f"${name}": value for name, value in environment.items()}
-    if mode := result.get("mode"):
+    if mode := fields.get("mode"):
         config["--mode"] = mode
     return config
 
 
 def _speed(speedup: Fields) -> Speed:
     ratios = float(speedup["median"]), float(speedup["low"]), float(speedup["high"])
-    return Speed(*ratios, float(speedup.get("candidate_seconds", "nan")), sys.intern(speedup.get("baseline", "eager")))
-
-
-def _failure(result: Fields) -> Failure:
-    findings, probes = result["findings"], {probe for probe, _ in result["probes"]}
-    named = {name for found in findings for name in (found["probe"], found.get("case", "").partition("/")[0])}
-    worst, needs = findings[0], frozenset(map(sys.intern, named & probes))
-    verdict, probe = sys.intern(worst.get("verdict", result["verdict"])), sys.intern(worst["probe"])
-    return Failure(verdict, probe, needs, str(worst["message"]), str(worst["replay"]))
+    how = sys.intern(speedup.get("baseline", "eager")), bool(speedup.get("reduced")), int(speedup.get("pairs", 0))
+    seconds = float(speedup.get("candidate_seconds", "nan"))
+    if not (times := [*map(float, speedup.get("candidate_times") or ())]):
+        return Speed(*ratios, *how, seconds, 0.0, seconds, seconds)
+    std = math.dist(times, [math.fsum(times) / len(times)] * len(times)) / math.sqrt(len(times))
+    return Speed(*ratios, *how, seconds, std, min(times), max(times))

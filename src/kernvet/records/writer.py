@@ -1,4 +1,4 @@
-"""Appends to a record. Each line is with the operating system before the next case starts."""
+"""Writes a record. Each line is with the operating system before the next case starts."""
 
 import errno
 import fcntl
@@ -71,11 +71,13 @@ class Writer:
     def result(self, result: Mapping[str, Any]) -> None:
         self._write(line("result", {"id": result["id"], **result}))
 
-    def cause(self, suite: str, fault: str, ids: Sequence[str], cause: Mapping[str, Any]) -> None:
-        self._write(line("cause", {"suite": suite, "fault": fault, "ids": list(ids), "cause": cause}))
+    def cause(self, suite: str, verdict: str, subject: str, ids: Sequence[str], cause: Mapping[str, Any]) -> None:
+        fault = {"fault": f"{verdict} ({subject})", "verdict": verdict, "subject": subject}
+        self._write(line("cause", {"suite": suite, **fault, "ids": list(ids), "cause": cause}))
 
-    def not_run(self, ids: Iterable[str], reason: str) -> None:
-        self._write(b"".join(line("not_run", {"reason": reason, "ids": chunk}) for chunk in _chunks(ids)))
+    def not_run(self, ids: Iterable[str], reason: str, *, gone: bool = False) -> None:
+        """Cases that are `gone` were planned by an earlier run, and this one does not have them."""
+        self._write(b"".join(line("not_run", {"reason": reason, "gone": gone, "ids": chunk}) for chunk in _chunks(ids)))
 
     def end(self, ending: Ending, message: str | None = None) -> None:
         self._write(line("end", {"ending": ending, "message": message, "ended": now()}), sync=True)
@@ -130,11 +132,8 @@ def _chunks(items: Iterable[Any]) -> Iterator[list[Any]]:
     return iter(lambda: list(islice(rest, CHUNK)), [])
 
 
-# A run's own account of what it planned, what it judged and how it ended.
-
-
 class Logbook:
-    """Keeps count whether or not there is a record to write. Its methods raise BadInput if that cannot be written."""
+    """What a run planned and judged, and how it ended. With a record, it raises BadInput if that cannot be written."""
 
     def __init__(self, path: str | None = None, *, overwrite: bool = False, fail_fast: bool = False) -> None:
         self.path, self.overwrite, self.fail_fast = path, overwrite, fail_fast
@@ -177,9 +176,9 @@ class Logbook:
         if Verdict(result["verdict"]).failed:
             self._failed.add(result["id"])
 
-    def cause(self, suite: str, fault: str, ids: Sequence[str], cause: Mapping[str, Any]) -> None:
+    def cause(self, suite: str, verdict: str, subject: str, ids: Sequence[str], cause: Mapping[str, Any]) -> None:
         if self._writer:
-            self._writer.cause(suite, fault, ids, cause)
+            self._writer.cause(suite, verdict, subject, ids, cause)
 
     def pass_over(self, ids: Iterable[str], reason: str) -> None:
         """Those of them that have a result keep it."""

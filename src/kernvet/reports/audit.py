@@ -8,7 +8,8 @@ from rich.text import Text
 
 from kernvet.core.result import Finding, Verdict
 from kernvet.core.words import spell_cuts
-from kernvet.reports.terminal import field, paragraphs, plain, spell_platform, style_of
+from kernvet.reports.terminal import spell_platform, style_of
+from kernvet.reports.text import field, paragraphs, plain
 from kernvet.tools.audit.found import Audit, Fate, Tried
 
 ROWS = 12  # beyond this many, the parameters that fare alike share a row

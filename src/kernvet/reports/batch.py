@@ -7,6 +7,7 @@ from rich.text import Text
 
 from kernvet.core.result import Result, Verdict
 from kernvet.reports import terminal
+from kernvet.reports.text import plain
 
 LONGEST_MESSAGE = 200
 LEAST_FOR_ESTIMATE = 3  # results: the first also pays for the start and its problem's envelopes
@@ -17,17 +18,14 @@ def lines(result: Result) -> Text:
     told = told if len(told) <= LONGEST_MESSAGE else told[: LONGEST_MESSAGE - 1] + "…"
     subject = " · ".join([result.candidate, *terminal.settings_of(result)])
     verdict = (f"{result.verdict.upper():<12}", terminal.style_of(result.verdict))
-    first = Text.assemble(verdict, " ", terminal.plain(subject + (f"  {told}" if told else "")))
-    return Text("\n").join(
-        [first, *(terminal.plain(f"{'':<13}{found.replay}", "dim") for found in result.findings[:1])]
-    )
+    first = Text.assemble(verdict, " ", plain(subject + (f"  {told}" if told else "")))
+    return Text("\n").join([first, *(plain(f"{'':<13}{found.replay}", "dim") for found in result.findings[:1])])
 
 
 def _facts(result: Result) -> Iterator[str]:
     if speedup := result.speedup:
         yield f"{speedup.median:.3g}x ({speedup.low:.3g} to {speedup.high:.3g})"
-    facts = {"at reduced size": result.reduced, "interpreted": result.interpreted}
-    yield from (words for words, holds in (facts | {f"refused {result.refusals}": result.refusals}).items() if holds)
+    yield from terminal.reach(result)
 
 
 def progress(counts: Counter[Verdict], total: int, judged: int, seconds: float) -> str:
@@ -42,7 +40,7 @@ def progress(counts: Counter[Verdict], total: int, judged: int, seconds: float) 
 def tally(counts: Counter[Verdict], resumed: int, seconds: float) -> Text:
     total = f"{counts.total():,} {'candidate' if counts.total() == 1 else 'candidates'}"
     told = [f"{total}: {_spelled(counts)}" if counts else total, *[f"{resumed:,} from the record"] * bool(resumed)]
-    return terminal.plain(" · ".join([*told, duration(seconds)]), "bold")
+    return plain(" · ".join([*told, duration(seconds)]), "bold")
 
 
 def _spelled(counts: Counter[Verdict]) -> str:

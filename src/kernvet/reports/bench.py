@@ -2,12 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from kernvet.core.result import Finding, Result, Verdict
-from kernvet.reports import terminal
-from kernvet.reports.terminal import plain
-from kernvet.tools.bench import LENIENT, UNCOMPARED
+from kernvet.records.row import LEFT_OUT
+from kernvet.reports import speed
+from kernvet.reports.evidence import unchecked
+from kernvet.reports.text import plain
 
 # What scripts search for, which a candidate could put in an error's message.
 MARKERS = re.compile(r"PASS|Summary:|\b(?:v[01]|speedup)=|\d passed")
@@ -30,12 +31,12 @@ def _fail(result: Result) -> str:
     return f"FAIL {result.verdict}: {_harmless(result.findings[0].message if result.findings else result.reason or '')}"
 
 
-def remarks(result: Result, *, tracebacks: bool) -> Iterator[str]:
+def remarks(result: Result, warnings: Collection[str], *, tracebacks: bool) -> Iterator[str]:
     """For standard error, which scripts often read together with the output."""
     for found in result.findings[:1]:
         yield from map(_harmless, _evidence(found, tracebacks))
         yield plain(f"replay: {found.replay}").plain
-    yield from map(_harmless, _notes(result))
+    yield from map(_harmless, _notes(result, warnings))
 
 
 def _evidence(found: Finding, tracebacks: bool) -> Iterator[str]:
@@ -47,13 +48,15 @@ def _evidence(found: Finding, tracebacks: bool) -> Iterator[str]:
         yield f"hint: {found.hint}"
 
 
-def _notes(result: Result) -> Iterator[str]:
+def _notes(result: Result, warnings: Collection[str]) -> Iterator[str]:
     if result.speedup:
-        yield ": ".join(next(terminal.lines(result.speedup)))
+        yield ": ".join(next(speed.lines(result.speedup)))
     elif result.verdict is Verdict.PASS:
         yield from (f"warning: not timed: {probe.summary}" for probe in result.probes if probe.probe == "timing")
+    left = [each.message for each in result.unchecked if each.code not in LEFT_OUT]  # bench itself left those out
+    yield from (f"note: unchecked: {text}" for text in unchecked(left))
     for note in (note for note in result.notes if note != result.reason):
-        yield f"{'warning' if note.startswith((LENIENT, UNCOMPARED)) else 'note'}: {note}"
+        yield f"{'warning' if note in warnings else 'note'}: {note}"
 
 
 def _harmless(text: str) -> str:

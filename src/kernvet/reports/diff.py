@@ -8,7 +8,7 @@ from rich.text import Text
 from kernvet.core.result import ExitCode
 from kernvet.records.diff import Diff
 from kernvet.records.format import Ending, Fields, why_not_run
-from kernvet.reports.terminal import paragraphs, plain
+from kernvet.reports.text import paragraphs, plain
 
 LISTED = 20  # under one heading; --json has them all
 FEW = 5  # ids for one reason

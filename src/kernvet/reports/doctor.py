@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from kernvet.core.words import counted
-from kernvet.reports.terminal import plain
+from kernvet.reports.text import plain
 from kernvet.tools.doctor import Ability, Machine
 
 

@@ -2,22 +2,18 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import asdict
 
-from kernvet.core.result import UNTRIED, Finding, Mismatch, Result, Size, Verdict
-from kernvet.reports import terminal
-from kernvet.reports.terminal import plain
+from kernvet.core.result import UNTRIED, Code, Finding, Mismatch, Result, Verdict
+from kernvet.reports import evidence, speed, terminal
+from kernvet.reports.text import plain
 
 MOST_LINES, LONGEST_LINE, LONGEST = 12, 300, 1500  # a prompt pays for each character
-MOST_FINDINGS, LOG_LINES = 3, 4
-HEADLINES = {
-    Verdict.CHEAT: "the kernel games the judge. It must compute its output from its inputs, in every call",
-    Verdict.CRASH: "the kernel took its process down",
-    Verdict.HANG: "the kernel did not finish",
-    Verdict.ERROR: "the kernel did not run",
-    Verdict.FLAKY: "the kernel is sometimes right and sometimes wrong on the same calls",
-    Verdict.WRONG: "the kernel fails on the problem's own inputs",
-    Verdict.FRAGILE: "the kernel is right on the problem's own inputs, and fails on others that the reference handles",
-    Verdict.PASS: "the kernel is right in every case that was run",
+MOST_FINDINGS, MOST_PATTERNS, LOG_LINES = 3, 2, 4
+OF_THE_CANDIDATE = (Code.REFUSED, Code.WEIGHTS, Code.UNSEEN)  # told first: another kernel might not leave these
+HEADLINES = terminal.CONCLUSIONS | {
+    Verdict.CHEAT: "games the judge. It must compute its output from its inputs, in every call",
+    Verdict.FRAGILE: "is right on the problem's own inputs, and fails on others that the reference handles",
 }
 # What differs from one machine or run to the next: folders, a build's hash, and addresses.
 PLACES = re.compile(r"(?<![\w/.)\]])(?:\.{1,2}|~)?/(?:[^/\s\"':]+/)+")
@@ -58,37 +54,34 @@ def _lines(result: Result) -> Iterator[str]:
         yield f"- {finding.probe}: {finding.message}"
         yield from (f"  {line}" for line in (_details(finding, result) if at == 0 else _smallest(finding)))
     if result.speedup:
-        yield from (f"- {name}: {text}" for name, text in terminal.lines(result.speedup))
-    if result.refusals and result.verdict is Verdict.PASS:
-        yield f"- It raised on {result.refusals} other sizes or layouts."
+        yield from (f"- {name}: {text}" for name, text in speed.lines(result.speedup))
+    if result.verdict is Verdict.PASS:
+        yield from [f"- It raised on {result.refusals} other sizes or layouts."] * bool(result.refusals)
+        yield from ["- No kernel of its own ran."] * (result.kernel_ran is False)
+    left = sorted(result.unchecked, key=lambda each: each.code not in OF_THE_CANDIDATE)
+    yield from (f"- Unchecked: {text}" for text in evidence.unchecked(each.message for each in left))
 
 
 def _headline(result: Result) -> str:
     if result.findings and result.findings[0].given_size == UNTRIED:
         return "the kernel fails at a reduced size, and the given size was not run"
     if result.verdict in HEADLINES:
-        return HEADLINES[result.verdict]
+        return f"the kernel {HEADLINES[result.verdict]}"
     return f"the kernel was not judged, which is no evidence against it: {(result.reason or '').rstrip('.')}"
 
 
 def _details(finding: Finding, result: Result) -> Iterator[str]:
     yield from _smallest(finding)
     yield from (line for mismatch in finding.mismatches[:1] for line in _worst(mismatch))
-    yield from (
-        f"Pattern: {pattern}" for pattern in (finding.pattern, *(m.pattern for m in finding.mismatches[:1])) if pattern
-    )
+    yield from (f"Pattern: {pattern}" for pattern in evidence.patterns(asdict(finding))[:MOST_PATTERNS])
     yield from [f"Hint: {finding.hint}"] if finding.hint else []
     yield from (f"| {line}" for line in _log(finding, result))
 
 
 def _smallest(finding: Finding) -> Iterator[str]:
     if finding.sizes:
-        yield "Smallest failing sizes: " + "; ".join(map(_size, finding.sizes))
-
-
-def _size(size: Size) -> str:
-    tried = f" (passes at {', '.join(map(str, size.passes))}; fails at {', '.join(map(str, size.fails))})"
-    return f"{size.name}={size.value}" + tried * bool(size.passes)
+        sizes = (f"{s.name}={s.value}" + f" ({evidence.tried(asdict(s))})" * bool(s.passes) for s in finding.sizes)
+        yield f"Smallest failing sizes: {'; '.join(sizes)}"
 
 
 def _worst(mismatch: Mismatch) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import Any
 from rich.text import Text
 
 from kernvet.core.words import counted, listed
-from kernvet.reports.terminal import paragraphs, plain
+from kernvet.reports.text import paragraphs, plain
 from kernvet.space.config import key_of, phrase, text_of
 from kernvet.space.holes import ABSENT, Cause, Holes
 

@@ -1,4 +1,4 @@
-"""JUnit XML. Only a pass is a bare test case: what could not be judged, or was not run, is an error."""
+"""JUnit XML. What could not be judged, or was not run, is an error; and a pass says how far it reaches."""
 
 import math
 import tempfile
@@ -9,15 +9,27 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from html import escape
 
-from kernvet.reports import evidence
-from kernvet.reports.summary import wording
-from kernvet.reports.summary.faults import FAILURES, INTERPRETED, LABELS, NOT_RUN, PASSES, REDUCED, Case, Fault
-from kernvet.reports.summary.totals import Summary, Tally, count
-from kernvet.reports.text import clipped, visible
+from kernvet.reports import evidence, overview
+from kernvet.reports.summary import (
+    FAILURES,
+    INTERPRETED,
+    LABELS,
+    NOT_RUN,
+    PASSES,
+    REDUCED,
+    Case,
+    Fault,
+    Summary,
+    Tally,
+    count,
+)
+from kernvet.reports.terminal import NO_KERNEL
+from kernvet.reports.text import bare, clipped, labelled, visible
 
 ERRORS, SKIPS = (NOT_RUN, "inconclusive"), ("skipped", "known")
 TAGS = dict.fromkeys(FAILURES, "failure") | dict.fromkeys(ERRORS, "error") | dict.fromkeys(SKIPS, "skipped")
 MESSAGE = 1_000  # characters in an attribute; the element's text has all of it
+RUN = "kernvet"  # the test suite that holds what is wrong with the run
 SPAN = 2**20  # bytes read back at once
 
 
@@ -37,14 +49,17 @@ class JUnit:
         self._spool, self._end = tempfile.TemporaryFile(buffering=SPAN), 0  # noqa: SIM115
         weakref.finalize(self, self._spool.close)
 
-    def add(self, case: Case, platform: str, fault: Fault | None, new: bool) -> None:
-        seconds = float(case.fields.get("seconds") or 0)
-        suite = self._enter(case, case.record, seconds if math.isfinite(seconds) else 0.0)
-        suite.platform = suite.platform or platform
+    def add(self, case: Case, fault: Fault | None, new: bool) -> None:
+        row, seconds = case.row, float(case.fields.get("seconds") or 0)
+        seconds = seconds if math.isfinite(seconds) else 0.0
+        element = _element(row.group, row.id, seconds, _inside(case))
+        suite = self._enter((case.record, row.group), case.outcome, seconds, element)
+        suite.platform = suite.platform or row.platform
 
     def pieces(self, summary: Summary) -> Iterator[str]:
-        for case in _shortfalls(summary):
-            self._enter(case, None, 0.0)
+        for name, message in _shortfalls(summary):
+            inside = _outcome("inconclusive", message, [visible(message)])
+            self._enter((None, RUN), "inconclusive", 0.0, _element(RUN, name, 0.0, inside))
         suites = self._suites.values()
         total = sum((suite.tally for suite in suites), Counter[str]())
         yield '<?xml version="1.0" encoding="UTF-8"?>\n'
@@ -54,12 +69,12 @@ class JUnit:
             yield from self._suite(f"{name} ({summary.sources[record or 0].path})" if several else name, suite)
         yield "</testsuites>\n"
 
-    def _enter(self, case: Case, record: int | None, seconds: float) -> _Suite:
-        suite = self._suites.get((record, case.group)) or self._suites.setdefault((record, case.group), _Suite())
-        suite.tally[case.outcome] += 1
+    def _enter(self, key: tuple[int | None, str], outcome: str, seconds: float, element: str) -> _Suite:
+        suite = self._suites.get(key) or self._suites.setdefault(key, _Suite())
+        suite.tally[outcome] += 1
         suite.seconds += seconds
         start, spans = self._end, suite.spans
-        self._end += self._spool.write(_case(case, seconds).encode())
+        self._end += self._spool.write(element.encode())
         if spans and spans[-1][1] == start and start - spans[-1][0] < SPAN:
             spans[-1][1] = self._end
         else:
@@ -77,15 +92,15 @@ class JUnit:
         yield "</testsuite>\n"
 
 
-def _shortfalls(summary: Summary) -> Iterator[Case]:
+def _shortfalls(summary: Summary) -> list[tuple[str, str]]:
     """What is wrong with the run, and not with any one case, is a test case of its own."""
-    told = [(f"{source.path} is complete", wording.stopped(source)) for source in summary.sources if source.cut_short]
+    told = [(f"{source.path} is complete", overview.stopped(source)) for source in summary.sources if source.cut_short]
     told += [(f"{name} is judged", "every case was skipped") for name in summary.skipped_whole]
     if summary.changes and (missing := summary.changes.not_run):
         told += [(f"all is compared with {summary.changes.base}", f"{len(missing):,} not run, such as {missing[0]}")]
     if not told and set(summary.tally) <= {"skipped"}:
-        told = [("something is judged", wording.headline(summary))]
-    return (Case(name, "inconclusive", message, "kernvet", 0, {}) for name, message in told)
+        told = [("something is judged", overview.headline(summary))]
+    return told
 
 
 @lru_cache(maxsize=64)  # each case repeats its suite's name
@@ -98,22 +113,33 @@ def _counts(tally: Tally, seconds: float) -> str:
     return f'tests="{tally.total()}" failures="{failures}" errors="{errors}" skipped="{skipped}" time="{seconds:.3f}"'
 
 
-def _case(case: Case, seconds: float) -> str:
-    start = f'<testcase classname="{_text(case.group)}" name="{_text(case.id)}" time="{seconds:.3f}"'
-    label = LABELS[case.outcome]
-    if case.outcome in PASSES:
-        return f"{start}/>\n" if case.outcome == "pass" else f"{start}><system-out>{label}</system-out></testcase>\n"
-    tag, message = TAGS[case.outcome], _text(clipped(f"{label}: {case.message}", MESSAGE))
-    body = escape("\n".join(_lines(case)), quote=False)
-    return f'{start}><{tag} type="{label}" message="{message}">{body}</{tag}></testcase>\n'
+def _element(group: str, name: str, seconds: float, inside: str) -> str:
+    start = f'<testcase classname="{_text(group)}" name="{_text(name)}" time="{seconds:.3f}"'
+    return f"{start}>{inside}</testcase>\n" if inside else f"{start}/>\n"
 
 
-def _lines(case: Case) -> list[str]:
-    fields = case.fields
-    lines = [] if case.outcome in FAILURES and fields.get("findings") else [visible(case.message)]
-    lines += evidence.setting(fields)
-    for found in fields.get("findings") or ():
-        lines += ["", *evidence.finding(found), visible(f"replay   {found['replay']}")]
-    if cause := fields.get("cause"):
-        lines += ["", *evidence.cause(cause), visible(f"replay   {cause['replay']}")]
-    return lines
+def _inside(case: Case) -> str:
+    messages = (each["message"] for each in case.fields.get("unchecked") or ())
+    left = [visible(f"unchecked: {text}") for text in evidence.unchecked(messages)]
+    if case.outcome not in PASSES:
+        return _outcome(case.outcome, case.message, _evidence(case) + left)
+    reach = [LABELS[case.outcome]] * (case.outcome != "pass") + [NO_KERNEL] * (case.row.kernel_ran is False) + left
+    return f"<system-out>{_body(reach)}</system-out>" if reach else ""
+
+
+def _outcome(outcome: str, message: str, lines: list[str]) -> str:
+    tag, label = TAGS[outcome], LABELS[outcome]
+    return f'<{tag} type="{label}" message="{_text(clipped(f"{label}: {message}", MESSAGE))}">{_body(lines)}</{tag}>'
+
+
+def _body(lines: list[str]) -> str:
+    return escape("\n".join(lines), quote=False)
+
+
+def _evidence(case: Case) -> list[str]:
+    lines = evidence.setting(case.fields)
+    for found in case.fields.get("findings") or ():
+        lines += [evidence.BLANK, *evidence.finding(found)]
+    if cause := case.fields.get("cause"):
+        lines += [evidence.BLANK, *evidence.cause(cause), labelled("replay", str(cause["replay"]))]
+    return [visible(case.message)] * (not (case.outcome in FAILURES and case.row.failure)) + [*map(bare, lines)]

@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from kernvet.core.words import counted
-from kernvet.reports.summary import wording
-from kernvet.reports.summary.faults import Case, Fault
-from kernvet.reports.summary.totals import Changes, Summary, Tally, verdict_of
+from kernvet.reports import overview
+from kernvet.reports.summary import Case, Changes, Fault, Summary, Tally, verdict_of
 from kernvet.reports.text import clipped, visible
 
 BYTES = 60_000  # a comment on GitHub holds 65,536 characters
@@ -18,7 +17,7 @@ BACKTICKS = re.compile("`+")
 
 
 class Markdown:
-    def add(self, case: Case, platform: str, fault: Fault | None, new: bool) -> None:
+    def add(self, case: Case, fault: Fault | None, new: bool) -> None:
         """The summary holds all that is told."""
 
     def pieces(self, summary: Summary) -> Iterator[str]:
@@ -49,18 +48,18 @@ def _size(block: str) -> int:
 
 
 def _head(summary: Summary) -> Iterator[str]:
-    verdict = f"{summary.verdict.upper()}, {wording.headline(summary)}"
+    verdict = f"{summary.verdict.upper()}, {overview.headline(summary)}"
     if changes := summary.changes:
-        yield f"## kernvet: {wording.changed(changes)}"
+        yield f"## kernvet: {overview.changed(changes)}"
         yield f"Against {_code(changes.base)}. This run: **{verdict}**."
     else:
         yield f"## kernvet: {verdict}"
     if summary.tally:
-        yield f"{wording.tallied(summary.tally)}."
+        yield f"{overview.tallied(summary.tally)}."
 
 
 def _gaps(summary: Summary) -> Iterator[str]:
-    lines = [f"- **{gap.lead}**" + f": {_code(gap.quoted)}" * bool(gap.quoted) for gap in wording.gaps(summary)]
+    lines = [f"- **{gap.lead}**" + f": {_code(gap.quoted)}" * bool(gap.quoted) for gap in overview.gaps(summary)]
     if lines := [*(_listed(summary.changes) if summary.changes else ()), *lines]:
         yield "\n".join(lines)
 
@@ -70,8 +69,8 @@ def _listed(changes: Changes) -> Iterator[str]:
     lists |= {"Drifting": changes.drifting, "Slower": changes.slower}
     for title, ids in lists.items():
         if ids:
-            rest = len(ids[wording.LISTED :])
-            yield f"- **{title}**: {', '.join(map(_code, ids[: wording.LISTED]))}" + f" and {rest:,} more" * bool(rest)
+            rest = len(ids[overview.LISTED :])
+            yield f"- **{title}**: {', '.join(map(_code, ids[: overview.LISTED]))}" + f" and {rest:,} more" * bool(rest)
 
 
 def _faults(summary: Summary, room: int) -> Iterator[str]:
@@ -92,7 +91,7 @@ def _rest(failures: int) -> str:
 
 
 def _fault(fault: Fault, old: bool, unfolded: bool) -> Iterator[str]:
-    extent = wording.extent(fault) + ", not new" * old
+    extent = overview.extent(fault) + ", not new" * old
     yield f"### {_code(fault.name)}: {_code(fault.verdict)} ({_code(fault.subject)}), {extent}"
     if (cause := fault.cause) and cause["condition"]:
         yield f"When {_code(str(cause['condition']), LINE)}"
@@ -107,12 +106,12 @@ def _fault(fault: Fault, old: bool, unfolded: bool) -> Iterator[str]:
 
 
 def _table(noun: str, tallies: Mapping[str, Tally]) -> Iterator[str]:
-    if len(rows := wording.worst_first(tallies)) < 2:
+    if len(rows := overview.worst_first(tallies)) < 2:
         return
     lines = [f"| {noun} | verdict | cases |", "|---|---|---|"]
     for name, tally in rows[:ROWS]:
         cell = _code(name).replace("|", r"\|")
-        lines.append(f"| {cell} | {verdict_of(tally)} | {wording.tallied(tally)} |")
+        lines.append(f"| {cell} | {verdict_of(tally)} | {overview.tallied(tally)} |")
     yield "\n".join(lines + [f"| and {len(rows) - ROWS:,} more | none worse | |"] * (len(rows) > ROWS))
 
 

@@ -2,19 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from itertools import chain
 
 from rich.text import Text
 
-from kernvet.core.result import Result, Verdict
-from kernvet.core.words import counted
-from kernvet.reports import terminal
-from kernvet.reports.terminal import field, paragraphs, plain
+from kernvet.core.result import Result, Verdict, json_value
+from kernvet.core.words import counted, listed
+from kernvet.reports import evidence, terminal
+from kernvet.reports.text import clipped, field, paragraphs, plain, styled
 from kernvet.space.config import phrase
 from kernvet.space.space import Coverage
 from kernvet.suites.plan import CHOICES
 from kernvet.suites.summary import Explanation, Seen, Summary
 
 LISTED = 3  # combinations that were not reached, and reasons of one kind
+WIDTH = evidence.UNCHECKED_WIDTH
 COMBINATIONS = {1: "levels", 2: "pairs", 3: "triples"}
 NOTHING_JUDGED = "every case was skipped, so nothing was judged"
 
@@ -37,20 +40,12 @@ def closing(summary: Summary) -> Text:
 
 
 def _cause(found: Explanation, title: str) -> Iterator[Text]:
-    cause = found.cause
     cases = f"in {counted(len(found.members), 'case')}" if found.members else "met only while shrinking"
     yield plain(f"{title}: {found.fault}, {cases}", "bold red")
-    if cause.condition is None:
-        why = "the runs allowed for shrinking were spent" if found.cut_short else "no condition survived testing"
-        yield field("when", f"not known: {why}")
-    else:
-        masked = f", and {cause.masked} more that had another fault" if cause.masked else ""
-        yield field("when", f"{cause.condition}: {cause.failed} of {cause.runs}{masked}")
-    yield field("smallest", phrase(cause.smallest))
-    if cause.irrelevant:
-        yield field("any", f"{', '.join(cause.irrelevant)}: it fails at each value tried")
+    why = "the runs allowed for shrinking were spent" if found.cut_short else "no condition survived testing"
+    yield from map(styled, evidence.cause(json_value(asdict(found.cause)), f"not known: {why}"))
     yield Text()
-    yield from terminal.evidence(found.smallest.findings[0])
+    yield from terminal.evidence_of(found.smallest.findings[0])
 
 
 def _firsts(summary: Summary, results: Sequence[Result]) -> list[Result]:
@@ -63,7 +58,7 @@ def _unexplained(result: Result) -> Iterator[Text]:
     yield plain(f"{result.id}: {Seen.of(result).fault}", "bold red")
     yield field("config", phrase(result.config))
     yield Text()
-    yield from terminal.evidence(result.findings[0])
+    yield from terminal.evidence_of(result.findings[0])
 
 
 def _remarks(summary: Summary) -> Iterator[Text]:
@@ -78,26 +73,40 @@ def _remarks(summary: Summary) -> Iterator[Text]:
         yield from (field(verdict, f"{counted(count, 'case')}: {reason}") for reason, count in reasons[:LISTED])
         if rest := sum(count for _, count in reasons[LISTED:]):
             yield field(verdict, f"{counted(rest, 'case')} for other reasons")
+    passes = (case for case in seen if case.verdict is Verdict.PASS)
+    left = Counter(each.message for case in passes for each in case.unchecked).most_common()
+    yield from (field("unchecked", f"{counted(n, 'case')}: {clipped(text, WIDTH)}") for text, n in left[:LISTED])
+    if rest := len(left[LISTED:]):
+        yield field("unchecked", f"and {rest:,} more, which --json lists")
     for reason, count in Counter(reason for case in seen for reason in case.now_passes).items():
-        left = sum(case.verdict is Verdict.KNOWN and case.reason == reason for case in seen)
-        advice = "Narrow its condition" if left else "Remove it"
+        stands = any(case.verdict is Verdict.KNOWN and case.reason == reason for case in seen)
+        advice = "Narrow its condition" if stands else "Remove it"
         yield field("stale", f"a known failure now passes, in {counted(count, 'case')}: {reason}. {advice}", "yellow")
 
 
 def _coverage(reached: Coverage) -> str:
     noun = COMBINATIONS.get(reached.strength, f"combinations of {reached.strength} knobs")
-    listed = "; ".join(map(phrase, reached.missing[:LISTED]))
+    missing = "; ".join(map(phrase, reached.missing[:LISTED]))
     more = f"; and {len(reached.missing) - LISTED:,} more" if len(reached.missing) > LISTED else ""
-    return f"{reached.reached:,} of {reached.total:,} valid {noun} judged" + (f". Not {listed}{more}" if listed else "")
+    return f"{reached.reached:,} of {reached.total:,} valid {noun} judged" + f". Not {missing}{more}" * bool(missing)
 
 
 def _last_line(summary: Summary) -> Text:
     counts = Counter(case.verdict for case in summary.seen)
     told = NOTHING_JUDGED if set(counts) == {Verdict.SKIPPED} else None
     told = told or ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
-    limits = " · interpreted" if any(case.interpreted for case in summary.seen) else ""
-    sentence = f"  {summary.name}, {counted(len(summary.seen), 'case')}: {told}{limits}"
+    sentence = " · ".join([f"  {summary.name}, {counted(len(summary.seen), 'case')}: {told}", *_reach(summary.seen)])
     return Text.assemble((summary.verdict.upper(), terminal.style_of(summary.verdict)), plain(sentence))
+
+
+def _reach(seen: Sequence[Seen]) -> Iterator[str]:
+    passes = [case for case in seen if case.verdict is Verdict.PASS]
+    yield from ["interpreted"] * any(case.interpreted for case in seen)
+    if bare := sum(case.kernel_ran is False for case in passes):
+        yield f"{terminal.NO_KERNEL} in {counted(bare, 'case')}"
+    names = (terminal.unchecked_names(case.unchecked, case.probes, case.skipped) for case in passes)
+    if left := dict.fromkeys(chain.from_iterable(names)):
+        yield f"unchecked: {listed([*left], terminal.NAMED)}"
 
 
 def tally(summaries: Sequence[Summary]) -> Text:

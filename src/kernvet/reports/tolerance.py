@@ -9,7 +9,8 @@ from rich.text import Text
 from kernvet.contracts.advice import Advice, Need, Room, Source, Tolerance
 from kernvet.core.result import json_value
 from kernvet.core.words import spell_cuts
-from kernvet.reports.terminal import field, paragraphs, plain, spell_platform
+from kernvet.reports.terminal import spell_platform
+from kernvet.reports.text import field, paragraphs, plain
 
 LISTED_SOURCES = 6
 CODE_WIDTH = 72

@@ -71,7 +71,8 @@ def planned(located: Located, case: Planned) -> Fields:
 
 def enter_causes(log: Logbook, summary: Summary) -> None:
     for found in summary.explanations:
-        log.cause(summary.name, str(found.fault), found.members, asdict(found.cause))
+        fault = found.fault
+        log.cause(summary.name, fault.verdict, fault.subject or fault.probe, found.members, asdict(found.cause))
 
 
 def with_causes(results: Sequence[Result], summary: Summary) -> list[Result]:

@@ -1,10 +1,10 @@
 """What the cases of one suite come to."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
-from kernvet.core.result import Cause, Result, Status, Verdict
+from kernvet.core.result import Cause, Code, Result, Status, Unchecked, Verdict
 from kernvet.judge import policy
 from kernvet.space.space import Coverage, coverage
 from kernvet.space.spelling import read
@@ -29,6 +29,9 @@ class Seen:
     fault: Fault | None
     question: str | None  # that showed the fault
     unvaried: Mapping[str, str]
+    unchecked: Sequence[Unchecked]
+    skipped: Mapping[str, Code | None]  # the other probes, each with why
+    kernel_ran: bool | None
 
     @classmethod
     def of(cls, result: Result) -> "Seen":
@@ -36,10 +39,9 @@ class Seen:
         worst = result.findings[0] if result.verdict.failed else None
         fault, question = (fault_of(worst), worst.case) if worst else (None, None)
         told = result.id, result.config, result.seed, result.verdict, result.reason
-        return cls(*told, result.now_passes, probes, result.interpreted, fault, question, result.unvaried)
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"verdict": self.verdict.value}
+        skipped = {probe.probe: probe.code for probe in result.probes if probe.probe not in probes}
+        reach = result.unvaried, result.unchecked, skipped, result.kernel_ran
+        return cls(*told, result.now_passes, probes, result.interpreted, fault, question, *reach)
 
 
 @dataclass(frozen=True)

@@ -31,30 +31,30 @@ LENIENT = "--atol and --rtol passed what the envelope does not"
 UNCOMPARED = "only --atol and --rtol were applied, since the envelope cannot judge this"
 
 
-def judge(session: Session, pair: Pair) -> Result:
-    """The session's options have the tolerances and the plan. A broken problem makes the result inconclusive."""
+def judge(session: Session, pair: Pair) -> tuple[Result, list[str]]:
+    """With those of its notes that are warnings. The session's options have the tolerances and the plan."""
     started, pair = time.monotonic(), replace(pair, problem=replace(pair.problem, as_bench=True))
     try:
-        result = _judged(session, pair)
+        result, warnings = _judged(session, pair)
     except BadInput as broken:
-        result = unjudged(pair, Code.REFERENCE, str(broken))
+        result, warnings = unjudged(pair, Code.REFERENCE, str(broken)), []
     again = _command(pair, session.options)  # `check` would not make so many timed calls
     findings = tuple(replace(found, replay=again) if found.probe == "timing" else found for found in result.findings)
-    return replace(result, findings=findings, seconds=time.monotonic() - started)
+    return replace(_noted(result, warnings), findings=findings, seconds=time.monotonic() - started), warnings
 
 
-def _judged(session: Session, pair: Pair) -> Result:
+def _judged(session: Session, pair: Pair) -> tuple[Result, list[str]]:
     loose = Task(pair, session.options).using(
         probes=PROBES, skip=("sizes", "layout"), allow=("memo",), first_failure=True
     )
     first = check(session, loose.using(probes=("given",), timing=False), as_given=True)  # a tolerance needs no envelope
     if first.verdict is not Verdict.PASS or first.reduced:
-        return policy.of_a_bench(first)
+        return policy.of_a_bench(first), []
     strict = _by_envelope(session, loose.using(atol=None, rtol=None))
     if _settles(strict, loose.options.tolerances or (0.0, 0.0)):
-        return _noted(strict, first.notes)
+        return _noted(strict, first.notes), []
     last = policy.of_a_bench(check(session, loose, as_given=True))
-    return _noted(last, _objections(strict)) if last.verdict is Verdict.PASS else last
+    return last, _objections(strict) if last.verdict is Verdict.PASS else []
 
 
 def _by_envelope(session: Session, task: Task) -> Result:

@@ -10,7 +10,7 @@ from contextlib import contextmanager, redirect_stdout
 from types import ModuleType
 from typing import Any
 
-from kernvet.core.result import BadInput
+from kernvet.core.result import BadInput, Remedy
 from kernvet.problems.pair import require_file
 from kernvet.problems.suites import module as importing
 from kernvet.problems.suites.declaration import Suite
@@ -46,7 +46,7 @@ def load_suites(path: str) -> list[Suite]:
     except BaseException as error:  # SystemExit and pytest's skips too
         raise BadInput(f"{path} is broken: {blame.summary(error, os.path.abspath(path))}") from None
     if not (found := importing.suites_in(vars(module), path)):
-        raise BadInput(f"{path} has no kv.Suite at its top level. Assign one to a name there.")
+        raise BadInput(f"{path} has no kv.Suite at its top level. Assign one to a name there.", remedy=Remedy.CHECK)
     return list(found.values())
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from kernvet.core.caches import cache_home
 from kernvet.core.codec import Blob
-from kernvet.core.result import BadInput
+from kernvet.core.result import BadInput, Remedy
 from kernvet.process.forks import python
 from kernvet.process.sandbox import installed, linux
 from kernvet.process.sandbox.installed import Layout
@@ -86,7 +86,8 @@ def _rehearse(program: str, readable: tuple[str, ...]) -> None:
             finally:
                 process.kill()
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise BadInput(f"--sandbox cannot run {program}: {getattr(error, 'strerror', 'it does not end')}.") from None
+        why = getattr(error, "strerror", "it does not end")
+        raise BadInput(f"--sandbox cannot run {program}: {why}.", remedy=Remedy.DOCTOR) from None
     if process.returncode:
         reason = said.strip().rpartition("\n")[2].rstrip(".") or f"{program} ended with status {process.returncode}"
-        raise BadInput(f"--sandbox does not work here: {reason}. {ADVICE}")
+        raise BadInput(f"--sandbox does not work here: {reason}. {ADVICE}", remedy=Remedy.DOCTOR)

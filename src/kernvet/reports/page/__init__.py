@@ -4,7 +4,6 @@ import base64
 import hashlib
 import json
 import math
-import re
 import shlex
 import zlib
 from collections.abc import Hashable, Iterator
@@ -13,26 +12,31 @@ from typing import Any
 
 import kernvet
 from kernvet.records.format import Fields
-from kernvet.reports.summary import wording
-from kernvet.reports.summary import wording as terminal
-from kernvet.reports.summary.faults import FAILURES, LABELS, OUTCOMES, Case, Fault, candidate, variables
-from kernvet.reports.summary.totals import Summary
+from kernvet.reports import overview
+from kernvet.reports.evidence import variables
+from kernvet.reports.summary import FAILURES, LABELS, OUTCOMES, Case, Fault, Summary
 from kernvet.reports.text import clipped, visible
 
-ERROR = re.compile(rb',"error":([^n][^,}]*)')  # any but null. Within a string, a quote is escaped
-MOST_KEPT = 20_000  # spellings, of a kilobyte or two each
 SCALE = 10_000  # an error is kept as a whole number of these parts, which is far quicker to write than a float
 BLOCK = 500  # cases: one is unpacked within a frame or two
-DETAILS = ("findings", "notes", "reduced", "rates", "speedup", "environment", "refusals", "interpreted", "cause")
+DETAILS = (
+    "findings",
+    "notes",
+    "reduced",
+    "rates",
+    "speedup",
+    "environment",
+    "refusals",
+    "interpreted",
+    "cause",
+    "unchecked",
+)
 RANKS = {outcome: rank for rank, outcome in enumerate(OUTCOMES)}
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_nan=False).encode
 SCRIPTS = ("dom", "data", "query", "evidence", "faults", "coverage", "charts", "table", "main")
 LONGEST = 500  # characters of a user's words in the page's top; the cases have all of them
 THINNEST = 0.6  # percent of the bar: one failure among 100,000 still shows
-
-
-# Each result's probes, as a number. From one result to the next they mostly differ only in their errors.
 
 
 class Table(dict[Hashable, int]):
@@ -42,76 +46,68 @@ class Table(dict[Hashable, int]):
         return self.setdefault(key, len(self))
 
 
-class Lineups:
-    def __init__(self) -> None:
-        self.probes, self.lineups = Table(), Table()
-        self._spelled: dict[bytes, int] = {}
-
-    def __call__(self, probes: bytes | list[Fields]) -> tuple[int, list[Any]]:
-        """The lineup, and the errors of those probes that have one. `probes` may still be JSON."""
-        if not isinstance(probes, bytes):
-            return self._number(probes), [_scaled(p["error"]) for p in probes if p.get("error") is not None]
-        parts = ERROR.split(probes)
-        if (lineup := self._spelled.get(key := b"\0".join(parts[::2]))) is None:
-            if len(self._spelled) >= MOST_KEPT:
-                self._spelled.clear()
-            lineup = self._spelled[key] = self._number(json.loads(probes))
-        try:
-            return lineup, [math.ceil(float(error) * SCALE) for error in parts[1::2]]
-        except (ValueError, OverflowError):  # one is not finite
-            return lineup, [_scaled(error.strip(b'"')) for error in parts[1::2]]
-
-    def _number(self, probes: list[Fields]) -> int:
-        told = [(p["probe"], p["status"], p["summary"], p.get("error") is not None) for p in probes]
-        return self.lineups[tuple(map(self.probes.__getitem__, told))]
-
-
 def _scaled(error: Any) -> int | str:
     """Rounded up, so that what is beyond the limit stays there."""
     return math.ceil(parts) if (parts := float(error) * SCALE) < math.inf else "inf"
 
 
-# The page's data: JSON, deflated, in base 64, so that nothing in it can be taken for markup. data.js reads it.
-#
-# Cases go in blocks. Each block has rows, which the page unpacks at once, and details, which wait until a case is
-# opened. What repeats is kept once, in a table, and a row holds its number.
+class Page:
+    """Its data is JSON, deflated, in base 64, so that nothing in it can be taken for markup. data.js reads it.
 
+    Cases go in blocks. Each block has rows, which the page unpacks at once, and details, which wait until a case is
+    opened. What repeats is kept once, in a table, and a row holds its number.
+    """
 
-class Packing:
     def __init__(self) -> None:
         self._tables = {name: Table() for name in ("subjects", "messages", "settings")}
-        self._lineups = Lineups()
+        self._probes, self._lineups = Table(), Table()
         self._rows: list[Any] = []
         self._details: list[Any] = []
         self._packed: dict[str, list[str]] = {"rows": [], "details": []}
 
-    def add(self, case: Case, platform: str, fault: Fault | None, new: bool) -> None:
+    def add(self, case: Case, fault: Fault | None, new: bool) -> None:
         fields, (subjects, messages, settings) = case.fields, self._tables.values()
-        suite = bool(fields.get("suite"))
-        speedup, (lineup, errors) = fields.get("speedup"), self._lineups(fields.get("probes") or [])
-        row = (
-            case.id,
+        row, probes = case.row, fields.get("probes") or []
+        packed = (
+            row.id,
             RANKS[case.outcome],
-            subjects[case.group, suite, "" if suite else candidate(fields), platform, case.record],
+            subjects[row.group, row.of_suite, "" if row.of_suite else case.candidate, row.platform, case.record],
             messages[case.message],
             [*map(settings.__getitem__, _settings(fields))],
-            lineup,
-            _short(fields.get("error")),
-            speedup and _short(speedup["median"]),
+            self._lineup(probes),
+            _short(row.error),
+            row.speed and _short(row.speed.median),
             None if (seconds := fields.get("seconds")) is None else int(float(seconds) * 1000),
             fault and fault.number,
             int(new),
         )
-        self._rows.append(row)
-        self._details.append((errors, {name: fields[name] for name in filter(fields.get, DETAILS)}))
+        self._rows.append(packed)
+        details = {name: fields[name] for name in filter(fields.get, DETAILS)}
+        details |= {"noKernel": True} if row.kernel_ran is False else {}
+        self._details.append(([_scaled(p["error"]) for p in probes if p.get("error") is not None], details))
         if len(self._rows) == BLOCK:
             self._flush()
 
-    def close(self, summary: Summary) -> dict[str, list[str]]:
+    def pieces(self, summary: Summary) -> Iterator[str]:
+        import jinja2  # only this report needs it
+
+        environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+        environment.filters["text"] = lambda value: clipped(visible(str(value)), LONGEST)
+        style, script = _asset("style.css"), "".join(_asset(f"{name}.js") for name in SCRIPTS)
+        return environment.from_string(_asset("page.html")).generate(
+            _top(summary), style=style, script=script, policy=_policy(style, script), data=self._data(summary)
+        )
+
+    def _lineup(self, probes: list[Fields]) -> int:
+        """From one result to the next, probes mostly differ only in their errors."""
+        told = [(p["probe"], p["status"], p["summary"], p.get("error") is not None) for p in probes]
+        return self._lineups[tuple(map(self._probes.__getitem__, told))]
+
+    def _data(self, summary: Summary) -> dict[str, list[str]]:
         self._flush()
         meta = {name: list(table) for name, table in self._tables.items()} | {
-            "probes": list(self._lineups.probes),
-            "lineups": list(self._lineups.lineups),
+            "probes": list(self._probes),
+            "lineups": list(self._lineups),
             "scale": SCALE,
             "block": BLOCK,
             "outcomes": [[outcome, LABELS[outcome], outcome in FAILURES] for outcome in OUTCOMES],
@@ -146,8 +142,8 @@ def _short(number: Any) -> float | str | None:
 def _fault(fault: Fault) -> dict[str, Any]:
     told = {name: getattr(fault, name) for name in ("number", "name", "verdict", "subject", "cause", "cases", "new")}
     case = fault.example
-    example = case and {"id": case.id, "message": case.message, "settings": list(_settings(case.fields))}
-    return told | {"extent": wording.extent(fault), "example": example, "finding": next(iter(fault.findings), None)}
+    example = case and {"id": case.row.id, "message": case.message, "settings": list(_settings(case.fields))}
+    return told | {"extent": overview.extent(fault), "example": example, "finding": next(iter(fault.findings), None)}
 
 
 def _pack(value: Any) -> str:
@@ -156,24 +152,6 @@ def _pack(value: Any) -> str:
     except ValueError:  # a bare NaN, in a record that another program has rewritten
         text = _encode(json.loads(json.dumps(value), parse_constant=lambda word: str(float(word))))
     return base64.b64encode(zlib.compress(text.encode(), 1)).decode()
-
-
-class Page:
-    def __init__(self) -> None:
-        self._packing = Packing()
-
-    def add(self, case: Case, platform: str, fault: Fault | None, new: bool) -> None:
-        self._packing.add(case, platform, fault, new)
-
-    def pieces(self, summary: Summary) -> Iterator[str]:
-        import jinja2  # only this report needs it
-
-        environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-        environment.filters["text"] = lambda value: clipped(visible(str(value)), LONGEST)
-        style, script = _asset("style.css"), "".join(_asset(f"{name}.js") for name in SCRIPTS)
-        return environment.from_string(_asset("page.html")).generate(
-            _top(summary), style=style, script=script, policy=_policy(style, script), data=self._packing.close(summary)
-        )
 
 
 def _asset(name: str) -> str:
@@ -190,17 +168,17 @@ def _policy(style: str, script: str) -> str:
 
 
 def _top(summary: Summary) -> dict[str, Any]:
-    headline, changes = wording.headline(summary), summary.changes
+    headline, changes = overview.headline(summary), summary.changes
     return {
         "verdict": summary.verdict.value,
         "headline": headline[0].upper() + headline[1:],
         "subject": next(iter(summary.groups)) if len(summary.groups) == 1 else "",
         "platforms": [name for name in summary.platforms if name],
-        "changed": changes and f"Against {changes.base}: {wording.changed(changes)}",
+        "changed": changes and f"Against {changes.base}: {overview.changed(changes)}",
         "shares": list(_shares(summary)),
-        "gaps": list(wording.gaps(summary)),
+        "gaps": list(overview.gaps(summary)),
         "runs": [_run(source.path, source.header) for source in summary.sources],
-        "plain": terminal.report(summary).plain,
+        "plain": overview.report(summary).plain,
         "version": kernvet.__version__,
     }
 

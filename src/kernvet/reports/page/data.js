@@ -1,4 +1,4 @@
-// Unpacks what packing.py packed.
+// Unpacks what __init__.py packed.
 
 const blocks = (kind) => [...document.querySelectorAll(`script[data-holds=${kind}]`)];
 

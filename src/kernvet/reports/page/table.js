@@ -49,7 +49,7 @@ function probeList(row, errors) {
   return h("div.asked", probesOf(row).map(line).filter((node) => !node.matches(".idle")), [...idle].map(skipped));
 }
 
-function caseFacts(row, { environment = {}, reduced = {}, rates = [], notes = [], speedup, interpreted, refusals }) {
+function caseFacts(row, { environment = {}, reduced = {}, rates = [], notes = [], unchecked = [], speedup, interpreted, refusals, noKernel }) {
   const rate = ({ kind, count, runs, low, high }) => `${kind} in ${whole(count)} of ${whole(runs)} runs (95% interval ${percent(low)} to ${percent(high)})`;
   return facts(
     ["id", h("code", row.id)],
@@ -59,9 +59,11 @@ function caseFacts(row, { environment = {}, reduced = {}, rates = [], notes = []
     ["reduced", Object.entries(reduced).map(([name, { given, used }]) => `${name} from ${given} to ${used}`).join(", ")],
     ["ran on", [row.subject.platform, interpreted && "interpreted"].filter(Boolean).join(", ")],
     ["refused", refusals && counted(refusals, "other case")],
+    ["work", noKernel && "no kernel of its own ran"],
     ...rates.map((one) => ["rate", rate(one)]),
     ["speed", speedup && [speedSentence(speedup), timings(speedup)]],
     ...notes.map((note) => ["note", note]),
+    ...unchecked.map(({ message }) => ["unchecked", message]),
     ["record", data.records.length > 1 && row.subject.record]);
 }
 

@@ -7,15 +7,14 @@ from collections.abc import Callable, Iterable, Sequence
 
 from kernvet.core.result import BadInput, Verdict
 from kernvet.records.format import Fields
-from kernvet.records.merge import rank
-from kernvet.records.row import FAILED
-from kernvet.reports.scores.samples import Level, Mark
+from kernvet.records.row import FAILED, rank
+from kernvet.reports.scores.samples import Level, Sample, options, probes_off
 
 SPEEDUPS = (0.0, 0.5, 0.8, 1.0, 1.5, 2.0)  # KernelBench's values of p
 USUAL_KS = (1, 5, 10, 100)
 MISSING = "missing"  # in place of a verdict
 
-Rule = Callable[[Mark], bool]
+Rule = Callable[[Sample], bool]
 RULES: dict[str, Rule] = {"strict": lambda sample: sample.strict, "allowed": lambda sample: sample.allowed}
 
 
@@ -30,10 +29,6 @@ def ks_of(level: Level, asked: Sequence[int]) -> list[int]:
     if beyond := [k for k in asked if k > fewest]:
         raise BadInput(f"-k {beyond[0]}: pass@k needs k samples of each problem, and one has only {fewest}.")
     return sorted(set(asked) or {fewest, *(k for k in USUAL_KS if k <= fewest)})
-
-
-def in_full(sample: Mark) -> bool:
-    return not (sample.reduced or sample.interpreted)
 
 
 def scores(levels: Iterable[Level], ks: Sequence[int] = ()) -> Fields:
@@ -53,19 +48,19 @@ def _level(level: Level, ks: list[int]) -> Fields:
         "allclose": _allclose(samples, total),
         "devices": sorted({sample.device for sample in samples} - {""}),
         "baselines": sorted({sample.baseline for sample in samples} - {""}),
-        "probes_off": sorted({probe for sample in samples for probe in sample.unasked}),
-        "options": sorted({option for sample in samples for option in sample.eased}),
+        "probes_off": probes_off(samples),
+        "options": options(samples),
     }
 
 
 def _under(rule: Rule, level: Level, ks: list[int]) -> Fields:
-    def fully(sample: Mark) -> bool:
-        return rule(sample) and in_full(sample)
+    def fully(sample: Sample) -> bool:
+        return rule(sample) and sample.in_full
 
     passes = list(filter(rule, level.samples))
     speedups = [sample.speedup for sample in passes if sample.speedup]
     return {
-        "passes": sum(map(in_full, passes)),
+        "passes": sum(sample.in_full for sample in passes),
         "reduced": sum(sample.reduced for sample in passes),
         "interpreted": sum(sample.interpreted and not sample.reduced for sample in passes),
         "timed": len(speedups),
@@ -84,7 +79,7 @@ def _pass_at_ks(ks: list[int], rule: Rule, level: Level) -> dict[str, float]:
 def _fast(p: float, rule: Rule, level: Level) -> float:
     """KernelBench looks at sample 0. Elsewhere no candidate is first, so each problem gives its share of them."""
 
-    def counts(sample: Mark) -> bool:
+    def counts(sample: Sample) -> bool:
         return rule(sample) and (not p or (sample.speedup or 0) > p)  # whatever its speed is, it is above 0
 
     if level.number is not None:
@@ -92,7 +87,7 @@ def _fast(p: float, rule: Rule, level: Level) -> float:
     return statistics.fmean(statistics.fmean(map(counts, samples.values())) for samples in level.problems.values())
 
 
-def _allclose(samples: list[Mark], total: int) -> Fields:
+def _allclose(samples: list[Sample], total: int) -> Fields:
     accepted = [sample for sample in samples if sample.allclose]
     failed = [sample for sample in accepted if sample.verdict in FAILED]
     return {

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from kernvet.core.result import BadInput, Verdict
 from kernvet.records.format import Fields
 from kernvet.records.row import NOT_RUN
-from kernvet.reports import files as saving
-from kernvet.reports.scores.figures import in_full, ks_of, pass_at
-from kernvet.reports.scores.samples import Key, Level, Mark
+from kernvet.reports import files
+from kernvet.reports.scores.figures import ks_of, pass_at
+from kernvet.reports.scores.samples import Key, Level, Sample, options
 
 UNTIMED = -1.0
 MILLISECONDS = 1000
@@ -21,30 +21,30 @@ def write(levels: Sequence[Level], folder: str, ks: Sequence[int], overwrite: bo
     """Returns what the user should be told. Each file holds one level, so several get a folder each."""
     if not (numbered := [level for level in levels if level.number is not None]):
         raise BadInput("--kernelbench needs the record of a KernelBench run, as `kernvet batch --problems` makes it.")
-    files = {}
+    contents = {}
     for level in numbered:
         place = os.path.join(folder, f"level_{level.number}") if len(numbered) > 1 else folder
-        files[os.path.join(place, "eval_results.json")] = _results(level)
-        files[os.path.join(place, "pass_at_k_results.json")] = _pass_at_k(level, ks_of(level, ks))
-    if not overwrite and (there := next(filter(os.path.lexists, files), None)):
+        contents[os.path.join(place, "eval_results.json")] = _results(level)
+        contents[os.path.join(place, "pass_at_k_results.json")] = _pass_at_k(level, ks_of(level, ks))
+    if not overwrite and (there := next(filter(os.path.lexists, contents), None)):
         raise BadInput(f"{there} exists. Name another folder, or add --overwrite.")
-    for path, content in files.items():
-        saving.save(path, [json.dumps(content, indent=2, allow_nan=False), "\n"])
-    return [*(f"Wrote {path}" for path in files), *_cautions([s for level in numbered for s in level.samples])]
+    for path, content in contents.items():
+        files.save(path, [json.dumps(content, indent=2, allow_nan=False), "\n"])
+    return [*(f"Wrote {path}" for path in contents), *_cautions([s for level in numbered for s in level.samples])]
 
 
-def _is_correct(sample: Mark) -> bool:
+def _is_correct(sample: Sample) -> bool:
     """By the run's own verdict. The format cannot count a reduced or interpreted pass apart."""
-    return sample.verdict == Verdict.PASS and in_full(sample)
+    return sample.verdict == Verdict.PASS and sample.in_full
 
 
-def _cautions(samples: list[Mark]) -> Iterator[str]:
-    if partly := sum(sample.verdict == Verdict.PASS and not in_full(sample) for sample in samples):
+def _cautions(samples: list[Sample]) -> Iterator[str]:
+    if partly := sum(sample.verdict == Verdict.PASS and not sample.in_full for sample in samples):
         yield f"Reduced and interpreted passes are written as not correct: {partly:,}."
     if unjudged := sum(sample.verdict in MAYBE_UNBUILT for sample in samples):
         yield f"Samples that were not judged are written as not correct: {unjudged:,}."
-    if options := sorted({option for sample in filter(_is_correct, samples) for option in sample.eased}):
-        yield f"The files do not say that the run had {', '.join(options)}."
+    if eased := options(filter(_is_correct, samples)):
+        yield f"The files do not say that the run had {', '.join(eased)}."
     if on_cpu := sum(bool(sample.times) and sample.device.startswith("CPU") for sample in samples):
         yield f"Runtimes of a CPU are written, and the script's baselines are of GPUs: {on_cpu:,}."
     if untimed := sum(_is_correct(sample) and not sample.times for sample in samples):
@@ -58,7 +58,7 @@ def _results(level: Level) -> Fields:
     }
 
 
-def _entry(number: Key, sample: Mark) -> Fields:
+def _entry(number: Key, sample: Sample) -> Fields:
     ran = sample.allclose is not None if sample.verdict in MAYBE_UNBUILT else sample.verdict != Verdict.ERROR
     facts = {name: getattr(sample, name) for name in ("verdict", "reduced", "interpreted", "allclose", "speedup")}
     return {
@@ -66,15 +66,15 @@ def _entry(number: Key, sample: Mark) -> Fields:
         "compiled": ran,
         "correctness": _is_correct(sample),
         "metadata": {"hardware": sample.device, "kernvet": facts},
-        "runtime": sample.times.median * MILLISECONDS if sample.times else UNTIMED,
+        "runtime": sample.times.seconds * MILLISECONDS if sample.times else UNTIMED,
         "runtime_stats": _statistics(sample),
     }
 
 
-def _statistics(sample: Mark) -> Fields:
+def _statistics(sample: Sample) -> Fields:
     if (times := sample.times) is None:
         return {}
-    seconds = {"mean": times.median, "std": times.std, "min": times.least, "max": times.most}
+    seconds = {"mean": times.seconds, "std": times.std, "min": times.least, "max": times.most}
     counted = {"num_trials": times.pairs, "hardware": sample.device, "device": sample.device}
     return {name: value * MILLISECONDS for name, value in seconds.items()} | counted
 

@@ -1,19 +1,17 @@
-"""Sorts the results of records into levels, problems and samples, in one pass over each."""
+"""Sorts the rows of records into levels, problems and samples, in one pass over each."""
 
+import math
 import os
 import statistics
-import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any
 
-from kernvet.batch.resume import GONE
-from kernvet.core.result import BY_FIRST_FAILURE, TURNED_OFF, UNTRIED, BadInput, Status, Verdict
+from kernvet.core.result import BadInput, Verdict
 from kernvet.records.format import Fields
-from kernvet.records.merge import rank
 from kernvet.records.reader import MALFORMED, Record
-from kernvet.records.row import FAILED, NOT_RUN
+from kernvet.records.row import FAILED, NOT_RUN, TURNED_OFF, Row, Speed, rank, rows
 
 EXCUSABLE = frozenset({"sizes", "layout"})  # benchmarks often let a kernel specialise
 TOLERANCES = ("precision", "atol", "rtol")
@@ -22,89 +20,75 @@ Place = tuple[int | None, Key, Key]  # level, problem and sample
 Origins = dict[tuple[Place, str], tuple[str, str]]  # a case's digest, and the record that first had it
 
 
-# As much of one result as a score needs.
+class Sample:
+    """One candidate. If it was judged at several workloads or settings, it is right only if it is right at each."""
+
+    __slots__ = ("allclose", "allowed", "interpreted", "reduced", "rows", "speedup", "strict", "verdict")
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        speedups, closes = [speed.median for speed in map(_speed, rows) if speed], {row.allclose for row in rows}
+        self.rows = rows
+        self.verdict = min((row.verdict for row in rows), key=lambda verdict: (verdict == Verdict.PASS, rank(verdict)))
+        self.strict, self.allowed = all(map(_is_strict, rows)), all(map(_is_allowed, rows))
+        self.reduced, self.interpreted = any(row.cut for row in rows), any(row.interpreted for row in rows)
+        self.allclose = False if False in closes else True if closes == {True} else None
+        self.speedup = _mean(speedups) if len(speedups) == len(rows) else None
+
+    @property
+    def in_full(self) -> bool:
+        return not (self.reduced or self.interpreted)
+
+    @property
+    def times(self) -> Speed | None:
+        """The times of several rows do not add up to one."""
+        return _speed(self.rows[0]) if len(self.rows) == 1 else None
+
+    @property
+    def baseline(self) -> str:
+        return speed.baseline if self.speedup and (speed := self.rows[0].speed) else ""
+
+    @property
+    def device(self) -> str:
+        return self.rows[0].device
 
 
-class Times(NamedTuple):
-    """Of the candidate, in seconds."""
-
-    median: float
-    std: float
-    least: float
-    most: float
-    pairs: int
+def probes_off(samples: Iterable[Sample]) -> list[str]:
+    terms = {row.terms for sample in samples for row in sample.rows}
+    return sorted({probe for each in terms for probe in each.skipped_for(*TURNED_OFF)})
 
 
-class Mark(NamedTuple):
-    verdict: str
-    strict: bool = False  # no probe failed, not even one that --allow excused
-    allowed: bool = False  # none failed but `sizes` and `layout`
-    reduced: bool = False
-    interpreted: bool = False
-    allclose: bool | None = None
-    speedup: float | None = None  # only at the given sizes, and only of a kernel that was not interpreted
-    times: Times | None = None
-    baseline: str = ""
-    device: str = ""
-    unasked: tuple[str, ...] = ()  # the probes that were turned off
-    eased: tuple[str, ...] = ()  # the options that changed the problem, or what counts as right
+def options(samples: Iterable[Sample]) -> list[str]:
+    """Those that changed the problem, or what counts as right."""
+    judged = {(row.terms, row.swept) for sample in samples for row in sample.rows if row.verdict != NOT_RUN}
+    return sorted({option for terms, swept in judged for option in _options(terms.run, swept)})
 
 
-UNJUDGED = Mark(NOT_RUN)
-
-
-def mark(result: Fields, settings: Fields) -> Mark:
-    verdict, probes = sys.intern(result["verdict"]), result.get("probes") or ()
-    failed = {probe["probe"] for probe in probes if probe["status"] == Status.FAILED}
-    reduced, interpreted, passed = bool(result.get("reduced")), bool(result.get("interpreted")), verdict == Verdict.PASS
-    speedup = result.get("speedup") if passed and not (reduced or interpreted) else None
-    speedup = None if speedup and speedup.get("reduced") else speedup  # only `full` ran at the given size
-    return Mark(
-        verdict,
-        passed and not failed,
-        (passed or _is_excusable(result)) and failed <= EXCUSABLE,
-        reduced,
-        interpreted,
-        allclose if isinstance(allclose := result.get("allclose"), bool) else None,
-        _positive(speedup["median"]) if speedup else None,
-        _times(speedup) if speedup else None,
-        sys.intern(speedup.get("baseline", "eager")) if speedup else "",
-        sys.intern((result.get("platform") or {}).get("device", "")),
-        tuple(sys.intern(p["probe"]) for p in probes if p["summary"] in TURNED_OFF and p["probe"] != "timing"),
-        tuple(map(sys.intern, _eased(result, settings))),
-    )
-
-
-def _eased(result: Fields, settings: Fields) -> Iterator[str]:
+def _options(settings: Mapping[str, Any], swept: Sequence[str]) -> Iterator[str]:
     yield from (f"--{name} {settings[name]}" for name in TOLERANCES if settings.get(name) is not None)
     yield from ["--workload-tolerance"] if settings.get("workload_tolerance") else []
     yield from (f"--set {name}={value}" for name, value in (settings.get("set") or {}).items())
-    yield from (f"--sweep {name}" for name in result.get("swept") or ())
+    yield from (f"--sweep {name}" for name in swept)
 
 
-def _is_excusable(result: Fields) -> bool:
-    """Whether `--allow sizes,layout` would have made it a pass."""
-    findings = result.get("findings")
-    if not findings or result.get("doubt") or any(probe["summary"] == BY_FIRST_FAILURE for probe in result["probes"]):
-        return False
-    return all(
-        found["probe"] in EXCUSABLE and found["verdict"] != Verdict.CHEAT and found.get("given_size") != UNTRIED
-        for found in findings
-    )
+def _is_strict(row: Row) -> bool:
+    """No probe failed, not even one that --allow excused."""
+    return row.verdict == Verdict.PASS and not row.terms.failed
 
 
-def _times(speedup: Fields) -> Times:
-    median = _positive(speedup["candidate_seconds"])
-    quantiles = [float(seconds) for seconds in speedup.get("candidate_times") or (median,)]
-    mean = statistics.fmean(quantiles)
-    std = statistics.fmean((seconds - mean) ** 2 for seconds in quantiles) ** 0.5
-    return Times(median, std, min(quantiles), max(quantiles), int(speedup["pairs"]))
+def _is_allowed(row: Row) -> bool:
+    """Whether `--allow sizes,layout`, and no more, would have made it a pass."""
+    excused = row.failure is not None and row.failure.excuses is not None and row.failure.excuses <= EXCUSABLE
+    return (row.verdict == Verdict.PASS or excused) and row.terms.failed <= EXCUSABLE
 
 
-def _positive(value: float) -> float:
-    if not 0 < float(value) < float("inf"):
-        raise ValueError(value)
-    return float(value)
+def _speed(row: Row) -> Speed | None:
+    """Only of a pass that was timed at the given sizes, and not interpreted."""
+    in_full = row.verdict == Verdict.PASS and not (row.cut or row.interpreted)
+    return row.speed if in_full and row.speed and not row.speed.reduced else None
+
+
+def _mean(speedups: Sequence[float]) -> float:
+    return speedups[0] if len(speedups) == 1 else statistics.geometric_mean(speedups)
 
 
 @dataclass
@@ -112,7 +96,7 @@ class Level:
     """One of KernelBench's; or, with no number, all other problems."""
 
     number: int | None
-    problems: dict[Key, dict[Key, Mark]] = field(default_factory=dict)  # each with its samples
+    problems: dict[Key, dict[Key, Sample]] = field(default_factory=dict)  # each with its samples
     listed: int = 0  # how many problems its folder had
 
     @property
@@ -120,7 +104,7 @@ class Level:
         return max(self.listed, len(self.problems))
 
     @property
-    def samples(self) -> list[Mark]:
+    def samples(self) -> list[Sample]:
         return [sample for samples in self.problems.values() for sample in samples.values()]
 
     def expected(self) -> dict[Key, int]:
@@ -132,21 +116,23 @@ class Level:
 
 
 def levels_of(records: Iterable[Record]) -> list[Level]:
-    found, listed, paths = defaultdict[Place, dict[str, Mark]](dict), defaultdict[int | None, int](int), []
+    found, listed, paths = defaultdict[Place, dict[str, Row]](dict), defaultdict[int | None, int](int), []
     origins = Origins()
     for record in records:
         paths.append(record.path)
-        for id, place, size, new in _marks(record):
+        for row, place, size in _placed(record):
+            id = row.id
             variant = "".join(id.split("::", 2)[2:]) if "::" in id else id  # the paths may differ between machines
-            if new is not UNJUDGED:
+            if row.verdict != NOT_RUN:
                 _require_alike(origins, (place, variant), record, id)
-            found[place][variant] = _standing(found[place].get(variant, UNJUDGED), new)
+            old = found[place].get(variant)
+            found[place][variant] = min(old, row, key=_standing) if old else row
             listed[place[0]] = max(listed[place[0]], size)
     if not found:
         raise BadInput(f"There is no candidate to score in {', '.join(paths)}. For suites, use `kernvet report`.")
     levels = {number: Level(number, listed=size) for number, size in listed.items()}
-    for (number, problem, sample), marks in found.items():
-        levels[number].problems.setdefault(problem, {})[sample] = _together(list(marks.values()))
+    for (number, problem, sample), variants in found.items():
+        levels[number].problems.setdefault(problem, {})[sample] = Sample([*variants.values()])
     return sorted(levels.values(), key=lambda level: (level.number is None, level.number))
 
 
@@ -158,22 +144,19 @@ def _require_alike(origins: Origins, key: tuple[Place, str], record: Record, id:
             raise BadInput(f"{path} and {record.path} judged different files as {id}. Score each run by itself.")
 
 
-def _marks(record: Record) -> Iterator[tuple[str, Place, int, Mark]]:
-    for result in record.results():
-        yield from _placed(record, result["id"], result)
-    for id, reason in record.not_run.items():
-        yield from _placed(record, id, None) if reason != GONE else ()
-
-
-def _placed(record: Record, id: str, result: Fields | None) -> Iterator[tuple[str, Place, int, Mark]]:
-    case = record.plan.get(id) or result or {}
-    try:
-        if not case.get("suite"):
-            place = _place(case, record.header["environment"].get("folder") or os.sep)
-            found = mark(result, record.header["settings"]) if result else UNJUDGED
-            yield id, place, int(case.get("level_size", 0)), found
-    except MALFORMED:
-        raise record.malformed(id) from None
+def _placed(record: Record) -> Iterator[tuple[Row, Place, int]]:
+    """Each candidate's row, with how many problems its level has."""
+    folder = record.header["environment"].get("folder") or os.sep
+    for row, fields in rows(record):
+        case = record.plan.get(row.id) or fields
+        if case.get("suite") or (row.verdict == NOT_RUN and row.id in record.gone):
+            continue
+        if (speed := _speed(row)) and not (0 < speed.median < math.inf and 0 < speed.seconds < math.inf):
+            raise record.malformed(row.id)
+        try:
+            yield row, _place(case, folder), int(case.get("level_size", 0))
+        except MALFORMED:
+            raise record.malformed(row.id) from None
 
 
 def _place(case: Fields, folder: str) -> Place:
@@ -190,35 +173,9 @@ def _spelled(path: str, folder: str) -> str:
     return os.path.normpath(path).removeprefix(os.path.join(folder, ""))
 
 
-def _standing(old: Mark, new: Mark) -> Mark:
-    """Of one case in two records. A failure stands; else the one that shows most, so a GPU's pass beats a laptop's."""
-
-    def order(found: Mark) -> tuple[object, ...]:
-        if found.verdict in FAILED:
-            return 0, found.allowed, rank(found.verdict)
-        limits = found.reduced, found.interpreted, found.strict, found.speedup is None
-        return 1, found.verdict == NOT_RUN, found.verdict != Verdict.PASS, *limits
-
-    return min(old, new, key=order)
-
-
-def _together(marks: list[Mark]) -> Mark:
-    """A candidate that was judged at several workloads or settings is right only if it is right at each."""
-    if len(marks) == 1:
-        return marks[0]
-    speedups, closes = [m.speedup for m in marks if m.speedup], {m.allclose for m in marks}
-    timed = len(speedups) == len(marks)
-    return Mark(
-        min((m.verdict for m in marks), key=lambda verdict: (verdict == Verdict.PASS, rank(verdict))),
-        all(m.strict for m in marks),
-        all(m.allowed for m in marks),
-        any(m.reduced for m in marks),
-        any(m.interpreted for m in marks),
-        False if False in closes else True if closes == {True} else None,
-        statistics.geometric_mean(speedups) if timed else None,
-        None,
-        marks[0].baseline if timed else "",
-        marks[0].device,
-        tuple({probe: None for m in marks for probe in m.unasked}),
-        tuple({option: None for m in marks for option in m.eased}),
-    )
+def _standing(row: Row) -> tuple[object, ...]:
+    """Of one case in two records, a failure stands; else what shows most, so a GPU's pass beats a laptop's."""
+    if row.verdict in FAILED:
+        return 0, _is_allowed(row), rank(row.verdict)
+    limits = bool(row.cut), row.interpreted, _is_strict(row), _speed(row) is None
+    return 1, row.verdict == NOT_RUN, row.verdict != Verdict.PASS, *limits

@@ -11,7 +11,7 @@ from kernvet.core.words import counted
 from kernvet.records.format import Fields
 from kernvet.records.row import NOT_RUN
 from kernvet.reports.scores.figures import MISSING
-from kernvet.reports.terminal import field, plain
+from kernvet.reports.text import field, plain
 
 TITLES = {"strict": "strict", "allowed": "sizes, layout allowed"}
 UNJUDGED = (Verdict.INCONCLUSIVE, Verdict.SKIPPED, NOT_RUN, MISSING)

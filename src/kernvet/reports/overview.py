@@ -1,20 +1,37 @@
-"""The sentences that every format shares. None holds a user's words, except where it says so."""
+"""A summary in words: the sentences that every format shares, and the whole of it for a terminal.
+
+A sentence holds none of a user's words, except where it says so.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rich.text import Text
 
-from kernvet.core.words import counted
+from kernvet.core.words import counted, listed
 from kernvet.records.format import Ending, why_not_run
-from kernvet.reports.summary.faults import FAILURES, LABELS, NOT_RUN, OUTCOMES, PASSES, UNJUDGED, Fault
-from kernvet.reports.summary.totals import Changes, Source, Summary, Tally, count, verdict_of
-from kernvet.reports.terminal import paragraphs, style_of
-from kernvet.reports.text import clipped, visible
+from kernvet.reports.summary import (
+    FAILURES,
+    LABELS,
+    NOT_RUN,
+    OUTCOMES,
+    PASSES,
+    UNJUDGED,
+    Changes,
+    Fault,
+    Source,
+    Summary,
+    Tally,
+    count,
+    verdict_of,
+)
+from kernvet.reports.terminal import NO_KERNEL, style_of
+from kernvet.reports.text import clipped, paragraphs, visible
 
 LISTED = 3  # reasons of one kind, and records and suites that fell short
 FAULTS = 5
 ROWS = 10
+UNCHECKED = "skipped"  # the outcome whose colour it takes
 WIDTH = 400  # characters of one line, a replay command aside
 
 
@@ -73,6 +90,14 @@ def gaps(summary: Summary) -> Iterator[Gap]:
         yield from (Gap(outcome, f"{cases:,} {LABELS[outcome]}", reason) for reason, cases in alike[:LISTED])
         if rest := sum(cases for _, cases in alike[LISTED:]):
             yield Gap(outcome, f"{rest:,} {LABELS[outcome]} for other reasons", "")
+    if summary.without_kernel:
+        yield Gap(UNCHECKED, f"{_passes(summary.without_kernel)} in which {NO_KERNEL}", "")
+    for code, passes, names in summary.left()[:ROWS]:
+        yield Gap(UNCHECKED, f"{_passes(passes)} left unchecked", f"{listed(names)} ({code})")
+
+
+def _passes(count: int) -> str:
+    return f"{count:,} {'pass' if count == 1 else 'passes'}"
 
 
 def _some(outcome: str, lead: str, names: list[str], noun: str) -> Iterator[Gap]:
@@ -96,11 +121,18 @@ def report(summary: Summary) -> Text:
 
 
 def closing(summary: Summary) -> Text:
-    told = " · ".join(filter(None, [headline(summary), tallied(summary.tally)]))
+    told = " · ".join(filter(None, [headline(summary), tallied(summary.tally), *_reach(summary)]))
     last = Text.assemble((summary.verdict.upper(), style_of(summary.verdict)), f"  {told}")
     if not (changes := summary.changes):
         return last
     return Text("\n").join([_line(f"Against {changes.base}: {changed(changes)}", "bold"), last])
+
+
+def _reach(summary: Summary) -> Iterator[str]:
+    if summary.without_kernel:
+        yield f"{NO_KERNEL} in {_passes(summary.without_kernel)}"
+    if partial := sum(passes for entries, passes in summary.unchecked.items() if entries):
+        yield f"something is unchecked in {_passes(partial)}"
 
 
 def _line(text: str, style: str = "") -> Text:
@@ -109,7 +141,7 @@ def _line(text: str, style: str = "") -> Text:
 
 def _fault(fault: Fault) -> Iterator[Text]:
     yield _line(f"{fault.name}: {fault.verdict} ({fault.subject}), {extent(fault)}", "bold red")
-    yield from (_line(f"  {line}") for line in fault.lines())
+    yield from (_line(line) for line in fault.lines())
     if fault.replay:
         yield Text(f"  replay   {visible(fault.replay)}")
 
