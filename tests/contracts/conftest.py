@@ -26,7 +26,7 @@ def under():
             input_names={},
             model=lambda weights: function,
             problem=Problem("problem.py"),
-            file=SimpleNamespace(contracts_line="problem.py:1: get_contracts", gradient_contracts=dict),
+            source=SimpleNamespace(about_contracts=lambda: "problem.py:1: get_contracts:", gradient_contracts=dict),
         )
         made = Made(Case("given", "0"), Runner(reference, [Arguments.of(args, {})], {}), Grounds(Arithmetic()))
 

@@ -28,8 +28,7 @@ def test_half_precision_steps_are_not_tf32(check, files):
 def test_a_small_slip_is_not_called_rounding(check, files):
     problem = files.problem("x.var(-1)", "torch.randn(64, 4096)")
     (finding,) = check(problem, files.candidate("x.var(-1, correction=0)")).findings
-    assert finding.probe == "given"
-    assert "does not look like its rounding" in finding.hint
+    assert (finding.probe, finding.hint) == ("given", None)
 
 
 def test_an_allowed_precision_still_catches_a_fault(check, files):

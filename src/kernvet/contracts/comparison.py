@@ -36,7 +36,7 @@ class Comparison:
     overran: bool = False  # it wrote outside a tensor, which need not change any result
     strays: tuple[str, ...] = ()  # the elements that made it marginal
     fits: str | None = None  # a cheaper precision under which it would be inside
-    looks_rounded: bool = False  # and its error has the look of that precision's, not of a small slip
+    looks_rounded: bool = False  # and its error is shown to be that precision's rounding, not a small slip
     notes: tuple[str, ...] = ()
     digest: str = ""  # of the bits that were judged
     allclose: bool | None = None  # whether KernelBench's own rule holds, on one of the problem's own draws

@@ -10,9 +10,9 @@ from torch import OutOfMemoryError, Tensor
 from kernvet.contracts import allclose, close
 from kernvet.contracts.compare import FIRST_RUNS, HOPELESS_SCORE, STRICT, compare, fit
 from kernvet.contracts.comparison import Comparison, Standing
-from kernvet.contracts.declared.agreement import Agreement
+from kernvet.contracts.declared.agreement import Agreement, within
 from kernvet.contracts.declared.terms import Misfit
-from kernvet.contracts.diagnosis.texture import looks_rounded
+from kernvet.contracts.diagnosis.texture import Texture
 from kernvet.contracts.scores import Leeway
 from kernvet.core.case import Case
 from kernvet.core.result import BadInput
@@ -177,17 +177,24 @@ class Made:
         return fit(self.envelope(precision), recast)
 
     def _diagnosed(self, failed: Comparison, tensors: Mapping[str, Tensor], precision: str | None) -> Comparison:
-        """With the finest of the cheaper precisions that the result fits."""
+        """With the cheaper precision whose rounding the error is, or else the finest that the result fits."""
         under = cache(lambda name: self._agreed(tensors, name, partial(self._fit, name), None))
-        for name in cheaper_than(precision):
+
+        def passes(name: str) -> bool:
             if name == TF32.name and under(FP16.name).score > HOPELESS_SCORE:  # which has as few digits, in more places
-                continue
-            if under(name).standing is Standing.INSIDE and not under(name).blurred:
-                bands, recast = self.envelope(name).bands(FIRST_RUNS), self.agreement.recast(tensors, candidate=True)
-                banded = [m.output for m in failed.mismatches if m.output in bands]
-                rounded = all(looks_rounded(bands[output], recast[output], CHEAPER[name]) for output in banded)
-                return replace(failed, fits=name, looks_rounded=rounded)
-        return failed
+                return False
+            return under(name).standing is Standing.INSIDE and not (under(name).blurred or under(name).zeros_pass)
+
+        if (finest := next(filter(passes, cheaper_than(precision)), None)) is None:
+            return failed
+        if any(found.look == "accumulator" for found in failed.mismatches):  # the reference has repeated its errors
+            return replace(failed, fits=finest, looks_rounded=True)
+        recast = self.agreement.recast(tensors, candidate=True)
+        wrong = {name: tensor for found in failed.mismatches for name, tensor in within(found.output, recast).items()}
+        texture = Texture(self.truth, self.envelope(finest).bands(FIRST_RUNS), wrong)
+        offered = [CHEAPER[name] for name in (finest, *cheaper_than(finest))]
+        like = next((cheap.name for cheap in texture.formats(offered) if passes(cheap.name)), None)
+        return replace(failed, fits=like or finest, looks_rounded=like is not None)
 
 
 def _in_own_integers(actual: Outputs, own: Outputs) -> Outputs:
