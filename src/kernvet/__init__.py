@@ -3,8 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
-
 if TYPE_CHECKING:
     from kernvet.api.judge import Judge as Judge
     from kernvet.api.verify import Failure as Failure
@@ -16,6 +14,7 @@ if TYPE_CHECKING:
     from kernvet.contracts.declared.regions import Exact as Exact
     from kernvet.contracts.declared.regions import Unordered as Unordered
     from kernvet.contracts.declared.topk import TopK as TopK
+    from kernvet.core import __version__ as __version__
     from kernvet.core.result import BadInput as BadInput
     from kernvet.core.result import Result as Result
     from kernvet.core.result import Unsupported as Unsupported
@@ -74,9 +73,9 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if (home := "core" if name == "__version__" else _HOMES.get(name)) is None:
         raise AttributeError(f"module 'kernvet' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"kernvet.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"kernvet.{home}"), name)
 
 
 def __dir__() -> list[str]:

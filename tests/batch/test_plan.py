@@ -192,7 +192,7 @@ def test_resume_mixes_no_cpu_with_a_gpu_and_no_versions(tree, batch, monkeypatch
     batch.device = "cuda"
     run, judged = batch("tree --resume")
     assert (run.exit_code, judged) == (2, []) and "on CPU (x86_64), and the device here is cuda" in run.stderr
-    monkeypatch.setattr("kernvet.__version__", "99")
+    monkeypatch.setattr("kernvet.records.format.__version__", "99")
     assert 'and is "99"' in batch("tree --resume")[0].stderr
 
 

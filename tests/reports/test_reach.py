@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 from kernvet.core.result import Code, ProbeSummary, Status, Unchecked
-from kernvet.reports import batch, evidence, suites, terminal, text
+from kernvet.reports import evidence, suites, terminal, text
 from kernvet.reports.feedback import feedback
 from kernvet.space.space import Coverage
 from kernvet.suites.summary import Seen, Summary
@@ -47,7 +47,7 @@ def test_the_last_line_says_how_far_a_pass_reaches(records, verdict, fields, rea
 def test_each_report_of_a_result_has_it(partial):
     told = terminal.report(partial).plain
     assert "unchecked layout: too costly\n  unchecked given: it declined draw 2\n  unchecked too large here" in told
-    assert "no kernel of its own ran, unchecked: layout" in batch.lines(partial).plain
+    assert "no kernel of its own ran, unchecked: layout" in terminal.brief(partial).plain
     first = json.loads(text.line(partial))["unchecked"][0]
     assert first == {"code": "budget", "message": "layout: too costly", "probe": "layout"}
     assert feedback(partial).splitlines()[1:] == [

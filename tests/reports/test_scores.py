@@ -11,8 +11,8 @@ from kernvet.cli import main
 from kernvet.contracts import allclose
 from kernvet.core.result import Code, Finding, ProbeSummary, Result, Speedup, Status, Verdict
 from kernvet.records.format import Ending, line
+from kernvet.records.scores import pass_at
 from kernvet.records.writer import Writer
-from kernvet.reports.scores.figures import pass_at
 
 REDUCED = {"rows": {"given": 4096, "used": 8}}
 

@@ -15,10 +15,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import kernvet
 from kernvet.batch.executor import Executor, Lost, Submission
 from kernvet.batch.local import JobProcess
 from kernvet.batch.run import baseline_files
+from kernvet.core import __version__
 from kernvet.core.codec import encode, restored
 from kernvet.core.options import Options
 from kernvet.core.result import BadInput, Remedy, Result
@@ -41,8 +41,8 @@ class Actor:
 
     def open(self, version: str, options: str, folder: str) -> str | None:
         """Starts nothing, so the actor may be killed until it returns. It takes text, which any version reads."""
-        if version != kernvet.__version__:
-            return f"A node has kernvet {kernvet.__version__}, and this is {version}. Install the same on all."
+        if version != __version__:
+            return f"A node has kernvet {__version__}, and this is {version}. Install the same on all."
         self._files: dict[str, bytes] = {}
         self._job = JobProcess(restored(Options, json.loads(options)), folder, dict(os.environ), mirrored=True)
         return None
@@ -169,7 +169,7 @@ class ActorJob:
                 raise Lost("its actor was closed")
             self._actor = actor = self._remote(self._actors)
         try:
-            opening = self._remote(actor.open, kernvet.__version__, encode(self._options)[0], self._folder)
+            opening = self._remote(actor.open, __version__, encode(self._options)[0], self._folder)
             if complaint := self._reply(opening, START_SECONDS):
                 raise BadInput(complaint)
             with self._lock:

@@ -1,10 +1,9 @@
-"""The command line: one file a command, which defines a function of the file's name."""
+"""The command line: a command is a function of its name, in the file that MODULES gives."""
 
 import difflib
 import errno
 import importlib
 import os
-import pkgutil
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
@@ -14,7 +13,7 @@ from typing import Any, NoReturn
 
 import click
 
-import kernvet
+from kernvet.core import __version__
 from kernvet.core.result import ExitCode
 from kernvet.process.descriptors import OUT_OF_DESCRIPTORS, hold_standard_streams, too_few
 
@@ -23,6 +22,9 @@ COMMANDS = {
     "Read a record": "report diff score",
     "Ask, with no candidate": "doctor audit tolerance cover",
 }
+MODULES = {name: name for name in COMMANDS["Judge"].split()}
+MODULES |= dict.fromkeys(COMMANDS["Read a record"].split(), "records")
+MODULES |= dict.fromkeys(COMMANDS["Ask, with no candidate"].split(), "tools")
 OPTIONS = {
     "The problem": "--set --sweep --env --mode --math-sdpa --workloads --workload",
     "What counts as right": "--precision --allow --atol --rtol --workload-tolerance --require-kernel",
@@ -116,12 +118,12 @@ class Commands(click.Group):
             return super().invoke(ctx)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name in _modules() if self.get_command(ctx, name)]
+        return sorted(MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        module = importlib.import_module(f"{__name__}.{cmd_name}") if cmd_name in _modules() else None
-        if not isinstance(found := getattr(module, cmd_name, None), click.Command):
+        if cmd_name not in MODULES:
             return None
+        found: click.Command = getattr(importlib.import_module(f"{__name__}.{MODULES[cmd_name]}"), cmd_name)
         found.format_options = partial(write_options, found)  # type: ignore[method-assign]
         return found
 
@@ -132,13 +134,9 @@ class Commands(click.Group):
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        commands = {name: self.get_command(ctx, name) for name in _modules()}
+        commands = {name: self.get_command(ctx, name) for name in MODULES}
         rows = {name: (name, found.get_short_help_str(limit=120)) for name, found in commands.items() if found}
         write(formatter, rows, COMMANDS, "Commands")
-
-
-def _modules() -> list[str]:
-    return sorted(module.name for module in pkgutil.iter_modules(__path__))
 
 
 @click.group(
@@ -146,6 +144,6 @@ def _modules() -> list[str]:
     epilog=START,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-@click.version_option(kernvet.__version__, prog_name="kernvet")
+@click.version_option(__version__, prog_name="kernvet")
 def main() -> None:
     """Tells whether a kernel is right, and how fast it is, against a PyTorch reference."""

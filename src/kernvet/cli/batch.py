@@ -27,8 +27,9 @@ from kernvet.judge.save import require_folder
 from kernvet.problems.pair import Problem
 from kernvet.records.format import Fields
 from kernvet.records.reader import Record
-from kernvet.reports import batch as report
-from kernvet.reports.scores import figures, samples, tables
+from kernvet.records.scores import levels_of, scores
+from kernvet.reports import terminal
+from kernvet.reports.scores import report as score_report
 from kernvet.reports.text import plain
 
 Shard = tuple[int, int]
@@ -54,24 +55,24 @@ class Printer:
         if self._as_json:
             print(json.dumps(result), file=self._out.file, flush=True)
         else:
-            self._out.print(report.lines(restored(Result, result)))
+            self._out.print(terminal.brief(restored(Result, result)))
 
     def tick(self) -> None:
         judged = self.counts.total() - self._resumed
-        self._progress(report.progress(self.counts, self._total, judged, time.monotonic() - self._began))
+        self._progress(terminal.progress(self.counts, self._total, judged, time.monotonic() - self._began))
 
     def warn(self, text: str) -> None:
         self._errors.print(plain(text, "yellow"))
 
     def scores(self, record: str) -> None:
         self.close()
-        self._out.print("", tables.report(figures.scores(samples.levels_of([Record(record)]))), sep="\n")
+        self._out.print("", score_report(scores(levels_of([Record(record)]))), sep="\n")
 
     def end(self, record: str | None) -> None:
         self.close()
         if record:
             self._errors.print(plain(f"The record is {record}", "dim"))
-        tally = report.tally(self.counts, self._resumed, time.monotonic() - self._began)
+        tally = terminal.batch_tally(self.counts, self._resumed, time.monotonic() - self._began)
         self._errors.print(tally) if self._as_json else self._out.print("", tally, sep="\n")
 
     def close(self) -> None:

@@ -1,7 +1,6 @@
 """What the commands share: the record, progress on standard error, results on standard output, and the exit code."""
 
 import errno
-import gc
 import os
 import sys
 import time
@@ -19,7 +18,6 @@ from rich.spinner import Spinner
 from kernvet.core.options import Options
 from kernvet.core.result import BadInput, ExitCode, Result, exit_code
 from kernvet.judge.session import Session
-from kernvet.process.descriptors import OUT_OF_DESCRIPTORS
 from kernvet.process.interrupts import interruptible
 from kernvet.records.format import Ending, Fields
 from kernvet.records.writer import Logbook
@@ -85,21 +83,6 @@ def _not_run(log: Logbook) -> Iterator[str]:
         yield from (f"  {id}" for id in ids[:LISTED])
         if len(ids) > LISTED:
             yield f"  and {len(ids) - LISTED:,} more"
-
-
-@contextmanager
-def bulk(product: str) -> Iterator[None]:
-    """Records make no cycles, and the collector would walk all that has been read, again and again."""
-    gc.disable()
-    try:
-        yield
-    except OSError as error:  # else it would exit 1, which a gate takes for a new failure
-        if error.errno in (errno.EPIPE, *OUT_OF_DESCRIPTORS):  # `guarded` has their exit codes
-            raise
-        raise BadInput(f"The {product} cannot be made: {error.strerror}.") from None
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 class _Console(Console):

@@ -17,6 +17,7 @@ from kernvet.problems.pair import Pair, Problem, read_values, require_file
 from kernvet.problems.text import is_json
 from kernvet.space.flags import require_settable
 
+# Of a problem that is a definition.
 FILE = click.option(
     "--workloads",
     "workloads_file",
@@ -35,9 +36,6 @@ TOLERANCE = click.option(
     "--workload-tolerance", is_flag=True, help="Replace the envelope with each workload's max_atol and max_rtol."
 )
 Lists = dict[str, list[Any]]
-
-
-# The options of a problem that is a definition.
 
 
 def spread(pairs: list[Pair], path: str | None, uuids: Sequence[str]) -> list[Pair]:
@@ -67,10 +65,8 @@ def tolerances(problem: Problem, settings: Options) -> dict[str, Any]:
     return dict(zip(("atol", "rtol"), workloads.tolerances(problem.workload), strict=True))
 
 
-# `--env` and `--sweep`, which judge a candidate once for each setting.
-
-
 def _lists(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> Lists:
+    """Of --env and --sweep, which judge a candidate once for each setting."""
     found: Lists = {}
     for text in texts:
         name, equals, values = text.partition("=")

@@ -12,7 +12,7 @@ from functools import cache
 from importlib import metadata
 from typing import Any
 
-import kernvet
+from kernvet.core import __version__
 
 NAME = "kernvet-record"
 VERSION = 1  # rises only when a reader that ignores what it does not know would be misled
@@ -56,7 +56,7 @@ def now() -> str:
 
 
 def _environment() -> Fields:
-    versions = {"kernvet": kernvet.__version__, "python": platform.python_version()}
+    versions = {"kernvet": __version__, "python": platform.python_version()}
     machine = {"host": platform.node(), "system": f"{platform.system()} {platform.machine()}", "folder": os.getcwd()}
     commit = _git("rev-parse", "HEAD")
     changes = _git("status", "--porcelain", "--untracked-files=no") if commit else None

@@ -94,7 +94,7 @@ def _coverage(reached: Coverage) -> str:
 def _last_line(summary: Summary) -> Text:
     counts = Counter(case.verdict for case in summary.seen)
     told = NOTHING_JUDGED if set(counts) == {Verdict.SKIPPED} else None
-    told = told or ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
+    told = told or terminal.spell_counts(counts)
     sentence = " · ".join([f"  {summary.name}, {counted(len(summary.seen), 'case')}: {told}", *_reach(summary.seen)])
     return Text.assemble((summary.verdict.upper(), terminal.style_of(summary.verdict)), plain(sentence))
 
@@ -111,4 +111,4 @@ def _reach(seen: Sequence[Seen]) -> Iterator[str]:
 
 def tally(summaries: Sequence[Summary]) -> Text:
     counts = Counter(summary.verdict for summary in summaries)
-    return plain(f"{len(summaries)} suites: " + ", ".join(f"{counts[v]} {v}" for v in Verdict if counts[v]), "bold")
+    return plain(f"{len(summaries)} suites: {terminal.spell_counts(counts)}", "bold")

@@ -1,4 +1,4 @@
-"""The report that a person reads. The verdict comes last, as a word; colour only reinforces it."""
+"""Results at a terminal, in full and in brief. The verdict is a word; colour only reinforces it."""
 
 import os
 from collections import Counter
@@ -45,6 +45,8 @@ ELSEWHERE = {
 SPECIALISED = {"layout": "strides", "sizes": "sizes"}  # what a benchmark often lets a kernel assume
 NO_KERNEL = "no kernel of its own ran"
 NAMED = 3  # of what was left unchecked, on the last line
+LONGEST_MESSAGE = 200
+LEAST_FOR_ESTIMATE = 3  # results: the first also pays for the start and its problem's envelopes
 
 
 def report(result: Result) -> Text:
@@ -57,7 +59,7 @@ def report(result: Result) -> Text:
 def tally(results: Sequence[Result]) -> Text:
     counts = Counter(result.verdict for result in results)
     noun = "results" if any(result.workload for result in results) else "candidates"
-    return plain(f"{len(results)} {noun}: " + ", ".join(f"{counts[v]} {v}" for v in Verdict if counts[v]), "bold")
+    return plain(f"{len(results)} {noun}: {spell_counts(counts)}", "bold")
 
 
 def _heading(result: Result) -> Text:
@@ -186,3 +188,43 @@ def _conclusion(result: Result) -> str:
 def _when(finding: Finding) -> str:
     sizes = [f"{size.name}={size.value}" for size in finding.sizes if size.passes]
     return f"when {', '.join(sizes)}" if sizes else ELSEWHERE.get(finding.probe, f"with other {finding.probe}")
+
+
+def brief(result: Result) -> Text:
+    """A line or two, as a batch has for each result."""
+    told = result.findings[0].message if result.findings else result.reason or ", ".join(_facts(result))
+    told = told if len(told) <= LONGEST_MESSAGE else told[: LONGEST_MESSAGE - 1] + "…"
+    subject = " · ".join([result.candidate, *settings_of(result)])
+    verdict = (f"{result.verdict.upper():<12}", style_of(result.verdict))
+    first = Text.assemble(verdict, " ", plain(subject + (f"  {told}" if told else "")))
+    return Text("\n").join([first, *(plain(f"{'':<13}{found.replay}", "dim") for found in result.findings[:1])])
+
+
+def _facts(result: Result) -> Iterator[str]:
+    if speedup := result.speedup:
+        yield f"{speedup.median:.3g}x ({speedup.low:.3g} to {speedup.high:.3g})"
+    yield from reach(result)
+
+
+def progress(counts: Counter[Verdict], total: int, judged: int, seconds: float) -> str:
+    """`judged` of the `counts` came in these `seconds`, and the others from the record."""
+    told = [f"{counts.total():,} of {total:,}", *filter(None, [spell_counts(counts)])]
+    if judged >= LEAST_FOR_ESTIMATE and seconds > 0:
+        left = (total - counts.total()) * seconds / judged
+        told += [f"{60 * judged / seconds:,.1f} a minute", f"about {_duration(left)} left"]
+    return " · ".join(told)
+
+
+def batch_tally(counts: Counter[Verdict], resumed: int, seconds: float) -> Text:
+    total = f"{counts.total():,} {'candidate' if counts.total() == 1 else 'candidates'}"
+    told = [f"{total}: {spell_counts(counts)}" if counts else total, *[f"{resumed:,} from the record"] * bool(resumed)]
+    return plain(" · ".join([*told, _duration(seconds)]), "bold")
+
+
+def spell_counts(counts: Counter[Verdict]) -> str:
+    return ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in Verdict if counts[verdict])
+
+
+def _duration(seconds: float) -> str:
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{seconds:.0f} s" if seconds < 90 else f"{hours} h {minutes} min" if hours else f"{minutes} min"

@@ -17,7 +17,7 @@ from typing import Any
 
 import psutil
 
-import kernvet
+from kernvet.core import __version__
 from kernvet.core.caches import cache_home
 from kernvet.core.result import BadInput, Verdict
 from kernvet.judge.check import check
@@ -212,7 +212,7 @@ def examine(session: Session) -> Machine:
         abilities = (*_of_kernels(session, folder), *others)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     system = f"{platform.system()} {platform.machine()}"
-    return Machine(kernvet.__version__, platform.python_version(), system, cores, machine_memory(), abilities)
+    return Machine(__version__, platform.python_version(), system, cores, machine_memory(), abilities)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterator
 from importlib import resources
 from typing import Any
 
-import kernvet
+from kernvet.core import __version__
 from kernvet.records.format import Fields
 from kernvet.reports import overview
 from kernvet.reports.evidence import variables
@@ -179,7 +179,7 @@ def _top(summary: Summary) -> dict[str, Any]:
         "gaps": list(overview.gaps(summary)),
         "runs": [_run(source.path, source.header) for source in summary.sources],
         "plain": overview.report(summary).plain,
-        "version": kernvet.__version__,
+        "version": __version__,
     }
 
 
