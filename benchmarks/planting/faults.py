@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernvet.space.config import Config
-from kernvet.space.edits import knob_at
+from kernvet.space.draws import knob_at
 from kernvet.space.space import Space
 from planting.spaces import COMPARED, SPACES
 

@@ -9,9 +9,8 @@ import hypothesis
 from hypothesis import strategies as st
 
 from kernvet.space.config import Config
-from kernvet.space.edits import knob_at
-from kernvet.space.knobs import Knob
-from kernvet.space.numbers import Int
+from kernvet.space.draws import knob_at
+from kernvet.space.knobs import Int, Knob
 from kernvet.space.space import Space, plan
 from planting.faults import Planted
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from kernvet.space.blame import Cause, causes
 from kernvet.space.config import Config
-from kernvet.space.edits import is_valid, knob_at
+from kernvet.space.draws import is_valid, knob_at
 from planting.faults import Planted, plant
 from planting.finders import CASES
 from planting.spaces import COMPARED

@@ -4,9 +4,8 @@ import random
 from typing import Any
 
 from kernvet.space.config import Config
-from kernvet.space.edits import knob_at
-from kernvet.space.knobs import Choice
-from kernvet.space.numbers import Int
+from kernvet.space.draws import knob_at
+from kernvet.space.knobs import Choice, Int
 from kernvet.space.space import Space
 
 FLAG = Choice([False, True])

@@ -24,16 +24,16 @@ if TYPE_CHECKING:
     from kernvet.problems.inputs import tied as tied
     from kernvet.problems.steps import Graph as Graph
     from kernvet.problems.steps import Step as Step
-    from kernvet.problems.suites.declaration import Gate as Gate
-    from kernvet.problems.suites.declaration import Known as Known
-    from kernvet.problems.suites.declaration import Suite as Suite
+    from kernvet.problems.suites import Gate as Gate
+    from kernvet.problems.suites import Known as Known
+    from kernvet.problems.suites import Suite as Suite
     from kernvet.space.config import Config as Config
     from kernvet.space.flags import Context as Context
     from kernvet.space.flags import Env as Env
     from kernvet.space.knobs import Choice as Choice
-    from kernvet.space.numbers import Float as Float
-    from kernvet.space.numbers import Int as Int
-    from kernvet.space.numbers import Lengths as Lengths
+    from kernvet.space.knobs import Float as Float
+    from kernvet.space.knobs import Int as Int
+    from kernvet.space.knobs import Lengths as Lengths
     from kernvet.space.space import Space as Space
 
 # The public names, each with its module. That is imported on first use, so that `import kernvet` imports no torch.
@@ -43,9 +43,9 @@ _HOMES = {
     "using": "api.verify",
     "Failure": "api.verify",
     "Judge": "api.judge",
-    "Suite": "problems.suites.declaration",
-    "Gate": "problems.suites.declaration",
-    "Known": "problems.suites.declaration",
+    "Suite": "problems.suites",
+    "Gate": "problems.suites",
+    "Known": "problems.suites",
     "Step": "problems.steps",
     "Graph": "problems.steps",
     "Unsupported": "core.result",
@@ -64,9 +64,9 @@ _HOMES = {
     "Choice": "space.knobs",
     "Env": "space.flags",
     "Context": "space.flags",
-    "Lengths": "space.numbers",
-    "Float": "space.numbers",
-    "Int": "space.numbers",
+    "Lengths": "space.knobs",
+    "Float": "space.knobs",
+    "Int": "space.knobs",
     "Space": "space.space",
 }
 __all__ = list(_HOMES)

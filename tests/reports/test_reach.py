@@ -9,7 +9,7 @@ import pytest
 from kernvet.core.result import Code, ProbeSummary, Status, Unchecked
 from kernvet.reports import evidence, suites, terminal, text
 from kernvet.reports.feedback import feedback
-from kernvet.space.space import Coverage
+from kernvet.space.cover import Coverage
 from kernvet.suites.summary import Seen, Summary
 
 LEFT = (

@@ -8,9 +8,8 @@ import pytest
 
 from kernvet.space.blame import UNKNOWN, causes
 from kernvet.space.config import Config
-from kernvet.space.edits import is_valid
-from kernvet.space.knobs import Choice
-from kernvet.space.numbers import Float, Int, Lengths
+from kernvet.space.draws import is_valid
+from kernvet.space.knobs import Choice, Float, Int, Lengths
 from kernvet.space.space import Space
 
 FLAG = Choice([False, True])
@@ -180,7 +179,7 @@ def test_the_runs_are_the_same_in_any_process_and_need_no_torch():
 import sys
 from kernvet.space.blame import causes
 from kernvet.space.knobs import Choice
-from kernvet.space.numbers import Int
+from kernvet.space.knobs import Int
 from kernvet.space.space import Space
 space = Space(a=Choice(list("pqrs")), b=Choice(list("xyz")), n=Int(1, 99))
 def run(c):

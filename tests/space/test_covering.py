@@ -4,9 +4,10 @@ import runpy
 import pytest
 
 import kernvet as kv
-from kernvet.space.edits import is_valid
+from kernvet.space.cover import coverage
+from kernvet.space.draws import is_valid
 from kernvet.space.holes import find_holes
-from kernvet.space.space import coverage, plan
+from kernvet.space.space import plan
 
 
 @pytest.mark.parametrize("strength", [1, 2, 3])

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 import kernvet as kv
-from kernvet.space.dice import Dice
-from kernvet.space.edits import is_valid
+from kernvet.space.config import digest, spell
+from kernvet.space.draws import is_valid
+from kernvet.space.knobs import Dice
 from kernvet.space.space import plan
-from kernvet.space.spelling import digest, spell
 
 GOLDEN = Path(__file__).with_name("draws.jsonl")
 

@@ -13,8 +13,8 @@ import re
 import pytest
 
 import kernvet as kv
-from kernvet.space.edits import changed, is_valid, knob_at
-from kernvet.space.spelling import read, spell
+from kernvet.space.config import spell
+from kernvet.space.draws import changed, is_valid, knob_at, read
 
 
 class Mask(enum.IntEnum):

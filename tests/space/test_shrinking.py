@@ -6,8 +6,7 @@ import pytest
 from kernvet.core.result import BadInput
 from kernvet.space.blame import UNKNOWN
 from kernvet.space.config import Config
-from kernvet.space.knobs import Choice
-from kernvet.space.numbers import Float, Int, Lengths
+from kernvet.space.knobs import Choice, Float, Int, Lengths
 from kernvet.space.shrink import shrink
 from kernvet.space.space import Space
 

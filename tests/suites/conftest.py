@@ -4,7 +4,7 @@ import pytest
 
 from kernvet.judge import replay
 from kernvet.problems.suites import load_suites
-from kernvet.space.spelling import read
+from kernvet.space.draws import read
 from kernvet.suites.examiner import Examiner
 from kernvet.suites.plan import Located, Planned
 

@@ -6,7 +6,7 @@ import traceback
 
 import pytest
 
-from kernvet.problems.suites.module import stock_of
+from kernvet.problems.suites import stock_of
 from kernvet.process import blame
 
 SUITE = """

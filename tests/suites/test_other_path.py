@@ -9,7 +9,7 @@ import pytest
 from kernvet.core.case import Case
 from kernvet.judge.check import replay as replayed
 from kernvet.judge.task import Task
-from kernvet.space.spelling import read
+from kernvet.space.draws import read
 from kernvet.suites.plan import Planned
 
 CROSSING = {"batch": 3, "prompt": 14}

@@ -8,7 +8,7 @@ import pytest
 import kernvet as kv
 from kernvet.judge.check import replay as replayed
 from kernvet.judge.task import Task
-from kernvet.space.spelling import read
+from kernvet.space.draws import read
 from kernvet.suites.plan import Planned
 
 TOTALS = """

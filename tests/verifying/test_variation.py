@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from kernvet.problems.calls.variation import Variation
+from kernvet.problems.calls import Variation
 from kernvet.problems.laws import law_of
 from kernvet.tensors.trees import Arguments
 

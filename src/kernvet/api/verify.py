@@ -22,8 +22,8 @@ from kernvet.judge.session import Session
 from kernvet.judge.task import Task
 from kernvet.oracle.client import Broken
 from kernvet.probes import OF_FILES, PROBES
-from kernvet.problems.calls.call import Call
-from kernvet.problems.calls.models import Surroundings, model_of, module_of
+from kernvet.problems.callables import Surroundings, model_of, module_of
+from kernvet.problems.calls import Call
 from kernvet.problems.pair import Pair, Problem
 from kernvet.process import blame
 from kernvet.reports import terminal

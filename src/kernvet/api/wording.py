@@ -9,8 +9,8 @@ from torch import nn
 from kernvet.core.case import FIRST
 from kernvet.core.result import Code, Result, Unchecked
 from kernvet.core.words import listed
-from kernvet.problems.calls.call import Call
-from kernvet.problems.calls.models import can_be_reweighted, differing_weights, module_of
+from kernvet.problems.callables import can_be_reweighted, differing_weights, module_of
+from kernvet.problems.calls import Call
 
 NOT_TWINS = "only two modules with the same tensors, under the same names, can both be given other weights"
 

@@ -14,8 +14,7 @@ from kernvet.core.result import PRECISIONS, BadInput, ExitCode, exit_code
 from kernvet.judge.session import Session
 from kernvet.oracle.audit.shortcut import KINDS
 from kernvet.problems.pair import Problem, require_file
-from kernvet.problems.suites import load_suites
-from kernvet.problems.suites.loader import families_of, quietly
+from kernvet.problems.suites import families_of, load_suites, quietly
 from kernvet.reports import audit as audit_report
 from kernvet.reports import doctor as doctor_report
 from kernvet.reports import holes as holes_report

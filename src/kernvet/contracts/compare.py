@@ -1,17 +1,34 @@
 """Holds a candidate's outputs against an envelope, making only as many noisy runs as the answer needs."""
 
 import math
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
+import torch
 from torch import Tensor
 
-from kernvet.contracts import indices
-from kernvet.contracts import indices as choices
-from kernvet.contracts.close import MAX_Z
+from kernvet.contracts import close, diagnosis, indices
+from kernvet.contracts.close import MAX_Z, Score, mismatch
 from kernvet.contracts.comparison import WIDEST_BLUR, Comparison, Standing
-from kernvet.contracts.scores import Attempt, Leeway, Tensors, once
+from kernvet.core.result import Mismatch
 from kernvet.numerics.envelope import Band, Envelope
-from kernvet.numerics.formats import any_of, as_real, finite_part
+from kernvet.numerics.formats import any_of, as_real, finite_part, is_inexact
+
+GROSS_SCORE = 50.0  # with half of the elements outside, no further noisy run would help
+GROSS_ELEMENTS = 64  # of fewer, half may be that far out by chance
+OWN_HEADROOM = 2.0  # the band widens until the reference's own result has this much room
+WIDEST_ALLOWANCE = 16.0  # and no further: beyond it, the noise model does not describe this reference
+MARGINAL_SCORE = 2.0  # another valid algorithm rounds elsewhere, and can put a few elements this far out
+STRAY_REACH = 64.0  # where honest runs stray, a candidate may stray this much farther before it is evidence
+GROSS_ERROR = 0.05  # a relative error that no rounding explains, even where the envelope is in doubt
+LISTED_STRAYS = 64  # of each output: enough to see one of them stray again on the next draw
+
+Tensors = Mapping[str, Tensor]
+Found = TypeVar("Found")
+
+_known: WeakKeyDictionary[Envelope, dict[object, Any]] = WeakKeyDictionary()
 
 FIRST_RUNS = 4  # enough to pass an honest kernel
 ALL_RUNS = 16  # before any but a gross failure is reported
@@ -22,8 +39,183 @@ GLANCING_RUNS = 2  # enough to see that a result is far inside, or that a cheape
 GLANCING_SHARE = 0.65
 HOPELESS_SCORE = 32.0
 HOPELESS_ERROR = MAX_Z * WIDEST_BLUR  # relative: a band that holds more than this is blurred
-STRICT = Leeway()
 EASY_SCORE = 0.75  # the reference is at ease on inputs where its own result scores below this
+
+
+# The scores of some outputs after a given number of noisy runs, and what they are worth as evidence.
+
+
+def once(envelope: Envelope, what: object, find: Callable[[], Found]) -> Found:
+    """What holds of an envelope whatever the candidate, and so is found for the first alone."""
+    known = _known.setdefault(envelope, {})
+    if what not in known:
+        known[what] = find()
+    return known[what]
+
+
+@dataclass(frozen=True)
+class Leeway:
+    """How much worse conditioned than the reference's an honest algorithm may be on a case."""
+
+    slack: float = 1.0  # scores up to this are marginal
+    together: float = 1.0  # unless the elements' errors together score more than this
+    lost: float = 0.0  # so is a relative error up to this
+    lossy_share: float = 1.0  # in up to this share of the elements
+
+
+STRICT = Leeway()
+
+
+class Attempt:
+    def __init__(self, envelope: Envelope, actual: Mapping[str, Tensor], runs: int, *, lenient: bool = True) -> None:
+        self.envelope, self.actual, self.runs, self.bands = envelope, actual, runs, envelope.bands(runs)
+        self.scores = {name: self._score(name, actual[name]) for name in self.bands}
+        self.own = self._once("own", self._own_scores) if lenient and runs else {}
+        self.shares = {name: self._share(name) for name in self.bands}
+        self.worst = max(self.shares.values())
+        self.inside = self.worst <= 1
+
+    def _once(self, what: str, find: Callable[[], Found]) -> Found:
+        return once(self.envelope, (what, self.runs), find)
+
+    def _own_scores(self) -> dict[str, float]:
+        if all(self.actual[name] is band.own for name, band in self.bands.items()):
+            return {name: score.value for name, score in self.scores.items()}
+        return {name: self._score(name, band.own).value for name, band in self.bands.items()}
+
+    def _score(self, name: str, actual: Tensor) -> Score:
+        band, truth = self.bands[name], self.envelope.truth
+        score = close.score(band, actual, truth.followed.get(name))
+        if band.tags is not None:
+            return indices.score(self.envelope, band, actual, score)
+        if score.value > 1 and is_inexact(actual) and (axis := self._unordered_axis(band)) is not None:
+            rank = band.exact.argsort(dim=axis).argsort(dim=axis)
+            return close.score(band, as_real(actual).sort(dim=axis).values.gather(axis, rank))
+        return score
+
+    def _unordered_axis(self, band: Band) -> int | None:
+        """The axis along which an output holds the results of a `topk(sorted=False)` whose indices are not shown."""
+        for number, pick in enumerate(self.envelope.truth.picks):
+            loose = pick.unordered and number not in self.envelope.truth.steering
+            if loose and pick.axis is not None and pick.indices.numel() == band.exact.numel() > 1:
+                return pick.axis if -band.exact.dim() <= pick.axis < band.exact.dim() else -1
+        return None
+
+    def allowance(self, name: str) -> float:
+        exact_or_nothing = self.bands[name].discrete
+        return 1.0 if exact_or_nothing else min(WIDEST_ALLOWANCE, max(1.0, OWN_HEADROOM * self.own.get(name, 0.0)))
+
+    def _share(self, name: str) -> float:
+        share = self.scores[name].value / self.allowance(name)
+        is_own = (
+            name in self.own and share > 1 and torch.equal(as_real(self.actual[name]), as_real(self.bands[name].own))
+        )
+        return 1.0 if is_own else share
+
+    @property
+    def gross(self) -> bool:
+        """An output with enough elements to rule out chance is far off in most of them."""
+        far = (s.z.abs() > GROSS_SCORE * MAX_Z for s in self.scores.values() if s.z.numel() >= GROSS_ELEMENTS)
+        return any(elements.float().mean() > 1 / 2 for elements in far)
+
+    def would_pass(self, other: Tensors) -> bool:
+        alike = all(
+            n in other and (other[n].shape, other[n].dtype) == (b.own.shape, b.own.dtype) for n, b in self.bands.items()
+        )
+        return alike and all(self._score(name, other[name]).value <= 1 for name in self.bands)
+
+    def rival_passes(self, rival: Tensors) -> bool:
+        """`would_pass`, for tensors that the next candidate will be held beside too."""
+        last: list[Any] = self._once("rival", lambda: [{}, None])
+        if last[1] is None or last[0].keys() != rival.keys() or any(last[0][n] is not t for n, t in rival.items()):
+            last[:] = rival, self.would_pass(rival)
+        return last[1]
+
+    def passed(self) -> Comparison:
+        return replace(self._once("passed", self._any_pass), score=self.worst)
+
+    def _any_pass(self) -> Comparison:
+        zeros = {name: torch.zeros_like(band.own) for name, band in self.bands.items()}
+        blur = {name: self._blur(band) for name, band in self.bands.items()}
+        free = [name for name, band in self.bands.items() if band.tags is None and any_of(band.free)]
+        notes = [f"some elements of {name} were not judged: honest runs disagree on them" for name in free]
+        return Comparison(Standing.INSIDE, blur=blur, zeros_pass=self.would_pass(zeros), notes=tuple(notes))
+
+    def _blur(self, band: Band) -> float:
+        if band.tags is not None:
+            return indices.blur(self.envelope, band.tags)
+        if not self.runs:
+            return 0.0  # the candidate is as good as exact, however noisy the reference may be
+        return close.blur(band, bool(self.envelope.truth.edges))
+
+    def failed(self, leeway: Leeway, doubt: str) -> Comparison:
+        outside = [name for name, share in self.shares.items() if share > 1]
+        weighed = [self._weigh(name, leeway, doubt) for name in outside]
+        standing, reason = min(weighed, key=lambda pair: list(Standing).index(pair[0]))
+        found = [self._mismatch(name, own is Standing.OUTSIDE) for name, (own, _) in zip(outside, weighed, strict=True)]
+        strays = (
+            f"{name}{index}"
+            for name in outside
+            for index in (self.scores[name].z.abs() > MAX_Z).nonzero()[:LISTED_STRAYS].tolist()
+        )
+        base = self.passed() if standing is Standing.MARGINAL else Comparison(standing, self.worst)
+        return replace(base, standing=standing, mismatches=tuple(found), reason=reason, strays=tuple(strays))
+
+    def _mismatch(self, name: str, certain: bool) -> Mismatch:
+        facts = self.bands[name], self.actual[name], self.scores[name], self.allowance(name)
+        found = mismatch(name, *facts)
+        in_any_order = is_inexact(self.actual[name]) and self._unordered_axis(self.bands[name]) is not None
+        return diagnosis.against_band(found, self.envelope.truth, *facts) if certain and not in_any_order else found
+
+    def _weigh(self, name: str, leeway: Leeway, doubt: str) -> tuple[Standing, str]:
+        """How much an output's being outside its band is worth as evidence."""
+        truth, band, score, share = self.envelope.truth, self.bands[name], self.scores[name], self.shares[name]
+        if truth.ambiguous:
+            return Standing.UNCLEAR, f"{min(truth.ambiguous)} has several right answers, and this may be another one"
+        if name in truth.computed_tags and not truth.steering:
+            return Standing.UNCLEAR, f"{name} comes from a pick with too many ties to trace"
+        if leeway.slack > 1 and close.blur(band, bool(truth.edges)) >= 1 and score.test == "finite":
+            return Standing.UNCLEAR, f"on these values {name} is all rounding, which can as well divide by zero"
+        if truth.opaque:
+            doubt = f"{min(truth.opaque)} has no float64 form, so the exact value is not known"
+        elif self.own[name] > WIDEST_ALLOWANCE and not band.discrete:
+            doubt = "the reference's own result is far outside its envelope"
+        if doubt and not _far_from_both(band, self.actual[name]):
+            return Standing.UNCLEAR, doubt
+        few_and_near = share < MARGINAL_SCORE and score.aggregate <= self.allowance(name)
+        near = share <= leeway.slack and score.aggregate <= leeway.together * self.allowance(name)
+        conditioned = near or _loses_few_digits(band, self.actual[name], score, leeway)
+        if not band.discrete and (conditioned or few_and_near):
+            return Standing.MARGINAL, ""
+        if _honest_runs_stray(band, score):
+            return Standing.UNCLEAR, "honest rounding sometimes moves a few elements of this output very far"
+        return Standing.OUTSIDE, ""
+
+
+def _far_from_both(band: Band, actual: Tensor) -> bool:
+    values, rights = as_real(actual), (band.exact, as_real(band.own))
+    errors = ((values - right).nan_to_num(close.HUGE, close.HUGE, close.HUGE)[right.isfinite()] for right in rights)
+    return all(error.norm() > GROSS_ERROR * finite_part(band.exact).norm() for error in errors)
+
+
+def _loses_few_digits(band: Band, actual: Tensor, score: Score, leeway: Leeway) -> bool:
+    """Relative to each value, or to how far values differ if that is less: a large common offset excuses nothing."""
+    exact, outside = finite_part(band.exact), score.z.abs() > close.RMS_Z
+    size = exact.abs().clamp(min=float(exact.abs().median()))
+    size = size.clamp(max=float(exact.std())) if exact.numel() > 1 else size
+    within = (as_real(actual) - band.exact).abs() <= leeway.lost * size
+    return bool(within[outside].all()) and leeway.lost > 0 and float(outside.double().mean()) <= leeway.lossy_share
+
+
+def _honest_runs_stray(band: Band, score: Score) -> bool:
+    """Whether the noisy runs, held against each other, fail in as many elements and about as badly."""
+    if band.stray is None or score.test == "finite":
+        return False
+    as_many = (score.z.abs() > MAX_Z).sum() <= (band.stray > MAX_Z).sum()
+    return bool(as_many and MAX_Z < score.z.abs().max() <= STRAY_REACH * band.stray.max())
+
+
+# How many noisy runs to make, and which picks to follow.
 
 
 def compare(
@@ -77,7 +269,7 @@ def _settle(envelope: Envelope, actual: Tensors) -> Attempt:
     if attempt.inside and truth.picks and attempt.passed().blurred:  # by ties that no output shows
         ways = (
             Attempt(attempt.envelope.steered(way), actual, attempt.runs)
-            for way in choices.conventional(attempt.envelope)
+            for way in indices.conventional(attempt.envelope)
         )
         return next((way for way in ways if way.inside), attempt)
     return attempt
@@ -113,7 +305,7 @@ def _follow_choices(attempt: Attempt) -> Attempt:
         # An output without a score has passed a contract of its own.
         valid = {n: t for n, t in attempt.actual.items() if n not in attempt.scores or attempt.scores[n].value <= 1}
         if not (
-            steering := indices.steering(attempt.envelope, valid) or choices.recovered(attempt.envelope, attempt.actual)
+            steering := indices.steering(attempt.envelope, valid) or indices.recovered(attempt.envelope, attempt.actual)
         ):
             break
         attempt = Attempt(attempt.envelope.steered(steering), attempt.actual, attempt.runs)

@@ -12,8 +12,7 @@ from kernvet.judge import confinement
 from kernvet.oracle import client as oracle
 from kernvet.oracle.requests import Identify, Opened
 from kernvet.problems.pair import Pair, Problem
-from kernvet.problems.suites.declaration import Platform
-from kernvet.problems.suites.module import stock_of
+from kernvet.problems.suites import Platform, stock_of
 from kernvet.process.child import Lost, Server
 from kernvet.process.forks import ForkServer
 from kernvet.process.sandbox import bubblewrap

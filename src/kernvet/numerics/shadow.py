@@ -88,6 +88,9 @@ class Tags:
             window.zero_()
 
 
+# Dispatch modes, under which a reference's ops are seen one by one.
+
+
 def hide_from_compiler(function: Callable[..., Any]) -> None:
     """What `torch.compiler.disable` does, without importing the compiler stack, which takes seconds."""
     frames: Any = torch._C._dynamo.eval_frame

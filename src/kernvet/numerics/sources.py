@@ -12,9 +12,9 @@ from kernvet.numerics.envelope import Band, Envelope
 from kernvet.numerics.exact import Exact
 from kernvet.numerics.families import Family
 from kernvet.numerics.formats import as_real, finite_part, is_discrete, rounded
-from kernvet.numerics.noise import Noise
 from kernvet.numerics.noisy import Noisy
 from kernvet.numerics.ops import Op
+from kernvet.numerics.rules import Noise
 from kernvet.numerics.shadow import unfused
 
 MOST_RUNS = 48  # with more sites than this, the ops of one name count as one

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernvet.contracts.declared.agreement import Agreement
+from kernvet.contracts.declared import Agreement
 from kernvet.core.protocol import Gradients, Invocation
 from kernvet.core.result import Mismatch
 from kernvet.numerics.backward import Unfolding

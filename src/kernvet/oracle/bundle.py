@@ -14,14 +14,13 @@ from torch import Tensor
 
 from kernvet.contracts import close
 from kernvet.contracts.close import dtype_name
-from kernvet.contracts.compare import ALL_RUNS
+from kernvet.contracts.compare import ALL_RUNS, Attempt
 from kernvet.contracts.comparison import FINITE_BYTE, NAN_BYTE
-from kernvet.contracts.scores import Attempt
 from kernvet.core.result import Mismatch
 from kernvet.oracle.backward import Backward
 from kernvet.oracle.requests import Save
 from kernvet.oracle.staged import Staged
-from kernvet.problems import constants, model, text
+from kernvet.problems import listing, model, text
 from kernvet.tensors.seeds import derive
 from kernvet.tensors.transport import raw_bytes, unpack
 
@@ -129,7 +128,7 @@ class Bundle:
         except text.Unreadable:
             tree = ast.Module([], [])
         before = ast.dump(tree)
-        constants.override(tree, self.reference.problem.overrides, self.reference.source.given)
+        listing.override(tree, self.reference.problem.overrides, self.reference.source.given)
         if ast.dump(tree) == before:
             shutil.copyfile(path, target)
         else:

@@ -6,8 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from kernvet.contracts.declared.agreement import Agreement, terms_of, within
-from kernvet.contracts.declared.terms import Misfit, Subject, Terms
+from kernvet.contracts.declared import Agreement, Misfit, Subject, Terms, terms_of, within
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.runner import Runner
 from kernvet.problems.steps import Step, label, numbered

@@ -8,12 +8,10 @@ from functools import cache, cached_property, partial
 from torch import OutOfMemoryError, Tensor
 
 from kernvet.contracts import allclose, close
-from kernvet.contracts.compare import FIRST_RUNS, HOPELESS_SCORE, STRICT, compare, fit
+from kernvet.contracts.compare import FIRST_RUNS, HOPELESS_SCORE, STRICT, Leeway, compare, fit
 from kernvet.contracts.comparison import Comparison, Standing
-from kernvet.contracts.declared.agreement import Agreement, within
-from kernvet.contracts.declared.terms import Misfit
+from kernvet.contracts.declared import Agreement, Misfit, within
 from kernvet.contracts.diagnosis.texture import Texture
-from kernvet.contracts.scores import Leeway
 from kernvet.core.case import Case
 from kernvet.core.result import BadInput
 from kernvet.numerics.envelope import Envelope, Truth

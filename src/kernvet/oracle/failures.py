@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from kernvet.backends import errors
-from kernvet.contracts.declared.terms import Misfit
+from kernvet.contracts.declared import Misfit
 from kernvet.core import aborts
 from kernvet.core.codec import Garbled
 from kernvet.core.result import BadInput, Code

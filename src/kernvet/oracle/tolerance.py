@@ -19,8 +19,8 @@ from kernvet.contracts.comparison import WIDEST_BLUR
 from kernvet.numerics import sources
 from kernvet.numerics.envelope import Band, Envelope
 from kernvet.numerics.formats import CHEAPER, as_real, cheaper_than, finite_part, widest
-from kernvet.numerics.noise import Noise
 from kernvet.numerics.noisy import Noisy
+from kernvet.numerics.rules import Noise
 from kernvet.numerics.shadow import unfused
 from kernvet.oracle.cases import Cases
 from kernvet.oracle.expected import Made

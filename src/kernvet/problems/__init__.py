@@ -1,1 +1,1 @@
-"""What is judged: the suite, and the files that it is read from."""
+"""What is judged. Each format of a problem has one `Source`: files, suites, definitions and calls."""

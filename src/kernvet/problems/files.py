@@ -11,9 +11,8 @@ from typing import Any
 
 import torch
 
-from kernvet.problems import constants, text
-from kernvet.problems import listing as statements
-from kernvet.problems.listing import Statement, listing
+from kernvet.problems import text
+from kernvet.problems.listing import INLINE, Statement, check_overrides, givens, listing, run_needed, value_of
 from kernvet.problems.pair import Problem
 from kernvet.problems.source import Build, Candidate, Source
 from kernvet.problems.text import Unreadable
@@ -59,7 +58,7 @@ class FileSource(Source):
         super().__init__(problem)
         found = listing(problem.path)
         self.given, self.named = found.given, found.named
-        constants.check(problem.overrides, self.given, problem.path)
+        check_overrides(problem.overrides, self.given, problem.path)
         body = found.statements(problem.overrides, self.given)
         self._file = file = execute(body, problem.path, "kernvet_problem", {}, ROOTS, problem.seed)
         _require(file, "Model", "class")
@@ -68,7 +67,7 @@ class FileSource(Source):
 
     @classmethod
     def reducible(cls, problem: Problem) -> Mapping[str, int | str]:
-        return constants.givens(text.parse(problem.path))
+        return givens(text.parse(problem.path))
 
     def reference(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._file.names["Model"](*args, **kwargs)
@@ -121,7 +120,7 @@ def execute(body: list[Statement], path: str, name: str, inherited: dict[str, An
     sys.dont_write_bytecode = True  # leave the user's folders as they are
     sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
     seed_all(derive(seed, "import"))
-    notes = statements.execute(body, names, roots)
+    notes = run_needed(body, names, roots)
     own = frozenset(key for key, value in names.items() if key not in inherited or inherited[key] is not value)
     return File(path, module, own, tuple(f"{os.path.basename(path)}: {note}" for note in notes))
 
@@ -176,11 +175,11 @@ def _config(file: File, given: Mapping[str, int | str], problem: Problem) -> dic
     """The constants as they turned out, computed ones included."""
     config = {name: _plain(file.names[name]) for name in given if name in file.names}
     for name, size in given.items():
-        unnamed = name.startswith(constants.INLINE) and name not in problem.overrides
+        unnamed = name.startswith(INLINE) and name not in problem.overrides
         if (
             isinstance(size, int) and not unnamed and config.get(name.partition("[")[0]) is None
         ):  # a local, or an entry of a dict
-            config[name] = constants.value_of(problem.overrides.get(name, str(size)))
+            config[name] = value_of(problem.overrides.get(name, str(size)))
     return {name: value for name, value in config.items() if value is not None}
 
 

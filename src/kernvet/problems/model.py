@@ -86,6 +86,9 @@ def left_behind(
     }
 
 
+# Its construction, watched.
+
+
 @dataclass
 class _History:
     """Of one storage."""

@@ -13,7 +13,7 @@ from typing import Any
 
 import pytest
 
-IMPORTING = "kernvet.problems.suites.module"  # imported along with kv.Suite
+IMPORTING = "kernvet.problems.suites"  # imported along with kv.Suite
 REPORTED = "kernvet_case"  # the attribute of a KernelCase, and of its report, that tells the summary what was seen
 
 
@@ -70,7 +70,7 @@ class Module(pytest.Module):
         try:
             return super()._getobj()
         except Exception as error:
-            from kernvet.problems.suites.loader import standing_in
+            from kernvet.problems.suites import standing_in
 
             if (module := standing_in(str(self.path), error)) is None:
                 raise

@@ -18,8 +18,7 @@ from kernvet.core.codec import restored
 from kernvet.core.options import TIMEOUT, Options
 from kernvet.core.result import BadInput, Result, Verdict
 from kernvet.judge.session import Session
-from kernvet.problems.suites import Suite, load_suites
-from kernvet.problems.suites import module as importing
+from kernvet.problems.suites import Suite, held_by, load_suites, place, suites_in
 from kernvet.records.writer import Logbook
 from kernvet.reports import terminal
 from kernvet.reports.suites import NOTHING_JUDGED
@@ -89,7 +88,7 @@ class Run:
     def locate(self, suite: Suite, path: Path) -> Located:
         """With the folders of the project that pytest has made importable."""
         root, environment = self.config.rootpath, Path(sys.prefix)
-        folders = [self.folder / entry for entry in sys.path if entry != importing.place(str(path))[0]]
+        folders = [self.folder / entry for entry in sys.path if entry != place(str(path))[0]]
         own = [f for f in folders if f.is_relative_to(root) and not (f.is_relative_to(environment) and _is_library(f))]
         return Located(suite, self._spelled(path), tuple(dict.fromkeys(self._spelled(f) for f in own if f.is_dir())))
 
@@ -111,10 +110,10 @@ def collected(module: pytest.Module, name: str, suites: Sequence[Suite]) -> list
     names = vars(module.obj)
 
     def first_name(suite: Suite) -> str:
-        return next(key for key, value in list(names.items()) if suite in importing.held_by(value))
+        return next(key for key, value in list(names.items()) if suite in held_by(value))
 
     try:
-        importing.suites_in(names, module.path.name)
+        suites_in(names, module.path.name)
     except BadInput as error:
         raise module.CollectError(str(error)) from None
     own = [suite for suite in dict.fromkeys(suites) if first_name(suite) == name]

@@ -12,7 +12,7 @@ from kernvet.core.words import counted, listed
 from kernvet.reports import evidence, terminal
 from kernvet.reports.text import clipped, field, paragraphs, plain, styled
 from kernvet.space.config import phrase
-from kernvet.space.space import Coverage
+from kernvet.space.cover import Coverage
 from kernvet.suites.plan import CHOICES
 from kernvet.suites.summary import Explanation, Seen, Summary
 

@@ -1,8 +1,9 @@
-"""One value for each knob."""
+"""A config, which is one value for each knob, and how its values are spelled in records and commands."""
 
 import dataclasses
 import enum
 import functools
+import hashlib
 import json
 import math
 import numbers
@@ -10,6 +11,50 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
 from kernvet.core.result import BadInput
+
+DIGEST_DIGITS = 8  # a thousand top-ups collide once in ten thousand plans
+
+
+class Config(Mapping[str, Any]):
+    """A read-only, hashable mapping from knob to value. `c.d` is `c["d"]`."""
+
+    __slots__ = ("_values",)
+    _values: dict[str, Any]
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        object.__setattr__(self, "_values", dict(values))
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._values:
+            raise AttributeError(f"there is no knob {name!r}. The knobs are: {', '.join(self._values)}")
+        return self._values[name]
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise AttributeError("a config is read-only")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Config):
+            return key_of(self._values) == key_of(other._values)
+        return super().__eq__(other)
+
+    def __hash__(self) -> int:
+        return hash(key_of(self._values))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Config, (self._values,)
+
+    def __repr__(self) -> str:
+        return f"Config({phrase(self)})"
+
 
 # The name of a knob's value: JSON that is the same in every process. Draws, ids and replays rest on it.
 
@@ -67,42 +112,14 @@ def phrase(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{knob}={text_of(value)}" for knob, value in values.items())
 
 
-class Config(Mapping[str, Any]):
-    """A read-only, hashable mapping from knob to value. `c.d` is `c["d"]`."""
+# Configs as JSON, for records and replay commands.
 
-    __slots__ = ("_values",)
-    _values: dict[str, Any]
 
-    def __init__(self, values: Mapping[str, Any]) -> None:
-        object.__setattr__(self, "_values", dict(values))
+def spell(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Bools, numbers, strings and None as they are; tuples as lists; dtypes and everything else by name."""
+    return {name: name_of(value) for name, value in config.items()}
 
-    def __getitem__(self, name: str) -> Any:
-        return self._values[name]
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in self._values:
-            raise AttributeError(f"there is no knob {name!r}. The knobs are: {', '.join(self._values)}")
-        return self._values[name]
-
-    def __setattr__(self, name: str, value: Any) -> NoReturn:
-        raise AttributeError("a config is read-only")
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
-
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, Config):
-            return key_of(self._values) == key_of(other._values)
-        return super().__eq__(other)
-
-    def __hash__(self) -> int:
-        return hash(key_of(self._values))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Config, (self._values,)
-
-    def __repr__(self) -> str:
-        return f"Config({phrase(self)})"
+def digest(config: Mapping[str, Any]) -> str:
+    """A short hash of a config. It starts with a letter, so that it is never taken for a draw's index."""
+    return "t" + hashlib.sha256(key_of(config).encode()).hexdigest()[:DIGEST_DIGITS]

@@ -5,19 +5,20 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kernvet.space.config import Config
-from kernvet.space.dice import Dice
-from kernvet.space.draws import filled
-from kernvet.space.edits import knob_at
+from kernvet.space.draws import draw, filled, knob_at
+from kernvet.space.knobs import Dice
 from kernvet.space.levels import Cell, Feasibility, Grid, forms_of, levels_of
+from kernvet.space.rules import Domain
 
 Row = dict[int, int]  # from column to level
 
 WORK = 1_500_000  # table look-ups for dropping rows: about a second
 WORK_A_CELL = 1_500  # so that a small space is done in milliseconds
 MOVE_WORK = 10  # what weighing one change costs beside its look-ups
+BRANCH_WORK = 30  # a branch of a search takes about as long as this many of the packer's look-ups
 TABU_MOVES = 4  # for this many moves, a changed entry stays
 
 
@@ -208,10 +209,7 @@ def _mask(levels: Iterable[int]) -> int:
     return sum([1 << level for level in levels])
 
 
-if TYPE_CHECKING:
-    from kernvet.space.space import Space
-
-BRANCH_WORK = 30  # a branch of a search takes about as long as this many of the packer's look-ups
+# Which combinations a space has, which of them some configs hold, and configs for the rest.
 
 
 @dataclass(frozen=True)
@@ -228,8 +226,8 @@ class Coverage:
 class _Census:
     """The valid cells of a space, sorted into those that some configs hold and the rest."""
 
-    def __init__(self, space: "Space", strength: int, configs: Iterable[Config]) -> None:
-        space.draw()  # an empty space says why
+    def __init__(self, space: Domain, strength: int, configs: Iterable[Config]) -> None:
+        draw(space, Dice(0, 0))  # an empty space says why
         self.space = space
         self.grid = Grid({name: levels_of([forms_of(space.knobs, name)]) for name in space.knobs})
         self.feasibility = Feasibility(space.knobs, space.rules)
@@ -290,7 +288,7 @@ class _Census:
         return self.feasibility.allows(self.grid.wanted([level]))
 
 
-def cover(space: "Space", strength: int, *, after: Iterable[Config] = (), seed: int = 0) -> list[Config]:
+def cover(space: Domain, strength: int, *, after: Iterable[Config] = (), seed: int = 0) -> list[Config]:
     """Configs for the combinations that `after` lacks. A knob that a row does not need is drawn by its weights."""
     census = _Census(space, strength, after)
     configs = []
@@ -302,7 +300,7 @@ def cover(space: "Space", strength: int, *, after: Iterable[Config] = (), seed: 
     return list(dict.fromkeys(configs))
 
 
-def coverage(space: "Space", configs: Iterable[Config], strength: int = 2) -> Coverage:
+def coverage(space: Domain, configs: Iterable[Config], strength: int = 2) -> Coverage:
     census = _Census(space, strength, configs)
     missing, undecided = (tuple(map(census.grid.spelled, cells)) for cells in (census.missing, census.undecided))
     return Coverage(strength, census.reached, census.reached + len(missing), missing, undecided)

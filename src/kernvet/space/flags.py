@@ -3,14 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kernvet.core.result import BadInput
-from kernvet.space.edits import knob_at
+from kernvet.space.draws import knob_at
 from kernvet.space.knobs import NO_DEFAULT, Choice, Knob
-
-if TYPE_CHECKING:
-    from kernvet.space.space import Space
+from kernvet.space.rules import Domain
 
 Environment = Mapping[str, str | None]  # None is unset
 Enter = Callable[[], AbstractContextManager[Any] | None]
@@ -52,7 +50,7 @@ def require_settable(name: Any, value: Any) -> None:
         raise BadInput("kernvet sets TRITON_INTERPRET itself: use --device cpu for the interpreter.")
 
 
-def environment_of(space: "Space", config: Mapping[str, Any]) -> dict[str, str | None]:
+def environment_of(space: Domain, config: Mapping[str, Any]) -> dict[str, str | None]:
     found: dict[str, str | None] = {}
     for knob, value in _knobs(space, config):
         if isinstance(knob, Env) and found.setdefault(knob.variable, value) != value:
@@ -60,11 +58,11 @@ def environment_of(space: "Space", config: Mapping[str, Any]) -> dict[str, str |
     return found
 
 
-def contexts_of(space: "Space", config: Mapping[str, Any]) -> list[Enter]:
+def contexts_of(space: Domain, config: Mapping[str, Any]) -> list[Enter]:
     """In the order in which the knobs are written, outermost first."""
     chosen = ((knob, value) for knob, value in _knobs(space, config) if value is not None)
     return [partial(knob.enter, value) for knob, value in chosen if isinstance(knob, Context)]
 
 
-def _knobs(space: "Space", config: Mapping[str, Any]) -> Iterator[tuple[Knob, Any]]:
+def _knobs(space: Domain, config: Mapping[str, Any]) -> Iterator[tuple[Knob, Any]]:
     return ((knob_at(space, config, name), config[name]) for name in space.knobs)

@@ -11,26 +11,26 @@ from typing import Any
 
 from kernvet.core.result import BadInput
 from kernvet.space.config import key_of, name_of
-from kernvet.space.dice import Dice
 from kernvet.space.draws import goals_of
-from kernvet.space.knobs import Choice, Derived, Knob
-from kernvet.space.numbers import Lengths, is_number
-from kernvet.space.rules import Rule, View, resolve
-from kernvet.space.search import (
+from kernvet.space.knobs import Choice, Derived, Dice, Knob, Lengths, is_number
+from kernvet.space.rules import (
     Effort,
     Excused,
     Goal,
     Guards,
     Options,
     Outcome,
+    Rule,
     Search,
     Values,
+    View,
     apart,
     attempt,
     distinct,
     every,
     extreme,
     likely,
+    resolve,
 )
 
 SURVEY_STEPS = 1_000  # about as many contexts in which a dependent knob is looked at, to learn its levels

@@ -10,10 +10,8 @@ from typing import Any, TypeVar
 
 from kernvet.space.conditions import Terms, holds, is_power_of_two
 from kernvet.space.config import Config, key_of
-from kernvet.space.dice import Dice
-from kernvet.space.edits import changed, knob_at
-from kernvet.space.knobs import Choice, Derived, Knob
-from kernvet.space.numbers import Float, Int, Lengths, Number, is_number
+from kernvet.space.draws import changed, knob_at
+from kernvet.space.knobs import Choice, Derived, Dice, Float, Int, Knob, Lengths, Number, is_number
 from kernvet.space.rules import Rule, View
 from kernvet.space.space import Space
 
@@ -100,6 +98,9 @@ def shuffled(values: Sequence[T], salt: str, count: int | None = None) -> list[T
         number, at = divmod(number, len(left))
         found.append(left.pop(at))
     return found
+
+
+# Steps between configs.
 
 
 class Moves:

@@ -12,9 +12,9 @@ from typing import Any
 
 from kernvet.core.result import BadInput
 from kernvet.space.config import Config
-from kernvet.space.edits import is_valid
+from kernvet.space.draws import is_valid
+from kernvet.space.knobs import Number
 from kernvet.space.moves import Moves
-from kernvet.space.numbers import Number
 from kernvet.space.space import Space
 
 EXHAUSTIVE = 8  # with this many simpler values or fewer, trying all costs about what a search would
@@ -94,6 +94,9 @@ class Ledger:
 
     def listed(self, bits: int) -> list[Config]:
         return [config for at, config in enumerate(self.configs) if bits >> at & 1]
+
+
+# The search for a simpler config.
 
 
 @dataclass(frozen=True)

@@ -1,54 +1,80 @@
-"""`Space`: knobs with constraints.
-
-Beside the public methods, a space has these attributes for this package and the shrinker:
-- `knobs`: a read-only mapping, in the order written, of what it draws. A dependent knob is a `Rule`: see `editing`;
-- `declared`: the same before any narrowing;
-- `rules`: its `where` and `narrow` predicates.
-"""
+"""`Space`: knobs with constraints, how it is narrowed, and the plan of a run over it."""
 
 import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kernvet.core.result import BadInput
 from kernvet.space import draws
-from kernvet.space.config import Config, key_of, text_of
-from kernvet.space.cover import Coverage, cover, coverage
-from kernvet.space.dice import Dice
-from kernvet.space.knobs import NO_DEFAULT, Choice, Empty, Knob
-from kernvet.space.numbers import Float, Int, Lengths, Number
-from kernvet.space.rules import Rule, View, as_knob, is_dependent, place_of, resolve
-from kernvet.space.spelling import digest
+from kernvet.space.config import Config, digest, key_of, text_of
+from kernvet.space.cover import cover
+from kernvet.space.knobs import NO_DEFAULT, Choice, Dice, Empty, Float, Int, Knob, Lengths, Number
+from kernvet.space.rules import Domain, Rule, View, as_knob, is_dependent, place_of, resolve
 
 RESERVED = ("get", "items", "keys", "values")  # a config is a mapping, so `c.values` is taken
 
 
-# What a run runs: weighted draws, topped up until every valid combination of levels is among them.
-#
-# `plan(space, seed, cases, strength)` lists the cases. `coverage(space, configs, strength)` says what the configs that
-# were really judged reached: `.reached` of `.total` combinations, and the `.missing` ones.
+class Space(Domain):
+    """Each keyword is a knob, a fixed value, or a function of the other knobs that returns either."""
+
+    def __init__(self, /, **knobs: Any) -> None:
+        for name, knob in knobs.items():
+            _check(name, knob)
+        self.knobs = MappingProxyType({name: as_knob(name, knobs[name]) for name in knobs})
+        self.declared = self.knobs  # as they were before any narrowing
+        self.rules = ()
+
+    def where(self, predicate: Callable[[Config], Any], /) -> "Space":
+        """This space without the configs that `predicate` refuses, which are invalid: `kernvet cover` excuses them."""
+        space = copy.copy(self)
+        space.rules = (*self.rules, _rule("where", predicate))
+        return space
+
+    def narrow(self, predicate: Callable[[Config], Any] | None = None, /, **knobs: Any) -> "Space":
+        """A part of this space, for one suite. What it leaves out is still valid, and a hole unless another draws it.
+
+        A keyword keeps a knob to a value, a list of values, or what it shares with another knob.
+        """
+        for name in knobs:
+            if name not in self.knobs:
+                raise BadInput(f"narrow: there is no knob {name!r}. The knobs are: {', '.join(self.knobs)}.")
+        space = copy.copy(self)
+        left = {name: narrowed(name, self.knobs[name], to) for name, to in knobs.items()}
+        space.knobs = MappingProxyType({**self.knobs, **left})
+        if predicate is not None:
+            space.rules = (*self.rules, _rule("narrow", predicate))
+        return space
+
+    def draw(self, *, seed: int = 0, index: int = 0) -> Config:
+        """The same config for the same seed and index, on any machine."""
+        if type(seed) is not int or type(index) is not int:
+            raise BadInput(f"draw needs whole numbers, not seed={seed!r}, index={index!r}.")
+        return draws.draw(self, Dice(seed, index))
+
+    def cover(self, strength: int = 2, /) -> list[Config]:
+        """A short list of configs that holds every valid combination of the levels of `strength` knobs."""
+        return cover(self, strength)
+
+    def __repr__(self) -> str:
+        knobs = (f"{name}={'...' if isinstance(knob, Rule) else repr(knob)}" for name, knob in self.knobs.items())
+        return f"Space({', '.join(knobs)})" + "".join(f".{rule.kind}(...)" for rule in self.rules)
 
 
-if TYPE_CHECKING:
-    pass
-
-__all__ = ["Coverage", "Entry", "coverage", "plan"]
-
-
-@dataclass(frozen=True)
-class Entry:
-    label: str  # a draw's index, or for a top-up a hash of its config, which starts with "t"
-    config: Config
+def _check(name: str, knob: Any) -> None:
+    if name in RESERVED or name.startswith("_"):
+        raise BadInput(f"A knob cannot be named {name!r}: a config uses c.{name} itself. Rename it.")
+    for value in knob.asked if isinstance(knob, Number) else ():
+        if value not in knob:
+            raise BadInput(f"{name} is {knob!r}, which lacks its favourite {value}.")
 
 
-def plan(space: "Space", seed: int, cases: int, strength: int = 2) -> tuple[Entry, ...]:
-    """Draws 0 to `cases - 1`, then the top-ups. Strength 0 asks for none."""
-    draws = [Entry(str(index), space.draw(seed=seed, index=index)) for index in range(cases)]
-    extra = cover(space, strength, after=[entry.config for entry in draws], seed=seed) if strength else []
-    return *draws, *(Entry(digest(config), config) for config in extra)
+def _rule(kind: str, predicate: Any) -> Rule:
+    if not callable(predicate):
+        raise BadInput(f"{kind} takes a function of a config, such as lambda c: c.d <= 128, not {predicate!r}.")
+    return Rule(kind, predicate, place_of(predicate))
 
 
 # The keywords of `Space.narrow`: what is left of a knob.
@@ -120,61 +146,17 @@ def _common_ints(knob: Int, limit: Int, favourites: set[int], default: Any) -> I
     return Int(first, high, step=step, pow2=pow2, favourites=favourites, default=default)
 
 
-class Space:
-    """Each keyword is a knob, a fixed value, or a function of the other knobs that returns either."""
-
-    def __init__(self, /, **knobs: Any) -> None:
-        for name, knob in knobs.items():
-            _check(name, knob)
-        self.knobs: Mapping[str, Knob | Rule] = MappingProxyType({name: as_knob(name, knobs[name]) for name in knobs})
-        self.declared = self.knobs
-        self.rules: tuple[Rule, ...] = ()
-
-    def where(self, predicate: Callable[[Config], Any], /) -> "Space":
-        """This space without the configs that `predicate` refuses, which are invalid: `kernvet cover` excuses them."""
-        space = copy.copy(self)
-        space.rules = (*self.rules, _rule("where", predicate))
-        return space
-
-    def narrow(self, predicate: Callable[[Config], Any] | None = None, /, **knobs: Any) -> "Space":
-        """A part of this space, for one suite. What it leaves out is still valid, and a hole unless another draws it.
-
-        A keyword keeps a knob to a value, a list of values, or what it shares with another knob.
-        """
-        for name in knobs:
-            if name not in self.knobs:
-                raise BadInput(f"narrow: there is no knob {name!r}. The knobs are: {', '.join(self.knobs)}.")
-        space = copy.copy(self)
-        left = {name: narrowed(name, self.knobs[name], to) for name, to in knobs.items()}
-        space.knobs = MappingProxyType({**self.knobs, **left})
-        if predicate is not None:
-            space.rules = (*self.rules, _rule("narrow", predicate))
-        return space
-
-    def draw(self, *, seed: int = 0, index: int = 0) -> Config:
-        """The same config for the same seed and index, on any machine."""
-        if type(seed) is not int or type(index) is not int:
-            raise BadInput(f"draw needs whole numbers, not seed={seed!r}, index={index!r}.")
-        return draws.draw(self, Dice(seed, index))
-
-    def cover(self, strength: int = 2, /) -> list[Config]:
-        """A short list of configs that holds every valid combination of the levels of `strength` knobs."""
-        return cover(self, strength)
-
-    def __repr__(self) -> str:
-        knobs = (f"{name}={'...' if isinstance(knob, Rule) else repr(knob)}" for name, knob in self.knobs.items())
-        return f"Space({', '.join(knobs)})" + "".join(f".{rule.kind}(...)" for rule in self.rules)
+# What a run runs: weighted draws, topped up until every valid combination of levels is among them.
 
 
-def _check(name: str, knob: Any) -> None:
-    if name in RESERVED or name.startswith("_"):
-        raise BadInput(f"A knob cannot be named {name!r}: a config uses c.{name} itself. Rename it.")
-    for value in knob.asked if isinstance(knob, Number) else ():
-        if value not in knob:
-            raise BadInput(f"{name} is {knob!r}, which lacks its favourite {value}.")
+@dataclass(frozen=True)
+class Entry:
+    label: str  # a draw's index, or for a top-up a hash of its config, which starts with "t"
+    config: Config
 
 
-def _rule(kind: str, predicate: Any) -> Rule:
-    if not callable(predicate):
-        raise BadInput(f"{kind} takes a function of a config, such as lambda c: c.d <= 128, not {predicate!r}.")
-    return Rule(kind, predicate, place_of(predicate))
+def plan(space: Space, seed: int, cases: int, strength: int = 2) -> tuple[Entry, ...]:
+    """Draws 0 to `cases - 1`, then the top-ups. Strength 0 asks for none."""
+    drawn = [Entry(str(index), space.draw(seed=seed, index=index)) for index in range(cases)]
+    extra = cover(space, strength, after=[entry.config for entry in drawn], seed=seed) if strength else []
+    return *drawn, *(Entry(digest(config), config) for config in extra)

@@ -6,7 +6,7 @@ from kernvet.core.case import ONLY
 from kernvet.core.result import Cause, Verdict
 from kernvet.space import blame
 from kernvet.space.config import Config
-from kernvet.space.spelling import read
+from kernvet.space.draws import read
 from kernvet.suites.examiner import Examiner
 from kernvet.suites.faults import Fault, screen
 from kernvet.suites.plan import Planned

@@ -10,7 +10,7 @@ from kernvet.judge.account import skipped
 from kernvet.judge.check import check
 from kernvet.judge.session import Session
 from kernvet.judge.task import Task
-from kernvet.problems.suites.declaration import Known, Platform, holds
+from kernvet.problems.suites import Known, Platform, holds
 from kernvet.space.config import Config, phrase
 from kernvet.suites.plan import Located, Planned
 

@@ -15,12 +15,11 @@ from kernvet.core.options import Options
 from kernvet.core.result import PRECISIONS, BadInput, Verdict
 from kernvet.probes import OF_FILES, PROBES
 from kernvet.problems.pair import Pair, Problem, case_id
-from kernvet.problems.suites import Suite, load_suites
-from kernvet.problems.suites.declaration import ANY_PRECISION
+from kernvet.problems.suites import ANY_PRECISION, Suite, load_suites
 from kernvet.process import blame
-from kernvet.space.config import Config
+from kernvet.space.config import Config, digest, spell
+from kernvet.space.draws import read
 from kernvet.space.space import plan
-from kernvet.space.spelling import digest, read, spell
 
 # Those that ask about the config's own inputs and compile nothing. The space varies the rest.
 DEFAULT_PROBES = ("given", "memory", "repeat", "races")

@@ -7,7 +7,7 @@ from kernvet.core.result import Result
 from kernvet.judge.session import Session
 from kernvet.records.format import Fields
 from kernvet.records.writer import Logbook
-from kernvet.space.spelling import spell
+from kernvet.space.config import spell
 from kernvet.suites.causes import explain
 from kernvet.suites.examiner import Examiner
 from kernvet.suites.plan import Located, Memory, Planned

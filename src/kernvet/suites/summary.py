@@ -6,8 +6,8 @@ from typing import Any
 
 from kernvet.core.result import Cause, Code, Result, Status, Unchecked, Verdict
 from kernvet.judge import policy
-from kernvet.space.space import Coverage, coverage
-from kernvet.space.spelling import read
+from kernvet.space.cover import Coverage, coverage
+from kernvet.space.draws import read
 from kernvet.suites.faults import Fault, fault_of
 from kernvet.suites.plan import Located
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from kernvet.contracts.close import kind
-from kernvet.contracts.declared.terms import Contract, Misfit, Subject, Tensors, Terms, counted, first_index
+from kernvet.contracts.declared import Contract, Misfit, Subject, Tensors, Terms, counted, first_index
 from kernvet.core.result import Mismatch
 from kernvet.numerics.formats import Arithmetic, finite_part, is_discrete, is_inexact
 from kernvet.numerics.spread import Edge
@@ -146,6 +146,9 @@ def _owners(shape: torch.Size, scales: Tensor, block: tuple[int, ...]) -> Tensor
 
 def _same(values: Tensor, wanted: Tensor) -> Tensor:
     return wanted.isfinite() & ((values - wanted).abs() <= SAME_VALUE * wanted.abs())
+
+
+# The contract.
 
 
 @dataclass(frozen=True, kw_only=True)

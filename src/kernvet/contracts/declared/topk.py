@@ -12,7 +12,7 @@ from torch import Tensor
 from kernvet.contracts import indices
 from kernvet.contracts.close import kind, worst_index
 from kernvet.contracts.compare import FIRST_RUNS
-from kernvet.contracts.declared.terms import (
+from kernvet.contracts.declared import (
     Contract,
     Misfit,
     Subject,
@@ -115,6 +115,9 @@ class Selection:
             (self.low.gather(1, self.at) - least).masked_fill(~self.live, 0.0),
             lambda r, s: f"{self._spell(r, self.at[r, s])} comes after {self._spell(r, self.at[r, slot[r, s]])}",
         )
+
+
+# The contract.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -141,6 +141,9 @@ class _Exits(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
+# The rules. Each gives other values, or None where it does not apply.
+
+
 Rule = Callable[[Tensor, Use, Origin, list[int]], Tensor | None]
 
 

@@ -108,6 +108,9 @@ def changed(call: Arguments, keys: list[str], change: Change) -> Arguments:
     return with_values(call, {key: change(call.tensors[key]) for key in keys})
 
 
+# The cases.
+
+
 def plan(cases: Cases, probe: str) -> Plan:
     """`fixed` are the cases whose integers no draw varies."""
     reference, own = cases.reference, Captured(cases.reference, [cases.reference.draw(0)], {})

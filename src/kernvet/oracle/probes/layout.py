@@ -102,6 +102,9 @@ def expanded(tensor: Tensor, structure: Tensor) -> Tensor | None:
     return other.requires_grad_(tensor.requires_grad)
 
 
+# The cases.
+
+
 def plan(cases: Cases, probe: str) -> Plan:
     first = cases.reference.draw(0).tensors
     keys = {

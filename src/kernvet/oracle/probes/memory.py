@@ -105,6 +105,9 @@ class Unread:
         return other.kinds == own.kinds and all(same_bytes(t, defined[name]) for name, t in own.tensors.items())
 
 
+# The cases.
+
+
 def plan(cases: Cases, probe: str) -> Plan:
     unread = Unread(cases)
     return Plan([name for name in ("unread", "unread-nan") if unread.filled(nan=name == "unread-nan")])

@@ -11,7 +11,7 @@ from kernvet.oracle.requests import Axis
 from kernvet.oracle.sizes.cost import Measure, measure
 from kernvet.oracle.sizes.reduction import DEPTH, halves
 from kernvet.oracle.staged import Unusable
-from kernvet.problems.constants import INLINE, value_of
+from kernvet.problems.listing import INLINE, value_of
 from kernvet.tensors.trees import leaves
 
 Sizes = dict[str, int]

@@ -199,6 +199,9 @@ def measure(opener: Opener, problem: Problem, cap: float, device: str) -> Measur
     return Measure(counter.work, shapes_of(tensors), shapes_of(weights), shapes_of(returned), init)
 
 
+# The cost of a problem at any sizes, by a dry run where a real one is too large.
+
+
 @dataclass(frozen=True)
 class Cost:
     work: float

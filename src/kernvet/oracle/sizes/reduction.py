@@ -175,7 +175,7 @@ class Reduction:
         return {n: size // 2 for n, size in counts.items() if width < LEAST_GROUP * size and size % 2 == 0 and size > 2}
 
 
-# What the device can afford, in the units of counting.py. A check makes about sixty shadow runs.
+# What the device can afford, in the work that cost.py counts. A check makes about sixty shadow runs.
 
 
 class Budget:

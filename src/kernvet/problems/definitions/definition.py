@@ -1,6 +1,7 @@
 """A definition: axes, the inputs and outputs that they shape, constraints, and the reference's source."""
 
 import ast
+import json
 import keyword
 import operator
 import re
@@ -11,8 +12,12 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from kernvet.core.result import BadInput
-from kernvet.problems.definitions import documents
-from kernvet.problems.definitions.documents import Document, field
+from kernvet.problems.text import read as read_text
+
+Document = dict[str, Any]
+
+NOUNS = {dict: "an object", list: "a list", str: "a string", int: "an integer", bool: "true or false"}
+REQUIRED: Any = object()
 
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -42,6 +47,45 @@ PACKED = ("float4_e2m1", "float4_e2m1fn_x2")  # two values a byte
 DTYPES = (*FLOATS, *PACKED, "int64", "int32", "int16", "int8", "uint8", "bool")
 
 Axes = dict[str, int]
+
+
+# A JSON document, and its fields with an error that names the place.
+
+
+def read_document(path: str) -> Document:
+    return parse_document(read_text(path), path)
+
+
+def parse_document(body: str, path: str, first_line: int = 1) -> Document:
+    try:
+        document = json.loads(body)
+    except json.JSONDecodeError as error:
+        raise BadInput(f"{path}:{first_line + error.lineno - 1} is not JSON: {error.msg}.") from None
+    except (ValueError, RecursionError):
+        raise BadInput(f"{path}:{first_line} is nested too deeply, or has a number that is too long.") from None
+    if not isinstance(document, dict):
+        raise BadInput(f"{path}:{first_line} is not a JSON object.")
+    return document
+
+
+def field(document: Any, name: str, kind: type, where: str, default: Any = REQUIRED) -> Any:
+    """A null counts as absent."""
+    if not isinstance(document, dict):
+        raise BadInput(f"{where} must be an object.")
+    if (value := document.get(name)) is None:
+        if default is REQUIRED:
+            raise BadInput(f"{where} has no `{name}`.")
+        return default
+    if type(value) is not kind:
+        raise BadInput(f"{where}: `{name}` must be {NOUNS[kind]}.")
+    return value
+
+
+def strings(document: Any, name: str, where: str) -> list[str]:
+    found = field(document, name, list, where, [])
+    if not all(isinstance(item, str) for item in found):
+        raise BadInput(f"{where}: `{name}` must be a list of strings.")
+    return found
 
 
 # Computed axes and constraints. Their syntax tree is walked, so that no text in a JSON file runs in the judge.
@@ -125,6 +169,9 @@ def _arithmetic(op: ast.operator, left: Any, right: Any) -> Any:
     return OPERATORS[type(op)](left, right)
 
 
+# The definition itself.
+
+
 @dataclass(frozen=True)
 class Operand:
     shape: tuple[str, ...] | None  # None for a Python scalar
@@ -192,7 +239,7 @@ def is_definition(document: Document) -> bool:
 
 
 def read(path: str) -> Definition:
-    document = documents.read(path)
+    document = read_document(path)
     if "spec" in document and not is_definition(document):
         wanted = field(document, "definition", str, path, "its own")
         raise BadInput(f"{path} is a solution, and the problem must be a definition: {wanted}.")
@@ -212,7 +259,7 @@ def read(path: str) -> Definition:
         _in_order(computed, names, path),
         inputs,
         outputs,
-        tuple(documents.strings(document, "constraints", path)),
+        tuple(strings(document, "constraints", path)),
         field(document, "reference", str, path),
         field(document, "custom_inputs_entrypoint", str, path, "") or None,
     )

@@ -9,15 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernvet.core.result import BadInput
-from kernvet.problems.definitions import definition, documents, solution, workloads
-from kernvet.problems.definitions.definition import Definition
+from kernvet.problems.definitions import definition, solution, workloads
+from kernvet.problems.definitions.definition import Definition, read_document
 from kernvet.problems.pair import Pair, Problem
 from kernvet.problems.text import is_json
 
 LISTED = 5  # uuids, in an error
-
-
-# Walks a tree of problems.
 
 
 def walk(root: str) -> Iterator[tuple[str, list[str]]]:
@@ -102,7 +99,7 @@ def files_in(folder: str) -> tuple[dict[str, str], dict[str, str]]:
     definitions, solutions = {}, {}
     for path in _json_files(folder):
         try:
-            document = documents.read(str(path))
+            document = read_document(str(path))
         except BadInput:  # only its place can say what it was meant to be
             document, parts = {}, Path(os.path.relpath(path, folder)).parts
             if path.name == "definition.json" or "definitions" in parts:

@@ -11,8 +11,7 @@ from kernvet.core.aborts import NotEmulated
 from kernvet.core.caches import cache_folder
 from kernvet.core.result import BadInput
 from kernvet.problems import text
-from kernvet.problems.definitions import documents
-from kernvet.problems.definitions.documents import Document, field
+from kernvet.problems.definitions.definition import Document, field, read_document, strings
 
 MOST_SOURCES = 1024
 BAD_PATHS = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG)  # a full disk is not the solution's fault
@@ -59,7 +58,7 @@ def is_solution(document: Document) -> bool:
 
 
 def read(path: str) -> Solution:
-    document, where = documents.read(path), f"{path}: spec"
+    document, where = read_document(path), f"{path}: spec"
     spec = field(document, "spec", dict, path)
     sources, apart = _sources(field(document, "sources", list, path), path)
     file, _, function = field(spec, "entry_point", str, where).partition("::")
@@ -69,7 +68,7 @@ def read(path: str) -> Solution:
     return Solution(
         path,
         field(document, "definition", str, path, ""),
-        frozenset(name.lower() for name in ([one] if one else documents.strings(spec, "languages", where))),
+        frozenset(name.lower() for name in ([one] if one else strings(spec, "languages", where))),
         field(spec, "binding", str, where, "tvm-ffi" if one else "torch"),
         file,
         function or "run",

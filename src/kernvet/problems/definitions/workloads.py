@@ -8,12 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from kernvet.core.result import BadInput
-from kernvet.problems.definitions import definition as expressions
-from kernvet.problems.definitions import documents
-from kernvet.problems.definitions.definition import FLOATS, Axes, Definition
-from kernvet.problems.definitions.documents import Document, field
+from kernvet.problems.definitions.definition import (
+    FLOATS,
+    Axes,
+    Definition,
+    Document,
+    field,
+    names_in,
+    parse_document,
+)
 from kernvet.problems.text import read as read_text
-from kernvet.space.spelling import digest
+from kernvet.space.config import digest
 
 LARGEST_FILE = 2**28  # a dataset's traces, which hold workloads too, have their logs in them
 KINDS = ("random", "scalar", "safetensors", "custom")
@@ -25,7 +30,7 @@ def read(path: str, definition: Definition) -> list[Document]:
     """Each as a Problem carries it, so that oracle and worker need not read this file."""
     found: dict[str, Document] = {}
     for number, text in enumerate(read_text(path, LARGEST_FILE).split("\n"), 1):
-        line = documents.parse(text, path, number) if text.strip() else None
+        line = parse_document(text, path, number) if text.strip() else None
         if line is not None and line.get("definition", definition.name) == definition.name:
             workload = _workload(line.get("workload", line), path, f"{path}:{number}")
             if found.setdefault(workload["uuid"], workload) != workload:
@@ -111,7 +116,7 @@ class Workload:
         if any(operand.dtype not in FLOATS for operand in stored):  # indices and offsets may point along any axis
             return {}
         held = {axis for operand in stored for axis in operand.shape or ()}
-        held |= {name for text in definition.unread for name in expressions.names_in(text)}
+        held |= {name for text in definition.unread for name in names_in(text)}
         counts = {value for value in self.scalars.values() if type(value) is int}  # which may well be an axis's length
         held |= {name for name, size in definition.axes(self.given).items() if size in counts}
         shown = {axis for operand in definition.inputs.values() for axis in operand.shape or ()}

@@ -13,15 +13,15 @@ from torch import Tensor
 from kernvet.backends import errors, standin
 from kernvet.core.result import BadInput
 from kernvet.problems import text
-from kernvet.problems.calls.models import can_be_reweighted, model_of
+from kernvet.problems.callables import can_be_reweighted, model_of
 from kernvet.problems.listing import named_in
 from kernvet.problems.pair import Problem
 from kernvet.problems.source import Candidate, Source, Traits
 from kernvet.problems.stepper import Invariant, Stepper
 from kernvet.problems.steps import Graph, Step
-from kernvet.problems.suites import module as importing
+from kernvet.problems.suites import compiled, execute, suites_in
+from kernvet.space.draws import read
 from kernvet.space.flags import Enter, Environment, contexts_of, environment_of
-from kernvet.space.spelling import read
 from kernvet.tensors.seeds import derive, seed_all
 from kernvet.tensors.trees import CallArguments
 
@@ -33,8 +33,8 @@ class SuiteSource(Source):
         code, self.named = _compiled(problem.path)
         sys.path[:0] = [folder for folder in problem.imports if folder not in sys.path]
         seed_all(derive(problem.seed, "import"))
-        self.module = importing.execute(code)
-        suites = importing.suites_in(vars(self.module), problem.path)
+        self.module = execute(code)
+        suites = suites_in(vars(self.module), problem.path)
         if problem.suite not in suites:
             raise BadInput(f"{problem.path} has no suite named {problem.suite}. It has: {', '.join(suites) or 'none'}.")
         self._suite, self.config = suites[problem.suite], problem.config
@@ -108,7 +108,7 @@ class SuiteSource(Source):
 
 @functools.cache
 def _compiled(path: str) -> tuple[CodeType, frozenset[Any]]:
-    return importing.compiled(path, standin.rewrite), named_in(text.parse(path))
+    return compiled(path, standin.rewrite), named_in(text.parse(path))
 
 
 def retry(path: str, error: BaseException) -> ModuleType | None:
@@ -119,4 +119,4 @@ def retry(path: str, error: BaseException) -> ModuleType | None:
     if "triton" in sys.modules:  # kernels are only defined here, so its driver alone is needed
         target = import_module("kernvet.backends.triton.target")
         sys.modules["triton"].runtime.driver.set_active(target.Driver())
-    return importing.execute(importing.compiled(path, standin.rewrite))
+    return execute(compiled(path, standin.rewrite))

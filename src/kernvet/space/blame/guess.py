@@ -98,6 +98,9 @@ def cost(moves: Moves, term: Term, beside: Terms) -> float:
     return odd + (EXCEPTION if not listed else LISTED if listed < MOST_LISTED else MOST_COST)
 
 
+# The search for the cheapest condition.
+
+
 class _Guess(NamedTuple):
     terms: Terms
     cost: float

@@ -87,6 +87,9 @@ def _named(function: FunctionType) -> Iterator[Any]:
         yield from (function.__globals__[name] for name in code.co_names if name in function.__globals__)
 
 
+# A function or a module as a model.
+
+
 class _Function(nn.Module):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
