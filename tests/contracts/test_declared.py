@@ -168,6 +168,4 @@ def test_a_contract_that_raises_breaks_the_problem_or_skips_a_probes_case(files,
     with pytest.raises(BadInput, match=r"get_contracts: kv.Close\(where=\) raised AssertionError.*assert x.abs"):
         check(files.problem("x * 2", top=top.format(0)), files.candidate("x + x"))
     result = check(files.problem("x * 2", top=top.format(10)), files.candidate("x + x"))
-    assert result.verdict == "pass" and any(
-        note.startswith("values") and "kv.Close(where=) raised" in note for note in result.notes
-    )
+    assert result.verdict == "pass" and any("kv.Close(where=) raised" in gap.message for gap in result.unchecked)
