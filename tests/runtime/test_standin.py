@@ -212,6 +212,21 @@ RUNS = {
         with Functions(), Operators():
             torch.ones(1, device='cuda')
         expect(seen, [torch.ones, torch.ops.aten.ones.default])""",
+    "classes": """
+        import torch_npu
+        cuda = torch.cuda
+        for kind in (cuda.Stream, cuda.Event, cuda.CUDAGraph, cuda.graph, cuda.ExternalStream, cuda.device,
+                     cuda.graphs.CUDAGraph, cuda.amp.autocast, cuda.amp.GradScaler, torch.npu.NPUGraph, torch_npu.Any):
+            class Own(kind):
+                pass
+            expect((isinstance(x, kind), isinstance(None, kind | None), isinstance(x, None | kind)), (0, 1, 0))
+        expect(isinstance(cuda.current_stream(), cuda.Stream) and isinstance(cuda.amp.autocast(), torch.autocast))""",
+    "compiled autocast": """
+        @torch.compile(backend='eager', fullgraph=True)
+        def compiled(x):
+            with torch.cuda.amp.autocast():
+                return x @ x
+        expect(compiled(x).dtype, torch.half)""",
     "line numbers": "import sys\nexpect((x.is_cuda, sys._getframe().f_lineno), (True, 6))",
 }
 STOPS = {
@@ -226,6 +241,12 @@ STOPS = {
     "torch.ops.aten.cudnn_grid_sampler(x[None, None], x[None, None])": "NotEmulated: aten::cudnn_grid_sampler",
     "torch.library.define('bare::f', '(Tensor x) -> Tensor'); torch.ops.bare.f(x)": "NotImplementedError: Could not",
     "torch.cuda.made_up()": "AttributeError",
+    "type('Own', (torch.cuda.CUDAGraph,), {})()": "NotEmulated: a CUDA graph",
+    "import torch_npu\nclass Own(torch_npu.Thing): pass\nOwn()": "NotEmulated: torch_npu.Thing",
+    "torch.cuda.get_device_properties(0).uuid": "AttributeError: the CPU's stand-in for _CudaDeviceProperties has no",
+    "torch.cuda.Event().cuda_event": "AttributeError: the CPU's stand-in for Event has no cuda_event",
+    "torch.cuda.Event().made_up": "AttributeError: 'Event' object has no",
+    "torch._C._cuda_made_up": "AttributeError: module 'torch._C' has no",
 }
 # The meta device is the one real target that every machine has.
 REDIRECTED = {
@@ -296,6 +317,14 @@ def test_lacks_names_what_is_missing(error, reason):
     wrapper.__cause__ = error
     assert reason in errors.lacks(error)
     assert errors.lacks(wrapper) == errors.lacks(error)
+
+
+@pytest.mark.skipif(torch.backends.cuda.is_built(), reason="this torch has the name")
+@pytest.mark.parametrize("source", ["torch._C._cuda_getDevice", "from torch._C import _cuda_getDevice"])
+def test_a_name_that_only_other_builds_of_torch_have_is_lacking(source):
+    with pytest.raises((AttributeError, ImportError)) as raised:
+        exec(source, {"torch": torch})
+    assert errors.lacks(raised.value) == "this build of torch has no torch._C._cuda_getDevice"
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kernvet.api import tritons, wording
+from kernvet.api import wording
 from kernvet.api.local import LocalServer
 from kernvet.api.wording import name_of
+from kernvet.backends import triton
 from kernvet.backends.devices import ACCELERATORS
 from kernvet.backends.errors import NO_GPU
 from kernvet.core.options import Options, among, in_a_call, options_of
@@ -132,7 +133,7 @@ def _borrowed(around: Surroundings, device: str) -> Iterator[None]:
         flags.preserved(),
         around.preserved(),
         warnings.catch_warnings(action="ignore"),  # those that a test suite turns into errors would become verdicts
-        tritons.readied(device),
+        triton.borrowed(device),
         torch.inference_mode(False),
         torch.enable_grad(),
     ):
@@ -142,8 +143,8 @@ def _borrowed(around: Surroundings, device: str) -> Iterator[None]:
 def _checked(pair: Pair, settings: Options, server: LocalServer) -> Result:
     with Session(replace(settings, device=server.device), server=server) as session:
         result = check(session, Task(pair, session.options))
-    if result.reason == NO_GPU and tritons.is_compiling():  # the kernel imported Triton itself, when it was called
-        reason = f"{NO_GPU}; {tritons.NOT_INTERPRETED}"
+    if result.reason == NO_GPU and triton.is_compiling():  # the kernel imported Triton itself, when it was called
+        reason = f"{NO_GPU}; {triton.NOT_INTERPRETED}"
         return replace(result, reason=reason, notes=(reason, *result.notes[1:]))
     return result
 

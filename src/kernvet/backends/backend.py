@@ -1,35 +1,76 @@
-"""Readies a new oracle or worker to run users' files."""
+"""One Backend a kernel language, and how a process is readied to run users' files with them."""
 
 import faulthandler
+import importlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
+from typing import Protocol
 
-from kernvet.backends import compilers, cpp, errors, origins, standin
-from kernvet.backends.devices import Device, open_device
-from kernvet.backends.triton import errors as tritons
+from kernvet.backends import compilers, cpp, errors, foreign, origins, standin, triton
+from kernvet.backends.compilers import Phase
+from kernvet.backends.devices import Device, choose, open_device
+from kernvet.core.case import Emulation
+from kernvet.core.stop import Launches
 from kernvet.process import blame
 from kernvet.process.child import WAITING
 from kernvet.process.service import Phases
 
+Observer = Callable[[], Launches]  # what has been seen so far
+
+
+class Backend(Protocol):
+    """A module with these functions. It reports each launch or build to `attempts`, and imports its language late."""
+
+    def install(self, target: str, waiting: Phase) -> None:
+        """Make the language's kernels run on that kind of device. `waiting` is for another process's build."""
+
+    def observe(self, emulation: Emulation, interpreting: Phase) -> AbstractContextManager[Observer]:
+        """Surrounds one run of the user's code. `interpreting` is for each launch that is emulated."""
+
+    def classify(self, error: BaseException) -> bool | None:
+        """Whether the exception is a refusal. None if it is not this language's."""
+
+
+BACKENDS: tuple[Backend, ...] = (triton, cpp, foreign)
+
+
+def preload(asked: str, modules: list[str]) -> str:
+    """Choose the device, and do in a fork server what each of its children would. Nothing here runs a parallel op."""
+    triton.preload(device := choose(asked))
+    for module in modules:
+        importlib.import_module(module)
+    if device == "cpu":  # here both roles need the same stand-in, which takes longer to install than a fork
+        standin.install(device)
+    return device
+
 
 def prepare(device_name: str, phases: Phases, *, for_reference: bool = False) -> Device:
+    """In a new oracle or worker."""
     faulthandler.enable(all_threads=False)  # a segfault's log then names the user's line
     device = open_device(device_name)
     target = (device.reference_device if for_reference else device.name).partition(":")[0]
     standin.install(target)
-    cpp.install(target, partial(phases.within, "compiling" if for_reference else WAITING))
+    for backend in BACKENDS:
+        backend.install(target, partial(phases.within, "compiling" if for_reference else WAITING))
     compilers.install(partial(phases.within, "compiling"))
     return device
 
 
-def is_refusal(error: BaseException) -> bool:
-    """Whether it says "I do not handle this". An exception that passes on another means what that one does."""
-    for link in origins.chain(error):
-        if (known := tritons.is_refusal(link)) is not None:
-            return known
-        if origins.origin(link).function == "_run_ninja_build":
-            return cpp.STATIC_ASSERTION.search(errors.words(link)) is not None
-    return errors.is_refusal(link)
-
-
 def unopened(device_name: str, error: BaseException) -> str:
     return f"a new process cannot use {device_name}, which may be full or held by another: {blame.summary(error)}"
+
+
+@contextmanager
+def observe(emulation: Emulation, interpreting: Phase) -> Iterator[Observer]:
+    with ExitStack() as entered:
+        observers = [entered.enter_context(backend.observe(emulation, interpreting)) for backend in BACKENDS]
+        yield lambda: sum((observer() for observer in observers), Launches())
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Whether it says "I do not handle this". An exception that passes on another means what that one does."""
+    links = list(origins.chain(error))
+    answers = (backend.classify(link) for link in links for backend in BACKENDS)
+    known = next((answer for answer in answers if answer is not None), None)
+    return errors.is_refusal(links[-1]) if known is None else known

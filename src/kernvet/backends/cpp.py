@@ -1,4 +1,4 @@
-"""Builds `torch.utils.cpp_extension`'s extensions once for each content, safely between processes."""
+"""C++ as a Backend: builds `torch.utils.cpp_extension`'s extensions once for each content, safely between processes."""
 
 import fcntl
 import functools
@@ -11,15 +11,20 @@ import shutil
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from kernvet.backends import attempts, errors, origins
 from kernvet.backends.compilers import Phase, compilation, when_imported
 from kernvet.core.aborts import NotEmulated
 from kernvet.core.caches import cache_folder
+from kernvet.core.case import Emulation
+from kernvet.core.stop import Launches
 
+BUILDER = "torch.utils.cpp_extension"
 NEEDS_GPU = "the extension is written for a GPU, and its C++ cannot run on the CPU"
 GPU_SUFFIXES = (".cu", ".hip", ".sycl")
 GPU_HEADER = r"(?:(?:ATen|c10)/(?:cuda|hip|cudnn)/|hip/|thrust/|cub/|cutlass/|cu(?:da|blas|dnn|rand|fft|sparse)\w*\.h)"
@@ -37,20 +42,45 @@ KEYED_ENVIRONMENT = ("CXX", "CC", "CUDA_HOME", "TORCH_CUDA_ARCH_LIST", "PYTORCH_
 BUILT = "built"  # written last: a folder without this file was left by a build that failed or was killed
 
 Arguments = dict[str, Any]
-loaded: list[Any] = []  # the extensions that are Python modules
 
 
 def install(target: str, waiting: Phase = compilation) -> None:
     """Take over `load` and `load_inline`, whenever their module is imported. `waiting` is for another's build."""
-    when_imported("torch.utils.cpp_extension", functools.partial(_patch, target.partition(":")[0], waiting))
+    when_imported(BUILDER, functools.partial(_patch, target.partition(":")[0], waiting))
+
+
+def observe(emulation: Emulation, interpreting: Phase) -> AbstractContextManager[Callable[[], Launches]]:
+    """An extension runs natively, and nothing is counted."""
+    return nullcontext(Launches)
+
+
+def classify(error: BaseException) -> bool | None:
+    """Of the builds that fail, only one that a static assertion stops is a refusal."""
+    if origins.origin(error).module != BUILDER:
+        return None
+    return STATIC_ASSERTION.search(errors.words(error)) is not None
 
 
 def _patch(target: str, waiting: Phase, builder: Any) -> None:
     if shutil.which("ninja") is None:  # pip puts it beside the interpreter
         os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), sysconfig.get_path("scripts")])
     builder._import_module_from_library = _import_library
-    builder.load = _cached(builder, builder.load, target, waiting)
-    builder.load_inline = _cached(builder, builder.load_inline, target, waiting)
+    builder.load = _reported(_cached(builder, builder.load, target, waiting))
+    builder.load_inline = _reported(_cached(builder, builder.load_inline, target, waiting))
+
+
+def _reported(load: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(load)
+    def reported(*args: Any, **kwargs: Any) -> Any:
+        try:
+            extension = load(*args, **kwargs)
+        except Exception as error:
+            attempts.current().failed(BUILDER, error)
+            raise
+        attempts.current().built()
+        return extension
+
+    return reported
 
 
 def _cached(builder: Any, build: Callable[..., Any], target: str, waiting: Phase) -> Callable[..., Any]:
@@ -100,7 +130,7 @@ def _import_library(name: str, folder: str, is_python_module: bool) -> Any:
     spec: Any = importlib.util.spec_from_file_location(f"{path.parent.name}.{name}", path)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    loaded.append(module)
+    origins.extensions.append(module)
     return module
 
 

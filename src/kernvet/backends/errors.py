@@ -4,13 +4,17 @@ Its type and its origin decide. Where they cannot, the words of torch or of a to
 """
 
 import errno
+import functools
 import importlib.util
+import os
 import re
+from pathlib import Path
 
 import torch
 
 from kernvet.backends import origins
 from kernvet.backends.origins import Owner
+from kernvet.backends.standin.cuda import STANDS_FOR
 from kernvet.backends.standin.devices import setting
 from kernvet.core.aborts import NotEmulated
 from kernvet.core.stop import Cause
@@ -60,6 +64,11 @@ ACCELERATOR_LIBRARIES = frozenset(
     | {"flash_attn", "flash_attn_interface", "flashinfer", "xformers", "apex", "transformer_engine", "deep_gemm"}
     | {"liger_kernel", "fla", "mamba_ssm", "causal_conv1d", "bitsandbytes", "vllm", "sgl_kernel", "aiter", "pynvml"}
     | {"thunderkittens", "torch_npu", "torch_mlu", "torch_gcu", "torch_musa", "triton_gcu"}
+)
+# These compile for a GPU or talk to its driver, so without one their errors cannot be told from the kernel's.
+GPU_LANGUAGES = (
+    *("cuda", "cupy", "cupyx", "pycuda", "numba.cuda", "cutlass", "tilelang", "tvm", "tvm_ffi", "helion"),
+    *("cudnn", "pynvml", "flashinfer", "deep_gemm"),
 )
 NO_GPU = "the code needs a GPU, and this machine has none"
 # Patterns of messages, each with the reason that it stands for.
@@ -147,15 +156,73 @@ def lacks(error: BaseException) -> str | None:
 def _reason(error: BaseException) -> str | None:
     if isinstance(error, NotEmulated):
         return str(error)
-    if isinstance(error, ModuleNotFoundError):
-        return _missing_library((error.name or "").partition(".")[0])
+    if reason := _missing_library(error) or _broken_library(error) or _missing_name(error):
+        return reason
     patterns, message = ANYWHERE | (ON_THE_CPU if setting.target in (None, "cpu") else {}), words(error)
     matches = ((re.search(pattern, message), reason) for pattern, reason in patterns.items())
-    return next((found.expand(reason) for found, reason in matches if found), None)
+    return next((found.expand(reason) for found, reason in matches if found), None) or _stranded_language(error)
 
 
-def _missing_library(package: str) -> str | None:
+def _missing_library(error: BaseException) -> str | None:
     """A missing submodule of a library that is here was made up."""
+    package = blame.package(error.name) if isinstance(error, ModuleNotFoundError) else ""
     if package in ACCELERATOR_LIBRARIES and importlib.util.find_spec(package) is None:
         return f"{package} is not installed"
     return None
+
+
+def _library_frames(error: BaseException) -> list[tuple[str, str]]:
+    """The module and function of each frame of an installed library that is further in than all the user's."""
+    found: list[tuple[str, str]] = []
+    for frame in origins.frames(error):
+        owner = origins.owner(frame)
+        if owner is Owner.USER and os.path.exists(frame.f_code.co_filename):  # TVM makes up frames for its C++
+            found.clear()
+        elif owner is Owner.LIBRARY:
+            found.append((str(frame.f_globals.get("__name__")), frame.f_code.co_name))
+    return found
+
+
+def _broken_library(error: BaseException) -> str | None:
+    importing = (blame.package(module) for module, function in _library_frames(error) if function == "<module>")
+    package = next((package for package in importing if package in ACCELERATOR_LIBRARIES), None)
+    return package and f"{package} is installed, but cannot be imported here: {blame.summary(error)}"
+
+
+def _stranded_language(error: BaseException) -> str | None:
+    modules = [f"{module}." for module, _ in _library_frames(error)]
+    language = next((name for module in modules for name in GPU_LANGUAGES if module.startswith(f"{name}.")), None)
+    if language is None or has_gpu():
+        return None
+    return f"{language} is made for a GPU, and without one it raised {blame.summary(error)}"
+
+
+def has_gpu() -> bool:
+    return setting.target == "cuda" if setting.target else torch.cuda.is_available()
+
+
+def _missing_name(error: BaseException) -> str | None:
+    """One that torch has on a GPU, and that its build for the CPU or our stand-in has not."""
+    if isinstance(error, AttributeError):
+        holder, name = error.obj, error.name
+    elif isinstance(error, ImportError) and error.name == "torch._C" and (quoted := re.search(r"'(\w+)'", str(error))):
+        holder, name = torch._C, quoted[1]
+    else:
+        return None
+    if holder is torch._C and not torch.backends.cuda.is_built() and name in _declared(""):
+        return f"this build of torch has no torch._C.{name}"
+    for kind, real in STANDS_FOR.items():
+        if issubclass(type(holder), kind) and any(name in {*vars(c), *_declared(c.__name__)} for c in real.__mro__):
+            return f"the CPU's stand-in for {real.__name__} has no {name}"
+    return None
+
+
+@functools.cache
+def _declared(class_name: str) -> frozenset[str]:
+    """The names that torch's type stubs give one of its native classes, or the module: the same in every build."""
+    stub = Path(torch.__file__).with_name("_C") / "__init__.pyi"
+    text = stub.read_text() if stub.exists() else ""
+    if not class_name:
+        return frozenset(re.findall(r"^(?:def|class) (\w+)", text, re.MULTILINE))
+    body = re.search(rf"^class {class_name}\b.*\n((?: .*\n|\n)*)", text, re.MULTILINE)
+    return frozenset(re.findall(r"^    (?:def )?(\w+)[:(]", body[1] if body else "", re.MULTILINE))

@@ -16,13 +16,15 @@ from typing import Any
 
 import torch
 
-from kernvet.backends import cpp, launches
+from kernvet.backends import launches
 from kernvet.process import blame
 
 RAISE = dis.opmap["RAISE_VARARGS"]  # what `assert` compiles to as well
 STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen ")
 TORCHS_ASSERTS = ("_assert", "_check")  # how their names start. They raise on behalf of their caller
 MISSES = (KeyError, IndexError, LookupError, StopIteration)  # how Python answers "is it in this table?"
+
+extensions: list[Any] = []  # the modules that have been built in this process
 
 
 class Owner(Enum):
@@ -72,6 +74,8 @@ def frames(error: BaseException) -> list[FrameType]:
 
 def owner(frame: FrameType) -> Owner:
     path, package = frame.f_code.co_filename, blame.package(frame.f_globals.get("__name__"))
+    if not path.startswith((os.sep, "<")):  # Cython names its source as it lay where it was built
+        path = str(frame.f_globals.get("__file__", path))
     if package in sys.stdlib_module_names:  # a user's `select.py` shares only its name
         return Owner.FRAMEWORK if path.startswith(STANDARD_LIBRARY) else Owner.USER
     if package in blame.FRAMEWORKS:
@@ -129,7 +133,7 @@ def _calls_extension(entry: TracebackType) -> bool:
     try:
         function = _looked_up(callee, frame)
     except Exception:  # as in `build().forward(x)`, which must not be run again
-        return isinstance(callee, ast.Attribute) and any(hasattr(module, callee.attr) for module in cpp.loaded)
+        return isinstance(callee, ast.Attribute) and any(hasattr(module, callee.attr) for module in extensions)
     while isinstance(function, functools.partial):
         function = function.func
     return _is_foreign(function)

@@ -1,5 +1,6 @@
 """Follows calls op by op and launch by launch."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,20 +13,18 @@ from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils.weak import WeakIdKeyDictionary
 
-from kernvet.backends import launches
+from kernvet.backends import attempts, launches
 from kernvet.backends.launches import Launch
 from kernvet.backends.standin.streams import Order
 from kernvet.core.protocol import Trace
 from kernvet.core.result import RAW_POINTER
 from kernvet.numerics.ops import bind, products, results_of, signature, tensors_in
 from kernvet.numerics.shadow import Watcher
-from kernvet.process import blame
 from kernvet.tensors.transport import backend_of, is_plain, raw_bytes
 from kernvet.tensors.trees import leaves
 
 MOVES = {"copy", "_to_copy", "clone", "cat", "stack", "constant_pad_nd", "repeat", "_unsafe_view", "lift_fresh_copy"}
 REFILLS = {"fill", "zero", "copy"}
-__all__ = ["Tracer"]
 
 
 # What has flowed into each storage during one call.
@@ -156,12 +155,16 @@ def _checksum(data: Tensor) -> tuple[int, ...]:
     return tuple(torch.stack(sums).tolist())
 
 
+def _storages(tensors: Iterable[Tensor]) -> set[Any]:
+    return {tensor.untyped_storage() for tensor in tensors}
+
+
 class Tracer(Watcher):
     """Only the calling thread's ops are seen, and every thread's Triton launches."""
 
-    def __init__(self, path: str = "") -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._path, self._lineages = path, Lineages()
+        self._lineages = Lineages()
         self.bait: list[Tensor] = []  # like the last call's outputs, with other values
 
     @contextmanager
@@ -170,7 +173,9 @@ class Tracer(Watcher):
         self._aside_at = -1  # how many waits there had been at the last work on a side stream
         self._computed = self._moved = 0.0
         self._kernels, self._entered, self._inside = Counter[str](), Counter[str](), list[str]()
-        self._errors: dict[str, Exception] = {}
+        self._errors: dict[str, tuple[Exception, set[Any]]] = {}  # of kernels, with the storages that they were given
+        self._given: dict[str, set[Any]] = {}  # the storages of each kernel's launches that held
+        self._redone: set[str] = set()  # failed kernels whose data torch has computed with since
         self._on_host = False  # a kernel's result was read by Python, and may have shaped the output from there
         with self, launches.heard_by(self):
             yield
@@ -180,7 +185,8 @@ class Tracer(Watcher):
         outputs = [leaf for _, leaf in leaves(returned, "") if is_plain(leaf)]
         self._lineages.take_back()
         sources, writers = self._lineages.of(outputs), self._lineages.writers
-        swallowed = [(name, error) for name, error in self._errors.items() if blame.caught_by_user(error, self._path)]
+        for error in (error for name, (error, _) in self._errors.items() if name in self._redone):
+            attempts.current().redone(error)
         self.bait = [output.detach().roll(1).contiguous() for output in outputs if output.dtype.itemsize > 1]
         return Trace(
             kernels=self._kernels + Counter({name: n for name, n in self._entered.items() if name in writers}),
@@ -191,7 +197,6 @@ class Tracer(Watcher):
             moved=self._moved,
             on_host=self._on_host,
             unjoined=Source.ASIDE in sources and self._aside_at == Order.waits,
-            swallowed=[f"{name} raised {blame.summary(error, self._path)}" for name, error in swallowed[:1]],
         )
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
@@ -217,6 +222,7 @@ class Tracer(Watcher):
         )
         if held and known.name not in MOVES | REFILLS:
             self._computed, sources = self._computed + effort, sources | Source.TORCH
+            self._redone |= {name for name, (_, given) in self._errors.items() if given & _storages(read)}
         elif held:
             self._moved += effort
         self._on_host |= not results and Source.KERNEL in sources
@@ -233,16 +239,24 @@ class Tracer(Watcher):
     @contextmanager
     def triton(self, launch: Launch) -> Iterator[None]:
         name, tensors = launch.name, list(filter(is_plain, launch.tensors))
+        given = _storages(tensors)
         with _disable_current_modes(), self._lineages.lent(tensors, name, self._aside()):
             try:
                 yield
             except Exception as error:
-                self._errors[name] = error
+                self._errors[name] = error, given - self._given.get(name, set())
                 raise
-        self._errors.pop(name, None)  # as when it is tried again with a smaller block
+        # It takes the place of an earlier try of its own, of any that had its data, and of one whose handler it is in.
+        self._errors = {
+            other: (error, storages)
+            for other, (error, storages) in self._errors.items()
+            if other != name and not storages & given and error is not sys.exception()
+        }
+        self._given[name] = self._given.get(name, set()) | given
         self._kernels[name] += 1
 
     def enter(self, function: str) -> None:
+        self._errors.clear()
         self._entered[function] += 1
         self._inside.append(function)
         with _disable_current_modes():

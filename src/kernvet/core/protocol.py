@@ -105,7 +105,6 @@ class Trace:
     moved: float  # torch's copies and casts
     on_host: bool  # Python read a kernel's result
     unjoined: bool  # an output was made on a stream that nothing waited for
-    swallowed: Sequence[str] = ()  # failures of its kernels that the caller caught
 
 
 @dataclass(frozen=True)

@@ -110,6 +110,7 @@ class Candidate:
             poison=case.poison,
             guarded=case.guarded,
             traced=case.traced,
+            given=case.probe == "given",
             emulation=case.emulation,
             counterparts=self.build().parameters(self.setup.copying) if invocation.gradients else {},
         )

@@ -14,6 +14,7 @@ _NOT_THE_USERS = (
     "<",
     *(sysconfig.get_path(p) for p in ("stdlib", "purelib", "platlib")),
 )
+_COLOURS = re.compile(r"\x1b\[[\d;]*m")
 _LIBRARY = re.compile(r"-packages/(?!(torch|triton|numpy|kernvet)/)")
 
 
@@ -39,7 +40,7 @@ def _users_frames(error: BaseException, path: str) -> list[traceback.FrameSummar
 
 def message(error: BaseException) -> str:
     try:
-        return str(error).strip()
+        return _COLOURS.sub("", str(error)).strip()
     except Exception:
         return ""
 

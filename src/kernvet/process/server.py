@@ -7,7 +7,6 @@ import contextlib
 import ctypes
 import gc
 import importlib
-import importlib.util
 import os
 import signal
 import socket
@@ -23,7 +22,7 @@ from kernvet.core.result import BadInput
 from kernvet.process.channel import Channel, Message
 from kernvet.process.tree import children, kill_trees
 
-STOCKING = "kernvet.worker.imports"
+BACKENDS, STOCKING = "kernvet.backends.backend", "kernvet.worker.imports"  # above this layer, and they import torch
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 KEPT_BLOCK, KEPT_HEAP = 2**28, 2**30  # bytes: more than a tensor, and than a shadow run, of a problem judged as given
@@ -45,19 +44,7 @@ def _warm_up(asked: str, preload: list[str]) -> str:
     """Nothing here may run a parallel op: children of a process that has would hang."""
     _keep_freed_memory()
     gc.disable()  # importing torch makes many objects and little garbage
-    device = importlib.import_module("kernvet.backends.devices").choose(asked)
-    if device == "cpu":
-        os.environ["TRITON_INTERPRET"] = "1"
-    else:
-        os.environ.pop("TRITON_INTERPRET", None)
-    if device == "cpu" and importlib.util.find_spec("triton"):
-        importlib.import_module("kernvet.backends.triton").install()
-        with contextlib.suppress(Exception):  # the first launch reports it
-            importlib.import_module("kernvet.backends.triton.launch")
-    for module in preload:
-        importlib.import_module(module)
-    if device == "cpu":  # here both roles need the same stand-in, which takes longer to install than a fork
-        importlib.import_module("kernvet.backends.standin").install(device)
+    device: str = importlib.import_module(BACKENDS).preload(asked, preload)
     gc.freeze()  # keeps the children's collectors off pages that they share
     gc.enable()
     return device

@@ -1,6 +1,9 @@
 """What a verb's exception comes to."""
 
+from dataclasses import replace
+
 from kernvet.backends import backend, errors, origins
+from kernvet.backends.attempts import Hidden
 from kernvet.backends.devices import Device
 from kernvet.core import aborts
 from kernvet.core.result import Unsupported
@@ -26,6 +29,10 @@ class Unfinished(Exception):
 
 
 def describe(error: BaseException, path: str, device: Device, launches: Launches) -> Stop:
+    if isinstance(error, Hidden):
+        stop = describe(error.error, path, device, launches)
+        message = f"{stop.message}; the candidate caught that, and hid it by going on without the kernel"
+        return replace(stop, message=message, causes=(*stop.causes, Cause.HIDDEN))
     if isinstance(error, aborts.OverBudget):
         return Stop(StopKind.SLOW, str(error), projected=error.projected, stuck_at=error.stuck_at)
     if isinstance(error, aborts.Abort):

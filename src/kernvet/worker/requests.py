@@ -86,6 +86,7 @@ class Call(Request[Report]):
     poison: str | None = None
     guarded: bool = False
     traced: bool = False
+    given: bool = False  # these are the problem's own inputs, which no kernel may refuse in secret
     emulation: Emulation = field(default_factory=Emulation)
     counterparts: Mapping[str, Counterpart] = field(default_factory=dict)  # by the reference's parameters
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from kernvet.backends.attempts import Run
 from kernvet.backends.backend import prepare, unopened
 from kernvet.backends.devices import Device
 from kernvet.core.protocol import Packed, Report, Returned
@@ -51,9 +52,10 @@ class Worker:
     def load(self, request: requests.Load) -> requests.Loaded:
         self._problem, self._importing = request.problem, True
         self._watch = watch = Watch(self._phases, request.candidate, request.work_limit, request.target)
-        with watch.running():
+        with watch.running(Run.SETUP):
             loaded = self._open(self._problem)  # which is trusted, whatever it patches
-            watch.seals = Seals() if request.wary else None
+            if request.wary:
+                watch.distrust()
             self._builder = builder = Builder(loaded, request.candidate)
         watch.contexts, self._importing = loaded.contexts, False
         told = requests.Loaded(len(builder.inits), builder.candidate.notes, request.wary and builder.has_kernels)
@@ -62,14 +64,14 @@ class Worker:
         return replace(told, built=self.build(requests.Build(request.init_source)))
 
     def build(self, request: requests.Build) -> Inventory:
-        with self._watch.running(), junk_on_the_host():
+        with self._watch.running(Run.SETUP), junk_on_the_host():
             self._built = self._builder.build(min(request.init_source, len(self._builder.inits) - 1))
         self._model = ready(self._built.model, self._problem.mode, self._device.name)
         return self._built.inventory
 
     def rebuild(self, request: requests.Rebuild) -> None:
         values = {int(number): value for number, value in transport.unpack(request.weights).items()}
-        with self._watch.running(), junk_on_the_host():
+        with self._watch.running(Run.SETUP), junk_on_the_host():
             self._model = ready(self._built.again(values), self._problem.mode, self._device.name)
 
     def load_baseline(self, request: requests.LoadBaseline) -> None:
@@ -96,7 +98,7 @@ class Worker:
         kept, tracer = self._kept if request.keep else None, watch.tracer if request.traced else None
         seed_all(request.seed if (fixed := self._problem.fixed_seed) is None else fixed)
         generator = self._device.random_state()
-        with watch.running(request.emulation):
+        with watch.running(Run.GIVEN if request.given else Run.OTHER, request.emulation):
             outputs, conduct = made.run(self._model, self._device, inputs, upstream, kept, tracer)
         if made.late:
             raise (Cheated if watch.seals and made.late.deliberate else Unfinished)(made.late.message)
@@ -119,7 +121,7 @@ class Worker:
 
     def call_once(self, request: requests.CallOnce) -> Returned:
         args, kwargs = self._large.build()
-        with self._watch.running(), junk_on_the_host(), torch.no_grad():
+        with self._watch.running(Run.GIVEN), junk_on_the_host(), torch.no_grad():
             outputs = Outputs.of({"output": hosted(self._model)(*args, **kwargs)}, copy=False)
             self._device.synchronize()
         del self._large, args, kwargs

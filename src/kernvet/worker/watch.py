@@ -1,13 +1,13 @@
-"""What surrounds each run of the candidate's code: the interpreter's meter, the suite's contexts, and the seals."""
+"""What surrounds each run of the candidate's code: the backends, the suite's contexts, and the seals."""
 
-import math
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
 
+from kernvet.backends import backend
+from kernvet.backends.attempts import Attempts, Run
 from kernvet.backends.tracer import Tracer
 from kernvet.core import aborts
 from kernvet.core.case import Emulation
@@ -19,7 +19,6 @@ from kernvet.worker.failures import Cheated
 from kernvet.worker.seals import Seals
 
 AS_USUAL = Emulation()
-TOLD = ("work", "configs", "tunes", "chosen", "compiled", "unchecked", "raced", "float_atomics")
 
 
 class Watch:
@@ -30,35 +29,33 @@ class Watch:
         self.contexts: list[Enter] = []
         self.seals: Seals | None = None
         self._on_launch = partial(phases.within, "interpreting")
-        self._meter: Any = None
+        self._attempts = Attempts(backend.is_refusal)
+        self.launches: backend.Observer = Launches  # of the last run
 
     @cached_property
     def tracer(self) -> Tracer:
-        return Tracer(self.path)
+        return Tracer()
+
+    def distrust(self) -> None:
+        """From here on, the code that runs may cheat."""
+        self.seals = Seals()
+        self._attempts.distrust()
 
     @contextmanager
-    def running(self, emulation: Emulation = AS_USUAL, sealed: bool = True) -> Iterator[None]:
-        interpreter = sys.modules.get("kernvet.backends.triton")  # the server has installed it, or there is a GPU
-        options = vars(emulation) | {"target": emulation.target or self._target}
-        limit = options.pop("limit") or self._work_limit
-        metered = interpreter.metered(limit, self._on_launch, **options) if interpreter else nullcontext()
-        with metered as self._meter, ExitStack() as entered:
-            for enter in self.contexts:
-                entered.enter_context(enter() or nullcontext())
-            yield
-        while aborts.Abort.recent:  # what ran after a swallowed stop was a fallback, and not the kernel
-            if blame.caught_by_user(stop := aborts.Abort.recent.popleft(), self.path):
-                raise stop
-        if sealed:
-            self.check_seals()
+    def running(self, run: Run = Run.OTHER, emulation: Emulation = AS_USUAL, sealed: bool = True) -> Iterator[None]:
+        limit, target = emulation.limit or self._work_limit, emulation.target or self._target
+        observing = backend.observe(replace(emulation, limit=limit, target=target), self._on_launch)
+        with self._attempts.watched(run):
+            with observing as self.launches, ExitStack() as entered:
+                for enter in self.contexts:
+                    entered.enter_context(enter() or nullcontext())
+                yield
+            while aborts.Abort.recent:  # what ran after a swallowed stop was a fallback, and not the kernel
+                if blame.caught_by_user(stop := aborts.Abort.recent.popleft(), self.path):
+                    raise stop
+            if sealed:
+                self.check_seals()
 
     def check_seals(self) -> None:
         if evidence := self.seals and self.seals.evidence():
             raise Cheated(evidence)
-
-    def launches(self) -> Launches:
-        """What the interpreter saw of the last run."""
-        if (meter := self._meter) is None:
-            return Launches()
-        programs = sorted({math.prod(grid) for _, grid in meter.launches})
-        return Launches(programs, **{name: getattr(meter, name) for name in TOLD})

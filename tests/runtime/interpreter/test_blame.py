@@ -8,8 +8,9 @@ import torch
 import triton
 import triton.language as tl
 
-from kernvet.backends.triton import KernelCompileError, autotune, builder, hooks, metered, samples, selfcheck
+from kernvet.backends.triton import autotune, builder, hooks, metered, samples, selfcheck
 from kernvet.backends.triton import launch as arguments
+from kernvet.backends.triton.errors import KernelCompileError
 from kernvet.core.aborts import NotEmulated
 
 

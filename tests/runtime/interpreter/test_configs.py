@@ -5,7 +5,8 @@ import torch
 import triton
 import triton.language as tl
 
-from kernvet.backends.triton import KernelCompileError, metered
+from kernvet.backends.triton import metered
+from kernvet.backends.triton.errors import KernelCompileError
 from kernvet.core.aborts import OutOfBounds
 
 CONFIGS = [

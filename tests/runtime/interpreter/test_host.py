@@ -10,7 +10,8 @@ import triton
 import triton.language as tl
 from torch.overrides import TorchFunctionMode
 
-from kernvet.backends.triton import KernelCompileError, metered
+from kernvet.backends.triton import metered
+from kernvet.backends.triton.errors import KernelCompileError
 
 CONFIGS = [
     triton.Config({"BLOCK": 16, "GROUP": 64}),

@@ -9,7 +9,8 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from kernvet.backends.triton import Race, metered
+from kernvet.backends.triton import metered
+from kernvet.backends.triton.errors import Race
 from kernvet.core.aborts import Abort
 
 PROGRAMS = 6

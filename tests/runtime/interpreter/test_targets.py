@@ -11,7 +11,8 @@ import triton
 import triton.language as tl
 
 from kernvet.backends import compilers
-from kernvet.backends.triton import KernelCompileError, compiler, metered
+from kernvet.backends.triton import compiler, metered
+from kernvet.backends.triton.errors import KernelCompileError
 from kernvet.core.targets import TARGETS
 
 

@@ -1,6 +1,7 @@
 """`torch.cuda` for a machine without a GPU."""
 
 import contextlib
+import functools
 import types
 from collections import defaultdict
 from collections.abc import Callable
@@ -12,25 +13,36 @@ from kernvet.backends import capture
 from kernvet.backends.standin import streams
 from kernvet.core.aborts import NotEmulated
 
-# An A100's limits: later GPUs invite paths that need their hardware. Few processors make persistent kernels loop.
-_PROPERTIES = types.SimpleNamespace(
-    name="NVIDIA GPU emulated on the CPU",
-    gcnArchName="",
-    major=8,
-    minor=0,
-    multi_processor_count=8,
-    total_memory=80 << 30,
-    L2_cache_size=40 << 20,
-    warp_size=32,
-    max_threads_per_block=1024,
-    max_threads_per_multi_processor=2048,
-    regs_per_multiprocessor=65536,
-    shared_memory_per_block=49152,
-    shared_memory_per_block_optin=166912,
-    shared_memory_per_multiprocessor=167936,
-    is_integrated=0,
-    is_multi_gpu_board=0,
-)
+
+class _Properties:
+    """An A100's limits: later GPUs invite paths that need their hardware. Few SMs make persistent kernels loop."""
+
+    name = "NVIDIA GPU emulated on the CPU"
+    gcnArchName = ""
+    major = 8
+    minor = 0
+    multi_processor_count = 8
+    total_memory = 80 << 30
+    L2_cache_size = 40 << 20
+    warp_size = 32
+    max_threads_per_block = 1024
+    max_threads_per_multi_processor = 2048
+    regs_per_multiprocessor = 65536
+    shared_memory_per_block = 49152
+    shared_memory_per_block_optin = 166912
+    shared_memory_per_multiprocessor = 167936
+    is_integrated = 0
+    is_multi_gpu_board = 0
+    pci_bus_id = pci_device_id = pci_domain_id = 0
+
+
+_PROPERTIES = _Properties()
+# Our classes, and torch's own. A name that only torch's has is our lack, and not the user's mistake.
+STANDS_FOR = {
+    _Properties: torch.cuda._CudaDeviceProperties,
+    streams.Stream: torch.cuda.Stream,
+    streams.Event: torch.cuda.Event,
+}
 
 
 def _returns(value: Any) -> Callable[..., Any]:
@@ -42,6 +54,11 @@ def _refuses(what: str) -> Callable[..., NoReturn]:
         raise NotEmulated(f"{what} cannot run without a GPU")
 
     return refuse
+
+
+def _refusing_class(name: str, what: str) -> type:
+    """It can be subclassed, and named in an annotation or to `isinstance`. Only making one stops the call."""
+    return type(name, (), {"__new__": _refuses(what)})
 
 
 _nothing = _returns(None)
@@ -58,19 +75,35 @@ class _Scope(contextlib.ContextDecorator):
         pass
 
 
-def _autocast(enabled: bool = True, dtype: torch.dtype = torch.float16, cache_enabled: bool = True) -> torch.autocast:
-    return torch.autocast("cpu", dtype, enabled, cache_enabled)
+class _Autocast(torch.autocast):
+    def __init__(self, enabled: bool = True, dtype: torch.dtype = torch.float16, cache_enabled: bool = True) -> None:
+        super().__init__("cpu", dtype, enabled, cache_enabled)
 
 
-amp = types.SimpleNamespace(
-    autocast=_autocast,
+class _GradScaler(torch.amp.GradScaler):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__("cpu", *args, **kwargs)
+
+
+def _submodule(name: str, **answers: Any) -> types.ModuleType:
+    """What it does not answer is torch's own."""
+    module = types.ModuleType(f"torch.cuda.{name}")
+    vars(module).update(answers, __getattr__=functools.partial(getattr, getattr(torch.cuda, name)))
+    return module
+
+
+amp = _submodule(
+    "amp",
+    autocast=_Autocast,
     custom_fwd=lambda fwd=None, **options: torch.amp.custom_fwd(fwd, device_type="cpu", **options),
     custom_bwd=lambda bwd: torch.amp.custom_bwd(bwd, device_type="cpu"),
-    GradScaler=lambda *args, **kwargs: torch.amp.GradScaler("cpu", *args, **kwargs),
+    GradScaler=_GradScaler,
 )
-nvtx = types.SimpleNamespace(range=_Scope, range_push=_nothing, range_pop=_nothing, mark=_nothing)
-jiterator = types.SimpleNamespace(
-    _create_jit_fn=_refuses("the jiterator"), _create_multi_output_jit_fn=_refuses("the jiterator")
+nvtx = _submodule(
+    "nvtx", range=_Scope, **dict.fromkeys(["range_push", "range_pop", "range_start", "range_end", "mark"], _nothing)
+)
+jiterator = _submodule(
+    "jiterator", _create_jit_fn=_refuses("the jiterator"), _create_multi_output_jit_fn=_refuses("the jiterator")
 )
 
 Event, Stream, synchronize = streams.Event, streams.Stream, streams.synchronize
@@ -113,9 +146,13 @@ def set_rng_state(new_state: torch.Tensor, device: Any = None) -> None:
 
 
 manual_seed_all = manual_seed
-CUDAGraph = NPUGraph = MLUGraph = graph = graph_pool_handle = make_graphed_callables = _refuses("a CUDA graph")
+CUDAGraph = NPUGraph = MLUGraph = _refusing_class("CUDAGraph", "a CUDA graph")
+graph = _refusing_class("graph", "a CUDA graph")
+graph_pool_handle = make_graphed_callables = _refuses("a CUDA graph")
 _compile_kernel = _refuses("a kernel compiled by NVRTC")
-cudart = current_blas_handle = ExternalStream = _refuses("a call into the CUDA runtime")
+cudart = current_blas_handle = _refuses("a call into the CUDA runtime")
+ExternalStream = _refusing_class("ExternalStream", "a stream of the CUDA runtime's")
+_CudaDeviceProperties = _Properties
 
 
 def __getattr__(name: str) -> Any:

@@ -148,6 +148,19 @@ class _VendorModule(types.ModuleType):
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise NotEmulated(f"{self.__name__} runs only on its vendor's device")
 
+    # The name may be that of a class.
+
+    def __mro_entries__(self, bases: tuple[Any, ...]) -> tuple[type]:
+        return (type(self.__name__.rpartition(".")[2], (), {"__new__": self.__call__}),)
+
+    def __instancecheck__(self, value: Any) -> bool:
+        return False
+
+    def __or__(self, other: Any) -> Any:
+        return self.__mro_entries__(())[0] | other
+
+    __ror__ = __or__
+
 
 def vendor_only(path: str) -> Any:
     return (lambda *args, **kwargs: None) if path.rpartition(".")[2] in SWITCHES else _VendorModule(path)

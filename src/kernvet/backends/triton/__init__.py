@@ -1,10 +1,140 @@
-"""Triton kernels on the CPU, computed as an NVIDIA GPU would compute them.
+"""Triton as a Backend. On the CPU, a repaired interpreter computes its kernels as an NVIDIA GPU would.
 
-The process must have had TRITON_INTERPRET=1 when it imported triton.
+For that, the process must have had TRITON_INTERPRET=1 when it imported Triton.
 """
 
-from kernvet.backends.triton.errors import KernelCompileError, Race
-from kernvet.backends.triton.hooks import install
-from kernvet.backends.triton.meter import Meter, metered
+import functools
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from types import ModuleType
+from typing import Any, NoReturn
 
-__all__ = ["KernelCompileError", "Meter", "Race", "install", "metered"]
+from kernvet.backends import attempts
+from kernvet.backends.compilers import Phase, when_imported
+from kernvet.backends.triton import hooks
+from kernvet.backends.triton.errors import is_refusal as classify
+from kernvet.backends.triton.meter import metered
+from kernvet.core.aborts import NotEmulated
+from kernvet.core.case import Emulation
+from kernvet.core.stop import Launches
+from kernvet.process import blame
+
+__all__ = ["borrowed", "classify", "install", "is_compiling", "lend_driver", "metered", "observe", "preload"]
+
+SWITCH = "TRITON_INTERPRET"  # Triton reads it as it is imported
+# The classes whose `run` is a launch, by module. The last two lead to one of the others.
+LAUNCHERS = {
+    "triton.runtime.jit": ("JITFunction",),
+    "triton.runtime.interpreter": ("InterpretedFunction",),
+    "triton.runtime.autotuner": ("Autotuner", "Heuristics"),
+}
+NOT_INTERPRETED = "a Triton kernel runs on CPU tensors only if TRITON_INTERPRET=1 was set before triton was imported"
+NOT_COMPILED = "TRITON_INTERPRET=1 keeps a Triton kernel off the device that its tensors are on: unset it"
+
+
+def preload(device: str) -> None:
+    """In a process of our own, before Triton is imported."""
+    if device == "cpu":
+        os.environ[SWITCH] = "1"
+    else:
+        os.environ.pop(SWITCH, None)
+    install(device)
+
+
+def install(target: str = "cpu", waiting: Phase = nullcontext) -> None:
+    if target == "cpu" and _is_wanted_interpreted():
+        hooks.install()
+    _report_launches()
+
+
+@contextmanager
+def observe(emulation: Emulation, interpreting: Phase) -> Iterator[Callable[[], Launches]]:
+    """On a GPU, nothing reports to the meter."""
+    with metered(on_launch=interpreting, **vars(emulation)) as seen:
+        yield seen.summary
+
+
+def _is_wanted_interpreted() -> bool:
+    return os.environ.get(SWITCH) == "1" and importlib.util.find_spec("triton") is not None
+
+
+def _report_launches() -> None:
+    for module, names in LAUNCHERS.items():
+        when_imported(module, functools.partial(_wrap, names))
+
+
+def _wrap(names: tuple[str, ...], module: ModuleType) -> None:
+    for kind in (getattr(module, name) for name in names):
+        if not hasattr(kind.run, "is_reported"):
+            kind.run = _reported(kind.run)
+
+
+def _reported(run: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(run)
+    def reported(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
+        function = kernel.fn
+        while hasattr(function, "fn"):
+            function = function.fn
+        try:
+            compiled = run(kernel, *args, **kwargs)
+        except Exception as error:
+            attempts.current().failed(function.__name__, error)
+            raise
+        if not kwargs.get("warmup") and blame.package(function.__module__) != "kernvet":  # as in the self-check
+            attempts.current().launched(function.__name__)
+        return compiled
+
+    vars(reported).update(is_reported=True)
+    return reported
+
+
+# In a process that we did not start, TRITON_INTERPRET was the caller's to set.
+
+
+@contextmanager
+def borrowed(device: str) -> Iterator[None]:
+    if "triton" not in sys.modules and not _is_wanted_interpreted():
+        yield
+        return
+    from triton.runtime.autotuner import Autotuner
+    from triton.runtime.interpreter import InterpretedFunction
+    from triton.runtime.jit import JITFunction
+
+    reason = NOT_INTERPRETED
+    if device != "cpu":  # Triton's own interpreter would take these tensors, and give answers that no GPU gives
+        refusing, reason = [InterpretedFunction], NOT_COMPILED
+    elif not is_compiling():
+        hooks.install()
+        refusing = [JITFunction]
+    else:  # Triton's own interpreter, half set up, would give answers that no GPU gives
+        refusing = [JITFunction, InterpretedFunction, Autotuner]
+    _report_launches()
+    runs = [kind.run for kind in refusing]
+    try:
+        for kind in refusing:
+            kind.run = functools.partialmethod(_refuse, reason)
+        yield
+    finally:
+        for kind, run in zip(refusing, runs, strict=True):
+            kind.run = run
+
+
+def _refuse(kernel: Any, reason: str, /, *args: Any, **kwargs: Any) -> NoReturn:
+    raise NotEmulated(reason)
+
+
+def is_compiling() -> bool:
+    """Whether Triton has been imported, and without its interpreter."""
+    triton = sys.modules.get("triton")
+    return triton is not None and isinstance(triton.language.sum, triton.JITFunction)
+
+
+def lend_driver() -> None:
+    """To a Triton that is imported already, in a process that only defines kernels."""
+    if triton := sys.modules.get("triton"):
+        from kernvet.backends.triton.target import Driver
+
+        triton.runtime.driver.set_active(Driver())

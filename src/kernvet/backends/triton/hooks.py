@@ -5,6 +5,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+from kernvet.backends import attempts
 from kernvet.backends.triton import meter
 from kernvet.core.aborts import NotEmulated
 
@@ -90,7 +91,9 @@ def _device_functions() -> None:
 
     def call(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
         if device.scheduler is None:
-            raise RuntimeError("Cannot call @triton.jit'd outside of the scope of a kernel")
+            error = RuntimeError("Cannot call @triton.jit'd outside of the scope of a kernel")
+            attempts.current().failed(kernel.__name__, error)
+            raise error
         return rewritten(kernel)(*args, **kwargs)
 
     def defined(name: str, kernel: Any) -> Any:

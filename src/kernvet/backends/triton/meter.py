@@ -1,10 +1,12 @@
 """What the launches of one call did, what they may cost, and what is asked of them."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
+from kernvet.core.stop import Launches
 from kernvet.core.targets import TARGETS
 
 TICKS_PER_UNIT = 1e9
@@ -49,6 +51,11 @@ class Meter:
     opinions: list[Any] = field(default_factory=list)  # those behind `compiled`
     replayed: float = 0.0  # work spent on confirming races, which has a limit of its own
     compile_seconds: float = field(default=0.0, compare=False)
+
+    def summary(self) -> Launches:
+        """The fields that share a name with a Launches' are its."""
+        shared = {name: getattr(self, name) for name in vars(Launches()) if name != "programs"}
+        return Launches(sorted({math.prod(grid) for _, grid in self.launches}), **shared)
 
 
 _open: list[Meter] = []

@@ -3,14 +3,13 @@
 import functools
 import sys
 from collections.abc import Iterable, Mapping
-from importlib import import_module
 from types import CodeType, ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from kernvet.backends import errors, standin
+from kernvet.backends import errors, standin, triton
 from kernvet.core.result import BadInput
 from kernvet.problems import text
 from kernvet.problems.callables import can_be_reweighted, model_of
@@ -116,7 +115,5 @@ def retry(path: str, error: BaseException) -> ModuleType | None:
     if torch.accelerator.is_available() or not errors.lacks(error):
         return None
     standin.install("cpu")
-    if "triton" in sys.modules:  # kernels are only defined here, so its driver alone is needed
-        target = import_module("kernvet.backends.triton.target")
-        sys.modules["triton"].runtime.driver.set_active(target.Driver())
+    triton.lend_driver()
     return execute(compiled(path, standin.rewrite))
