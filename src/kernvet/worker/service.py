@@ -189,4 +189,4 @@ def main(channel: Channel, device: str) -> None:
 
 
 handlers(Worker)
-Seals()  # takes them once, in the fork server, where each worker would read every module for them
+Seals()  # finds their places once, in the fork server, where each worker would read every module for them
