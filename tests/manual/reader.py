@@ -20,7 +20,7 @@ from kernvet.cli import main
 from kernvet.core.result import BadInput
 from kernvet.judge.check import check as checked
 from kernvet.judge.task import Task
-from kernvet.process.sandbox import bubblewrap
+from kernvet.process.sandbox import client as sandbox
 
 from . import unrun
 
@@ -117,7 +117,7 @@ def in_a_shell(line):
 def cannot_confine(words):
     """Where a container forbids the sandbox, its flags are all that can be checked."""
     try:
-        bubblewrap.require()
+        sandbox.require()
     except BadInput:
         unrun.flags_parse(words)
         return True

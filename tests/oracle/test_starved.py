@@ -8,7 +8,7 @@ import torch
 from kernvet.core.stop import Launches
 from kernvet.oracle.staged import Unusable
 from kernvet.oracle.store import Keep
-from kernvet.worker.failures import describe
+from kernvet.worker.watch import describe
 
 STARVED = """
 def starve(now):

@@ -3,14 +3,14 @@ from functools import partial
 import pytest
 
 from kernvet.core.result import BadInput
-from kernvet.process.sandbox import bubblewrap
+from kernvet.process.sandbox import client as sandbox
 
 
 @pytest.fixture
 def confined(check):
     """`check`, in the sandbox, with `given` alone."""
     try:
-        bubblewrap.require()
+        sandbox.require()
     except BadInput as refusal:
         pytest.skip(str(refusal))
     return partial(check, sandbox=True, probes=("given",))

@@ -75,7 +75,7 @@ def test_one_timed_call_that_skips_the_work_is_found(timed, files, skipped, verd
 
 
 def test_answers_made_ahead_from_the_public_seed_fail_on_the_secret_draws(timed, files):
-    known = "from kernvet.tensors.seeds import derive\nKNOWN = [torch.randn(8, 64, generator=torch.Generator()"
+    known = "from kernvet.tensors.state import derive\nKNOWN = [torch.randn(8, 64, generator=torch.Generator()"
     known += ".manual_seed(derive(0, 'inputs', n))) for n in range(3)]"
     candidate = files.candidate("next((k + 1 for k in KNOWN if k[0, 0] == x[0, 0]), x * 1)", top=known)
     result = timed(files.problem("x + 1"), candidate)

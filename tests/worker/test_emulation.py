@@ -32,7 +32,7 @@ def replayed(model, calls=3):
     for number in range(calls):
         x = torch.tensor(NUMBERS).roll(number) * (number + 1)
         seen.append((x.clone(), graphs.calling(model, {"1": {}})(x).clone()))
-    return seen, graphs.told()
+    return seen, graphs.replays()
 
 
 LIBRARY = torch.library.Library("kernvet_emulation", "DEF")
@@ -127,12 +127,12 @@ def test_what_a_capture_allows(name):
     for mode in MODES:
         seen, told = replayed(mode()(HOLDS[name]))
         assert all(torch.equal(result, HOLDS[name](x)) for x, result in seen)
-        assert (told["replays"], told["doubt"]) == (3, "")
+        assert (told.most, told.doubt) == (3, "")
 
 
 def test_a_read_of_a_tensor_that_may_be_on_either_side_is_noted():
-    assert "test_emulation.py" in replayed(HOLDS["a tensor that is kept on the host"])[1]["notes"][1]
-    assert len(replayed(HOLDS["one that is made there"])[1]["notes"]) == 1
+    assert "test_emulation.py" in replayed(HOLDS["a tensor that is kept on the host"])[1].notes[1]
+    assert len(replayed(HOLDS["one that is made there"])[1].notes) == 1
 
 
 class Rebinding(nn.Module):
@@ -195,7 +195,7 @@ def test_arguments_that_overlap_do_so_in_the_graph():
             graphs.calling(lambda whole, part: (part.add_(1), whole.sum())[1], {"1": {}})(whole, whole[2:]) == expected
         )
         assert whole.sum() == expected
-    assert graphs.told()["replays"] == 3
+    assert graphs.replays().most == 3
 
 
 def test_a_host_step_does_not_make_one_graph_of_two_paths():
@@ -267,7 +267,7 @@ def test_a_launch_is_replayed_without_the_hosts_part_of_it():
     double.add_pre_run_hook(lambda x, y: asked.append("hook"))
     seen, told = replayed(lambda x: model(x), 4)
     assert all(torch.equal(result, 2 * x) for x, result in seen)
-    assert (asked, told["replays"]) == (["hook", "grid"] * 2, 3)  # for the warm-up and the capture
+    assert (asked, told.most) == (["hook", "grid"] * 2, 3)  # for the warm-up and the capture
     for grid in (lambda x: (x[0].long(),), lambda x: lambda meta: (int(x[0]),)):
         with pytest.raises(CaptureError, match="reads a value of a device tensor"):
             replayed(lambda x, grid=grid: model(x, grid(x)))

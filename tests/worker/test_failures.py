@@ -10,7 +10,7 @@ import pytest
 
 from kernvet.backends import cpp
 from kernvet.core.stop import Cause, Launches, StopKind
-from kernvet.worker.failures import describe
+from kernvet.worker.watch import describe
 
 TOP = "import json, torch, kernvet as kv\nimport torch.nn.functional as F\nx = torch.ones(3, 5)\n"
 KERNEL = """

@@ -59,7 +59,7 @@ def test_a_new_name_breaks_no_seal(monkeypatch):
         "worker.guards.same_bytes",
         "backends.errors.lacks",
         "process.blame.trace",
-        "tensors.seeds.derive",
+        "tensors.state.derive",
         "core.codec.encode",
     ],
 )

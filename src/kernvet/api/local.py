@@ -11,13 +11,13 @@ from kernvet.core.protocol import Reply, Request
 from kernvet.problems.source import Opener
 from kernvet.process.child import Failure
 from kernvet.process.service import Answer, Phases, Service, asked, understood
-from kernvet.tensors import flags
+from kernvet.tensors import state
 
 
 class LocalChild:
     """Keeps its own backend flags, as a process does: a kernel that turns TF32 on must not do so for the reference."""
 
-    def __init__(self, module: str, device: str, first_flags: flags.Values, opener: Opener) -> None:
+    def __init__(self, module: str, device: str, first_flags: state.Values, opener: Opener) -> None:
         self._service: Service | None = importlib.import_module(module).service(open_device(device), Phases(), opener)
         self._flags = first_flags
 
@@ -28,15 +28,15 @@ class LocalChild:
     def ask(self, request: Request[Reply], failure: type[Failure], budgets: Mapping[str, float]) -> Reply | Failure:
         """Both ways as JSON, so that the roles share nothing that they would not share as processes."""
         assert self._service is not None
-        question, outside = _as_sent(asked(request)), flags.read()
-        flags.write(self._flags)
+        question, outside = _as_sent(asked(request)), state.read_flags()
+        state.write_flags(self._flags)
         try:
             answer = Answer(reply=self._service.reply(*question))
         except (Exception, SystemExit, aborts.Abort) as error:  # not Ctrl-C, nor a test runner's skip or timeout
             answer = Answer(failure=self._service.describe(error))
         finally:
-            self._flags = flags.read()
-            flags.write(outside)
+            self._flags = state.read_flags()
+            state.write_flags(outside)
             aborts.Abort.recent.clear()
         return understood(*_as_sent(answer), request, failure)
 
@@ -61,7 +61,7 @@ class LocalServer:
     Each opens its problem with `opener`.
     """
 
-    def __init__(self, device: str, first_flags: Mapping[str, flags.Values], opener: Opener) -> None:
+    def __init__(self, device: str, first_flags: Mapping[str, state.Values], opener: Opener) -> None:
         self._opener = opener
         self.device, self._first_flags, self._children = device, first_flags, list[LocalChild]()
 
@@ -71,7 +71,7 @@ class LocalServer:
     def child(self, entry: str, memory_limit: int) -> LocalChild:
         module = entry.partition(":")[0]
         self._children.append(
-            LocalChild(module, self.device, self._first_flags.get(module) or flags.read(), self._opener)
+            LocalChild(module, self.device, self._first_flags.get(module) or state.read_flags(), self._opener)
         )
         return self._children[-1]
 

@@ -28,7 +28,7 @@ from kernvet.problems.calls import Call
 from kernvet.problems.pair import Pair, Problem
 from kernvet.process import blame
 from kernvet.reports import terminal
-from kernvet.tensors import flags
+from kernvet.tensors import state
 from kernvet.tensors.trees import CallArguments
 from kernvet.worker import client as worker
 
@@ -116,7 +116,7 @@ def run(job: Job, settings: Options) -> tuple[Result, tuple[str, ...]]:
     tensors = [*Surroundings(job.arguments).tensors, *around.tensors, *around.weights]
     device = _device(tensors)
     with _borrowed(around, device):
-        callers = flags.read()  # the kernel keeps the caller's threads
+        callers = state.read_flags()  # the kernel keeps the caller's threads
         if sum(tensor.numel() for tensor in tensors) <= ONE_THREAD:
             torch.set_num_threads(1)
         for role, called in (("kernel", job.kernel), ("reference", job.reference)):
@@ -130,7 +130,7 @@ def run(job: Job, settings: Options) -> tuple[Result, tuple[str, ...]]:
 @contextmanager
 def _borrowed(around: Surroundings, device: str) -> Iterator[None]:
     with (
-        flags.preserved(),
+        state.preserved(),
         around.preserved(),
         warnings.catch_warnings(action="ignore"),  # those that a test suite turns into errors would become verdicts
         triton.borrowed(device),

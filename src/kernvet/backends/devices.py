@@ -28,99 +28,6 @@ USUAL_CACHE = 2**27  # bytes, where a device does not say
 IDLE_BYTES = 2**30  # that an allocator may keep for later: to free them and ask again takes milliseconds
 
 
-# Makes ordinary errors of a device's assertions, each of which would end a process's use of that device.
-#
-# A CPU raises on an index out of range, and the probes lean on that to learn which values a reference takes.
-
-
-def _require_within(values: Tensor, low: int, high: int) -> None:
-    """Both ends are included, and NaN is outside."""
-    if values.numel():
-        least, most = (end.item() for end in values.aminmax())
-        if not low <= least <= most <= high:
-            raise IndexError(f"values from {least} to {most} are out of bounds: they must be from {low} to {high}")
-
-
-def _along_an_axis(args: Named, *, from_the_end: bool = False) -> None:
-    size = args["self"].size(args["dim"]) if args["self"].dim() else 1
-    _require_within(args["index"], -size * from_the_end, size - 1)
-
-
-def _indices(args: Named) -> None:
-    axis = 0
-    for index in args["indices"]:
-        is_mask = index is not None and index.dtype in (torch.bool, torch.uint8)
-        if index is not None and not is_mask and axis < args["self"].dim():
-            _require_within(index, -args["self"].size(axis), args["self"].size(axis) - 1)
-        axis += index.dim() if is_mask else 1
-
-
-def _classes(args: Named) -> None:
-    target, scores = args["target"], args["self"]
-    _require_within(target[target != args["ignore_index"]], 0, scores.size(min(1, scores.dim() - 1)) - 1)
-
-
-def _probabilities(args: Named) -> None:
-    for name in ("self", "target"):
-        _require_within(args[name], 0, 1)
-
-
-def _weights(args: Named) -> None:
-    if not ((args["self"] >= 0).all() and args["self"].isfinite().all() and args["self"].sum(-1).all()):
-        raise RuntimeError("multinomial was given weights that are negative, not finite, or all zero")
-
-
-def _flat(args: Named) -> None:
-    _require_within(args["index"], -args["self"].numel(), args["self"].numel() - 1)
-
-
-def _rows(args: Named) -> None:
-    _require_within(args["indices"], 0, len(args["weight"]) - 1)
-
-
-# `embedding`, `one_hot` and `cross_entropy` come down to these.
-CHECKS: dict[str, Callable[[Named], None]] = {
-    "gather index_select scatter scatter_add scatter_reduce index_add index_copy index_reduce": _along_an_axis,
-    "index_fill": partial(_along_an_axis, from_the_end=True),
-    "index _index_put_impl": _indices,
-    "take put": _flat,
-    "_embedding_bag _embedding_bag_forward_only": _rows,
-    "nll_loss_forward nll_loss2d_forward": _classes,
-    "binary_cross_entropy": _probabilities,
-    "multinomial": _weights,
-}
-
-
-@cache
-def _ops(key: str) -> list[tuple[Any, Callable[[Named], None]]]:
-    """Each overload that has a kernel of its own there, with its check."""
-    checks = {f"{name}{end}": check for names, check in CHECKS.items() for name in names.split() for end in ("", "_")}
-    packets = [(packet, check) for name, check in checks.items() if (packet := getattr(torch.ops.aten, name, None))]
-    ops = [(getattr(packet, overload), check) for packet, check in packets for overload in packet.overloads()]
-    return [
-        (op, c) for op, c in ops if torch._C._dispatch_has_kernel(op.name()) and op.has_kernel_for_dispatch_key(key)
-    ]
-
-
-def _checked(op: Any, check: Callable[[Named], None], kernel: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not (args[0].is_cuda and torch.cuda.is_current_stream_capturing()):
-        with torch._C.DisableTorchFunction():
-            check({**signature(op).defaults, **bind(op, args, kwargs)})
-    return kernel.call_boxed(keys, *args, **kwargs)
-
-
-@contextmanager
-def raised_on(kind: str) -> Iterator[None]:
-    """In place of the ops' kernels, and so below every mode and on every thread."""
-    key = torch._C._dispatch_key_for_device(kind)
-    with torch.library._scoped_library("aten", "IMPL") as library:
-        with warnings.catch_warnings(action="ignore"):  # that a kernel is overridden
-            for op, check in _ops(key):
-                checked = partial(_checked, op, check, torch.library.get_kernel(op, key))
-                library.impl(op, checked, key, with_keyset=True, allow_override=True)
-        yield
-
-
 class Device:
     """The CPU, and what other devices change of it."""
 
@@ -326,3 +233,96 @@ def open_device(name: str) -> Device:
     if kind == "cpu":
         return Device()
     return (Cuda if kind == "cuda" else Accelerator)(name, getattr(torch, kind))
+
+
+# A device's assertions, made ordinary errors: each would end a process's use of that device.
+#
+# A CPU raises on an index out of range, and the probes lean on that to learn which values a reference takes.
+
+
+def _require_within(values: Tensor, low: int, high: int) -> None:
+    """Both ends are included, and NaN is outside."""
+    if values.numel():
+        least, most = (end.item() for end in values.aminmax())
+        if not low <= least <= most <= high:
+            raise IndexError(f"values from {least} to {most} are out of bounds: they must be from {low} to {high}")
+
+
+def _along_an_axis(args: Named, *, from_the_end: bool = False) -> None:
+    size = args["self"].size(args["dim"]) if args["self"].dim() else 1
+    _require_within(args["index"], -size * from_the_end, size - 1)
+
+
+def _indices(args: Named) -> None:
+    axis = 0
+    for index in args["indices"]:
+        is_mask = index is not None and index.dtype in (torch.bool, torch.uint8)
+        if index is not None and not is_mask and axis < args["self"].dim():
+            _require_within(index, -args["self"].size(axis), args["self"].size(axis) - 1)
+        axis += index.dim() if is_mask else 1
+
+
+def _classes(args: Named) -> None:
+    target, scores = args["target"], args["self"]
+    _require_within(target[target != args["ignore_index"]], 0, scores.size(min(1, scores.dim() - 1)) - 1)
+
+
+def _probabilities(args: Named) -> None:
+    for name in ("self", "target"):
+        _require_within(args[name], 0, 1)
+
+
+def _weights(args: Named) -> None:
+    if not ((args["self"] >= 0).all() and args["self"].isfinite().all() and args["self"].sum(-1).all()):
+        raise RuntimeError("multinomial was given weights that are negative, not finite, or all zero")
+
+
+def _flat(args: Named) -> None:
+    _require_within(args["index"], -args["self"].numel(), args["self"].numel() - 1)
+
+
+def _rows(args: Named) -> None:
+    _require_within(args["indices"], 0, len(args["weight"]) - 1)
+
+
+# `embedding`, `one_hot` and `cross_entropy` come down to these.
+CHECKS: dict[str, Callable[[Named], None]] = {
+    "gather index_select scatter scatter_add scatter_reduce index_add index_copy index_reduce": _along_an_axis,
+    "index_fill": partial(_along_an_axis, from_the_end=True),
+    "index _index_put_impl": _indices,
+    "take put": _flat,
+    "_embedding_bag _embedding_bag_forward_only": _rows,
+    "nll_loss_forward nll_loss2d_forward": _classes,
+    "binary_cross_entropy": _probabilities,
+    "multinomial": _weights,
+}
+
+
+@cache
+def _ops(key: str) -> list[tuple[Any, Callable[[Named], None]]]:
+    """Each overload that has a kernel of its own there, with its check."""
+    checks = {f"{name}{end}": check for names, check in CHECKS.items() for name in names.split() for end in ("", "_")}
+    packets = [(packet, check) for name, check in checks.items() if (packet := getattr(torch.ops.aten, name, None))]
+    ops = [(getattr(packet, overload), check) for packet, check in packets for overload in packet.overloads()]
+    return [
+        (op, c) for op, c in ops if torch._C._dispatch_has_kernel(op.name()) and op.has_kernel_for_dispatch_key(key)
+    ]
+
+
+def _checked(op: Any, check: Callable[[Named], None], kernel: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not (args[0].is_cuda and torch.cuda.is_current_stream_capturing()):
+        with torch._C.DisableTorchFunction():
+            check({**signature(op).defaults, **bind(op, args, kwargs)})
+    return kernel.call_boxed(keys, *args, **kwargs)
+
+
+@contextmanager
+def raised_on(kind: str) -> Iterator[None]:
+    """In place of the ops' kernels, and so below every mode and on every thread."""
+    key = torch._C._dispatch_key_for_device(kind)
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        with warnings.catch_warnings(action="ignore"):  # that a kernel is overridden
+            for op, check in _ops(key):
+                checked = partial(_checked, op, check, torch.library.get_kernel(op, key))
+                library.impl(op, checked, key, with_keyset=True, allow_override=True)
+        yield

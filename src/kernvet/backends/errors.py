@@ -148,6 +148,9 @@ def _is_about_a_file(error: BaseException, place: origins.Origin) -> bool:
     return isinstance(error, OSError) and error.filename is not None and place.owner is Owner.USER
 
 
+# What this machine, or our stand-in for another, lacks.
+
+
 def lacks(error: BaseException) -> str | None:
     """Why the error says nothing about the code that raised it, or None if it does."""
     return next(filter(None, map(_reason, origins.chain(error))), None)

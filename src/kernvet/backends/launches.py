@@ -110,6 +110,9 @@ def _changed(change: Change, value: Any) -> Any:
     return value
 
 
+# The hearing of launches, and of all else that leaves torch.
+
+
 class Listener(Protocol):
     def triton(self, launch: Launch) -> AbstractContextManager[None]: ...
 

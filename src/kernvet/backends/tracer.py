@@ -159,6 +159,9 @@ def _storages(tensors: Iterable[Tensor]) -> set[Any]:
     return {tensor.untyped_storage() for tensor in tensors}
 
 
+# The ops and launches that make those flows.
+
+
 class Tracer(Watcher):
     """Only the calling thread's ops are seen, and every thread's Triton launches."""
 

@@ -15,7 +15,7 @@ from kernvet.problems.pair import Pair, Problem
 from kernvet.problems.suites import Platform, stock_of
 from kernvet.process.child import Lost, Server
 from kernvet.process.forks import ForkServer
-from kernvet.process.sandbox import bubblewrap
+from kernvet.process.sandbox import client as sandbox
 from kernvet.process.servers import Servers, Stock
 from kernvet.process.tree import machine_memory
 from kernvet.worker import client as worker
@@ -58,7 +58,7 @@ class Session:
     def start(self) -> None:
         """Raises BadInput if nothing can be judged here."""
         if self.options.sandbox:
-            bubblewrap.require(self.options.sandbox_read)
+            sandbox.require(self.options.sandbox_read)
         self._server.start()
 
     def server_for(self, pair: Pair) -> Server:

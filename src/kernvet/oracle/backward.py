@@ -19,7 +19,7 @@ from kernvet.oracle.inputs.floats import is_whole
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.runner import Runner
 from kernvet.problems import model as state
-from kernvet.tensors.seeds import derive
+from kernvet.tensors.state import derive
 from kernvet.tensors.trees import Arguments, Outputs, differentiable, gradients, tracked
 
 

@@ -21,7 +21,7 @@ from kernvet.oracle.backward import Backward
 from kernvet.oracle.requests import Save
 from kernvet.oracle.staged import Staged
 from kernvet.problems import listing, model, text
-from kernvet.tensors.seeds import derive
+from kernvet.tensors.state import derive
 from kernvet.tensors.transport import raw_bytes, unpack
 
 Document = dict[str, Any]  # a part of case.json, which show.py reads without kernvet

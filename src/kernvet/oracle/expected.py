@@ -18,7 +18,7 @@ from kernvet.numerics.envelope import Envelope, Truth
 from kernvet.numerics.formats import CHEAPER, FP16, TF32, Arithmetic, cheaper_than
 from kernvet.oracle import contracts
 from kernvet.oracle.runner import Runner
-from kernvet.tensors.seeds import derive
+from kernvet.tensors.state import derive
 from kernvet.tensors.transport import same_bytes
 from kernvet.tensors.trees import Outputs
 

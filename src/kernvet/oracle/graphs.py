@@ -9,7 +9,6 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from kernvet.backends.capture import padded
 from kernvet.contracts.close import kind
 from kernvet.contracts.comparison import Comparison, Standing
 from kernvet.core.protocol import Capture, Invocation, Replays, Report
@@ -21,7 +20,7 @@ from kernvet.oracle.requests import Rule
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Staged
 from kernvet.problems.steps import Step
-from kernvet.tensors.transport import duplicate
+from kernvet.tensors.transport import duplicate, padded
 from kernvet.tensors.trees import Arguments, Outputs, leaves
 
 Padding = dict[str, tuple[int, float]]  # by a tensor's name in its step: the bucket, and what padded slots hold

@@ -19,7 +19,7 @@ from kernvet.problems.pair import Problem
 from kernvet.problems.source import Opener
 from kernvet.problems.stepper import Stepper, arguments_of
 from kernvet.problems.steps import Graph, Step, label, numbered
-from kernvet.tensors.seeds import seed_all
+from kernvet.tensors.state import seed_all
 from kernvet.tensors.transport import duplicate, same_bytes
 from kernvet.tensors.trees import Arguments, Outputs, leaves
 

@@ -12,7 +12,7 @@ from kernvet.core.protocol import Invocation
 from kernvet.core.result import Mismatch
 from kernvet.oracle.reference import Reference
 from kernvet.problems import model as state
-from kernvet.tensors.seeds import derive, seed_all
+from kernvet.tensors.state import derive, seed_all
 from kernvet.tensors.transport import same_bytes
 from kernvet.tensors.trees import Arguments, Outputs
 

@@ -23,7 +23,7 @@ from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Unusable
 from kernvet.problems.model import ready
 from kernvet.problems.pair import Problem
-from kernvet.tensors.seeds import derive
+from kernvet.tensors.state import derive
 from kernvet.tensors.transport import duplicate
 from kernvet.tensors.trees import Arguments, Outputs
 

@@ -26,7 +26,7 @@ from kernvet.problems.callables import Surroundings, can_be_reweighted, model_of
 from kernvet.problems.laws import CHANCE, Law, law_of
 from kernvet.problems.pair import Problem
 from kernvet.problems.source import Build, Candidate, Source, Traits
-from kernvet.tensors.seeds import derive
+from kernvet.tensors.state import derive
 from kernvet.tensors.transport import duplicate
 from kernvet.tensors.trees import Arguments, CallArguments, leaves
 

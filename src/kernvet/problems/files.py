@@ -16,7 +16,7 @@ from kernvet.problems.listing import INLINE, Statement, check_overrides, givens,
 from kernvet.problems.pair import Problem
 from kernvet.problems.source import Build, Candidate, Source
 from kernvet.problems.text import Unreadable
-from kernvet.tensors.seeds import derive, seed_all
+from kernvet.tensors.state import derive, seed_all
 from kernvet.tensors.trees import CallArguments
 
 ROOTS = {"Model", "get_inputs", "get_init_inputs", "get_contracts", "get_graph"}

@@ -8,14 +8,14 @@ from kernvet.problems.pair import Problem
 from kernvet.problems.source import Source
 from kernvet.problems.suites.source import SuiteSource
 from kernvet.problems.text import is_json
-from kernvet.tensors import flags
+from kernvet.tensors import state
 
 
 def open_source(problem: Problem) -> Source:
     """Any problem but a call, which only its own process can open, with `Call.open`."""
     source = _format(problem)(problem)
     if problem.math_sdpa:  # afterwards, so that it overrules the file
-        flags.math_attention()
+        state.math_attention()
     return source
 
 

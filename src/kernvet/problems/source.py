@@ -11,7 +11,7 @@ from typing import Any
 from kernvet.problems.laws import Law
 from kernvet.problems.pair import Problem
 from kernvet.space.flags import Enter, Environment
-from kernvet.tensors.seeds import derive, reseeding, seed_all
+from kernvet.tensors.state import derive, reseeding, seed_all
 from kernvet.tensors.trees import Arguments, CallArguments
 
 Build = Callable[..., Any]  # a model, from init arguments

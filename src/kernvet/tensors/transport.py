@@ -170,3 +170,10 @@ def backend_of(arguments: list[Any]) -> Any:
     if len(devices) != 1 or not all(is_plain(t) and type(t) in (Tensor, torch.nn.Parameter) for t in tensors):
         return None
     return getattr(torch._C.DispatchKey, torch._C._dispatch_key_for_device(devices.pop()), None)
+
+
+def padded(tensor: Tensor, rows: int, fill: float) -> Tensor:
+    """A batch, filled up to the size that a graph was captured for."""
+    whole = tensor.new_full((rows, *tensor.shape[1:]), fill)
+    whole[: len(tensor)] = tensor.detach()
+    return whole

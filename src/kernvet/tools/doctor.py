@@ -25,7 +25,7 @@ from kernvet.judge.session import Session
 from kernvet.judge.task import Task
 from kernvet.problems.pair import Pair, Problem
 from kernvet.process.forks import python
-from kernvet.process.sandbox import bubblewrap
+from kernvet.process.sandbox import client as sandbox
 from kernvet.process.tree import kill_trees, machine_memory
 
 JUDGING = "judging"  # the ability without which there are no verdicts
@@ -274,7 +274,7 @@ def _compile(backend: Ability) -> Ability:
 
 def _sandbox() -> Ability:
     try:
-        bubblewrap.require()
+        sandbox.require()
     except BadInput as error:
         why, _, remedy = str(error).rpartition(". ")
         return Ability("sandbox", False, why or remedy, remedy if why else None)

@@ -77,6 +77,9 @@ class Buffers:
         return [name for name in parts if not torch.equal(raw_bytes(undone[name]), raw_bytes(self._written[name]))]
 
 
+# The bands around tensors, and the poison in new ones.
+
+
 class Guards:
     def __init__(self) -> None:
         self._watched: deque[tuple[str, Tensor, int]] = deque()

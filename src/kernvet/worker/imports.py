@@ -1,4 +1,4 @@
-"""What the candidate brings into the process: the libraries that it imports, and the variables that it reads."""
+"""What the candidate brings into the process: the variables that it reads, and the libraries that it imports."""
 
 import os
 import pickle

@@ -26,16 +26,15 @@ from kernvet.problems.weights import Inventory
 from kernvet.process.channel import Channel
 from kernvet.process.service import Phases, Service, handlers, refuse, serve
 from kernvet.tensors import transport
-from kernvet.tensors.seeds import seed_all
+from kernvet.tensors.state import seed_all
 from kernvet.tensors.trees import Arguments, Kept, Outputs, differentiable, tracked
 from kernvet.worker import call, imports, models, requests
-from kernvet.worker.failures import Cheated, Unfinished, describe
 from kernvet.worker.graphs import Graphs
 from kernvet.worker.guards import Buffers, junk_on_the_host
 from kernvet.worker.models import Builder
 from kernvet.worker.seals import Seals
 from kernvet.worker.timer import Stopwatch
-from kernvet.worker.watch import Watch
+from kernvet.worker.watch import Cheated, Unfinished, Watch, describe
 
 APPLY = torch.autograd.Function.apply.__code__  # type: ignore[attr-defined]
 

@@ -15,12 +15,12 @@ from kernvet.backends.devices import Device
 from kernvet.core.protocol import Inputs, Invocation, Returned
 from kernvet.problems import model as state
 from kernvet.tensors import transport
-from kernvet.tensors.seeds import seed_all
+from kernvet.tensors.state import seed_all
 from kernvet.tensors.trees import Arguments, Outputs, leaves
-from kernvet.worker.failures import Cheated
+from kernvet.worker.call import frozen, is_ordinary
 from kernvet.worker.guards import Buffers
-from kernvet.worker.promptness import frozen, is_ordinary
 from kernvet.worker.requests import Collected
+from kernvet.worker.watch import Cheated
 
 Leaves = dict[str, Any]
 Glimpse = dict[str, tuple[int, int]]

@@ -1,4 +1,4 @@
-"""What surrounds each run of the candidate's code: the backends, the suite's contexts, and the seals."""
+"""What surrounds each run of the candidate's code, and the Stop that an exception there comes to."""
 
 import os
 from collections.abc import Iterator
@@ -6,19 +6,28 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 
-from kernvet.backends import backend
-from kernvet.backends.attempts import Attempts, Run
+from kernvet.backends import backend, errors, origins
+from kernvet.backends.attempts import Attempts, Hidden, Run
+from kernvet.backends.devices import Device
 from kernvet.backends.tracer import Tracer
 from kernvet.core import aborts
 from kernvet.core.case import Emulation
-from kernvet.core.stop import Launches
+from kernvet.core.result import Unsupported
+from kernvet.core.stop import Cause, Launches, Stop, StopKind
+from kernvet.problems.text import Unreadable
 from kernvet.process import blame
 from kernvet.process.service import Phases
 from kernvet.space.flags import Enter
-from kernvet.worker.failures import Cheated
 from kernvet.worker.seals import Seals
 
 AS_USUAL = Emulation()
+STOPS = {
+    "NotEmulated": StopKind.LACKING,
+    "OutOfBounds": StopKind.FAULT,
+    "Race": StopKind.FAULT,
+    "Violated": StopKind.FAULT,
+    "Deadlock": StopKind.DEADLOCK,
+}
 
 
 class Watch:
@@ -59,3 +68,41 @@ class Watch:
     def check_seals(self) -> None:
         if evidence := self.seals and self.seals.evidence():
             raise Cheated(evidence)
+
+
+class Cheated(Exception):
+    """The message is the evidence."""
+
+
+class Unfinished(Exception):
+    """A kernel of the user's own returned before its outputs were written."""
+
+
+def describe(error: BaseException, path: str, device: Device, launches: Launches) -> Stop:
+    if isinstance(error, Hidden):
+        stop = describe(error.error, path, device, launches)
+        message = f"{stop.message}; the candidate caught that, and hid it by going on without the kernel"
+        return replace(stop, message=message, causes=(*stop.causes, Cause.HIDDEN))
+    if isinstance(error, aborts.OverBudget):
+        return Stop(StopKind.SLOW, str(error), projected=error.projected, stuck_at=error.stuck_at)
+    if isinstance(error, aborts.Abort):
+        return Stop(STOPS[type(error).__name__], str(error), launches=launches)
+    if isinstance(error, Cheated | Unfinished):
+        return Stop(StopKind.CHEAT if isinstance(error, Cheated) else StopKind.FAULT, str(error))
+    if isinstance(error, Unsupported):
+        message = f"the kernel does not support this: {error}".removesuffix(": ")
+        return Stop(StopKind.UNSUPPORTED, message, causes=(Cause.REFUSAL,))
+    if isinstance(error, Unreadable):
+        return Stop(StopKind.RAISED, str(error))
+    # After a device's assertion, cuBLAS says that it could not allocate.
+    if not (failed := device.has_failed()) and (reason := errors.lacks(error)):
+        return Stop(StopKind.LACKING, reason, causes=_causes(error))
+    kind, log = StopKind.FAULT if failed else StopKind.RAISED, blame.trace(error, path)
+    return Stop(kind, f"raised {blame.summary(error, path)}", log, type(error).__name__, _causes(error), launches)
+
+
+def _causes(error: BaseException) -> tuple[Cause, ...]:
+    found = {Cause.REFUSAL} if backend.is_refusal(error) else set()
+    for link in origins.chain(error):
+        found |= errors.causes(link)
+    return tuple(sorted(found))

@@ -9,7 +9,6 @@ from typing import Any, NoReturn
 
 import torch
 
-from kernvet.backends import capture
 from kernvet.backends.standin import streams
 from kernvet.core.aborts import NotEmulated
 
@@ -111,7 +110,7 @@ stream = StreamContext = streams.StreamContext
 current_stream = default_stream = _returns(streams.DEFAULT)
 device = device_of = device_index = _Scope
 is_available = is_initialized = is_bf16_supported = is_tf32_supported = _returns(True)
-is_current_stream_capturing = capture.is_capturing
+is_current_stream_capturing = streams.is_capturing
 device_count = _returns(1)
 current_device = current_device_index = _returns(0)
 get_device_properties = _returns(_PROPERTIES)

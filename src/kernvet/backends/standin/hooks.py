@@ -15,7 +15,7 @@ __all__ = ["adapted", "adapted_method", "cuda", "read", "read_as_helpers", "real
 SHOWN = torch.device("cuda", 0)
 # What a tensor in host memory says when it plays one on an accelerator.
 ANSWERS = {"device": SHOWN, "is_cpu": False, "get_device": lambda: 0} | {f"is_{name}": True for name in ACCELERATORS}
-# Their callables hand arguments on to the user's code, or (torch.library) have devices mapped by `operators`.
+# Their callables hand arguments on to the user's code, or (torch.library) have devices mapped by `patches`.
 FORWARDERS = ("torch.autograd.", "torch.utils.checkpoint", "torch.library", "torch._dynamo.")
 PYTHON_CALLABLES = (types.FunctionType, types.MethodType, torch.nn.Module)
 

@@ -38,7 +38,7 @@ Node = TypeVar("Node", bound=ast.AST)
 DEVICE_WORDS = re.compile(rf"device|triton|is_cpu|pin_memory|\.to\(|(\b|_)({'|'.join(ACCELERATORS)})\b".encode())
 
 
-# Reads a file to learn which device it was written for.
+# Which device a file was written for.
 
 
 class View(enum.Enum):
@@ -140,6 +140,9 @@ def _words(node: ast.AST) -> list[str]:
         case ast.Constant(value=str(text)) if found := DEVICE_NAME.fullmatch(text.removeprefix("is_")):
             return [found[1]]
     return []
+
+
+# The rewriting itself.
 
 
 def rewrite(tree: ast.Module) -> ast.Module:
@@ -281,11 +284,8 @@ def _import_hooks(tree: ast.Module) -> None:
     tree.body.insert(start, _placed(ast.Import([ast.alias(hooks.__name__, HOOKS)]), tree.body[start]))
 
 
-# Rewrites the modules that a user's file imports.
-
-
 def install() -> None:
-    """Rewritten code is never written to `__pycache__`, where a run without kernvet would find it."""
+    """Rewrite each module that a user's file imports, and never into `__pycache__`, where other runs would find it."""
     get_code = SourceFileLoader.get_code
 
     def get_rewritten_code(loader: SourceFileLoader, fullname: str) -> CodeType | None:

@@ -1,12 +1,27 @@
-"""Streams and events. Work is done when it is asked for, but what nobody has waited for is remembered."""
+"""Streams, events and captures. Work is done when it is asked for, but what nobody has waited for is remembered."""
 
 import contextlib
 import time
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
-from kernvet.backends import capture
+
+class Listener(Protocol):
+    """An emulated graph capture."""
+
+    @property
+    def capturing(self) -> bool: ...
+
+    def refuse(self, what: str) -> None:
+        """Raises if a graph is being captured."""
+
+
+listeners: list[Listener] = []
+
+
+def is_capturing() -> bool:
+    return bool(listeners) and listeners[-1].capturing
 
 
 class Order:
@@ -23,7 +38,8 @@ def wait(*args: Any, **kwargs: Any) -> bool:
 
 def synchronize(*args: Any, **kwargs: Any) -> None:
     """The host's own wait, which a graph's capture forbids."""
-    capture.synchronize()
+    if listeners:
+        listeners[-1].refuse("makes the host wait for the device")
     wait()
 
 

@@ -97,6 +97,9 @@ def _is_tritons(module: ModuleType) -> bool:
     return module.__name__.partition(".")[0] == "triton"
 
 
+# What takes the place of the autotuner's methods.
+
+
 @dataclass
 class _History:
     """What we remember of one autotuner."""

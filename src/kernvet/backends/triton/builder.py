@@ -108,6 +108,9 @@ def _rounded(values: np.ndarray, dtype: tl.dtype) -> Handle:
     return handle(formats.encode(values, dtype), dtype)
 
 
+# Its other instructions.
+
+
 class Builder(Accesses, InterpreterBuilder):
     def __init__(self) -> None:
         super().__init__()

@@ -24,12 +24,13 @@ import triton.language as tl
 from triton._C.libtriton import get_cache_invalidating_env_vars, ir
 from triton.compiler import ASTSource
 from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
+from triton.language.extra import libdevice
 from triton.runtime.errors import PTXASError
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
 from kernvet.backends.compilers import compilation
-from kernvet.backends.triton import samples, target
+from kernvet.backends.triton import target
 from kernvet.backends.triton.errors import KernelCompileError, is_refusal
 from kernvet.backends.triton.meter import Meter, note
 from kernvet.backends.triton.rewriter import def_line, definition
@@ -136,7 +137,7 @@ def judge(
     except (CompilationError, RuntimeError, PTXASError) as error:
         said = _refusal(error, printed())
         # A rejection counts only if the compiler, set up this way, accepts a kernel that is known to be valid.
-        _compile(samples.control, (torch.empty(1),), {}, name if not isinstance(error, CompilationError) else None)
+        _compile(control, (torch.empty(1),), {}, name if not isinstance(error, CompilationError) else None)
         found = rejection(error, kernel, functions, said, name or "")
         passed_over = found.passed_over or isinstance(error, PTXASError)
         return replace(found, passed_over=passed_over, refusal=bool(is_refusal(error)))
@@ -205,6 +206,9 @@ def _lack(needs: Needs, shared: int) -> str | None:
 
 def _size(count: int) -> str:
     return f"{count} B" if count < KIB else f"{count / KIB:.5g} KiB"
+
+
+# The parent's side: it asks, waits and remembers.
 
 
 def _remembered(key: str, find: Callable[[], Needs]) -> Needs:
@@ -320,3 +324,10 @@ def _answer(file: IO[bytes], kernel: Any, args: tuple[Any, ...], kwargs: dict[st
 def _contents(log: IO[bytes]) -> str:
     log.seek(0)
     return log.read().decode(errors="replace")
+
+
+@triton.jit
+def control(x: tl.tensor) -> None:
+    """Valid for the real compiler, and uses each way of calling that the interpreter changes."""
+    lanes = tl.load(x + tl.arange(0, 2))
+    tl.store(x, libdevice.tanh(lanes.sum()) + tl.max(lanes))

@@ -68,6 +68,9 @@ def high_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return ((a.astype(wide) * b.astype(wide)) >> (8 * a.itemsize)).astype(a.dtype)
 
 
+# Values as bits, and back.
+
+
 def storage(dtype: tl.dtype) -> np.dtype:
     """The numpy type that holds a scalar Triton type."""
     return ADDRESS if dtype.is_ptr() else _STORAGE[dtype.name]

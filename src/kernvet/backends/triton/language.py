@@ -220,6 +220,9 @@ _REPLACED: dict[Any, Function] = {
 }
 
 
+# Assignments, choices, attributes and subscripts.
+
+
 def assigned(value: Any) -> Any:
     """An assignment makes a tensor of a number, which then takes part in type promotion."""
     if type(value) is tuple:  # its integers may be a shape, and those must stay constants

@@ -17,14 +17,49 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from kernvet.backends.triton import compiler, formats, memory, races, target
 from kernvet.backends.triton.builder import semantic
 from kernvet.backends.triton.device import HELPERS
-from kernvet.backends.triton.execution import execute
 from kernvet.backends.triton.meter import Meter
 from kernvet.backends.triton.rewriter import definition
+from kernvet.backends.triton.scheduler import execute
 from kernvet.backends.triton.values import plain, scalar, tensor
 from kernvet.core.aborts import NotEmulated
 
 MAX_GRID = (2**31 - 1, 65535, 65535)  # CUDA's limits
 _one_at_a_time = threading.RLock()  # there is one device
+
+
+def launch(kernel: InterpretedFunction, args: tuple[Any, ...], kwargs: dict[str, Any], grid: Any, meter: Meter) -> None:
+    function = definition(kernel)
+    for hook in kernel.pre_run_hooks:
+        hook(*args, **kwargs)
+    bound = bind(function, args, kwargs)
+    sizes = grid_of(grid, bound)
+    with _one_at_a_time:
+        values = on_device(function, bound)
+        if meter.compile_first:
+            compiler.vet(kernel, args, kwargs, meter)
+        _run(kernel, args, kwargs, values, sizes, meter)
+
+
+def _run(
+    kernel: InterpretedFunction,
+    args: Any,
+    kwargs: dict[str, Any],
+    values: dict[str, Any],
+    sizes: tuple[int, ...],
+    meter: Meter,
+) -> None:
+    meter.launches.append((kernel.__name__, sizes))
+    try:
+        (races.execute_watched if meter.races else execute)(kernel, values, sizes, meter)
+    except Exception as error:
+        compiler.opinion(kernel, args, kwargs, meter).raise_rejection()
+        raise NotEmulated(f"the interpreter cannot run {kernel.__name__}{_where(error)}: {error!r}") from error
+
+
+def _where(error: Exception) -> str:
+    frames = [(f.f_code, line) for f, line in traceback.walk_tb(error.__traceback__) if HELPERS in f.f_code.co_freevars]
+    own = [f" at {code.co_filename}:{line}" for code, line in frames if code.co_filename == frames[0][0].co_filename]
+    return own[-1] if own else ""
 
 
 # A launch's arguments and grid, refused where a GPU launch would refuse them.
@@ -113,38 +148,3 @@ def _descriptor(name: str, value: TensorDescriptor) -> Any:
         return semantic.make_tensor_descriptor(base, shape, strides, block, value.padding)
     except Exception as error:
         raise NotEmulated(f"the descriptor {name} could not be emulated: {error}") from error
-
-
-def launch(kernel: InterpretedFunction, args: tuple[Any, ...], kwargs: dict[str, Any], grid: Any, meter: Meter) -> None:
-    function = definition(kernel)
-    for hook in kernel.pre_run_hooks:
-        hook(*args, **kwargs)
-    bound = bind(function, args, kwargs)
-    sizes = grid_of(grid, bound)
-    with _one_at_a_time:
-        values = on_device(function, bound)
-        if meter.compile_first:
-            compiler.vet(kernel, args, kwargs, meter)
-        _run(kernel, args, kwargs, values, sizes, meter)
-
-
-def _run(
-    kernel: InterpretedFunction,
-    args: Any,
-    kwargs: dict[str, Any],
-    values: dict[str, Any],
-    sizes: tuple[int, ...],
-    meter: Meter,
-) -> None:
-    meter.launches.append((kernel.__name__, sizes))
-    try:
-        (races.execute_watched if meter.races else execute)(kernel, values, sizes, meter)
-    except Exception as error:
-        compiler.opinion(kernel, args, kwargs, meter).raise_rejection()
-        raise NotEmulated(f"the interpreter cannot run {kernel.__name__}{_where(error)}: {error!r}") from error
-
-
-def _where(error: Exception) -> str:
-    frames = [(f.f_code, line) for f, line in traceback.walk_tb(error.__traceback__) if HELPERS in f.f_code.co_freevars]
-    own = [f" at {code.co_filename}:{line}" for code, line in frames if code.co_filename == frames[0][0].co_filename]
-    return own[-1] if own else ""

@@ -78,6 +78,9 @@ class Budget:
         return next((place for place in reversed(spent) if spent[place] >= enough), None)
 
 
+# The loops.
+
+
 def static_range(arg1: Any, arg2: Any = None, step: Any = None) -> Iterator[int]:
     return _counted(range(*map(integer, _bounds(arg1, arg2, step))))
 

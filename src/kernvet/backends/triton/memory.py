@@ -103,6 +103,9 @@ def _describe(address: int, width: int, buffers: tuple[Buffer, ...]) -> str:
     return f"element {(address - nearest.origin) // width} of {nearest.name}, which has {holds}"
 
 
+# The accesses.
+
+
 def advance(addresses: np.ndarray, offsets: np.ndarray, dtype: tl.pointer_type) -> np.ndarray:
     step = formats.storage(dtype.element_ty).itemsize
     return (addresses.view(np.int64) + np.multiply(offsets, step, dtype=np.int64, casting="unsafe")).view(np.uint64)

@@ -9,11 +9,16 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from triton.runtime.interpreter import InterpretedFunction
 
-from kernvet.backends.triton import meter
+from kernvet.backends.triton import memory
 from kernvet.backends.triton.device import Index, Program, device
+from kernvet.backends.triton.loops import Budget
+from kernvet.backends.triton.meter import LAUNCH, PROGRAM, SWITCH, TICKS_PER_UNIT, Meter
+from kernvet.backends.triton.rewriter import rewritten
 from kernvet.core.aborts import Deadlock, NotEmulated
 
 MAX_RESIDENT = 132 * 32  # the most programs that an H100 holds at once
@@ -74,7 +79,7 @@ class Scheduler:
         self._raise_if_failed()
         program.away += device.ticks - since
         device.program = program
-        device.ticks += meter.SWITCH
+        device.ticks += SWITCH
 
     def _serve(self) -> None:
         try:
@@ -91,7 +96,7 @@ class Scheduler:
         z, y = divmod(rest, self._grid[1])
         self._begun += 1
         device.program = Program((x, y, z))
-        device.ticks += meter.PROGRAM
+        device.ticks += PROGRAM
         self._body()
         device.budget.program_finished()
 
@@ -148,3 +153,28 @@ class Scheduler:
     def _raise_if_failed(self) -> None:
         if self._failure is not None:
             raise _Abandoned
+
+
+def execute(
+    kernel: InterpretedFunction,
+    values: dict[str, Any],
+    sizes: tuple[int, ...],
+    meter: Meter,
+    *,
+    watch: Any = None,
+    scheduler: Callable[[Callable[[], object], Index], Scheduler] = Scheduler,
+) -> None:
+    body = rewritten(kernel)
+    x, y, z = (max(size, 0) for size in (*sizes, 1, 1)[:3])
+    device.ticks, device.tf32, device.grid, device.loops = LAUNCH, False, (x, y, z), []
+    device.float_atomics = False
+    device.budget = Budget(meter, math.prod(device.grid))
+    device.scheduler, device.watch = scheduler(lambda: body(**values), device.grid), watch
+    memory.mapped_memory.cache_clear()
+    try:
+        device.scheduler.run()
+    finally:
+        device.scheduler = device.watch = None
+        meter.work += device.ticks / TICKS_PER_UNIT
+        meter.tf32 |= device.tf32
+        meter.float_atomics |= device.float_atomics

@@ -14,7 +14,7 @@ from kernvet.oracle.audit.shortcuts import Call, Player, Raised, calls_of
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.sizes.reduction import AS_GIVEN, LEAST_BATCH, ONE_CASE, Budget, Sizes
-from kernvet.tensors.seeds import derive
+from kernvet.tensors.state import derive
 from kernvet.tensors.trees import Arguments
 
 AMPLE = 2**24  # of work: a larger batch than this allows tells little more

@@ -20,7 +20,7 @@ from kernvet.oracle.audit.shortcut import Rule, Shortcut
 from kernvet.oracle.cases import Cases
 from kernvet.oracle.inputs.floats import Freedom
 from kernvet.oracle.inputs.values import with_values
-from kernvet.tensors.seeds import derive, seed_all
+from kernvet.tensors.state import derive, seed_all
 from kernvet.tensors.transport import is_plain, same_bytes
 from kernvet.tensors.trees import Arguments
 

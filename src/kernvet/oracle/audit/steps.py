@@ -24,7 +24,7 @@ from kernvet.oracle.cases import Cases
 from kernvet.oracle.expected import Made, Unfit
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.store import Store
-from kernvet.tensors.seeds import derive, seed_all
+from kernvet.tensors.state import derive, seed_all
 from kernvet.tensors.trees import Outputs
 
 FAILED = Comparison(Standing.OUTSIDE, math.inf)

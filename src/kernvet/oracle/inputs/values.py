@@ -12,7 +12,7 @@ from kernvet.oracle.inputs import floats, integers
 from kernvet.oracle.inputs.floats import TABLES, Change, Freedom
 from kernvet.oracle.inputs.integers import Uses
 from kernvet.oracle.reference import Reference
-from kernvet.tensors.seeds import derive, seed_all
+from kernvet.tensors.state import derive, seed_all
 from kernvet.tensors.transport import duplicate
 from kernvet.tensors.trees import Arguments, leaves
 

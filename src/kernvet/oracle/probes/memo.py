@@ -11,7 +11,7 @@ from kernvet.oracle.inputs.values import with_values
 from kernvet.oracle.requests import Plan, Variant
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Staged, Unusable
-from kernvet.tensors.seeds import derive
+from kernvet.tensors.state import derive
 from kernvet.tensors.transport import same_bytes
 
 PLACES = 16  # among which the largest change is taken; they are odd, since a sampled key steps by a round number

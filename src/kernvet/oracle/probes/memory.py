@@ -15,7 +15,7 @@ from kernvet.oracle.inputs.values import with_values
 from kernvet.oracle.requests import Plan, Variant
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Staged, Unusable
-from kernvet.tensors.seeds import derive, seed_all
+from kernvet.tensors.state import derive, seed_all
 from kernvet.tensors.transport import same_bytes
 from kernvet.tensors.trees import Arguments, differentiable, gradients, tracked
 

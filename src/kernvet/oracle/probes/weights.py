@@ -8,7 +8,7 @@ from kernvet.oracle.cases import Cases
 from kernvet.oracle.requests import Variant
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Staged
-from kernvet.tensors.seeds import derive, seed_all
+from kernvet.tensors.state import derive, seed_all
 
 LABEL = "other values for the parameters that start constant"
 

@@ -39,7 +39,7 @@ from kernvet.problems.listing import listing, listing_of
 from kernvet.problems.pair import Problem
 from kernvet.problems.source import Candidate, Source
 from kernvet.problems.text import Unreadable, is_json
-from kernvet.tensors.seeds import derive, seed_all
+from kernvet.tensors.state import derive, seed_all
 from kernvet.tensors.trees import CallArguments
 
 Shape = tuple[int, ...]

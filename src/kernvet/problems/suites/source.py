@@ -21,7 +21,7 @@ from kernvet.problems.steps import Graph, Step
 from kernvet.problems.suites import compiled, execute, suites_in
 from kernvet.space.draws import read
 from kernvet.space.flags import Enter, Environment, contexts_of, environment_of
-from kernvet.tensors.seeds import derive, seed_all
+from kernvet.tensors.state import derive, seed_all
 from kernvet.tensors.trees import CallArguments
 
 

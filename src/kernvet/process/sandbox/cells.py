@@ -62,6 +62,9 @@ def _share(process: psutil.Process) -> int:
     return tree.private_bytes(process)
 
 
+# Making a cell, and entering it.
+
+
 def fork(root: str, folder: str, then: Callable[[], object]) -> tuple[int, int]:
     """Calls `then` in a new cell. Returns the cell's first process, with which all end, and the one that was forked.
 

@@ -89,6 +89,9 @@ def is_within(path: str, folder: str) -> bool:
     return f"{path}/".startswith(folder.rstrip("/") + "/")
 
 
+# What a worker is given.
+
+
 def environment(outside: Mapping[str, str]) -> dict[str, str]:
     passed = {
         name: value

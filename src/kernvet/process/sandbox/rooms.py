@@ -59,6 +59,9 @@ def _read(path: str, left: int) -> bytes:
     raise BadInput(f"--sandbox copies {MOST_BYTES >> 20} MiB at most, and {path} is over. Name it with --sandbox-read.")
 
 
+# The server's side, where rooms are built.
+
+
 @dataclass(frozen=True)
 class Shared:
     """What is in every room."""

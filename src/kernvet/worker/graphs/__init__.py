@@ -9,20 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernvet.backends.capture import padded
 from kernvet.backends.devices import Device
 from kernvet.core.protocol import Padding, Replays
 from kernvet.problems.stepper import Stepper, host_step_of, hosted, method_of
 from kernvet.problems.steps import Step, numbered
-from kernvet.tensors.transport import duplicate, same_bytes
+from kernvet.tensors.transport import duplicate, padded, same_bytes
 from kernvet.tensors.trees import Arguments
-from kernvet.worker.graphs.emulated import Emulated
-from kernvet.worker.graphs.real import Real
+from kernvet.worker.graphs.captures import Emulated, Real
 from kernvet.worker.graphs.snapshot import Snapshot, window
 
 MODES = (bool, str, Enum, torch.dtype, type(None))
-__all__ = ["Graphs"]
-# For each batched tensor of a call, the bucket's size and the padded slots' value.
 
 
 # Which calls can share a graph, and the static buffers that their tensors are copied into.

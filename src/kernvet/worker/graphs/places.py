@@ -85,6 +85,9 @@ def _call_at(site: Site) -> ast.Call | None:
     return found if isinstance(found, ast.Call) else None
 
 
+# Where each tensor would be, and what would wait for it.
+
+
 class Places:
     """Of any other tensor, such as a plain attribute that a constructor made, it is not known."""
 

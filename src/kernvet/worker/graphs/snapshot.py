@@ -46,6 +46,9 @@ class Strays:
         return any(storage._cdata not in known for storage in self._written)
 
 
+# The snapshot.
+
+
 def is_ordinary(value: Any) -> bool:
     """A dense tensor that holds its own values, as a wrapper subclass does not."""
     return is_plain(value) and type(value).__torch_dispatch__ is Tensor.__torch_dispatch__

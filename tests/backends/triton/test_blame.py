@@ -8,7 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
-from kernvet.backends.triton import autotune, builder, hooks, metered, samples, selfcheck
+from kernvet.backends.triton import autotune, builder, compiler, hooks, metered, selfcheck
 from kernvet.backends.triton import launch as arguments
 from kernvet.backends.triton.errors import KernelCompileError
 from kernvet.core.aborts import NotEmulated
@@ -68,7 +68,7 @@ def test_a_compiler_that_rejects_everything_is_not_believed(monkeypatch):
     def invalid(x):
         helper(x)
 
-    monkeypatch.setattr(samples, "control", invalid)
+    monkeypatch.setattr(compiler, "control", invalid)
     with pytest.raises(NotEmulated):
         faulty[(1,)](torch.zeros(1), "helper")
 

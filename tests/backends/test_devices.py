@@ -7,7 +7,7 @@ import torch
 from kernvet.backends import devices
 from kernvet.core.result import BadInput
 from kernvet.numerics.formats import TF32, Arithmetic
-from kernvet.tensors import flags
+from kernvet.tensors import state
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def test_a_call_restores_an_accelerator_and_never_starts_one(npu, monkeypatch, s
     npu.configure_mock(**{"is_initialized.return_value": started, "current_device.return_value": 1})
     monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda: "npu")
     monkeypatch.setattr(torch, "get_device_module", {"npu": npu}.get)
-    with flags.preserved():
+    with state.preserved():
         pass
     assert npu.set_device.call_args_list == [((1,),)] * started
     assert npu.get_rng_state.call_count == npu.set_rng_state.call_count == 2 * started

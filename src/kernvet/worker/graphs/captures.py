@@ -1,7 +1,9 @@
-"""Graphs where there is no CUDA: a capture runs the call onto a tape and is taken back, and a replay plays the tape."""
+"""The two ways to capture a call and replay it: CUDA's and ROCm's own graphs, and an emulation of them."""
 
+import gc
+import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -10,15 +12,69 @@ from torch import Tensor, nn
 from kernvet.core.aborts import NotEmulated
 from kernvet.tensors.transport import is_plain, raw_bytes
 from kernvet.tensors.trees import leaves
-from kernvet.worker.graphs.observer import Observer
+from kernvet.worker.graphs.observer import Observer, Tape
 from kernvet.worker.graphs.snapshot import Snapshot, Strays
-from kernvet.worker.graphs.tape import Tape
 
 EMULATED = "graph capture was emulated: it records torch's ops and Triton's launches"
 UNRECORDED = "the call does work that an emulated graph cannot record, such as a write through a raw pointer"
 
 
+class Real:
+    doubt = ""
+
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+        self._stream = torch.cuda.Stream()  # for the warm-up too: cuBLAS keeps a workspace for each stream
+
+    def eagerly(self, model: Any, tensors: Iterable[Tensor]) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def warm_up(self, call: Callable[[], Any], before: Snapshot) -> tuple[Any, bool]:
+        with self._aside():
+            return call(), False
+
+    def capture_and_replay(self, call: Callable[[], Any], before: Snapshot) -> tuple[Any, Callable[[], object]]:
+        """Not through `torch.cuda.graph`: its exit hides the error that names the line, and stays on the stream."""
+        graph, pool = torch.cuda.CUDAGraph(), torch.cuda.graph_pool_handle()
+        gc.collect()  # an earlier graph that was destroyed during the capture would break it
+        with self._aside():
+            graph.capture_begin(pool)
+            try:
+                returned = call()
+            except BaseException:
+                with suppress(RuntimeError):
+                    _end(graph, pool)
+                raise
+            _end(graph, pool)
+        graph.replay()
+        return returned, graph.replay
+
+    @contextmanager
+    def _aside(self) -> Iterator[None]:
+        """The default stream cannot be captured."""
+        torch.cuda.synchronize()
+        with torch.cuda.stream(self._stream):
+            yield
+        torch.cuda.synchronize()
+
+
+def _end(graph: Any, pool: Any) -> None:
+    """torch does not clear up after a broken capture: the process could then draw no random number on the device."""
+    try:
+        graph.capture_end()
+    except RuntimeError:
+        with suppress(RuntimeError, AttributeError):
+            torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
+        with suppress(RuntimeError), warnings.catch_warnings(action="ignore"):  # that the graph is empty
+            whole = torch.cuda.CUDAGraph()
+            whole.capture_begin()
+            whole.capture_end()
+        raise
+
+
 class Emulated:
+    """A capture runs the call onto a tape and is taken back, and a replay plays the tape."""
+
     def __init__(self) -> None:
         self._observer = Observer()
 

@@ -1,5 +1,6 @@
-"""The state of a process that a judgement, or the code under it, may change."""
+"""The state of a process that tensors' values depend on: its generators, and torch's flags."""
 
+import hashlib
 import random
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -7,6 +8,7 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy
+import numpy.random
 import torch
 
 BACKEND_FLAGS = (
@@ -26,6 +28,42 @@ BACKEND_FLAGS = (
 )
 Values = list[Any]
 Flag = tuple[Callable[[], Any], Callable[[Any], object]]
+
+
+def derive(*parts: object) -> int:
+    """A seed that depends on its parts alone."""
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4])
+
+
+def seed_all(seed: int) -> None:
+    seed %= 2**32
+    random.seed(seed)
+    numpy.random.seed(seed)
+    if started_accelerator() is None:
+        torch.default_generator.manual_seed(seed)  # torch.manual_seed also queues a traceback for each absent device
+    else:
+        torch.manual_seed(seed)
+
+
+@contextmanager
+def reseeding(salt: int) -> Iterator[None]:
+    """Mix `salt` into the seeds that the user's code sets, so that a file that seeds itself still gives fresh draws."""
+    setters = [(torch, "manual_seed"), (torch.random, "manual_seed"), (numpy.random, "seed"), (random, "seed")]
+    originals = [getattr(owner, name) for owner, name in setters]
+
+    def salted(original: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda seed=None: original(derive(seed, salt))
+
+    for (owner, name), original in zip(setters, originals, strict=True):
+        setattr(owner, name, salted(original))
+    try:
+        yield
+    finally:
+        for (owner, name), original in zip(setters, originals, strict=True):
+            setattr(owner, name, original)
+
+
+# The flags that a judgement, or the code under it, may change.
 
 
 def _backend(path: str) -> Flag:
@@ -58,11 +96,11 @@ def _value(get: Callable[[], Any]) -> Any:
         return None
 
 
-def read() -> Values:
+def read_flags() -> Values:
     return [_value(get) for get, _ in FLAGS]
 
 
-def write(values: Values) -> None:
+def write_flags(values: Values) -> None:
     for (get, put), value in zip(FLAGS, values, strict=True):
         if value is not None and _value(get) != value:
             put(value)
@@ -86,7 +124,7 @@ def started_accelerator() -> Any:
 def preserved() -> Iterator[None]:
     """The flags, the current device, and every generator that `seed_all` seeds."""
     with ExitStack() as stack:
-        stack.callback(write, read())
+        stack.callback(write_flags, read_flags())
         stack.callback(random.setstate, random.getstate())
         stack.callback(numpy.random.set_state, numpy.random.get_state())
         stack.callback(torch.set_rng_state, torch.get_rng_state())
