@@ -16,12 +16,12 @@ def sizes(check, files):
 @pytest.mark.parametrize(
     ("faulty", "smallest", "pattern"),
     [
-        ("x[:, : x.shape[1] // 64 * 64].sum(1)", 1, "COLS is not a multiple of 64"),
-        ("x[:, :256].sum(1)", 257, "COLS is above 256"),
-        ("x[:, :300].sum(1)", 301, "COLS is above 300"),
-        ("x[:, : max(x.shape[1] // 32, 1) * 32].sum(1)", 33, "COLS is above 32 and not a multiple of 32"),
+        ("x[:, : x.shape[1] // 64 * 64].sum(1)", 1, "COLS % 64 != 0"),
+        ("x[:, :256].sum(1)", 257, "COLS > 256"),
+        ("x[:, :300].sum(1)", 301, "COLS > 300"),
+        ("x[:, : max(x.shape[1] // 32, 1) * 32].sum(1)", 33, "COLS >= 33 and COLS % 32 != 0"),
         ("x[:, : 1 << x.shape[1].bit_length() - 1].sum(1)", 3, "COLS is not a power of two"),
-        ("x[:, torch.arange(x.shape[1]).short().long()].sum(1)", 32769, "above 32768 and not a power of two"),
+        ("x[:, :32768].sum(1) * (1 + (x.shape[1] > 32768))", 32769, "COLS > 32768"),
     ],
 )
 def test_the_smallest_failing_size_and_its_pattern(sizes, faulty, smallest, pattern):
@@ -29,6 +29,13 @@ def test_the_smallest_failing_size_and_its_pattern(sizes, faulty, smallest, patt
     assert (finding.verdict, finding.case) == ("fragile", f"sizes/ROWS=1,COLS={smallest}")
     assert finding.pattern.endswith(pattern)
     assert not finding.sizes[0].passes
+
+
+@pytest.mark.parametrize("name", ["_cols", "items"])
+def test_a_size_of_any_name_is_shrunk(sizes, name):
+    problem = {"inputs": f"torch.randn(8, {name})", "top": f"{name} = 128"}
+    (finding,) = sizes("x.sum(1)", "x[:, :256].sum(1)", problem).findings
+    assert f"{name}=257" in finding.case
 
 
 def test_an_edge_that_depends_on_the_draw_gets_no_pattern(sizes):
@@ -66,7 +73,7 @@ def test_a_refusal_is_counted_and_is_no_failure(sizes):
     result = sizes("x * 2", "assert x.shape[1] % 64 == 0, 'whole tiles'\nreturn x + x")
     assert result.verdict == "pass"
     assert result.refusals > 3
-    assert any("whole tiles" in note for note in result.notes)
+    assert any("whole tiles" in gap.message for gap in result.unchecked)
 
 
 def test_a_crash_is_no_refusal(sizes):
@@ -77,13 +84,13 @@ def test_a_crash_is_no_refusal(sizes):
 def test_running_out_of_time_on_an_enlarged_case_skips_it(sizes):
     result = sizes("x * 2", "time.sleep(60 * (x.shape[1] > 2**16))\nreturn x + x", timeout=1.0)
     assert result.verdict == "pass"
-    assert any("COLS=65537" in note and "too long" in note for note in result.notes)
+    assert any("COLS=65537" in gap.message and "too long" in gap.message for gap in result.unchecked)
 
 
 def test_allow_makes_a_note_of_it(sizes):
     result = sizes("x.sum(1)", "x[:, :256].sum(1)", allow=("sizes",))
     assert (result.verdict, result.findings) == ("pass", ())
-    assert any(note.startswith("sizes, allowed") for note in result.notes)
+    assert any(note.startswith("sizes, allowed") for gap in result.unchecked)
 
 
 def test_weights_and_the_candidates_own_constants_follow(check, files):
@@ -109,7 +116,7 @@ def test_a_file_that_cannot_be_loaded_twice_gets_a_new_process(check, files):
 def test_what_the_budget_leaves_out_is_listed(check, files):
     many = {"inputs": "torch.randn(A, B, C, D, E, G)", "top": "A, B, C, D, E, G = 2, 4, 2, 4, 6, 8"}
     result = check(files.problem("-x", **many), files.candidate("0 - x"), probes=("sizes",))
-    assert any(re.fullmatch(r"sizes: the budget left out [^;]+(; [^;]+){,2}", note) for note in result.notes)
+    assert any(re.fullmatch(r"sizes: the budget left out [^;]+(; [^;]+){,2}", gap.message) for gap in result.unchecked)
 
 
 def test_an_init_argument_that_divides_an_axis_is_a_size(check, files):

@@ -3,23 +3,27 @@
 import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, product
 
 from kernvet.core.case import Case, spell_sizes
 from kernvet.core.result import Size, Verdict
-from kernvet.judge import patterns
 from kernvet.judge.runner import Runner
 from kernvet.oracle.client import Unable
-from kernvet.oracle.requests import ListSteps
+from kernvet.oracle.requests import Axis, ListSteps
 from kernvet.probes.outcome import Outcome
 from kernvet.problems import steps
+from kernvet.space import blame
+from kernvet.space.config import Config
+from kernvet.space.numbers import Int
+from kernvet.space.shrink import Spent
+from kernvet.space.space import RESERVED, Space
 from kernvet.worker.client import Stopped
 
-MOST_SIZES = 64  # each loads both files again
-MOST_SEQUENCES = 100  # each needs an envelope of its own
+MOST_RUNS = 100  # each needs an envelope of its own
+LARGER = 4  # times the elements of the failing case, or of the given one, that a run may have
+BESIDE = (1, -2, 2, -3, 3, 4)  # steps from the smallest failing value
 MOST_EFFORT = 8.0  # in about seconds of interpreting or compiling
 
-Point = tuple[int, ...]  # a value for each axis
 Steps = tuple[tuple[int, str], ...]  # the number and method of each
 
 
@@ -45,92 +49,74 @@ def smallest(runner: Runner, outcome: Outcome) -> Shrunk:
 
 
 class SmallestSize:
-    """One size at a time. It also finds what the failing values of each have in common."""
+    """The sizes become a space, so that they are shrunk and blamed as a suite's knobs are."""
 
     def __init__(self, runner: Runner, outcome: Outcome) -> None:
-        self.runner, self.first, self.axes = runner, outcome, runner.plan("sizes").axes
-        self.point: Point = tuple(outcome.case.sizes.get(axis.names[0], axis.given) for axis in self.axes)
-        self._outcomes = {self.point: outcome}
+        self.runner, self.first = runner, outcome
+        self.axes = {_knob_name(axis): axis for axis in runner.plan("sizes").axes}
+        self.start = Config(
+            {name: outcome.case.sizes.get(axis.names[0], axis.given) for name, axis in self.axes.items()}
+        )
+        self._outcomes = {self.start: outcome}
+        self._most = LARGER * max(math.prod(self.start.values()), math.prod(axis.given for axis in self.axes.values()))
 
     def find(self) -> Shrunk:
-        start = self.point
-        for at in sorted(range(len(self.axes)), key=lambda at: start[at]):
-            self._shrink(at)
-        found = [(axis.names[0], self._pattern(at, start[at])) for at, axis in enumerate(self.axes)]
-        pattern = "; ".join(f"{name} is {words}" for name, words in found if words)
-        sizes = tuple(self._size(at) for at in range(len(self.axes)))
-        smallest = self.runner.run(self._case(self.point))  # again, to ask which precision it fits
-        outcome = smallest if smallest.verdict is self.first.verdict else self._outcomes[self.point]
-        return Shrunk(outcome, f"in every run made, it fails where {pattern}" if pattern else None, sizes)
+        knobs = {name: _knob(axis, self.start[name]) for name, axis in self.axes.items()}
+        causes = blame.causes(Space(**knobs), {self.start: self.first.verdict}, self._fault, budget=MOST_RUNS)
+        cause = next(cause for cause in causes if self.start in cause.members)
+        again = self.runner.run(self._case(cause.smallest))  # to ask which precision it fits
+        outcome = again if again.verdict is self.first.verdict else self._outcomes[cause.smallest]
+        stands = cause.terms and not cause.cut_short and self._has_a_clean_edge(cause)
+        pattern = f"in every run made, it fails where {cause.condition}" if stands else None
+        return Shrunk(outcome, pattern, tuple(self._size(name, cause) for name in self.axes))
 
-    def _case(self, point: Point) -> Case:
-        sizes = {name: value for axis, value in zip(self.axes, point, strict=True) for name in axis.names}
+    def _has_a_clean_edge(self, cause: blame.Cause) -> bool:
+        """A fault that only some draws show has a ragged one, which the values beside the smallest give away."""
+        for name, distance in product((name for name in self.axes if name not in cause.irrelevant), BESIDE):
+            config = Config({**cause.smallest, name: cause.smallest[name] + distance * self.axes[name].step})
+            try:
+                fault = self._fault(config) if config[name] > 0 else blame.UNKNOWN
+            except Spent:
+                return False
+            if fault is not blame.UNKNOWN and (fault is not None) != cause.matches(config):
+                return False
+        return True
+
+    def _case(self, config: Config) -> Case:
+        sizes = {name: config[first] for first, axis in self.axes.items() for name in axis.names}
         return replace(self.first.case, name=spell_sizes(sizes))
 
-    @property
-    def _affordable(self) -> bool:
-        return len(self._outcomes) < MOST_SIZES and sum(o.effort for o in self._outcomes.values()) < MOST_EFFORT
+    def _fault(self, config: Config) -> Hashable:
+        """UNKNOWN where it is too large, was refused, or failed in another way."""
+        if math.prod(config.values()) > self._most:
+            return blame.UNKNOWN
+        if config not in self._outcomes:
+            if sum(outcome.effort for outcome in self._outcomes.values()) >= MOST_EFFORT:
+                raise Spent
+            self._outcomes[config] = self.runner.run(self._case(config), diagnose=False)
+        outcome = self._outcomes[config]
+        return None if outcome.held else outcome.verdict if outcome.verdict is self.first.verdict else blame.UNKNOWN
 
-    def _fails(self, at: int, value: int) -> bool | None:
-        """None where it was refused, not judged, or failed in another way."""
-        point = (*self.point[:at], value, *self.point[at + 1 :])
-        if point not in self._outcomes and self._affordable:
-            self._outcomes[point] = self.runner.run(self._case(point), diagnose=False)
-        return self._standing(self._outcomes[point]) if point in self._outcomes else None
+    def _size(self, name: str, cause: blame.Cause) -> Size:
+        """From the runs that differ from the smallest in this size, and otherwise only in those that do not matter."""
+        others = [other for other in self.axes if other != name and other not in cause.irrelevant]
+        runs = [(c[name], o) for c, o in self._outcomes.items() if all(c[n] == cause.smallest[n] for n in others)]
+        fails = {value for value, outcome in runs if outcome.verdict is self.first.verdict}
+        passes = {value for value, outcome in runs if outcome.held} - fails
+        return Size(", ".join(self.axes[name].names), cause.smallest[name], tuple(sorted(passes)), tuple(sorted(fails)))
 
-    def _standing(self, outcome: Outcome) -> bool | None:
-        return False if outcome.held else True if outcome.verdict is self.first.verdict else None
 
-    def _seen(self, at: int) -> dict[int, bool]:
-        rest = self.point[:at] + self.point[at + 1 :]
-        found = {p[at]: self._standing(o) for p, o in self._outcomes.items() if p[:at] + p[at + 1 :] == rest}
-        return {value: failed for value, failed in sorted(found.items()) if failed is not None}
+def _knob_name(axis: Axis) -> str:
+    """A constant may have a name that a knob may not."""
+    name = axis.names[0]
+    return f"`{name}`" if name in RESERVED or name.startswith("_") else name
 
-    def _shrink(self, at: int) -> None:
-        """Up a ladder of values just past each power of two, then by halves between the last two."""
-        step, value, low = self.axes[at].step, self.point[at], 0
-        rungs = [step, *((2**power // step + 1) * step for power in range(value.bit_length()))]
-        for rung in sorted({rung for rung in rungs if rung < value}):
-            if self._fails(at, rung):
-                value = rung
-                break
-            low = rung
-        middle = value - step  # most edges are powers of two
-        while low < middle < value:
-            low, value = (low, middle) if self._fails(at, middle) else (middle, value)
-            middle = (low + value) // 2 // step * step
-        self.point = (*self.point[:at], value, *self.point[at + 1 :])
 
-    def _pattern(self, at: int, start: int) -> str:
-        axis = self.axes[at]
-        for known in (axis.given, start):
-            self._fails(at, known)
-        if all(self._seen(at).values()):
-            return ""
-        largest = max(2 * axis.given, 4 * self.point[at], 16)
-        tiles = (2**power for power in range(largest.bit_length()))
-        values = sorted(
-            {v for t in tiles for v in (t, 3 * t, 3 * t + axis.step) if v <= 2 * largest and v % axis.step == 0}
-        )
-        others = {a.names[0]: value for a, value in zip(self.axes, self.point, strict=True) if a is not axis}
-        unjudged, refuters = list[int](), None
-        while found := patterns.standing(self._seen(at), largest, axis.given, others):
-            untried = [value for value in values if value not in self._seen(at) and value not in unjudged]
-            if (value := patterns.telling(found, untried)) is None:
-                refuters = patterns.refuters(self._seen(at), axis.step, largest) if refuters is None else refuters
-                if not refuters:
-                    return "" if patterns.telling(found, unjudged) else found[0].words
-                value = refuters.pop(0)
-            if self._fails(at, value) is None:
-                if not self._affordable:
-                    break
-                unjudged.append(value)
-        return ""
-
-    def _size(self, at: int) -> Size:
-        seen = self._seen(at)
-        passes, fails = (tuple(value for value, failed in seen.items() if failed == wanted) for wanted in (False, True))
-        return Size(", ".join(self.axes[at].names), self.point[at], passes, fails)
+def _knob(axis: Axis, failing: int) -> Int:
+    """Three tiles are a multiple of a tile and no power of two, which tells those two conditions apart."""
+    high = 2 * max(failing, axis.given, 8 * axis.step)
+    telling = (axis.given, *(3 << bit for bit in range(high.bit_length())))
+    return Int(axis.step, high, step=axis.step, favourites=[n for n in telling if n <= high and n % axis.step == 0])
 
 
 class FewestSteps:
@@ -166,12 +152,12 @@ class FewestSteps:
         for size in (2**power for power in reversed(range((len(sequence) - 1).bit_length()))):
             yield from (sequence[:at] + sequence[at + size :] for at in reversed(range(0, len(sequence), size)))
         for size in range(1, len(sequence) - 1):
-            if math.comb(len(sequence), size) <= MOST_SEQUENCES // 4:
+            if math.comb(len(sequence), size) <= MOST_RUNS // 4:
                 yield from combinations(sequence, size)
 
     @property
     def _affordable(self) -> bool:
-        return len(self._outcomes) < MOST_SEQUENCES and sum(o.effort for o in self._outcomes.values()) < MOST_EFFORT
+        return len(self._outcomes) < MOST_RUNS and sum(o.effort for o in self._outcomes.values()) < MOST_EFFORT
 
     def _fails(self, sequence: Steps) -> bool:
         if sequence not in self._outcomes and self._affordable:
