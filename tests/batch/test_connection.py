@@ -16,6 +16,7 @@ def ray(monkeypatch):
     ray.init.side_effect = lambda **options: setattr(ray, "connected", True)
     ray.shutdown.side_effect = lambda: setattr(ray, "connected", False)
     ray.exceptions.GetTimeoutError, ray.exceptions.RayError = TimeoutError, ChildProcessError
+    ray.get.return_value = None
     ray.cluster_resources.return_value = {"GPU": 1}
     monkeypatch.setitem(sys.modules, "ray", ray)
     return ray

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -123,7 +123,7 @@ def test_a_worker_that_is_killed_once_is_not_blamed_and_one_that_kills_itself_is
 def test_building_ahead_imports_the_candidate_at_low_priority_and_calls_nothing(desk, files, tmp_path):
     seen = f"open({str(tmp_path / 'seen')!r}, 'a').write"
     top = f"import torch.utils.cpp_extension as e\n{seen}(f'{{os.nice(0)}} {{hasattr(e.load, \"__wrapped__\")}}')"
-    desk.build(asdict(Pair(Problem(files.problem("x")), files.candidate(f"{seen}('called')", top=top))), {})
+    desk.build(job.Build(Pair(Problem(files.problem("x")), files.candidate(f"{seen}('called')", top=top))))
     assert (tmp_path / "seen").read_text() == "19 True"
 
 

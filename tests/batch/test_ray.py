@@ -12,7 +12,9 @@ from safetensors.torch import save
 
 from kernvet.batch import discovery
 from kernvet.core.options import Options
+from kernvet.judge.check import check
 from kernvet.judge.session import Session
+from kernvet.judge.task import Task
 from kernvet.problems.pair import Pair, Problem
 
 # Loopback alone, and no process outlives the first.
@@ -77,6 +79,6 @@ def test_two_actors_one_of_them_killed_give_the_local_verdicts(
     monkeypatch.chdir(tmp_path / "hidden")
     with Session(Options(probes=("given",), first_failure=True)) as here:
         pairs = (Pair(Problem(p.problem, workload=p.workload), p.candidate) for p in discovery.pairs_in("tree"))
-        local = [here.check(pair).to_json() for pair in pairs]
+        local = [check(here, Task(pair, here.options)).to_json() for pair in pairs]
     assert sorted(map(told, remote)) == sorted(map(told, local))
     assert [result["verdict"] for result in local] == ["pass", "pass", "wrong", "error", "pass"]

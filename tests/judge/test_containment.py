@@ -85,7 +85,7 @@ def test_compiling_has_its_own_budget(check, files):
 def test_an_oracle_that_dies_on_other_values_never_blames_the_candidate(check, files):
     result = check(files.problem("x + 1 if x.max() < 100 else os.abort()"), files.candidate("x + 1"))
     assert result.verdict == "pass"
-    assert any(note.startswith("values: not judged with large") for note in result.notes)
+    assert any(gap.message.startswith("values: not judged with large") for gap in result.unchecked)
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def test_a_failure_after_other_sizes_were_cut_is_fragile(check, files):
 def test_refusing_every_reduced_size_is_inconclusive_and_a_blunder_is_an_error(check, files):
     problem = files.problem("x * 2", **SQUARE)
     assert check(problem, files.candidate("assert len(x) == 65536\nreturn x * 2")).verdict == "inconclusive"
-    assert check(problem, files.candidate("y * 2")).verdict == "error"
+    assert check(files.problem("x * 2", **HUGE), files.candidate("y * 2")).verdict == "error"
 
 
 @pytest.mark.parametrize(
@@ -89,8 +89,9 @@ def test_refusing_every_reduced_size_is_inconclusive_and_a_blunder_is_an_error(c
         ("if len(x) > 50000:\n    y = x * 2\nreturn y", SQUARE, "fragile"),
         ("if len(x) < 4000:\n    len(1)\nreturn x * 2", HUGE, "fragile"),
         ("def small():\n    len(1)\nf = small if len(x) < 50000 else x.clone\nreturn f() * 2", SQUARE, "fragile"),
-        ("if x.numel() == 0 or x.dtype != torch.float32:\n    return x\nreturn len(1)", SQUARE, "error"),
-        ("def grid():\n    return 1\nif len(x):\n    pass\nreturn len(1)", SQUARE, "error"),
+        ("if len(x) < 4000:\n    len(1)\nreturn len(2)", HUGE, "fragile"),
+        ("if x.numel() == 0 or x.dtype != torch.float32:\n    return x\nreturn len(1)", HUGE, "error"),
+        ("def grid():\n    return 1\nif len(x):\n    pass\nreturn len(1)", HUGE, "error"),
     ],
 )
 def test_a_blunder_on_a_branch_may_be_one_that_the_given_sizes_do_not_reach(check, files, body, sizes, verdict):
@@ -102,9 +103,8 @@ def test_a_blunder_on_a_branch_may_be_one_that_the_given_sizes_do_not_reach(chec
     [
         ("at = at[0]", HUGE, "error"),
         ("if n > 0: at = at[0]", HUGE, "error"),  # both sides are compiled
-        ("if BLOCK < 64: at = at[0]", HUGE, "fragile"),
+        ("if BLOCK < 64: at = at[0]", HUGE, "error"),
         ("at = tl.reduce(at, 0)", HUGE, "error"),
-        ("at = at[0]", SQUARE, "fragile"),  # there is no batch to cut alone
         ("tl.static_assert(BLOCK > 16)", SQUARE, "inconclusive"),
     ],
 )

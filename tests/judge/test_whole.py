@@ -6,9 +6,9 @@ from kernvet.judge import sizes
 
 SIZES = """
 ROWS, COLS = 96, 512
-from kernvet.oracle.sizes import budget
-from kernvet.oracle import verbs
-budget.REDUCED, budget.AS_GIVEN, verbs.AS_GIVEN = 2**15, 2**16, 2**16
+from kernvet.oracle import service
+from kernvet.oracle.sizes import reduction
+reduction.REDUCED, reduction.AS_GIVEN, service.AS_GIVEN = 2**15, 2**16, 2**16
 """
 SOFTMAX = "y = x.exp() / x.exp().sum(-1, keepdim=True)\n"
 

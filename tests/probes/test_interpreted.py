@@ -73,4 +73,4 @@ def test_a_target_is_built_for(judge):
 
 
 def test_the_interpreter_cannot_show_that_float_atomics_repeat(judge):
-    assert judge(ATOMIC, deterministic=True).verdict == "inconclusive"
+    assert judge(ATOMIC, deterministic=True, skip=("sizes",)).verdict == "inconclusive"

@@ -90,7 +90,7 @@ def test_running_out_of_time_on_an_enlarged_case_skips_it(sizes):
 def test_allow_makes_a_note_of_it(sizes):
     result = sizes("x.sum(1)", "x[:, :256].sum(1)", allow=("sizes",))
     assert (result.verdict, result.findings) == ("pass", ())
-    assert any(note.startswith("sizes, allowed") for gap in result.unchecked)
+    assert any(note.startswith("sizes, allowed") for note in result.notes)
 
 
 def test_weights_and_the_candidates_own_constants_follow(check, files):

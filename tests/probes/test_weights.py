@@ -121,14 +121,14 @@ def test_a_candidates_own_table_is_not_overwritten(check, files):
         (
             "self.both = nn.Parameter(torch.stack([torch.ones(64), torch.zeros(64)]))",
             "F.layer_norm(x, [64], *self.both)",
-            "pass",
+            "inconclusive",
         ),
     ],
 )
 def test_parameters_that_start_constant(check, files, init, forward, verdict):
     result = check(files.problem(**NORM), files.candidate(forward, init=init))
     assert result.verdict == verdict
-    assert [finding.probe for finding in result.findings] == ["weights"] * (verdict != "pass")
+    assert [finding.probe for finding in result.findings] == ["weights"] * (verdict == "fragile")
 
 
 def test_renamed_look_alikes_need_no_guess(check, files):

@@ -137,7 +137,7 @@ def test_wrong_usage(confined, session, files, monkeypatch):
     pair = files.problem("x + 1"), files.candidate("x + 1")
     done = CliRunner().invoke(main, ["check", *pair, "--sandbox-read", "."])
     assert done.exit_code == 2 and "needs --sandbox" in done.output
-    with pytest.raises(BadInput, match="needs --sandbox"):
+    with pytest.raises(BadInput, match="needs sandbox=True"):
         kv.Judge(sandbox_read=".")
     for path, words in (("absent", "no such file"), ("/", "cannot show all of /tmp")):
         with pytest.raises(BadInput, match=words):

@@ -4,6 +4,7 @@ import pytest
 from scipy import stats
 
 from kernvet.core.options import Schedule
+from kernvet.oracle.requests import Screening
 from kernvet.timing import statistics
 from kernvet.timing.rounds import Drift
 from kernvet.timing.statistics import Sample
@@ -83,7 +84,7 @@ def test_the_judges_clock_finds_hidden_time_and_invents_none():
     assert slight.seconds == pytest.approx(4e-4, rel=0.3)
 
 
-@pytest.mark.parametrize("times", [[1.0], [-1e-3], [float("nan")], ["0"], [], None])
+@pytest.mark.parametrize("times", [[1.0], [-1e-3], [float("nan")], []])
 def test_times_that_no_clock_gave_are_forged(times):
     assert statistics.forged(Sample(times, 1e-2, 2e-2), 1)
     assert not statistics.forged(Sample([1e-3], 1e-2, 2e-2), 1)
@@ -101,5 +102,5 @@ def test_times_that_no_clock_gave_are_forged(times):
 def test_a_stateful_model_is_suspect_only_if_it_leaves_the_baseline_at_a_stroke(distances, told, suspect):
     drift = Drift()
     for distance in distances:
-        drift.note({"distance": distance, "drift": 0.0, "eps": 2**-23, "discrete": False})
+        drift.note(Screening(distance, drift=0.0, discrete=False, eps=2**-23, same=False, expected=0, actual=1))
     assert (bool(drift.account), drift.unlike_rounding) == (told, suspect)

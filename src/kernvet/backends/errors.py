@@ -34,6 +34,7 @@ MISFIT = re.compile(
     r"|selected index k out of range|exceeds dimension size|split_with_sizes expects|don't multiply up to"
     r"|maximum size for tensor at dimension|Kernel size can't be greater|Output size is too small|negative dimension"
     r"|Given (groups=|normalized_shape=)|should contain \d+ elements not|[Pp]adding size should be less"
+    r"|more than one element of the written-to tensor refers to a single memory location"
     r"|(must|to|should) be (divisible by|a multiple of|contiguous)|must have (a last dimension (with|of)|stride)"
     r"|\.stride\(-1\) must be 1|non-zero size|for input\.numel\(\) == 0|needs to be (greater than|a multiple of)"
     r"|Expected (weight|bias) to be (of same shape|a vector of size)|Expected more than 1 value per channel"

@@ -77,6 +77,14 @@ class Inputs:
 
 
 @dataclass(frozen=True)
+class Blanks:
+    """Inputs without their values."""
+
+    frame: str
+    tensors: Mapping[str, tuple[str, Sequence[int], Sequence[int]]]  # the dtype, shape and stride of each
+
+
+@dataclass(frozen=True)
 class Returned:
     tensors: Packed
     kinds: Mapping[str, str]  # of every output, tensor or not

@@ -65,4 +65,5 @@ class Stop:
     launches: Launches = field(default_factory=Launches)
     projected: float = 0.0  # the work that a call which was too slow would take
     stuck_at: str | None = None  # the line of a loop that it never left
+    line: str = ""  # the user's, at which it was raised
     past_import: bool = False  # the candidate's file is known to have run to its end

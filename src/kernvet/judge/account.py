@@ -37,7 +37,7 @@ class Account:
         self.probes.append(ProbeSummary(probe, Status.SKIPPED, why, code=code))
         if code not in (*NOTHING_LOST, *WHOLESALE):
             self.unchecked.append(Unchecked(code, f"{probe}: {why}", probe))
-        if policy.bars_a_pass(code):
+        if policy.bars_a_pass(probe, code):
             self.doubts.append(Unchecked(code, f"the probe `{probe}` cannot be put: {why}", probe))
 
     def enter(self, probe: str, outcomes: Sequence[Outcome], left_out: Sequence[str] = ()) -> None:

@@ -144,17 +144,17 @@ class Findings:
     # The given size of a reduced problem
 
     def _at_given_size(self, found: Finding, outcome: Outcome, cases: Sequence[Case]) -> Finding:
-        """The given size has the first draw too. An exception shows there at once, even if its kernels are slow."""
+        """The given size has the first draw too. An exception shows there at once, however large that is."""
         runner, raised = self.runner, found.verdict is Verdict.ERROR
-        first = (found.probe, found.case) == (FIRST.probe, FIRST.id) and not runner.options.turns_off(FULL.probe)
-        if first and (raised or (found.verdict is Verdict.WRONG and not runner.launches.programs)):
-            runner.session.progress("running the given size once")
-            full = runner.run_in_full()
-            full = (raised and not full.stop and not full.judged and runner.build_in_full()) or full
-            if settled := policy.at_given_size(found, full):
-                self._full = None if raised and full.verdict else full
-                return settled
-            self._full = full
+        if (found.probe, found.case) == (FIRST.probe, FIRST.id):
+            runner.session.progress("trying the given size")
+            if raised and policy.raises_alike(outcome, runner.run_blank()):
+                return found
+            can_run = not (runner.launches.programs or runner.options.turns_off(FULL.probe))
+            if can_run and (raised or found.verdict is Verdict.WRONG):
+                self._full = runner.run_in_full()
+                if settled := policy.at_given_size(found, self._full):
+                    return settled
         runner.session.progress("trying the given sizes with a smaller batch")
         return sizes.at_other_batches(runner, found, outcome, cases)
 

@@ -265,6 +265,13 @@ def at_given_size(found: Finding, full: Outcome) -> Finding | None:
     return None
 
 
+def raises_alike(reduced: Outcome, given: Stop | None) -> bool:
+    """Whether a call at the given size, on inputs without values, met the exception of a reduced one."""
+    if reduced.stop is None or given is None or given.kind is not StopKind.RAISED or Cause.MEMORY in given.causes:
+        return False
+    return (given.exception, given.line) == (reduced.stop.exception, reduced.stop.line)
+
+
 def may_persist(outcome: Outcome) -> bool:
     """Whether showing at two smaller batches is enough. An exception may lie on a branch that only those take."""
     return outcome.verdict is not Verdict.ERROR
@@ -334,16 +341,17 @@ def of_two_timings(first: Race, second: Race) -> Objection | None:
 # A whole check
 
 
-def bars_a_pass(code: Code) -> bool:
-    """Of the reason for which a probe put no case at all: whether the candidate is the cause."""
-    return code is Code.WEIGHTS
+def bars_a_pass(probe: str, code: Code) -> bool:
+    """Of the reason for which a probe judged nothing. A backward of the candidate's own is half of what it does."""
+    return code is Code.WEIGHTS or (probe, code) == ("gradients", Code.MACHINE)
 
 
 def doubts(outcomes: Sequence[Outcome]) -> Iterator[Unchecked]:
     """Why the judge cannot say `pass`, though nothing may have failed."""
     for outcome in outcomes:
         case, decision = outcome.case, outcome.decision
-        if decision.code and (decision.doubt or case.probe == "given"):
+        lost = case.own and decision.code and (case.probe == "given" or bars_a_pass(case.probe, decision.code))
+        if decision.code and (decision.doubt or lost):
             where = {"given": "", FULL.probe: "at the given size, "}.get(case.probe, f"with {case.id}, ")
             yield Unchecked(decision.code, where + decision.message, case.probe)
     own = _held(outcomes, "given")

@@ -24,7 +24,7 @@ from kernvet.probes.outcome import Outcome
 from kernvet.probes.pairing import Changes, Pairing
 from kernvet.process.child import Server
 from kernvet.worker.client import Stopped, Worker, malformed
-from kernvet.worker.requests import CallOnce, FindBackward, Loaded, Take
+from kernvet.worker.requests import CallBlank, CallOnce, FindBackward, Loaded, Take
 
 PATIENT_WORK = 20.0  # for an interpreted call where nothing smaller will do, in about seconds
 PATIENCE = 6  # times the work of the problem's own inputs, after which a loop is taken not to end
@@ -257,13 +257,17 @@ class Runner:
         outcome = Outcome(FULL, comparison=comparison)
         return policy.decide(outcome, replace(facts, weights=self._doubt_of_weights(candidate, outcome)))
 
-    def build_in_full(self) -> Outcome | None:
-        """How the candidate is stopped when it is only loaded and built at the given size, if it is."""
-        with closing(Worker(self.server, self.allowance)) as worker:
-            try:
+    def run_blank(self) -> Stop | None:
+        """How a brief call at the given size is stopped, on inputs without values. Any size can be afforded."""
+        try:
+            blanks = self.oracle.ask(requests.StageBlanks(self.given.problem))
+            with closing(Worker(self.server, self.allowance)) as worker:
                 Candidate(self.oracle, worker, self.given, self.survey, self.setup, {}).build()
-            except Stopped as stopped:
-                return policy.decide(Outcome(FULL, stop=stopped.stop), policy.Facts(self.options))
+                worker.ask(CallBlank(blanks), min(self.options.timeout, ENLARGED_SECONDS))
+        except Stopped as stopped:
+            return stopped.stop
+        except (Unable, BadInput):
+            pass
         return None
 
     # The facts that the policy needs

@@ -14,7 +14,7 @@ from kernvet.probes.outcome import Outcome
 from kernvet.problems import steps
 from kernvet.space import blame
 from kernvet.space.config import Config
-from kernvet.space.numbers import Int
+from kernvet.space.knobs import Int
 from kernvet.space.shrink import Spent
 from kernvet.space.space import RESERVED, Space
 from kernvet.worker.client import Stopped
@@ -72,8 +72,9 @@ class SmallestSize:
 
     def _has_a_clean_edge(self, cause: blame.Cause) -> bool:
         """A fault that only some draws show has a ragged one, which the values beside the smallest give away."""
+        usual = {**cause.smallest, **{name: self.axes[name].given for name in cause.irrelevant}}  # for other draws
         for name, distance in product((name for name in self.axes if name not in cause.irrelevant), BESIDE):
-            config = Config({**cause.smallest, name: cause.smallest[name] + distance * self.axes[name].step})
+            config = Config({**usual, name: cause.smallest[name] + distance * self.axes[name].step})
             try:
                 fault = self._fault(config) if config[name] > 0 else blame.UNKNOWN
             except Spent:

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from kernvet.contracts.advice import Need
 from kernvet.contracts.comparison import Comparison
-from kernvet.core.protocol import Counterpart, Inputs, Packed, Report, Request, Returned, Trace
+from kernvet.core.protocol import Blanks, Counterpart, Inputs, Packed, Report, Request, Returned, Trace
 from kernvet.core.result import Code, Constants, Mismatch
 from kernvet.problems.pair import Problem
 from kernvet.problems.weights import Inventory
@@ -136,6 +136,13 @@ class Chunk(Request[Sizes]):
 @dataclass(frozen=True)
 class StageWhole(Request[Inputs]):
     """The first draw at the given size."""
+
+    problem: Problem
+
+
+@dataclass(frozen=True)
+class StageBlanks(Request[Blanks]):
+    """The same without its values, which costs nothing at any size."""
 
     problem: Problem
 

@@ -7,16 +7,18 @@ import torch
 
 from kernvet.backends.backend import prepare, unopened
 from kernvet.backends.devices import Cuda, Device
+from kernvet.contracts.close import dtype_name
 from kernvet.contracts.comparison import Comparison
 from kernvet.core.case import FULL, Case
 from kernvet.core.codec import Garbled
-from kernvet.core.protocol import Gradients, Inputs, Invocation, Packed, Returned
+from kernvet.core.protocol import Blanks, Gradients, Inputs, Invocation, Packed, Returned
 from kernvet.core.result import Code
 from kernvet.oracle import failures, requests, store, timing, tolerance
 from kernvet.oracle.audit.steps import Auditor
 from kernvet.oracle.backward import Backward, wanted_inputs
 from kernvet.oracle.bundle import Bundle
 from kernvet.oracle.requests import Blame, CaseRef, Failure, Fit, Sizes, Staging, Survey
+from kernvet.oracle.sizes.cost import Dry
 from kernvet.oracle.sizes.reduction import AS_GIVEN, UTMOST
 from kernvet.oracle.store import Store
 from kernvet.problems.formats import open_source
@@ -76,6 +78,12 @@ class Oracle(Auditor):
     def stage_whole(self, request: requests.StageWhole) -> Inputs:
         drawn = self.store.whole(request.problem).drawn
         return Inputs(Invocation(drawn.frame), transport.pack(drawn.tensors))
+
+    def stage_blanks(self, request: requests.StageBlanks) -> Blanks:
+        with Dry({}):
+            drawn = self.store.source(request.problem, anew=True).sample()
+        layouts = {name: (dtype_name(t.dtype), t.shape, t.stride()) for name, t in drawn.tensors.items()}
+        return Blanks(drawn.frame, layouts)
 
     def make_plan(self, request: requests.MakePlan) -> requests.Plan:
         return self.store.plan(request.problem, request.probe)

@@ -116,8 +116,8 @@ class Store:
         self.latest = problem
         return problem
 
-    def source(self, problem: Problem) -> Source:
-        known = self._cases.get(_key(problem))
+    def source(self, problem: Problem, *, anew: bool = False) -> Source:
+        known = None if anew else self._cases.get(_key(problem))
         return known.reference.source if known else self._open(self.noted(problem))
 
     def plan(self, problem: Problem, probe: str) -> Plan:

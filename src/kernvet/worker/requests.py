@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kernvet.core.case import Emulation
-from kernvet.core.protocol import Counterpart, Inputs, Invocation, Packed, Report, Request, Returned
+from kernvet.core.protocol import Blanks, Counterpart, Inputs, Invocation, Packed, Report, Request, Returned
 from kernvet.problems.pair import Problem
 from kernvet.problems.weights import Inventory
 
@@ -101,6 +101,13 @@ class Take(Request[None]):
 @dataclass(frozen=True)
 class CallOnce(Request[Returned]):
     """On what was taken."""
+
+
+@dataclass(frozen=True)
+class CallBlank(Request[None]):
+    """On memory that nothing has written, only to see whether it raises."""
+
+    inputs: Blanks
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from kernvet.problems.model import ready
 from kernvet.problems.source import Opener
 from kernvet.problems.stepper import hosted
 from kernvet.problems.weights import Inventory
+from kernvet.process import blame
 from kernvet.process.channel import Channel
 from kernvet.process.service import Phases, Service, handlers, refuse, serve
 from kernvet.tensors import transport
@@ -126,6 +127,15 @@ class Worker:
         del self._large, args, kwargs
         return Returned(transport.pack(outputs.tensors), outputs.kinds)
 
+    def call_blank(self, request: requests.CallBlank) -> None:
+        tensors = {
+            name: torch.empty_strided(shape, stride, dtype=getattr(torch, dtype), device=self._device.name)
+            for name, (dtype, shape, stride) in request.inputs.tensors.items()
+        }
+        args, kwargs = Arguments(request.inputs.frame, tensors).build()
+        with self._watch.running(Run.GIVEN), torch.no_grad():
+            hosted(self._model)(*args, **kwargs)
+
     def find_backward(self, request: requests.FindBackward) -> bool:
         return call.could_have_one()
 
@@ -160,7 +170,8 @@ class Worker:
     def stop_of(self, error: BaseException) -> Stop:
         stop = describe(error, self._watch.path, self._device, self._watch.launches())
         in_function = any(frame.f_code is APPLY for frame, _ in traceback.walk_tb(error.__traceback__))
-        return replace(stop, causes=(*stop.causes, *[Cause.IN_FUNCTION] * in_function), past_import=not self._importing)
+        causes = (*stop.causes, *[Cause.IN_FUNCTION] * in_function)
+        return replace(stop, causes=causes, line=blame.line(error), past_import=not self._importing)
 
 
 def _packages(after: str) -> set[str]:
