@@ -3,15 +3,17 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
 
 from kernvet.cli import main
 from kernvet.tools import doctor as examining
+from kernvet.tools.inventory import Facts
 
-CPU = {"build": None, "name": "cpu", "label": "CPU", "count": 1, "tested": True}
-SOUND = {"torch": {"version": "2.11.0"}, "device": CPU, "triton": {"version": "3.6.0"}}
+CPU = Facts(name="cpu", label="CPU", count=1, tested=True)
+SOUND = {"torch": Facts(version="2.11.0"), "device": CPU, "triton": Facts(version="3.6.0")}
 
 
 def doctor(*flags):
@@ -60,9 +62,9 @@ def test_it_runs_without_torch_and_never_imports_it(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "lacking", "words"),
     [
-        ({"triton": {"error": "OSError: no libtriton"}}, "judging", "a broken Triton stops every check"),
-        ({"device": {"build": None, "error": "--device cuda: no such device"}}, "accelerator", "no such device"),
-        ({"device": {"error": "the process was still running"}}, "accelerator", "still running"),
+        ({"triton": Facts("OSError: no libtriton")}, "judging", "a broken Triton stops every check"),
+        ({"device": Facts("--device cuda: no such device", absent=True)}, "accelerator", "no such device"),
+        ({"device": Facts("the process was still running")}, "accelerator", "still running"),
     ],
 )
 def test_what_would_stop_a_session_is_not_put_to_one(monkeypatch, unconfined, changes, lacking, words):
@@ -85,7 +87,7 @@ def test_what_would_stop_a_session_is_not_put_to_one(monkeypatch, unconfined, ch
 def test_why_there_is_no_gpu(tmp_path, monkeypatch, build, driver, words):
     monkeypatch.setattr(examining, "DRIVERS", {str(tmp_path if driver else tmp_path / "none"): driver or "CUDA"})
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7")
-    assert words in examining.accelerator(CPU | {"build": build}, "auto").summary
+    assert words in examining.accelerator(replace(CPU, build=build), "auto").summary
 
 
 def test_an_ability_rests_on_a_kernel_that_was_judged(session, tmp_path, monkeypatch):

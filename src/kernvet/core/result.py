@@ -103,11 +103,6 @@ class Size:
 
 
 PRECISIONS = ("tf32", "fp16", "bf16")  # the cheaper arithmetics; each admits what those before it do
-# A probe's summary, where the user's choice kept it from running. Records are read by these, so they stay as they are.
-TURNED_OFF = BY_SKIP, BY_PROBE = "--skip", "--probe"
-BY_FIRST_FAILURE, UNASKED = "--first-failure", "not asked for"
-BREACHED = "were overwritten"  # ends the message of a write outside a tensor
-UNSUPPORTED = "kv.Unsupported"  # its type, as a worker reports it; torch has an exception of the same name
 UNTRIED, HELD = "not_run", "held"  # how the given size fared
 
 

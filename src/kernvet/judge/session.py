@@ -16,7 +16,8 @@ from kernvet.problems.suites import Platform, stock_of
 from kernvet.process.child import Lost, Server
 from kernvet.process.forks import ForkServer
 from kernvet.process.sandbox import client as sandbox
-from kernvet.process.servers import Servers, Stock
+from kernvet.process.server import Stock
+from kernvet.process.servers import Servers
 from kernvet.process.tree import machine_memory
 from kernvet.worker import client as worker
 from kernvet.worker.requests import BuildAhead

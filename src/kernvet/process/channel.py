@@ -1,5 +1,6 @@
 """Messages between processes: JSON, and with it the anonymous files that it names."""
 
+import errno
 import json
 import os
 import socket
@@ -14,8 +15,6 @@ LONGEST_MESSAGE = 64 * 2**20  # tensors travel in files, so only a broken peer s
 MOST_BLOBS = 64  # of one message: a case has one for each call
 CHUNK = 2**16  # each read allocates this much, and a larger block would be mapped anew every time
 
-Message = dict[str, Any]
-
 
 class Channel:
     """One end of a socket pair."""
@@ -25,9 +24,8 @@ class Channel:
         self._buffer, self._blobs = bytearray(), list[Blob]()
         self._sending = threading.Lock()
 
-    def send(self, message: object, *more: Blob) -> None:
+    def send(self, message: object) -> None:
         text, blobs = encode(message)
-        blobs += more
         data = HEADER.pack(len(text), len(blobs)) + text.encode()  # in one piece, so that the peer wakes once
         with self._sending:
             sent = socket.send_fds(self.connection, [data[:CHUNK]], [blob.descriptor for blob in blobs])
@@ -37,12 +35,14 @@ class Channel:
     def fill(self) -> None:
         """Read what has arrived, or wait for something. Raises EOFError when the peer has gone, or Garbled."""
         try:
-            data, descriptors, _, _ = socket.recv_fds(self.connection, CHUNK, MOST_BLOBS)
+            data, descriptors, flags, _ = socket.recv_fds(self.connection, CHUNK, MOST_BLOBS)
         except ConnectionError as error:
             raise EOFError from error
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
             self._blobs.append(Blob(descriptor))
+        if flags & socket.MSG_CTRUNC and len(descriptors) < MOST_BLOBS:  # our own table of descriptors is full
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         if not data:
             raise EOFError
         if len(self._blobs) > MOST_BLOBS:

@@ -10,10 +10,13 @@ from pathlib import Path
 
 import psutil
 
-from kernvet.core.codec import Blob
+from kernvet.core.codec import Blob, restored
+from kernvet.core.protocol import Reply, Request
 from kernvet.core.result import BadInput, Remedy
-from kernvet.process.channel import Channel, Message
+from kernvet.process.channel import Channel
 from kernvet.process.child import Child
+from kernvet.process.server import End, Ended, Fork, Greeting
+from kernvet.process.service import Answer, asked, understood
 from kernvet.process.tree import kill_trees
 
 ENVIRONMENT = {
@@ -55,12 +58,12 @@ class ForkServer:
         with theirs:
             self._process = self._spawn(theirs.fileno())
         try:
-            greeting, _ = self._channel.receive()
+            greeting = restored(Greeting, self._channel.receive()[0])
         except EOFError:
             raise BadInput("kernvet cannot start: importing torch ended the process.", remedy=Remedy.DOCTOR) from None
-        if "error" in greeting:
-            raise BadInput(greeting["error"], remedy=Remedy.DOCTOR)
-        self.device, self._ready = greeting["device"], True
+        if greeting.error is not None:
+            raise BadInput(greeting.error, remedy=Remedy.DOCTOR)
+        self.device, self._ready = greeting.device, True
         self.pid = self._forker(psutil.Process(self._process.pid)).pid
         ours.settimeout(REPLY_SECONDS)
 
@@ -81,18 +84,17 @@ class ForkServer:
         return Child(self, entry, memory_limit)
 
     def fork(self, entry: str, link: Blob, log: Blob) -> psutil.Process:
-        """Run `module:function` in a new child, with `link` as its channel and `log` as its output."""
-        return psutil.Process(self.insist({"verb": "fork", "entry": entry}, link, log)["pid"])
+        return psutil.Process(self.insist(Fork(entry, link, log)))
 
-    def insist(self, request: Message, *blobs: Blob) -> Message:
+    def insist(self, request: Request[Reply]) -> Reply:
         try:
             self.start()
-            return self._ask(request, *blobs)
+            return self._ask(request)
         except (EOFError, OSError):  # it was killed a moment ago
             self._ready = False
             self.close()
             self.start()
-            return self._ask(request, *blobs)
+            return self._ask(request)
 
     def owns(self, child: psutil.Process) -> bool:
         """Whether the child's server still lives. If not, the child is being killed."""
@@ -103,22 +105,22 @@ class ForkServer:
 
     def end(self, child: psutil.Process) -> int | None:
         """End a child and all that it started. Returns its exit status, negative for a signal; None if that is lost."""
-        return self.ended(child, child.pid).get("status")
+        return self.ended(child, child.pid).status
 
-    def ended(self, child: psutil.Process, number: int) -> Message:
+    def ended(self, child: psutil.Process, number: int) -> Ended:
         """The server knows the child by `number`."""
         try:
             if self.owns(child):
-                return self._ask({"verb": "end", "pid": number})
+                return self._ask(End(number))
         except (EOFError, OSError):
             self._ready = False
             self.close()
         kill_trees([child])
-        return {}
+        return Ended()
 
-    def _ask(self, request: Message, *blobs: Blob) -> Message:
-        self._channel.send(request, *blobs)
-        return self._channel.receive()[0]
+    def _ask(self, request: Request[Reply]) -> Reply:
+        self._channel.send(asked(request))
+        return understood(restored(Answer, self._channel.receive()[0]), (), request, str)
 
     def close(self) -> None:
         process, self._process = self._process, None

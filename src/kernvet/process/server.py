@@ -12,20 +12,68 @@ import signal
 import socket
 import sys
 import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import NoReturn
 
 import psutil
 
-from kernvet.core.codec import Blob
+from kernvet.core.codec import Blob, restored
+from kernvet.core.protocol import Request
 from kernvet.core.result import BadInput
-from kernvet.process.channel import Channel, Message
+from kernvet.process.channel import Channel
+from kernvet.process.service import Answer, Asked, handle
 from kernvet.process.tree import children, kill_trees
 
 BACKENDS, STOCKING = "kernvet.backends.backend", "kernvet.worker.imports"  # above this layer, and they import torch
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 KEPT_BLOCK, KEPT_HEAP = 2**28, 2**30  # bytes: more than a tensor, and than a shadow run, of a problem judged as given
+
+
+@dataclass(frozen=True)
+class Greeting:
+    device: str = ""
+    error: str | None = None  # why it cannot start
+
+
+@dataclass(frozen=True)
+class Fork(Request[int]):
+    """Run `module:function` in a new child, with `link` as its channel and `log` as its output."""
+
+    entry: str
+    link: Blob
+    log: Blob
+
+
+@dataclass(frozen=True)
+class Stock(Request[bool]):
+    """Make a suite's imports, if that leaves the server fit to fork."""
+
+    imports: str  # the statements
+    folders: Sequence[str]  # that are searched first
+
+
+class Breach(StrEnum):
+    """The limit for which a sandbox ended a child."""
+
+    MEMORY = "memory"
+    PROCESSES = "processes"
+
+
+@dataclass(frozen=True)
+class Ended:
+    status: int | None = None  # negative for a signal; None if that is lost
+    breach: Breach | None = None
+
+
+@dataclass(frozen=True)
+class End(Request[Ended]):
+    """A child, and all that it started."""
+
+    pid: int
 
 
 def _prctl(option: int, value: int) -> None:
@@ -73,28 +121,28 @@ class Service:
     def __init__(self, channel: Channel, device: str) -> None:
         self.channel, self.device, self.children = channel, device, set[int]()
 
-    def fork(self, request: Message, blobs: list[Blob]) -> Message:
+    def fork(self, request: Fork) -> int:
         pid = os.fork()
         if not pid:
             self.channel.connection.close()
-            become(request["entry"], self.device, *blobs)
+            become(request.entry, self.device, request.link, request.log)
         self.children.add(pid)
-        return {"pid": pid}
+        return pid
 
-    def stock(self, request: Message, blobs: list[Blob]) -> Message:
+    def stock(self, request: Stock) -> bool:
         gc.disable()
-        taken = importlib.import_module(STOCKING).take(request["imports"], request["folders"])
+        taken = importlib.import_module(STOCKING).take(request.imports, request.folders)
         gc.freeze()
         gc.enable()
-        return {"taken": taken}
+        return bool(taken)
 
-    def end(self, request: Message, blobs: list[Blob]) -> Message:
-        """Kill a child and all that it started. A daemon that it detached has become our own child."""
-        kill_trees([psutil.Process(request["pid"])])
-        _, status = os.waitpid(request["pid"], 0)
-        self.children.remove(request["pid"])
+    def end(self, request: End) -> Ended:
+        """A daemon that the child detached has become our own child."""
+        kill_trees([psutil.Process(request.pid)])
+        _, status = os.waitpid(request.pid, 0)
+        self.children.remove(request.pid)
         self.sweep()
-        return {"status": os.waitstatus_to_exitcode(status)}
+        return Ended(os.waitstatus_to_exitcode(status))
 
     def sweep(self) -> None:
         while strays := [child for child in children(psutil.Process()) if child.pid not in self.children]:
@@ -103,17 +151,17 @@ class Service:
                 with contextlib.suppress(ChildProcessError):
                     os.waitpid(stray.pid, 0)
 
-    def receive(self) -> tuple[Message, list[Blob]]:
+    def receive(self) -> tuple[object, list[Blob]]:
         return self.channel.receive()
 
     def serve(self) -> None:
         try:
-            self.channel.send({"device": self.device})
+            self.channel.send(Greeting(self.device))
             while True:
-                request, blobs = self.receive()
-                reply = getattr(self, request["verb"])(request, blobs)
+                message, blobs = self.receive()
+                reply = handle(self, restored(Asked, message), blobs)
                 del blobs
-                self.channel.send(reply)
+                self.channel.send(Answer(reply=reply))
         except (EOFError, ConnectionError):
             self.children.clear()
             self.sweep()
@@ -126,9 +174,9 @@ def main(descriptor: str, asked: str, *preload: str, service: type[Service] = Se
     try:
         device = _warm_up(asked, list(preload))
     except BadInput as error:
-        channel.send({"error": str(error)})
+        channel.send(Greeting(error=str(error)))
     except ImportError as error:
-        channel.send({"error": f"kernvet cannot start: {error}"})
+        channel.send(Greeting(error=f"kernvet cannot start: {error}"))
     else:
         service(channel, device).serve()
     os._exit(0)

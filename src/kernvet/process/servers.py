@@ -2,13 +2,13 @@
 
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
 
 from kernvet.core.result import BadInput
 from kernvet.process.child import Server
 from kernvet.process.descriptors import require_descriptors
 from kernvet.process.forks import REPLY_SECONDS, ForkServer, environment_with
 from kernvet.process.sandbox.client import SandboxServer, clean_environment
+from kernvet.process.server import Stock
 
 IMPORT_SECONDS = 300.0  # generous, since the judge has already come through the same imports
 MOST_SERVERS = 8  # every setting of three flags; each server holds a few hundred megabytes
@@ -17,12 +17,6 @@ Flags = Mapping[str, str | None]
 
 
 # A fork server that has imported a suite's libraries, so that the oracle and each new worker need not.
-
-
-@dataclass(frozen=True)
-class Stock:
-    imports: str  # the statements
-    folders: tuple[str, ...]  # that are searched first
 
 
 class StockedServer(ForkServer):
@@ -43,7 +37,7 @@ class StockedServer(ForkServer):
     def _takes(self, stock: Stock) -> bool:
         self._channel.connection.settimeout(IMPORT_SECONDS)
         try:
-            return bool(self._ask({"verb": "stock", **asdict(stock)})["taken"])
+            return self._ask(stock)
         except (EOFError, OSError):
             return False
         finally:

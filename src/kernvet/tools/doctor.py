@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import psutil
 
@@ -27,6 +26,7 @@ from kernvet.problems.pair import Pair, Problem
 from kernvet.process.forks import python
 from kernvet.process.sandbox import client as sandbox
 from kernvet.process.tree import kill_trees, machine_memory
+from kernvet.tools.inventory import Facts
 
 JUDGING = "judging"  # the ability without which there are no verdicts
 MODEL = "import torch\n{}\n\nclass {}(torch.nn.Module):\n    def forward(self, x):\n        return {}\n"
@@ -67,7 +67,6 @@ DRIVERS = {"/dev/nvidiactl": "CUDA", "/dev/kfd": "ROCm"}
 HIDING = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 ON_THE_CPU = "Until then, torch, C++ and Triton kernels are judged on the CPU."
 
-Facts = dict[str, Any]
 KINDS = ("triton", "c++", "cuda", "compile", "graphs")
 
 
@@ -148,7 +147,7 @@ def inventory(device: str, folder: Path) -> dict[str, Facts]:
     (told := folder / "inventory.jsonl").touch()
     ending = _run(python("kernvet.tools.inventory", str(told), device))
     lines = told.read_text().split("\n")[:-1]
-    return defaultdict(lambda: {"error": ending}, map(json.loads, lines))
+    return defaultdict(lambda: Facts(ending), {step: Facts(**facts) for step, facts in map(json.loads, lines)})
 
 
 def _run(command: list[str]) -> str:
@@ -169,26 +168,26 @@ def _run(command: list[str]) -> str:
 def package(name: str, facts: Facts) -> Ability:
     oldest = ".".join(map(str, OLDEST[name]))
     install = f"pip install '{name}>={oldest}'"
-    if facts.get("missing"):
-        return Ability(name, False, "not installed", install)
-    if "error" in facts:
+    if facts.error is not None:
         again = f"See it with `python -c 'import {name}'`, and install it again."
-        return Ability(name, False, f"cannot be imported: {facts['error']}", again)
-    if tuple(map(int, re.findall(r"\d+", facts["version"])[:2])) < OLDEST[name]:
-        return Ability(name, False, f"{facts['version']} is older than {oldest}, the oldest supported", install)
-    return Ability(name, True, f"{facts['version']}; {oldest} and later are supported")
+        return Ability(name, False, f"cannot be imported: {facts.error}", again)
+    if facts.version is None:
+        return Ability(name, False, "not installed", install)
+    if tuple(map(int, re.findall(r"\d+", facts.version)[:2])) < OLDEST[name]:
+        return Ability(name, False, f"{facts.version} is older than {oldest}, the oldest supported", install)
+    return Ability(name, True, f"{facts.version}; {oldest} and later are supported")
 
 
 def accelerator(facts: Facts, asked: str) -> Ability:
-    if "error" in facts:
-        remedy = _why_none(facts["build"])[1] if "build" in facts else "Check its driver, or use --device cpu."
-        return Ability("accelerator", False, facts["error"], remedy)
-    if facts["name"] != "cpu":
-        untested = "" if facts["tested"] else ". kernvet's support for it has not been tested on a real device"
-        return Ability("accelerator", True, f"{facts['name']}: {facts['label']}, of {facts['count']} in all{untested}")
+    if facts.error is not None:
+        remedy = _why_none(facts.build)[1] if facts.absent else "Check its driver, or use --device cpu."
+        return Ability("accelerator", False, facts.error, remedy)
+    if facts.name != "cpu":
+        untested = "" if facts.tested else ". kernvet's support for it has not been tested on a real device"
+        return Ability("accelerator", True, f"{facts.name}: {facts.label}, of {facts.count} in all{untested}")
     if asked == "cpu":
         return Ability("accelerator", False, "--device cpu leaves it out", tried=False)
-    why, remedy = _why_none(facts["build"])
+    why, remedy = _why_none(facts.build)
     return Ability("accelerator", False, why, f"{remedy} {ON_THE_CPU}")
 
 
@@ -236,11 +235,11 @@ def _of_kernels(session: Session, folder: Path) -> Iterator[Ability]:
         yield from _lacking("torch", "accelerator", JUDGING, *KINDS)
         return
     yield accelerator(facts["device"], asked)
-    if "error" in facts["device"]:
+    if facts["device"].error is not None:
         yield from _lacking("its device", JUDGING, *KINDS)
         return
     triton = package("triton", facts["triton"])
-    if "error" in facts["triton"] and facts["device"]["name"] == "cpu":  # there, every session imports it
+    if facts["triton"].error is not None and facts["device"].name == "cpu":  # there, every session imports it
         remedy = "Mend Triton, or remove it: pip uninstall triton"
         yield from (Ability(JUDGING, False, "a broken Triton stops every check", remedy, tried=False), triton)
         yield from _lacking(JUDGING, *KINDS[1:])
@@ -249,14 +248,14 @@ def _of_kernels(session: Session, folder: Path) -> Iterator[Ability]:
 
 
 def _trials(session: Session, folder: Path, facts: dict[str, Facts], triton: Ability) -> Iterator[Ability]:
-    tried, kind = partial(try_candidate, session, folder), facts["device"]["name"].partition(":")[0]
-    yield (judging := tried(JUDGING, f"torch kernels run on {facts['device']['label']}"))
+    tried, kind = partial(try_candidate, session, folder), facts["device"].name.partition(":")[0]
+    yield (judging := tried(JUDGING, f"torch kernels run on {facts['device'].label}"))
     if not judging.ok:
         yield from _lacking(JUDGING, *KINDS)
         return
     if triton.ok:
         how = "are interpreted, so they are judged and not timed" if kind == "cpu" else f"run on {kind}"
-        triton = tried("triton", f"{facts['triton']['version']}; its kernels {how}")
+        triton = tried("triton", f"{facts['triton'].version}; its kernels {how}")
     yield from (triton, cpp := tried("c++", "extensions build and run"))
     yield from [tried("cuda", "extensions build and run")] if kind == "cuda" else _lacking("a GPU", "cuda")
     yield _compile(cpp if kind == "cpu" else triton)

@@ -5,19 +5,31 @@ import importlib.util
 import json
 import os
 from collections.abc import Callable
+from dataclasses import asdict, dataclass
 from functools import partial
-from typing import Any
 
 from kernvet.core.result import BadInput
 from kernvet.process import blame
 
-Facts = dict[str, Any]
+
+@dataclass(frozen=True)
+class Facts:
+    """Of one step: a package, or the device."""
+
+    error: str | None = None
+    version: str | None = None  # of a package that is installed
+    build: str | None = None  # "CUDA" or "ROCm", if torch was built for one
+    absent: bool = False  # torch finds no such device
+    name: str = ""
+    label: str = ""
+    count: int = 0
+    tested: bool = False
 
 
 def _package(name: str) -> Facts:
     if importlib.util.find_spec(name) is None:
-        return {"missing": True}
-    return {"version": str(importlib.import_module(name).__version__)}
+        return Facts()
+    return Facts(version=str(importlib.import_module(name).__version__))
 
 
 def _device(asked: str) -> Facts:
@@ -29,9 +41,9 @@ def _device(asked: str) -> Facts:
     try:
         device = devices.open_device(devices.choose(asked))
     except BadInput as error:
-        return {"build": build, "error": str(error)}
+        return Facts(str(error), build=build, absent=True)
     count = getattr(torch, device.kind).device_count()
-    return {"build": build, "name": device.name, "label": device.label(), "count": count, "tested": device.tested}
+    return Facts(build=build, name=device.name, label=device.label(), count=count, tested=device.tested)
 
 
 def main(path: str, asked: str) -> None:
@@ -46,6 +58,6 @@ def main(path: str, asked: str) -> None:
             try:
                 facts = step()
             except Exception as error:
-                facts = {"error": blame.summary(error)}
-            file.write(json.dumps([name, facts]) + "\n")
+                facts = Facts(blame.summary(error))
+            file.write(json.dumps([name, asdict(facts)]) + "\n")
     os._exit(0)  # a broken driver may also hang the interpreter's shutdown

@@ -24,7 +24,7 @@ from kernvet.problems.steps import Graph, Step
 from kernvet.problems.text import Unreadable
 from kernvet.process import blame
 from kernvet.process.blame import FRAMEWORKS
-from kernvet.process.servers import Stock
+from kernvet.process.server import Stock
 from kernvet.space.space import Space
 
 Predicate = Callable[..., object]  # of the config, or of the config and the platform

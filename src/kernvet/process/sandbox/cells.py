@@ -16,8 +16,8 @@ from pathlib import Path
 import psutil
 
 from kernvet.process import tree
-from kernvet.process.child import Bloated
 from kernvet.process.sandbox import linux
+from kernvet.process.server import Breach
 
 # ninja starts a compiler for each core, and each of those is a chain of processes.
 MOST_PROCESSES = 64 + 4 * (os.cpu_count() or 1)
@@ -37,11 +37,11 @@ def members(first: psutil.Process, worker: psutil.Process) -> list[psutil.Proces
     return tree.tree(worker) + tree.tree(first)[1:]
 
 
-def breach(family: list[psutil.Process], memory_limit: int) -> str | None:
+def breach(family: list[psutil.Process], memory_limit: int) -> Breach | None:
     if len(family) > MOST_PROCESSES and sum(not tree.has_ended(member) for member in family) > MOST_PROCESSES:
-        return f"had more than {MOST_PROCESSES} processes and was stopped"
+        return Breach.PROCESSES
     if sum(map(_resident, family)) > memory_limit and sum(map(_share, family)) > memory_limit:
-        return str(Bloated(memory_limit))
+        return Breach.MEMORY
     return None
 
 

@@ -18,12 +18,12 @@ from kernvet.core.caches import cache_home
 from kernvet.core.codec import Blob
 from kernvet.core.result import BadInput, Remedy
 from kernvet.process import tree
-from kernvet.process.channel import Message
 from kernvet.process.child import Bloated, Child, Died, Lost
 from kernvet.process.forks import ForkServer, environment_with, python
 from kernvet.process.sandbox import cells, installed, linux
 from kernvet.process.sandbox.installed import Layout
-from kernvet.process.sandbox.rooms import ROOMS, Shared, View
+from kernvet.process.sandbox.rooms import ROOMS, Confine, Shared, View
+from kernvet.process.server import Breach, Fork
 
 ISOLATION = (
     "--unshare-user --unshare-pid --unshare-net --unshare-ipc --unshare-uts --unshare-cgroup-try --hostname localhost "
@@ -149,7 +149,7 @@ class Room:
 
     def __init__(self, server: SandboxServer, view: View) -> None:
         self.server, self.device = server, server.device
-        self.view, self.files = view.packed(server.shared.layout)
+        self.furniture = view.packed(server.shared.layout)
 
     def start(self) -> None:
         self.server.start()
@@ -166,20 +166,19 @@ class _Cell:
 
     def __init__(self, room: Room, memory_limit: int) -> None:
         self._room, self._server, self.memory_limit = room, room.server, memory_limit
-        self.breach: str | None = None
+        self.breach: Breach | None = None
 
     def fork(self, entry: str, link: Blob, log: Blob) -> psutil.Process:
-        request = {"verb": "fork", "entry": entry, "view": self._room.view, "memory_limit": self.memory_limit}
-        reply = self._server.insist(request, link, log, self._room.files)
-        if "error" in reply:
-            raise BadInput(f"--sandbox could not confine a worker: {reply['error']}.")
-        self._number, self.first = reply["pid"], self._server.found(reply["first"])
+        reply = self._server.insist(Confine(Fork(entry, link, log), self._room.furniture, self.memory_limit))
+        if isinstance(reply, str):
+            raise BadInput(f"--sandbox could not confine a worker: {reply}.")
+        self.first, self._number = self._server.found(reply[0]), reply[1]
         return self._server.found(self._number)
 
     def end(self, child: psutil.Process) -> int | None:
-        reply: Message = self._server.ended(child, self._number)
-        self.breach = reply.get("breach")
-        return reply.get("status")
+        ended = self._server.ended(child, self._number)
+        self.breach = ended.breach
+        return ended.status
 
 
 class _Confined(Child):
@@ -197,7 +196,7 @@ class _Confined(Child):
         except Lost as lost:
             if self._cell.breach is None:
                 raise
-            bloated = Bloated(self.memory_limit)
-            stopped = bloated if self._cell.breach == str(bloated) else Died(self._cell.breach)
+            crowded = Died(f"had more than {cells.MOST_PROCESSES} processes and was stopped")
+            stopped = Bloated(self.memory_limit) if self._cell.breach is Breach.MEMORY else crowded
             stopped.log = lost.log
             raise stopped from None

@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernvet.core.codec import Blob
+from kernvet.core.protocol import Request
 from kernvet.core.result import BadInput
-from kernvet.process.channel import Message
 from kernvet.process.sandbox import linux
 from kernvet.process.sandbox.installed import Layout
+from kernvet.process.server import Fork
 
 MOST_BYTES = 2**28  # the copies are held in memory
 ROOMS = "/kernvet-rooms"
@@ -27,6 +28,26 @@ STREAMS = {"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"}
 
 
 @dataclass(frozen=True)
+class Furniture:
+    """A view, as the server gets it."""
+
+    key: str = ""  # the same only for the same owner, paths and contents
+    folders: Sequence[str] = ()  # the working one first
+    links: Mapping[str, str] = field(default_factory=dict)
+    sizes: Mapping[str, int] = field(default_factory=dict)  # of the files, in their order in the blob
+    files: Blob = field(default_factory=Blob)
+
+
+@dataclass(frozen=True)
+class Confine(Request[tuple[int, int] | str]):
+    """A fork into a cell of its own. The reply has the cell's first process and the worker, or says why not."""
+
+    fork: Fork
+    furniture: Furniture
+    memory_limit: int
+
+
+@dataclass(frozen=True)
 class View:
     """What one candidate's workers see, beside what is installed."""
 
@@ -34,8 +55,7 @@ class View:
     stand_ins: Mapping[str, str] = field(default_factory=dict)  # the text to show in place of some of them
     owner: str = ""  # two that differ in this never share a scratch folder
 
-    def packed(self, shown: Layout) -> tuple[Message, Blob]:
-        """Its `key` is the same only for the same owner, paths and contents."""
+    def packed(self, shown: Layout) -> Furniture:
         layout, blob, folder = Layout.of(self.files), Blob(), os.getcwd()
         texts = {os.path.realpath(path): text.encode() for path, text in self.stand_ins.items()}
         digest, sizes = hashlib.sha256(), {}
@@ -44,9 +64,9 @@ class View:
                 data = texts.get(place) or _read(place, MOST_BYTES - packed.tell())
                 digest.update(data)
                 sizes[place] = packed.write(data)
-        told = {"folder": folder, "folders": [folder, *layout.folders], "links": layout.links, "files": sizes}
-        digest.update(json.dumps([self.owner, told]).encode())
-        return told | {"key": digest.hexdigest()}, blob.sealed()
+        folders = [folder, *layout.folders]
+        digest.update(json.dumps([self.owner, folders, layout.links, sizes]).encode())
+        return Furniture(digest.hexdigest(), folders, layout.links, sizes, blob.sealed())
 
 
 def _read(path: str, left: int) -> bytes:
@@ -83,14 +103,14 @@ class Rooms:
         for node in shared.nodes:  # which leaves the device writable, but not its mode and owner
             linux.seal(node)
 
-    def root_of(self, view: Message, files: Blob, memory_limit: int) -> str:
+    def root_of(self, furniture: Furniture, memory_limit: int) -> str:
         size = min(SCRATCH_BYTES, max(memory_limit, 1))  # to tmpfs, 0 is no limit
-        room = f"{ROOMS}/{view['key']}-{size}"
+        room = f"{ROOMS}/{furniture.key}-{size}"
         if room not in self._built:
             self._make_space()
             os.makedirs(room, exist_ok=True)
             linux.mount("tmpfs", room)
-            self._furnish(f"{room}/root", view, files)
+            self._furnish(f"{room}/root", furniture)
             self._finish(f"{room}/root", f"{room}/scratch", size)
         self._built[room] = None
         self._built.move_to_end(room)
@@ -106,20 +126,20 @@ class Rooms:
     def _bytes_held(self) -> int:
         return sum(shutil.disk_usage(f"{room}/{part}").used for room in self._built for part in ("root", "scratch"))
 
-    def _furnish(self, root: str, view: Message, files: Blob) -> None:
+    def _furnish(self, root: str, furniture: Furniture) -> None:
         """Links come last, so that nothing is made by way of one."""
         shared, start = self._shared, 0
         os.mkdir(root)
         linux.mount("tmpfs", root, options="mode=755")
-        for folder in (*shared.layout.folders, *view["folders"], "/proc", "/tmp", "/dev/shm", shared.cache_home):
+        for folder in (*shared.layout.folders, *furniture.folders, "/proc", "/tmp", "/dev/shm", shared.cache_home):
             os.makedirs(root + folder, exist_ok=True)
         for place in (*shared.layout.places, *shared.nodes):
             _make_mount_point(root + place, like=place)
-        for path, size in view["files"].items():
-            _copy(files, start, size, root + path)
+        for path, size in furniture.sizes.items():
+            _copy(furniture.files, start, size, root + path)
             start += size
         streams = {f"/dev/{name}": f"/proc/self/fd{number}" for name, number in STREAMS.items()}
-        for link, target in (view["links"] | shared.layout.links | streams).items():
+        for link, target in {**furniture.links, **shared.layout.links, **streams}.items():
             os.symlink(target, root + link)
 
     def _finish(self, root: str, scratch: str, size: int) -> None:

@@ -4,18 +4,18 @@ import os
 import select
 import signal
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import psutil
 
 from kernvet.core.codec import Blob
 from kernvet.process import server
-from kernvet.process.channel import Channel, Message
+from kernvet.process.channel import Channel
 from kernvet.process.child import GLANCE_SECONDS
 from kernvet.process.sandbox import cells
-from kernvet.process.sandbox import cells as caps
-from kernvet.process.sandbox.rooms import Rooms, Shared
+from kernvet.process.sandbox.rooms import Confine, Furniture, Rooms, Shared
+from kernvet.process.server import Breach, End, Ended, Fork
 
 
 @dataclass
@@ -23,7 +23,7 @@ class _Cell:
     first: psutil.Process
     worker: psutil.Process
     memory_limit: int
-    breach: str | None = None
+    breach: Breach | None = None
 
 
 def main(shared: str, *arguments: str) -> None:
@@ -34,9 +34,8 @@ def main(shared: str, *arguments: str) -> None:
 
 
 def rehearse(shared: str) -> None:
-    view = {"key": "", "folders": [], "links": {}, "files": {}}
     try:
-        root = Rooms(Shared.from_json(shared)).root_of(view, Blob(), 1)
+        root = Rooms(Shared.from_json(shared)).root_of(Furniture(), 1)
         os.waitpid(cells.fork(root, "/", lambda: None)[1], 0)
     except OSError as error:
         sys.exit(str(error))
@@ -49,30 +48,29 @@ class _Service(server.Service):
         super().__init__(channel, device)
         self._cells: dict[int, _Cell] = {}  # by the worker's number
 
-    def fork(self, request: Message, blobs: list[Blob]) -> Message:
-        (link, log, files), view, memory_limit = blobs, request["view"], request["memory_limit"]
+    def confine(self, request: Confine) -> tuple[int, int] | str:
         try:
-            root = self.rooms.root_of(view, files, memory_limit)
-            first, worker = cells.fork(root, view["folder"], partial(self._become, request["entry"], link, log))
+            root = self.rooms.root_of(request.furniture, request.memory_limit)
+            first, worker = cells.fork(root, request.furniture.folders[0], partial(self._become, request.fork))
         except OSError as error:
-            return {"error": str(error)}
+            return str(error)
         self.children |= {first, worker}
-        self._cells[worker] = _Cell(psutil.Process(first), psutil.Process(worker), memory_limit)
-        return {"pid": worker, "first": first}
+        self._cells[worker] = _Cell(psutil.Process(first), psutil.Process(worker), request.memory_limit)
+        return first, worker
 
-    def _become(self, entry: str, link: Blob, log: Blob) -> None:
+    def _become(self, fork: Fork) -> None:
         self.channel.connection.close()
         for folder in [folder for folder, finder in sys.path_importer_cache.items() if finder is None]:
             del sys.path_importer_cache[folder]  # the server did not find it, and the room may hold it
-        server.become(entry, self.device, link, log)
+        server.become(fork.entry, self.device, fork.link, fork.log)
 
-    def end(self, request: Message, blobs: list[Blob]) -> Message:
-        cell = self._cells.pop(request["pid"])
+    def end(self, request: End) -> Ended:
+        cell = self._cells.pop(request.pid)
         os.kill(cell.first.pid, signal.SIGKILL)
         self.children.remove(cell.first.pid)  # so it is swept up, which waits until the cell is empty
-        return super().end(request, blobs) | {"breach": cell.breach}
+        return replace(super().end(request), breach=cell.breach)
 
-    def receive(self) -> tuple[Message, list[Blob]]:
+    def receive(self) -> tuple[object, list[Blob]]:
         waiting = select.poll()
         waiting.register(self.channel.connection, select.POLLIN)
         while self._cells and not waiting.poll(GLANCE_SECONDS * 1000):
@@ -81,7 +79,7 @@ class _Service(server.Service):
         return super().receive()
 
     def _watch(self, cell: _Cell) -> None:
-        cell.breach = cell.breach or caps.breach(caps.members(cell.first, cell.worker), cell.memory_limit)
+        cell.breach = cell.breach or cells.breach(cells.members(cell.first, cell.worker), cell.memory_limit)
         if cell.breach:
             os.kill(cell.first.pid, signal.SIGKILL)
 
