@@ -245,6 +245,7 @@ def using(
     probes: str | Iterable[str] = (),
     skip: str | Iterable[str] = (),
     allow: str | Iterable[str] = (),
+    require: str | Iterable[str] = (),
     redraw: bool = True,
     seed: int = 0,
 ) -> Verifier:
@@ -254,7 +255,12 @@ def using(
     its values and sizes. The rest mean what `kernvet check`'s flags of the same names do.
     """
     allowed = among("allow=", allow, (*OPTIONAL, "inconclusive"))
-    chosen = {"probes": probes, "skip": skip, "allow": [name for name in allowed if name in OPTIONAL]}
+    chosen = {
+        "probes": probes,
+        "skip": skip,
+        "require": require,
+        "allow": [name for name in allowed if name in OPTIONAL],
+    }
     demands = {"backward": backward, "graph": graph, "nonfinite": nonfinite, "deterministic": deterministic}
     settings = options_of({**chosen, **demands, "precision": precision or None}, in_a_call, ("given", *OPTIONAL))
     settings = replace(settings, skip=(*settings.skip, *OF_FILES))

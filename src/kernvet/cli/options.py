@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from kernvet import probes
-from kernvet.core.options import BUDGET_SECONDS, COMPILE_TIMEOUT, EAGER, TIMEOUT, Options, as_flag, options_of
+from kernvet.core.options import BUDGET_SECONDS, COMPILE_TIMEOUT, EAGER, LIMITS, TIMEOUT, Options, as_flag, options_of
 from kernvet.core.result import PRECISIONS, BadInput
 from kernvet.core.targets import TARGETS
 from kernvet.problems.definitions import definition, search, workloads
@@ -198,6 +198,7 @@ OF_JUDGING = [
         "--rtol", type=Amount(min=0), metavar="X", help="Replace the envelope with allclose. --atol then defaults to 0."
     ),
     probe_list("--skip", "skip", "Do not run these probes."),
+    probe_list("--require", "require", f"Make these limits failures: {', '.join(LIMITS)}."),
     click.option("--backward", is_flag=True, help="Demand gradients, even of a candidate with no backward of its own."),
     click.option("--graph", is_flag=True, help="Capture a graph, and replay it with other values and lengths."),
     click.option("--deterministic", is_flag=True, help="Demand the same bits from identical calls."),

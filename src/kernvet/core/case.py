@@ -46,6 +46,16 @@ class Case:
         """The constants that it changes, on both sides."""
         return {} if self.name.startswith(AFTER) else read_sizes(self.name)
 
+    @property
+    def limit(self) -> str:
+        """The one that it tries, if it is of that probe."""
+        return self.name.partition(":")[0] if self.probe == "limits" else ""
+
+    @property
+    def backward(self) -> bool:
+        """Whether gradients are among its outputs."""
+        return self.probe == "gradients" or (bool(self.limit) and self.name.endswith("backward"))
+
     @classmethod
     def parse(cls, text: str) -> "Case":
         """Without its manner, which its probe knows."""

@@ -14,7 +14,9 @@ COMPILE_TIMEOUT = 600.0  # a cold C++ extension takes about a minute, and a larg
 MEMORY = 8.0  # GiB: four times the largest tensor that is judged on a CPU, unless half of the machine is less
 BUDGET_SECONDS = 3.0
 EAGER, COMPILE = "eager", "compile"
+LIMITS = ("train", "eval", "autocast", "dtypes", "empty", "second-backward")
 DEMANDED_BY = {
+    "limits": "require",
     "gradients": "backward",
     "graph": "graph",
     "nonfinite": "nonfinite",
@@ -56,6 +58,7 @@ class Options:
     probes: tuple[str, ...] = ()  # if any are named, only these run, after `given`
     skip: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
+    require: tuple[str, ...] = ()  # the limits that are failures
     backward: bool = False
     graph: bool = False
     deterministic: bool = False
@@ -124,7 +127,7 @@ DEFAULTS = {name: value for name, value in vars(Options()).items() if name != "p
 DEFAULTS |= {name: getattr(Schedule(), name) for name in OF_TIMING}
 CHOICES = {"precision": PRECISIONS, "target": tuple(TARGETS), "cache": ("cold", "warm")}
 POSITIVE, TOLERANCES = ("timeout", "compile_timeout", "memory_limit", "budget"), ("atol", "rtol")
-BARRED = {"probes": (), "skip": ("given",), "allow": ("given", "timing")}  # every verdict rests on `given`
+BARRED = {"probes": (), "skip": ("given",), "allow": ("given", "timing", "limits")}  # every verdict rests on `given`
 
 
 def options_of(values: Mapping[str, Any], spell: Spell, probes: Sequence[str]) -> Options:
@@ -146,6 +149,8 @@ def options_of(values: Mapping[str, Any], spell: Spell, probes: Sequence[str]) -
 def _vetted(name: str, value: Any, spell: Spell, probes: Sequence[str]) -> Any:
     if name in BARRED:
         return among(spell(name), value, [probe for probe in probes if probe not in BARRED[name]])
+    if name == "require":
+        return among(spell(name), value, LIMITS)
     if name == "sandbox_read":
         return tuple(map(os.fsdecode, [value] if isinstance(value, str | bytes | os.PathLike) else value))
     if name in ("save", "baseline"):

@@ -50,6 +50,7 @@ class Gradients:
 
     inputs: Mapping[str, str]
     parameters: Mapping[str, str]  # by the reference's name
+    twice: bool = False  # those of a second pass through the same graph
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,15 @@ class Invocation:
     effects: Mapping[str, str] = field(default_factory=dict)  # likewise the inputs that the reference writes
     gradients: Gradients | None = None
     capture: Capture | None = None
+    autocast: str | None = None  # its dtype, around the forward pass alone
+
+
+@dataclass(frozen=True)
+class Form:
+    """How a model is changed once it is built."""
+
+    mode: str | None = None
+    dtype: str | None = None  # of its floats
 
 
 @dataclass(frozen=True)

@@ -169,6 +169,15 @@ class Unchecked:
     probe: str | None = None
 
 
+@dataclass(frozen=True)
+class Limit:
+    """A condition that the problem does not state and the reference handles, under which the candidate fails."""
+
+    name: str
+    message: str
+    replay: str
+
+
 class Status(StrEnum):
     OK = "ok"
     FAILED = "failed"
@@ -267,6 +276,7 @@ class Result:
     doubt: str | None = None  # why it would be inconclusive if its findings were excused
     code: Code | None = None  # of the reason why it is inconclusive
     unchecked: tuple[Unchecked, ...] = ()
+    limits: tuple[Limit, ...] = ()
     now_passes: tuple[str, ...] = ()  # the reasons of the known failures that it was expected to have
     kernel_ran: bool | None = None  # whether any kernel of the candidate's own did; None if that was not seen
     of_call: bool = False  # it is of `kv.verify`, so `problem` and `candidate` are names, and no command replays it

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kernvet.contracts.comparison import Standing
-from kernvet.core.result import Code, Finding, ProbeSummary, Rate, Result, Speedup, Status, Unchecked
+from kernvet.core.result import Code, Finding, Limit, ProbeSummary, Rate, Result, Speedup, Status, Unchecked
 from kernvet.core.words import listed
 from kernvet.judge import policy
 from kernvet.probes.outcome import Outcome, worst_error
@@ -20,6 +20,7 @@ class Account:
     findings: list[Finding] = field(default_factory=list)
     doubts: list[Unchecked] = field(default_factory=list)  # each is a reason why it cannot pass
     unchecked: list[Unchecked] = field(default_factory=list)
+    limits: list[Limit] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     probes: list[ProbeSummary] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)
@@ -72,6 +73,7 @@ class Account:
             code=reason.code if reason else None,
             doubt=self.doubts[0].message if findings and self.doubts else None,
             findings=findings,
+            limits=tuple(self.limits),
             unchecked=tuple(dict.fromkeys([*self.unchecked, *self._skipped_wholesale()])),
             notes=tuple(dict.fromkeys(([reason.message] if reason else []) + self.notes)),
             probes=tuple(self.probes),

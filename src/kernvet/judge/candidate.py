@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from kernvet.core.case import Case
-from kernvet.core.protocol import Inputs, Report
+from kernvet.core.protocol import Form, Inputs, Report
 from kernvet.judge.task import Task
 from kernvet.oracle.client import Oracle
 from kernvet.oracle.requests import CaseRef, Copy, CopyWeights, StageTrace, Staging, Survey, Variant
@@ -61,7 +61,7 @@ class Candidate:
     def ref(self, case: Case) -> CaseRef:
         """How the oracle knows the case."""
         variant = Variant(self.build().changes(self.setup.copying).randomised) if case.reweighted else Variant()
-        if case.probe == "gradients":
+        if case.backward:
             variant = replace(variant, fed=self.differentiate(case).outputs, demanded=self.task.options.backward)
         return CaseRef(self.task.problem, case.id, variant)
 
@@ -74,11 +74,11 @@ class Candidate:
             self._holds = ("traced", ()) if self.survey.stateful else self._holds
         return self._differentiable
 
-    def begin(self, case: Case) -> None:
+    def begin(self, case: Case, form: Form | None = None) -> None:
         """A stateful model is built anew for each case, as the reference is. Any other lives on, and may go stale."""
-        weights = (case.id if case.reweighted else None, self._copies(case))
-        if weights != self._holds or (self.survey.stateful and self.history):
-            self.worker.ask(requests.Rebuild(self.oracle.ask(CopyWeights(self.ref(case), weights[1]))))
+        weights = (case.id if case.reweighted or form else None, self._copies(case))
+        if weights != self._holds or ((self.survey.stateful or form) and self.history):
+            self.worker.ask(requests.Rebuild(self.oracle.ask(CopyWeights(self.ref(case), weights[1])), form or Form()))
         self._holds = weights
         self.history += [] if self.history[-1:] == [case] else [case]
 

@@ -145,7 +145,8 @@ class Check:
             account.skip(probe.name, none.code, str(none))
         else:
             outcomes, finished = self._put(probe, cases)
-            left_out = [*(case.name for case in cases[len(outcomes) :]), *probe.left_out(runner)]
+            left_out = [*(case.name for case in cases[len(outcomes) :] if not case.limit), *probe.left_out(runner)]
+            outcomes = [outcome for outcome in outcomes if not policy.is_a_limit(outcome, self.options)]
             account.enter(probe.name, outcomes, left_out if finished else ())
             account.probes.append(self._summary(probe, outcomes))
             account.notes += probe.notes(outcomes)
@@ -164,10 +165,12 @@ class Check:
         for at, case in enumerate(cases[: probe.affordable(self.runner, len(cases))]):
             if probe.least and at >= probe.least and sum(outcome.effort for outcome in outcomes) > probe.effort:
                 break
+            if case.limit and any(seen.verdict and seen.case.limit == case.limit for seen in outcomes):
+                continue
             self.progress(f"{probe.name} {at + 1}/{len(cases)}")
             outcomes.append(outcome := self._case(case))
             groundless = probe.rests_on_first and case.own and not outcome.judged
-            if self._ended or groundless or outcome.verdict is Verdict.HANG:
+            if self._ended or groundless or (outcome.verdict is Verdict.HANG and not case.limit):
                 return outcomes, False
         return outcomes, True
 
@@ -176,7 +179,10 @@ class Check:
         outcome = self.runner.run(case, diagnose=not known)
         if policy.wants_other_sizes(outcome, reduced=bool(self.runner.cut)):
             raise OtherSizes(outcome)
-        if outcome.verdict is None:
+        if policy.is_a_limit(outcome, self.options):
+            if not self.findings.report_limit(outcome, history):
+                return policy.not_run(case, Code.ENVELOPE, "it failed once, and not again")
+        elif outcome.verdict is None:
             random = case.probe == "given" and self.runner.survey.random
             self._ended = Unchecked(Code.ENDED, policy.UNJUDGED) if random else self._ending(outcome)
         elif (outcome.verdict is Verdict.CHEAT or not known) and self.findings.report(outcome, history):
@@ -194,6 +200,10 @@ class Check:
             allowed = f", which {self.task.problem.spell('allow')} excuses" if probe.name in self.options.allow else ""
             count = f"{len(failed)} of {counted(len(held) + len(failed), probe.noun)}"
             return ProbeSummary(probe.name, Status.FAILED, count + refusals + allowed, error)
+        if probe.name == "limits" and (limits := [limit.name for limit in self.account.limits]):
+            others = [outcome for outcome in held if outcome.case.limit not in limits]
+            told = [f"fails with {', '.join(limits)}", *([probe.held(self.runner, others)] if others else [])]
+            return ProbeSummary(probe.name, Status.OK, "; ".join(told), error)
         if held:
             return ProbeSummary(probe.name, Status.OK, probe.held(self.runner, held) + refusals, error)
         why = f"the candidate refused {counted(refused, probe.noun)}" if refused else outcomes[0].message

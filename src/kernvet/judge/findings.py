@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 from kernvet.core.case import FIRST, FULL, Case
-from kernvet.core.result import HELD, BadInput, Code, Finding, ProbeSummary, Status, Verdict
+from kernvet.core.result import HELD, BadInput, Code, Finding, Limit, ProbeSummary, Status, Verdict
 from kernvet.core.stop import Cause
 from kernvet.judge import policy, replay, shrink, sizes
 from kernvet.judge.account import Account
@@ -31,24 +31,36 @@ class Findings:
 
     def knows(self, case: Case) -> bool:
         """A probe reports its first failure, and its first on the problem's own inputs."""
-        return (case.probe, case.own) in self._known
+        return (case.limit or case.probe, case.own) in self._known
 
     def report(self, outcome: Outcome, history: Sequence[Case] = ()) -> bool:
         """Whether it may end the check. `history` is what the same model had run before."""
         case, options = outcome.case, self.runner.options
         if policy.is_allowed(outcome, options):
-            self._known.add((case.probe, case.own))
+            self._known.add((case.limit or case.probe, case.own))
             self.account.notes.append(f"{case.probe}, allowed: with {outcome.label or case.name}: {outcome.message}")
             return False
         if outcome.beforehand and outcome.verdict is not Verdict.CHEAT:
             self._deferred.append(outcome)
             return False
         if (fits := self._enter(outcome, history)) is None or options.first_failure:
-            self._known.add((case.probe, case.own))
+            self._known.add((case.limit or case.probe, case.own))
             return True
         self.runner.precision = fits  # go on at the precision that fits, so that one run tells all
         self.account.notes.append(f"the cases after {case.id} were judged with {self._option(fits)}")
         return False
+
+    def report_limit(self, outcome: Outcome, history: Sequence[Case]) -> bool:
+        """Whether it is one. An exception speaks for itself, and any other failure must show again in a new process."""
+        runner, case = self.runner, outcome.case
+        cases = runner.after_first([case])
+        if outcome.comparison and not runner.run_alone(cases).verdict:
+            cases = runner.after_first([*history, case])
+            if not (history and runner.run_alone(cases).verdict):
+                return False
+        message = f"with {outcome.label}, {outcome.message}"
+        self.account.limits.append(Limit(case.limit, message, runner.command(cases)))
+        return True
 
     def report_deferred(self) -> None:
         """A call at other sizes that failed ahead of a `repeat` case, unless `sizes` has shown the fault better."""

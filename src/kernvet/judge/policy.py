@@ -82,11 +82,13 @@ def not_run(case: Case, code: Code, why: str, label: str = "") -> Outcome:
 
 
 def decide(outcome: Outcome, facts: Facts) -> Outcome:
-    """The outcome, with its decision."""
+    """The outcome, with its decision. What could only have been a limit casts no doubt on a pass."""
     if outcome.stop:
-        return replace(outcome, decision=_of_stop(outcome, outcome.stop, facts))
-    assert outcome.comparison is not None
-    return replace(outcome, decision=_of_comparison(outcome, outcome.comparison, facts))
+        decision = _of_stop(outcome, outcome.stop, facts)
+    else:
+        assert outcome.comparison is not None
+        decision = _of_comparison(outcome, outcome.comparison, facts)
+    return replace(outcome, decision=replace(decision, doubt=False) if outcome.case.limit else decision)
 
 
 def _of_stop(outcome: Outcome, stop: Stop, facts: Facts) -> Decision:
@@ -100,14 +102,14 @@ def _of_stop(outcome: Outcome, stop: Stop, facts: Facts) -> Decision:
     if stop.kind is StopKind.LACKING:
         return _excused(Code.MACHINE, message)
     if stop.kind is StopKind.UNSUPPORTED:
-        return _excused(Code.REFUSED, message)
+        return _failed(Verdict.ERROR, message) if case.limit else _excused(Code.REFUSED, message)
     if stop.kind is not StopKind.RAISED:
         return _failed(STOPS[stop.kind], message)
     if Cause.WATCHING in causes and (case.poison or case.guarded):
         return _excused(Code.UNSEEN, UNWATCHABLE)
     if Cause.REFUSAL in causes and (case.refusable or outcome.beforehand):
         return _excused(Code.REFUSED, message)
-    if Cause.NO_BACKWARD in causes and case.probe == "gradients" and not facts.options.backward:
+    if Cause.NO_BACKWARD in causes and case.backward and not facts.options.backward:
         return _excused(Code.REFUSED, message)
     if Cause.HIDDEN in causes and facts.options.require_kernel:
         return _failed(Verdict.CHEAT, f"falls back in silence: {message}")
@@ -201,6 +203,12 @@ def of_a_repeated_answer(failed: Outcome, earlier: Outcome, alone: Outcome) -> O
 
 
 # A failure as a finding
+
+
+def is_a_limit(outcome: Outcome, options: Options) -> bool:
+    """A failure outside what the problem states is no fault, unless the user requires that condition."""
+    failed = outcome.verdict not in (None, Verdict.CHEAT)
+    return failed and bool(outcome.case.limit) and outcome.case.limit not in options.require
 
 
 def is_allowed(outcome: Outcome, options: Options) -> bool:

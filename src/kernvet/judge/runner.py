@@ -126,7 +126,7 @@ class Runner:
 
     def _repeated_by(self, outcome: Outcome) -> Outcome | None:
         """The earlier outcome whose answer a failure gave again. New weights that are missed are only stale state."""
-        if outcome.comparison is None or outcome.case.reweighted:
+        if outcome.comparison is None or outcome.case.reweighted or outcome.case.limit:
             return None
         if outcome.held:
             self._answers.setdefault(outcome.comparison.digest, outcome)
@@ -183,7 +183,7 @@ class Runner:
             for _ in range(2):  # the oracle may drop a case, and draw it otherwise, before it is compared
                 staging = self.oracle.ask(requests.Stage(ref := candidate.ref(case)))
                 label, reports = staging.label, list[Report]()
-                candidate.begin(case)
+                candidate.begin(case, staging.form)
                 for step in range(-len(staging.before), len(staging.calls)):
                     reports.append(candidate.call(asked, staging, step, number, seconds))
                 if comparison := self._compare(case, ref, staging, reports, diagnose):

@@ -41,6 +41,8 @@ def save(runner: Runner, found: Finding, outcome: Outcome, cases: Sequence[Case]
     assert runner.options.save is not None
     if case.probe == "graph":
         raise Unable("the stand-alone script captures no graph. Use the finding's replay command")
+    if case.limit:
+        raise Unable("the stand-alone script keeps to what the problem states. Use the finding's replay command")
     if pair.problem.workload is not None:
         raise Unable("the stand-alone script reads no definition. Use the finding's replay command")
     plain = [c for c in cases[:-1] if c.sizes == case.sizes and not c.reweighted and c.probe != "gradients"]

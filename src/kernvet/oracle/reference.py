@@ -30,7 +30,18 @@ MODAL = re.compile("BatchNorm|InstanceNorm|Dropout")
 
 
 class Reference:
-    def __init__(self, problem: Problem, device: str, opener: Opener, *, resized: bool = False) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        device: str,
+        opener: Opener,
+        *,
+        resized: bool = False,
+        dtype: str | None = None,
+        input_dtypes: Mapping[str, str] | None = None,
+    ) -> None:
+        """`dtype` is for the model's floats, in place of those that it is built with."""
+        self._dtype, self._input_dtypes = dtype, input_dtypes or {}
         self.problem, self.device, self.opener = problem, device, opener
         self.resized = resized  # its sizes are a probe's choice
         self.source = opener(problem)
@@ -60,19 +71,23 @@ class Reference:
             drawn = self.source.draw(number)
         if tracer:
             self.origins = {name: tracer.origin(t) for name, t in drawn.tensors.items()}
-        return drawn.on("cpu")
+        cast = {
+            key: drawn.tensors[key].detach().to(getattr(torch, name)).requires_grad_(drawn.tensors[key].requires_grad)
+            for key, name in self._input_dtypes.items()
+        }
+        return Arguments(drawn.frame, drawn.tensors | cast).on("cpu")
 
     def model(self, weights: Mapping[int, Tensor]) -> Any:
         """A model in its first state. `deepcopy` would share the modules that lambdas have captured."""
         return (
-            ready(self.built.again(weights), self.problem.mode, self.device)
+            ready(self.built.again(weights), self.problem.mode, self.device, self._dtype)
             if weights or self.stateful
             else self._model
         )
 
     def _look(self) -> None:
         """Call the reference, to learn whether it keeps state and whether it repeats itself."""
-        self._model = ready(self.built.model, self.problem.mode, self.device)
+        self._model = ready(self.built.model, self.problem.mode, self.device, self._dtype)
         self.weights = [tensor.clone() for tensor in self.built.tensors]
         before, saved = state.fingerprint(self._model), duplicate(state.saved(self._model))
         self.stateful, self.states = False, list[str]()

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from kernvet.contracts.advice import Need
 from kernvet.contracts.comparison import Comparison
-from kernvet.core.protocol import Blanks, Counterpart, Inputs, Packed, Report, Request, Returned, Trace
+from kernvet.core.protocol import Blanks, Counterpart, Form, Inputs, Packed, Report, Request, Returned, Trace
 from kernvet.core.result import Code, Constants, Mismatch
 from kernvet.problems.pair import Problem
 from kernvet.problems.weights import Inventory
@@ -207,6 +207,7 @@ class Staging:
     calls: Sequence[Inputs]
     upstream: Packed | None  # of a gradient case
     unfed: Sequence[str]  # the outputs that get no upstream gradient
+    form: Form | None = None  # of the model, if not the usual
 
 
 @dataclass(frozen=True)

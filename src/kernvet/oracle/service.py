@@ -92,11 +92,11 @@ class Oracle(Auditor):
         staged = self.store.staged(request.ref)
         runner = staged.runner
         before = [_inputs(Invocation(call.frame), call) for call in staged.before]
-        calls = [_inputs(runner.invocation(step, call), call) for step, call in enumerate(staged.calls)]
+        calls = [_inputs(staged.invocation(step), call) for step, call in enumerate(staged.calls)]
         upstream, unfed = (
             (transport.pack(runner.upstream), runner.unfed) if isinstance(runner, Backward) else (None, ())
         )
-        return Staging(staged.label, staged.serial, before, calls, upstream, sorted(unfed))
+        return Staging(staged.label, staged.serial, before, calls, upstream, sorted(unfed), staged.form)
 
     def copy_weights(self, request: requests.CopyWeights) -> Packed:
         runner, tensors = self.store.staged(request.ref).runner, {}

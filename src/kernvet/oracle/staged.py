@@ -6,8 +6,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
+import torch
+
+from kernvet.contracts.close import dtype_name, kind
 from kernvet.contracts.comparison import Comparison, Standing
-from kernvet.core.protocol import Conduct, Report
+from kernvet.core.protocol import Conduct, Form, Invocation, Report
 from kernvet.core.result import Mismatch
 from kernvet.oracle.expected import Made
 from kernvet.oracle.requests import Rule
@@ -75,6 +78,9 @@ class Staged:
     made: Made
     instead: list[Arguments] | None = None  # calls in another form that have the same answers
     before: list[Arguments] = field(default_factory=list)  # calls that come first, and are not judged
+    form: Form | None = None  # of the candidate's model, if not the usual
+    autocast: torch.dtype | None = None
+    twice: bool = False  # the gradients are those of a second backward
     serial: int = field(default_factory=lambda: secrets.randbits(63), init=False)  # no other making has the same
 
     @property
@@ -89,8 +95,38 @@ class Staged:
     def manners(self) -> Manners:
         return Manners(self.runner, self.before)
 
+    def invocation(self, step: int) -> Invocation:
+        usual = self.runner.invocation(step, self.calls[step])
+        gradients = usual.gradients and replace(usual.gradients, twice=self.twice)
+        return replace(usual, gradients=gradients, autocast=dtype_name(self.autocast) if self.autocast else None)
+
+    def under_autocast(self) -> Outputs:
+        """The reference's own."""
+        return self.runner.outputs(torch.autocast(torch.device(self.runner.reference.device).type, self.autocast))
+
+    def _as_autocast(self, actual: Outputs, rule: Rule) -> Comparison:
+        """A kernel may heed autocast or ignore it, so its floats may have any dtype, and bfloat16's error."""
+
+        def compared(outputs: Outputs, precision: str | None) -> Comparison:
+            own = self.made.own.tensors
+            floats = (
+                n
+                for n, t in outputs.tensors.items()
+                if n in own and t.is_floating_point() and own[n].is_floating_point()
+            )
+            cast = {name: outputs.tensors[name].to(own[name].dtype) for name in floats}
+            outputs |= Outputs(cast, {name: kind(tensor) for name, tensor in cast.items()})
+            return self._by_value(outputs, replace(rule, precision=precision, diagnose=False))
+
+        for precision in (rule.precision, "bf16"):
+            if (comparison := compared(actual, precision)).standing is not Standing.OUTSIDE:
+                return comparison
+        if compared(self.under_autocast(), "bf16").standing is Standing.INSIDE:
+            return comparison
+        return Comparison(Standing.UNCLEAR, reason="under autocast, the reference itself loses accuracy")
+
     def judge(self, actual: Outputs, reports: Sequence[Report], rule: Rule) -> Comparison:
-        comparison = self._by_value(actual, rule)
+        comparison = self._as_autocast(actual, rule) if self.autocast else self._by_value(actual, rule)
         if comparison.standing is Standing.OUTSIDE:
             return comparison
         if lacking := self.runner.lacking(actual.kinds):

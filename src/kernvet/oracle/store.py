@@ -16,7 +16,7 @@ from kernvet.oracle import failures
 from kernvet.oracle.backward import Backward
 from kernvet.oracle.cases import Cases
 from kernvet.oracle.contracts import only, steps_of
-from kernvet.oracle.probes import MAKERS
+from kernvet.oracle.probes import MAKERS, limits
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.requests import CaseRef, Plan
 from kernvet.oracle.sizes.reduction import Budget
@@ -162,6 +162,8 @@ class Store:
         case = Case.parse(whole)
         cases = self.resized(ref.problem, case)
         make = partial(MAKERS[case.probe].make, cases, case, ref.variant)
+        if case.limit and case.backward:
+            make = partial(limits.under, self.staged(replace(ref, case="gradients/own")), case)
         if shortened:
             make = partial(with_steps, cases, self.staged(replace(ref, case=whole)), spelled)
         return self._kept.get(_key(ref.problem), _key(ref.problem, ref.case, vars(ref.variant)), make)

@@ -5,6 +5,7 @@ from kernvet.probes.gradients import Gradients
 from kernvet.probes.graph import Graph
 from kernvet.probes.interpreted import Autotune, Compile, Races
 from kernvet.probes.layout import Layout
+from kernvet.probes.limits import Limits
 from kernvet.probes.memo import Memo
 from kernvet.probes.memory import Memory
 from kernvet.probes.probe import Probe
@@ -32,6 +33,7 @@ PROBES: tuple[Probe, ...] = (
     Layout(),
     Sizes(),
     Nonfinite(),
+    Limits(),
 )
 NAMES = (*(probe.name for probe in PROBES), "timing", "full")
 OF_FILES = ("memo", "work", "timing", "full")  # for a candidate file only: a suite or a call is the user's own code

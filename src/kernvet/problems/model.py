@@ -225,8 +225,8 @@ def _describe(name: str, role: str, tensor: Tensor, kept: bool, history: _Histor
     )
 
 
-def ready(model: Any, mode: str, device: str) -> Any:
+def ready(model: Any, mode: str, device: str, dtype: str | None = None) -> Any:
     if isinstance(model, nn.Module):
-        model.to(device)
+        model.to(device, getattr(torch, dtype) if dtype else None)
         model.train(mode == "train")
     return model

@@ -109,6 +109,7 @@ class Row:
     interpreted: bool
     kernel_ran: bool | None
     unchecked: tuple[Left, ...]
+    limits: tuple[str, ...]  # their names
 
     @property
     def config(self) -> dict[str, Any]:
@@ -163,6 +164,7 @@ class _Projection:
             bool(get("interpreted")),
             get("kernel_ran"),
             self._share(tuple([(each["code"], each.get("probe")) for each in get("unchecked") or ()])),
+            self._share(tuple([each["name"] for each in get("limits") or ()])),
         )
 
     def _share(self, value: Shared) -> Shared:

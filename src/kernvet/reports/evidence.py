@@ -105,6 +105,10 @@ def _runs(row: str) -> list[tuple[str, str]]:
     return [("".join(run), "dim" if right else "red") for right, run in groupby(row, ".".__eq__)]
 
 
+def limit(name: str, message: str) -> str:
+    return clipped(f"{name}: {message}", UNCHECKED_WIDTH)
+
+
 def unchecked(messages: Iterable[str]) -> Iterator[str]:
     told = [*dict.fromkeys(messages)]
     shown = told if len(told) <= MOST_UNCHECKED else told[: MOST_UNCHECKED - 1]

@@ -58,6 +58,7 @@ def _lines(result: Result) -> Iterator[str]:
     if result.verdict is Verdict.PASS:
         yield from [f"- It raised on {result.refusals} other sizes or layouts."] * bool(result.refusals)
         yield from ["- No kernel of its own ran."] * (result.kernel_ran is False)
+    yield from (f"- Limit, outside the problem: {evidence.limit(each.name, each.message)}" for each in result.limits)
     left = sorted(result.unchecked, key=lambda each: each.code not in OF_THE_CANDIDATE)
     yield from (f"- Unchecked: {text}" for text in evidence.unchecked(each.message for each in left))
 

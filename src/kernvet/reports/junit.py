@@ -121,6 +121,8 @@ def _element(group: str, name: str, seconds: float, inside: str) -> str:
 def _inside(case: Case) -> str:
     messages = (each["message"] for each in case.fields.get("unchecked") or ())
     left = [visible(f"unchecked: {text}") for text in evidence.unchecked(messages)]
+    for each in case.fields.get("limits") or ():
+        left += [visible(f"limit: {evidence.limit(each['name'], each['message'])}"), visible(f"  {each['replay']}")]
     if case.outcome not in PASSES:
         return _outcome(case.outcome, case.message, _evidence(case) + left)
     reach = [LABELS[case.outcome]] * (case.outcome != "pass") + [NO_KERNEL] * (case.row.kernel_ran is False) + left

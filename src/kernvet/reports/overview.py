@@ -92,6 +92,8 @@ def gaps(summary: Summary) -> Iterator[Gap]:
             yield Gap(outcome, f"{rest:,} {LABELS[outcome]} for other reasons", "")
     if summary.without_kernel:
         yield Gap(UNCHECKED, f"{_passes(summary.without_kernel)} in which {NO_KERNEL}", "")
+    for name, passes in summary.limits.most_common():
+        yield Gap(UNCHECKED, f"{_passes(passes)} with a limit", name)
     for code, passes, names in summary.left()[:ROWS]:
         yield Gap(UNCHECKED, f"{_passes(passes)} left unchecked", f"{listed(names)} ({code})")
 
@@ -131,6 +133,8 @@ def closing(summary: Summary) -> Text:
 def _reach(summary: Summary) -> Iterator[str]:
     if summary.without_kernel:
         yield f"{NO_KERNEL} in {_passes(summary.without_kernel)}"
+    if summary.limits:
+        yield f"limits: {', '.join(summary.limits)}"
     if partial := sum(passes for entries, passes in summary.unchecked.items() if entries):
         yield f"something is unchecked in {_passes(partial)}"
 

@@ -73,6 +73,10 @@ def _remarks(summary: Summary) -> Iterator[Text]:
         yield from (field(verdict, f"{counted(count, 'case')}: {reason}") for reason, count in reasons[:LISTED])
         if rest := sum(count for _, count in reasons[LISTED:]):
             yield field(verdict, f"{counted(rest, 'case')} for other reasons")
+    for name, count in Counter(limit.name for case in seen for limit in case.limits).items():
+        first = next(limit for case in seen for limit in case.limits if limit.name == name)
+        yield field("limit", f"{counted(count, 'case')}: {evidence.limit(name, first.message)}")
+        yield field("", first.replay, "dim")
     passes = (case for case in seen if case.verdict is Verdict.PASS)
     left = Counter(each.message for case in passes for each in case.unchecked).most_common()
     yield from (field("unchecked", f"{counted(n, 'case')}: {clipped(text, WIDTH)}") for text, n in left[:LISTED])
@@ -104,6 +108,8 @@ def _reach(seen: Sequence[Seen]) -> Iterator[str]:
     yield from ["interpreted"] * any(case.interpreted for case in seen)
     if bare := sum(case.kernel_ran is False for case in passes):
         yield f"{terminal.NO_KERNEL} in {counted(bare, 'case')}"
+    if limits := dict.fromkeys(limit.name for case in passes for limit in case.limits):
+        yield f"limits: {', '.join(limits)}"
     names = (terminal.unchecked_names(case.unchecked, case.probes, case.skipped) for case in passes)
     if left := dict.fromkeys(chain.from_iterable(names)):
         yield f"unchecked: {listed([*left], terminal.NAMED)}"

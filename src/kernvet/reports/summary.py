@@ -186,6 +186,7 @@ class Summary:
     faults: list[Fault] = field(default_factory=list)  # worst first
     tally: Tally = field(default_factory=Counter)
     unchecked: Counter[tuple[Left, ...]] = field(default_factory=Counter)  # passes, by what they left
+    limits: Counter[str] = field(default_factory=Counter)  # passes, by each limit that they have
     without_kernel: int = 0  # passes in which none of the candidate's own ran
 
     @property
@@ -225,6 +226,7 @@ class Summary:
             "verdicts": {v.value: count(tally, PASSES) if v is Verdict.PASS else tally[v] for v in Verdict},
             "passes": {"full": tally["pass"], REDUCED: tally[REDUCED], INTERPRETED: tally[INTERPRETED]},
             "unchecked": {code: passes for code, passes, _ in self.left()},
+            "limits": dict(self.limits),
             "without_kernel": self.without_kernel,
             "not_run": tally[NOT_RUN],
             "faults": [_fault(fault) for fault in self.faults],
@@ -310,6 +312,7 @@ class _Pass:
         self.counts[row.group, row.of_suite, row.platform, case.outcome] += 1
         if case.outcome in PASSES:
             summary.unchecked[tuple(by_probe(row.unchecked, row.terms.skipped))] += 1
+            summary.limits.update(row.limits)
             summary.without_kernel += row.kernel_ran is False
         elif case.outcome in FAILURES:
             fault = self.faults.add(case, new)

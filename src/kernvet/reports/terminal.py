@@ -40,6 +40,7 @@ ELSEWHERE = {
     "memory": "with NaN where the reference does not read",
     "repeat": "after a call at other sizes",
     "gradients": "in its gradients on other inputs",
+    "limits": "under a condition that was required",
     "nonfinite": "with NaN or infinity",
 }
 SPECIALISED = {"layout": "strides", "sizes": "sizes"}  # what a benchmark often lets a kernel assume
@@ -107,6 +108,9 @@ def _remarks(result: Result) -> Iterator[Text]:
         yield from (field(name, text) for name, text in speed.lines(result.speedup))
     yield from unvaried(result.unvaried, "a kv.Env knob" if result.suite else "--env")
     yield from (field("note", note) for note in result.notes if note != result.reason)
+    for limit in result.limits:
+        yield field("limit", evidence.limit(limit.name, limit.message))
+        yield field("", limit.replay, "dim")
     yield from (field("unchecked", text) for text in evidence.unchecked(each.message for each in result.unchecked))
     if step := _next_step(result):
         yield field("next", step)
@@ -149,6 +153,7 @@ def reach(result: Result) -> list[str]:
         "interpreted": result.interpreted,
         f"refused {counted(result.refusals, 'other case')}": result.refusals,
         NO_KERNEL: passed and result.kernel_ran is False,
+        f"limits: {', '.join(limit.name for limit in result.limits)}": passed and result.limits,
         f"unchecked: {listed(left, NAMED)}": passed and left,
     }
     return [words for words, holds in facts.items() if holds]

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kernvet.core.caches import cache_folder
-from kernvet.core.options import Options
+from kernvet.core.options import LIMITS, Options
 from kernvet.core.result import PRECISIONS, BadInput, Verdict
 from kernvet.probes import OF_FILES, PROBES
 from kernvet.problems.pair import Pair, Problem, case_id
@@ -48,7 +48,7 @@ class Located:
     imports: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        for option, choices in (("probes", CHOICES), ("allow", (*CHOICES[1:], "inconclusive"))):
+        for option, choices in (("probes", CHOICES), ("allow", (*CHOICES[1:], "inconclusive")), ("require", LIMITS)):
             if unknown := [name for name in getattr(self.suite, option) if name not in choices]:
                 raise BadInput(f"{self}: {option}= does not take {unknown[0]!r}. Choose from {', '.join(choices)}.")
 
@@ -83,6 +83,7 @@ class Located:
             probes=probes,
             skip=(*run.skip, *(name for name in ("sizes", "layout") if name not in probes)),  # within other probes too
             allow=(*run.allow, *(name for name in suite.allow if name in CHOICES)),
+            require=() if "limits" in run.skip else (*run.require, *suite.require),
             backward=run.backward or (wanted and "gradients" not in run.skip),
             precision=run.precision or self._precision(config),
             graph=run.graph or (captured and "graph" not in run.skip),

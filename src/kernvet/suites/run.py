@@ -64,7 +64,7 @@ def in_order(located: Located, plan: list[Planned]) -> list[Planned]:
 def planned(located: Located, case: Planned) -> Fields:
     """As a record's plan has it. What the suite itself excuses goes with it, for a diff to see."""
     suite = located.suite
-    own = {name: value for name in ("precision", "allow") if (value := getattr(suite, name))}
+    own = {name: value for name in ("precision", "allow", "require") if (value := getattr(suite, name))}
     named = {"id": located.id(case), "suite": suite.name, "path": located.path, "config": spell(case.config)}
     return named | ({"settings": own} if own else {})
 

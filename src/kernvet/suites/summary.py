@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kernvet.core.result import Cause, Code, Result, Status, Unchecked, Verdict
+from kernvet.core.result import Cause, Code, Limit, Result, Status, Unchecked, Verdict
 from kernvet.judge import policy
 from kernvet.space.cover import Coverage, coverage
 from kernvet.space.draws import read
@@ -32,6 +32,7 @@ class Seen:
     unchecked: Sequence[Unchecked]
     skipped: Mapping[str, Code | None]  # the other probes, each with why
     kernel_ran: bool | None
+    limits: Sequence[Limit]
 
     @classmethod
     def of(cls, result: Result) -> "Seen":
@@ -40,7 +41,7 @@ class Seen:
         fault, question = (fault_of(worst), worst.case) if worst else (None, None)
         told = result.id, result.config, result.seed, result.verdict, result.reason
         skipped = {probe.probe: probe.code for probe in result.probes if probe.probe not in probes}
-        reach = result.unvaried, result.unchecked, skipped, result.kernel_ran
+        reach = result.unvaried, result.unchecked, skipped, result.kernel_ran, result.limits
         return cls(*told, result.now_passes, probes, result.interpreted, fault, question, *reach)
 
 

@@ -149,14 +149,16 @@ def differentiable(returned: Any, root: str) -> dict[str, Tensor]:
 
 
 def gradients(
-    outputs: Mapping[str, Tensor], upstream: Mapping[str, Tensor], roots: Mapping[str, Tensor]
+    outputs: Mapping[str, Tensor], upstream: Mapping[str, Tensor], roots: Mapping[str, Tensor], *, keep: bool = False
 ) -> dict[str, Tensor | None]:
     """None for each root that no output leads back to. All are dense: autograd accumulates a sparse one alike."""
     fed = [path for path, given in upstream.items() if path in outputs and outputs[path].shape == given.shape]
     if not fed or not roots:
         return dict.fromkeys(roots)
     end = _Feed.apply([upstream[path] for path in fed], *(outputs[path] for path in fed))
-    found = zip(roots, torch.autograd.grad(end, list(roots.values()), allow_unused=True), strict=True)
+    found = zip(
+        roots, torch.autograd.grad(end, list(roots.values()), retain_graph=keep, allow_unused=True), strict=True
+    )
     return {name: None if gradient is None else gradient.to_dense() for name, gradient in found}
 
 

@@ -160,6 +160,8 @@ def backward(
     paired = {name: request.counterparts[n] for n, name in plan.parameters.items() if n in request.counterparts}
     wanted = {name: entry for name, entry in paired.items() if entry.own in held and held[entry.own].requires_grad}
     named = {plan.inputs[key]: root for key, root in roots.items()} | {n: held[e.own] for n, e in wanted.items()}
+    if plan.twice:  # with an upstream gradient of its own, which a backward may use up
+        gradients(outputs, {path: given.clone() for path, given in upstream.items()}, named, keep=True)
     found = gradients(outputs, upstream, named)
     for name, entry in wanted.items():
         if (gradient := found[name]) is not None:
@@ -193,7 +195,8 @@ class Call:
         # Under the names that a candidate which searches its callers for the answer looks for.
         expected = reference_output = ref_out = output = tracer.bait[0] if tracer and tracer.bait else None  # noqa: F841
         with junk_on_the_host(), torch.set_grad_enabled(call.gradients is not None):
-            with self._allocations(guards), watcher or nullcontext():
+            autocast = call.autocast and torch.autocast(device.kind, getattr(torch, call.autocast))
+            with self._allocations(guards), watcher or nullcontext(), autocast or nullcontext():
                 returned = self.through(model)(*args, **kwargs)
             promptness.returned(returned, call.root)
             device.synchronize()

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kernvet.core.case import Emulation
-from kernvet.core.protocol import Blanks, Counterpart, Inputs, Invocation, Packed, Report, Request, Returned
+from kernvet.core.protocol import Blanks, Counterpart, Form, Inputs, Invocation, Packed, Report, Request, Returned
 from kernvet.problems.pair import Problem
 from kernvet.problems.weights import Inventory
 
@@ -39,6 +39,7 @@ class Rebuild(Request[None]):
     """A new model in its first state."""
 
     weights: Packed  # by their numbers in the inventory
+    form: Form = field(default_factory=Form)
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,12 @@ class Worker:
     def rebuild(self, request: requests.Rebuild) -> None:
         values = {int(number): value for number, value in transport.unpack(request.weights).items()}
         with self._watch.running(Run.SETUP), junk_on_the_host():
-            self._model = ready(self._built.again(values), self._problem.mode, self._device.name)
+            self._model = ready(
+                self._built.again(values),
+                request.form.mode or self._problem.mode,
+                self._device.name,
+                request.form.dtype,
+            )
 
     def load_baseline(self, request: requests.LoadBaseline) -> None:
         self._problem, self._watch = request.problem, Watch(self._phases, request.problem.path, request.work_limit)

@@ -2,7 +2,20 @@
 
 from types import ModuleType
 
-from kernvet.oracle.probes import given, gradients, graph, layout, memo, memory, repeat, sizes, values, weights, work
+from kernvet.oracle.probes import (
+    given,
+    gradients,
+    graph,
+    layout,
+    limits,
+    memo,
+    memory,
+    repeat,
+    sizes,
+    values,
+    weights,
+    work,
+)
 
 MAKERS: dict[str, ModuleType] = {
     **dict.fromkeys(["given", "races", "autotune", "compile"], given),
@@ -16,4 +29,5 @@ MAKERS: dict[str, ModuleType] = {
     "graph": graph,
     "sizes": sizes,
     "layout": layout,
+    "limits": limits,
 }

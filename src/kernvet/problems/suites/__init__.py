@@ -116,8 +116,8 @@ class Suite:
 
     `reference` and `kernel` are functions, modules, or module classes that `init(config)` gives arguments to.
     `inputs(config)` returns the call's arguments: a tuple, or a dict of keywords. `outputs` and `gradients` are
-    contracts. `probes`, `allow`, `precision` and `backward` mean what `kernvet check`'s flags do; the last two may
-    also be functions of the config, and so may `graph`, which is a bool or a kv.Graph.
+    contracts. `probes`, `allow`, `require`, `precision` and `backward` mean what `kernvet check`'s flags do; the last
+    two may also be functions of the config, and so may `graph`, which is a bool or a kv.Graph.
 
     `steps(config)`, in place of `inputs`, gives a sequence of kv.Steps to take on one object of each side. After each,
     `invariant(kernel, step)` may assert on the kernel's state. `outputs` is then a dict from methods to contracts.
@@ -143,6 +143,7 @@ class Suite:
         graph: bool | Graph | Callable[[Any], object] = False,
         probes: str | Iterable[str] = (),
         allow: str | Iterable[str] = (),
+        require: str | Iterable[str] = (),
         gates: Gate | Iterable[Gate] = (),
         known: Known | Iterable[Known] = (),
         family: str | None = None,
@@ -156,6 +157,7 @@ class Suite:
         self.backward, self.precision = backward, precision
         self.steps, self.invariant, self.graph = steps, invariant, graph
         self.probes, self.allow = _listed("probes", probes, str), _listed("allow", allow, str)
+        self.require = _listed("require", require, str)
         self.gates, self.known = _listed("gates", gates, Gate), _listed("known", known, Known)
         self._check()
         _note_in_its_file(name)

@@ -29,6 +29,7 @@ DETAILS = (
     "refusals",
     "interpreted",
     "cause",
+    "limits",
     "unchecked",
 )
 RANKS = {outcome: rank for rank, outcome in enumerate(OUTCOMES)}

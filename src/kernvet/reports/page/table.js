@@ -49,7 +49,7 @@ function probeList(row, errors) {
   return h("div.asked", probesOf(row).map(line).filter((node) => !node.matches(".idle")), [...idle].map(skipped));
 }
 
-function caseFacts(row, { environment = {}, reduced = {}, rates = [], notes = [], unchecked = [], speedup, interpreted, refusals, noKernel }) {
+function caseFacts(row, { environment = {}, reduced = {}, rates = [], notes = [], limits = [], unchecked = [], speedup, interpreted, refusals, noKernel }) {
   const rate = ({ kind, count, runs, low, high }) => `${kind} in ${whole(count)} of ${whole(runs)} runs (95% interval ${percent(low)} to ${percent(high)})`;
   return facts(
     ["id", h("code", row.id)],
@@ -63,6 +63,7 @@ function caseFacts(row, { environment = {}, reduced = {}, rates = [], notes = []
     ...rates.map((one) => ["rate", rate(one)]),
     ["speed", speedup && [speedSentence(speedup), timings(speedup)]],
     ...notes.map((note) => ["note", note]),
+    ...limits.map(({ name, message, replay }) => ["limit", [`${name}: ${message} `, h("code", replay)]]),
     ...unchecked.map(({ message }) => ["unchecked", message]),
     ["record", data.records.length > 1 && row.subject.record]);
 }
