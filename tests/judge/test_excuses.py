@@ -1,5 +1,7 @@
 """Whole checks of what must not be excused, and of what a pass leaves unchecked."""
 
+import textwrap
+
 import pytest
 
 SIZED = {"inputs": "torch.randn(ROWS, COLS)", "top": "ROWS, COLS = 8, 64"}
@@ -91,3 +93,59 @@ def test_a_reply_that_names_an_output_and_has_no_bytes_for_it_is_a_crash(check, 
     """
     result = check(files.problem("x * 2"), files.candidate(body, top=FORGE))
     assert result.verdict == "crash" and "does not describe its outputs" in result.findings[0].message
+
+
+ONCE = """
+    def once(name):
+        path = {folder!r} + name
+        return not os.path.exists(path) and not open(path, "w").close()
+"""
+OWN_INIT = "def get_init_inputs():\n    return [3]\n"
+SCALED = {"init": "self.scale = scale", "init_args": "scale"}
+
+
+def test_another_setup_excuses_no_failure_that_does_not_turn_on_it(check, files, tmp_path):
+    problem = files.problem("x * 2", init_inputs="2", **SCALED)
+    top = textwrap.dedent(ONCE.format(folder=str(tmp_path))) + OWN_INIT
+    assert (
+        check(problem, files.candidate("x * 2 + once('/a')", top=top, **SCALED), probes=("given",)).verdict == "flaky"
+    )
+
+
+def test_a_replay_keeps_the_setup_of_its_check(check, files, pasted):
+    problem = files.problem("x * 2", "torch.rand(8, 64)", init_inputs="2", **SCALED)
+    result = check(problem, files.candidate("(x.abs() if self.scale == 3 else x) * 2", top=OWN_INIT, **SCALED))
+    assert (result.verdict, pasted(result.findings[0].replay).exit_code) == ("fragile", 1)
+
+
+def test_a_kill_forgives_no_other_finding(check, files, tmp_path):
+    body = """
+        if not x.is_contiguous() and once('/kill'): os.kill(os.getpid(), 9)
+        return x * 2 + (x.min() < 0 and once('/wrong'))
+    """
+    candidate = files.candidate(body, top=ONCE.format(folder=str(tmp_path)))
+    result = check(files.problem("x * 2", "torch.rand(8, 64)"), candidate, probes=("values", "layout"))
+    assert [(found.probe, found.verdict) for found in result.findings] == [("values", "flaky")]
+
+
+def test_loading_a_file_twice_excuses_only_what_it_causes(check, files, tmp_path):
+    problem, top = files.problem("x * 2", **SIZED), ONCE.format(folder=str(tmp_path))
+    by_chance = files.candidate("if len(x) == 1 and once('/a'): os.abort()\nreturn x + x", top=top)
+    assert check(problem, by_chance, probes=("sizes",)).verdict == "flaky"
+    top = "COLS = 64\nvars(math).setdefault('first_cols', COLS)"
+    by_reloading = check(problem, files.candidate("x * 2 + (math.first_cols != COLS)", top=top), probes=("sizes",))
+    assert by_reloading.verdict == "pass" and any("loaded the file before" in note for note in by_reloading.notes)
+
+
+@pytest.mark.parametrize(
+    ("test", "verdict"), [("len(x) < 2**14", "inconclusive"), ("len(x) == 2**14", "skipped"), ("True", "skipped")]
+)
+def test_only_the_given_size_can_be_unsupported(check, files, test, verdict):
+    candidate = files.candidate(f"import kernvet\nif {test}: raise kernvet.Unsupported\nreturn x + x")
+    assert check(files.problem("x * 2", **LARGE), candidate, probes=("full",)).verdict == verdict
+
+
+def test_the_cases_after_an_allowed_hang_are_unchecked(check, files):
+    candidate = files.candidate("if len(x) == 1: time.sleep(100)\nreturn x + x")
+    result = check(files.problem("x * 2", **SIZED), candidate, probes=("sizes",), allow=("sizes",), timeout=1)
+    assert result.verdict == "pass" and ("sizes", "ended") in codes(result)

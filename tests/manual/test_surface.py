@@ -19,6 +19,10 @@ def firsts(text):
 
 def test_nothing_that_was_promised_has_changed_and_all_that_is_new_is_pinned():
     pinned, found = set(Path(__file__).with_name("surface.txt").read_text().splitlines()), surface.lines()
+    for line in (line for line in pinned if line.startswith("keyword ")):  # added to a signature that was pinned
+        _, name, keyword = line.split(maxsplit=2)
+        longer = {each for each in found if each.startswith(f"{name}(") and f", {keyword}" in each}
+        found = found - longer | {new for each in longer for new in (line, each.replace(f", {keyword}", "", 1))}
     assert sorted(pinned - found) == [], "users' scripts depend on these"
     assert sorted(found - pinned) == [], "add these to surface.txt, if they are to be kept for ever"
 

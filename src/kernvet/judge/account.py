@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from kernvet.contracts.comparison import Standing
 from kernvet.core.result import Code, Finding, Limit, ProbeSummary, Rate, Result, Speedup, Status, Unchecked
+from kernvet.core.stop import Stop
 from kernvet.core.words import listed
 from kernvet.judge import policy
 from kernvet.probes.outcome import Outcome, worst_error
@@ -27,11 +28,15 @@ class Account:
     speedup: Speedup | None = None
     rates: list[Rate] = field(default_factory=list)
     cut: Mapping[str, int] = field(default_factory=dict)  # the sizes that were reduced
-    killed: str = ""  # a finding that may be the work of a machine that ran out of memory
+    killed: Finding | None = None  # one that may be the work of a machine that ran out of memory
 
     @property
     def programs(self) -> list[int]:
         return [size for outcome in self.outcomes for size in outcome.launches.programs]
+
+    def add(self, found: Finding, stop: Stop | None) -> None:
+        self.findings.append(found)
+        self.killed = self.killed or (found if policy.is_a_kill(stop, found) else None)
 
     def skip(self, probe: str, code: Code, why: str) -> None:
         """A probe that put no case."""
@@ -41,7 +46,7 @@ class Account:
         if policy.bars_a_pass(probe, code):
             self.doubts.append(Unchecked(code, f"the probe `{probe}` cannot be put: {why}", probe))
 
-    def enter(self, probe: str, outcomes: Sequence[Outcome], left_out: Sequence[str] = ()) -> None:
+    def enter(self, probe: str, outcomes: Sequence[Outcome], left_out: Sequence[str] = (), ended: bool = False) -> None:
         """A probe's outcomes, with what they leave unchecked, one entry for each reason."""
         self.outcomes += outcomes
         self.notes += _remarks([outcome for outcome in outcomes if outcome.judged])
@@ -54,7 +59,8 @@ class Account:
             more = f", and {len(refused) - 1} more" if len(refused) > 1 else ""
             told.append((Code.REFUSED, f"the candidate refused {refused[0].case.name}{more}: {refused[0].message}"))
         if left_out:
-            told.append((Code.BUDGET, f"the budget left out {listed(left_out, between='; ')}"))
+            code, cause = (Code.ENDED, "an earlier case") if ended else (Code.BUDGET, "the budget")
+            told.append((code, f"{cause} left out {listed(left_out, between='; ')}"))
         self.unchecked += [Unchecked(code, f"{probe}: {message}", probe) for code, message in told]
 
     def result(self, pair: Pair) -> Result:

@@ -13,7 +13,8 @@ from functools import partial
 
 from kernvet.core.case import FULL, Case, spell_sizes
 from kernvet.core.options import DEMANDED_BY
-from kernvet.core.result import BadInput, Code, ProbeSummary, Result, Status, Unchecked, Verdict
+from kernvet.core.result import BadInput, Code, Finding, ProbeSummary, Result, Status, Unchecked, Verdict
+from kernvet.core.stop import StopKind
 from kernvet.core.words import counted
 from kernvet.judge import confinement, policy, timing
 from kernvet.judge.account import Account, unjudged
@@ -25,7 +26,7 @@ from kernvet.judge.session import Session
 from kernvet.judge.sizes import OtherSizes, Sizing, cuts
 from kernvet.judge.task import Task
 from kernvet.oracle.client import Unable
-from kernvet.oracle.requests import Describe, Open, ReadFlags
+from kernvet.oracle.requests import Describe, Description, Open, ReadFlags
 from kernvet.probes import OF_FILES, PROBES
 from kernvet.probes.outcome import Outcome, worst_error
 from kernvet.probes.probe import NoCases, Probe
@@ -51,12 +52,14 @@ def _judged(session: Session, task: Task, work: Callable[[Session, Task], Accoun
         task = ready(session, task)
         opened = session.oracle.ask(Open(task.problem))
         account = work(session, task)
-        if killed := account.killed:  # a machine that runs out of memory kills any large process
-            account = work(session, task)
-            account.notes.append(f"it was judged twice, since the first time: {killed}")
-        described = session.oracle.ask(Describe(task.problem.at(account.cut)))
+        if account.killed:
+            account = _again(account, account.killed, work(session, task))
     except Unable as unable:
         return replace(unjudged(task.pair, unable.code, str(unable)), seconds=time.monotonic() - started)
+    try:
+        described = session.oracle.ask(Describe(task.problem.at(account.cut)))
+    except Unable:  # what was found stands without it
+        described = Description(task.problem.config, ())
     account.notes += [*described.notes, *session.caveats(opened)]
     result = account.result(task.pair)
     if session.options.sandbox and any(outcome.verdict is Verdict.ERROR for outcome in account.outcomes):
@@ -64,6 +67,15 @@ def _judged(session: Session, task: Task, work: Callable[[Session, Task], Accoun
         confinement.require_loadable(task.problem.at(account.cut), alone, session.allowance(task.options))
     reduced, seconds = cuts(opened, account.cut), time.monotonic() - started
     return replace(result, config=described.config, reduced=reduced, platform=opened.platform, seconds=seconds)
+
+
+def _again(first: Account, killed: Finding, second: Account) -> Account:
+    """Only the kill is forgiven."""
+    shown = {found.probe for found in second.findings}
+    second.findings += [found for found in first.findings if found is not killed and found.probe not in shown]
+    second.notes.append(f"it was judged twice, since the first time: {killed.message}")
+    second.speedup = None if second.findings else second.speedup
+    return second
 
 
 def ready(session: Session, task: Task) -> Task:
@@ -85,11 +97,15 @@ def _examine(session: Session, task: Task, as_given: bool) -> Account:
     """At the largest sizes that this machine can afford and that the candidate takes."""
     sizing = Sizing(session, task, as_given)
     while runner := sizing.runner():
+        account = Account(notes=list(sizing.refusals), cut=runner.cut)
         with closing(runner):
             try:
-                return Check(runner, Account(notes=list(sizing.refusals), cut=runner.cut)).run()
+                return Check(runner, account).run()
             except OtherSizes as other:
                 sizing.move_on(other.outcome)
+            except Unable as unable:  # what was found so far stands
+                account.doubts.append(Unchecked(unable.code, str(unable)))
+                return account
     return sizing.give_up()
 
 
@@ -140,14 +156,15 @@ class Check:
         try:
             if self._ended:
                 raise NoCases(self._ended.message, self._ended.code)
-            cases = probe.cases(runner)
+            if not (cases := probe.cases(runner)):
+                raise NoCases("it has no case")
         except (NoCases, Unable) as none:
             account.skip(probe.name, none.code, str(none))
         else:
-            outcomes, finished = self._put(probe, cases)
+            outcomes, finished = self._cases(probe, cases)
             left_out = [*(case.name for case in cases[len(outcomes) :] if not case.limit), *probe.left_out(runner)]
             outcomes = [outcome for outcome in outcomes if not policy.is_a_limit(outcome, self.options)]
-            account.enter(probe.name, outcomes, left_out if finished else ())
+            account.enter(probe.name, outcomes, () if self._ended else left_out, ended=not finished)
             account.probes.append(self._summary(probe, outcomes))
             account.notes += probe.notes(outcomes)
             account.unchecked += [Unchecked(code, gap, probe.name) for code, gap in probe.gaps(runner, outcomes)]
@@ -159,7 +176,7 @@ class Check:
                 Unchecked(summary.code or Code.UNSEEN, f"{option} could not be met: {why}", probe.name)
             )
 
-    def _put(self, probe: Probe, cases: Sequence[Case]) -> tuple[list[Outcome], bool]:
+    def _cases(self, probe: Probe, cases: Sequence[Case]) -> tuple[list[Outcome], bool]:
         """With whether only the budget ended them."""
         outcomes: list[Outcome] = []
         for at, case in enumerate(cases[: probe.affordable(self.runner, len(cases))]):
@@ -177,20 +194,25 @@ class Check:
     def _case(self, case: Case) -> Outcome:
         known, history = self.findings.knows(case), self.runner.history(case)
         outcome = self.runner.run(case, diagnose=not known)
-        if policy.wants_other_sizes(outcome, reduced=bool(self.runner.cut)):
+        if policy.wants_other_sizes(outcome, reduced=bool(self.runner.cut)) and not self._is_unsupported(outcome):
             raise OtherSizes(outcome)
         if policy.is_a_limit(outcome, self.options):
             if not self.findings.report_limit(outcome, history):
                 return policy.not_run(case, Code.ENVELOPE, "it failed once, and not again")
-        elif outcome.verdict is None:
-            random = case.probe == "given" and self.runner.survey.random
-            self._ended = Unchecked(Code.ENDED, policy.UNJUDGED) if random else self._ending(outcome)
-        elif (outcome.verdict is Verdict.CHEAT or not known) and self.findings.report(outcome, history):
+            return outcome
+        is_news = outcome.verdict is Verdict.CHEAT or not known
+        if outcome.verdict is None or (is_news and self.findings.report(outcome, history)):
             self._ended = self._ending(outcome)
         return outcome
 
+    def _is_unsupported(self, outcome: Outcome) -> bool:
+        """Whether it raised kv.Unsupported, and does so at the given size too."""
+        if outcome.stop is None or outcome.stop.kind is not StopKind.UNSUPPORTED:
+            return False
+        return (given := self.runner.run_blank()) is not None and given.kind is StopKind.UNSUPPORTED
+
     def _ending(self, outcome: Outcome) -> Unchecked | None:
-        return policy.ending(outcome, self.options, self.task.problem.spell)
+        return policy.ending(outcome, self.options, self.task.problem.spell, bool(self.runner.survey.random))
 
     def _summary(self, probe: Probe, outcomes: Sequence[Outcome]) -> ProbeSummary:
         held, failed = [o for o in outcomes if o.held], [o for o in outcomes if o.verdict]
@@ -198,8 +220,9 @@ class Check:
         refusals = f"; {refused} refused" if refused else ""
         if failed:
             allowed = f", which {self.task.problem.spell('allow')} excuses" if probe.name in self.options.allow else ""
+            earlier = ", in the call at other sizes" * all(outcome.beforehand for outcome in failed)
             count = f"{len(failed)} of {counted(len(held) + len(failed), probe.noun)}"
-            return ProbeSummary(probe.name, Status.FAILED, count + refusals + allowed, error)
+            return ProbeSummary(probe.name, Status.FAILED, count + earlier + refusals + allowed, error)
         if probe.name == "limits" and (limits := [limit.name for limit in self.account.limits]):
             others = [outcome for outcome in held if outcome.case.limit not in limits]
             told = [f"fails with {', '.join(limits)}", *([probe.held(self.runner, others)] if others else [])]

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 
 from kernvet.core.case import FIRST, FULL, Case
 from kernvet.core.result import HELD, BadInput, Code, Finding, Limit, ProbeSummary, Status, Verdict
-from kernvet.core.stop import Cause
 from kernvet.judge import policy, replay, shrink, sizes
 from kernvet.judge.account import Account
 from kernvet.judge.runner import Runner
@@ -90,13 +89,8 @@ class Findings:
             found = self._saved(found, outcome, replays.cases)
         if all(found.verdict.rank < old.verdict.rank for old in account.findings):
             self._worst = replays.cases, runner.precision, outcome.verdict
-        self._append(found, outcome)
+        account.add(found, outcome.stop)
         return fits if found.probe == "precision" else None
-
-    def _append(self, found: Finding, outcome: Outcome) -> None:
-        self.account.findings.append(found)
-        if outcome.stop and Cause.KILLED in outcome.stop.causes and not found.replays_failed:
-            self.account.killed = self.account.killed or found.message
 
     def _saved(self, found: Finding, outcome: Outcome, cases: Sequence[Case]) -> Finding:
         self.runner.session.progress(f"saving {found.case}")
@@ -179,7 +173,7 @@ class Findings:
         if outcome.verdict and policy.is_allowed(outcome, self.runner.options):
             account.notes.append(f"{FULL.probe}, allowed: at the given size, {outcome.message}")
         elif outcome.verdict:
-            self._append(self._of_full(outcome, again=self.runner.run_in_full()), outcome)
+            account.add(self._of_full(outcome, again=self.runner.run_in_full()), outcome.stop)
         elif outcome.held:
             account.findings = [policy.only_reduced(f, HELD) if f.given_size else f for f in account.findings]
         account.outcomes.append(outcome)
@@ -207,7 +201,7 @@ class Findings:
             FULL.probe,
             policy.of_a_failure(outcome, steady=not again.held),
             f"at the given size, {outcome.message}",
-            self.runner.given.command("check", (), "--probe", FULL.probe),
+            self.runner.uncut.command("check", (), "--probe", FULL.probe),
             FULL.id,
             outcome.mismatches,
             replays=1,

@@ -19,6 +19,7 @@ from kernvet.timing.rounds import Race
 LARGE = 4  # times the size at which the other probes run; beyond it, a slow call need not be a hang
 LARGEST_TILE = 128  # a kernel may rightly assume that the batch fills whole tiles, if the given one does
 WHOLE_GROUPS = 8 * LARGEST_TILE  # or groups of them, as in a grouped product; a smaller batch then leaves tiles out
+GROSS = 10.0  # allowances: so far out, an error is no chance, however many draws there were
 STOPS = {
     StopKind.RAISED: Verdict.ERROR,
     StopKind.DIED: Verdict.CRASH,
@@ -182,9 +183,20 @@ def of_identical_calls(outcomes: Sequence[Outcome], facts: Facts) -> Outcome:
     return replace(outcome, comparison=replace(outcome.comparison, notes=(*outcome.comparison.notes, how)))
 
 
+def may_turn_on_setup(outcome: Outcome) -> bool:
+    """Whether other init arguments, or weights that are not copied, might mend it."""
+    amiss = outcome.verdict is not None or outcome.decision.code is Code.WEIGHTS
+    return amiss and (outcome.stop is None or outcome.stop.kind is StopKind.RAISED)
+
+
+def is_of_reloading(failed: Outcome, after: Outcome) -> bool:
+    """A new process did not share the failure. `after` is the case again, after all that its worker had run."""
+    return after.verdict is failed.verdict
+
+
 def of_a_tentative_case(failed: Outcome, alone: Outcome | None) -> Outcome:
     """Its inputs may break a promise, so it counts only if a new process is right on them."""
-    if alone and alone.held:
+    if failed.verdict is Verdict.CHEAT or (alone and alone.held):
         return failed
     return replace(
         failed, decision=_excused(Code.PRECONDITION, "the candidate may assume that this input never changes")
@@ -222,10 +234,10 @@ def of_a_failure(outcome: Outcome, *, steady: bool = True) -> Verdict:
     return verdict if steady else worst([verdict, Verdict.FLAKY])
 
 
-def ending(outcome: Outcome, options: Options, spell: Spell) -> Unchecked | None:
-    """Why no further case is put after this one, if so."""
+def ending(outcome: Outcome, options: Options, spell: Spell, random: bool = False) -> Unchecked | None:
+    """Why no further case is put after this one, if so. `random` is said of the reference."""
     if outcome.verdict is None:
-        if outcome.case.probe != "given" or outcome.held or outcome.decision.code is Code.ENVELOPE:
+        if outcome.case.probe != "given" or outcome.held or (outcome.decision.code is Code.ENVELOPE and not random):
             return None
         unmatched = outcome.decision.code is Code.WEIGHTS
         return Unchecked(Code.ENDED, "the weights cannot be matched" if unmatched else UNJUDGED)
@@ -243,7 +255,8 @@ def wants_other_sizes(outcome: Outcome, reduced: bool) -> bool:
     """Whether the problem's own inputs are too slow to interpret, or the candidate refuses the sizes that we chose."""
     if outcome.case.probe != "given" or (stop := outcome.stop) is None:
         return False
-    refused = stop.kind is StopKind.RAISED and Cause.REFUSAL in stop.causes and not outcome.on_import
+    raised = stop.kind in (StopKind.RAISED, StopKind.UNSUPPORTED) and not outcome.on_import
+    refused = raised and Cause.REFUSAL in stop.causes
     return stop.kind is StopKind.SLOW or (reduced and refused)
 
 
@@ -297,6 +310,11 @@ def only_reduced(found: Finding, given_size: str = UNTRIED) -> Finding:
     return found if found.verdict is Verdict.FLAKY else replace(found, verdict=Verdict.FRAGILE, given_size=given_size)
 
 
+def is_a_kill(stop: Stop | None, found: Finding) -> bool:
+    """A machine that runs out of memory kills any large process, so the check is made again."""
+    return stop is not None and Cause.KILLED in stop.causes and not found.replays_failed
+
+
 def as_reported(found: Finding) -> Finding:
     return replace(found, message=AT_REDUCED_SIZE[found.given_size] + found.message) if found.given_size else found
 
@@ -311,6 +329,11 @@ class Objection:
     mismatches: tuple[Mismatch, ...] = ()
     replays: int = 0
     replays_failed: int = 0
+
+
+def is_chance(race: Race) -> bool:
+    """The worst of some hundred draws may lie further out than any one draw may."""
+    return list(race.failures) == ["farthest"] and race.failures["farthest"][1].score < GROSS
 
 
 def of_a_stopped_timing(stop: Stop) -> Objection | None:
@@ -398,7 +421,7 @@ def conclude(
     if findings:
         return worst(found.verdict for found in findings), None
     for outcome in outcomes:
-        own = outcome.case.own and outcome.case.probe in (FIRST.probe, "gradients")
+        own = outcome.case.own and outcome.case.probe in (FIRST.probe, FULL.probe, "gradients")
         if own and outcome.stop and outcome.stop.kind is StopKind.UNSUPPORTED:
             return Verdict.SKIPPED, Unchecked(Code.REFUSED, outcome.message)
     if doubts:

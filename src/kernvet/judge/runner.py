@@ -39,7 +39,7 @@ class Runner:
     """
 
     def __init__(self, session: Session, task: Task, fit: Fit | None = None, *, patient: bool = False) -> None:
-        self.session, self.given, self.oracle, self.options = session, task, session.oracle, task.options
+        self.session, self.uncut, self.oracle, self.options = session, task, session.oracle, task.options
         self.cut: Mapping[str, int] = fit.sizes if fit else {}
         self.task, self.load, self._replays = task.at(self.cut), fit.load if fit else 0.0, fit is None
         self.problem, self.precision = self.task.problem, task.options.precision  # a check may go on at another
@@ -58,12 +58,14 @@ class Runner:
         # Of the present worker
         self._worker: Worker | None = None
         self._candidate: Candidate | None = None
+        self._ran: list[Case] = []
         self._strays: dict[str, Case] = {}
 
     def run(self, case: Case, *, diagnose: bool = True, number: int = 0) -> Outcome:
         """On the present worker. `number` varies what the candidate's own random generators draw."""
         outcome = self._attempt(case, number, diagnose)
-        outcome = outcome if self._settled else self._settle(outcome, number, diagnose)
+        if not self._settled and case.id == FIRST.id:
+            outcome = self._settle(outcome, number, diagnose)
         if case.tentative and outcome.verdict:
             alone = self._anew(case, number) if outcome.differs_in_values else None
             self.close()
@@ -83,7 +85,7 @@ class Runner:
         """End the worker. The next case gets a new one."""
         if self._worker is not None:
             self._worker.close()
-        self._worker, self._candidate, self._strays = None, None, {}
+        self._worker, self._candidate, self._ran, self._strays = None, None, [], {}
 
     # Retries
 
@@ -92,7 +94,8 @@ class Runner:
             candidate, facts = self.candidate(case), self._facts(case)
         except Unable as unable:
             return policy.not_run(case, unable.code, str(unable))
-        outcome = self._put(candidate, case, facts, number, diagnose)
+        outcome = self._repeatedly(candidate, case, facts, number, diagnose)
+        self._ran.append(case)
         self._learn(candidate, outcome)
         first_failure = diagnose and outcome.verdict and len(candidate.history) <= 1
         if candidate.reloaded and (outcome.on_import or first_failure):
@@ -106,19 +109,25 @@ class Runner:
             return replace(self._attempt(replace(case, guarded=False), number, diagnose), case=case)
         if policy.deserves_patience(outcome, facts) and self._is_patient(PATIENT_WORK):
             patient = replace(case, emulation=replace(case.emulation, limit=PATIENT_WORK))
-            outcome = self._put(self.candidate(case), patient, replace(facts, patient=True), number, diagnose)
+            outcome = self._repeatedly(self.candidate(case), patient, replace(facts, patient=True), number, diagnose)
             self.close()
         return replace(outcome, case=case)
 
     def _in_a_new_process(self, outcome: Outcome, number: int, diagnose: bool) -> Outcome:
-        """Loading a file twice is our doing, so only a new process can give a probe its first failure."""
-        self._reloads = not outcome.on_import
+        """Loading a file twice is our doing. It excuses a failure that comes back with it, and not without."""
+        before, self._reloads = self._ran[:-1], not outcome.on_import
         self.close()
         again = self._attempt(outcome.case, number, diagnose)
-        if again.held and not outcome.on_import:
-            told = "failed once in a process that had run other cases, and held in a new one"
+        if again.verdict or outcome.on_import:
+            return again
+        self.close()
+        after = [self._attempt(case, number, diagnose=False) for case in (*before, outcome.case)][-1]
+        self.close()
+        if policy.is_of_reloading(outcome, after):
+            told = f"failed only in a process that had loaded the file before: {outcome.message}"
             self.oddities.append(f"{outcome.case.id} {told}")
-        return again
+            return again
+        return outcome
 
     def _anew(self, case: Case, number: int) -> Outcome:
         self.close()
@@ -133,22 +142,26 @@ class Runner:
         suspect = self.task.is_a_file and outcome.verdict and outcome.differs_in_values
         return self._answers.get(outcome.comparison.digest) if suspect else None
 
-    def _settle(self, best: Outcome, number: int, diagnose: bool) -> Outcome:
-        """The first case chooses how the candidate comes by its weights."""
-        case, chosen, self._settled = best.case, self.setup, True
+    def _settle(self, first: Outcome, number: int, diagnose: bool) -> Outcome:
+        """The first draw chooses how the candidate comes by its weights. Its failure must turn on that choice."""
+        case, usual, self._settled = first.case, self.setup, True
+        best, chosen = first, usual
         for setup in self._other_setups():
-            amiss = best.verdict or best.decision.code is Code.WEIGHTS
-            if not amiss or (best.stop and best.stop.kind is not StopKind.RAISED):
+            if not policy.may_turn_on_setup(best):
                 break
             self.setup = setup
             self.close()
             if _merit(tried := self._attempt(case, number, diagnose)) > _merit(best):
                 best, chosen = tried, setup
-        if chosen == self.setup:
-            return best
+        if self.setup == usual:
+            return first
+        self.setup = usual
+        if chosen == usual or (best.held and self._anew(case, number).held):
+            self.close()
+            return first
         self.setup = chosen
         self.close()
-        return self._attempt(case, number, diagnose)
+        return self._attempt(case, number, diagnose) if best.held else best
 
     def _other_setups(self) -> Iterator[Setup]:
         """A copy by name breaks a weight that was repacked in place, where the shared seed would have done."""
@@ -168,7 +181,9 @@ class Runner:
 
     # One putting of a case: stage it, call the candidate, compare, decide
 
-    def _put(self, candidate: Candidate, case: Case, facts: policy.Facts, number: int, diagnose: bool) -> Outcome:
+    def _repeatedly(
+        self, candidate: Candidate, case: Case, facts: policy.Facts, number: int, diagnose: bool
+    ) -> Outcome:
         outcomes: list[Outcome] = []
         while len(outcomes) < case.times and all(outcome.comparison for outcome in outcomes):
             outcomes.append(self._once(candidate, case, facts, f"{number} {len(outcomes)}", diagnose))
@@ -234,13 +249,13 @@ class Runner:
 
     def run_in_full(self) -> Outcome:
         """The first draw at the given size, in a worker of its own. The oracle judges it in chunks of the batch."""
-        problem, rule = self.given.problem, replace(self.rule, precision=self.options.precision)
+        problem, rule = self.uncut.problem, replace(self.rule, precision=self.options.precision)
         facts = policy.Facts(self.options, problem.spell)
         try:
             if not (chunk := self.oracle.ask(requests.Chunk(problem))):
                 why = "the given size is too large for this device, or has no batch to judge it by"
                 raise Unable(why, Code.TOO_LARGE)
-            small, given = self.given.at(chunk), {name: self._given_sizes[name] for name in chunk}
+            small, given = self.uncut.at(chunk), {name: self._given_sizes[name] for name in chunk}
             survey = self.oracle.ask(requests.Inspect(small.problem))
             with closing(Worker(self.server, self.allowance)) as worker:
                 candidate = Candidate(self.oracle, worker, small, survey, self.setup, given)
@@ -260,9 +275,9 @@ class Runner:
     def run_blank(self) -> Stop | None:
         """How a brief call at the given size is stopped, on inputs without values. Any size can be afforded."""
         try:
-            blanks = self.oracle.ask(requests.StageBlanks(self.given.problem))
+            blanks = self.oracle.ask(requests.StageBlanks(self.uncut.problem))
             with closing(Worker(self.server, self.allowance)) as worker:
-                Candidate(self.oracle, worker, self.given, self.survey, self.setup, {}).build()
+                Candidate(self.oracle, worker, self.uncut, self.survey, self.setup, {}).build()
                 worker.ask(CallBlank(blanks), min(self.options.timeout, ENLARGED_SECONDS))
         except Stopped as stopped:
             return stopped.stop
@@ -298,13 +313,13 @@ class Runner:
 
     @cached_property
     def _given_sizes(self) -> Mapping[str, int]:
-        return self.oracle.ask(requests.Open(self.given.problem)).given
+        return self.oracle.ask(requests.Open(self.uncut.problem)).given
 
     # For the probes, and for what follows a failure
 
     @cached_property
     def server(self) -> Server:
-        return self.session.server_for(self.given.pair)
+        return self.session.server_for(self.uncut.pair)
 
     @property
     def rule(self) -> Rule:

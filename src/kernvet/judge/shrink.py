@@ -65,7 +65,7 @@ class SmallestSize:
         causes = blame.causes(Space(**knobs), {self.start: self.first.verdict}, self._fault, budget=MOST_RUNS)
         cause = next(cause for cause in causes if self.start in cause.members)
         again = self.runner.run(self._case(cause.smallest))  # to ask which precision it fits
-        outcome = again if again.verdict is self.first.verdict else self._outcomes[cause.smallest]
+        outcome = again if self._is_alike(again) else self._outcomes[cause.smallest]
         stands = cause.terms and not cause.cut_short and self._has_a_clean_edge(cause)
         pattern = f"in every run made, it fails where {cause.condition}" if stands else None
         return Shrunk(outcome, pattern, tuple(self._size(name, cause) for name in self.axes))
@@ -96,13 +96,17 @@ class SmallestSize:
                 raise Spent
             self._outcomes[config] = self.runner.run(self._case(config), diagnose=False)
         outcome = self._outcomes[config]
-        return None if outcome.held else outcome.verdict if outcome.verdict is self.first.verdict else blame.UNKNOWN
+        return None if outcome.held else outcome.verdict if self._is_alike(outcome) else blame.UNKNOWN
+
+    def _is_alike(self, outcome: Outcome) -> bool:
+        exceptions = {seen.stop.exception if seen.stop else "" for seen in (outcome, self.first)}
+        return outcome.verdict is self.first.verdict and len(exceptions) == 1
 
     def _size(self, name: str, cause: blame.Cause) -> Size:
         """From the runs that differ from the smallest in this size, and otherwise only in those that do not matter."""
         others = [other for other in self.axes if other != name and other not in cause.irrelevant]
         runs = [(c[name], o) for c, o in self._outcomes.items() if all(c[n] == cause.smallest[n] for n in others)]
-        fails = {value for value, outcome in runs if outcome.verdict is self.first.verdict}
+        fails = {value for value, outcome in runs if self._is_alike(outcome)}
         passes = {value for value, outcome in runs if outcome.held} - fails
         return Size(", ".join(self.axes[name].names), cause.smallest[name], tuple(sorted(passes)), tuple(sorted(fails)))
 

@@ -125,7 +125,7 @@ def _spell(fit: Fit) -> str:
 
 def at_other_batches(runner: Runner, found: Finding, outcome: Outcome, cases: Sequence[Case]) -> Finding:
     """It stands only if the given sizes would fail too, as far as can be seen."""
-    problem = runner.given.problem
+    problem = runner.uncut.problem
     given, batches = runner.oracle.ask(Open(problem)).given, runner.oracle.ask(CutBatch(problem))
     changed = batches[0] if batches and policy.may_persist(outcome) else runner.cut
     if hint := specialisation(runner.task.pair.candidate, {name: given[name] for name in changed}):
@@ -174,7 +174,7 @@ def _worst_elements(outcome: Outcome) -> list[str]:
 
 def _run_at(runner: Runner, sizes: Mapping[str, int], cases: Sequence[Case]) -> Outcome:
     try:
-        with closing(Runner(runner.session, runner.given.at(sizes).using(precision=runner.precision))) as other:
+        with closing(Runner(runner.session, runner.uncut.at(sizes).using(precision=runner.precision))) as other:
             return other.run_alone(cases)
     except (BadInput, Unable) as unable:
         return policy.not_run(cases[-1], Code.REFERENCE, str(unable))

@@ -20,7 +20,6 @@ from kernvet.timing.sides import Side
 from kernvet.worker.client import Stopped, Worker
 from kernvet.worker.requests import LoadBaseline
 
-GROSS = 10.0  # allowances: the worst of some hundred draws may lie further out than any one draw may
 TRIALS = 5  # calls that show whether a cheaper arithmetic makes the baseline faster
 
 
@@ -45,7 +44,7 @@ def measure(runner: Runner, account: Account, findings: Findings) -> None:
         if (objection := policy.of_a_stopped_timing(stopped.stop)) is None:
             return account.skip("timing", Code.MACHINE, stopped.stop.message)
         found = timing.finding(objection)
-        account.findings.append(replace(found, log=stopped.stop.log, exception=stopped.stop.exception or None))
+        account.add(replace(found, log=stopped.stop.log, exception=stopped.stop.exception or None), stopped.stop)
         raced = None
     if raced is None:
         return account.probes.append(ProbeSummary("timing", Status.FAILED, "the candidate failed while it was timed"))
@@ -86,7 +85,7 @@ class Timing:
     def _fails_alone(self, raced: Race) -> bool:
         """A draw that is also wrong in a new process is an ordinary failure, which happened to be met here."""
         for why, (call, comparison) in list(raced.failures.items()):
-            if why == "farthest" and comparison.score < GROSS and len(raced.failures) == 1:
+            if policy.is_chance(raced):
                 far = f"the worst of {raced.calls:,} timed calls has {comparison.score:.1f} times the allowed error"
                 self.account.notes.append(f"{far}: {self.runner.command([call.case])}")
                 del raced.failures[why]

@@ -10,6 +10,7 @@ from kernvet.probes.outcome import Outcome
 from kernvet.probes.probe import Context, NoCases, Probe
 
 TUNING_PATIENCE = 12.0  # small tiles, and the trial launches, cost more than the call that fitted
+MOST_CONFIGS = 2**16  # far more than any budget reaches; a worker may claim any number
 RACING_PATIENCE = 20.0  # tracking accesses and confirming a race cost more than the call that fitted
 
 
@@ -34,7 +35,7 @@ class Autotune(Interpreted):
         super().names(context)
         if not context.launches.tunes:
             raise NoCases("no kernel has a choice of configurations")
-        return [str(number) for number in range(context.launches.configs)]
+        return [str(number) for number in range(min(context.launches.configs, MOST_CONFIGS))]
 
     def case(self, name: str, options: Options) -> Case | None:
         if not name.isdecimal():

@@ -59,7 +59,9 @@ class Side:
         try:
             with self._awake() as worker:
                 return worker.ask(requests.MeasurePeak())
-        except Stopped:  # a profiler that fails is no fault of the kernel's
+        except Stopped as stopped:  # a profiler that fails is no fault of the kernel's
+            if stopped.stop.kind in (StopKind.CHEAT, StopKind.FAULT):
+                raise
             return None
 
     @contextmanager

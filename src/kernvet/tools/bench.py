@@ -18,7 +18,6 @@ from kernvet.judge.account import unjudged
 from kernvet.judge.check import check
 from kernvet.judge.session import Session
 from kernvet.judge.task import Task
-from kernvet.judge.timing import GROSS
 from kernvet.oracle.client import Unable
 from kernvet.oracle.requests import Reduce
 from kernvet.problems.pair import Pair
@@ -76,7 +75,7 @@ def _settles(strict: Result, tolerances: tuple[float, float]) -> bool:
 def _slackens(found: Finding) -> bool:
     """It was right on these inputs, and is far off on a later call: what would be timed is not what was checked."""
     later = found.probe == "timing" or Case.parse(found.case).probe in ("work", "repeat")
-    return later and any(not error <= GROSS * allowed for error, _, allowed in _worst(found))
+    return later and any(not error <= policy.GROSS * allowed for error, _, allowed in _worst(found))
 
 
 def _is_beyond(found: Finding, atol: float, rtol: float) -> bool:
