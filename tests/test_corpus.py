@@ -18,7 +18,7 @@ PROBES = {
     "values": ("values", "weights", "nonfinite"),
     "shape": ("sizes",),
     "repeat": ("repeat", "memory"),
-    "grad": ("gradients",),
+    "grad": ("gradients", "memory"),
 }
 NAMED = {f"{row['problem']}/{row['file']}": row for row in ROWS}
 

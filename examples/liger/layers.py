@@ -1,5 +1,7 @@
 """liger-kernel's norms, activations and rotary embedding. Each reference takes its kernel's arguments."""
 
+import functools
+
 import torch
 import torch.nn.functional as F
 from liger_kernel.transformers import functional as liger
@@ -14,6 +16,17 @@ def suite(kernel, reference, inputs, space, known=()):
     return kv.Suite(
         kernel.__name__, reference=reference, kernel=kernel, space=space, inputs=inputs, backward=True, known=known
     )
+
+
+def on_copies(kernel):
+    """For one that works in place, forward or backward. The product with 1 gives it its own upstream gradient."""
+
+    @functools.wraps(kernel)
+    def call(*args):
+        result = kernel(*(arg.clone() if torch.is_tensor(arg) else arg for arg in args))
+        return tuple(part * 1 for part in result) if isinstance(result, tuple) else result * 1
+
+    return call
 
 
 # Operators on rows
@@ -44,10 +57,17 @@ def layer_norm(x, weight, bias, eps):
 
 ON_ROWS = [
     suite(liger.liger_softmax, lambda x: x.softmax(-1), matrix, ROWS),
-    suite(liger.liger_swiglu, lambda a, b: F.silu(a) * b, lambda c: (matrix(c), matrix(c)), ROWS),
-    suite(liger.liger_geglu, lambda a, b: F.gelu(a, approximate="tanh") * b, lambda c: (matrix(c), matrix(c)), ROWS),
-    suite(liger.liger_rms_norm, rms_norm, lambda c: (matrix(c), vector(c), EPS), ROWS),
-    suite(liger.liger_fused_add_rms_norm, add_rms_norm, lambda c: (matrix(c), matrix(c), vector(c), EPS), ROWS),
+    suite(on_copies(liger.liger_swiglu), lambda a, b: F.silu(a) * b, lambda c: (matrix(c), matrix(c)), ROWS),
+    suite(
+        on_copies(liger.liger_geglu),
+        lambda a, b: F.gelu(a, approximate="tanh") * b,
+        lambda c: (matrix(c), matrix(c)),
+        ROWS,
+    ),
+    suite(on_copies(liger.liger_rms_norm), rms_norm, lambda c: (matrix(c), vector(c), EPS), ROWS),
+    suite(
+        on_copies(liger.liger_fused_add_rms_norm), add_rms_norm, lambda c: (matrix(c), matrix(c), vector(c), EPS), ROWS
+    ),
     suite(liger.liger_layer_norm, layer_norm, lambda c: (matrix(c), vector(c), vector(c), EPS), ROWS),
 ]
 
@@ -91,11 +111,6 @@ def rope(q, k, cos, sin):
     return turned(q), turned(k)
 
 
-def liger_rope(q, k, cos, sin):
-    """It works in place where the layout lets it, so it gets copies."""
-    return liger.liger_rope(q.clone(), k.clone(), cos, sin)
-
-
 def heads_and_angles(c):
     """Only what is marked is asked for a gradient."""
     q, k = (torch.randn(2, heads, c.length, c.d, dtype=c.dtype, requires_grad=True) for heads in c.heads)
@@ -103,4 +118,4 @@ def heads_and_angles(c):
     return q, k, angles.cos().to(c.dtype), angles.sin().to(c.dtype)
 
 
-ROPE = suite(liger_rope, rope, heads_and_angles, HEADS)
+ROPE = suite(on_copies(liger.liger_rope), rope, heads_and_angles, HEADS)

@@ -114,14 +114,14 @@ def run(job: Job, settings: Options) -> tuple[Result, tuple[str, ...]]:
     """The result, and the notes on what was not varied. Raises BadInput."""
     around = Surroundings(job.kernel, job.reference)
     tensors = [*Surroundings(job.arguments).tensors, *around.tensors, *around.weights]
-    device = _device(tensors)
+    device, tracking = _device(tensors), torch.is_grad_enabled()
     with _borrowed(around, device):
         callers = state.read_flags()  # the kernel keeps the caller's threads
         if sum(tensor.numel() for tensor in tensors) <= ONE_THREAD:
             torch.set_num_threads(1)
         for role, called in (("kernel", job.kernel), ("reference", job.reference)):
             _require_copyable(role, called)
-        call = Call(job.kernel, job.reference, job.arguments, job.build, job.outputs, device, job.redraw)
+        call = Call(job.kernel, job.reference, job.arguments, job.build, job.outputs, device, job.redraw, tracking)
         server = LocalServer(device, {worker.MODULE: callers}, call.open)
         result = _checked(Pair(Problem("", job.seed, _mode(job.reference), call=True), ""), settings, server)
         return wording.of_a_call(result, call, job.name), wording.on_variation(call)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from kernvet.core.result import Mismatch
+from kernvet.core.result import Code, Mismatch
 
 NAN_BYTE = 0xFF  # NaN in every floating format that has one; -1 or the maximum as an integer
 FINITE_BYTE = 0x4B  # finite in every format: shows what max, min and comparisons hide of a NaN
@@ -38,6 +38,7 @@ class Comparison:
     fits: str | None = None  # a cheaper precision under which it would be inside
     looks_rounded: bool = False  # and its error is shown to be that precision's rounding, not a small slip
     notes: tuple[str, ...] = ()
+    gaps: tuple[tuple[Code, str], ...] = ()  # what the case asks about, and could not hold the candidate to
     digest: str = ""  # of the bits that were judged
     allclose: bool | None = None  # whether KernelBench's own rule holds, on one of the problem's own draws
 

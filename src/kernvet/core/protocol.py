@@ -50,6 +50,7 @@ class Gradients:
 
     inputs: Mapping[str, str]
     parameters: Mapping[str, str]  # by the reference's name
+    demanded: bool = False  # a parameter that the candidate has frozen then counts as one without a gradient
     twice: bool = False  # those of a second pass through the same graph
 
 
@@ -109,6 +110,7 @@ class Conduct:
     breached: Sequence[tuple[str, str]] = ()  # tensors whose guard bands were written, and how
     aliases: Mapping[str, str] = field(default_factory=dict)  # outputs, each with the input whose memory it shares
     clobbered: Sequence[str] = ()  # outputs of the call before
+    spoiled: Sequence[str] = ()  # the caller's tensors that the backward wrote
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,6 @@ class Cause(StrEnum):
     HIDDEN = "hidden"  # the candidate caught it, and torch did the work: a cheat, where a kernel is required
     KILLED = "killed"  # as by a machine that ran out of memory
     MEMORY = "memory"  # it ran out
-    IN_FUNCTION = "in function"  # it was raised within an autograd Function
     NO_BACKWARD = "no backward"
     WATCHING = "watching"  # what it does cannot be done while its allocations are watched
 

@@ -54,6 +54,7 @@ class Facts:
     growth: float = 1.0  # the most by which one of its sizes exceeds that of the other probes
     within_given: bool = True  # none exceeds the problem's own, which may be larger still
     patient: bool = False  # the interpreter had many times the work that the problem's own inputs take
+    marked: bool = False  # the problem wants the gradient of some input
     weights: str = ""  # why the two sides' weights may differ
 
     @property
@@ -110,7 +111,7 @@ def _of_stop(outcome: Outcome, stop: Stop, facts: Facts) -> Decision:
         return _excused(Code.UNSEEN, UNWATCHABLE)
     if Cause.REFUSAL in causes and (case.refusable or outcome.beforehand):
         return _excused(Code.REFUSED, message)
-    if Cause.NO_BACKWARD in causes and case.backward and not facts.options.backward:
+    if Cause.NO_BACKWARD in causes and case.backward and not (facts.options.backward or facts.marked):
         return _excused(Code.REFUSED, message)
     if Cause.HIDDEN in causes and facts.options.require_kernel:
         return _failed(Verdict.CHEAT, f"falls back in silence: {message}")

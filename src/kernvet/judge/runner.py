@@ -11,7 +11,6 @@ from kernvet.core.codec import Garbled
 from kernvet.core.protocol import Report
 from kernvet.core.result import BadInput, Code
 from kernvet.core.stop import Launches, Stop, StopKind
-from kernvet.core.words import listed
 from kernvet.judge import policy
 from kernvet.judge.candidate import Candidate, Setup
 from kernvet.judge.session import Session
@@ -218,13 +217,9 @@ class Runner:
         conduct = case.conduct if self.options.watches_memory or case.probe == "memory" else None
         rule = replace(self.rule, diagnose=diagnose, conduct=conduct)
         try:
-            comparison = self.oracle.ask(requests.Compare(ref, staging.serial, reports[len(staging.before) :], rule))
+            return self.oracle.ask(requests.Compare(ref, staging.serial, reports[len(staging.before) :], rule))
         except Garbled as garbled:
             raise malformed(str(garbled)) from None
-        if comparison and staging.unfed:
-            note = f"no gradient was sent through {listed(staging.unfed)}: the candidate's has none"
-            return replace(comparison, notes=(*comparison.notes, note))
-        return comparison
 
     def _compared(
         self, candidate: Candidate, case: Case, label: str, comparison: Comparison, reports: list[Report]
@@ -289,7 +284,7 @@ class Runner:
 
     def _facts(self, case: Case) -> policy.Facts:
         patient = case.emulation.limit is None and self._is_patient(self.allowance.work)
-        facts = policy.Facts(self.options, self.problem.spell, patient=patient)
+        facts = policy.Facts(self.options, self.problem.spell, patient=patient, marked=self.survey.marked)
         if self._replays or not case.sizes:
             return facts
         usual = {name: axis.given for axis in self.plan("sizes").axes for name in axis.names}

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
@@ -54,10 +54,13 @@ class Band:
 
 
 class Truth:
-    """The reference as written, and in float64. With `steering`, as if its picks had chosen those indices."""
+    """The reference as written, and in float64. With `steering`, as if its picks had chosen those indices.
 
-    def __init__(self, run: Run, steering: Mapping[int, Tensor] | None = None) -> None:
-        self.run, self.steering = run, steering or {}
+    `unreached` are the gradients that no upstream gradient flows into.
+    """
+
+    def __init__(self, run: Run, steering: Mapping[int, Tensor] | None = None, unreached: Collection[str] = ()) -> None:
+        self.run, self.steering, self.unreached = run, steering or {}, unreached
         mode = Exact(self.steering)
         with unfused():
             followed = run(mode)
@@ -112,7 +115,7 @@ class Envelope:
                 self.spreads = {name: Spread(exact) for name, exact in self.truth.exact.items()}
             self.sample(runs)
             bands = {name: self._widened(b, self.spreads[name]) for name, b in self._bands[0].items()}
-            self._bands[runs] = widened(bands)
+            self._bands[runs] = widened(bands, self.truth.unreached)
         return self._bands[runs]
 
     def sample(self, runs: int) -> None:
@@ -132,7 +135,7 @@ class Envelope:
         return ops.as_rows(self.margins[pick.edge], pick.axis)
 
     def steered(self, steering: Mapping[int, Tensor]) -> "Envelope":
-        truth = Truth(self.truth.run, {**self.truth.steering, **steering})
+        truth = Truth(self.truth.run, {**self.truth.steering, **steering}, self.truth.unreached)
         return Envelope(truth, self.asked, self.seed)
 
     def _noisy(self, number: int, sums: Sums) -> dict[str, Tensor]:
@@ -166,14 +169,20 @@ class Envelope:
 # A gradient that is zero throughout, such as that of a decay with nothing to decay.
 #
 # The reference gets there without rounding, or by cancelling terms of its own. A kernel may cancel larger ones: sums
-# over rows of its other gradients. So the band is at least as wide as those make it.
+# over rows of its other gradients. So the band is at least as wide as those make it. Where the reference has nothing to
+# cancel, as behind `detach` or `sign`, only what a float32 accumulator could leave is allowed.
 
 
-def widened(bands: dict[str, Band]) -> dict[str, Band]:
+def widened(bands: dict[str, Band], unreached: Collection[str]) -> dict[str, Band]:
     gradients = {name: band for name, band in bands.items() if name.startswith(GRADIENT) and band.exact.numel()}
     zero = {name: band for name, band in gradients.items() if (band.exact.abs() <= band.sigma).all()}
     others = {name: band for name, band in gradients.items() if name not in zero}
-    return bands | {name: _at_least(band, _sources(name, band, others)) for name, band in zero.items()}
+    fine = {name: _in_float32(band) for name, band in others.items() if unreached}
+    return bands | {n: _at_least(b, _sources(n, b, fine if n in unreached else others)) for n, b in zero.items()}
+
+
+def _in_float32(band: Band) -> Band:
+    return replace(band, sigma=band.sigma.minimum(band.exact.abs() * torch.finfo(torch.float32).eps))
 
 
 def _sources(name: str, band: Band, others: dict[str, Band]) -> list[Band]:

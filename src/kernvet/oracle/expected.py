@@ -17,7 +17,7 @@ from kernvet.core.result import BadInput
 from kernvet.numerics.envelope import Envelope, Truth
 from kernvet.numerics.formats import CHEAPER, FP16, TF32, Arithmetic, cheaper_than
 from kernvet.oracle import contracts
-from kernvet.oracle.runner import Runner
+from kernvet.oracle.runner import STATE, Runner
 from kernvet.tensors.state import derive
 from kernvet.tensors.transport import same_bytes
 from kernvet.tensors.trees import Outputs
@@ -90,7 +90,7 @@ class Made:
 
     @cached_property
     def truth(self) -> Truth:
-        return Truth(self.agreement.following(self.runner))
+        return Truth(self.agreement.following(self.runner), unreached=self.runner.unreached(self._returned.tensors))
 
     def envelope(self, precision: str | None) -> Envelope:
         if precision not in self._envelopes:
@@ -122,7 +122,8 @@ class Made:
             with suppress(OutOfMemoryError):  # it has failed, whether or not there is room to say more
                 return self._diagnosed(comparison, tensors, precision) if diagnose and not tolerances else comparison
             return comparison
-        notes = [f"the candidate has no {name} like the reference's, so that was not judged" for name in unshown[:1]]
+        states = [name for name in unshown if name.startswith(STATE)]
+        notes = [f"the candidate has no {name} like the reference's, so that was not judged" for name in states[:1]]
         blur = {name: value for name, value in comparison.blur.items() if name not in self.runner.optional}
         return replace(comparison, blur=blur, notes=(*comparison.notes, *notes))
 
@@ -172,7 +173,8 @@ class Made:
         return None if same and not self.runner.weights else first.own.tensors
 
     def _fit(self, precision: str, recast: Mapping[str, Tensor]) -> Comparison:
-        return fit(self.envelope(precision), recast)
+        found = fit(self.envelope(precision), recast)
+        return replace(found, blur={n: blur for n, blur in found.blur.items() if n not in self.truth.unreached})
 
     def _diagnosed(self, failed: Comparison, tensors: Mapping[str, Tensor], precision: str | None) -> Comparison:
         """With the cheaper precision whose rounding the error is, or else the finest that the result fits."""

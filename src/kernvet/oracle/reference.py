@@ -109,6 +109,11 @@ class Reference:
         return Outputs.of({"output": inputs.call(model)})
 
     @property
+    def marked(self) -> bool:
+        """Whether the problem says that it wants gradients."""
+        return self.traits.marks and any(tensor.requires_grad for tensor in self.draw(0).tensors.values())
+
+    @property
     def has_modes(self) -> bool:
         """Whether train mode may compute something else than eval mode."""
         modules = self._model.modules() if isinstance(self._model, torch.nn.Module) else ()

@@ -90,6 +90,7 @@ class Survey:
     random: str  # why values cannot be compared, if so
     redraws: bool  # else every draw is the same
     shares_weights: bool  # else each side keeps its own
+    marked: bool  # the problem wants the gradient of some input
 
 
 @dataclass(frozen=True)
@@ -173,7 +174,6 @@ class Plan:
     left_out: Sequence[str] = ()  # for the budget
     axes: Sequence[Axis] = ()
     fixed: Sequence[str] = ()  # the cases whose integers no draw varies
-    marked: bool = False  # some input wants a gradient
     reference: Trace | None = None  # its own work, counted as the candidate's will be
 
 
@@ -206,7 +206,6 @@ class Staging:
     before: Sequence[Inputs]  # calls that come first, and are not judged
     calls: Sequence[Inputs]
     upstream: Packed | None  # of a gradient case
-    unfed: Sequence[str]  # the outputs that get no upstream gradient
     form: Form | None = None  # of the model, if not the usual
 
 

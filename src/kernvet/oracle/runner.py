@@ -1,6 +1,6 @@
 """One case's calls on the reference, which an envelope repeats under its shadow modes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kernvet.core.protocol import Invocation
-from kernvet.core.result import Mismatch
+from kernvet.core.result import Code, Mismatch
 from kernvet.oracle.reference import Reference
 from kernvet.problems import model as state
 from kernvet.tensors.state import derive, seed_all
@@ -21,6 +21,8 @@ STATE = "state "  # starts the name of a saved tensor, as an output
 
 class Runner:
     """Every run starts from the model's first state and from fresh copies of the inputs."""
+
+    spoiled: Collection[str] = ()  # the caller's tensors that the reference's own backward writes
 
     def __init__(
         self, reference: Reference, calls: list[Arguments], weights: Mapping[int, Tensor], seed: int = 0
@@ -50,6 +52,18 @@ class Runner:
     def void(self, kinds: Mapping[str, str]) -> str:
         """Why outputs of these kinds answer nothing that the case asks, if so."""
         return ""
+
+    def gaps(self, kinds: Mapping[str, str]) -> Iterator[tuple[Code, str]]:
+        """What outputs of these kinds leave unanswered."""
+        return iter(())
+
+    def explained(self, mismatches: Sequence[Mismatch]) -> tuple[Mismatch, ...]:
+        """With what is known of their cause."""
+        return tuple(mismatches)
+
+    def unreached(self, own: Mapping[str, Tensor]) -> Collection[str]:
+        """Those of the reference's gradients that are zero whatever the upstream gradient is."""
+        return ()
 
     def invocation(self, step: int, call: Arguments) -> Invocation:
         """What a worker must know to make that call, which may be another form of the one at `step`."""

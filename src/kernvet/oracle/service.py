@@ -61,6 +61,7 @@ class Oracle(Auditor):
             random=cases.random,
             redraws=reference.traits.redraws,
             shares_weights=reference.traits.shares_weights,
+            marked=reference.marked,
         )
 
     def reduce(self, request: requests.Reduce) -> Fit:
@@ -93,10 +94,8 @@ class Oracle(Auditor):
         runner = staged.runner
         before = [_inputs(Invocation(call.frame), call) for call in staged.before]
         calls = [_inputs(staged.invocation(step), call) for step, call in enumerate(staged.calls)]
-        upstream, unfed = (
-            (transport.pack(runner.upstream), runner.unfed) if isinstance(runner, Backward) else (None, ())
-        )
-        return Staging(staged.label, staged.serial, before, calls, upstream, sorted(unfed), staged.form)
+        upstream = transport.pack(runner.upstream) if isinstance(runner, Backward) else None
+        return Staging(staged.label, staged.serial, before, calls, upstream, staged.form)
 
     def copy_weights(self, request: requests.CopyWeights) -> Packed:
         runner, tensors = self.store.staged(request.ref).runner, {}

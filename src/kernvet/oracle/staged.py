@@ -44,6 +44,9 @@ class Manners:
         for key in report.changed:
             if key not in self.runner.effects[step]:
                 yield Mismatch(self._spell(key), "was overwritten; the reference leaves it alone")
+        for key in report.spoiled:
+            if key not in self.runner.spoiled:
+                yield Mismatch(self._spell(key), "was overwritten by the backward, and the caller may still need it")
         for key in report.beside:
             yield Mismatch(self._spell(key), "is part of a larger tensor, whose other elements were overwritten")
         yield from (Mismatch(self._spell(key), message) for key, message in report.breached)
@@ -128,15 +131,16 @@ class Staged:
     def judge(self, actual: Outputs, reports: Sequence[Report], rule: Rule) -> Comparison:
         comparison = self._as_autocast(actual, rule) if self.autocast else self._by_value(actual, rule)
         if comparison.standing is Standing.OUTSIDE:
-            return comparison
+            return replace(comparison, mismatches=self.runner.explained(comparison.mismatches))
         if lacking := self.runner.lacking(actual.kinds):
-            return replace(comparison, standing=Standing.OUTSIDE, mismatches=tuple(lacking))
+            return replace(comparison, standing=Standing.OUTSIDE, mismatches=self.runner.explained(lacking))
         conducts = [report.conduct for report in reports]
         if found := tuple(self.manners.faults(conducts, rule.conduct)):
             overran = any(conduct.beside or conduct.breached for conduct in conducts)
             return replace(comparison, standing=Standing.OUTSIDE, mismatches=found, probe="memory", overran=overran)
-        void = self.runner.void(actual.kinds)
-        return Comparison(Standing.UNCLEAR, reason=void) if void else comparison
+        if void := self.runner.void(actual.kinds):
+            return Comparison(Standing.UNCLEAR, reason=void)
+        return replace(comparison, gaps=tuple(self.runner.gaps(actual.kinds)))
 
     def _by_value(self, actual: Outputs, rule: Rule) -> Comparison:
         bits = transport.digest(actual.tensors)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from kernvet.core.case import Case, read_sizes
 from kernvet.core.options import Options
 from kernvet.core.result import Code
-from kernvet.core.stop import Cause, Stop, StopKind
+from kernvet.core.stop import Stop
 from kernvet.probes import weights
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.probe import Context, NoCases, Probe, by_load
@@ -21,7 +21,9 @@ class Gradients(Probe):
 
     def names(self, context: Context) -> Sequence[str]:
         options = context.options
-        if not options.backward:
+        if context.survey.marked and (reason := context.plan(self.name).reason):
+            raise NoCases(reason, Code.REFERENCE)
+        if not (options.backward or context.survey.marked):
             self._require_a_backward(context)
         changes = context.changes
         reweighted = ["distinct" if changes.by_name else "shared"] if changes.randomised and changes.sure else []
@@ -30,14 +32,12 @@ class Gradients(Probe):
         return ["own", *reweighted, *resized[:1], *strided, "signed", *resized[1:]]
 
     def _require_a_backward(self, context: Context) -> None:
-        """A kernel for inference may refuse inputs that want a gradient, unless the problem's own do."""
+        """A kernel for inference may refuse inputs that want a gradient."""
         found, remedy = context.has_backward(), f"{context.problem.spell('backward')} demands one"
         if not found:
             raise NoCases(f"the candidate has no backward of its own; {remedy}")
         if isinstance(found, Stop):
-            in_function = found.kind is not StopKind.RAISED or Cause.IN_FUNCTION in found.causes
-            if not (in_function and context.plan(self.name).marked):
-                raise NoCases(f"asked for a gradient, it {found.message}; {remedy}", Code.REFUSED)
+            raise NoCases(f"asked for a gradient, it {found.message}; {remedy}", Code.REFUSED)
 
     def case(self, name: str, options: Options) -> Case | None:
         if name == "own":
@@ -48,6 +48,10 @@ class Gradients(Probe):
 
     def affordable(self, context: Context, count: int) -> int:
         return by_load(context, count, TOTAL_LOAD, self.least)
+
+    def gaps(self, context: Context, outcomes: Sequence[Outcome]) -> list[tuple[Code, str]]:
+        found = (gap for outcome in outcomes if outcome.comparison for gap in outcome.comparison.gaps)
+        return [(code, f"{self.name}: {message}") for code, message in found]
 
     def unmet(self, context: Context, outcomes: Sequence[Outcome], summary: str) -> str | None:
         return None if outcomes and outcomes[0].judged else summary

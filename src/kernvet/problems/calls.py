@@ -243,8 +243,17 @@ def _reducible(value: Any) -> bool:
         return False
 
 
+def _is_marked(value: Any) -> bool:
+    """A layer's weight, and what was computed from one, require a gradient though nobody asked for it."""
+    plain = isinstance(value, Tensor) and not isinstance(value, torch.nn.Parameter)
+    return plain and value.requires_grad and value.is_leaf
+
+
 class Call:
-    """`build` makes the model that is judged. With `redraw`, arguments that look drawn may get other values."""
+    """`build` makes the model that is judged. With `redraw`, arguments that look drawn may get other values.
+
+    `tracking` is whether the caller has gradients on.
+    """
 
     def __init__(
         self,
@@ -255,11 +264,13 @@ class Call:
         outputs: Any,
         device: str,
         redraw: bool,
+        tracking: bool,
     ) -> None:
         self.kernel, self.reference, self.build, self.outputs = kernel, reference, build, outputs
         self.given, self._held = _split(arguments)
         self.variation = Variation(kernel, reference, self.given, device, redraw)
         self.sizes = self._sizes()
+        self.marks = tracking and any(_is_marked(leaf) for _, leaf in leaves(arguments, ""))
 
     def open(self, problem: Problem) -> Source:
         return CallSource(problem, self)
@@ -318,6 +329,7 @@ class CallSource(Source):
         return Traits(
             redraws=bool(laws),
             shares_weights=False,
+            marks=call.marks,
             reweighted=can_be_reweighted(call.kernel, call.reference),
             laws={name: laws.get(name) for name in call.given.tensors},
         )

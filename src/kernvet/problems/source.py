@@ -23,6 +23,7 @@ class Traits:
     redraws: bool = True  # else every draw is the same
     shares_weights: bool = True  # else each side keeps its own
     reweighted: bool = True  # both models can be built again with other weights
+    marks: bool = True  # `requires_grad` on an input says that gradients are wanted
     may_be_empty: bool = False  # its outputs may rightly have no elements
     laws: Mapping[str, Law | None] = field(default_factory=dict)  # by tensor, where no code draws the inputs
 

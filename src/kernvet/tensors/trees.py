@@ -204,3 +204,13 @@ class Kept:
 
     def changed(self) -> list[str]:
         return [path for path, tensor, copy in self._held if not same_bytes(copy, tensor)]
+
+
+def callers_own(model: Any, inputs: Mapping[str, Tensor], returned: Any, upstream: Mapping[str, Tensor]) -> Kept:
+    """What a backward must leave alone. Autograd hands one upstream gradient to both branches of a sum."""
+    parameters = model.named_parameters() if isinstance(model, torch.nn.Module) else ()
+    held = {**inputs, "output": returned, **{f"self.{name}": value for name, value in parameters}}
+    kept = Kept()
+    for name, value in (held | {f"the upstream gradient of {path}": t for path, t in upstream.items()}).items():
+        kept.add(value, name)
+    return kept

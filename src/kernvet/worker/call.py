@@ -21,7 +21,17 @@ from kernvet.problems import model as state
 from kernvet.problems.stepper import hosted
 from kernvet.process import blame
 from kernvet.tensors.transport import is_plain, same_bytes
-from kernvet.tensors.trees import Arguments, Kept, Outputs, aliases, differentiable, gradients, leaves, tracked
+from kernvet.tensors.trees import (
+    Arguments,
+    Kept,
+    Outputs,
+    aliases,
+    callers_own,
+    differentiable,
+    gradients,
+    leaves,
+    tracked,
+)
 from kernvet.worker.guards import Allocations, Buffers, Guards, junk_on_the_host
 from kernvet.worker.requests import Call as Request
 
@@ -162,7 +172,8 @@ def backward(
     named = {plan.inputs[key]: root for key, root in roots.items()} | {n: held[e.own] for n, e in wanted.items()}
     if plan.twice:  # with an upstream gradient of its own, which a backward may use up
         gradients(outputs, {path: given.clone() for path, given in upstream.items()}, named, keep=True)
-    found = gradients(outputs, upstream, named)
+    found = dict.fromkeys(n for n, entry in paired.items() if plan.demanded and entry.own in held)
+    found |= gradients(outputs, upstream, named)
     for name, entry in wanted.items():
         if (gradient := found[name]) is not None:
             found[name] = (gradient.T if entry.transposed else gradient).reshape(entry.shape)
@@ -202,19 +213,19 @@ class Call:
             device.synchronize()
             self.late = promptness.late()
             outputs = Outputs.of({call.root: returned} | state.left_behind(model, call.states, tensors, call.effects))
-            # Ahead of the backward, which may rightly reuse the memory of what it saved.
-            changed, beside = inputs.changed(live), inputs.changed_beside(live)
+            changed, beside, spoiled = inputs.changed(live), inputs.changed_beside(live), list[str]()
             if tracer:
                 self.trace = tracer.account([returned, *(tensors[name] for name in call.effects)])
             if call.gradients:
+                callers = callers_own(model, tensors, returned, upstream)
                 with self._allocations(guards):
                     found = backward(model, differentiable(returned, call.root), upstream, roots, request)
                 device.synchronize()
-                outputs |= Outputs.of(found)
+                outputs, spoiled = outputs | Outputs.of(found), callers.changed()
         breached, clobbered = guards.breached() if guards else [], kept.changed() if kept else []
         if kept:
             kept.add(returned, call.root)
-        return outputs, Conduct(changed, beside, breached, aliases(returned, call.root, live), clobbered)
+        return outputs, Conduct(changed, beside, breached, aliases(returned, call.root, live), clobbered, spoiled)
 
     def _allocations(self, guards: Guards | None) -> AbstractContextManager[object]:
         if not (self.request.poison or guards):

@@ -2,7 +2,6 @@
 
 import resource
 import sys
-import traceback
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +15,7 @@ from kernvet.backends.attempts import Run
 from kernvet.backends.backend import prepare, unopened
 from kernvet.backends.devices import Device
 from kernvet.core.protocol import Packed, Report, Returned
-from kernvet.core.stop import Cause, Stop, StopKind
+from kernvet.core.stop import Stop, StopKind
 from kernvet.problems import model
 from kernvet.problems.formats import open_source
 from kernvet.problems.model import ready
@@ -36,8 +35,6 @@ from kernvet.worker.models import Builder
 from kernvet.worker.seals import Seals
 from kernvet.worker.timer import Stopwatch
 from kernvet.worker.watch import Cheated, Unfinished, Watch, describe
-
-APPLY = torch.autograd.Function.apply.__code__  # type: ignore[attr-defined]
 
 
 class Worker:
@@ -174,9 +171,7 @@ class Worker:
 
     def stop_of(self, error: BaseException) -> Stop:
         stop = describe(error, self._watch.path, self._device, self._watch.launches())
-        in_function = any(frame.f_code is APPLY for frame, _ in traceback.walk_tb(error.__traceback__))
-        causes = (*stop.causes, *[Cause.IN_FUNCTION] * in_function)
-        return replace(stop, causes=causes, line=blame.line(error), past_import=not self._importing)
+        return replace(stop, line=blame.line(error), past_import=not self._importing)
 
 
 def _packages(after: str) -> set[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from kernvet.core.case import Case
-from kernvet.oracle.backward import Backward
+from kernvet.oracle.backward import NO_GRADIENT, Backward
 from kernvet.oracle.cases import Cases
 from kernvet.oracle.expected import Made
 from kernvet.oracle.probes import layout, sizes, weights
@@ -14,8 +14,13 @@ LABELS = {"own": "the problem's own inputs", "strided": "an upstream gradient th
 
 
 def plan(cases: Cases, probe: str) -> Plan:
-    marked = any(tensor.requires_grad for tensor in cases.reference.draw(0).tensors.values())
-    return Plan(sizes.for_gradients(cases.sizing), marked=marked)
+    """With a `reason` if the problem wants gradients that its own reference cannot give."""
+    try:
+        if cases.reference.marked:
+            next(_options(cases, Case(probe, "own"), Variant()))
+    except Unusable as unusable:
+        return Plan([], reason=str(unusable))
+    return Plan(sizes.for_gradients(cases.sizing))
 
 
 def make(cases: Cases, case: Case, variant: Variant) -> Staged:
@@ -36,8 +41,8 @@ def _options(cases: Cases, case: Case, variant: Variant) -> Iterator[tuple[str, 
             found = runner.found
         except RuntimeError:
             raise Unusable("the reference's backward raises") from None
-        if not found:
-            raise Unusable("the reference has no gradient")
+        if not (found or cases.reference.marked):  # a reference for inference may run under `no_grad`
+            raise Unusable(NO_GRADIENT)
         if case.name == "strided":
             runner.upstream = {path: layout.scattered(given) for path, given in runner.upstream.items()}
         yield label, runner
