@@ -12,6 +12,7 @@ from torch import Tensor
 from kernvet.contracts import close, diagnosis, indices
 from kernvet.contracts.close import MAX_Z, Score, mismatch
 from kernvet.contracts.comparison import WIDEST_BLUR, Comparison, Standing
+from kernvet.contracts.stages import Stages
 from kernvet.core.result import Mismatch
 from kernvet.numerics.envelope import Band, Envelope
 from kernvet.numerics.formats import any_of, as_real, finite_part, is_inexact
@@ -74,6 +75,7 @@ class Attempt:
         self.shares = {name: self._share(name) for name in self.bands}
         self.worst = max(self.shares.values())
         self.inside = self.worst <= 1
+        self.untraced = False  # ties in an earlier stage of a ranking may explain what is outside
 
     def _once(self, what: str, find: Callable[[], Found]) -> Found:
         return once(self.envelope, (what, self.runs), find)
@@ -172,7 +174,7 @@ class Attempt:
         truth, band, score, share = self.envelope.truth, self.bands[name], self.scores[name], self.shares[name]
         if truth.ambiguous:
             return Standing.UNCLEAR, f"{min(truth.ambiguous)} has several right answers, and this may be another one"
-        if name in truth.computed_tags and not truth.steering:
+        if self.untraced or (name in truth.computed_tags and not truth.steering):
             return Standing.UNCLEAR, f"{name} comes from a pick with too many ties to trace"
         if leeway.slack > 1 and close.blur(band, bool(truth.edges)) >= 1 and score.test == "finite":
             return Standing.UNCLEAR, f"on these values {name} is all rounding, which can as well divide by zero"
@@ -266,12 +268,25 @@ def _settle(envelope: Envelope, actual: Tensors) -> Attempt:
     attempt = _follow_choices(Attempt(envelope, actual, FIRST_RUNS))
     if not (attempt.inside or attempt.gross):
         attempt = _follow_choices(Attempt(attempt.envelope, actual, ALL_RUNS))
+    if picked and not attempt.inside:
+        attempt = _through_stages(envelope, attempt)
     if attempt.inside and truth.picks and attempt.passed().blurred:  # by ties that no output shows
         ways = (
             Attempt(attempt.envelope.steered(way), actual, attempt.runs)
             for way in indices.conventional(attempt.envelope)
         )
         return next((way for way in ways if way.inside), attempt)
+    return attempt
+
+
+def _through_stages(envelope: Envelope, failed: Attempt) -> Attempt:
+    """An attempt that also follows the picks that no output shows, if any of them has ties."""
+    if not (stages := Stages(envelope, failed.actual)).hidden:
+        return failed
+    attempt = _follow_choices(Attempt(envelope.steered(stages.search()), failed.actual, ALL_RUNS))
+    # Several ways may give the same indices, and an output that fails this way alone may follow another.
+    both_times = any(share > 1 and failed.shares[name] > 1 for name, share in attempt.shares.items())
+    attempt.untraced = stages.may_explain(attempt.scores) or not both_times
     return attempt
 
 

@@ -24,7 +24,7 @@ def by_pick(envelope: Envelope, tags: Tensor) -> Iterator[tuple[int, Pick, Tenso
         yield number, envelope.truth.picks[number], held, tags[held] % TAG_STRIDE
 
 
-def _choice(pick: Pick, slots: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
+def choice(pick: Pick, slots: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
     """The pick's indices with the candidate's in the slots that are shown, and a mask of those slots."""
     rows = pick.indices.flatten().index_put((slots,), chosen).view_as(pick.indices)
     shown = torch.zeros_like(pick.indices, dtype=torch.bool).flatten().index_fill(0, slots, True)
@@ -40,6 +40,12 @@ def repeated(rows: Tensor, shown: Tensor) -> Tensor:
 
 def _invalid(pick: Pick, rows: Tensor, shown: Tensor) -> Tensor:
     return (rows < 0) | (rows >= pick.scores.shape[1]) | repeated(rows, shown)
+
+
+def is_malformed(pick: Pick, slots: Tensor, chosen: Tensor) -> bool:
+    """Whether an index is out of range or repeated, which no scores would make right."""
+    rows, shown = choice(pick, slots, chosen)
+    return bool((shown & _invalid(pick, rows, shown)).any())
 
 
 def distances(pick: Pick, margin: Tensor, rows: Tensor, shown: Tensor) -> Tensor:
@@ -63,7 +69,7 @@ def score(envelope: Envelope, band: Band, actual: Tensor, plain: Score) -> Score
     assert band.tags is not None
     z = plain.z.clone()
     for _, pick, held, slots in by_pick(envelope, band.tags):
-        rows, shown = _choice(pick, slots, actual[held].long())
+        rows, shown = choice(pick, slots, actual[held].long())
         distance = distances(pick, envelope.margin(pick), rows, shown).flatten()[slots]
         z[held] = MAX_Z * distance.masked_fill(rows.flatten()[slots] != actual[held].long(), HUGE)
     worst = float(z.abs().max()) / MAX_Z if z.numel() else 0.0
@@ -79,10 +85,9 @@ def steering(envelope: Envelope, valid: Mapping[str, Tensor]) -> dict[int, Tenso
     for name, actual in valid.items():
         tags = envelope.truth.tags.get(name)
         for number, pick, held, slots in by_pick(envelope, tags) if tags is not None else ():
-            rows, shown = _choice(pick, slots, actual[held].long())
-            sound = not (shown & _invalid(pick, rows, shown)).any()
+            sound = not is_malformed(pick, slots, chosen := actual[held].long())
             if sound and number not in envelope.truth.steering:  # a contract may accept padding in a picked slot
-                found[number] = completed(pick, rows, shown)
+                found[number] = completed(pick, *choice(pick, slots, chosen))
     return found
 
 
@@ -112,11 +117,14 @@ def conventional(envelope: Envelope) -> Iterator[dict[int, Tensor]]:
     open_picks = {n: pick for n, pick in enumerate(envelope.truth.picks) if n not in envelope.truth.steering}
     if open_picks:
         yield {number: pick.indices for number, pick in open_picks.items()}
-        yield {number: _lowest_first(pick) for number, pick in open_picks.items()}
+        yield {number: in_order(pick, pick.scores) for number, pick in open_picks.items()}
 
 
-def _lowest_first(pick: Pick) -> Tensor:
-    ordered, order = pick.scores.sort(dim=1, stable=True)
+def in_order(pick: Pick, keys: Tensor, first: Tensor | None = None) -> Tensor:
+    """The pick's choice if it ranked `keys`, and took equal ones in the order of `first`, or lowest index first."""
+    ordered = pick.scores.sort(dim=1).values
+    order = (keys if first is None else keys.gather(1, first)).argsort(dim=1, stable=True)
+    order = order if first is None else first.gather(1, order)
     wanted = pick.scores.gather(1, pick.indices)
     grouped, slots = wanted.sort(dim=1, stable=True)
     earlier = torch.arange(wanted.shape[1], device=wanted.device) - torch.searchsorted(grouped, grouped)
