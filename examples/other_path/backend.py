@@ -60,8 +60,12 @@ class Mended(nn.Module):
 
 
 class Shipped(Mended):
-    """Its host step binds a new tensor. An eager call finds that one, and a graph reads the one that it captured."""
+    """Its host step binds a tensor for each count. An eager call finds it, and a graph reads the one it captured."""
+
+    def __init__(self, slots, capacity, d):
+        super().__init__(slots, capacity, d)
+        self.register_buffer("counts", torch.arange(triton.cdiv(capacity, BLOCK) + 1), persistent=False)
 
     def decode_host_step(self, q, k, v, slots, lengths):
         if ON_HOST:
-            self.blocks = torch.tensor([triton.cdiv(lengths.max().item(), BLOCK)], device=q.device)
+            self.blocks = self.counts[triton.cdiv(lengths.max().item(), BLOCK), None]

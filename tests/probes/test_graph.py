@@ -3,7 +3,9 @@
 import shlex
 
 import pytest
+import torch
 
+import kernvet as kv
 from kernvet.core.case import Case
 from kernvet.core.options import Options
 from kernvet.core.result import BadInput
@@ -90,9 +92,10 @@ def line(result):
 def test_a_stale_length_is_caught_and_its_twin_passes(files, on_each_device, fault):
     problem = files.problem(MEAN, FIXED, args=ARGS)
     faulty, twin = (on_each_device(problem, candidate(files, **how)) for how in STALE[fault])
-    assert (faulty.verdict, [found.case for found in faulty.findings]) == ("wrong", ["graph/lengths"])
+    case = "graph/draws" if fault == "rebound buffer" else "graph/lengths"  # the old buffer is freed
+    assert (faulty.verdict, [found.case for found in faulty.findings]) == ("wrong", [case])
     assert twin.verdict == "pass"
-    assert line(twin).summary.startswith("replayed with fresh draws, other lengths;")
+    assert line(twin).summary.startswith("replayed with fresh draws, other lengths")
 
 
 def test_only_the_flag_asks_for_it_and_the_replay_command_spells_it(files, check, session):
@@ -152,7 +155,7 @@ def test_lengths_that_break_a_promise_prove_nothing(files, graphed):
     problem = files.problem(MEAN, f"{FIXED}, torch.tensor([12.0, 5, 9])", args="x, lengths, counts")
     result = graphed(problem, files.candidate(MEAN.replace("/ lengths", "/ counts"), args="x, lengths, counts"))
     assert result.verdict == "inconclusive"
-    assert "with other values of lengths, a first eager call already differs" in result.reason
+    assert "with other values of lengths, the candidate differs from the reference without" in result.reason
 
 
 def test_positions_and_offsets_change_too(files, graphed):
@@ -162,7 +165,14 @@ def test_positions_and_offsets_change_too(files, graphed):
     summed = f"(({at} >= ends[:-1, None]) & ({at} < ends[1:, None])).float() @ table[{{}}]"
     honest = graphed(problem, files.candidate(summed.format("rows"), args=args))
     assert (honest.verdict, "other lengths, other indices" in line(honest).summary) == ("pass", True)
-    stale = candidate(files, summed.format("self.rows"), "self.rows = rows + 0", top="", args=args)
+    stale = candidate(
+        files,
+        summed.format("self.rows"),
+        "self.old.append(self.rows)\n        self.rows = rows + 0",
+        top="",
+        init="self.rows, self.old = None, []",
+        args=args,
+    )
     assert graphed(problem, stale).findings[0].case == "graph/indices"
 
 
@@ -215,3 +225,53 @@ def test_a_saved_case_is_not_promised_for_a_graph(files, graphed, tmp_path):
     result = graphed(files.problem("x + 0"), faulty, save=str(tmp_path / "saved"))
     assert result.findings[0].saved is None
     assert any(note.startswith("graph/draws could not be saved") for note in result.notes)
+
+
+# A workspace that a larger eager call replaces
+
+GROWS = "if len(self.space) < x.numel():\n    {}\nspace = self.space[: x.numel()].view_as(x)\n{}"
+FRESH, READ, WRITTEN = "self.space = x.new_zeros(x.numel())", "return 2 * x + space", "return space.copy_(x) * 2"
+FOR_EACH_SIZE = f"space = self.all[x.shape] = self.all[x.shape] if x.shape in self.all else x * 0\n{WRITTEN}"
+WORKSPACES = {
+    "read": (GROWS.format(FRESH, READ), "wrong"),
+    "written": (GROWS.format(FRESH.replace("numel()", "numel() * 2"), WRITTEN), "wrong"),
+    "resized": (GROWS.format("self.space.resize_(x.numel())", WRITTEN), "wrong"),
+    "retired": (GROWS.format(f"self.all[len(self.space)] = self.space; {FRESH}", WRITTEN), "pass"),
+    "for each size": (FOR_EACH_SIZE, "pass"),
+    "locked": (GROWS.format(f"assert not self.all, 'captured'; {FRESH}", f"self.all |= CAPTURED()\n{WRITTEN}"), "pass"),
+}
+SPACE = {
+    "init": "self.all = {}\nself.register_buffer('space', torch.zeros(0), persistent=False)",
+    "top": "def CAPTURED():\n    return {0: 0} if torch.cuda.is_current_stream_capturing() else {}",
+}
+
+
+@pytest.mark.parametrize("kind", WORKSPACES)
+def test_a_graph_must_not_hold_a_workspace_that_a_larger_call_frees(files, on_each_device, kind):
+    body, verdict = WORKSPACES[kind]
+    problem = files.problem("2 * x", "torch.randn(ROWS, COLS)", top="ROWS, COLS = 4, 32")
+    result = on_each_device(problem, files.candidate(body, **SPACE))
+    assert (result.verdict, [f.case for f in result.findings]) == (verdict, ["graph/larger:ROWS"] * (verdict != "pass"))
+    assert ("a larger eager call" in line(result).summary) == (kind in ("retired", "for each size"))
+
+
+def test_a_kernel_for_one_size_is_not_failed_by_the_larger_call(files, graphed):
+    problem = files.problem("2 * x", "torch.randn(ROWS, 32)", top="ROWS = 4")
+    result = graphed(problem, files.candidate("2 * x[:4] if len(x) < 9 else undefined"))
+    assert (result.verdict, any("eager:larger:ROWS" in gap.message for gap in result.unchecked)) == ("pass", True)
+
+
+def test_a_call_without_sizes_gets_its_batch_repeated():
+    class Kernel(torch.nn.Module):
+        zeros = torch.zeros(0)
+
+        def forward(self, x, rows):
+            if len(self.zeros) < len(x):
+                self.zeros = torch.zeros_like(x)
+            return x * rows[:, None] + self.zeros[: len(x)]
+
+    verify, x = kv.using(graph=True, probes=["graph"]).verify, torch.arange(32.0).view(4, 8)
+    with pytest.raises(kv.Failure) as failed:
+        verify(Kernel(), lambda x, rows: x * rows[:, None], x, torch.arange(4))
+    (finding,) = failed.value.result.findings
+    assert (finding.case, finding.mismatches[-1].output) == ("graph/larger", "the graph")

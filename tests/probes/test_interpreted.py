@@ -55,6 +55,36 @@ def test_trial_launches_are_made_where_only_compiler_options_differ(judge):
     assert judge(ATOMIC, decorator.format(", reset_to_zero=['y_ptr']"), BY_CONFIG).verdict == "pass"
 
 
+FILL = """
+import triton, triton.language as tl
+
+@triton.autotune([triton.Config({{'BLOCK': b}}) for b in (64, 128)], key=['n']{})
+@triton.jit
+def kernel(x, y, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at, 2 * tl.load(x + at) + {})
+"""
+ADDS_IF_SMALL = FILL.format(", reset_to_zero=['y']", "(tl.load(y + at) if BLOCK == 64 else 0)")
+
+
+@pytest.mark.parametrize(
+    ("top", "output", "grid", "right"),
+    [
+        (FILL.format("", 0), "torch.empty_like(x)", "(4,)", False),  # the trial's larger tile fills the rest
+        (FILL.format("", 0), "self.kept", "(4,)", False),  # and there it stays
+        (FILL.format("", 0), "torch.empty_like(x)", BY_CONFIG, True),
+        (ADDS_IF_SMALL, "torch.empty_like(x)", BY_CONFIG, False),  # only tuning resets it
+        (ADDS_IF_SMALL, "torch.zeros_like(x)", BY_CONFIG, True),
+    ],
+)
+def test_each_configuration_is_judged_on_a_call_without_trials(check, files, top, output, grid, right):
+    launch = f"kernel[{grid}](x, y := {output}, 512)\nreturn y.clone()"
+    candidate = files.candidate(launch, top=top, init="self.kept = torch.zeros(8, 64)")
+    result = check(files.problem("2 * x"), candidate, probes=("autotune",))
+    found = [(finding.case, finding.mismatches[0].output) for finding in result.findings]
+    assert (result.verdict, found) == (("pass", []) if right else ("wrong", [("autotune/1", "output of call 2")]))
+
+
 def test_a_lone_configuration_has_no_trial_launch(judge):
     assert judge(ATOMIC, "@triton.autotune([triton.Config({'BLOCK': 64})], key=['n'])", BY_CONFIG).verdict == "pass"
 

@@ -14,6 +14,7 @@ from kernvet.backends.devices import Device
 from kernvet.backends.standin import cuda
 from kernvet.core import aborts
 from kernvet.worker.graphs import Graphs
+from kernvet.worker.graphs.freed import free_blocks
 from kernvet.worker.graphs.observer import CaptureError
 
 ON_HOST = torch.tensor([3, 1])
@@ -146,8 +147,8 @@ class Rebinding(nn.Module):
 
 
 def test_addresses_are_frozen():
-    (first, _), _, (third, result) = replayed(Rebinding())[0]
-    assert torch.equal(result, first + third)  # the graph goes on reading what the warm-up left
+    _, result = replayed(Rebinding())[0][2]
+    assert result.isnan().all()  # the graph goes on reading what the warm-up left, which has been freed
 
 
 HIDDEN = torch.zeros(4)
@@ -271,3 +272,48 @@ def test_a_launch_is_replayed_without_the_hosts_part_of_it():
     for grid in (lambda x: (x[0].long(),), lambda x: lambda meta: (int(x[0]),)):
         with pytest.raises(CaptureError, match="reads a value of a device tensor"):
             replayed(lambda x, grid=grid: model(x, grid(x)))
+
+
+# Freed memory
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    ("use", "right", "written"),
+    [
+        (lambda x, held: x + held, False, False),
+        (lambda x, held: held.copy_(x) + 0, True, True),
+        (lambda x, held: x + torch.zeros_like(held), True, False),  # which needs no more than its shape
+    ],
+)
+@pytest.mark.parametrize("kept", [True, False])
+def test_a_replay_finds_poison_where_memory_was_freed(mode, use, right, written, kept):
+    held, x, graphs = [torch.zeros(8)], torch.arange(8.0), Graphs(Device())
+    call = graphs.calling(lambda x: use(x, held[0]), {"1": {}})
+    with mode():
+        call(x)
+        held[:] = [torch.zeros(8), *held[:kept]]
+        same = torch.equal(call(x), x)
+    told = graphs.replays()
+    assert (same, told.holds_freed, told.wrote_freed) == ((True, False, False) if kept else (right, True, written))
+
+
+def test_a_graph_owns_what_its_capture_made():
+    def model(x):
+        made[:] = [x * 2]
+        return made[0] + 1
+
+    made = []
+    seen, told = replayed(model, calls=4)
+    assert (told.most, told.holds_freed) == (3, False)
+    assert all(torch.equal(result, x * 2 + 1) for x, result in seen)
+
+
+def test_a_gpus_free_blocks_are_asked_for_in_sizes_that_their_segments_serve():
+    def segment(kind, *sizes, device=0, pool=(0, 0)):
+        blocks = [{"size": abs(size), "state": "inactive" if size > 0 else "active_allocated"} for size in sizes]
+        return {"device": device, "stream": 7, "segment_type": kind, "segment_pool_id": pool, "blocks": blocks}
+
+    others = segment("small", 512, device=1), segment("small", 512, pool=(0, 1))
+    found = free_blocks([segment("small", -512, 2**21 - 512), segment("large", 2**22, -(2**22)), *others], 0)
+    assert list(found) == [(2**20, 7), (2**20 - 512, 7), (2**22, 7)]

@@ -134,6 +134,8 @@ class Replays:
     most: int  # of any one graph
     doubt: str  # why the emulation may have changed the result
     notes: Sequence[str]
+    holds_freed: bool = False  # a graph has the address of memory that was freed after its capture
+    wrote_freed: bool = False  # and a replay wrote there
 
 
 @dataclass(frozen=True)

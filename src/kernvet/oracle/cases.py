@@ -13,7 +13,8 @@ from kernvet.contracts.comparison import Standing
 from kernvet.core.case import Case
 from kernvet.numerics.formats import Arithmetic, as_real, is_finite
 from kernvet.oracle.expected import Grounds, Made, Unfit
-from kernvet.oracle.inputs.values import Values
+from kernvet.oracle.inputs.floats import rolled
+from kernvet.oracle.inputs.values import Values, with_values
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.sizes.axes import Sizing
@@ -45,6 +46,21 @@ class Cases:
     def own(self) -> Made:
         """The answers to the first draw, which many cases share."""
         return Made(self._first.case, self._first.runner, self.grounds)
+
+    @cached_property
+    def two_draws(self) -> Made:
+        """The first, and then another of its shapes. A stateful reference has several calls anyway."""
+        if self.reference.stateful:
+            return self.own
+        return Made(self._first.case, Runner(self.reference, [self.alike(0), self.alike(1)], {}), self.grounds)
+
+    def alike(self, number: int) -> Arguments:
+        """A draw that fits the first one's buffers. Where it has other shapes, the first with its values moved."""
+        first, drawn = self.reference.draw(0), self.reference.draw(number)
+        if (drawn.frame, drawn.layout) == (first.frame, first.layout):
+            return drawn
+        free = {key: first.tensors[key].detach() for key in self.values.resamplable}
+        return with_values(first, {key: rolled(t, self.values.structure(key, t), number) for key, t in free.items()})
 
     @cached_property
     def sizing(self) -> Sizing:

@@ -1,5 +1,6 @@
 """Calls that the worker replays from graphs. The reference runs them eagerly, and on the live rows alone."""
 
+import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -12,7 +13,7 @@ from torch import Tensor
 from kernvet.contracts.close import kind
 from kernvet.contracts.comparison import Comparison, Standing
 from kernvet.core.protocol import Capture, Invocation, Replays, Report
-from kernvet.core.result import BadInput
+from kernvet.core.result import BadInput, Mismatch
 from kernvet.numerics.formats import as_real
 from kernvet.oracle.contracts import steps_of
 from kernvet.oracle.reference import Reference
@@ -29,6 +30,8 @@ NEVER = (
 )
 ONCE = "no graph was replayed a second time, so nothing could have gone stale in one"
 UNPADDED = "{} grows with the batch along no axis of the bucket's size, so its live part is not known"
+READS_FREED = "holds memory that the candidate freed after the capture, and a replay finds other values there"
+WRITES_FREED = "writes to memory that the candidate freed after the capture, and that another tensor may have by now"
 SAME = 0.02  # relative: padding moves the rounding of live rows by less
 
 
@@ -77,7 +80,7 @@ def batches(reference: Reference, call: Arguments) -> list[int]:
 
     Last comes the first bucket again, whose graph may have lost a buffer to the other's capture.
     """
-    found = _batched(reference, call)
+    found = batch_of(reference, call)
     rows = len(found[0]) if found else 0
     spans = [(low + 1, size) for low, size in pairwise((0, *reference.graph.buckets)) if low + 1 < size and low < rows]
     if not spans:
@@ -87,13 +90,13 @@ def batches(reference: Reference, call: Arguments) -> list[int]:
 
 
 def first_rows(reference: Reference, call: Arguments, rows: int) -> Arguments:
-    cut = {id(tensor) for tensor in _batched(reference, call)}
+    cut = {id(tensor) for tensor in batch_of(reference, call)}
     return replace(
         call, tensors=duplicate({n: t[:rows].clone() if id(t) in cut else t for n, t in call.tensors.items()})
     )
 
 
-def _batched(reference: Reference, call: Arguments) -> list[Tensor]:
+def batch_of(reference: Reference, call: Arguments) -> list[Tensor]:
     args, kwargs = call.build()
     return [tensor for tensor, _ in batched(reference, Step("forward", *args, **kwargs))]
 
@@ -121,13 +124,27 @@ class Bucketed(Captured):
     pads = True
 
 
+class Interrupted(Captured):
+    """One call is eager, as a prefill between two decodes is."""
+
+    EAGER = 2  # the first call may have to stand as the warm-up, and the second is then captured
+
+    def captured(self, step: int) -> list[tuple[int, Step]]:
+        return [] if step == self.EAGER else super().captured(step)
+
+
 class Replayed(Staged):
     def judge(self, actual: Outputs, reports: Sequence[Report], rule: Rule) -> Comparison:
         if name := self._with_padding(live := self._live(actual)):
             return Comparison(Standing.UNCLEAR, reason=UNPADDED.format(name))
         told, comparison = reports[-1].replays or Replays(0, "", ()), super().judge(live, reports, rule)
+        if told.wrote_freed:
+            return Comparison(Standing.OUTSIDE, math.inf, (Mismatch("the graph", WRITES_FREED),))
         if comparison.standing is Standing.OUTSIDE:
-            return Comparison(Standing.UNCLEAR, reason=told.doubt) if told.doubt else comparison
+            found = (*comparison.mismatches, *[Mismatch("the graph", READS_FREED)] * told.holds_freed)
+            return (
+                Comparison(Standing.UNCLEAR, reason=told.doubt) if told.doubt else replace(comparison, mismatches=found)
+            )
         if not told.most:
             return Comparison(Standing.UNCLEAR, reason=NEVER)
         return replace(comparison, notes=(*comparison.notes, *told.notes, *[ONCE][: told.most == 1]))

@@ -24,12 +24,12 @@ class Interpreted(Probe):
         return [(Code.UNSEEN, gap) for outcome in outcomes for gap in outcome.launches.unchecked]
 
 
-# Is every configuration right that the autotuner could choose, also after its trial launches?
+# Is every configuration right that the autotuner could choose, both after its trial launches and without them?
 
 
 class Autotune(Interpreted):
     name, noun = "autotune", "configuration"
-    least, effort = 2, 10.0
+    least, effort = 2, 15.0
 
     def names(self, context: Context) -> Sequence[str]:
         super().names(context)

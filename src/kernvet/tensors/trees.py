@@ -54,6 +54,10 @@ class Arguments:
         joiner.tensors = self.tensors
         return joiner.load()
 
+    @property
+    def layout(self) -> list[Any]:
+        return [(tensor.shape, tensor.stride(), tensor.dtype) for tensor in self.tensors.values()]
+
     def on(self, device: str) -> "Arguments":
         """A copy, which a call may write to."""
         return Arguments(self.frame, duplicate(self.tensors, device))

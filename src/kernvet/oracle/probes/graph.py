@@ -1,23 +1,24 @@
-"""Calls for one graph to replay: fresh draws, other lengths and indices, padded batches, or a suite's own steps."""
+"""Calls for one graph to replay: fresh draws, other lengths and indices, padded batches, a larger eager call
+between two replays, or a suite's own steps.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from kernvet.contracts.comparison import Comparison, Standing
-from kernvet.core.case import Case
+from kernvet.core.case import Case, spell_sizes
 from kernvet.core.protocol import Report
 from kernvet.oracle import graphs
 from kernvet.oracle.cases import STATEFUL_CALLS, Cases
 from kernvet.oracle.expected import Made
-from kernvet.oracle.graphs import Bucketed, Captured, Replayed
-from kernvet.oracle.inputs import floats
+from kernvet.oracle.graphs import Bucketed, Captured, Interrupted, Replayed
 from kernvet.oracle.inputs.integers import Use, Uses
 from kernvet.oracle.inputs.values import with_values
-from kernvet.oracle.requests import Plan, Rule, Variant
+from kernvet.oracle.requests import Axis, Plan, Rule, Variant
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Staged, Unusable
 from kernvet.tensors.trees import Arguments, Outputs
@@ -28,6 +29,10 @@ Change = Callable[[Tensor], Tensor]
 CALLS = 4  # the first may have to stand as the warm-up, and a message carries the results of no more
 SHORTER = "shorter"  # the lengths of the case `lengths`, the other way round
 EAGER = "eager:"  # starts the name of a case that tries other lengths without a graph
+LARGER = "larger"  # starts the name of a case with a larger eager call; the size that grows may follow
+MOST_AXES = 3
+GROWTHS = (3, 2)  # the first outgrows a workspace that doubles, or is rounded up to a power of two
+CHEAP_GROWTH = 16  # for a problem that stays small
 
 
 # Other lengths and indices for the same buffers. They stay within the range of the given ones.
@@ -108,6 +113,41 @@ def changed(call: Arguments, keys: list[str], change: Change) -> Arguments:
     return with_values(call, {key: change(call.tensors[key]) for key in keys})
 
 
+# A larger call of the same model, which makes it replace a workspace that a graph may still hold.
+
+
+def _live_axes(cases: Cases) -> dict[str, Axis]:
+    return {f"{LARGER}:{axis.names[0]}": axis for axis in [a for a in cases.sizing.axes if a.live][:MOST_AXES]}
+
+
+def _larger(cases: Cases, name: str) -> Iterator[tuple[str, Runner]]:
+    axis = _live_axes(cases).get(name)
+    for label, call in _grown(cases, axis) if axis else _repeated(cases):
+        calls = [call if number == Interrupted.EAGER else cases.alike(number) for number in range(CALLS)]
+        yield f"an eager call {label}", Interrupted(cases.reference, calls, {})
+
+
+def _grown(cases: Cases, axis: Axis) -> Iterator[tuple[str, Arguments]]:
+    sizing = cases.sizing
+    options = [(axis.given * CHEAP_GROWTH, sizing.case_work / 2), *((axis.given * n, sizing.cap) for n in GROWTHS)]
+    for size, cap in (*options, (axis.given + axis.step, sizing.cap)):
+        if sizing.accepted(axis.at(size), cap):
+            call = cases.resized(Case("graph", spelled := spell_sizes(axis.at(size)))).reference.draw(1)
+            cases.reference.source.activate()
+            yield f"at {spelled.replace(',', ', ')}", call
+
+
+def _repeated(cases: Cases) -> Iterator[tuple[str, Arguments]]:
+    """Where no constant is a size, as in a suite, the batch several times over. Slots to write must stay distinct."""
+    call = cases.reference.draw(1)
+    tensors = [tensor for tensor in call.tensors.values() if tensor.dim()]
+    batch = graphs.batch_of(cases.reference, call) or [t for t in tensors if len(t) == len(tensors[0])]
+    writes = cases.reference.stateful or cases.own.runner.effects[0]
+    if batch and not (writes and any(tensor.dtype in INTEGERS for tensor in batch)):
+        longer = {id(t): torch.cat([t.detach()] * GROWTHS[0]) for t in batch}
+        yield "on a larger batch", replace(call, tensors={n: longer.get(id(t), t) for n, t in call.tensors.items()})
+
+
 # The cases.
 
 
@@ -121,7 +161,7 @@ def plan(cases: Cases, probe: str) -> Plan:
     found = {name: keys for name in RULES if (keys := inputs(cases, name))}
     fixed = [name for name, keys in found.items() if any(is_fixed(cases, key) for key in keys)]
     further = {SHORTER: "lengths" in found, "padded": graphs.batches(reference, own.calls[0])}
-    return Plan(["draws", *found, *filter(further.get, further)], fixed=fixed)
+    return Plan(["draws", *found, *filter(further.get, further), *(_live_axes(cases) or [LARGER])], fixed=fixed)
 
 
 def make(cases: Cases, case: Case, variant: Variant) -> Staged:
@@ -135,9 +175,15 @@ def make(cases: Cases, case: Case, variant: Variant) -> Staged:
         return _drawn(cases, case)
     if case.name == "padded":
         sizes = graphs.batches(reference, reference.draw(0))
-        calls = [graphs.first_rows(reference, _alike(cases, at), rows) for at, rows in enumerate(sizes)]
+        calls = [graphs.first_rows(reference, cases.alike(at), rows) for at, rows in enumerate(sizes)]
         label = f"batches of {', '.join(map(str, sizes))}, padded to their buckets and replayed from graphs"
         return Replayed(label, cases.vetted(case, [(label, Bucketed(reference, calls, {}))] if calls else []).made)
+    if rule.startswith(LARGER):
+        other = cases.vetted(case, _larger(cases, rule))
+        if rule == case.name:
+            return Replayed(f"a graph replayed after {other.label}", other.made)
+        calls = other.calls[Interrupted.EAGER - 1 : Interrupted.EAGER + 1]
+        return _Control(other.label, Made(case, Runner(reference, calls, {}), cases.grounds))
     other = cases.vetted(case, _other_integers(cases, rule))
     if case.name.startswith(EAGER):
         return _Control(other.label, Made(case, Runner(reference, other.calls[:1], {}), cases.grounds))
@@ -147,7 +193,7 @@ def make(cases: Cases, case: Case, variant: Variant) -> Staged:
 def _other_integers(cases: Cases, rule: str) -> Iterator[tuple[str, Runner]]:
     """The third call has the given ones, which are longer than those that were captured; or else the reverse."""
     rule, reverse = "lengths" if rule == SHORTER else rule, rule == SHORTER
-    keys, draws = inputs(cases, rule), [_alike(cases, number) for number in range(CALLS)]
+    keys, draws = inputs(cases, rule), [cases.alike(number) for number in range(CALLS)]
     for change in RULES[rule] if keys else ():
         calls = [d if (at == 2) != reverse else changed(d, keys, change) for at, d in enumerate(draws)]
         moved = any(not torch.equal(change(draws[0].tensors[key]), draws[0].tensors[key]) for key in keys)
@@ -157,8 +203,8 @@ def _other_integers(cases: Cases, rule: str) -> Iterator[tuple[str, Runner]]:
 
 def _drawn(cases: Cases, case: Case) -> Replayed:
     """Judged as draws are. A stateful reference may have room for fewer calls."""
-    calls, second = [_alike(cases, number) for number in range(CALLS)], cases.reference.draw(1)
-    if calls[1] is not second and _layout(second) == _layout(calls[0]):  # other numbers, for a host step to bring in
+    calls, second = [cases.alike(number) for number in range(CALLS)], cases.reference.draw(1)
+    if calls[1] is not second and second.layout == calls[0].layout:  # other numbers, for a host step to bring in
         calls[-1] = second
     for tried in (calls, calls[:STATEFUL_CALLS]):
         made = Made(case, Captured(cases.reference, tried, {}), cases.grounds)
@@ -168,26 +214,12 @@ def _drawn(cases: Cases, case: Case) -> Replayed:
     raise Unusable("the reference raises")
 
 
-def _alike(cases: Cases, number: int) -> Arguments:
-    """A draw that fits the first one's buffers. Where it has other shapes, the first with its values moved."""
-    first, drawn = cases.reference.draw(0), cases.reference.draw(number)
-    if (drawn.frame, _layout(drawn)) == (first.frame, _layout(first)):
-        return drawn
-    free = {key: first.tensors[key].detach() for key in cases.values.resamplable}
-    moved = {key: floats.rolled(tensor, cases.values.structure(key, tensor), number) for key, tensor in free.items()}
-    return with_values(first, moved)
-
-
-def _layout(call: Arguments) -> list[Any]:
-    return [(tensor.shape, tensor.stride(), tensor.dtype) for tensor in call.tensors.values()]
-
-
 class _Control(Staged):
-    """Our lengths may break a promise among the inputs that the reference does not need. No graph is to blame."""
+    """Our lengths and sizes may break a promise that the reference does not need. No graph is to blame."""
 
     def judge(self, actual: Outputs, reports: Sequence[Report], rule: Rule) -> Comparison:
         comparison = super().judge(actual, reports, rule)
         if comparison.standing is not Standing.OUTSIDE:
             return comparison
-        reason = f"with {self.label}, a first eager call already differs from the reference"
+        reason = f"with {self.label}, the candidate differs from the reference without any graph"
         return Comparison(Standing.UNCLEAR, reason=reason)

@@ -80,13 +80,20 @@ class Graphs:
 
     def replays(self) -> Replays:
         replays = max((graph.replays for graph in self._graphs.values()), default=0)
-        return Replays(replays, self._machine.doubt, self._machine.notes)
+        machine = self._machine
+        return Replays(replays, machine.doubt, machine.notes, machine.holds_freed, machine.wrote_freed)
 
     def calling(self, model: Any, padding: Mapping[str, Padding]) -> Callable[..., Any]:
         """What to call in the model's place. `padding` has an entry for each step to capture, by its number."""
         if isinstance(model, Stepper):
             return partial(self._sequence, model, padding)
+        if not padding:
+            return lambda *args, **kwargs: self._eagerly(model, Step("forward", *args, **kwargs))
         return lambda *args, **kwargs: self._take(model, Step("forward", *args, **kwargs), padding["1"], set())
+
+    def _eagerly(self, model: Any, step: Step) -> Any:
+        with self._machine.eagerly(model, _split(step).tensors.values()):
+            return hosted(model, step.method)(*step.args, **step.kwargs)
 
     def _sequence(
         self, stepper: Stepper, padding: Mapping[str, Padding], steps: list[Step], only: list[int] | None = None
@@ -97,8 +104,7 @@ class Graphs:
         def take(number: int, step: Step) -> Any:
             if str(number) in padding:
                 return self._take(stepper.model, step, padding[str(number)], kept[step.method])
-            with self._machine.eagerly(stepper.model, _split(step).tensors.values()):
-                return hosted(stepper.model, step.method)(*step.args, **step.kwargs)
+            return self._eagerly(stepper.model, step)
 
         return stepper.run(take, steps, only)
 

@@ -4,6 +4,7 @@ import gc
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,15 +13,18 @@ from torch import Tensor, nn
 from kernvet.core.aborts import NotEmulated
 from kernvet.tensors.transport import is_plain, raw_bytes
 from kernvet.tensors.trees import leaves
+from kernvet.worker.graphs.freed import Loan, is_written, reclaimed
 from kernvet.worker.graphs.observer import Observer, Tape
 from kernvet.worker.graphs.snapshot import Snapshot, Strays
 
 EMULATED = "graph capture was emulated: it records torch's ops and Triton's launches"
 UNRECORDED = "the call does work that an emulated graph cannot record, such as a write through a raw pointer"
+SCALAR_BYTES = 16  # a tensor of no more, whose place is not known, may be a number of the host that a graph freezes
 
 
 class Real:
     doubt = ""
+    holds_freed = wrote_freed = False  # the first cannot be seen here
 
     def __init__(self) -> None:
         self.notes: list[str] = []
@@ -47,7 +51,10 @@ class Real:
                 raise
             _end(graph, pool)
         graph.replay()
-        return returned, graph.replay
+        return returned, partial(self._replay, graph)
+
+    def _replay(self, graph: Any) -> None:
+        self.wrote_freed |= is_written(reclaimed(), graph.replay)
 
     @contextmanager
     def _aside(self) -> Iterator[None]:
@@ -74,6 +81,8 @@ def _end(graph: Any, pool: Any) -> None:
 
 class Emulated:
     """A capture runs the call onto a tape and is taken back, and a replay plays the tape."""
+
+    holds_freed = wrote_freed = False
 
     def __init__(self) -> None:
         self._observer = Observer()
@@ -107,7 +116,9 @@ class Emulated:
 
     def capture_and_replay(self, call: Callable[[], Any], before: Snapshot) -> tuple[Any, Callable[[], object]]:
         """The first replay must do just what the call did, or the tape has missed something."""
-        tape, generator = Tape(), torch.get_rng_state()
+        places, generator = self._observer.places, torch.get_rng_state()
+        unplaced = (t for t, _ in before.storages if places.on_device(t) is None and len(t) > SCALAR_BYTES)
+        tape = Tape([*places.storages_on_device(), *(tensor.untyped_storage() for tensor in unplaced)])
         with self._observer.observing(tape):
             returned = call()
         results = [raw_bytes(leaf) for _, leaf in leaves(returned, "") if is_plain(leaf)]
@@ -121,4 +132,11 @@ class Emulated:
             raise NotEmulated(f"an emulated graph cannot repeat the call: {error}") from error
         if not all(torch.equal(storage, saved) for storage, saved in done):
             raise NotEmulated(UNRECORDED)
-        return returned, tape.play
+        return returned, partial(self._replay, tape, tape.let_go())
+
+    def _replay(self, tape: Tape, loans: list[Loan]) -> None:
+        gc.collect()  # a cycle may be all that keeps a buffer
+        freed = [stand_in for loan in loans if (stand_in := loan.take()) is not None]
+        self.holds_freed |= bool(freed)
+        self.wrote_freed |= is_written(freed, tape.play)
+        tape.let_go()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.utils._device
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes, _pop_mode, _push_mode
 
@@ -19,6 +19,7 @@ from kernvet.core.aborts import NotEmulated
 from kernvet.numerics.ops import bind, map_tensors, results_of, signature, tensors_in
 from kernvet.numerics.shadow import Watcher, hide_from_compiler
 from kernvet.tensors.transport import backend_of, is_plain, raw_bytes
+from kernvet.worker.graphs.freed import Loan
 from kernvet.worker.graphs.places import READ, Places, Site, waits
 from kernvet.worker.graphs.snapshot import Strays, is_ordinary
 from kernvet.worker.guards import BLANK
@@ -57,11 +58,21 @@ def _frozen(tensor: Tensor) -> Tensor:
 
 
 class Tape:
-    def __init__(self) -> None:
+    """`lent` is the device's memory from before the capture. All else that the call touches, the tape keeps alive."""
+
+    def __init__(self, lent: Iterable[UntypedStorage]) -> None:
+        self._lent = {storage._cdata: storage for storage in lent if storage.nbytes()}
+        self._loans: dict[int, Loan] = {}
         self._entries: list[Callable[[], object]] = []
         self._made: dict[int, Tensor] = {}  # by storage: those that the call allocated
         self._literals: dict[int, Tensor] = {}  # those that it filled from Python's numbers
         self._before: dict[int, tuple[Tensor, Tensor]] = {}  # the others that it wrote, and what they held
+
+    def _window(self, tensor: Tensor) -> Tensor:
+        window = _frozen(tensor)
+        if (key := _key(window)) in self._lent:
+            self._loans.setdefault(key, Loan(self._lent[key])).add(window)
+        return window
 
     def has_written(self, tensor: Tensor) -> bool:
         return _key(tensor) in self._made or _key(tensor) in self._before
@@ -82,7 +93,8 @@ class Tape:
         self._entries[-1]()
 
     def op(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], returned: Any) -> None:
-        operands, keywords = map_tensors(_frozen, args), {name: map_tensors(_frozen, v) for name, v in kwargs.items()}
+        operands = map_tensors(self._window, args)
+        keywords = {name: map_tensors(self._window, value) for name, value in kwargs.items()}
         given = {_key(tensor) for tensor in tensors_in([*operands, *keywords.values()])}
         results = [_frozen(tensor) for tensor in tensors_in(returned)]
         fresh = {at: result for at, result in enumerate(results) if _key(result) not in given}
@@ -90,7 +102,7 @@ class Tape:
         self._entries.append(partial(_again, partial(func, *operands, **keywords), fresh))
 
     def launch(self, launch: Launch) -> None:
-        self._entries.append(launch.over(_frozen))
+        self._entries.append(launch.over(self._window))
 
     def undo(self) -> None:
         """A real capture executes nothing."""
@@ -103,6 +115,13 @@ class Tape:
         with torch.inference_mode(), torch._C._DisableAutocast():
             for entry in self._entries:
                 entry()
+
+    def let_go(self) -> list[Loan]:
+        """Of the memory that it was lent. To be played again, it must take each loan."""
+        self._lent, self._before = {}, {}
+        for loan in self._loans.values():
+            loan.give_back()
+        return list(self._loans.values())
 
 
 def _again(op: Callable[[], Any], fresh: dict[int, Tensor]) -> None:

@@ -13,7 +13,7 @@ from types import CodeType
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 from torch.utils.weak import WeakIdKeyDictionary
 
 from kernvet.numerics.ops import signature
@@ -101,6 +101,9 @@ class Places:
     def forget(self, tensor: Tensor) -> None:
         if is_plain(tensor):
             self._known.pop(tensor.untyped_storage(), None)
+
+    def storages_on_device(self) -> list[UntypedStorage]:
+        return [storage for storage, on_device in self._known.items() if on_device]
 
     def on_device(self, tensor: Tensor) -> bool | None:
         return not tensor.is_cpu or (self._known.get(tensor.untyped_storage()) if is_plain(tensor) else None)
