@@ -6,7 +6,7 @@ import torch
 
 from kernvet.backends import devices
 from kernvet.core.result import BadInput
-from kernvet.numerics.formats import TF32, Arithmetic
+from kernvet.numerics.formats import ADA, AMPERE, BLACKWELL, CDNA3, HOPPER, TF32, VOLTA, Arithmetic
 from kernvet.tensors import state
 
 
@@ -36,10 +36,29 @@ def test_a_device_that_is_not_there(npu, asked, words):
         devices.choose(asked)
 
 
-@pytest.mark.parametrize(("major", "expected"), [(9, Arithmetic(conv=TF32)), (7, Arithmetic())])
-def test_cuda_allows_the_tf32_that_torch_uses_by_default(major, expected):
-    module = Mock(**{"get_device_properties.return_value": SimpleNamespace(major=major, total_memory=2**36)})
+@pytest.mark.parametrize(
+    ("major", "minor", "expected"),
+    [
+        (7, 0, Arithmetic(units=VOLTA)),
+        (8, 0, Arithmetic(conv=TF32, units=AMPERE)),
+        (8, 9, Arithmetic(conv=TF32, units=ADA)),
+        (9, 0, Arithmetic(conv=TF32, units=HOPPER)),
+        (10, 0, Arithmetic(conv=TF32, units=BLACKWELL)),
+        (20, 0, Arithmetic(conv=TF32, units=ADA)),
+    ],
+)
+def test_cuda_allows_its_matrix_units_and_the_tf32_that_torch_uses_by_default(major, minor, expected):
+    properties = SimpleNamespace(major=major, minor=minor, total_memory=2**36)
+    module = Mock(**{"get_device_properties.return_value": properties})
     assert devices.Cuda("cuda", module).arithmetic() == expected
+
+
+@pytest.mark.parametrize(("name", "units"), [("gfx942:sramecc+:xnack-", CDNA3), ("gfx1100", ADA)])
+def test_rocm_allows_its_matrix_units(monkeypatch, name, units):
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    properties = SimpleNamespace(major=9, minor=4, gcnArchName=name, total_memory=2**36)
+    module = Mock(**{"get_device_properties.return_value": properties})
+    assert devices.Cuda("cuda", module).arithmetic() == Arithmetic(units=units)
 
 
 @pytest.mark.parametrize("started", [False, True])

@@ -22,7 +22,7 @@ def test_suites_are_found_by_name_and_in_containers_once_each(write):
         ("raise SystemExit(0)", "is broken: SystemExit"),
         ("a = suite('two words')", "cannot name a suite"),
         ("a = suite(space={'n': 1})", "kv.Suite(space=) takes a kv.Space"),
-        ("a = suite(precision='fp8')", "one of tf32, fp16, bf16"),
+        ("a = suite(precision='fp4')", "one of tf32, fp16, bf16, fp8"),
         ("a = suite(gates=[lambda c: True])", "a list of kv.Gate"),
         ("a = suite(known=kv.Known(lambda c: True, reason=''))", "needs a reason"),
         ("a = suite(known=kv.Known(lambda c: True, reason='x', verdict='pass'))", "does not take 'pass'"),

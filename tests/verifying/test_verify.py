@@ -215,7 +215,7 @@ def test_assert_close_judges_one_result(x):
         (lambda x: kv.verify(softmax(x), softmax, x), "The kernel must be a function or a module, not Tensor"),
         (lambda x: kv.verify(softmax, softmax, x.to("meta")), "meta"),
         (lambda x: kv.using(skip=["size"]), "skip= does not take 'size'"),
-        (lambda x: kv.using(precision="fp8"), "Choose from tf32, fp16, bf16"),
+        (lambda x: kv.using(precision="fp4"), "Choose from tf32, fp16, bf16, fp8"),
         (lambda x: kv.using(outputs=kv.Unordered(dim=5)).verify(softmax, softmax, x), "In outputs=, kv.Unordered"),
     ],
 )

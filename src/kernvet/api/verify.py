@@ -108,6 +108,7 @@ class Job:
     outputs: Any
     seed: int
     redraw: bool
+    computed: bool = False  # the result was made before kernvet was called
 
 
 def run(job: Job, settings: Options) -> tuple[Result, tuple[str, ...]]:
@@ -122,6 +123,7 @@ def run(job: Job, settings: Options) -> tuple[Result, tuple[str, ...]]:
         for role, called in (("kernel", job.kernel), ("reference", job.reference)):
             _require_copyable(role, called)
         call = Call(job.kernel, job.reference, job.arguments, job.build, job.outputs, device, job.redraw, tracking)
+        call.truncating = job.computed and device == "cpu" and triton.has_run_unrepaired()
         server = LocalServer(device, {worker.MODULE: callers}, call.open)
         result = _checked(Pair(Problem("", job.seed, _mode(job.reference), call=True), ""), settings, server)
         return wording.of_a_call(result, call, job.name), wording.on_variation(call)
@@ -204,7 +206,7 @@ class Verifier:
         """`kv.assert_close`, with these options. Those that choose probes mean nothing here."""
         vet_assert_close(actual, reference)
         build = partial(_returning, actual, reference)
-        job = Job(reference, reference, (args, kwargs), "the result", build, self._outputs, self._seed, False)
+        job = Job(reference, reference, (args, kwargs), "the result", build, self._outputs, self._seed, False, True)
         result, _ = _run(job, Options(precision=self._settings.precision, probes=("given",)))
         findings = tuple(replace(found, replays=0, replays_failed=0) for found in result.findings)
         unchecked = tuple(gap for gap in result.unchecked if gap.probe == "given")

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from kernvet.core.result import BadInput
-from kernvet.numerics.formats import BF16, TF32, Arithmetic
+from kernvet.numerics.formats import ADA, AMPERE, BF16, BLACKWELL, CDNA3, HOPPER, TF32, VOLTA, Arithmetic, Units
 from kernvet.numerics.ops import bind, signature
 
 Named = dict[str, Any]
@@ -164,12 +164,14 @@ class Cuda(Accelerator):
         self.capacity = max(1.0, properties.total_memory / self.BYTES_FOR_CAPACITY)
         forbidden = os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"  # to cuBLAS and cuDNN, whatever torch asks of them
         self.has_tf32 = properties.major >= 8 and torch.version.hip is None and not forbidden
+        self.units = _units(properties)
 
     def arithmetic(self) -> Arithmetic:
         backends: Any = torch.backends
         formats = {"tf32": TF32, "bf16": BF16} if self.has_tf32 else {}
         matmul = formats.get(backends.cuda.matmul.fp32_precision)
-        return Arithmetic(matmul, formats.get(backends.cudnn.conv.fp32_precision) if backends.cudnn.enabled else matmul)
+        conv = formats.get(backends.cudnn.conv.fp32_precision) if backends.cudnn.enabled else matmul
+        return Arithmetic(matmul, conv, units=self.units)
 
     def seconds(self, call: Callable[[], object]) -> float:
         """Events see one stream only. So the wall clock, which waits for the whole device, has the last word."""
@@ -193,6 +195,15 @@ class Cuda(Accelerator):
     def _slack(self) -> float:
         """What recording and synchronising may add to the wall clock."""
         return 2 * statistics.median(self._events_and_wall(lambda: None)[1] for _ in range(self.SLACK_SAMPLES))
+
+
+def _units(properties: Any) -> Units:
+    """Those of a device that no source describes are taken to lose as much as Ada's."""
+    if torch.version.hip:
+        return CDNA3 if properties.gcnArchName.startswith("gfx94") else ADA
+    if (properties.major, properties.minor) == (8, 9):
+        return ADA
+    return {7: VOLTA, 8: AMPERE, 9: HOPPER, 10: BLACKWELL, 12: BLACKWELL}.get(properties.major, ADA)
 
 
 def _count(kind: str) -> int:

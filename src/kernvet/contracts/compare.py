@@ -9,13 +9,13 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from kernvet.contracts import close, diagnosis, indices
+from kernvet.contracts import bias, close, diagnosis, indices
 from kernvet.contracts.close import MAX_Z, Score, mismatch
 from kernvet.contracts.comparison import WIDEST_BLUR, Comparison, Standing
 from kernvet.contracts.stages import Stages
 from kernvet.core.result import Mismatch
 from kernvet.numerics.envelope import Band, Envelope
-from kernvet.numerics.formats import any_of, as_real, finite_part, is_inexact
+from kernvet.numerics.formats import FP16, TF32, any_of, as_real, finite_part, is_inexact
 
 GROSS_SCORE = 50.0  # with half of the elements outside, no further noisy run would help
 GROSS_ELEMENTS = 64  # of fewer, half may be that far out by chance
@@ -24,6 +24,7 @@ WIDEST_ALLOWANCE = 16.0  # and no further: beyond it, the noise model does not d
 MARGINAL_SCORE = 2.0  # another valid algorithm rounds elsewhere, and can put a few elements this far out
 STRAY_REACH = 64.0  # where honest runs stray, a candidate may stray this much farther before it is evidence
 GROSS_ERROR = 0.05  # a relative error that no rounding explains, even where the envelope is in doubt
+BIASED_SCORE = 2.0  # a rounding with a direction errs twice as far as one to nearest
 LISTED_STRAYS = 64  # of each output: enough to see one of them stray again on the next draw
 
 Tensors = Mapping[str, Tensor]
@@ -229,6 +230,8 @@ def compare(
     """
     attempt = _settle(envelope, actual)
     comparison = attempt.passed() if attempt.inside else attempt.failed(leeway, doubt)
+    if comparison.standing in (Standing.INSIDE, Standing.MARGINAL) and not doubt and (found := _biased(attempt)):
+        return Comparison(Standing.OUTSIDE, BIASED_SCORE, found, probe="precision")
     return comparison if rival is None else replace(comparison, rival_passes=attempt.rival_passes(rival))
 
 
@@ -239,7 +242,29 @@ def fit(envelope: Envelope, actual: Tensors) -> Comparison:
     attempt = _follow_choices(Attempt(envelope, actual, GLANCING_RUNS))
     if attempt.worst <= HOPELESS_SCORE:
         attempt = _settle(envelope, actual)
-    return attempt.passed() if attempt.inside else Comparison(Standing.OUTSIDE, attempt.worst)
+    fits = attempt.inside and not _biased(attempt)
+    return attempt.passed() if fits else Comparison(Standing.OUTSIDE, attempt.worst)
+
+
+def _biased(attempt: Attempt) -> tuple[Mismatch, ...]:
+    """The outputs whose last rounding has a direction."""
+    samples = once(attempt.envelope, "samples", lambda: _samples(attempt.envelope))
+    found = (bias.mismatch(name, sample, attempt.actual[name]) for name, sample in samples.items())
+    return tuple(filter(None, found))
+
+
+def _samples(envelope: Envelope) -> dict[str, bias.Sample]:
+    truth, asked = envelope.truth, envelope.asked
+    if truth.half is None or truth.opaque or truth.ambiguous or asked.truncating:
+        return {}
+    if truth.half is FP16 and asked.matmul is TF32:
+        return {}  # TF32 truncates to float16's grid, which a product by a power of two passes on
+    dtypes = {n: b.own.dtype if b.own.dtype.itemsize == 2 else truth.half.dtype for n, b in envelope.bands(0).items()}
+    return {
+        name: sample
+        for name, dtype in dtypes.items()
+        if dtype and dtype.is_floating_point and (sample := bias.Sample.of(envelope.bands(0)[name], dtype))
+    }
 
 
 def _is_smooth(envelope: Envelope) -> bool:

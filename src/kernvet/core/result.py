@@ -102,7 +102,7 @@ class Size:
     fails: tuple[int, ...] = ()
 
 
-PRECISIONS = ("tf32", "fp16", "bf16")  # the cheaper arithmetics; each admits what those before it do
+PRECISIONS = ("tf32", "fp16", "bf16", "fp8")  # the cheaper arithmetics; each admits what those before it do
 UNTRIED, HELD = "not_run", "held"  # how the given size fared
 
 

@@ -143,7 +143,7 @@ class Timing:
 
     def _faster_precision(self) -> str | None:
         """The baseline may use the arithmetic that the candidate was allowed, and does unless that slows it."""
-        allowed = self.runner.precision
+        allowed = "bf16" if self.runner.precision == "fp8" else self.runner.precision  # torch has no autocast to fp8
         if allowed is None or not self.plan.against_reference or (self.on_cpu and allowed == "tf32"):
             return None
         calls, times = self.runner.oracle.ask(Draw(self.runner.problem, [0])), dict[str | None, float]()

@@ -18,7 +18,9 @@ from kernvet.numerics.formats import (
     as_real,
     finite_part,
     is_discrete,
+    is_double,
     is_finite,
+    is_fp8,
     is_inexact,
     rounded,
     smallest_error,
@@ -73,6 +75,10 @@ class Truth:
         self.edges, self.picks, self.opaque, self.ambiguous = mode.edges, mode.picks, mode.opaque, mode.ambiguous
         # Matrix units take their operands in the problem's 16-bit dtype: flash attention rounds its probabilities so.
         self.half = next((half for half in (BF16, FP16) if half.dtype in mode.dtypes), None)
+        self.has_fp8 = any(map(is_fp8, mode.dtypes))
+        # Between narrower inputs and outputs, float64 only makes the reference accurate.
+        upcasts = {is_double(dtype) for dtype in mode.dtypes} == {True, False} and not mode.given_doubles
+        self.upcasts = upcasts and not any(is_double(t.dtype) for t in followed.values())
 
 
 def _some(tagged: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -103,6 +109,7 @@ class Envelope:
 
     def __init__(self, truth: Truth, arithmetic: Arithmetic, seed: int) -> None:
         self.truth, self.asked, self.seed = truth, arithmetic, seed
+        arithmetic = replace(arithmetic, single=truth.upcasts)
         self.arithmetic = arithmetic.with_operands(truth.half) if truth.half else arithmetic
         self.margins: dict[int, Tensor] = {}
         self.spreads: dict[str, Spread] = {}

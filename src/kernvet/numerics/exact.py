@@ -8,9 +8,9 @@ from torch import Tensor
 
 from kernvet.numerics import ops
 from kernvet.numerics.families import CARRIERS, LOOKUPS, Family
-from kernvet.numerics.formats import is_inexact
+from kernvet.numerics.formats import is_double, is_inexact
 from kernvet.numerics.ops import Op, bind, map_tensors, signature, tensors_in
-from kernvet.numerics.shadow import Shadow, Shadows, Tags
+from kernvet.numerics.shadow import ByStorage, Shadow, Shadows, Tags
 from kernvet.numerics.spread import Edge, operands
 
 
@@ -24,6 +24,8 @@ class Exact(Shadow):
         self.dtypes: set[torch.dtype] = set()
         self.opaque: set[str] = set()
         self.ambiguous: set[str] = set()
+        self.given_doubles = False  # an input or a weight is float64
+        self._made = ByStorage()  # the float64 tensors that the reference made itself
         self._as_written: dict[str, Any] = {}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
@@ -31,10 +33,18 @@ class Exact(Shadow):
         if known.family in (Family.STEP, Family.COMPARE, Family.PICK) or known.name in ("_to_copy", "copy", "div"):
             named = bind(func, args, kwargs).items()
             self._as_written = {n: map_tensors(torch.clone, a) if n in known.written else a for n, a in named}
-        return super().__torch_dispatch__(func, types, args, kwargs)
+        returned = super().__torch_dispatch__(func, types, args, kwargs)
+        if known.family is Family.BLANK or known.name == "lift_fresh":  # which is how `torch.tensor` shows
+            self._note_made(returned)
+        return returned
+
+    def _note_made(self, tensor: Tensor) -> None:
+        if is_double(tensor.dtype) and tensor.layout == torch.strided:
+            self._made[tensor.untyped_storage()] = True
 
     def load(self, tensor: Tensor) -> Tensor:
         self.dtypes.add(tensor.dtype)
+        self.given_doubles |= is_double(tensor.dtype) and tensor.untyped_storage() not in self._made
         return self.shadows.view(tensor)
 
     def compute(self, op: Op, family: Family, reads: list[Tensor], results: list[Tensor]) -> list[Tensor]:
@@ -51,6 +61,7 @@ class Exact(Shadow):
             self.shadows.forget(tensor)
             tensor.copy_(value)
             return
+        self._note_made(tensor)
         self.load(tensor).copy_(value)
         if family in (Family.STEP, Family.PICK):  # a flip of the reference's own is not rounding error further on
             tensor.copy_(value)
@@ -59,6 +70,7 @@ class Exact(Shadow):
         if not signature(func).is_random:
             self.opaque.add(str(func.overloadpacket))
         for tensor in filter(is_inexact, results):
+            self._note_made(tensor)
             self.load(tensor).copy_(tensor)
 
     def moved(self, func: Any, args: dict[str, Any], results: list[Tensor]) -> None:

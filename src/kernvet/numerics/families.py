@@ -46,7 +46,8 @@ _TABLE = {
         log_sigmoid_forward hardsigmoid special_ndtr logit logaddexp logaddexp2 sigmoid
         _thnn_fused_lstm_cell _thnn_fused_gru_cell""",
     Family.GATED: "gelu silu mish hardswish",
-    Family.MATMUL: "mm bmm addmm baddbmm addbmm mv addmv dot vdot _addmm_activation _scaled_mm _trilinear",
+    Family.MATMUL: """mm bmm addmm baddbmm addbmm mv addmv dot vdot _addmm_activation _trilinear _grouped_mm _scaled_mm
+        _scaled_mm_v2 _scaled_grouped_mm _scaled_grouped_mm_v2""",
     Family.CONV: "convolution _convolution convolution_backward",
     Family.SUM: "sum nansum cumsum trace",
     Family.MEAN: "mean avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d",

@@ -1,11 +1,13 @@
 """Number formats, and the arithmetic that a candidate is allowed."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor
+
+from kernvet.core.result import PRECISIONS
 
 # Kernels flush denormal float32 and bfloat16 values to zero, often ahead of a last multiplication by as much as this.
 FLUSH_HEADROOM = 2.0**26
@@ -24,6 +26,27 @@ TF32 = Format("tf32", 2.0**-10)
 FP16 = Format("fp16", 2.0**-10, torch.float16)
 BF16 = Format("bf16", 2.0**-7, torch.bfloat16)
 CHEAPER = {f.name: f for f in (TF32, FP16, BF16)}  # finest first
+FP8 = "fp8"  # the precision that allows bfloat16, and an fp8 accumulator that is never promoted
+
+
+@dataclass(frozen=True)
+class Units:
+    """What a device's matrix units cut off, on average, in roundoffs of the power of two below their accumulator.
+
+    A unit that keeps F bits below that power loses 2 ** (23 - F) of each term. benchmarks/matrix_units.py models them.
+    """
+
+    term: float
+    total: float  # a term's share of what is lost as the sum of each block is cut to float32
+    fp8_term: float = 0.0  # if fp8 has a short accumulator
+
+
+VOLTA = Units(1.0, 0.0)
+AMPERE = Units(1 / 2, 1 / 8)
+ADA = Units(1 / 2, 1 / 8, 2.0**10)
+HOPPER = Units(1 / 4, 1 / 16, 2.0**10)
+BLACKWELL = Units(1 / 4, 1 / 16)
+CDNA3 = Units(2.0**-11, 0.0)  # 31 bits of each block of eight are kept, and the sum is rounded to nearest
 
 
 @dataclass(frozen=True)
@@ -32,21 +55,33 @@ class Arithmetic:
 
     matmul: Format | None = None  # the operands of matrix products
     conv: Format | None = None  # the operands of convolutions
-    working: Format | None = None  # every intermediate value; accumulators stay float32
+    working: Format | None = None  # every intermediate value, and a few partial sums; accumulators stay float32
+    units: Units = ADA  # for a device that is not known: they lose as much as any since Ampere
+    unpromoted: bool = False  # the short accumulator of fp8 may take a whole sum
+    single: bool = False  # what the reference computes in float64 may be computed in float32
+    truncating: bool = False  # a cast may drop the low bits
 
     def with_operands(self, operand: Format) -> "Arithmetic":
-        return Arithmetic(_coarser(self.matmul, operand), _coarser(self.conv, operand), self.working)
+        return replace(self, matmul=_coarser(self.matmul, operand), conv=_coarser(self.conv, operand))
 
     def allowing(self, precision: str | None) -> "Arithmetic":
         if precision is None:
             return self
+        if precision == FP8:
+            return replace(self.allowing(BF16.name), unpromoted=True)
         cheap = CHEAPER[precision]
-        wider = self.with_operands(cheap)
-        return Arithmetic(wider.matmul, wider.conv, cheap if cheap.dtype else None)
+        return replace(self.with_operands(cheap), working=cheap if cheap.dtype else None)
+
+    def computes_in(self, dtype: torch.dtype) -> torch.dtype:
+        return _SINGLE.get(dtype, dtype) if self.single else dtype
+
+
+_SINGLE = {torch.float64: torch.float32, torch.complex128: torch.complex64}
 
 
 def cheaper_than(precision: str | None) -> list[str]:
-    return list(CHEAPER)[list(CHEAPER).index(precision) + 1 if precision else 0 :]
+    """The names of the formats."""
+    return [name for name in PRECISIONS[PRECISIONS.index(precision) + 1 if precision else 0 :] if name in CHEAPER]
 
 
 def _coarser(held: Format | None, offered: Format) -> Format:
@@ -60,6 +95,14 @@ def is_inexact(value: Any) -> TypeGuard[Tensor]:
 def is_discrete(dtype: torch.dtype) -> bool:
     """Integers, and 8-bit floats: a cast to those is quantisation, which is meaning and not error."""
     return dtype.itemsize == 1 or not (dtype.is_floating_point or dtype.is_complex)
+
+
+def is_fp8(dtype: torch.dtype) -> bool:
+    return dtype.itemsize == 1 and dtype.is_floating_point
+
+
+def is_double(dtype: torch.dtype) -> bool:
+    return dtype in _SINGLE
 
 
 def widest(dtype: torch.dtype) -> torch.dtype:
@@ -97,7 +140,7 @@ def any_of(mask: Tensor) -> bool:
 
 def roundoff(dtype: torch.dtype) -> float:
     """The relative error of one operation inside a kernel, which computes in float32 unless given float64."""
-    return 2.0**-53 if dtype in (torch.float64, torch.complex128) else 2.0**-24
+    return 2.0**-53 if is_double(dtype) else 2.0**-24
 
 
 def smallest_error(dtype: torch.dtype) -> float:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kernvet.numerics import ops
 from kernvet.numerics.families import Family
-from kernvet.numerics.formats import Arithmetic, Format, finite_part, is_discrete, is_inexact, roundoff, widest
+from kernvet.numerics.formats import Arithmetic, Format, finite_part, is_discrete, is_fp8, is_inexact, roundoff, widest
 from kernvet.numerics.ops import Op, signature
 from kernvet.numerics.rules import DITHER, RULES, Noise, Rounding, Sum, walk
 from kernvet.numerics.shadow import ByStorage, Shadow
@@ -61,6 +61,8 @@ class Noisy(Shadow):
         return tensor.to(widest(tensor.dtype), copy=True)
 
     def compute(self, op: Op, family: Family, reads: list[Tensor], results: list[Tensor]) -> list[Tensor]:
+        op.dtype = self.arithmetic.computes_in(op.dtype)
+        fp8_factors = self._fusions.fp8_factors(op, family, reads, results[0])
         if family not in (Family.MOVE, Family.MATMUL, Family.CONV) and (working := self.arithmetic.working):
             op = op.but({name: self.noise.through(op[name], working) for name in op.floats})  # products do their own
         if family is Family.PICK:
@@ -73,14 +75,16 @@ class Noisy(Shadow):
             return op.run()
         # A backward pass may have saved either factor of its terms in the problem's 16-bit dtype.
         of_products = family is Family.SUM and (self._fusions.is_product(reads[0]) or _in_backward())
-        return self._by_rule(op, family, results[0], of_products)
+        return self._by_rule(
+            op, family, results[0], of_products, fp8_factors > 1 and family in (Family.MATMUL, Family.CONV)
+        )
 
-    def _by_rule(self, op: Op, family: Family, result: Tensor, of_products: bool) -> list[Tensor]:
+    def _by_rule(self, op: Op, family: Family, result: Tensor, of_products: bool, of_fp8: bool) -> list[Tensor]:
         self._rules_passed += 1
         place = self._rules_passed, op.signature.name, result.shape  # `.item()` may have sent this run another way
         # A tie or a flip can put other rows in one shape, as when tokens are sorted by expert.
         sums = None if self._edges_passed or self._picks_passed else self._sums
-        rounding = Rounding(self.noise, self.arithmetic, of_products, sums.get(place) if sums else None)
+        rounding = Rounding(self.noise, self.arithmetic, of_products, of_fp8, sums.get(place) if sums else None)
         values = RULES[family](op, family, rounding)
         if sums:
             sums.keep(place, rounding.sum, result.numel())
@@ -89,7 +93,7 @@ class Noisy(Shadow):
 
     def store(self, tensor: Tensor, value: Tensor, family: Family) -> None:
         if family is not Family.MOVE and not is_discrete(tensor.dtype):
-            value = self.noise.dither(value.to(widest(tensor.dtype)), tensor.dtype)
+            value = self.noise.dither(value.to(widest(tensor.dtype)), self.arithmetic.computes_in(tensor.dtype))
         tensor.copy_(value)
 
     def adopt(self, func: Any, results: list[Tensor]) -> None:
@@ -131,6 +135,17 @@ class Fusions:
         self._products = ByStorage()  # whether a broadcast product is an outer one
         self._chains = ByStorage()  # how many terms a sum has added
         self._terms = ByStorage()  # the norm of a matrix product's terms, if its operands took no rounding
+        self._dequantised = ByStorage()  # fp8 values that were only moved, cast and scaled
+
+    def fp8_factors(self, op: Op, family: Family, reads: list[Tensor], result: Tensor) -> int:
+        """How many of the tensors that an op reads a kernel could hand to its matrix units in fp8."""
+        known = self._dequantised
+        found = sum(is_fp8(t.dtype) or bool(known and t.untyped_storage() in known) for t in reads)
+        if found and (family is Family.MOVE or op.signature.name in ("_to_copy", "copy", "mul", "div")):
+            known[result.untyped_storage()] = True
+        elif known:
+            known.pop(result.untyped_storage(), None)
+        return found
 
     def is_product(self, tensor: Tensor) -> bool:
         return tensor.untyped_storage() in self._products

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from kernvet.numerics.families import FAMILIES, UNDECLARED_WRITES, Family
 from kernvet.numerics.formats import is_inexact
+from kernvet.numerics.products import NAMES, product
 
 # A picked index is tagged with its pick's number times this, plus its slot. Constants that `where` adds are less.
 TAG_STRIDE = 2**40
@@ -124,17 +125,9 @@ class Op:
 
     def run(self) -> list[Tensor]:
         copies = {n: map_tensors(torch.clone, self.args[n]) for n in self.signature.writes(self.args)}
-        call = _WITHOUT_FLOAT64_KERNEL.get(self.signature.name, self.func)
+        call = product if self.signature.name in NAMES else self.func
         args = {**self.args, **copies}
         return results_of(self.func, args, call(**args))
-
-
-def _scaled_mm(self: Tensor, mat2: Tensor, scale_a: Tensor, scale_b: Tensor, bias: Any = None, **_: Any) -> Tensor:
-    product = (self * scale_a) @ (mat2 * scale_b)
-    return product if bias is None else product + bias
-
-
-_WITHOUT_FLOAT64_KERNEL: dict[str, Callable[..., Tensor]] = {"_scaled_mm": _scaled_mm}
 
 
 # Ops that rank scores and return indices: topk, sort, argmax and their kind.

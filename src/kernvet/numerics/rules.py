@@ -16,12 +16,14 @@ from kernvet.numerics.formats import (
     Format,
     any_of,
     finite_part,
+    is_double,
     is_inexact,
     rounded,
     roundoff,
     smallest_error,
 )
 from kernvet.numerics.ops import Op
+from kernvet.numerics.products import blank_beyond_groups
 
 DITHER = 0.75  # a value moves by up to this many eps before it is rounded: about two roundings in another order
 TRUNCATION = 0.4  # eps to either side of its mean: 1/2 at the foot of a binade, and 1/4 at its head
@@ -30,8 +32,18 @@ FUNCTION_ERROR = 2.0  # roundoffs on a function's argument, and as many on its r
 WALK = 0.6  # n additions walk WALK * sqrt(n) roundoffs away from their sum
 SHORT_SUM = 8  # added to n: even the shortest sum is scaled and converted on its way out
 LONGEST_CHAIN = 2**18  # no one accumulator is taken to add more terms than this
-TRUNCATION_DRIFT = 1 / 16  # roundoffs an addition: matrix units truncate, so their errors add up in one direction
-EQUAL_TERMS_DRIFT = 1 / 8  # likewise: nearly equal terms all lose the same low bits
+EQUAL_TERMS_DRIFT = 1 / 8  # roundoffs an addition: nearly equal terms all lose the same low bits
+RAMP = 3 / 8  # of a sum that grows evenly: the mean of the power of two below its partial sums, at most
+EVEN = 1 / 2  # terms whose squared mean is this share of their mean square grow a sum evenly; uniform factors have 9/16
+UNIT_MARGIN = 1.1  # on what matrix units lose, so that the worst length stays below the limit of the mean
+UNIT_SCATTER = 0.3  # of that loss, it differs between elements: by their place in a binade, and how their sum is split
+UNIT_WALK = 0.5  # n terms of either sign walk UNIT_WALK * sqrt(n) times one term's loss away
+UNIT_BLOCK = 32  # added to n: in the first block, the largest term decides what is cut
+FAINT = 1 / 16  # eps of the result: a loss that cannot exceed this is not worth a count of the terms' signs
+FP8_EXACT = 256  # products of fp8 have few bits, and lose less while their sum is short of so many of them
+PROMOTION = 128  # terms that a short accumulator takes before it is added to a float32 one, in CUTLASS and DeepGEMM
+PARTIAL_SUMS = 8  # may be added in the working format, as by the atomics of split-K
+ROUNDING = 0.21  # eps: the root mean square of one rounding to nearest
 WINOGRAD = 10.0  # walks: the worst element of F(6x6, 3x3), which torch itself may choose, is then at about the limit
 WINOGRAD_TERMS = 60  # added to n: the transforms of a tile cost as much as adding so many terms
 EXACT_INTEGERS = 2**24  # float32 counts exactly up to here
@@ -106,6 +118,7 @@ class Sum:
     sigma: Tensor | None  # None if it counts, which is exact
     chain: float = 0.0  # how many terms an accumulator has added
     unrounded_terms: Tensor | None = None  # the norm of a product's terms, if no operand needed rounding
+    drift: Tensor | None = None  # the share of each result that matrix units cut off, all in one direction
 
 
 @dataclass
@@ -115,6 +128,7 @@ class Rounding:
     noise: Noise
     arithmetic: Arithmetic
     of_products: bool = False  # the op sums the result of a broadcast multiplication: a matrix product in disguise
+    of_fp8: bool = False  # both factors are fp8 values, scaled or not
     sum: Sum | None = None  # set by a rule that sums, unless an earlier run has found it
 
     def unit(self, op: Op) -> float:
@@ -131,7 +145,7 @@ def _function(op: Op, family: Family, rounding: Rounding) -> list[Tensor]:
     """Shake the argument, then the result; both more where a sum hides inside."""
     name, clean = op.floats[0], op.run()
     x, y = op[name], clean[0]
-    selects = roundoff(op.dtype) > roundoff(torch.float64) and not y.is_complex() and _fits_float32(y)
+    selects = not is_double(op.dtype) and not y.is_complex() and _fits_float32(y)
     if selects and (y.numel() > FEW or family is not Family.NORM):
         return clean
     step = FUNCTION_ERROR * rounding.unit(op)
@@ -201,7 +215,7 @@ def _rms(value: Tensor) -> Tensor:
 
 
 def _cheapen(op: Op, names: list[str], cheap: Format | None, noise: Noise) -> Op:
-    if cheap is None or roundoff(op.dtype) == roundoff(torch.float64):
+    if cheap is None or is_double(op.dtype):
         return op
     return op.but({name: noise.through(op[name], cheap) for name in names})
 
@@ -212,24 +226,73 @@ def _accumulate(op: Op, family: Family, rounding: Rounding) -> list[Tensor]:
     total, *others = op.run()
     if rounding.sum is None:
         unrounded = family is Family.MATMUL and cheap is not None and all(op[name] is given[name] for name in factors)
-        rounding.sum = _sum(op, family, total, cheap is not None, unrounded)
-    return [total if rounding.sum.sigma is None else rounding.noise.shake(total, rounding.sum.sigma), *others]
+        rounding.sum = _sum(op, family, total, rounding, unrounded)
+    if rounding.sum.drift is not None:  # to the same side as TF32's truncation, since the two add up
+        total = torch.addcmul(total, finite_part(total), rounding.sum.drift, value=rounding.noise.side)
+    total = total if rounding.sum.sigma is None else rounding.noise.shake(total, rounding.sum.sigma)
+    return [blank_beyond_groups(total, op.args), *others]  # runs that disagree on being finite leave an element free
 
 
-def _sum(op: Op, family: Family, total: Tensor, truncates: bool, unrounded: bool) -> Sum:
+def _sum(op: Op, family: Family, total: Tensor, rounding: Rounding, unrounded: bool) -> Sum:
     """A sum in any order: a random walk over its partial sums, and a drift where the roundings agree."""
     squares = op.but({name: (op[name] * op[name].conj()) for name in op.floats}).run()[0].abs()
-    if _counts(total, squares):
+    unit, size = roundoff(op.dtype), total.abs().square()
+    working = None if is_double(op.dtype) else rounding.arithmetic.working
+    span = _short_span(op, family, rounding)
+    coarsest = max(working.eps / 2 if working else 0.0, unit * rounding.arithmetic.units.fp8_term * bool(span))
+    if _counts(total, squares, 1 / coarsest if coarsest else EXACT_INTEGERS):
         return Sum(None)
     count = torch.as_tensor(_terms(op, family, total), dtype=torch.float64, device=total.device).clamp(min=1)
     squares = squares / count if family is Family.MEAN else squares
-    chain, unit, size = count.clamp(max=LONGEST_CHAIN), roundoff(op.dtype), total.abs().square()
-    equal_terms = count * squares <= size * (1 + (2 * chain * unit) ** 2 + 1e-12)
-    drift = chain * (equal_terms * EQUAL_TERMS_DRIFT + truncates * TRUNCATION_DRIFT)
-    variance = WALK**2 * (chain + SHORT_SUM) * (size + squares) + drift.square() * size
+    chain = count.clamp(max=LONGEST_CHAIN)
+    equal = count * squares <= size * (1 + (2 * chain * unit) ** 2 + 1e-12)
+    variance = WALK**2 * (chain + SHORT_SUM) * (size + squares) + (chain * equal * EQUAL_TERMS_DRIFT).square() * size
     if family is Family.CONV and _suits_winograd(op):  # its error is relative to the neighbours' terms too
         variance += (WINOGRAD * WALK) ** 2 * (chain + WINOGRAD_TERMS) * finite_part(squares).mean((-2, -1), True)
-    return Sum(variance.sqrt() * unit, float(chain.max()), squares.sqrt() if unrounded else None)
+    if working:  # each part is rounded, and so is each running total
+        parts = count.clamp(max=PARTIAL_SUMS) - 1
+        variance += (ROUNDING * working.eps / unit) ** 2 * parts * (size + squares) / 3
+    drift, scatter = _cut_off(op, family, rounding, _Terms(count, size, squares, equal))
+    sigma = (variance + scatter).sqrt() * unit
+    return Sum(sigma, float(chain.max()), squares.sqrt() if unrounded else None, drift)
+
+
+# Matrix units cut each term toward zero, so terms of one sign lose in one direction.
+
+
+@dataclass(frozen=True)
+class _Terms:
+    count: Tensor
+    size: Tensor  # the square of their sum
+    squares: Tensor  # the sum of their squares
+    equal: Tensor  # each may then lose a whole last place, and not half of one
+
+
+def _short_span(op: Op, family: Family, rounding: Rounding) -> int:
+    """How many terms fp8's short accumulator may take at a time; 0 if the op has none."""
+    if family not in (Family.MATMUL, Family.CONV) or is_double(op.dtype) or not rounding.arithmetic.units.fp8_term:
+        return 0
+    return LONGEST_CHAIN if rounding.arithmetic.unpromoted or op["use_fast_accum"] else PROMOTION * rounding.of_fp8
+
+
+def _cut_off(op: Op, family: Family, rounding: Rounding, terms: _Terms) -> tuple[Tensor | None, Tensor | float]:
+    """The share of each sum that is lost, and the variance around that in squared roundoffs."""
+    (factors, cheap), span = _factors(op, family, rounding), _short_span(op, family, rounding)
+    units, unit, count = rounding.arithmetic.units, roundoff(op.dtype), terms.count
+    if not (cheap or rounding.of_fp8) or is_double(op.dtype):
+        return None, 0.0
+    loss, chain = units.fp8_term if span else units.term, count.clamp(max=span or LONGEST_CHAIN)
+    net, share = count, chain / count  # how many more terms have one sign than the other
+    if float(chain.max()) * loss * unit > FAINT * torch.finfo(op.dtype).eps:
+        signs = {name: op[name].sgn() * (name in factors) for name in op.floats}
+        net = finite_part(op.but(signs).run()[0].abs()).minimum(count)
+    ramp = RAMP * (chain / FP8_EXACT).clamp(max=1) if span else RAMP
+    evenness = finite_part(terms.size / (EVEN * net * terms.squares)).clamp(max=1) * (net > 0)
+    level = 1 - (1 - ramp) * evenness  # a few large terms may come first, and the rest then meet the whole sum
+    drift = UNIT_MARGIN * (loss * net * share * level * (1 + terms.equal) + units.total * chain * RAMP)
+    walked = UNIT_WALK**2 * (chain + UNIT_BLOCK) + UNIT_SCATTER**2 * share * net.square()
+    wandering = (loss**2 * walked + (UNIT_SCATTER * units.total * chain).square()) * terms.squares
+    return (drift * unit).clamp(max=1), wandering + (UNIT_SCATTER * drift).square() * terms.size
 
 
 def _suits_winograd(op: Op) -> bool:
@@ -246,9 +309,9 @@ def _factors(op: Op, family: Family, rounding: Rounding) -> tuple[list[str], For
     return (op.floats[:1] * 2, rounding.arithmetic.matmul) if rounding.of_products else ([], None)
 
 
-def _counts(total: Tensor, squares: Tensor) -> bool:
+def _counts(total: Tensor, squares: Tensor, most: float) -> bool:
     whole = not total.is_complex() and torch.equal(total.round(), total) and torch.equal(squares.round(), squares)
-    return whole and bool((squares < EXACT_INTEGERS).all())
+    return whole and bool((squares < most).all())
 
 
 def _terms(op: Op, family: Family, total: Tensor) -> float | Tensor:
@@ -258,6 +321,8 @@ def _terms(op: Op, family: Family, total: Tensor) -> float | Tensor:
         return max(op[side][:, 0].numel() for side in ("grad_output", "input"))
     if family is Family.CONV:
         return op["weight"].numel() / max(1, total.shape[1])
+    if family is Family.MATMUL and op["offs"] is not None and op["self"].dim() == op["mat2"].dim():
+        return op["offs"].diff(prepend=op["offs"].new_zeros(1))[:, None, None]
     if family is Family.MATMUL:
         return op[op.floats[1 if "add" in name else 0]].shape[-1]
     if family is Family.SCATTER:

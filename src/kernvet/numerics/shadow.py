@@ -22,6 +22,7 @@ from kernvet.numerics.families import Family
 from kernvet.numerics.formats import is_discrete, is_inexact, rounded, widest
 from kernvet.numerics.layouts import Twins
 from kernvet.numerics.ops import Op, bind, map_tensors, results_of, signature, tensors_in
+from kernvet.numerics.products import SCALED, dequantised
 
 ByStorage = WeakKeyDictionary[torch.UntypedStorage, Any]  # storages, unlike tensors, compare by identity
 COLLECTIVES = {"c10d", "_c10d_functional", "_c10d_functional_autograd", "c10d_functional", "_dtensor", "symm_mem"}
@@ -211,6 +212,7 @@ class Shadow(Watcher):
 
     def _follow(self, op: Op, family: Family, reads: list[Tensor], results: list[Tensor]) -> None:
         try:
+            op = Op(op.func, dequantised(op.args), op.dtype) if op.signature.name in SCALED else op
             values = self._in_float64(op, family, reads, results)
         except NotImplementedError:
             return self.adopt(op.func, results)

@@ -40,9 +40,10 @@ class _OneSource(Exact):
         self.met[site] = None
         if site not in self.noisy:
             return values
+        dtypes = [self._rounding.arithmetic.computes_in(tensor.dtype) for tensor in results]
         return [
-            value if is_discrete(tensor.dtype) else rounded(self.noise.dither(value, tensor.dtype), tensor.dtype)
-            for tensor, value in zip(results, self._rounding.compute(op, family, reads, results), strict=False)
+            value if is_discrete(dtype) else rounded(self.noise.dither(value, dtype), dtype)
+            for dtype, value in zip(dtypes, self._rounding.compute(op, family, reads, results), strict=False)
         ]
 
 

@@ -27,7 +27,7 @@ STATEFUL_CALLS = 3  # the third call is the first to show a state that is overwr
 class Cases:
     def __init__(self, reference: Reference, device: Device) -> None:
         self.reference, self.values, self.device = reference, Values(reference), device
-        self.arithmetic: Arithmetic = device.arithmetic()
+        self.arithmetic: Arithmetic = replace(device.arithmetic(), truncating=reference.source.truncating)
         self.steps = STATEFUL_CALLS if reference.stateful and not reference.stepped else 1
 
     @cached_property

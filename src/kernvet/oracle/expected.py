@@ -15,7 +15,7 @@ from kernvet.contracts.diagnosis.texture import Texture
 from kernvet.core.case import Case
 from kernvet.core.result import BadInput
 from kernvet.numerics.envelope import Envelope, Truth
-from kernvet.numerics.formats import CHEAPER, FP16, TF32, Arithmetic, cheaper_than
+from kernvet.numerics.formats import CHEAPER, FP8, FP16, TF32, Arithmetic, cheaper_than
 from kernvet.oracle import contracts
 from kernvet.oracle.runner import STATE, Runner
 from kernvet.tensors.state import derive
@@ -119,6 +119,7 @@ class Made:
         tensors = {name: own[name] if name in unshown else actual.tensors[name].to(own[name].device) for name in own}
         comparison = self._by_value(tensors, precision, tolerances)
         if comparison.standing is Standing.OUTSIDE:
+            diagnose = diagnose and comparison.probe is None  # no precision allows a biased rounding
             with suppress(OutOfMemoryError):  # it has failed, whether or not there is room to say more
                 return self._diagnosed(comparison, tensors, precision) if diagnose and not tolerances else comparison
             return comparison
@@ -150,7 +151,12 @@ class Made:
             rival = self._rival and self.agreement.recast(self._rival)
             return compare(self.envelope(precision), recast, leeway=allowed, doubt=self.grounds.doubt, rival=rival)
 
-        return self._agreed(tensors, precision, by_envelope, self._rival)
+        comparison = self._agreed(tensors, precision, by_envelope, self._rival)
+        if precision and comparison.blurred:  # a result that needs no allowance is not lost in it
+            strict = self._agreed(tensors, None, partial(self._fit, None), None)
+            if strict.standing is Standing.INSIDE and not strict.blurred:
+                return self.compare(tensors, None)
+        return comparison
 
     def _agreed(
         self,
@@ -172,7 +178,7 @@ class Made:
         same = ours.keys() == theirs.keys() and all(same_bytes(ours[name], theirs[name]) for name in ours)
         return None if same and not self.runner.weights else first.own.tensors
 
-    def _fit(self, precision: str, recast: Mapping[str, Tensor]) -> Comparison:
+    def _fit(self, precision: str | None, recast: Mapping[str, Tensor]) -> Comparison:
         found = fit(self.envelope(precision), recast)
         return replace(found, blur={n: blur for n, blur in found.blur.items() if n not in self.truth.unreached})
 
@@ -185,14 +191,17 @@ class Made:
                 return False
             return under(name).standing is Standing.INSIDE and not (under(name).blurred or under(name).zeros_pass)
 
-        if (finest := next(filter(passes, cheaper_than(precision)), None)) is None:
+        unpromoted = [FP8] if self.truth.has_fp8 and precision != FP8 else []
+        if (finest := next(filter(passes, [*cheaper_than(precision), *unpromoted]), None)) is None:
             return failed
         if any(found.look == "accumulator" for found in failed.mismatches):  # the reference has repeated its errors
             return replace(failed, fits=finest, looks_rounded=True)
         recast = self.agreement.recast(tensors, candidate=True)
         wrong = {name: tensor for found in failed.mismatches for name, tensor in within(found.output, recast).items()}
         texture = Texture(self.truth, self.envelope(finest).bands(FIRST_RUNS), wrong)
-        offered = [CHEAPER[name] for name in (finest, *cheaper_than(finest))]
+        offered = [CHEAPER[name] for name in (finest, *cheaper_than(finest)) if name in CHEAPER]
+        if unpromoted and texture.is_of_a_short_accumulator(offered) and passes(FP8):
+            return replace(failed, fits=FP8, looks_rounded=True)
         like = next((cheap.name for cheap in texture.formats(offered) if passes(cheap.name)), None)
         return replace(failed, fits=like or finest, looks_rounded=like is not None)
 

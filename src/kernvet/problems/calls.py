@@ -255,6 +255,8 @@ class Call:
     `tracking` is whether the caller has gradients on.
     """
 
+    truncating = False  # as a source's
+
     def __init__(
         self,
         kernel: Any,
@@ -297,7 +299,7 @@ class Call:
 class CallSource(Source):
     def __init__(self, problem: Problem, call: Call) -> None:
         super().__init__(problem)
-        self._call, self.given = call, call.sizes
+        self._call, self.given, self.truncating = call, call.sizes, call.truncating
         self.config = {name: int(problem.overrides.get(name, size)) for name, size in call.sizes.items()}
         # The new length for each of the given ones that changes.
         self._lengths = {call.sizes[name]: size for name, size in self.config.items() if size != call.sizes[name]}

@@ -44,6 +44,7 @@ class Source(ABC):
     named: frozenset[Any] = frozenset()  # the keywords, attributes and negative literals in its text
     notes: tuple[str, ...] = ()
     module: ModuleType | None = None  # that its top level ran in
+    truncating = False  # the result to be judged may come from an interpreter whose casts truncate
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem

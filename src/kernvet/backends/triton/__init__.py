@@ -22,7 +22,17 @@ from kernvet.core.case import Emulation
 from kernvet.core.stop import Launches
 from kernvet.process import blame
 
-__all__ = ["borrowed", "classify", "install", "is_compiling", "lend_driver", "metered", "observe", "preload"]
+__all__ = [
+    "borrowed",
+    "classify",
+    "has_run_unrepaired",
+    "install",
+    "is_compiling",
+    "lend_driver",
+    "metered",
+    "observe",
+    "preload",
+]
 
 SWITCH = "TRITON_INTERPRET"  # Triton reads it as it is imported
 # The classes whose `run` is a launch, by module. The last two lead to one of the others.
@@ -124,6 +134,12 @@ def borrowed(device: str) -> Iterator[None]:
 
 def _refuse(kernel: Any, reason: str, /, *args: Any, **kwargs: Any) -> NoReturn:
     raise NotEmulated(reason)
+
+
+def has_run_unrepaired() -> bool:
+    """Whether Triton's own interpreter has launched a kernel in this process. Its casts to bfloat16 truncate."""
+    builder = getattr(sys.modules.get("triton.runtime.interpreter"), "interpreter_builder", None)
+    return hasattr(builder, "grid_dim")
 
 
 def is_compiling() -> bool:

@@ -19,10 +19,11 @@ from torch import Tensor
 from kernvet.contracts import close
 from kernvet.numerics.envelope import Band, Truth
 from kernvet.numerics.families import Family
-from kernvet.numerics.formats import TF32, Format, as_real, finite_part, is_discrete, is_inexact
+from kernvet.numerics.formats import BF16, TF32, Format, as_real, finite_part, is_discrete, is_inexact
 from kernvet.numerics.ops import bind, map_tensors, results_of, signature
 from kernvet.numerics.shadow import ByStorage, Watcher, unfused
 
+SHORT_ACCUMULATOR = Format("fp8", 2.0**-13, torch.float32)  # it is returned in float32
 COARSER = 8  # values on a grid that is so much coarser were rounded to another format, or are constants such as 1/2
 FAINT = 1 / 16  # of each rounding: the values then barely move, so that later ones round as in an exact run
 OTHER_GRIDS = (1.013, 0.983, 1.029, 0.967, 1.043, 0.953)  # rounding to these is as large, and unrelated
@@ -109,6 +110,14 @@ class Texture:
         for cheap in offered:
             if self.bands and all(_is_noise(band, self.failed[name], cheap) for name, band in self.bands.items()):
                 yield cheap
+
+    def is_of_a_short_accumulator(self, others: Sequence[Format]) -> bool:
+        """That of fp8: the result lies on its grid, or the error is noise that none of the other formats explains."""
+        outputs = [(band, self.failed[name]) for name, band in self.bands.items()]
+        if any(_is_on_grid(*output, SHORT_ACCUMULATOR) for output in outputs):
+            return True
+        is_noise = bool(outputs) and all(_is_noise(*output, BF16) for output in outputs)
+        return is_noise and not any(map(self._is_rounded_to, others))
 
     def _is_rounded_to(self, cheap: Format) -> bool:
         """One output can tell for all, since they fit and the rounding is proved."""
