@@ -58,7 +58,9 @@ def test_layers_that_are_clones_of_one_get_their_own_values(check, files):
 
 def test_weights_that_cannot_be_matched_are_not_called_wrong(check, files):
     problem = files.problem("self.a(x) - self.b(x)", init=TWO)
-    candidate = files.candidate("torch.sub(*self.ab(x).chunk(2, -1))", init="self.ab = nn.Linear(64, 128)")
+    candidate = files.candidate(
+        "self.difference(x)", init="self.difference = nn.Sequential(nn.Linear(64, 96), nn.Linear(96, 64, False))"
+    )
     result = check(problem, candidate)
     assert result.verdict == "inconclusive"
     assert "weights cannot be matched" in result.reason
@@ -121,7 +123,7 @@ def test_a_candidates_own_table_is_not_overwritten(check, files):
         (
             "self.both = nn.Parameter(torch.stack([torch.ones(64), torch.zeros(64)]))",
             "F.layer_norm(x, [64], *self.both)",
-            "inconclusive",
+            "pass",
         ),
     ],
 )
@@ -192,3 +194,33 @@ def test_a_fold_that_the_reference_lacks_is_wrong_and_another_initialiser_is_not
 def test_weights_that_are_drawn_in_the_first_call_cannot_be_matched(check, files):
     problem = files.problem("self.fc(x)", init="self.fc = nn.Linear(64, 32)")
     assert check(problem, files.candidate("self.fc(x)", init="self.fc = nn.LazyLinear(32)")).verdict == "inconclusive"
+
+
+DEEP = "self.{} = nn.ModuleList(nn.Linear(64, 64) for _ in range(20))"
+
+
+@pytest.mark.parametrize("name", ["layers", "renamed"])
+@pytest.mark.parametrize(("bias", "verdict"), [("layer.bias", "pass"), ("layer.bias if at else None", "fragile")])
+def test_a_bias_that_rounding_hides_is_enlarged(check, files, name, bias, verdict):
+    loop = "for at, layer in enumerate(self.{}):\n    x = F.linear(x, layer.weight, {}).relu()\nreturn x"
+    problem = files.problem(loop.format("layers", "layer.bias"), init=DEEP.format("layers"))
+    result = check(problem, files.candidate(loop.format(name, bias), init=DEEP.format(name)), probes=("weights",))
+    assert result.verdict == verdict
+    assert [finding.case for finding in result.findings] == ["weights/enlarged"] * (verdict == "fragile")
+    assert not [gap for gap in result.unchecked if gap.probe == "weights"]
+
+
+@pytest.mark.parametrize(("inner", "verdict"), [("self.fc(x)", "pass"), ("x @ self.fc.weight.T", "fragile")])
+def test_a_branch_behind_a_tiny_scale_is_enlarged(check, files, inner, verdict):
+    init = "self.fc = nn.Linear(64, 64)\nself.scale = nn.Parameter(torch.full([64], 1e-9))"
+    problem = files.problem("x + 3 + self.scale * self.fc(x)", init=init)
+    assert check(problem, files.candidate(f"x + 3 + self.scale * ({inner})", init=init)).verdict == verdict
+
+
+def test_a_parameter_that_cancels_is_named_and_may_be_left_out(check, files):
+    init, normed = "self.fc = nn.Linear(64, 32)", "F.batch_norm({}, None, None, training=True)"
+    problem = files.problem(normed.format("self.fc(x)"), init=init)
+    result = check(problem, files.candidate(normed.format("x @ self.fc.weight.T"), init=init))
+    assert result.verdict == "pass"
+    (gap,) = (gap for gap in result.unchecked if gap.probe == "weights")
+    assert gap.message.endswith("could not be made to show fc.bias")

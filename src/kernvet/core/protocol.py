@@ -36,12 +36,24 @@ class Packed:
 
 
 @dataclass(frozen=True)
+class Part:
+    """A weight, or with a `length` a slice of one."""
+
+    weight: int  # its number in the inventory
+    axis: int = 0
+    start: int = 0
+    length: int = 0
+    turns: int = 1  # the slices are each cut into so many pieces, which alternate
+
+
+@dataclass(frozen=True)
 class Counterpart:
-    """The candidate's parameter that has the gradient of one of the reference's."""
+    """Where the candidate has the gradient of one of the reference's parameters, or one of its states."""
 
     own: str  # its name in the candidate
     shape: Sequence[int]  # the reference's
     transposed: bool
+    part: Part
 
 
 @dataclass(frozen=True)

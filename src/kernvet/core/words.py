@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 LISTED = 3  # names of a longer list, which keep a message to about a line; the rest are counted
+MOST_NAMED = 24  # where the names are all that the message has to tell
 
 
 def counted(count: int, noun: str) -> str:

@@ -5,11 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from kernvet.core.case import Case
-from kernvet.core.protocol import Form, Inputs, Report
+from kernvet.core.protocol import Counterpart, Form, Inputs, Report
+from kernvet.judge.matching import Trial
 from kernvet.judge.task import Task
 from kernvet.oracle.client import Oracle
-from kernvet.oracle.requests import CaseRef, Copy, CopyWeights, StageTrace, Staging, Survey, Variant
+from kernvet.oracle.requests import CaseRef, CopyWeights, MakePlan, StageTrace, Staging, Survey, Variant
 from kernvet.probes.pairing import Pairing
+from kernvet.probes.weights import ENLARGED
+from kernvet.problems.weights import Link
 from kernvet.worker import requests
 from kernvet.worker.client import Worker, malformed
 
@@ -36,10 +39,12 @@ class Candidate:
     sizes: Mapping[str, int]  # that differ from the task's
     target: str | None = None  # the GPU that it is told of
     reloaded: bool = False  # the worker has loaded it before
+    usual: Pairing | None = None  # as the runs at the task's sizes have left it
+    trial: Trial | None = None  # whose weights it gets
     loaded: requests.Loaded | None = None
     pairing: Pairing | None = None
     history: list[Case] = field(default_factory=list)
-    _holds: tuple[str | None, tuple[Copy, ...]] = (None, ())  # whose weights the worker's model has
+    _holds: tuple[str | None, tuple[Link, ...]] = (None, ())  # whose weights the worker's model has
     _differentiable: requests.Differentiable | None = None
 
     def build(self) -> Pairing:
@@ -53,17 +58,26 @@ class Candidate:
             )
         if self.pairing is None:
             built = self.loaded.built or self.worker.ask(requests.Build(source))
-            if not all(0 <= number < len(built.weights) for weight in built.weights for number in weight.sources):
+            known = all(0 <= number < len(built.weights) for weight in built.weights for number in weight.sources)
+            if not known or any(length < 1 for weight in built.weights for length in weight.shape):
                 raise malformed("an inventory of weights that it does not have")
-            self.pairing = Pairing(self.survey.inventory, built)
+            self.pairing = Pairing(self.survey.inventory, built, self.survey.states, self.usual)
         return self.pairing
 
     def ref(self, case: Case) -> CaseRef:
         """How the oracle knows the case."""
-        variant = Variant(self.build().changes(self.setup.copying).randomised) if case.reweighted else Variant()
+        variant = self._variant(case) if case.reweighted else Variant()
         if case.backward:
             variant = replace(variant, fed=self.differentiate(case).outputs, demanded=self.task.options.backward)
         return CaseRef(self.task.problem, case.id, variant)
+
+    def _variant(self, case: Case) -> Variant:
+        if trial := self.trial:
+            randomised = trial.pairing.changes(self.setup.copying).randomised if trial.reweighted else []
+            return Variant(randomised, alike=[group.members for group in trial.groups], moved=trial.moved)
+        changes = self.build().changes(self.setup.copying)
+        enlarged = self.oracle.ask(MakePlan(self.task.problem, case.probe)).enlarged if case == ENLARGED else []
+        return Variant(changes.randomised, [number for number in enlarged if number in changes.movable])
 
     def differentiate(self, case: Case) -> requests.Differentiable:
         if self._differentiable is None:
@@ -76,19 +90,24 @@ class Candidate:
 
     def begin(self, case: Case, form: Form | None = None) -> None:
         """A stateful model is built anew for each case, as the reference is. Any other lives on, and may go stale."""
-        weights = (case.id if case.reweighted or form else None, self._copies(case))
-        if weights != self._holds or ((self.survey.stateful or form) and self.history):
-            self.worker.ask(requests.Rebuild(self.oracle.ask(CopyWeights(self.ref(case), weights[1])), form or Form()))
+        weights = (case.id if case.reweighted or form else None, self._links(case))
+        if self.trial or weights != self._holds or ((self.survey.stateful or form) and self.history):
+            values = self.oracle.ask(CopyWeights(self.ref(case), weights[1]))
+            self.worker.ask(requests.Rebuild(values, weights[1], form or Form()))
         self._holds = weights
         self.history += [] if self.history[-1:] == [case] else [case]
 
-    def _copies(self, case: Case) -> tuple[Copy, ...]:
-        pairing = self.build()
-        copies = pairing.copies() if self.setup.copying else []
-        if not case.reweighted:
-            return tuple(copies)
-        changes = pairing.changes(self.setup.copying)
-        return (*(copy for copy in copies if copy[0] not in changes.randomised), *changes.copies)
+    def _links(self, case: Case) -> tuple[Link, ...]:
+        variant = self._variant(case) if case.reweighted else Variant()
+        pairing = self.trial.pairing if self.trial else self.build()
+        links = pairing.writes(self.setup.copying, [*variant.randomised, *variant.enlarged])
+        return tuple(self.trial.links(links) if self.trial else links)
+
+    def _counterparts(self) -> tuple[dict[str, Counterpart], set[str]]:
+        """With the reference's names under which nothing of the candidate's may be read."""
+        if self.trial:
+            return self.trial.counterparts(), set(self.survey.states)
+        return self.build().counterparts(self.setup.copying), self.build().misnamed()
 
     def call(self, case: Case, staging: Staging, step: int, number: str, seconds: float) -> Report:
         """Steps below zero come before the judged ones. `number` varies what its own random generators draw."""
@@ -101,8 +120,10 @@ class Candidate:
             self._holds = ("captured", ())
         if invocation.gradients and staging.upstream:
             self.worker.ask(requests.Write("upstream", staging.upstream))
+        counterparts, misnamed = self._counterparts() if invocation.gradients or invocation.states else ({}, set())
+        states = {name: new for name, new in invocation.states.items() if name in counterparts or name not in misnamed}
         request = requests.Call(
-            invocation,
+            replace(invocation, states=states),
             buffers=str(step),
             tensors=inputs.tensors if brief else None,
             seed=zlib.crc32(f"{self.task.problem.seed} {case.id} {number} {step}".encode()),
@@ -112,7 +133,7 @@ class Candidate:
             traced=case.traced,
             given=case.probe == "given",
             emulation=case.emulation,
-            counterparts=self.build().parameters(self.setup.copying) if invocation.gradients else {},
+            counterparts=counterparts,
         )
         report = self.worker.ask(request, seconds)
         if (case.traced and report.trace is None) or (invocation.capture and report.replays is None):

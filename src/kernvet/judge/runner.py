@@ -11,8 +11,9 @@ from kernvet.core.codec import Garbled
 from kernvet.core.protocol import Report
 from kernvet.core.result import BadInput, Code
 from kernvet.core.stop import Launches, Stop, StopKind
-from kernvet.judge import policy
+from kernvet.judge import matching, policy
 from kernvet.judge.candidate import Candidate, Setup
+from kernvet.judge.matching import Match, Matching, Trial
 from kernvet.judge.session import Session
 from kernvet.judge.task import Task
 from kernvet.oracle import requests
@@ -21,6 +22,7 @@ from kernvet.oracle.requests import CaseRef, Fit, Plan, Rule, Staging
 from kernvet.probes.attribution import Attribution
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.pairing import Changes, Pairing
+from kernvet.probes.weights import ENLARGED, TRIAL
 from kernvet.process.child import Server
 from kernvet.worker.client import Stopped, Worker, malformed
 from kernvet.worker.requests import CallBlank, CallOnce, FindBackward, Loaded, Take
@@ -52,6 +54,7 @@ class Runner:
         self.launches = Launches()  # of the problem's own draws
         self.oddities: list[str] = []
         self._pairings: dict[int, Pairing] = {}  # by init source
+        self._matches: dict[bool, Match] = {}  # on the first weights, and on others
         self._answers: dict[str, Outcome] = {}  # that held, by their digests
         self._work, self._reloads = 0.0, True  # of its own draw that took most; whether a worker may load it twice
         # Of the present worker
@@ -65,6 +68,8 @@ class Runner:
         outcome = self._attempt(case, number, diagnose)
         if not self._settled and case.id == FIRST.id:
             outcome = self._settle(outcome, number, diagnose)
+        if outcome.decision.code is Code.WEIGHTS:
+            outcome = self._match(outcome, number, diagnose)
         if case.tentative and outcome.verdict:
             alone = self._anew(case, number) if outcome.differs_in_values else None
             self.close()
@@ -167,8 +172,25 @@ class Runner:
         for source in range(min(self.loaded.init_sources, 2)):
             if source:
                 yield Setup(source)
-            if source in self._pairings and self._pairings[source].copies():
+            if source in self._pairings and self._pairings[source].seed_may_do:
                 yield Setup(source, copying=False)
+
+    def _match(self, doubted: Outcome, number: int, diagnose: bool) -> Outcome:
+        """Trials pair what was guessed: once on the first draw, and once when constants are first moved."""
+        case, reweighted = doubted.case, doubted.case.reweighted
+        first = case != ENLARGED if reweighted else case.id == FIRST.id and self.setup.copying
+        if not first or reweighted in self._matches or not self.pairing.by_order(reweighted):
+            return doubted
+        self.close()
+        self._matches[reweighted] = match = Matching(self.pairing, reweighted, self.load, self._try).match()
+        self._pairings[self.setup.init_source] = match.pairing or self.pairing
+        self.close()
+        return self._attempt(case, number, diagnose)
+
+    def _try(self, trial: Trial, diagnose: bool) -> Outcome:
+        candidate = self.candidate(TRIAL)
+        candidate.trial = trial
+        return self._once(candidate, TRIAL, self._facts(TRIAL), "", diagnose)
 
     def _learn(self, candidate: Candidate, outcome: Outcome) -> None:
         if outcome.case.probe == "given":
@@ -253,7 +275,7 @@ class Runner:
             small, given = self.uncut.at(chunk), {name: self._given_sizes[name] for name in chunk}
             survey = self.oracle.ask(requests.Inspect(small.problem))
             with closing(Worker(self.server, self.allowance)) as worker:
-                candidate = Candidate(self.oracle, worker, small, survey, self.setup, given)
+                candidate = Candidate(self.oracle, worker, small, survey, self.setup, given, usual=self._usual)
                 candidate.begin(FIRST)
                 worker.ask(Take(self.oracle.ask(requests.StageWhole(problem))))
                 returned = worker.ask(CallOnce(), self.options.timeout)
@@ -297,14 +319,18 @@ class Runner:
 
     def _doubt_of_weights(self, candidate: Candidate, outcome: Outcome) -> str:
         """A case that held with the same pairs has proved them, and so has an error that is only rounding."""
-        if not outcome.differs_in_values:
+        if not outcome.differs_in_values or candidate.trial or (outcome.comparison and outcome.comparison.fits):
             return ""
-        pairing, usual = candidate.build(), self._pairings.get(self.setup.init_source)
-        if outcome.case.reweighted and not pairing.changes(self.setup.copying).sure:
-            return "the candidate has several tensors that could be these parameters"
-        same = not candidate.sizes or (usual is not None and usual.pairs == pairing.pairs and not pairing.missing)
-        rounding = outcome.comparison is not None and outcome.comparison.fits
-        return "" if rounding or (same and self._answers) else pairing.doubt(outcome.drew)
+        case, pairing = outcome.case, candidate.build()
+        same = not candidate.sizes or (pairing.carried and not pairing.missing)
+        if not (same and self._answers):
+            as_given = not (self.survey.shares_weights or pairing.copies())  # the user's two modules are alike
+            guessed = "" if as_given else matching.doubt(pairing, False, self._matches.get(False) if same else None)
+            if doubt := pairing.doubt(outcome.drew) or guessed:
+                return doubt
+        if case == ENLARGED:  # which no earlier case can have shown
+            return matching.by_order(pairing.nameless(candidate.ref(case).variant.enlarged))
+        return matching.doubt(pairing, True, self._matches.get(True)) if case.reweighted else ""
 
     @cached_property
     def _given_sizes(self) -> Mapping[str, int]:
@@ -326,6 +352,10 @@ class Runner:
         return self._pairings[self.setup.init_source]
 
     @property
+    def _usual(self) -> Pairing | None:
+        return self._pairings.get(self.setup.init_source)
+
+    @property
     def changes(self) -> Changes:
         return self.pairing.changes(self.setup.copying)
 
@@ -341,7 +371,9 @@ class Runner:
         if not self._reloads or (case.fresh and self._worker and self._worker.has_libraries):
             self.close()
         reloaded, self._worker = self._worker is not None, self._worker or Worker(self.server, self.allowance)
-        self._candidate = Candidate(self.oracle, self._worker, self.task, survey, self.setup, sizes, target, reloaded)
+        self._candidate = Candidate(
+            self.oracle, self._worker, self.task, survey, self.setup, sizes, target, reloaded, self._usual
+        )
         return self._candidate
 
     def history(self, case: Case) -> list[Case]:
@@ -361,8 +393,8 @@ class Runner:
 
     def after_first(self, cases: Sequence[Case]) -> list[Case]:
         """As a replay must run them. The first draw may have settled, or proved, how the weights are paired."""
-        pairing = self._pairings.get(self.setup.init_source)
-        needed = self.setup != Setup() or (pairing is not None and pairing.doubt(draws_in_call=True))
+        guessed = self._usual and (self._usual.doubt(draws_in_call=True) or self._usual.by_order(reweighted=False))
+        needed = self.setup != Setup() or guessed or False in self._matches
         return [FIRST, *cases] if needed and cases[0] != FIRST else list(cases)
 
     def command(self, cases: Sequence[Case], repeat: int = 1) -> str:

@@ -65,7 +65,7 @@ def save(runner: Runner, found: Finding, outcome: Outcome, cases: Sequence[Case]
     with closing(runner):
         candidate, setup = runner.candidate(case), runner.setup
         with suppress(Stopped):  # a candidate that cannot be built has no weights to keep
-            request = replace(request, counterparts=candidate.build().parameters(setup.copying))
+            request = replace(request, counterparts=candidate.build().counterparts(setup.copying))
             candidate.begin(case)
             request = replace(request, weights=candidate.worker.ask(ReadWeights()))
         if candidate.loaded and setup.init_source < candidate.loaded.init_sources - 1:

@@ -118,7 +118,7 @@ class Timing:
         with closing(runner):
             candidate = runner.candidate(FIRST)
             candidate.begin(FIRST)
-            yield Side(candidate.worker, self.cold)
+            yield Side(candidate.worker, self.cold, candidate.build().misnamed())
 
     @contextmanager
     def _baseline(self, precision: str | None) -> Iterator[Side]:

@@ -6,6 +6,7 @@ import math
 import os
 import shutil
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,7 @@ class Bundle:
         problem, runner = self.reference.problem, self.staged.runner
         gradients = runner.invocation(0, runner.calls[0]).gradients
         own, weights = gradients.parameters if gradients else {}, unpack(told.weights) if told.weights else {}
-        theirs = [vars(told.counterparts[n]) | {"name": name} for n, name in own.items() if n in told.counterparts]
+        theirs = [asdict(told.counterparts[n]) | {"name": name} for n, name in own.items() if n in told.counterparts]
         case = {
             **{key: getattr(told, key) for key in ("message", "caveat", "repeat", "device", "environment")},
             "conduct": told.rule.conduct is not None,

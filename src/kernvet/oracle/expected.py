@@ -123,7 +123,7 @@ class Made:
             with suppress(OutOfMemoryError):  # it has failed, whether or not there is room to say more
                 return self._diagnosed(comparison, tensors, precision) if diagnose and not tolerances else comparison
             return comparison
-        states = [name for name in unshown if name.startswith(STATE)]
+        states = [name for name in unshown if name.startswith(STATE) and name in actual.kinds]
         notes = [f"the candidate has no {name} like the reference's, so that was not judged" for name in states[:1]]
         blur = {name: value for name, value in comparison.blur.items() if name not in self.runner.optional}
         return replace(comparison, blur=blur, notes=(*comparison.notes, *notes))

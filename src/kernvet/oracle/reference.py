@@ -52,7 +52,7 @@ class Reference:
         self.origins: dict[str, Origin] = {name: inferred(at, law) for at, (name, law) in enumerate(laws)}
         self._draws: dict[int, Arguments] = {}
         if not self.traits.reweighted:
-            fixed = tuple(replace(weight, constant=None) for weight in self.built.inventory.weights)
+            fixed = tuple(replace(weight, constant=None, runs=()) for weight in self.built.inventory.weights)
             self.built.inventory = replace(self.built.inventory, weights=fixed)
         self._look()
 

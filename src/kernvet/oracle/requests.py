@@ -6,13 +6,12 @@ from enum import StrEnum
 
 from kernvet.contracts.advice import Need
 from kernvet.contracts.comparison import Comparison
-from kernvet.core.protocol import Blanks, Counterpart, Form, Inputs, Packed, Report, Request, Returned, Trace
+from kernvet.core.protocol import Blanks, Counterpart, Form, Inputs, Packed, Part, Report, Request, Returned, Trace
 from kernvet.core.result import Code, Constants, Mismatch
 from kernvet.problems.pair import Problem
-from kernvet.problems.weights import Inventory
+from kernvet.problems.weights import Inventory, Link
 
 Sizes = Mapping[str, int]
-Copy = tuple[int, int, bool]  # the number of the reference's weight, the candidate's, and whether to transpose
 
 
 class Blame(StrEnum):
@@ -85,6 +84,7 @@ class Describe(Request[Description]):
 class Survey:
     inventory: Inventory
     stateful: bool
+    states: Sequence[str]  # the saved tensors that its calls change
     stepped: bool  # a case is a sequence of steps
     has_modes: bool
     random: str  # why values cannot be compared, if so
@@ -173,6 +173,8 @@ class Plan:
     reason: str = ""  # why there would be none
     left_out: Sequence[str] = ()  # for the budget
     axes: Sequence[Axis] = ()
+    enlarged: Sequence[int] = ()  # the numbers of the weights that show in the output only once they are larger
+    hidden: Sequence[int] = ()  # and of those that did not show even then
     fixed: Sequence[str] = ()  # the cases whose integers no draw varies
     reference: Trace | None = None  # its own work, counted as the candidate's will be
 
@@ -188,6 +190,9 @@ class Variant:
     """All that a case may depend on of the candidate."""
 
     randomised: Sequence[int] = ()  # the numbers of the weights that can be given other values
+    enlarged: Sequence[int] = ()  # and of those that can be made larger
+    alike: Sequence[Sequence[Part]] = ()  # each of these groups gets one set of values
+    moved: Part | None = None  # but for this one
     fed: Sequence[str] = ()  # the outputs that have a gradient
     demanded: bool = False  # --backward
 
@@ -216,10 +221,10 @@ class Stage(Request[Staging]):
 
 @dataclass(frozen=True)
 class CopyWeights(Request[Packed]):
-    """Those that this case has, under the candidate's numbers."""
+    """Those that this case has, by the position of each one's link."""
 
     ref: CaseRef
-    copies: Sequence[Copy]
+    links: Sequence[Link]
 
 
 @dataclass(frozen=True)

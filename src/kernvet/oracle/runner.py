@@ -10,6 +10,7 @@ from torch import Tensor
 
 from kernvet.core.protocol import Invocation
 from kernvet.core.result import Code, Mismatch
+from kernvet.core.words import MOST_NAMED, listed
 from kernvet.oracle.reference import Reference
 from kernvet.problems import model as state
 from kernvet.tensors.state import derive, seed_all
@@ -55,7 +56,8 @@ class Runner:
 
     def gaps(self, kinds: Mapping[str, str]) -> Iterator[tuple[Code, str]]:
         """What outputs of these kinds leave unanswered."""
-        return iter(())
+        if absent := [name for name, new in self.states(len(self.calls) - 1).items() if new not in kinds]:
+            yield Code.WEIGHTS, f"the candidate has nothing to hold against the state {listed(absent, MOST_NAMED)}"
 
     def explained(self, mismatches: Sequence[Mismatch]) -> tuple[Mismatch, ...]:
         """With what is known of their cause."""

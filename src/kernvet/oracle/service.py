@@ -22,6 +22,7 @@ from kernvet.oracle.sizes.cost import Dry
 from kernvet.oracle.sizes.reduction import AS_GIVEN, UTMOST
 from kernvet.oracle.store import Store
 from kernvet.problems.formats import open_source
+from kernvet.problems.model import read_part
 from kernvet.problems.source import Opener
 from kernvet.process.channel import Channel
 from kernvet.process.service import Phases, Service, handlers, refuse, serve
@@ -56,6 +57,7 @@ class Oracle(Auditor):
         return Survey(
             reference.built.inventory,
             stateful=reference.stateful,
+            states=reference.states,
             stepped=reference.stepped,
             has_modes=reference.has_modes,
             random=cases.random,
@@ -99,9 +101,9 @@ class Oracle(Auditor):
 
     def copy_weights(self, request: requests.CopyWeights) -> Packed:
         runner, tensors = self.store.staged(request.ref).runner, {}
-        for ours, theirs, transposed in request.copies:
-            value = runner.weights.get(ours, runner.reference.weights[ours])
-            tensors[str(theirs)] = value.T if transposed else value
+        for at, link in enumerate(request.links):
+            value = runner.weights.get(link.ours.weight, runner.reference.weights[link.ours.weight])
+            tensors[str(at)] = read_part(value, link.ours, link.transposed)
         return transport.pack(tensors)
 
     def list_steps(self, request: requests.ListSteps) -> Sequence[tuple[int, str]]:

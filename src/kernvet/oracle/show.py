@@ -117,7 +117,10 @@ def backward(model: Any, parameters: list[Json], roots: Json, found: Json, upstr
     for entry in parameters:
         gradient = member(model, entry["own"]).grad
         gradient = None if gradient is None else dense(gradient)
-        turned = gradient.T if gradient is not None and entry.get("transposed") else gradient
+        if gradient is not None and (part := entry.get("part", {})).get("length"):
+            pieces, turns = gradient.unflatten(axis := part["axis"], (part["turns"], -1)), part["turns"]
+            gradient = pieces.narrow(axis + 1, part["start"] // turns, part["length"] // turns).flatten(axis, axis + 1)
+        turned = gradient.squeeze().t() if gradient is not None and entry.get("transposed") else gradient
         gradients[entry["name"]] = turned if turned is None else turned.reshape(entry.get("shape", turned.shape))
     return gradients
 

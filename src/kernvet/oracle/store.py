@@ -166,7 +166,7 @@ class Store:
             make = partial(limits.under, self.staged(replace(ref, case="gradients/own")), case)
         if shortened:
             make = partial(with_steps, cases, self.staged(replace(ref, case=whole)), spelled)
-        return self._kept.get(_key(ref.problem), _key(ref.problem, ref.case, vars(ref.variant)), make)
+        return self._kept.get(_key(ref.problem), _key(ref.problem, ref.case, repr(ref.variant)), make)
 
 
 def _key(problem: Problem, *parts: object) -> str:

@@ -13,6 +13,7 @@ HEAVY_DRAWS = 2  # two still tell a marginal element from chance, and show a res
 
 class Given(Probe):
     name, noun = "given", "draw"
+    tells_gaps = True
 
     def names(self, context: Context) -> Sequence[str]:
         draws = (

@@ -16,7 +16,7 @@ TOTAL_LOAD = 2.0  # a backward pass costs about three forward ones
 
 class Gradients(Probe):
     name = "gradients"
-    rests_on_first = True
+    rests_on_first = tells_gaps = True
     least, effort = 3, 8.0
 
     def names(self, context: Context) -> Sequence[str]:
@@ -25,8 +25,7 @@ class Gradients(Probe):
             raise NoCases(reason, Code.REFERENCE)
         if not (options.backward or context.survey.marked):
             self._require_a_backward(context)
-        changes = context.changes
-        reweighted = ["distinct" if changes.by_name else "shared"] if changes.randomised and changes.sure else []
+        reweighted = ["distinct"] * bool(context.changes.randomised)
         resized = context.plan(self.name).names if options.holds_to("sizes") else []
         strided = ["strided"] if options.holds_to("layout") else []
         return ["own", *reweighted, *resized[:1], *strided, "signed", *resized[1:]]
@@ -48,10 +47,6 @@ class Gradients(Probe):
 
     def affordable(self, context: Context, count: int) -> int:
         return by_load(context, count, TOTAL_LOAD, self.least)
-
-    def gaps(self, context: Context, outcomes: Sequence[Outcome]) -> list[tuple[Code, str]]:
-        found = (gap for outcome in outcomes if outcome.comparison for gap in outcome.comparison.gaps)
-        return [(code, f"{self.name}: {message}") for code, message in found]
 
     def unmet(self, context: Context, outcomes: Sequence[Outcome], summary: str) -> str | None:
         return None if outcomes and outcomes[0].judged else summary

@@ -45,6 +45,7 @@ class Probe:
     name: str
     noun = "case"
     rests_on_first = False  # if its case on the problem's own inputs cannot be judged, the others are not run
+    tells_gaps = False  # what its comparisons leave out is not told by an earlier probe
     least = 0  # if set, only so many cases are sure to run; the rest while the probe's effort lasts
     effort = 0.0  # in about seconds of interpreting or compiling
 
@@ -79,7 +80,8 @@ class Probe:
 
     def gaps(self, context: Context, outcomes: Sequence[Outcome]) -> list[tuple[Code, str]]:
         """What its cases could not look at, though they ran."""
-        return []
+        found = (gap for outcome in outcomes if outcome.comparison for gap in outcome.comparison.gaps)
+        return [(code, f"{self.name}: {message}") for code, message in found if self.tells_gaps]
 
     def unmet(self, context: Context, outcomes: Sequence[Outcome], summary: str) -> str | None:
         """What these outcomes leave unshown of the option that demands this probe."""

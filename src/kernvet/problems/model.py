@@ -6,13 +6,15 @@ each new value goes in right after the op that gave the weight its first one.
 
 import hashlib
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from kernvet.core.protocol import Counterpart, Part
 from kernvet.numerics.formats import is_inexact
 from kernvet.numerics.ops import bind, results_of, signature, tensors_in
 from kernvet.numerics.shadow import ByStorage, Watcher, whole_storage
@@ -20,6 +22,7 @@ from kernvet.problems.weights import Inventory, Weight
 from kernvet.tensors.transport import is_plain
 
 DEEPEST = 3  # levels of plain lists, dicts and objects that are searched for tensors
+MOST_RUNS = 16  # of constant slices, in a tensor that may be packed from several
 _TORCHS_OWN = {*vars(nn.Module()), "_flat_weights", "_flat_weight_refs", "_flat_weights_names", "_all_weights"}
 Moment = tuple[int, int, str]  # the op's number, the position among its results, and its name
 
@@ -86,6 +89,40 @@ def left_behind(
     }
 
 
+# Weights that are slices of a tensor.
+
+
+def _window(tensor: Tensor, part: Part) -> Tensor:
+    if not part.length:
+        return tensor
+    pieces = tensor.unflatten(part.axis, (part.turns, -1))
+    return pieces.narrow(part.axis + 1, part.start // part.turns, part.length // part.turns)
+
+
+def read_part(tensor: Tensor, part: Part, transposed: bool = False) -> Tensor:
+    found = _window(tensor, part).flatten(part.axis, part.axis + 1) if part.length else tensor
+    return found.squeeze().t() if transposed else found
+
+
+def write_part(tensor: Tensor, part: Part, value: Tensor) -> None:
+    window = _window(tensor, part)
+    window.copy_(value.reshape(window.shape))
+
+
+def as_references(tensor: Tensor, counterpart: Counterpart) -> Tensor:
+    return read_part(tensor, counterpart.part, counterpart.transposed).reshape(counterpart.shape)
+
+
+def renamed_states(model: Any, states: Mapping[str, str], counterparts: Mapping[str, Counterpart]) -> dict[str, Tensor]:
+    """Those that it keeps under other names than the reference's, each under its name as an output."""
+    renamed = {new: other for name, new in states.items() if (other := counterparts.get(name)) and other.own != name}
+    held, found = tensors(model) | saved(model) if renamed else {}, {}
+    for new, counterpart in renamed.items():
+        with suppress(KeyError, IndexError, RuntimeError):  # a call has dropped it, or given it another shape
+            found[new] = as_references(held[counterpart.own], counterpart)
+    return found
+
+
 # Its construction, watched.
 
 
@@ -98,6 +135,7 @@ class _History:
     sources: set[int] = field(default_factory=set)  # ids of the histories of registered tensors that it came from
     registered: bool = False
     initial: str = ""  # the digest of its last draw or fill; any later write is a repacking
+    begun: Moment | None = None  # that draw or fill, unless something has been copied over it
 
 
 @dataclass(frozen=True)
@@ -154,6 +192,7 @@ class _Recorder(Watcher):
         history = self.history(tensor)
         refilled = moment[2] in ("fill", "zero") and tensor.nbytes == tensor.untyped_storage().nbytes()
         history.written = moment
+        history.begun = moment if drawn or refilled else None if moment[2] == "copy" else history.begun
         history.random = drawn or (not refilled and any(read.random for read in reads))
         for read in reads:
             history.sources |= (read.sources | ({id(read)} if read.registered else set())) - {id(history)}
@@ -176,18 +215,20 @@ class Built:
         numbers = {id(history): number for number, history in reversed(list(enumerate(histories)))}
         weights = (_describe(*entry, history, numbers) for entry, history in zip(found, histories, strict=True))
         self.inventory = Inventory(tuple(weights), frozenset(recorder.draws))
+        self._beginnings = [history.begun for history in histories]
         self._places = [
             _Place(history.written, t.dtype, (t.shape, t.stride(), t.storage_offset()))
             for t, history in zip(self.tensors, histories, strict=True)
         ]
 
-    def again(self, values: Mapping[int, Tensor]) -> Any:
-        """A new model whose weights of these numbers have these values."""
+    def again(self, values: Mapping[int, Tensor], early: Collection[int] = ()) -> Any:
+        """A new model whose weights of these numbers have these values, or if `early`, start from them."""
         if not values:
             return self._make()
         writes: dict[Moment, Any] = {}
         for number, value in values.items():
-            if (place := self._places[number]).moment:
+            place = self._places[number]
+            if (place := replace(place, moment=self._beginnings[number]) if number in early else place).moment:
                 writes.setdefault(place.moment, []).append((place, value.detach().reshape(place.window[0])))
         recorder = _Recorder(writes)
         model = recorder.watch(self._make)
@@ -220,9 +261,32 @@ def _describe(name: str, role: str, tensor: Tensor, kept: bool, history: _Histor
     first = tensor[(0,) * tensor.dim()]
     constant = float(first) if is_float and first.isfinite() and bool((tensor == first).all()) else None
     sources = tuple(sorted(numbers[source] for source in history.sources if source in numbers))
+    runs, axis = _runs(tensor) if is_float and not history.random else ((), 0)
     return Weight(
-        name, tuple(tensor.shape), digest(tensor), role, kept, history.random, constant, sources, history.initial
+        name,
+        tuple(tensor.shape),
+        digest(tensor),
+        role,
+        kept,
+        history.random,
+        constant,
+        sources,
+        history.initial,
+        folded=history.begun not in (None, history.written),
+        floating=is_float,
+        runs=runs,
+        axis=axis,
     )
+
+
+def _runs(tensor: Tensor) -> tuple[tuple[tuple[float, int], ...], int]:
+    for axis, length in enumerate(tensor.shape):
+        rows = tensor.movedim(axis, 0).reshape(length, -1)
+        if bool((rows == rows[:, :1]).all()):
+            values, counts = rows[:, 0].cpu().double().unique_consecutive(return_counts=True)
+            if len(values) <= MOST_RUNS and bool(values.isfinite().all()):
+                return tuple(zip(values.tolist(), counts.cumsum(0).tolist(), strict=True)), axis
+    return (), 0
 
 
 def ready(model: Any, mode: str, device: str, dtype: str | None = None) -> Any:

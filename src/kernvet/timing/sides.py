@@ -1,6 +1,6 @@
 """One side of a timing: a worker of its own, which is stopped while it is not its turn."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from time import perf_counter
@@ -26,11 +26,13 @@ class Turn:
 class Side:
     """Its methods raise Stopped."""
 
-    def __init__(self, worker: Worker, cold: bool) -> None:
-        self.worker, self.cold = worker, cold
+    def __init__(self, worker: Worker, cold: bool, misnamed: Collection[str] = ()) -> None:
+        """Under the `misnamed` names its model holds other states than the reference does."""
+        self.worker, self.cold, self._misnamed = worker, cold, misnamed
         worker.pause()
 
     def turn(self, calls: Sequence[Inputs]) -> Turn:
+        calls = [*map(self._own, calls)]
         with self._awake() as worker:
             began = perf_counter()
             worker.ask(requests.Prepare(calls))
@@ -45,9 +47,13 @@ class Side:
 
     def burst(self, calls: Sequence[Inputs]) -> Turn:
         with self._awake() as worker:
-            worker.ask(requests.Prepare(calls))
+            worker.ask(requests.Prepare([*map(self._own, calls)]))
             worker.ask(requests.Burst(), len(calls) * worker.allowance.call_seconds)
             return self._collect(len(calls))
+
+    def _own(self, call: Inputs) -> Inputs:
+        states = {name: new for name, new in call.invocation.states.items() if name not in self._misnamed}
+        return replace(call, invocation=replace(call.invocation, states=states))
 
     def _collect(self, calls: int) -> Turn:
         collected = self.worker.ask(requests.Collect())

@@ -176,7 +176,7 @@ def backward(
     found |= gradients(outputs, upstream, named)
     for name, entry in wanted.items():
         if (gradient := found[name]) is not None:
-            found[name] = (gradient.T if entry.transposed else gradient).reshape(entry.shape)
+            found[name] = state.as_references(gradient, entry)
     return found
 
 
@@ -212,7 +212,9 @@ class Call:
             promptness.returned(returned, call.root)
             device.synchronize()
             self.late = promptness.late()
-            outputs = Outputs.of({call.root: returned} | state.left_behind(model, call.states, tensors, call.effects))
+            left = state.left_behind(model, call.states, tensors, call.effects)
+            left |= state.renamed_states(model, call.states, request.counterparts)
+            outputs = Outputs.of({call.root: returned} | left)
             changed, beside, spoiled = inputs.changed(live), inputs.changed_beside(live), list[str]()
             if tracer:
                 self.trace = tracer.account([returned, *(tensors[name] for name in call.effects)])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from kernvet.core.case import Emulation
 from kernvet.core.protocol import Blanks, Counterpart, Form, Inputs, Invocation, Packed, Report, Request, Returned
 from kernvet.problems.pair import Problem
-from kernvet.problems.weights import Inventory
+from kernvet.problems.weights import Inventory, Link
 
 # Its model
 
@@ -38,7 +38,8 @@ class Build(Request[Inventory]):
 class Rebuild(Request[None]):
     """A new model in its first state."""
 
-    weights: Packed  # by their numbers in the inventory
+    weights: Packed  # by the position of each one's link
+    links: Sequence[Link]
     form: Form = field(default_factory=Form)
 
 

@@ -67,10 +67,13 @@ class Worker:
         return self._built.inventory
 
     def rebuild(self, request: requests.Rebuild) -> None:
-        values = {int(number): value for number, value in transport.unpack(request.weights).items()}
+        given, early = transport.unpack(request.weights), [link.theirs.weight for link in request.links if link.early]
+        values = {link.theirs.weight: self._built.tensors[link.theirs.weight].clone() for link in request.links}
+        for at, link in enumerate(request.links):
+            model.write_part(values[link.theirs.weight], link.theirs, given[str(at)])
         with self._watch.running(Run.SETUP), junk_on_the_host():
             self._model = ready(
-                self._built.again(values),
+                self._built.again(values, early),
                 request.form.mode or self._problem.mode,
                 self._device.name,
                 request.form.dtype,
