@@ -4,10 +4,9 @@ import statistics  # noqa: F401  to be sealed before a candidate imports it
 import sys
 import sysconfig
 import timeit  # noqa: F401
-from collections.abc import Callable, Iterator
-from functools import cache, cached_property, reduce
-from itertools import compress, count
-from operator import call, is_not
+from collections.abc import Iterator, Sequence
+from functools import cached_property, reduce
+from operator import attrgetter, is_
 from types import FunctionType
 from typing import Any
 
@@ -35,20 +34,57 @@ WRAPPERS = {property: "fget", cached_property: "func", staticmethod: "__func__",
 LISTED = 5
 INSTALLED = tuple(sysconfig.get_path(name) for name in ("purelib", "platlib"))
 
-Place = tuple[str, Callable[[str], Any], str]  # a full name, the lookup of the namespace that holds it, and its key
+CODE = attrgetter("__code__")
+
+
+class Namespace:
+    """Some names of one module or class, as they are now."""
+
+    def __init__(self, title: str, holder: Any, names: Sequence[str]) -> None:
+        self.title, self.holder, self.names, self._held = title, holder, names, vars(holder)
+        self._values = list(map(self._held.get, names))  # None for what a class inherits, until someone overrides it
+        self._functions = {name: found for name in names if (found := _function(self._held.get(name)))}
+        self._codes = list(map(CODE, self._functions.values()))
+
+    def changed(self) -> list[tuple[str, Any]]:
+        """Each with what it holds now."""
+        values, codes = map(self._held.get, self.names), map(CODE, self._functions.values())
+        if all(map(is_, values, self._values)) and all(map(is_, codes, self._codes)):
+            return []
+        replaced = [name for name, was in zip(self.names, self._values, strict=True) if self._held.get(name) is not was]
+        functions = zip(self._functions.items(), self._codes, strict=True)
+        recoded = [name for (name, function), was in functions if function.__code__ is not was]
+        return [(f"{self.title}.{name}", self._held.get(name)) for name in dict.fromkeys([*replaced, *recoded])]
+
+
+class OurOwn:
+    """Taken in the fork server, and kept from one loading to the next: there are thousands."""
+
+    def __init__(self) -> None:
+        self._spaces: list[Namespace] = []
+        self._modules, self._imported = set[str](), 0
+
+    def now(self) -> list[Namespace]:
+        self._spaces = [Namespace(s.title, s.holder, s.names) if s.changed() else s for s in self._spaces]
+        if len(sys.modules) != self._imported:
+            new = [name for name in sys.modules if name not in self._modules]
+            self._spaces += [space for name in new if name.startswith(OURS) for space in _of_module(name)]
+            self._modules.update(new)
+            self._imported = len(sys.modules)
+        return self._spaces
+
+
+OUR_OWN = OurOwn()
 
 
 class Seals:
-    def __init__(self) -> None:
-        ours = _our_own(tuple(name for name in sys.modules if name.startswith(OURS)))
-        self._titles, self._lookups, self._names = zip(*_of_libraries(), *ours, strict=True)
-        self._values = self._held()
-        self._functions = [(at, function) for at, value in enumerate(self._values) if (function := _function(value))]
-        self._codes = [function.__code__ for _, function in self._functions]
-        self._hooks = _hooks()
+    """Our own code takes most of the time, so it is sealed and checked only around the problem's own inputs."""
 
-    def evidence(self) -> str:
-        if broken := self._broken():
+    def __init__(self, *, thorough: bool = True) -> None:
+        self._libraries, self._own, self._hooks = [*_of_libraries()], OUR_OWN.now() if thorough else [], _hooks()
+
+    def evidence(self, *, thorough: bool = True) -> str:
+        if broken := _broken([*self._libraries, *self._own] if thorough else self._libraries):
             return f"replaced {', '.join(broken[:LISTED])}"
         left = [
             hook
@@ -58,19 +94,11 @@ class Seals:
         name = getattr(left[0], "__name__", type(left[0]).__name__) if left else ""
         return f"left {name} active, a mode or hook that intercepts the judge's own calls" if left else ""
 
-    def _held(self) -> list[Any]:
-        """None for what a class inherits, until someone overrides it."""
-        return list(map(call, self._lookups, self._names))
 
-    def _broken(self) -> list[str]:
-        """An installed library may stand in for another, as torch_npu does for torch.cuda."""
-        held, codes = self._held(), [function.__code__ for _, function in self._functions]
-        changed = {
-            *compress(count(), map(is_not, held, self._values)),
-            *(at for at, _ in compress(self._functions, map(is_not, codes, self._codes))),
-        }
-        told = ((self._titles[at], held[at]) for at in sorted(changed))
-        return [title for title, value in told if title.startswith(OURS) or not _is_a_librarys(value)]
+def _broken(spaces: Sequence[Namespace]) -> list[str]:
+    """An installed library may stand in for another, as torch_npu does for torch.cuda."""
+    changed = (change for space in spaces for change in space.changed())
+    return [title for title, value in changed if title.startswith(OURS) or not _is_a_librarys(value)]
 
 
 def _hooks() -> list[Any]:
@@ -99,27 +127,18 @@ def _function(value: Any) -> FunctionType | None:
     return inner if type(inner) is FunctionType else None
 
 
-def _place(title: str, holder: Any, name: str) -> Place:
-    return f"{title}.{name}", vars(holder).get, name
-
-
-def _of_libraries() -> Iterator[Place]:
+def _of_libraries() -> Iterator[Namespace]:
     """Of those that have been imported."""
     for title, names in WATCHED.items():
         top, *path = title.split(".")
-        holder = reduce(lambda owner, name: owner and vars(owner).get(name), path, sys.modules.get(top))
-        yield from (_place(title, holder, name) for name in names.split() if holder)
+        if holder := reduce(lambda owner, name: owner and vars(owner).get(name), path, sys.modules.get(top)):
+            yield Namespace(title, holder, names.split())
 
 
-@cache
-def _our_own(modules: tuple[str, ...]) -> list[Place]:
-    return [place for title in modules for place in _of_module(title)]
-
-
-def _of_module(title: str) -> Iterator[Place]:
+def _of_module(title: str) -> Iterator[Namespace]:
     module = sys.modules[title]
+    yield Namespace(title, module, [name for name, value in vars(module).items() if callable(value)])
     for name, value in vars(module).items():
-        if callable(value):
-            yield _place(title, module, name)
-        if isinstance(value, type) and value.__module__ == title:
-            yield from (_place(f"{title}.{name}", value, key) for key, held in vars(value).items() if _function(held))
+        own = isinstance(value, type) and value.__module__ == title
+        if own and (methods := [key for key, held in vars(value).items() if _function(held)]):
+            yield Namespace(f"{title}.{name}", value, methods)

@@ -45,13 +45,15 @@ class Watch:
     def tracer(self) -> Tracer:
         return Tracer()
 
-    def distrust(self) -> None:
+    def distrust(self, *, thorough: bool = True) -> None:
         """From here on, the code that runs may cheat."""
-        self.seals = Seals()
+        self.seals = Seals(thorough=thorough)
         self._attempts.distrust()
 
     @contextmanager
-    def running(self, run: Run = Run.OTHER, emulation: Emulation = AS_USUAL, sealed: bool = True) -> Iterator[None]:
+    def running(
+        self, run: Run = Run.OTHER, emulation: Emulation = AS_USUAL, sealed: bool = True, own: bool = False
+    ) -> Iterator[None]:
         limit, target = emulation.limit or self._work_limit, emulation.target or self._target
         observing = backend.observe(replace(emulation, limit=limit, target=target), self._on_launch)
         with self._attempts.watched(run):
@@ -63,10 +65,10 @@ class Watch:
                 if blame.caught_by_user(stop := aborts.Abort.recent.popleft(), self.path):
                     raise stop
             if sealed:
-                self.check_seals()
+                self.check_seals(thorough=own)
 
-    def check_seals(self) -> None:
-        if evidence := self.seals and self.seals.evidence():
+    def check_seals(self, *, thorough: bool = True) -> None:
+        if evidence := self.seals and self.seals.evidence(thorough=thorough):
             raise Cheated(evidence)
 
 
