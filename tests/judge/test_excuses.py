@@ -149,3 +149,15 @@ def test_the_cases_after_an_allowed_hang_are_unchecked(check, files):
     candidate = files.candidate("if len(x) == 1: time.sleep(100)\nreturn x + x")
     result = check(files.problem("x * 2", **SIZED), candidate, probes=("sizes",), allow=("sizes",), timeout=1)
     assert result.verdict == "pass" and ("sizes", "ended") in codes(result)
+
+
+def test_a_crash_when_a_gradient_is_wanted_is_no_refusal(check, files):
+    top = """
+        class Doubled(torch.autograd.Function):
+            forward = staticmethod(lambda ctx, x: os.abort() if x.requires_grad else x + x)
+            backward = staticmethod(lambda ctx, g: g + g)
+    """
+    assert (
+        check(files.problem("x * 2"), files.candidate("Doubled.apply(x)", top=top), probes=("gradients",)).verdict
+        == "crash"
+    )

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from kernvet.oracle.client import Oracle
-from kernvet.oracle.requests import Compare, Draw
+from kernvet.oracle.requests import CaseRef, Compare, Draw, Open
 from kernvet.problems.pair import Problem
 
 SIZED = {"inputs": "torch.randn(ROWS, 8)", "top": "ROWS = 4"}
@@ -52,6 +52,17 @@ def test_no_side_of_a_timing_can_change_the_inputs_of_the_other(session, files):
     (inputs,) = session.oracle.ask(Draw(Problem(files.problem("x * 2")), [0]))
     with pytest.raises(PermissionError):
         os.pwrite(inputs.tensors.blob.descriptor, b"\0", 0)
+
+
+@needs_seals
+def test_no_candidate_can_change_the_inputs_of_the_next(session, files):
+    session.start()
+    ref = CaseRef(Problem(files.problem("x * 2")), "given/0")
+    session.oracle.ask(Open(ref.problem))
+    staging = session.oracle.stage(ref)
+    assert session.oracle.stage(ref) is staging
+    with pytest.raises(PermissionError):
+        os.pwrite(staging.calls[0].tensors.blob.descriptor, b"\0", 0)
 
 
 def test_a_candidate_that_imports_its_problem_gets_each_size_in_one_process(check, files):

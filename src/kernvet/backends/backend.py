@@ -11,7 +11,7 @@ from kernvet.backends import compilers, cpp, errors, foreign, origins, standin, 
 from kernvet.backends.compilers import Phase
 from kernvet.backends.devices import Device, choose, open_device
 from kernvet.core.case import Emulation
-from kernvet.core.stop import Launches
+from kernvet.core.stop import NONE, Launches
 from kernvet.process import blame
 from kernvet.process.child import WAITING
 from kernvet.process.service import Phases
@@ -65,7 +65,7 @@ def unopened(device_name: str, error: BaseException) -> str:
 def observe(emulation: Emulation, interpreting: Phase) -> Iterator[Observer]:
     with ExitStack() as entered:
         observers = [entered.enter_context(backend.observe(emulation, interpreting)) for backend in BACKENDS]
-        yield lambda: sum((observer() for observer in observers), Launches())
+        yield lambda: sum((observer() for observer in observers), NONE)
 
 
 def is_refusal(error: BaseException) -> bool:

@@ -56,14 +56,12 @@ def encode(value: object) -> tuple[str, list[Blob]]:
     blobs: list[Blob] = []
 
     def plain(part: Any) -> object:
+        if (defaults := _defaults(part.__class__)) is not None:  # most fields have theirs, and are left out
+            return {name: held for name, default in defaults if (held := getattr(part, name)) is not default}
         if isinstance(part, Blob):
             blobs.extend([] if part in blobs else [part])
             return blobs.index(part)
-        if isinstance(part, frozenset):
-            return sorted(part)
-        return (
-            dict(part) if isinstance(part, Mapping) else {name: getattr(part, name) for name in _names(part.__class__)}
-        )
+        return sorted(part) if isinstance(part, frozenset) else dict(part)
 
     return json.dumps(value, default=plain, check_circular=False), blobs
 
@@ -77,8 +75,8 @@ def restored(kind: type[Data], value: object, blobs: Sequence[Blob] = ()) -> Dat
 
 
 @cache
-def _names(kind: type) -> tuple[str, ...]:
-    return tuple(field.name for field in fields(kind))
+def _defaults(kind: type) -> tuple[tuple[str, object], ...] | None:
+    return tuple((field.name, field.default) for field in fields(kind)) if is_dataclass(kind) else None
 
 
 @cache
@@ -115,10 +113,19 @@ def _scalar(hint: Any) -> Decoder:
 
 def _record(kind: Any) -> Decoder:
     hints = get_type_hints(kind)
-    each = {name: decoder(hints[name]) for name in _names(kind)}
-    return lambda value, blobs: kind(
-        **{name: each[name](item, blobs) for name, item in _exactly(dict, value).items() if name in each}
-    )
+    each = {field.name: decoder(hints[field.name]) for field in fields(kind)}
+    plain = {name: hints[name] for name in each if hints[name] in (bool, int, float, str)}
+
+    def decode(value: Any, blobs: Sequence[Blob]) -> Any:
+        found = {}
+        for name, item in _exactly(dict, value).items():
+            if type(item) is plain.get(name):
+                found[name] = item
+            elif name in each:
+                found[name] = each[name](item, blobs)
+        return kind(**found)
+
+    return decode
 
 
 def _either(choices: list[Decoder], optional: bool) -> Decoder:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from kernvet.core.codec import Blob
-from kernvet.core.stop import Launches
+from kernvet.core.stop import NONE, Launches
 
 Reply = TypeVar("Reply")
 Padding = Mapping[str, tuple[int, int | float | bool]]  # by a tensor's name: its bucket, and what padded slots hold
@@ -156,7 +156,7 @@ class Report:
 
     returned: Returned
     conduct: Conduct = field(default_factory=Conduct)
-    launches: Launches = field(default_factory=Launches)
+    launches: Launches = NONE
     trace: Trace | None = None
     replays: Replays | None = None
     drew: bool = False  # from torch's random generator

@@ -1,7 +1,7 @@
 """How a call of the candidate ended, if it did not return, and what its kernels did. Facts only: no verdict."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 
 
@@ -43,6 +43,8 @@ class Launches:
     float_atomics: bool = False
 
     def __add__(self, other: "Launches") -> "Launches":
+        if self == NONE or other == NONE:  # as is usual, and this runs several times a call
+            return self if other == NONE else other
         said = ("chosen", "compiled", "unchecked", "raced")
         return Launches(
             programs=(*self.programs, *other.programs),
@@ -54,6 +56,9 @@ class Launches:
         )
 
 
+NONE = Launches()
+
+
 @dataclass(frozen=True)
 class Stop:
     kind: StopKind
@@ -61,7 +66,7 @@ class Stop:
     log: str = ""
     exception: str = ""  # its type
     causes: tuple[Cause, ...] = ()
-    launches: Launches = field(default_factory=Launches)
+    launches: Launches = NONE
     projected: float = 0.0  # the work that a call which was too slow would take
     stuck_at: str | None = None  # the line of a loop that it never left
     line: str = ""  # the user's, at which it was raised

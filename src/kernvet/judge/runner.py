@@ -216,8 +216,8 @@ class Runner:
         seconds = min(self.options.timeout, ENLARGED_SECONDS) if facts.enlarged else self.options.timeout
         try:
             candidate.build()
-            for _ in range(2):  # the oracle may drop a case, and draw it otherwise, before it is compared
-                staging = self.oracle.ask(requests.Stage(ref := candidate.ref(case)))
+            for anew in (False, True):  # the oracle may drop a case, and draw it otherwise, before it is compared
+                staging = self.oracle.stage(ref := candidate.ref(case), anew=anew)
                 label, reports = staging.label, list[Report]()
                 candidate.begin(case, staging.form)
                 for step in range(-len(staging.before), len(staging.calls)):
@@ -381,6 +381,7 @@ class Runner:
         held = self._candidate
         return list(held.history) if held and held.sizes == case.sizes and not case.fresh else []
 
+    @cached_property
     def has_backward(self) -> bool | Stop:
         """Of its own."""
         candidate = self.candidate(case := Case("gradients", "own"))

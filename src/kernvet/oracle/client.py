@@ -3,19 +3,21 @@
 from collections.abc import Callable
 from typing import Any
 
-from kernvet.core.codec import Garbled
+from kernvet.core.codec import CAN_SEAL, Garbled
 from kernvet.core.protocol import Reply, Request
 from kernvet.core.result import BadInput, Code
-from kernvet.oracle.requests import Blame, Failure, MakePlan, Open, ReadFlags
+from kernvet.oracle.requests import Blame, CaseRef, Failure, Inspect, MakePlan, Open, ReadFlags, Stage, Staging
 from kernvet.problems.pair import Problem
 from kernvet.process.child import Handle, Lost, Server
+from kernvet.process.descriptors import spare
 from kernvet.process.tree import machine_memory
 
 MODULE = "kernvet.oracle.service"
 LEAST_SECONDS = 30.0  # for loading the problem and calling it once, whatever the timeout
 LOADING = (Open, ReadFlags)  # the requests that first run the file as it is written
 ENVELOPE_CALLS = 60  # others get this many times as long: an envelope costs many calls
-KEPT_PLANS = 256  # they are the same for each candidate
+KEPT_REPLIES = 256  # plans and surveys, which are the same for each candidate
+KEPT_BLOBS, KEPT_BYTES = 160, 2**26
 
 
 class Unable(Exception):
@@ -34,6 +36,23 @@ class Broken(BadInput):
         self.cause, self.exception = cause, exception
 
 
+class Stagings:
+    """A problem's small inputs, for its next candidate. Their files are sealed, and each holds a descriptor."""
+
+    def __init__(self, problem: Problem | None = None) -> None:
+        self.problem, self.held = problem, dict[str, Staging]()
+        self._blobs, self._bytes = min(KEPT_BLOBS, spare()) if CAN_SEAL else 0, KEPT_BYTES
+
+    def offer(self, key: str, staging: Staging) -> Staging:
+        """Candidates ask in one order, so to make room would only drop what is needed next."""
+        packed = [inputs.tensors for inputs in (*staging.before, *staging.calls)]
+        blobs = [each.blob for each in (*packed, staging.upstream) if each]
+        if len(blobs) <= self._blobs and (size := sum(blob.size for blob in blobs)) <= self._bytes:
+            self.held[key] = staging
+            self._blobs, self._bytes = self._blobs - len([blob.sealed() for blob in blobs]), self._bytes - size
+        return staging
+
+
 class Oracle:
     """Restarts the process when it has died."""
 
@@ -42,16 +61,24 @@ class Oracle:
         self._seconds, self._compile_seconds = max(call_seconds, LEAST_SECONDS), compile_seconds
         self._child: Handle | None = None
         self._serves = ("", False)
-        self._plans: dict[str, Any] = {}
+        self._replies: dict[str, Any] = {}
+        self._stagings = Stagings()
 
     def ask(self, request: Request[Reply]) -> Reply:
         """Raises BadInput if the problem is broken, Garbled if a worker's report is, and else Unable."""
-        if not isinstance(request, MakePlan):
+        if not isinstance(request, MakePlan | Inspect):
             return self._ask(request)
-        if (key := repr(request)) not in self._plans:
-            plan = self._ask(request)
-            self._plans = dict(list(self._plans.items())[1 - KEPT_PLANS :]) | {key: plan}
-        return self._plans[key]
+        if (key := repr(request)) not in self._replies:
+            reply: object = self._ask(request)  # type: ignore[misc]
+            self._replies = dict(list(self._replies.items())[1 - KEPT_REPLIES :]) | {key: reply}
+        return self._replies[key]
+
+    def stage(self, ref: CaseRef, *, anew: bool = False) -> Staging:
+        """It may be one that the oracle has dropped since, which its `serial` then shows."""
+        if anew or ref.problem != self._stagings.problem:
+            self._stagings = Stagings(ref.problem)
+        key = repr((ref.case, ref.variant))
+        return self._stagings.held.get(key) or self._stagings.offer(key, self._ask(Stage(ref)))
 
     def _ask(self, request: Request[Reply]) -> Reply:
         problem: Problem = getattr(request, "ref", request).problem  # type: ignore[union-attr]
@@ -82,6 +109,6 @@ class Oracle:
         return self._child
 
     def close(self) -> None:
-        self._plans = {}
+        self._replies, self._stagings = {}, Stagings()
         if self._child is not None:
             self._child.close()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from kernvet.core.case import Case, read_sizes
 from kernvet.core.options import Options
 from kernvet.core.result import Code
-from kernvet.core.stop import Stop
+from kernvet.core.stop import Stop, StopKind
 from kernvet.probes import weights
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.probe import Context, NoCases, Probe, by_load
@@ -31,11 +31,11 @@ class Gradients(Probe):
         return ["own", *reweighted, *resized[:1], *strided, "signed", *resized[1:]]
 
     def _require_a_backward(self, context: Context) -> None:
-        """A kernel for inference may refuse inputs that want a gradient."""
-        found, remedy = context.has_backward(), f"{context.problem.spell('backward')} demands one"
+        """A kernel for inference may raise on inputs that want a gradient. Anything worse is for the cases to show."""
+        found, remedy = context.has_backward, f"{context.problem.spell('backward')} demands one"
         if not found:
             raise NoCases(f"the candidate has no backward of its own; {remedy}")
-        if isinstance(found, Stop):
+        if isinstance(found, Stop) and found.kind in (StopKind.RAISED, StopKind.UNSUPPORTED):
             raise NoCases(f"asked for a gradient, it {found.message}; {remedy}", Code.REFUSED)
 
     def case(self, name: str, options: Options) -> Case | None:

@@ -16,7 +16,7 @@ class Limits(Probe):
     def names(self, context: Context) -> Sequence[str]:
         thorough = context.load <= 1 or "dtypes" in context.options.require
         names = [name for name in context.plan(self.name).names if thorough or len(name.split(":")) < ALONE]
-        if not context.survey.stepped and context.has_backward() is True:
+        if not context.survey.stepped and context.has_backward is True:
             names = ["autocast:backward" if name == "autocast" else name for name in names] + ["second-backward"]
         if not names:
             raise NoCases("the reference handles no other condition")

@@ -30,6 +30,7 @@ class Context(Protocol):
 
     def run(self, case: Case, *, diagnose: bool = True) -> Outcome: ...
 
+    @property
     def has_backward(self) -> bool | Stop: ...
 
 

@@ -37,6 +37,11 @@ def require_descriptors(more: int = 0) -> None:
         raise BadInput(too_few(taken + NEEDED))
 
 
+def spare() -> int:
+    """How many a cache may hold."""
+    return max(0, resource.getrlimit(resource.RLIMIT_NOFILE)[0] - AMPLE) // 2
+
+
 def too_few(needed: int | None = None) -> str:
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     least = f", and this run needs {needed}" if needed else ""

@@ -33,10 +33,7 @@ def _package(name: str) -> Facts:
 
 
 def _device(asked: str) -> Facts:
-    import torch
-
-    from kernvet.backends import devices
-
+    torch, devices = map(importlib.import_module, ("torch", "kernvet.backends.devices"))  # the judge imports this file
     build = "ROCm" if torch.version.hip else "CUDA" if torch.version.cuda else None
     try:
         device = devices.open_device(devices.choose(asked))
