@@ -52,9 +52,9 @@ class Candidate:
         source, task = self.setup.init_source, self.task
         if self.loaded is None:
             problem, work = task.problem.at(self.sizes), self.worker.allowance.work
-            at_once, resized = source if self.reloaded else None, self.reloaded and bool(self.sizes)
+            at_once = source if self.reloaded else None
             self.loaded = self.worker.ask(
-                requests.Load(problem, task.pair.candidate, work, self.target, task.is_a_file, at_once, resized)
+                requests.Load(problem, task.pair.candidate, work, self.target, task.is_a_file, at_once)
             )
         if self.pairing is None:
             built = self.loaded.built or self.worker.ask(requests.Build(source))
@@ -131,7 +131,6 @@ class Candidate:
             poison=case.poison,
             guarded=case.guarded,
             traced=case.traced,
-            own=case.own,
             given=case.probe == "given",
             emulation=case.emulation,
             counterparts=counterparts,

@@ -27,7 +27,6 @@ class Load(Request[Loaded]):
     target: str | None  # the GPU that the candidate is told of
     wary: bool  # it may cheat
     init_source: int | None = None  # if there is one, the model is built too
-    resized: bool = False  # for a probe's case at other sizes
 
 
 @dataclass(frozen=True)
@@ -89,8 +88,7 @@ class Call(Request[Report]):
     poison: str | None = None
     guarded: bool = False
     traced: bool = False
-    own: bool = False  # these are the problem's own inputs
-    given: bool = False  # and one of its draws, which no kernel may refuse in secret
+    given: bool = False  # these are the problem's own inputs, which no kernel may refuse in secret
     emulation: Emulation = field(default_factory=Emulation)
     counterparts: Mapping[str, Counterpart] = field(default_factory=dict)  # by the reference's parameters
 

@@ -58,7 +58,7 @@ class Namespace:
 
 
 class OurOwn:
-    """Taken in the fork server, and kept from one loading to the next: there are thousands."""
+    """Found in the fork server, since there are thousands."""
 
     def __init__(self) -> None:
         self._spaces: list[Namespace] = []
@@ -78,7 +78,7 @@ OUR_OWN = OurOwn()
 
 
 class Seals:
-    """Our own code takes most of the time, so it is sealed and checked only around the problem's own inputs."""
+    """Our own code takes most of the time, so a worker seals it once, and checks it after given draws and timed turns."""
 
     def __init__(self, *, thorough: bool = True) -> None:
         self._libraries, self._own, self._hooks = [*_of_libraries()], OUR_OWN.now() if thorough else [], _hooks()

@@ -47,12 +47,12 @@ class Worker:
         self._last_module, self.reads = imports.beginning()
 
     def load(self, request: requests.Load) -> requests.Loaded:
-        self._problem, self._importing = request.problem, True
+        first, self._problem, self._importing = not self._watch.path, request.problem, True
         self._watch = watch = Watch(self._phases, request.candidate, request.work_limit, request.target)
         with watch.running(Run.SETUP):
             loaded = self._open(self._problem)  # which is trusted, whatever it patches
             if request.wary:
-                watch.distrust(thorough=not request.resized)
+                watch.distrust(thorough=first)
             self._builder = builder = Builder(loaded, request.candidate)
         watch.contexts, self._importing = loaded.contexts, False
         told = requests.Loaded(len(builder.inits), builder.candidate.notes, request.wary and builder.has_kernels)
@@ -103,7 +103,7 @@ class Worker:
         kept, tracer = self._kept if request.keep else None, watch.tracer if request.traced else None
         seed_all(request.seed if (fixed := self._problem.fixed_seed) is None else fixed)
         generator = self._device.random_state()
-        with watch.running(Run.GIVEN if request.given else Run.OTHER, request.emulation, own=request.own):
+        with watch.running(Run.GIVEN if request.given else Run.OTHER, request.emulation):
             outputs, conduct = made.run(self._model, self._device, inputs, upstream, kept, tracer)
         if made.late:
             raise (Cheated if watch.seals and made.late.deliberate else Unfinished)(made.late.message)
@@ -126,7 +126,7 @@ class Worker:
 
     def call_once(self, request: requests.CallOnce) -> Returned:
         args, kwargs = self._large.build()
-        with self._watch.running(Run.GIVEN, own=True), junk_on_the_host(), torch.no_grad():
+        with self._watch.running(Run.GIVEN), junk_on_the_host(), torch.no_grad():
             outputs = Outputs.of({"output": hosted(self._model)(*args, **kwargs)}, copy=False)
             self._device.synchronize()
         del self._large, args, kwargs

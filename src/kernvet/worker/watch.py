@@ -51,9 +51,7 @@ class Watch:
         self._attempts.distrust()
 
     @contextmanager
-    def running(
-        self, run: Run = Run.OTHER, emulation: Emulation = AS_USUAL, sealed: bool = True, own: bool = False
-    ) -> Iterator[None]:
+    def running(self, run: Run = Run.OTHER, emulation: Emulation = AS_USUAL, sealed: bool = True) -> Iterator[None]:
         limit, target = emulation.limit or self._work_limit, emulation.target or self._target
         observing = backend.observe(replace(emulation, limit=limit, target=target), self._on_launch)
         with self._attempts.watched(run):
@@ -65,7 +63,7 @@ class Watch:
                 if blame.caught_by_user(stop := aborts.Abort.recent.popleft(), self.path):
                     raise stop
             if sealed:
-                self.check_seals(thorough=own)
+                self.check_seals(thorough=run is Run.GIVEN)
 
     def check_seals(self, *, thorough: bool = True) -> None:
         if evidence := self.seals and self.seals.evidence(thorough=thorough):
