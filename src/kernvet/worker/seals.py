@@ -78,7 +78,7 @@ OUR_OWN = OurOwn()
 
 
 class Seals:
-    """Our own code takes most of the time, so a worker seals it once, and checks it after given draws and timed turns."""
+    """Our own code is much, so a worker seals it once, and checks it after given draws and timed turns."""
 
     def __init__(self, *, thorough: bool = True) -> None:
         self._libraries, self._own, self._hooks = [*_of_libraries()], OUR_OWN.now() if thorough else [], _hooks()
