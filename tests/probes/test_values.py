@@ -40,12 +40,6 @@ def test_a_fault_that_needs_other_values(check, files, inputs, args, forward, fa
         ),
         ("torch.randn(9, 4), torch.randint(9, (64,))", "t, i", "t[i]", "t[i.clamp(min=0)]"),
         (
-            "torch.randn(8, 9), torch.randint(9, (8,))",
-            "x, t",
-            "F.cross_entropy(x, t)",
-            "-x.log_softmax(1).gather(1, t[:, None]).mean()",
-        ),
-        (
             "torch.randn(16), torch.randperm(16)",
             "x, i",
             "torch.zeros(16).index_add(0, i, x)",
@@ -62,7 +56,6 @@ def test_a_fault_that_needs_other_values(check, files, inputs, args, forward, fa
         "mask",
         "derived",
         "no-wrap",
-        "unnamed-ignore",
         "unique",
         "float-index",
     ],

@@ -38,9 +38,9 @@ def of_a_call(result: Result, call: Call, kernel: str) -> Result:
 
 
 def on_variation(call: Call) -> tuple[str, ...]:
-    """Notes on the arguments that kept the caller's values in every case."""
+    """Notes on the arguments that were not drawn afresh."""
     variation = call.variation
     if variation.fixed:
         return (f"no argument was given other values or sizes: {variation.fixed}",)
     kept = [spelled for name, spelled in call.names().items() if name not in variation.laws]
-    return (f"{listed(kept)} kept the given values, which do not look like independent draws",) if kept else ()
+    return (f"{listed(kept)} got no fresh draws: the given values do not look like any",) if kept else ()

@@ -331,12 +331,12 @@ def _lives_on_rounding(envelope: Envelope) -> bool:
     return any(error.norm() > exact.norm() / 2 for error, exact in pairs)
 
 
-def at_ease(envelope: Envelope) -> bool:
+def at_ease(envelope: Envelope, runs: int = FIRST_RUNS) -> bool:
     """Whether the reference's own result is well inside its envelope."""
     own = envelope.truth.own
     if not envelope.bands(0) or Attempt(envelope, own, 0).worst <= EASY_SCORE or _glance(envelope, own, EASY_SCORE):
         return True
-    return Attempt(envelope, own, FIRST_RUNS, lenient=False).worst <= EASY_SCORE
+    return Attempt(envelope, own, runs, lenient=False).worst <= EASY_SCORE
 
 
 def _follow_choices(attempt: Attempt) -> Attempt:

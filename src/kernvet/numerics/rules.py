@@ -153,7 +153,10 @@ def _function(op: Op, family: Family, rounding: Rounding) -> list[Tensor]:
     reach = (
         x.abs() * ~_is_mask(x, op["dim"]) if family in (Family.SCAN, Family.LOG_SUM) and not x.is_complex() else x.abs()
     )
-    shaken = op.but({name: rounding.noise.shake(x, reach * (grown if family is Family.NORM else step))}).run()
+    moved = rounding.noise.shake(x, reach * (grown if family is Family.NORM else step))
+    if op.signature.name in ("binary_cross_entropy", "logit"):  # a probability stays on its side of 1, and 1 is exact
+        moved = moved.minimum((1 + x) / 2).maximum(torch.where(x == 1, x, -math.inf)).where(x <= 1, moved)
+    shaken = op.but({name: moved}).run()
     for at, (before, after) in enumerate(zip(clean, shaken, strict=True)):
         if is_inexact(before):
             sigma = step * before.abs() + grown if family is Family.LOG_SUM else grown * _size(op, family, before)

@@ -8,7 +8,7 @@ from functools import cached_property
 from torch import OutOfMemoryError, Tensor
 
 from kernvet.backends.devices import Device
-from kernvet.contracts.compare import at_ease
+from kernvet.contracts.compare import FIRST_RUNS, at_ease
 from kernvet.contracts.comparison import Standing
 from kernvet.core.case import Case
 from kernvet.numerics.formats import Arithmetic, as_real, is_finite
@@ -97,16 +97,18 @@ class Cases:
                 return ""
         return "the reference is random: two calls with the same inputs differ by more than rounding"
 
-    def vetted(self, case: Case, options: Iterable[tuple[str, Runner]], *, finite: bool = True) -> Staged:
+    def vetted(
+        self, case: Case, options: Iterable[tuple[str, Runner]], *, finite: bool = True, runs: int = FIRST_RUNS
+    ) -> Staged:
         """The first of the options on which the reference is at ease. Raises Unusable."""
         reason = "it does not apply to this problem"
         for label, runner in options:
             made = Made(case, runner, self.grounds)
-            if not (reason := self._unease(made, finite)):
+            if not (reason := self._unease(made, finite, runs)):
                 return Staged(label, made)
         raise Unusable(reason)
 
-    def _unease(self, made: Made, finite: bool) -> str:
+    def _unease(self, made: Made, finite: bool, runs: int) -> str:
         try:
             own = made.own.tensors
         except Unfit as unfit:
@@ -118,7 +120,7 @@ class Cases:
         allowed = self.given_not_finite if finite else float("inf")
         if _not_finite(own.values()) > allowed:
             return "the reference gives NaN or infinity"
-        if _not_finite(made.truth.exact.values()) > allowed or not at_ease(made.envelope(None)):
+        if _not_finite(made.truth.exact.values()) > allowed or not at_ease(made.envelope(None), runs):
             return "the reference itself loses accuracy"
         return ""
 

@@ -7,8 +7,9 @@ from kernvet.core.options import Options
 from kernvet.probes.probe import Context, Probe, by_load, require_asked
 
 TIES_LOAD = 3.0
-TOTAL_LOAD = 10.0
+TOTAL_LOAD = 14.0
 LEAST_CASES = 2
+REFUSABLE = ("integer-", "constants")  # a table has a last position, and a kernel may assert that a scale is 1
 
 
 # Does it treat NaN and infinity as the reference does? Few kernels promise to, so this is asked only on request.
@@ -37,7 +38,9 @@ class Values(Probe):
     name, noun = "values", "range"
 
     def case(self, name: str, options: Options) -> Case | None:
-        return Case(self.name, name, refusable=name.startswith("integer-"))  # a table has a last position
+        if name.startswith("huge-") and options.precision == "fp16":  # which allows that range too
+            return None
+        return Case(self.name, name, refusable=name.startswith(REFUSABLE))
 
     def affordable(self, context: Context, count: int) -> int:
         return by_load(context, count, TOTAL_LOAD, LEAST_CASES)

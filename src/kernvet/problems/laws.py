@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 LEAST_ELEMENTS = 32  # fewer could be anything
 KOLMOGOROV = 1.6  # over sqrt(elements): the farthest that a sample's distribution lies from the law fitted to it
 CHANCE = 5.0  # standard errors that a statistic of independent draws does not reach
+DOUBT = 3.0  # and that it seldom reaches: a small mask has too few elements to show more
 ALIKE = 0.02  # slices whose statistic varies less than this share of what chance gives were normalised
 LEAST_DISTINCT = 0.7  # of the distinct values that a fresh draw has
 ROUNDED = 2  # eps: this near to a round figure, a norm was made so
@@ -56,6 +58,24 @@ def law_of(tensor: Tensor) -> Law | None:
     return law if len(values.unique()) >= LEAST_DISTINCT * distinct else None
 
 
+def is_tossed(mask: Tensor, others: Iterable[Tensor]) -> bool:
+    """Whether a boolean tensor looks like tosses of one coin, which none of the `others` decided."""
+    tosses = mask.double().squeeze()
+    if tosses.numel() < 2 * LEAST_ELEMENTS or not tosses.std():
+        return False
+    z, reach = (tosses - tosses.mean()) / tosses.std(), DOUBT * math.sqrt(tosses.numel())
+    alike = [t.detach().double().squeeze() for t in others if t.squeeze().shape == z.shape and not t.is_complex()]
+    sources = [form - form.mean() for t in alike for form in (t, t.abs(), (t == 0).double())]
+    if _is_patterned(z, DOUBT) or any(abs(float((z * form).sum())) > reach * float(form.std()) for form in sources):
+        return False
+    for rows in _slicings(z):  # a fixed count, or a row or a column that is always set
+        share = float(rows.sum(1).var()) / rows.shape[1]
+        fixed = rows.shape[1] >= LEAST_ROW and (rows.amax(1) == rows.amin(1))[[0, -1]].any()
+        if fixed or not ALIKE**2 < share < 1 + 2 * DOUBT * math.sqrt(2 / (len(rows) - 1)):
+            return False
+    return True
+
+
 def _fitted(values: Tensor, eps: float) -> Law | None:
     ordered, count = values.flatten().sort().values, values.numel()
     low, high, mean, std = float(ordered[0]), float(ordered[-1]), float(values.mean()), float(values.std())
@@ -77,20 +97,20 @@ def _is_unit(values: Tensor, eps: float) -> bool:
     return centred or any(abs(float(d) - 1) <= max(near, NORM_EPSILON) for d in deviations)
 
 
-def _is_patterned(z: Tensor) -> bool:
+def _is_patterned(z: Tensor, chance: float = CHANCE) -> bool:
     """Neighbours or mirror images go together."""
     pairs = [(z.narrow(axis, 0, n - 1), z.narrow(axis, 1, n - 1)) for axis, n in enumerate(z.shape)]
     squares = (axes for axes in itertools.combinations(range(z.dim()), 2) if z.shape[axes[0]] == z.shape[axes[1]])
-    return any(abs(float((a * b).sum())) > CHANCE * math.sqrt(a.numel()) for a, b in pairs) or any(
-        _mirrored(z.movedim(axes, (-2, -1))) for axes in squares
+    return any(abs(float((a * b).sum())) > chance * math.sqrt(a.numel()) for a, b in pairs) or any(
+        _mirrored(z.movedim(axes, (-2, -1)), chance) for axes in squares
     )
 
 
-def _mirrored(z: Tensor) -> bool:
+def _mirrored(z: Tensor, chance: float) -> bool:
     diagonal, products = z.diagonal(dim1=-2, dim2=-1), (z * z.mT).triu(1)
     twins = float((z.abs() == z.mT.abs()).double().mean()) > TWINS
-    apart = abs(float(diagonal.sum())) > CHANCE * math.sqrt(diagonal.numel())
-    return twins or apart or abs(float(products.sum())) > CHANCE * math.sqrt(z.numel() / 2)
+    apart = abs(float(diagonal.sum())) > chance * math.sqrt(diagonal.numel())
+    return twins or apart or abs(float(products.sum())) > chance * math.sqrt(z.numel() / 2)
 
 
 def _slicings(values: Tensor) -> list[Tensor]:

@@ -32,6 +32,7 @@ class Change:
     needs: Freedom
     strengths: tuple[int, ...]  # tried in order, until the reference is at ease
     apply: Callable[[Tensor, int, Tensor, int], Tensor]
+    whole: bool = True  # whole numbers stay whole
 
 
 def _random_signs(values: Tensor, strength: int, spread: Tensor, position: int) -> Tensor:
@@ -65,23 +66,36 @@ def _outlier(values: Tensor, strength: int, spread: Tensor, position: int) -> Te
 
 def _sparse(values: Tensor, strength: int, spread: Tensor, position: int) -> Tensor:
     kept = values * (values >= values.mean(-1, keepdim=True).minimum(values.amax(-1, keepdim=True)))
+    if kept.dim() > 1 and kept[..., 0].numel() > 1:
+        first = kept[(0,) * (kept.dim() - 1)]
+        first.copy_(torch.arange(len(first), device="cpu") == first.argmax())
     return kept / kept.sum(-1, keepdim=True)
+
+
+def _certain(values: Tensor, strength: int, spread: Tensor, position: int) -> Tensor:
+    lots = torch.randint(strength, values.shape, device="cpu")
+    return torch.where(lots < 2, lots, values)
 
 
 CHANGES = {
     "signed": Change("random signs, times {}", Freedom.ANY, (4, 1), _random_signs),
     "large": Change("times {}", Freedom.SCALE, (128, 32, 8), lambda x, k, spread, at: x * k),
-    "small": Change("divided by {}", Freedom.SCALE, (1024, 32), lambda x, k, spread, at: x / k),
+    "small": Change("divided by {}", Freedom.SCALE, (1024, 32), lambda x, k, spread, at: x / k, whole=False),
     "raised": Change("shifted far up", Freedom.ANY, (1024, 128), lambda x, k, spread, at: x + k * spread),
     "lowered": Change("shifted far down", Freedom.ANY, (1024, 128), lambda x, k, spread, at: x - k * spread),
     "opposed": Change("shifted far apart", Freedom.ANY, (1024, 128), _apart),
     # Both reach past the -1e4 that often stands in for minus infinity, in 16 bits too.
     "sunk": Change("less {:,}", Freedom.ANY, (2**15,), lambda x, k, spread, at: x - k),
-    "sunk-products": Change("shifted {} up and down", Freedom.ANY, (64, 42), _sunk_products),
+    "sunk-products": Change("shifted {} up and down", Freedom.ANY, (64, 56, 44), _sunk_products),
     "outlier": Change("one element {} deviations out", Freedom.ANY, (32,), _outlier),
     "zero-row": Change("a row of zeros", Freedom.ZERO, (1,), _zero_row),
     "sparse": Change("probabilities of which most are zero", Freedom.FIXED, (1,), _sparse),
+    "certain": Change("probabilities of exactly 0 and 1", Freedom.FIXED, (4,), _certain),
+    "negated": Change("negated", Freedom.SCALE, (1,), lambda x, k, spread, at: -x),
 }
+# For one input at a time, with strengths that the problem decides.
+TINY = Change("times 2^-{}", Freedom.SCALE, (), lambda x, k, spread, at: x * 2.0**-k, whole=False)
+HUGE = Change("times 2^{}", Freedom.SCALE, (), lambda x, k, spread, at: x * 2.0**k)
 
 
 def _few_levels(values: Tensor, strength: int, spread: Tensor, position: int) -> Tensor:
@@ -152,6 +166,14 @@ def distributions(tensors: Mapping[str, Tensor], origins: Mapping[str, Origin]) 
     return {n for n, t in rows.items() if t.min() > 0 and (t.sum(-1) - 1).abs().max() < NEARLY_ONE}
 
 
+def fractions(tensors: Mapping[str, Tensor], origins: Mapping[str, Origin]) -> set[str]:
+    """Those whose elements are each a probability."""
+    drawn = {n: t.detach() for n, t in tensors.items() if origins[n].draws and not _tied(n, origins)}
+    real = {n: t for n, t in drawn.items() if t.is_floating_point() and not is_discrete(t.dtype) and t.numel() > 1}
+    inside = {n for n, t in real.items() if t.min() >= 0 and 1 / 2 < t.max() <= 1 and not is_whole(t)}
+    return {n for n in inside if not any(((real[n].sum(a) - 1).abs() < NEARLY_ONE).all() for a in range(real[n].dim()))}
+
+
 def _tied(name: str, origins: Mapping[str, Origin]) -> bool:
     """One input was computed from another, as a row's maximum or a quantiser's scale is."""
     own = origins[name]
@@ -184,7 +206,7 @@ def changed(change: Change, strength: int, position: int, tensor: Tensor, others
     fixed = structure(tensor, others)
     if change.needs is Freedom.SCALE:
         fixed &= (values == 0) | (values.abs() == 1) | ~values.isfinite()
-    return torch.where(fixed, values, new.round() if whole and change is not CHANGES["small"] else new)
+    return torch.where(fixed, values, new.round() if whole and change.whole else new)
 
 
 def structure(tensor: Tensor, others: list[Tensor]) -> Tensor:

@@ -3,6 +3,7 @@
 Not raising is not accepting: torch wraps an index of -1, and a correct kernel need not.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from kernvet.numerics.shadow import Watcher
 from kernvet.oracle.inputs.provenance import Origin, Shaping
 
 COPIES = {"_to_copy", "clone", "_unsafe_view"}
+SELECTIONS = {"index", "index_select", "gather", "repeat", "flip"}
 RANKINGS = {"topk", "sort", "max", "min", "kthvalue"}
 ORDERINGS = {"lt", "le", "gt", "ge"}
 # For each op that looks rows up or adds to them: its index argument, and the argument that is indexed.
@@ -30,6 +32,7 @@ LOOKUPS = {
 FAR_POSITION = 4095  # past where bfloat16 (256) and float16 (2048) stop counting exactly
 SMALL_CODES = 16  # so few levels may be packed into four bits
 SENTINEL_EVERY = 4
+ALIGNED_AMONG = 64  # distinct values, enough to show a common factor
 
 
 # What the reference does with its whole-numbered inputs, which says what values it gives a meaning.
@@ -40,6 +43,9 @@ class Use:
     kinds: set[str] = field(default_factory=set)  # index, number, count, arithmetic, other
     bound: int | None = None  # the length of the shortest axis that it indexes
     sentinels: set[int] = field(default_factory=set)  # values that it is tested for
+    edges: set[int] = field(default_factory=set)  # on both sides of each comparison, and an op's own special values
+    clamps: set[int] = field(default_factory=set)  # on both sides of each bound
+    escapes: bool = False  # its values become Python's, where a comparison cannot be seen
     modulus: int | None = None  # the reference wraps it round at this, as a ring buffer does a position
 
 
@@ -52,6 +58,7 @@ class Uses(Watcher):
         self.outside, self.ops = False, set[str]()
         self._named = named
         self._carries = WeakIdKeyDictionary()  # for a storage: the inputs behind it, and whether it is a plain copy
+        self._shifts = WeakIdKeyDictionary()  # for one that is not: what was added to the input, if that is all
         for name, tensor in inputs.items():
             self._carries[tensor.untyped_storage()] = ({name}, True)
 
@@ -80,15 +87,19 @@ class Uses(Watcher):
         return returned
 
     def _used(self, tensor: Tensor, name: str, args: dict[str, Any], results: list[Tensor]) -> None:
+        if tensor is args.get("self") and not is_inexact(tensor):
+            self._compared(tensor, name, args, results)
         if (length := _indexed_length(tensor, name, args)) is not None:
             for use in self.note(tensor, "index"):
                 use.bound = min(length, use.bound or length)
                 use.sentinels |= self._named_sentinels(args)
+                use.edges |= {args["ignore_index"]} - use.sentinels if "ignore_index" in args else set()
         elif name in ("eq", "ne") and isinstance(args["other"], int):
             for use in self.note(tensor, "test"):
                 use.sentinels.add(args["other"])
         elif name in ORDERINGS or not results:
-            self.note(tensor, "count")
+            for use in self.note(tensor, "count"):
+                use.escapes |= not results
         elif is_inexact(results[0]):
             self.note(
                 tensor,
@@ -106,13 +117,42 @@ class Uses(Watcher):
             for result in results:
                 self._carries[result.untyped_storage()] = (names | self._behind(result)[0], plain and name in COPIES)
 
+    def _compared(self, tensor: Tensor, name: str, args: dict[str, Any], results: list[Tensor]) -> None:
+        """Follows an input through selections and added constants, to the constants that it is compared with."""
+        names, plain = self._behind(tensor)
+        shift, other = 0 if plain else self._shifts.get(tensor.untyped_storage()), self._constant(args.get("other"))
+        for use in (self.uses[each] for each in names if shift is not None and len(names) == 1):
+            if name in ORDERINGS and other is not None:
+                use.edges |= _sides(other - shift, above=name in ("gt", "le"))
+            if name in ("eq", "ne") and other is not None and other == int(other) and not plain:
+                use.edges.add(int(other) - shift)
+            for end in ("min", "max") if name.startswith("clamp") else ():
+                if (bound := self._constant(args.get(end))) is not None:
+                    use.clamps |= _sides(bound - shift, above=end == "max")
+        adds = name in ("add", "sub") and isinstance(other, int) and args["alpha"] == 1
+        for result in (result for result in results if result.layout == torch.strided):
+            follows = shift is not None and (adds or name in COPIES | SELECTIONS)
+            added = (other if name == "add" else -other) if adds and other else 0
+            self._shifts[result.untyped_storage()] = shift + added if follows else None
+
+    def _constant(self, value: Any) -> float | None:
+        if isinstance(value, Tensor):
+            value = None if value.dim() or self._behind(value)[0] else value.item()
+        return value if isinstance(value, int | float) and math.isfinite(value) else None
+
     def _named_sentinels(self, args: dict[str, Any]) -> set[int]:
-        """torch's default of -100 is not named by a reference that never mentions it."""
+        """A kernel may refuse torch's default of -100, but not a value that the reference names."""
         ignored, padding = args.get("ignore_index"), args.get("padding_idx")
         named = ignored is not None and bool({"ignore_index", str(ignored)} & self._named)
         return ({ignored} if named and ignored is not None else set()) | (
             {padding} if padding not in (None, -1) else set()
         )
+
+
+def _sides(threshold: float, *, above: bool) -> set[int]:
+    """The two integers that a comparison parts: the threshold, and the one `above` it or else below."""
+    lower = math.floor(threshold) if above else math.ceil(threshold) - 1
+    return {lower, lower + 1}
 
 
 def _indexed_length(tensor: Tensor, name: str, args: dict[str, Any]) -> int | None:
@@ -136,7 +176,8 @@ class _Exits(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
         if name in ("tolist", "numpy", "__array__", "data_ptr") and isinstance(args[0], Tensor):
-            self.uses.note(args[0], "count" if name == "tolist" else "other")
+            for use in self.uses.note(args[0], "count" if name == "tolist" else "other"):
+                use.escapes = True
             self.uses.outside |= is_inexact(args[0])
         return func(*args, **(kwargs or {}))
 
@@ -197,21 +238,48 @@ def _relabelled(indices: Tensor, bound: int) -> Tensor:
 
 
 def with_sentinels(values: Tensor, use: Use, origin: Origin, limits: list[int]) -> Tensor | None:
-    info = torch.iinfo(values.dtype)
-    absent = [value for value in sorted(use.sentinels) if info.min <= value <= info.max and not (values == value).any()]
-    if not absent or values.numel() < 2 or not origin.draws or _is_sorted(values):
+    return _with(values, use.sentinels, use)
+
+
+def at_edges(values: Tensor, use: Use, origin: Origin, limits: list[int]) -> Tensor | None:
+    """Beside a test for a special value, a clamp only makes that value safe to look up."""
+    return _with(values, use.edges | (set() if use.sentinels or use.edges else use.clamps), use)
+
+
+def _with(values: Tensor, wanted: set[int], use: Use) -> Tensor | None:
+    """Sorted values stay sorted, distinct ones distinct but for padding, and padding stays where it is."""
+    info, low, high = torch.iinfo(values.dtype), int(values.min()), int(values.max())
+    absent = [value for value in sorted(wanted) if info.min <= value <= info.max and not (values == value).any()]
+    if values.numel() < 2:
         return None
-    changed = values.flatten().clone()
-    places = changed[1::SENTINEL_EVERY]
-    places.copy_(places.new_tensor(absent).repeat(len(places))[: len(places)])
-    return changed.view(values.shape)
+    special = values.new_tensor([v for v in wanted | use.sentinels if info.min <= v <= info.max])
+    plain = ~torch.isin(values, special) & ((values >= 0) | ("index" not in use.kinds))
+    changed = values.clone(memory_format=torch.contiguous_format)
+    aligned = math.gcd(*values.unique()[:ALIGNED_AMONG].tolist()) > 1
+    for value in (value for value in absent if low < value < high and not aligned):
+        if plain.any():  # it takes the place of its nearest neighbour
+            nearest = plain & (values == values[plain][(values[plain].long() - value).abs().argmin()])
+            changed[nearest], plain = value, plain & ~nearest
+    outer = sorted((v for v in absent if not low < v < high), key=lambda value: min(value - low, high - value))
+    if _is_sorted(values):
+        outer = outer[: max(1, values.shape[-1] // 2)]
+        below, above = sorted(v for v in outer if v < low), sorted(v for v in outer if v > high)
+        changed[..., : len(below)] = changed.new_tensor(below)
+        changed[..., values.shape[-1] - len(above) :] = changed.new_tensor(above)
+    elif outer:
+        places = plain.flatten().nonzero().flatten()
+        places = places[1 :: SENTINEL_EVERY if len(places) > SENTINEL_EVERY * len(outer) else 2]
+        distinct = len(values[plain].unique()) == int(plain.sum())
+        fill = (outer + [value for value in outer if value < 0 or not distinct] * len(places))[: len(places)]
+        changed.view(-1)[places[: len(fill)]] = changed.new_tensor(fill)
+    return None if torch.equal(changed, values) or _is_sorted(values) > _is_sorted(changed) else changed
 
 
 def with_zeros(values: Tensor, use: Use, origin: Origin, limits: list[int]) -> Tensor | None:
     """For numbers such as zero points. A length of 0 is often undefined, so counts get none."""
     if not (use.kinds <= {"number", "arithmetic"} and "number" in use.kinds and _is_free(origin) and values.min() > 0):
         return None
-    return with_sentinels(values, Use(sentinels={0}), origin, limits)
+    return None if _is_sorted(values) else _with(values, {0}, use)
 
 
 RULES: dict[str, tuple[str, Rule]] = {
@@ -219,4 +287,16 @@ RULES: dict[str, tuple[str, Rule]] = {
     "integer-high": ("8-bit codes that all lean one way", one_sided),
     "integer-zeros": ("some integers at zero", with_zeros),
     "sentinels": ("the special integers that the reference names", with_sentinels),
+    "integer-edges": ("integers on both sides of the reference's comparisons, and its ops' special ones", at_edges),
 }
+STATED = ("sentinels", "integer-edges")  # the reference itself gives these a meaning, whatever the input promises
+
+
+def pads_below_zero(values: Tensor, ops: Callable[[Tensor], int | None]) -> bool:
+    """Whether the reference skips work for a -1 that it does for a 0. `ops` counts that, or is None if it raises."""
+    is_offsets = _is_sorted(values) and bool((values.diff(dim=-1) != 1).any())
+    if values.numel() < 2 or not values.dtype.is_signed or values.min() < 0 or is_offsets:
+        return False
+    first = torch.tensor(0, device="cpu")
+    padded, *others = (ops(values.flatten().index_fill(0, first, value).view(values.shape)) for value in (-1, 0, 1))
+    return padded is not None and all(count is not None and padded < count for count in others)

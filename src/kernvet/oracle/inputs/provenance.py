@@ -50,6 +50,7 @@ class Origin:
     elementwise: bool = False  # each element is a function of draws that no other element has
     kept: bool = False  # a caller gave it, and nothing says what other values it could have
     masked: bool = False  # a mask went into it that depends on an element's place
+    causes: frozenset[int] = frozenset()  # its draws, and those of the masks that went into it
 
 
 def inferred(number: int, law: Law | None) -> Origin:
@@ -85,9 +86,8 @@ class Tracer(Watcher):
         ranged = name == "uniform" and (args.get("from", 0), args.get("to", 1)) != (0, 1)
         moved = ranged or (name == "normal" and (isinstance(args.get("mean"), Tensor) or bool(args.get("mean"))))
         shaping = Shaping.OTHER if name not in DRAWS else Shaping.AFFINE if moved else Shaping.NONE
-        return Origin(
-            frozenset({self._draws}), shaping, name not in ("randn", "randn_like", "normal"), name != "randperm"
-        )
+        own = frozenset({self._draws})
+        return Origin(own, shaping, name not in ("randn", "randn_like", "normal"), name != "randperm", causes=own)
 
     def _computed(self, func: Any, args: dict[str, Any]) -> Origin:
         name = signature(func).name
@@ -104,7 +104,8 @@ class Tracer(Watcher):
         bounded, elementwise = all(origin.bounded for origin in origins), elementwise and all(reads[0].stride())
         masks = [self.origin(t) for t in given if t.dtype == torch.bool]
         masked = any(origin.masked for origin in origins + masks) or not all(mask.elementwise for mask in masks)
-        return Origin(draws, shaping, bounded, elementwise, masked=masked)
+        causes = frozenset().union(*(origin.causes for origin in origins + masks))
+        return Origin(draws, shaping, bounded, elementwise, masked=masked, causes=causes)
 
 
 def _step(name: str, args: dict[str, Any], tensors: int) -> Shaping:

@@ -1,5 +1,6 @@
 """Other numbers in the problem's own draws: for the probes `values`, `ties` and `nonfinite`."""
 
+from kernvet.contracts.compare import ALL_RUNS, FIRST_RUNS
 from kernvet.core.case import Case
 from kernvet.numerics.families import FAMILIES, Family
 from kernvet.numerics.formats import is_inexact
@@ -37,4 +38,6 @@ def _ties_mean_nothing(cases: Cases) -> str:
 def make(cases: Cases, case: Case, variant: Variant) -> Staged:
     options = cases.values.options(case.probe, case.name, cases.steps)
     runners = ((label, Runner(cases.reference, calls, {})) for label, calls in options)
-    return cases.vetted(case, runners, finite=case.probe != "nonfinite")
+    # 16-bit scores of -10,000 round in steps of 8, and a few noisy runs miss much of what that does to a softmax.
+    runs = ALL_RUNS if case.name == "sunk-products" and cases.values.has_halves else FIRST_RUNS
+    return cases.vetted(case, runners, finite=case.probe != "nonfinite", runs=runs)
