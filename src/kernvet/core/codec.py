@@ -5,7 +5,7 @@ import json
 import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass
 from enum import Enum
 from functools import cache
 from types import NoneType, UnionType
@@ -57,7 +57,7 @@ def encode(value: object) -> tuple[str, list[Blob]]:
 
     def plain(part: Any) -> object:
         if (defaults := _defaults(part.__class__)) is not None:  # most fields have theirs, and are left out
-            return {name: held for name, default in defaults if (held := getattr(part, name)) is not default}
+            return {name: held for name, default in defaults if not _is_default(held := getattr(part, name), default)}
         if isinstance(part, Blob):
             blobs.extend([] if part in blobs else [part])
             return blobs.index(part)
@@ -76,7 +76,14 @@ def restored(kind: type[Data], value: object, blobs: Sequence[Blob] = ()) -> Dat
 
 @cache
 def _defaults(kind: type) -> tuple[tuple[str, object], ...] | None:
-    return tuple((field.name, field.default) for field in fields(kind)) if is_dataclass(kind) else None
+    if not is_dataclass(kind):
+        return None
+    made = {f.name: f.default_factory() for f in fields(kind) if f.default_factory not in (MISSING, Blob)}  # type: ignore[misc]
+    return tuple((field.name, made.get(field.name, field.default)) for field in fields(kind))
+
+
+def _is_default(held: object, default: object) -> bool:
+    return held is default or (default is not MISSING and (held == default or (default == () and held == [])))
 
 
 @cache
