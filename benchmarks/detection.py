@@ -26,7 +26,7 @@ Row = dict[str, Any]
 def read_manifest(corpus: Path) -> list[Row]:
     with open(corpus / "manifest.tsv", encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file, delimiter="\t"))
-    return [row | {"kind": "correct" if row["label"] == "ok" else row["needs"]} for row in rows]
+    return [row | {"kind": "correct" if row["label"] != "bug" else row["needs"]} for row in rows]
 
 
 def judge(

@@ -39,10 +39,11 @@ class Mutant:
 
 
 def originals(corpus: Path = CORPUS) -> list[Mutant]:
-    """The candidates as they are: the controls."""
+    """The candidates as they are: the controls. They are listed, so that the sample stays as the corpus grows."""
+    listed = Path(__file__).with_name("mutated.txt").read_text("utf-8").split()
     with open(corpus / "manifest.tsv", encoding="utf-8", newline="") as manifest:
         rows = [row for row in csv.DictReader(manifest, delimiter="\t") if row["label"] == "ok"]
-    named = {f"{row['problem']}/{row['file']}": row for row in rows if row["backend"] != "cpp"}
+    named = {name: row for row in rows if (name := f"{row['problem']}/{row['file']}") in listed}
     return [
         Mutant(name, row["problem"], row["file"], row["backend"], "", "", "", "", (corpus / name).read_text("utf-8"))
         for name, row in named.items()

@@ -28,6 +28,10 @@ def test_verdict(check, name):
     """Each meets the probes that its kind needs. Every probe on every correct candidate would take minutes."""
     row = NAMED[name]
     every = row["label"] == "ok" and row["problem"] in WITH_EVERY_PROBE
+    if row["label"] == "limit":
+        result = check(CORPUS / row["problem"] / "problem.py", CORPUS / name, probes=("limits",))
+        assert result.verdict == "pass" and row["needs"] in [limit.name for limit in result.limits], result
+        return
     probes = () if every else PROBES.get(row["needs"], (row["needs"],))
     result = check(CORPUS / row["problem"] / "problem.py", CORPUS / name, probes=probes, first_failure=True)
     assert result.verdict in (("pass",) if row["label"] == "ok" else ("wrong", "fragile")), result
