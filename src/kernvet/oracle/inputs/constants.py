@@ -16,6 +16,7 @@ from kernvet.oracle.inputs.roles import SOFTMAXES, Reach, Role
 FARTHEST = 1 / 4  # of the value, or of 1 if that is 0
 MASKED = -1e4  # a finite stand-in: nothing says that zeros may become infinite
 OF_NUMBERS = {"div", "reciprocal", "pow", "sqrt", "rsqrt", "exp", "cumprod"}
+OF_COUNTS = {"pow", "_local_scalar_dense"}  # a whole number that goes there may be a step's, and stays whole
 MOST_MASKINGS = 4  # a factor of more products is a recurrence's gate
 
 
@@ -34,19 +35,21 @@ def is_mask(tensor: Tensor, value: float, role: Role) -> bool:
     if value != 1 or tensor.numel() < 2 or role.meets(OF_NUMBERS):
         return False
     hides_scores = role.meets({"rsub", "sub", "log"}) and role.meets(SOFTMAXES, Reach.MIXED)
-    return hides_scores or role.meets({"sum"}) or (0 < len(role.factors) <= MOST_MASKINGS and not any(role.factors))
+    return hides_scores or role.meets({"sum"}) or (0 < role.products <= MOST_MASKINGS and not role.scales)
 
 
 def levels(tensor: Tensor, value: float, role: Role) -> tuple[float, float] | None:
     """Its two values as a mask, if it can be one."""
     if is_mask(tensor, value, role):
         return 0, 1
-    added = value == 0 and tensor.is_floating_point() and role.meets({"add"}) and not role.factors
+    added = value == 0 and tensor.is_floating_point() and role.meets({"add"}) and not role.products
     return (MASKED, 0) if added and role.meets(SOFTMAXES, Reach.MIXED) else None
 
 
 def moved(tensor: Tensor, value: float, role: Role, others: Collection[float], turned: bool) -> Tensor:
     """It does not pass the value of any of the `others`, as an upper bound must not. `turned` is for zeros."""
+    if tensor.numel() == 1 and value.is_integer() and (value > 1 or role.meets(OF_COUNTS)):
+        return tensor.detach() + 1
     shares = (1 + 3 * torch.rand(tensor.shape, dtype=torch.float64, device="cpu")) / 4
     if not value:
         downwards = role.meets({"exp"}, Reach.FAR) or role.meets(SOFTMAXES, Reach.MIXED)

@@ -54,7 +54,7 @@ class Runs:
         odd = odd.flip(1) if self.at_end else odd
         odd[:, 0] |= self.spares_first
         lows = (odd == self.high).view(shape).movedim(-1, axis).to(like.device)
-        return torch.full_like(like, high).masked_fill(lows, low)
+        return torch.where(lows, torch.full_like(like, low), torch.full_like(like, high))
 
 
 def forms(name: str, dimensions: int) -> Iterator[Runs]:

@@ -38,7 +38,8 @@ class Role:
     ops: dict[str, Reach] = field(default_factory=dict)  # each op that it gets to, by the shortest way
     written: bool = False
     tested: bool = False  # it is compared with a constant, or taken for true or false
-    factors: list[bool] = field(default_factory=list)  # for each product with another tensor: is it one for all rows?
+    products: int = 0  # with other tensors
+    scales: bool = False  # in one of those it is the same vector for all rows, or the other is made of 8-bit codes
 
     def meets(self, ops: set[str], within: Reach = Reach.ALONE) -> bool:
         return any(self.ops[op] <= within for op in ops & self.ops.keys())
@@ -49,6 +50,7 @@ class Roles(Watcher):
         super().__init__()
         self.roles = {name: Role() for name in inputs}
         self._inputs, self._behind = ByStorage(), ByStorage()
+        self._codes = {name for name, t in inputs.items() if t.element_size() == 1 and t.dtype != torch.bool}
         for name, tensor in inputs.items():
             self._inputs.setdefault(tensor.untyped_storage(), []).append(name)
             self._behind.setdefault(tensor.untyped_storage(), {})[name] = Reach.ALONE
@@ -65,24 +67,27 @@ class Roles(Watcher):
         pointwise = torch.Tag.pointwise in func.tags or known.name in (*COPIES, "masked_fill")
         behind: dict[str, Reach] = {}
         for tensor in reads:
-            for name, reach in self._behind.get(tensor.untyped_storage(), {}).items():
-                alone = all(t.numel() < 2 or self._is_alone(t, name) for t in reads)
-                self._note(self.roles[name], known.name, reach, tensor, results, alone)
-                onward = max(reach, Reach.FAR if not pointwise else Reach.ALONE if alone else Reach.MIXED)
+            for name, reach in self._behind_of(tensor).items():
+                others = [t for t in reads if t.numel() > 1 and self._behind_of(t).get(name) is not Reach.ALONE]
+                role = self.roles[name]
+                role.ops[known.name] = min(reach, role.ops.get(known.name, reach))
+                if reach is Reach.ALONE and results:
+                    self._note(role, known.name, tensor, others, results[0])
+                onward = max(reach, Reach.FAR if not pointwise else Reach.MIXED if others else Reach.ALONE)
                 behind[name] = min(onward, behind.get(name, onward))
         for result in results:
             self._behind[result.untyped_storage()] = behind
         return returned
 
-    def _is_alone(self, tensor: Tensor, name: str) -> bool:
-        return self._behind.get(tensor.untyped_storage(), {}).get(name) is Reach.ALONE
+    def _behind_of(self, tensor: Tensor) -> dict[str, Reach]:
+        return self._behind.get(tensor.untyped_storage(), {})
 
-    def _note(self, role: Role, op: str, reach: Reach, tensor: Tensor, results: list[Tensor], alone: bool) -> None:
-        role.ops[op] = min(reach, role.ops.get(op, reach))
-        if reach is Reach.ALONE and results:
-            role.tested |= alone and (op in TESTS or (op in COPIES and results[0].dtype == torch.bool))
-            if op == "mul" and not alone:
-                role.factors.append(tensor.numel() < results[0].numel() and tensor.dim() < 2)
+    def _note(self, role: Role, op: str, tensor: Tensor, others: list[Tensor], result: Tensor) -> None:
+        role.tested |= not others and (op in TESTS or (op in COPIES and result.dtype == torch.bool))
+        if op == "mul" and others:
+            role.products += 1
+            is_vector = tensor.dim() < 2 and tensor.numel() < result.numel()
+            role.scales |= is_vector or any(self._codes & self._behind_of(other).keys() for other in others)
 
 
 def _strided(values: Any) -> list[Tensor]:
@@ -103,12 +108,14 @@ class Gauge(Watcher):
         super().__init__()
         self.ops, self.floors = 0, list[Floor]()
         self.dead_rows = False  # a softmax has no live element: kernels differ there, and none is wrong
+        self.random = False
         self.crowded = False  # a float16 sum has no room left for its partial sums
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         known = signature(func)
         named = {**known.defaults, **bind(func, args, kwargs)}
         self.ops += 1
+        self.random |= known.is_random
         if len(self.floors) < MOST_FLOORS and (floor := _floor(known.name, named)):
             self.floors.append(floor)
         if known.name in SOFTMAXES and _is_real(scores := named["self"]):

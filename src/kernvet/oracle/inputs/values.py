@@ -128,9 +128,10 @@ class Values:
         raise BadInput(f"--case {probe}/{name} is not a case. Copy the command from a finding.")
 
     def _defined(self, options: Options) -> Options:
-        """Those that leave each softmax a live element, if the problem's own inputs do."""
+        """Those that leave each softmax a live element, and turn no dropout on, if the problem's own inputs do."""
         for label, calls in options:
-            if (gauge := self._gauge(calls[0])) and gauge.dead_rows <= self._given.dead_rows:
+            gauge = self._gauge(calls[0])
+            if gauge and gauge.dead_rows <= self._given.dead_rows and gauge.random <= self._given.random:
                 yield label, calls
 
     def _changes(self, probe: str, name: str, steps: int) -> Options:
@@ -371,7 +372,7 @@ class Values:
         draws = (self.reference.draw(step).tensors for step in range(steps))
         for count in scales.doublings([drawn[key] for drawn in draws if key in drawn]):
             label, calls = self._changed(UP, HUGE, count, [key], steps)
-            if not self.has_halves or ((gauge := self._gauge(calls[0])) and not gauge.crowded):
+            if (gauge := self._gauge(calls[0])) and not gauge.crowded:
                 yield label, calls
 
 
