@@ -72,6 +72,21 @@ def test_numbers_that_speak_against_a_pairing_bar_a_pass(verdict):
     assert verdict(reference, (layers("l1 l2"), "self.l1(self.l2(x).relu())")) == "inconclusive"
 
 
+def test_cheaper_arithmetic_is_named_in_any_order(check, files):
+    problem = files.problem(GATED[1], init=GATED[0])
+    for names in ("p q", "q p"):
+        forward = "g, u = (F.linear(x.half().float(), m.weight.half().float(), m.bias) for m in (self.p, self.q))"
+        (finding,) = check(problem, files.candidate(f"{forward}\nreturn F.silu(g) * u", init=layers(names))).findings
+        assert (finding.probe, finding.verdict) == ("precision", "wrong")
+
+
+def test_a_small_error_under_guessed_pairs_is_steady(verdict):
+    deep = "self.{} = nn.ModuleList(nn.Linear(64, 64) for _ in range(12))"
+    loop = "for at, m in enumerate(self.{}):\n    x = F.linear(x, m.weight, {}).tanh()\nreturn x"
+    reference = deep.format("ours"), loop.format("ours", "m.bias")
+    assert verdict(reference, (deep.format("theirs"), loop.format("theirs", "m.bias if at else None"))) == "wrong"
+
+
 def test_a_name_that_is_short_for_another_weights(verdict):
     reference = layers("fc") + "\n" + parameters("bias", "torch.randn(64)"), "self.fc(x).relu() + self.bias"
     init = parameters("weight", "torch.randn(64, 64)") + "\n" + parameters("extra bias", "torch.randn(64)")
@@ -86,6 +101,23 @@ def test_a_list_that_is_numbered_anew(verdict, order, expected):
     )
     init = "torch.rand(1)\nself.net = nn.Sequential(*(nn.Linear(64, 64) for _ in range(3)))"
     assert verdict(reference, (init, f"for at in ({order}):\n    x = self.net[at](x).tanh()\nreturn x")) == expected
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ("a[0] a[2] a[4]", "b[0] b[1] b[2]"),
+        ("fc1 fc2 fc3", "fc0 fc1 fc2"),
+        ("fc1 fc2 fc3", "my_fc0 my_fc1 my_fc2"),
+        ("fc fc1", "fc1 fc2"),
+    ],
+)
+def test_numbers_that_mean_other_layers(verdict, ours, theirs):
+    def model(names):
+        lists = f"self.{names[0]} = nn.ModuleList([None] * 5)\n" if "[" in names else ""
+        return lists + layers(names), "".join(f"x = self.{name}(x).tanh()\n" for name in names.split()) + "return x"
+
+    assert verdict(model(ours), model(theirs)) == "pass"
 
 
 def test_the_pairs_hold_at_sizes_that_make_shapes_equal(check, files):

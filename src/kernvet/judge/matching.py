@@ -27,6 +27,7 @@ class Trial:
     groups: Sequence[Group]
     moved: Part | None = None
     link: Link | None = None  # where the moved one goes, if anywhere
+    precision: str | None = None  # in place of the check's
 
     @property
     def members(self) -> list[Part]:
@@ -63,7 +64,7 @@ class Match:
     """With none of these, the runs could not tell."""
 
     pairing: Pairing | None = None  # under which every trial held
-    refuted: bool = False  # some trial fails under every pairing
+    refuted: bool = False  # no other pairing would do
     against: str = ""  # a pair that the trials need, and that the names speak against
 
 
@@ -72,10 +73,9 @@ class Unsure(Exception):
 
 
 class Matching:
-    def __init__(self, pairing: Pairing, reweighted: bool, load: float, run: Callable[[Trial, bool], Outcome]) -> None:
-        """`run` is told whether to ask which precision a failure fits."""
+    def __init__(self, pairing: Pairing, reweighted: bool, load: float, run: Callable[[Trial], Outcome]) -> None:
         self.pairing, self.reweighted, self._load, self._run, self._trials = pairing, reweighted, load, run, 0.0
-        self._cheap = False  # its arithmetic is, and it fails every trial for that alone
+        self._precision: str | None = None  # of a candidate that would fail every trial for its arithmetic alone
 
     def match(self) -> Match:
         try:
@@ -134,18 +134,22 @@ class Matching:
     def _holds(self, trial: Trial) -> bool:
         if self._trials >= MOST_TRIALS:
             raise Unsure
-        outcome = self._run(trial, self._cheap or trial.moved is None)
+        outcome = self._run(replace(trial, precision=self._precision))
         self._trials += max(1.0, DEAR * (self._load + outcome.effort))
         if not (outcome.held or outcome.differs_in_values):
             raise Unsure
-        fits = bool(outcome.comparison and outcome.comparison.fits)
-        self._cheap |= fits
-        return outcome.held or fits
+        cheaper = outcome.comparison.behaves_like if outcome.comparison else None
+        self._precision = cheaper or self._precision
+        return outcome.held or cheaper is not None
 
 
 def doubt(pairing: Pairing, reweighted: bool, match: Match | None) -> str:
-    """Why a difference in values may come from a wrong guess. Trials that held do not prove the first weights."""
-    if (match and (match.refuted or (match.pairing and reweighted))) or not (guessed := pairing.by_order(reweighted)):
+    """Why a difference in values may come from a wrong guess.
+
+    A trial may hide what the first weights show, so there the pairs are proved only if the names' numbers agree.
+    """
+    proved = match and match.pairing and (reweighted or not pairing.nameless(pairing.wanted))
+    if proved or (match and match.refuted) or not (guessed := pairing.by_order(reweighted)):
         return ""
     if match and match.against:
         return f"the weights cannot be matched for sure: it is right only if {match.against}, in spite of the names"

@@ -187,10 +187,13 @@ class Runner:
         self.close()
         return self._attempt(case, number, diagnose)
 
-    def _try(self, trial: Trial, diagnose: bool) -> Outcome:
-        candidate = self.candidate(TRIAL)
-        candidate.trial = trial
-        return self._once(candidate, TRIAL, self._facts(TRIAL), "", diagnose)
+    def _try(self, trial: Trial) -> Outcome:
+        candidate, usual = self.candidate(TRIAL), self.precision
+        candidate.trial, self.precision = trial, trial.precision or usual
+        try:
+            return self._once(candidate, TRIAL, self._facts(TRIAL), "", diagnose=trial.moved is None)
+        finally:
+            self.precision = usual
 
     def _learn(self, candidate: Candidate, outcome: Outcome) -> None:
         if outcome.case.probe == "given":
@@ -319,9 +322,13 @@ class Runner:
 
     def _doubt_of_weights(self, candidate: Candidate, outcome: Outcome) -> str:
         """A case that held with the same pairs has proved them, and so has an error that is only rounding."""
-        if not outcome.differs_in_values or candidate.trial or (outcome.comparison and outcome.comparison.fits):
+        if not outcome.differs_in_values or candidate.trial:
             return ""
         case, pairing = outcome.case, candidate.build()
+        if outcome.comparison and outcome.comparison.behaves_like:
+            if pairing.by_order(case.reweighted):  # for the replays, which do not ask for the precision
+                self._matches.setdefault(case.reweighted, Match(refuted=True))
+            return ""
         same = not candidate.sizes or (pairing.carried and not pairing.missing)
         if not (same and self._answers):
             as_given = not (self.survey.shares_weights or pairing.copies())  # the user's two modules are alike

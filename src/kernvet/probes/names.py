@@ -8,6 +8,7 @@ from kernvet.problems.weights import Weight, squeezed
 
 Named = Mapping[int, Weight]  # by their numbers in an inventory
 POSITION = re.compile(r"(?<![^.])\d+(?![^.])")  # in a list of layers
+NUMBER = re.compile(r"\d+")
 WORD = re.compile(r"[A-Z]+\d*(?![a-z])|[A-Z]?[a-z]+\d*")
 
 
@@ -27,15 +28,15 @@ def positions(weight: Weight) -> tuple[int, ...]:
 
 
 def namesakes(ours: Named, theirs: Named) -> dict[int, int]:
-    """Those of one name and shape. In a list of layers that was numbered anew, only the order counts."""
+    """Those of one name and shape. Among layers that were numbered anew, only the order counts."""
     renumbered, found = _renumbered(ours, theirs), dict[int, int]()
 
     def key(weight: Weight) -> str:
-        return POSITION.sub("#", weight.name) if _list_of(weight) in renumbered else weight.name
+        return stem(weight.name) if _list_of(weight) in renumbered else weight.name
 
     others = grouped(theirs, key)
     for name, numbers in grouped(ours, key).items():
-        sides = [sorted(ns, key=lambda n: positions(ws[n])) for ws, ns in ((ours, numbers), (theirs, others[name]))]
+        sides = [sorted(ns, key=lambda n: _numbers(ws[n].name)) for ws, ns in ((ours, numbers), (theirs, others[name]))]
         if [squeezed(ours[n].shape) for n in sides[0]] == [squeezed(theirs[n].shape) for n in sides[1]]:
             found |= dict(zip(*sides, strict=True))
     left = [w for n, w in ours.items() if n not in found] + [w for n, w in theirs.items() if n not in found.values()]
@@ -43,15 +44,15 @@ def namesakes(ours: Named, theirs: Named) -> dict[int, int]:
 
 
 def _list_of(weight: Weight) -> str | None:
-    return weight.name[: found.start()] if (found := POSITION.search(weight.name)) else None
+    return weight.name[: found.start()] if (found := NUMBER.search(weight.name)) else None
 
 
 def _renumbered(ours: Named, theirs: Named) -> set[Hashable]:
-    """The lists in which each side has a position, or a shape under one name, that the other has not."""
+    """The lists in which each side has a number, or a shape under one name, that the other has not."""
     found, others = set(), grouped(theirs, _list_of)
     for name, numbers in grouped(ours, _list_of).items():
         sides = [ours[n] for n in numbers], [theirs[n] for n in others[name]]
-        first, second = ({positions(weight) for weight in side} for side in sides)
+        first, second = ({_numbers(weight.name) for weight in side} for side in sides)
         shapes = {weight.name: sorted(squeezed(weight.shape)) for weight in sides[0]}
         clash = any(shapes.get(w.name) not in (None, sorted(squeezed(w.shape))) for w in sides[1])
         if name is not None and (clash or (first - second and second - first)):
@@ -62,6 +63,22 @@ def _renumbered(ours: Named, theirs: Named) -> set[Hashable]:
 def _shortens(weight: Weight, other: Weight) -> bool:
     """As `bias` may stand for a `conv.bias` that has no namesake."""
     return other.name.endswith(f".{weight.name}") and squeezed(other.shape) == squeezed(weight.shape)
+
+
+def numbered_alike(ours: Named, theirs: Named) -> tuple[set[int], set[int]]:
+    """Of each side, those in whose names every number means what it means on the other."""
+    used: dict[Hashable, tuple[set[Hashable], set[Hashable]]] = defaultdict(lambda: (set(), set()))
+
+    def counters(weight: Weight) -> dict[Hashable, Hashable]:
+        counted = {stem(word): word for word in words(weight.name) if NUMBER.search(word)}
+        return dict([(len(positions(weight)), positions(weight)), *counted.items()])
+
+    for side, weights in enumerate((ours, theirs)):
+        for counter, value in (entry for weight in weights.values() for entry in counters(weight).items()):
+            used[counter][side].add(value)
+    other = {counter for counter, (first, second) in used.items() if first and second and first != second}
+    first, second = ({n for n, w in side.items() if other.isdisjoint(counters(w))} for side in (ours, theirs))
+    return first, second
 
 
 def kin(ours: Named, theirs: Named) -> Iterator[dict[int, int]]:
@@ -97,10 +114,13 @@ def spelled(pack: Weight, members: Named) -> list[int]:
 
 
 def stem(name: str) -> str:
-    return re.sub(r"\d+", "#", name)
+    return NUMBER.sub("#", name)
+
+
+def _numbers(name: str) -> tuple[int, ...]:
+    return tuple(map(int, NUMBER.findall(name)))
 
 
 def precedes(first: str, second: str) -> bool | None:
     """By their numbers. None unless they differ in those alone."""
-    numbers = [list(map(int, re.findall(r"\d+", name))) for name in (first, second)]
-    return numbers[0] < numbers[1] if first != second and stem(first) == stem(second) else None
+    return _numbers(first) < _numbers(second) if first != second and stem(first) == stem(second) else None

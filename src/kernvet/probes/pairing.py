@@ -6,7 +6,7 @@ Where names leave the choice open, `judge/matching.py` has runs decide.
 import copy
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
@@ -32,6 +32,10 @@ KEYS: tuple[Key, ...] = (
 def _shape_if_constant(weight: Weight) -> Hashable:
     """A bias that the reference draws may start at zero in a candidate, and still be loaded from a checkpoint."""
     return squeezed(weight.shape) if weight.starts_constant and weight.kept and weight.role == "parameter" else None
+
+
+def _among(weights: dict[int, Weight], numbers: Container[int]) -> dict[int, Weight]:
+    return {number: weight for number, weight in weights.items() if number in numbers}
 
 
 @dataclass(frozen=True)
@@ -76,11 +80,12 @@ class Pairing:
         for ours, theirs in names.namesakes(*kept).items():
             if ours in self.wanted:
                 self.named.add(self._link(Part(ours), Part(theirs)))
-        self._pair_packs(by_name=True)
-        self._pair_kin()
+        telling = names.numbered_alike(*kept)
+        self._pair_packs(*telling, by_name=True)
+        self._pair_kin(*telling)
         for key in KEYS:
             self._pair(key, key)
-        self._pair_packs(by_name=False)
+        self._pair_packs(kept[0], kept[1], by_name=False)
         self._pair(lambda w: squeezed(w.shape) if w.random else None, _shape_if_constant)
 
     def _link(self, ours: Part, theirs: Part, transposed: bool = False) -> Part:
@@ -98,26 +103,27 @@ class Pairing:
             for ours, theirs in zip(numbers, [] if key is None else free[key], strict=False):
                 self._link(Part(ours), Part(theirs))
 
-    def _pair_kin(self) -> None:
-        free = {
-            n: w for n, w in self._spare().items() if w.kept and not w.sources and (w.is_learned or w.random or w.runs)
-        }
-        for kin in list(names.kin(self._missing(), free)):
+    def _pair_kin(self, our_side: Container[int], their_side: Container[int]) -> None:
+        spare = _among(self._spare(), their_side)
+        free = {n: w for n, w in spare.items() if not w.sources and (w.is_learned or w.random or w.runs)}
+        for kin in list(names.kin(_among(self._missing(), our_side), free)):
             for ours, theirs in ((Part(o), Part(t)) for o, t in kin.items()):
                 if self.may_pair(ours, theirs):
                     self.hinted[self._link(ours, theirs)] = theirs
-                    self.named |= {ours} if len(kin) > 1 else set()
+                    self.named.update([ours] * (len(kin) > 1))
 
-    def _pair_packs(self, by_name: bool) -> None:
+    def _pair_packs(self, our_side: Container[int], their_side: Container[int], by_name: bool) -> None:
         """Either side may have packed what the other keeps apart."""
-        for number, pack in self._spare().items():
-            if pack.kept and not pack.sources and (pack.runs or (pack.random and pack.role != "attribute")):
-                for member, (part, transposed) in self._slices(number, pack, self._missing(), by_name).items():
-                    self.named |= {self._link(Part(member), part, transposed)} & ({Part(member)} if by_name else set())
-        for number, pack in self._missing().items():
-            free = {n: w for n, w in self._spare().items() if w.kept and w.is_learned}
-            for member, (part, transposed) in self._slices(number, pack, free, by_name).items():
-                self.named |= {self._link(part, Part(member), transposed)} & ({part} if by_name else set())
+        linked = []
+        for number, pack in _among(self._spare(), their_side).items():
+            if not pack.sources and (pack.runs or (pack.random and pack.role != "attribute")):
+                slices = self._slices(number, pack, _among(self._missing(), our_side), by_name)
+                linked += [self._link(Part(member), part, turned) for member, (part, turned) in slices.items()]
+        for number, pack in _among(self._missing(), our_side).items():
+            free = {n: w for n, w in _among(self._spare(), their_side).items() if w.is_learned}
+            slices = self._slices(number, pack, free, by_name)
+            linked += [self._link(part, Part(member), turned) for member, (part, turned) in slices.items()]
+        self.named.update(linked if by_name else ())
 
     def _slices(self, number: int, pack: Weight, free: dict[int, Weight], by_name: bool) -> packs.Slices:
         ways = list(packs.find(number, pack, free, by_name))
@@ -233,11 +239,11 @@ class Pairing:
 
     @property
     def seed_may_do(self) -> bool:
-        """Whether to try the weights that the seed gave the candidate: not if they contradict the names."""
-        drawn = {self.ours[part.weight].digest for part in self.links if self.ours[part.weight].random}
-        named = (link for link in self.copies() if link.ours in self.named or link.ours in self.hinted)
-        crossed = any(self._sides(link)[1].digest in drawn - {self._sides(link)[0].digest} for link in named)
-        return bool(self.copies()) and not crossed
+        """Whether to try the weights that the seed gave it: not if they put two names in each other's place."""
+        copies = self.copies()
+        named = [self._sides(link) for link in copies if link.ours in self.named or link.ours in self.hinted]
+        drawn = {ours.digest for ours, _ in named if ours.random}
+        return bool(copies) and not any(theirs.digest in drawn - {ours.digest} for ours, theirs in named)
 
     # What is read from it
 
