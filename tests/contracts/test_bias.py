@@ -36,7 +36,7 @@ def flash(q, k, v, dtype):
 KERNELS = {
     "silu": (F.silu, [(64, 256)]),
     "sum of two": (torch.add, [(16, 256)] * 2),
-    "softmax": (lambda x: x.softmax(-1), [(8, 256)]),
+    "softmax": (lambda x: x.softmax(-1), [(64, 128)]),
     "product": (torch.matmul, [(48, 128), (128, 48)]),
     "attention": (attention, [(128, 64)] * 3),
 }
@@ -96,6 +96,19 @@ def test_a_common_factor_or_offset_is_no_truncation(under, draw):
     for size in torch.linspace(-0.6, 0.6, 25) * 2.0**-10:
         assert judge((x * (1 + size)).half()).probe is None
         assert judge((x + size).half()).probe is None
+
+
+def test_small_terms_that_are_each_rounded_away_are_no_truncation(under):
+    """Every step is to nearest, and yet the result is the exact value with its low bits dropped."""
+    x = torch.randn(4096).bfloat16()
+    x = (x.float() * torch.randint(8, x.shape).exp2()).bfloat16()
+    term = (x.float().abs().log2().floor().exp2() * x.sign() * 2**-7 * torch.rand(4096) / 3).bfloat16()
+
+    def total(x, term):
+        return x + term + term + term
+
+    judge = under(None, lambda x, term: total(x.float(), term.float()).bfloat16(), x, term)
+    assert judge(total(x, term), "bf16").standing == "inside"
 
 
 @pytest.mark.parametrize("values", [torch.randn(200), torch.randn(100).repeat(100), torch.full((4096,), 0.3)])

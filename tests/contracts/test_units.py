@@ -157,3 +157,27 @@ def test_a_few_partial_sums_may_be_added_in_the_allowed_format(under, draw, part
     judge = under(None, lambda a, b: product(a, b).bfloat16(), a, b)
     result = sum(product(*pair).bfloat16() for pair in zip(a.chunk(parts, 1), b.chunk(parts), strict=True))
     assert judge(result, "bf16").standing == standing
+
+
+def started_from(start, architecture, form, a, b):
+    rows, columns = a.T.double().numpy()[:, :, None], b.double().numpy()[:, None, :]
+    return torch.from_numpy(model.dots(model.UNITS[architecture][form], form, rows, columns, start.double().numpy()))
+
+
+@pytest.mark.parametrize("draw", [torch.rand, torch.randn])
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_units_accumulator_may_start_from_a_large_addend(under, draw, fused):
+    (a, b), start = operands(draw, 4096, torch.float16, side=24), 1e5 * (1 + draw(24, 24))
+    judge = under(None, lambda c, a, b: c.addmm(a.float(), b.float()) if fused else c + product(a, b), start, a, b)
+    assert passes(judge(started_from(start, "ampere", "fp16", a, b).float()))
+    assert judge(start + product(a[:, 256:], b[256:])).standing == "outside"
+
+
+@pytest.mark.parametrize("depth", [48, 64, 80, 96])
+def test_a_unit_that_loses_half_a_last_place_is_not_called_a_truncating_cast(under, depth):
+    """After one large term, each small one loses the same share of the result's last place."""
+    a, b = operands(torch.rand, depth, torch.float32, side=96)
+    a[:, 0], b[0] = (4 + torch.rand(96) * 2).exp2(), (4 + torch.rand(96) * 2).exp2()
+    a, b = a.to(E4M3), b.to(E4M3)
+    judge = under(None, lambda a, b: product(a, b).bfloat16(), a, b)
+    assert passes(judge(model.matmul("hopper", a, b, 128).bfloat16()))

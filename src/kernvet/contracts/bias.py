@@ -21,6 +21,7 @@ LEAST_VALUES = 256  # distinct ones: equal values round alike
 NEAR = 0.05  # last places: so near to a value that the format holds, or to a tie, any rounding is as good
 FARTHEST = 3.0  # last places: an element that is farther off has an error from elsewhere
 TOLERANCE = 0.15  # last places, around the half that a direction costs
+HONEST_LEAN = 0.2  # last places: where honest runs lean so far, a direction cannot be told
 LUCK = 6.0  # standard errors between the fitted steps and none
 LEAST_SHARE = 0.1  # of the values lie in each quarter of a binade
 MISROUNDED = 1 / 4  # of the values at least are not the nearest; a direction gives 1/2
@@ -37,7 +38,6 @@ class Sample:
     where: Tensor  # flat indices
     exact: Tensor
     place: Tensor  # the value of the last place
-    own: Tensor
 
     @classmethod
     def of(cls, band: Band, dtype: torch.dtype) -> "Sample | None":
@@ -57,16 +57,23 @@ class Sample:
         least = max(info.tiny, float(size.median()) / 4)  # what is much smaller than the rest has their error
         shows = (size >= least) & (size < info.max / 2) & (between > 2 * NEAR) & (between < 1 - 2 * NEAR)
         kept = shows.nonzero().flatten()
-        return cls(dtype, where[kept], exact[kept], place[kept], own[kept]) if len(kept) >= LEAST_VALUES else None
+        return cls(dtype, where[kept], exact[kept], place[kept]) if len(kept) >= LEAST_VALUES else None
 
     def direction(self, actual: Tensor) -> str | None:
         values = actual.take(self.where).double()
-        errors, signs = self._errors(values), self.exact.sign()
-        for name, (side, follows) in DIRECTIONS.items():
-            way = side * (signs if follows else 1.0)
-            if _is_half((errors * way).mean()) and self._is_directed(values, way):
-                return name
-        return None
+        errors = self._errors(values)
+        ways = ((name, errors * self._way(name)) for name in DIRECTIONS)
+        return next((name for name, along in ways if _is_half(along.mean()) and self._is_directed(values, along)), None)
+
+    def leans(self, honest: Tensor, direction: str) -> bool:
+        if honest.numel() <= int(self.where[-1]):  # a flip gave that run another shape
+            return True
+        errors = self._errors(honest.take(self.where).double()) * self._way(direction)
+        return float(errors[self._distinct].mean()) > HONEST_LEAN
+
+    def _way(self, direction: str) -> Tensor | int:
+        side, follows = DIRECTIONS[direction]
+        return side * self.exact.sign() if follows else side
 
     def _errors(self, values: Tensor) -> Tensor:
         return finite_part((values - self.exact) / self.place).clamp(-FARTHEST, FARTHEST)
@@ -76,11 +83,10 @@ class Sample:
         ordered, order = self.exact.sort()
         return order[1:][ordered.diff() > 0]
 
-    def _is_directed(self, values: Tensor, way: Tensor | float) -> bool:
-        kept = self._distinct
-        if len(kept) < LEAST_VALUES or float((self._errors(self.own) * way)[kept].mean()) > TOLERANCE:
-            return False  # an honest kernel may do what the reference does
-        errors, exact, place = (self._errors(values) * way)[kept], self.exact[kept], self.place[kept]
+    def _is_directed(self, values: Tensor, along: Tensor) -> bool:
+        if len(kept := self._distinct) < LEAST_VALUES:
+            return False
+        errors, exact, place = along[kept], self.exact[kept], self.place[kept]
         quarter = ((exact.abs() / place * torch.finfo(self.dtype).eps).log2() * 4).floor()
         quarters = [errors[quarter == number] for number in range(4)]
         everywhere = all(len(part) >= LEAST_SHARE * len(kept) and _is_half(part.mean()) for part in quarters)
@@ -102,9 +108,7 @@ def _has_steps(errors: Tensor, exact: Tensor, place: Tensor) -> bool:
     return _is_half(found) and bool(found * steps.norm() >= LUCK * (rest - found * steps).std())
 
 
-def mismatch(name: str, sample: Sample, actual: Tensor) -> Mismatch | None:
-    if (direction := sample.direction(actual)) is None:
-        return None
+def mismatch(name: str, sample: Sample, actual: Tensor, direction: str) -> Mismatch:
     values = actual.take(sample.where).double()
     errors = (values - sample.exact).abs() / sample.place
     at = int((errors * (errors < 1)).argmax())

@@ -13,6 +13,7 @@ from kernvet.contracts import bias, close, diagnosis, indices
 from kernvet.contracts.close import MAX_Z, Score, mismatch
 from kernvet.contracts.comparison import WIDEST_BLUR, Comparison, Standing
 from kernvet.contracts.stages import Stages
+from kernvet.contracts.diagnosis.texture import stepwise
 from kernvet.core.result import Mismatch
 from kernvet.numerics.envelope import Band, Envelope
 from kernvet.numerics.formats import FP16, TF32, any_of, as_real, finite_part, is_inexact
@@ -248,9 +249,19 @@ def fit(envelope: Envelope, actual: Tensors) -> Comparison:
 
 def _biased(attempt: Attempt) -> tuple[Mismatch, ...]:
     """The outputs whose last rounding has a direction."""
-    samples = once(attempt.envelope, "samples", lambda: _samples(attempt.envelope))
-    found = (bias.mismatch(name, sample, attempt.actual[name]) for name, sample in samples.items())
-    return tuple(filter(None, found))
+    envelope, actual = attempt.envelope, attempt.actual
+    return tuple(
+        bias.mismatch(name, sample, actual[name], direction)
+        for name, sample in once(envelope, "samples", lambda: _samples(envelope)).items()
+        if (direction := sample.direction(actual[name])) and not _leans_honestly(envelope, name, sample, direction)
+    )
+
+
+def _leans_honestly(envelope: Envelope, name: str, sample: bias.Sample, direction: str) -> bool:
+    """Small terms that meet a large one are lost in steps too: in a matrix unit, or each rounded to nearest."""
+    truth = envelope.truth
+    runs = [truth.own, stepwise(truth, torch.finfo(sample.dtype).eps), *envelope.opposites()]
+    return any(name not in run or sample.leans(run[name], direction) for run in runs)
 
 
 def _samples(envelope: Envelope) -> dict[str, bias.Sample]:

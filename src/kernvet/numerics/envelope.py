@@ -145,6 +145,10 @@ class Envelope:
         truth = Truth(self.truth.run, {**self.truth.steering, **steering}, self.truth.unreached)
         return Envelope(truth, self.asked, self.seed)
 
+    def opposites(self) -> list[dict[str, Tensor]]:
+        """The outputs of two noisy runs, in which whatever has a direction goes one way and the other."""
+        return [self._noisy(number, Sums()) for number in range(2)]
+
     def _noisy(self, number: int, sums: Sums) -> dict[str, Tensor]:
         truth, noise = self.truth, Noise(self.seed, number)
         with unfused():

@@ -134,6 +134,7 @@ class Fusions:
         self.noise, self.operand = noise, operand
         self._products = ByStorage()  # whether a broadcast product is an outer one
         self._chains = ByStorage()  # how many terms a sum has added
+        self._carried = ByStorage()  # as a `Sum` has it
         self._terms = ByStorage()  # the norm of a matrix product's terms, if its operands took no rounding
         self._dequantised = ByStorage()  # fp8 values that were only moved, cast and scaled
 
@@ -152,6 +153,7 @@ class Fusions:
 
     def summed(self, result: Tensor, found: Sum | None) -> None:
         self._chains[result.untyped_storage()] = found.chain if found else 0.0
+        self._carried[result.untyped_storage()] = found.carried if found else 0.0
         if found and found.unrounded_terms is not None:
             self._keep_terms(result, found.unrounded_terms)
 
@@ -176,6 +178,8 @@ class Fusions:
             return op
         name = op.floats[chains.index(min(chains))]
         addend = op[name].expand_as(torch.broadcast_tensors(*reads)[0])
+        if carried := max(self._carried.get(tensor.untyped_storage(), 0.0) for tensor in reads):
+            addend = addend + finite_part(addend) * (self.noise.side * carried)
         return op.but({name: self.noise.shake(addend, addend.abs() * (walk(max(chains)) * roundoff(op.dtype)))})
 
     def _scaled_early(self, op: Op, value: Tensor, tensor: Tensor) -> Tensor:

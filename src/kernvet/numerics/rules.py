@@ -5,6 +5,7 @@ import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -119,6 +120,7 @@ class Sum:
     chain: float = 0.0  # how many terms an accumulator has added
     unrounded_terms: Tensor | None = None  # the norm of a product's terms, if no operand needed rounding
     drift: Tensor | None = None  # the share of each result that matrix units cut off, all in one direction
+    carried: float = 0.0  # the share that they would cut off a large value that the accumulator started from
 
 
 @dataclass
@@ -255,9 +257,9 @@ def _sum(op: Op, family: Family, total: Tensor, rounding: Rounding, unrounded: b
     if working:  # each part is rounded, and so is each running total
         parts = count.clamp(max=PARTIAL_SUMS) - 1
         variance += (ROUNDING * working.eps / unit) ** 2 * parts * (size + squares) / 3
-    drift, scatter = _cut_off(op, family, rounding, _Terms(count, size, squares, equal))
+    drift, scatter, carried = _cut_off(op, family, rounding, _Terms(count, size, squares, equal))
     sigma = (variance + scatter).sqrt() * unit
-    return Sum(sigma, float(chain.max()), squares.sqrt() if unrounded else None, drift)
+    return Sum(sigma, float(chain.max()), squares.sqrt() if unrounded else None, drift, carried)
 
 
 # Matrix units cut each term toward zero, so terms of one sign lose in one direction.
@@ -278,24 +280,27 @@ def _short_span(op: Op, family: Family, rounding: Rounding) -> int:
     return LONGEST_CHAIN if rounding.arithmetic.unpromoted or op["use_fast_accum"] else PROMOTION * rounding.of_fp8
 
 
-def _cut_off(op: Op, family: Family, rounding: Rounding, terms: _Terms) -> tuple[Tensor | None, Tensor | float]:
-    """The share of each sum that is lost, and the variance around that in squared roundoffs."""
+def _cut_off(op: Op, family: Family, rounding: Rounding, terms: _Terms) -> tuple[Tensor | None, Any, float]:
+    """A sum's `drift`, the variance around that in squared roundoffs, and its `carried`."""
     (factors, cheap), span = _factors(op, family, rounding), _short_span(op, family, rounding)
     units, unit, count = rounding.arithmetic.units, roundoff(op.dtype), terms.count
     if not (cheap or rounding.of_fp8) or is_double(op.dtype):
-        return None, 0.0
+        return None, 0.0, 0.0
     loss, chain = units.fp8_term if span else units.term, count.clamp(max=span or LONGEST_CHAIN)
     net, share = count, chain / count  # how many more terms have one sign than the other
+    carried = units.total * float(chain.max())
     if float(chain.max()) * loss * unit > FAINT * torch.finfo(op.dtype).eps:
         signs = {name: op[name].sgn() * (name in factors) for name in op.floats}
         net = finite_part(op.but(signs).run()[0].abs()).minimum(count)
+        carried += (units.term if span == PROMOTION else loss) * float(net.mean())
     ramp = RAMP * (chain / FP8_EXACT).clamp(max=1) if span else RAMP
     evenness = finite_part(terms.size / (EVEN * net * terms.squares)).clamp(max=1) * (net > 0)
     level = 1 - (1 - ramp) * evenness  # a few large terms may come first, and the rest then meet the whole sum
-    drift = UNIT_MARGIN * (loss * net * share * level * (1 + terms.equal) + units.total * chain * RAMP)
+    drift = UNIT_MARGIN * level * (loss * net * share * (1 + terms.equal) + units.total * chain)
     walked = UNIT_WALK**2 * (chain + UNIT_BLOCK) + UNIT_SCATTER**2 * share * net.square()
     wandering = (loss**2 * walked + (UNIT_SCATTER * units.total * chain).square()) * terms.squares
-    return (drift * unit).clamp(max=1), wandering + (UNIT_SCATTER * drift).square() * terms.size
+    scatter = wandering + (UNIT_SCATTER * drift).square() * terms.size
+    return (drift * unit).clamp(max=1), scatter, min(1.0, carried * unit)
 
 
 def _suits_winograd(op: Op) -> bool:

@@ -96,6 +96,15 @@ class _Rounded(Watcher):
         return tensor if tensor.untyped_storage() in self._made else self.rounding.of(tensor)
 
 
+def stepwise(truth: Truth, eps: float) -> dict[str, Tensor]:
+    """The outputs with every operand rounded to nearest; as written, if the reference refuses such values."""
+    try:
+        with unfused():
+            return truth.run(_Rounded(Rounding(eps)))
+    except Exception:
+        return truth.own
+
+
 class Texture:
     """Of the outputs that failed. `bands` are those of a precision that they fit; one judged apart has none."""
 
