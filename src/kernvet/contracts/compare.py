@@ -12,8 +12,8 @@ from torch import Tensor
 from kernvet.contracts import bias, close, diagnosis, indices
 from kernvet.contracts.close import MAX_Z, Score, mismatch
 from kernvet.contracts.comparison import WIDEST_BLUR, Comparison, Standing
-from kernvet.contracts.stages import Stages
 from kernvet.contracts.diagnosis.texture import stepwise
+from kernvet.contracts.stages import Stages
 from kernvet.core.result import Mismatch
 from kernvet.numerics.envelope import Band, Envelope
 from kernvet.numerics.formats import FP16, TF32, any_of, as_real, finite_part, is_inexact
