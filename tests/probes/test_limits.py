@@ -125,3 +125,18 @@ def test_a_call_has_limits_and_leaves_the_callers_modules_as_they_were():
     assert kernel.weight.dtype == reference.weight.dtype == torch.float32
     with pytest.raises(kv.Failure, match="FRAGILE"):
         kv.using(probes="given", require="dtypes").verify(kernel, reference, x)
+
+
+@pytest.mark.parametrize(
+    ("body", "found"),
+    [
+        ("(x * self.scale).relu() if self.clip else x * self.scale", []),
+        ("x.relu() if self.clip else x.clone()", ["arguments"]),
+        ("x * self.scale", ["arguments"]),
+    ],
+)
+def test_a_flags_other_path_and_a_scale_of_one(limits, files, body, found):
+    model = {"init": "self.scale, self.clip = scale, clip", "init_args": "scale, clip"}
+    given = {"top": "SCALE, CLIP, UNUSED = 1.0, False, 3.0", "init_inputs": "SCALE, CLIP"}
+    problem = files.problem("(x * self.scale).clamp(min=0 if self.clip else -math.inf)", **model, **given)
+    assert limits(problem, files.candidate(body, **model)) == found

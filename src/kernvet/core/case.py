@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 AFTER = "after:"  # starts the name of a case that follows a call at other sizes
+BACKWARD = ":backward"  # ends the name of a limit's case that has a backward pass too
 ONLY = "@"  # in an id, starts the steps that it keeps: given/0@2.decode,5.decode
 
 
@@ -43,8 +44,16 @@ class Case:
 
     @property
     def sizes(self) -> dict[str, int]:
-        """The constants that it changes, on both sides."""
-        return {} if self.name.startswith(AFTER) else read_sizes(self.name)
+        """Those that it changes, on both sides."""
+        return {} if self.name.startswith(AFTER) or self.limit else read_sizes(self.name)
+
+    @property
+    def constants(self) -> Mapping[str, int | str]:
+        """All that it changes of them: its sizes, or one other argument, as --set would spell it."""
+        if self.limit != "arguments":
+            return self.sizes
+        name, _, value = self.name.removeprefix("arguments:").removesuffix(BACKWARD).rpartition("=")
+        return {name: value}
 
     @property
     def limit(self) -> str:

@@ -36,7 +36,7 @@ class Candidate:
     task: Task
     survey: Survey
     setup: Setup
-    sizes: Mapping[str, int]  # that differ from the task's
+    constants: Mapping[str, int | str]  # that differ from the task's
     target: str | None = None  # the GPU that it is told of
     reloaded: bool = False  # the worker has loaded it before
     usual: Pairing | None = None  # as the runs at the task's sizes have left it
@@ -51,7 +51,7 @@ class Candidate:
         """A worker that loads again builds at one go. If it dies meanwhile, a new one shows in which of the two."""
         source, task = self.setup.init_source, self.task
         if self.loaded is None:
-            problem, work = task.problem.at(self.sizes), self.worker.allowance.work
+            problem, work = task.problem.at(self.constants), self.worker.allowance.work
             at_once = source if self.reloaded else None
             self.loaded = self.worker.ask(
                 requests.Load(problem, task.pair.candidate, work, self.target, task.is_a_file, at_once)

@@ -198,9 +198,9 @@ class Runner:
     def _learn(self, candidate: Candidate, outcome: Outcome) -> None:
         if outcome.case.probe == "given":
             self.launches, self._work = self.launches + outcome.launches, max(self._work, outcome.launches.work)
-        if not candidate.sizes and candidate.loaded:
+        if not candidate.constants and candidate.loaded:
             self.loaded = candidate.loaded
-        if not candidate.sizes and candidate.pairing:
+        if not candidate.constants and candidate.pairing:
             self._pairings[self.setup.init_source] = candidate.pairing
 
     # One putting of a case: stage it, call the candidate, compare, decide
@@ -329,7 +329,7 @@ class Runner:
             if pairing.by_order(case.reweighted):  # for the replays, which do not ask for the precision
                 self._matches.setdefault(case.reweighted, Match(refuted=True))
             return ""
-        same = not candidate.sizes or (pairing.carried and not pairing.missing)
+        same = not candidate.constants or (pairing.carried and not pairing.missing)
         if not (same and self._answers):
             as_given = not (self.survey.shares_weights or pairing.copies())  # the user's two modules are alike
             guessed = "" if as_given else matching.doubt(pairing, False, self._matches.get(False) if same else None)
@@ -371,8 +371,8 @@ class Runner:
 
     def candidate(self, case: Case) -> Candidate:
         """The one that would get this case. Raises Unable if the reference does not accept the case's sizes."""
-        held, sizes, target = self._candidate, case.sizes, case.emulation.target
-        if held and (held.sizes, held.target) == (sizes, target) and not (case.fresh and held.history):
+        held, sizes, target = self._candidate, case.constants, case.emulation.target
+        if held and (held.constants, held.target) == (sizes, target) and not (case.fresh and held.history):
             return held
         survey = self.oracle.ask(requests.Inspect(self.problem, case.id)) if sizes else self.survey
         if not self._reloads or (case.fresh and self._worker and self._worker.has_libraries):
@@ -386,7 +386,7 @@ class Runner:
     def history(self, case: Case) -> list[Case]:
         """What the model that would get this case has run."""
         held = self._candidate
-        return list(held.history) if held and held.sizes == case.sizes and not case.fresh else []
+        return list(held.history) if held and held.constants == case.constants and not case.fresh else []
 
     @cached_property
     def has_backward(self) -> bool | Stop:

@@ -75,10 +75,11 @@ class Cases:
 
     def resized(self, case: Case) -> "Cases":
         """The same problem at the case's sizes. Raises Unusable if the reference does not accept them."""
-        if not case.sizes:
+        if not case.constants:
             return self
-        self.sizing.require(case.sizes)
-        other = Cases(self.reference.at(case.sizes), self.device)
+        if case.sizes:
+            self.sizing.require(case.sizes)
+        other = Cases(self.reference.at(case.constants), self.device)
         other.given_not_finite = self.given_not_finite and self.given_not_finite + other.given_not_finite
         return other
 

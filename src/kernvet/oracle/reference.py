@@ -56,7 +56,7 @@ class Reference:
             self.built.inventory = replace(self.built.inventory, weights=fixed)
         self._look()
 
-    def at(self, sizes: Mapping[str, int]) -> "Reference":
+    def at(self, sizes: Mapping[str, int | str]) -> "Reference":
         return Reference(self.problem.at(sizes), self.device, self.opener, resized=True)
 
     def draw(self, number: int) -> Arguments:

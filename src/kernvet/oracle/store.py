@@ -151,9 +151,9 @@ class Store:
 
     def resized(self, problem: Problem, case: Case) -> Cases:
         cases = self.cases(problem)
-        if not case.sizes:
+        if not case.constants:
             return cases
-        resized = self._kept.get(_key(problem), _key(problem, case.sizes), lambda: cases.resized(case))
+        resized = self._kept.get(_key(problem), _key(problem, case.constants), lambda: cases.resized(case))
         resized.reference.source.activate()
         return resized
 
@@ -162,7 +162,7 @@ class Store:
         case = Case.parse(whole)
         cases = self.resized(ref.problem, case)
         make = partial(MAKERS[case.probe].make, cases, case, ref.variant)
-        if case.limit and case.backward:
+        if case.limit and case.backward and not case.constants:
             make = partial(limits.under, self.staged(replace(ref, case="gradients/own")), case)
         if shortened:
             make = partial(with_steps, cases, self.staged(replace(ref, case=whole)), spelled)

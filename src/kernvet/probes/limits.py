@@ -2,29 +2,35 @@
 
 from collections.abc import Sequence
 
-from kernvet.core.case import Case
+from kernvet.core.case import BACKWARD, Case
 from kernvet.core.options import LIMITS, Options
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.probe import Context, NoCases, Probe
-
-ALONE = 3  # the parts of the name of a case that gives one input another dtype
 
 
 class Limits(Probe):
     name = "limits"
 
     def names(self, context: Context) -> Sequence[str]:
-        thorough = context.load <= 1 or "dtypes" in context.options.require
-        names = [name for name in context.plan(self.name).names if thorough or len(name.split(":")) < ALONE]
+        names = [name for name in context.plan(self.name).names if self._is_affordable(context, name)]
         if not context.survey.stepped and context.has_backward is True:
-            names = ["autocast:backward" if name == "autocast" else name for name in names] + ["second-backward"]
+            names = [name + BACKWARD * name.startswith(("autocast", "arguments")) for name in names]
+            names.append("second-backward")
         if not names:
             raise NoCases("the reference handles no other condition")
         return names
 
+    def _is_affordable(self, context: Context, name: str) -> bool:
+        """A heavy problem gets one case of `dtypes`, and none of `arguments`, unless they are required."""
+        limit, *parts = name.split(":")
+        return context.load <= 1 or limit in context.options.require or (limit != "arguments" and len(parts) < 2)
+
+    def left_out(self, context: Context) -> Sequence[str]:
+        return [name for name in context.plan(self.name).names if not self._is_affordable(context, name)]
+
     def case(self, name: str, options: Options) -> Case | None:
         case = Case(self.name, name)
-        return case if case.limit in LIMITS else None
+        return case if case.limit in LIMITS and (case.limit != "arguments" or "=" in name) else None
 
     def held(self, context: Context, outcomes: Sequence[Outcome]) -> str:
         return f"right with {', '.join(dict.fromkeys(outcome.case.limit for outcome in outcomes))}"

@@ -46,7 +46,7 @@ class Problem:
         """What is set before every call, timed or not, if one seed serves them all."""
         return self.seed if self.as_bench else None
 
-    def at(self, sizes: Mapping[str, int]) -> "Problem":
+    def at(self, sizes: Mapping[str, int | str]) -> "Problem":
         return replace(self, overrides={**self.overrides, **{name: str(size) for name, size in sizes.items()}})
 
 

@@ -71,5 +71,6 @@ def stepped(tensor: Tensor, value: int, use: Use, lengths: Collection[int]) -> T
     if "count" in kinds and "index" not in kinds and value > 2 and value * tensor.numel() not in lengths:
         return torch.randint(value // 2 + 1, value, tensor.shape, device="cpu")
     if "number" in kinds and kinds <= {"number", "arithmetic"}:
-        return max(value, 1) - torch.randint(2, tensor.shape, device="cpu")
+        near = max(value, 1) - torch.randint(2, tensor.shape, device="cpu")
+        return near * (torch.randint(4, tensor.shape, device="cpu") > 0) if tensor.dim() > 1 else near  # zero points
     return None

@@ -17,21 +17,21 @@ def plan(cases: Cases, probe: str) -> Plan:
     """With a `reason` if the problem wants gradients that its own reference cannot give."""
     try:
         if cases.reference.marked:
-            next(_options(cases, Case(probe, "own"), Variant()))
+            next(options(cases, Case(probe, "own"), Variant()))
     except Unusable as unusable:
         return Plan([], reason=str(unusable))
     return Plan(sizes.for_gradients(cases.sizing))
 
 
 def make(cases: Cases, case: Case, variant: Variant) -> Staged:
-    options = _options(cases, case, variant)
+    found = options(cases, case, variant)
     if case.name != "own":
-        return cases.vetted(case, options)
-    label, runner = next(options)  # judged as a draw is, even where torch's own backward is the less accurate
+        return cases.vetted(case, found)
+    label, runner = next(found)  # judged as a draw is, even where torch's own backward is the less accurate
     return Staged(label, Made(case, runner, cases.grounds))
 
 
-def _options(cases: Cases, case: Case, variant: Variant) -> Iterator[tuple[str, Backward]]:
+def options(cases: Cases, case: Case, variant: Variant) -> Iterator[tuple[str, Backward]]:
     changed = weights.randomised(cases, case, variant)
     label = weights.LABEL if changed else sizes.label(case) if case.sizes else LABELS.get(case.name, "")
     draws = cases.values.options("values", "signed", 1) if case.name == "signed" else [(label, cases.draws(0))]

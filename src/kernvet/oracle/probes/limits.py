@@ -1,8 +1,9 @@
 """Conditions that the problem does not state and the reference handles: its first draw under each."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 
 import torch
 from torch import OutOfMemoryError
@@ -11,14 +12,20 @@ from kernvet.contracts.close import dtype_name
 from kernvet.core.case import Case
 from kernvet.core.protocol import Form
 from kernvet.core.result import BadInput
+from kernvet.numerics.formats import as_real
 from kernvet.oracle.cases import Cases
+from kernvet.oracle.probes import gradients
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.requests import Plan, Variant
 from kernvet.oracle.runner import Runner
+from kernvet.oracle.sizes.cost import init_of
 from kernvet.oracle.staged import Staged, Unusable
 from kernvet.tensors.trees import Arguments
 
 MOST_ALONE = 3  # inputs that are given another dtype, one at a time
+MOST_ARGUMENTS, MOST_TRIED = 4, 12  # each loads both files again
+NEUTRAL = (-1, 0, 1)  # these, and flags, often turn a path off
+HEEDED = 1e-2  # an output must move by this share, for an argument to be seen in 16 bits too
 OTHER = {
     torch.float64: torch.float32,
     torch.float32: torch.bfloat16,  # which overflows nothing, unlike float16
@@ -34,8 +41,50 @@ def plan(cases: Cases, probe: str) -> Plan:
         with suppress(Unusable):
             _handled(cases, Case(probe, name))
             names.append(name)
+    names += islice(_arguments(cases), MOST_ARGUMENTS)
     cases.reference.source.activate()
     return Plan(names)
+
+
+def _arguments(cases: Cases) -> Iterator[str]:
+    """Other values of the file's constants that are no size, and that the reference is handed and heeds."""
+    reference, sizes = cases.reference, {name for axis in cases.sizing.axes for name in axis.names}
+    config = {} if reference.problem.suite or reference.problem.workload or cases.random else reference.source.config
+    free = [name for name in config if name in reference.source.given and name not in sizes]
+    scalars = {name: config[name] for name in free if isinstance(config[name], int | float)}
+    for name in sorted(scalars, key=lambda name: scalars[name] not in NEUTRAL)[:MOST_TRIED]:
+        for value in _others(scalars[name]):
+            if _heeds(cases, case := Case("limits", f"arguments:{name}={value}")):
+                yield case.name
+                break
+
+
+def _others(value: float) -> Sequence[float]:
+    if isinstance(value, bool):
+        return [not value]
+    if isinstance(value, float):
+        return [value / 2 or 0.5, 0.25]  # an epsilon shows only when it is large
+    return {-1: [4, -2], 0: [1], 1: [2, 0]}.get(value, [value + 1, value - 1])
+
+
+def _heeds(cases: Cases, case: Case) -> bool:
+    usual = cases.reference
+    try:
+        other = cases.resized(case)
+        theirs, ours = other.own.own.tensors, cases.own.own.tensors
+    except OutOfMemoryError:
+        raise
+    except Exception:
+        return False
+    handed = init_of(other.reference.source), other.reference.draw(0).frame
+    if other.random or handed == (init_of(usual.source), usual.draw(0).frame):
+        return False
+    alike = (n in theirs and t.shape == theirs[n].shape and _is_near(t, theirs[n]) for n, t in ours.items())
+    return not all(alike) and other.given_not_finite <= 2 * cases.given_not_finite
+
+
+def _is_near(ours: torch.Tensor, theirs: torch.Tensor) -> bool:
+    return torch.allclose(as_real(ours), as_real(theirs), rtol=HEEDED, atol=0, equal_nan=True)
 
 
 def _proposed(cases: Cases) -> Iterator[str]:
@@ -61,6 +110,10 @@ def _proposed(cases: Cases) -> Iterator[str]:
 def make(cases: Cases, case: Case, variant: Variant) -> Staged:
     if case.limit == "autocast":
         return under(Staged("", cases.own), case)
+    if case.limit == "arguments":
+        label = ", ".join(f"{name}={value}" for name, value in case.constants.items())
+        backward = (runner for _, runner in gradients.options(cases, case, variant))
+        return cases.vetted(case, [(label, next(backward) if case.backward else cases.own.runner)])
     other, label, runner, form = _handled(cases, case)
     staged = Staged(label, other.own) if other.random else other.vetted(case, [(label, runner)])
     return replace(staged, form=form)
