@@ -141,10 +141,10 @@ def test_the_judge_pauses_and_ends_all_of_a_worker(confined, session, files):
 def test_both_sides_of_a_timing_are_confined_and_apart(confined, files, monkeypatch):
     spaces, begin = [], sides.Side.__init__
 
-    def noting(side, worker, cold):
+    def noting(side, worker, *more):
         pid = worker._child._process.pid
         spaces.extend([os.readlink(f"/proc/{pid}/ns/pid"), os.stat(f"/proc/{pid}/root/tmp").st_dev])
-        begin(side, worker, cold)
+        begin(side, worker, *more)
 
     monkeypatch.setattr(sides.Side, "__init__", noting)
     pair = files.problem("x + 1"), files.candidate("1 + x")

@@ -75,4 +75,4 @@ class Loan:
     def give_back(self) -> None:
         with torch.inference_mode():
             for window, _ in self._windows:
-                window.set_(UntypedStorage(device=self._device))
+                window.set_(window.new_empty(0).untyped_storage(), 0, (0,), (1,))
