@@ -142,6 +142,9 @@ PROMISES = {
     "group-sizes": ("torch.randn(16, 4), torch.full((4,), 4)", "x, n", "(torch.arange(16) < sum(n.tolist()))[:, None] * x", "x.clone()"),
     "wrapped": (SLOTS, "t, i", LOOP.format("True"), "t[i.clamp(min=0)] * 2"),
     "safe-lookup": (SLOTS, "t, i", "t[i.clamp(min=0)] * (i != -100)[:, None]", "t[i] * (i != -100)[:, None]"),
+    "block-scale": (f"{X}, torch.full((8,), 0.02).repeat_interleave(16)", "x, s", "x * s", "x * s[::16].repeat_interleave(16)"),
+    "length-and-mask": (f"{X}, *(lambda n: (torch.arange(128) < n[:, None], n))(torch.full((8,), 128))", "x, m, n", "(x * m).sum(1) / n", "torch.stack([r[:k].mean() for r, k in zip(x, n.tolist())])"),
+    "product-of-constants": (f"{X}, *(lambda a: (a, 1 / a))(torch.full((128,), 0.5))", "x, a, b", "x * a * b", "x.clone()"),
     "gates": (f"{X}.sigmoid()", "g", "g.log().cumsum(1).diff().exp()", "g[:, 1:].clone()"),
 }  # fmt: skip
 

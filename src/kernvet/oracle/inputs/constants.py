@@ -32,7 +32,7 @@ def is_mask(tensor: Tensor, value: float, role: Role) -> bool:
     """Whether a kernel may take it for true or false. Ones that multiply may be either, and 0 and 1 suit both."""
     if tensor.dtype == torch.bool or (value in (0, 1) and role.tested):
         return True
-    if value != 1 or tensor.numel() < 2 or role.meets(OF_NUMBERS):
+    if value != 1 or tensor.numel() < 2 or role.recurs or role.meets(OF_NUMBERS):
         return False
     hides_scores = role.meets({"rsub", "sub", "log"}) and role.meets(SOFTMAXES, Reach.MIXED)
     return hides_scores or role.meets({"sum"}) or (0 < role.products <= MOST_MASKINGS and not role.scales)
@@ -48,7 +48,9 @@ def levels(tensor: Tensor, value: float, role: Role) -> tuple[float, float] | No
 
 def moved(tensor: Tensor, value: float, role: Role, others: Collection[float], turned: bool) -> Tensor:
     """It does not pass the value of any of the `others`, as an upper bound must not. `turned` is for zeros."""
-    if tensor.numel() == 1 and value.is_integer() and (value > 1 or role.meets(OF_COUNTS)):
+    if value.is_integer() and value > 1:  # a step, a zero point, or the end of a range
+        return tensor.detach() - (torch.randint(2, tensor.shape, device="cpu") if tensor.numel() > 1 else 1)
+    if tensor.numel() == 1 and value.is_integer() and role.meets(OF_COUNTS):
         return tensor.detach() + 1
     shares = (1 + 3 * torch.rand(tensor.shape, dtype=torch.float64, device="cpu")) / 4
     if not value:

@@ -46,6 +46,7 @@ class Use:
     edges: set[int] = field(default_factory=set)  # on both sides of each comparison, and an op's own special values
     clamps: set[int] = field(default_factory=set)  # on both sides of each bound
     escapes: bool = False  # its values become Python's, where a comparison cannot be seen
+    longest: int | None = None  # it is ordered against the places of an axis, and is a length up to this
     modulus: int | None = None  # the reference wraps it round at this, as a ring buffer does a position
 
 
@@ -100,6 +101,9 @@ class Uses(Watcher):
         elif name in ORDERINGS or not results:
             for use in self.note(tensor, "count"):
                 use.escapes |= not results
+                places = (t for t in tensors_in(list(args.values())) if t.numel() > 1 and not self._behind(t)[0])
+                for length in (int(t.max()) + 1 for t in places if results and not is_inexact(t)):
+                    use.longest = min(length, use.longest or length)
         elif is_inexact(results[0]):
             self.note(
                 tensor,
@@ -243,7 +247,9 @@ def with_sentinels(values: Tensor, use: Use, origin: Origin, limits: list[int]) 
 
 def at_edges(values: Tensor, use: Use, origin: Origin, limits: list[int]) -> Tensor | None:
     """Beside a test for a special value, a clamp only makes that value safe to look up."""
-    return _with(values, use.edges | (set() if use.sentinels or use.edges else use.clamps), use)
+    edges = use.edges | (set() if use.sentinels or use.edges or use.escapes else use.clamps)
+    most = max(use.longest, int(values.max())) if use.longest else math.inf  # no kernel takes a length past its buffer
+    return _with(values, {edge for edge in edges if edge <= most}, use)
 
 
 def _with(values: Tensor, wanted: set[int], use: Use) -> Tensor | None:

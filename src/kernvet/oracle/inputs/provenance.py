@@ -25,6 +25,7 @@ class Shaping(IntEnum):
 
 
 KEEPING = {"_to_copy", "clone", "copy", "triu", "tril", "masked_fill", "_unsafe_view", "complex"}
+FILLS = {"_to_copy", "clone", "fill", "zero"}
 AFFINE = {"add", "sub", "rsub", "mul", "div", "neg"}
 UNBOUNDED = {"softplus", "exp", "log_sigmoid_forward"}  # step sizes and log-gates: one-signed, of any size
 LINEAR = {"mm", "bmm", "cat", "stack", "abs", "repeat", "diag_embed", "index", "index_put", "where"}
@@ -51,6 +52,8 @@ class Origin:
     kept: bool = False  # a caller gave it, and nothing says what other values it could have
     masked: bool = False  # a mask went into it that depends on an element's place
     causes: frozenset[int] = frozenset()  # its draws, and those of the masks that went into it
+    factories: frozenset[int] = frozenset()  # the ops that made it, or its parts, from no tensor
+    arranged: bool = False  # it has been through an op that may tie its elements to each other
 
 
 def inferred(number: int, law: Law | None) -> Origin:
@@ -65,7 +68,7 @@ def inferred(number: int, law: Law | None) -> Origin:
 class Tracer(Watcher):
     def __init__(self) -> None:
         super().__init__()
-        self._origins, self._draws = ByStorage(), 0
+        self._origins, self._draws, self._factories = ByStorage(), 0, 0
 
     def origin(self, tensor: Tensor) -> Origin:
         return self._origins.get(tensor.untyped_storage(), Origin()) if tensor.layout == torch.strided else Origin()
@@ -91,9 +94,10 @@ class Tracer(Watcher):
 
     def _computed(self, func: Any, args: dict[str, Any]) -> Origin:
         name = signature(func).name
-        if name.endswith("_like") or name.startswith("new_"):
-            return Origin()
         given = list(tensors_in(list(args.values())))
+        if not given or name.endswith("_like") or name.startswith("new_"):
+            self._factories += 1
+            return Origin(factories=frozenset({self._factories}))
         reads = [t for t in given if t.dtype != torch.bool or name == "_to_copy"]
         origins = [self.origin(t) for t in reads]
         step = _step(name, args, tensors=sum(t.numel() > 1 for t in reads))
@@ -105,7 +109,12 @@ class Tracer(Watcher):
         masks = [self.origin(t) for t in given if t.dtype == torch.bool]
         masked = any(origin.masked for origin in origins + masks) or not all(mask.elementwise for mask in masks)
         causes = frozenset().union(*(origin.causes for origin in origins + masks))
-        return Origin(draws, shaping, bounded, elementwise, masked=masked, causes=causes)
+        factories = frozenset().union(*(origin.factories for origin in origins + masks))
+        alone = (torch.Tag.pointwise in func.tags or name in FILLS) and sum(t.numel() > 1 for t in given) <= 1
+        dense = [t for t in given if t.layout == torch.strided]
+        repeated = any(1 < t.untyped_storage().nbytes() // t.element_size() < t.numel() for t in dense)
+        arranged = not alone or repeated or any(origin.arranged for origin in origins)
+        return Origin(draws, shaping, bounded, elementwise, False, masked, causes, factories, arranged)
 
 
 def _step(name: str, args: dict[str, Any], tensors: int) -> Shaping:

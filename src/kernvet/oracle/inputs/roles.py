@@ -18,6 +18,7 @@ SOFTMAXES = {"_softmax", "_safe_softmax", "_log_softmax", "logsumexp", "amax"}
 SUMS = (Family.MATMUL, Family.CONV, Family.SUM, Family.SCATTER, Family.BAG)
 MASKED = -9e3  # a score this low stands for minus infinity
 ROOMY_HALF = 2**14  # a float16 sum up to this can be added in another order
+LARGEST_HALF = 65504.0
 LARGEST_EPSILON = 1e-3
 EPSILONS = {"add": "other", "maximum": "other", "clamp": "min", "clamp_min": "min"}  # the argument that may be one
 # Where the reference has no epsilon, an operand of this size shows an added 1e-6, and not a mere guard against zero.
@@ -39,6 +40,7 @@ class Role:
     written: bool = False
     tested: bool = False  # it is compared with a constant, or taken for true or false
     products: int = 0  # with other tensors
+    recurs: bool = False  # one of those is made of itself, as in a scan over a gate
     scales: bool = False  # in one of those it is the same vector for all rows, or the other is made of 8-bit codes
 
     def meets(self, ops: set[str], within: Reach = Reach.ALONE) -> bool:
@@ -72,7 +74,7 @@ class Roles(Watcher):
                 role = self.roles[name]
                 role.ops[known.name] = min(reach, role.ops.get(known.name, reach))
                 if reach is Reach.ALONE and results:
-                    self._note(role, known.name, tensor, others, results[0])
+                    self._note(name, known.name, tensor, others, results[0])
                 onward = max(reach, Reach.FAR if not pointwise else Reach.MIXED if others else Reach.ALONE)
                 behind[name] = min(onward, behind.get(name, onward))
         for result in results:
@@ -82,11 +84,15 @@ class Roles(Watcher):
     def _behind_of(self, tensor: Tensor) -> dict[str, Reach]:
         return self._behind.get(tensor.untyped_storage(), {})
 
-    def _note(self, role: Role, op: str, tensor: Tensor, others: list[Tensor], result: Tensor) -> None:
+    def _note(self, name: str, op: str, tensor: Tensor, others: list[Tensor], result: Tensor) -> None:
+        role = self.roles[name]
         role.tested |= not others and (op in TESTS or (op in COPIES and result.dtype == torch.bool))
         if op == "mul" and others:
             role.products += 1
-            is_vector = tensor.dim() < 2 and tensor.numel() < result.numel()
+            role.recurs |= any(name in self._behind_of(other) for other in others)
+            is_vector = (
+                tensor.dim() < 2 or (tensor.shape[0] == 1 and tensor.numel() in tensor.shape)
+            ) and tensor.numel() < result.numel()
             role.scales |= is_vector or any(self._codes & self._behind_of(other).keys() for other in others)
 
 
@@ -104,8 +110,11 @@ class Floor:
 
 
 class Gauge(Watcher):
-    def __init__(self) -> None:
+    """With `halves`, a kernel may hold each product's operands and result in float16, whatever the reference does."""
+
+    def __init__(self, halves: bool = False) -> None:
         super().__init__()
+        self._halves = halves
         self.ops, self.floors = 0, list[Floor]()
         self.dead_rows = False  # a softmax has no live element: kernels differ there, and none is wrong
         self.random = False
@@ -123,6 +132,9 @@ class Gauge(Watcher):
         returned = func(*args, **(kwargs or {}))
         if FAMILIES.get(known.name) in SUMS and _is_real(returned) and returned.dtype == torch.float16:
             self.crowded |= bool(returned.abs().max() > ROOMY_HALF)
+        elif self._halves and FAMILIES.get(known.name) in (Family.MATMUL, Family.CONV) and _is_real(returned):
+            operands = [tensor.abs().max() for tensor in tensors_in(list(named.values())) if _is_real(tensor)]
+            self.crowded |= bool(returned.abs().max() > ROOMY_HALF or max(operands, default=0) > LARGEST_HALF)
         return returned
 
 

@@ -7,14 +7,13 @@ import torch
 from torch import Tensor
 
 from kernvet.numerics.formats import finite_part
-from kernvet.oracle.inputs.roles import Floor
+from kernvet.oracle.inputs.roles import LARGEST_HALF, Floor
 
 TRIAL = 4  # halvings that show how an operand follows the input
 LEAST_POWER = 0.4  # of the input; a square root has a half
 MOST_HALVINGS = 44  # squares stay far inside float32
 ALL_HALVINGS = 200  # nothing is left of a float16
 NEAR = 16  # epsilons: an operand up to this still shows it
-LARGEST_HALF = 65504.0
 EASINGS = (0, 2, 5, 8)  # doublings fewer, if the reference overflows
 LEAST_DOUBLINGS = 4
 # Their argument is saturated, or has lost its digits, long before.

@@ -90,11 +90,15 @@ class Values:
     def _gauge(self, call: Arguments) -> Gauge | None:
         """None if the reference raises."""
         try:
-            return self._under(Gauge(), call.on(self.reference.device))
+            return self._under(Gauge(self._may_be_half), call.on(self.reference.device))
         except torch.OutOfMemoryError:  # which says nothing of these values
             raise
         except Exception:
             return None
+
+    @cached_property
+    def _may_be_half(self) -> bool:
+        return self.has_halves or any(weight.dtype == torch.float16 for weight in self.reference.weights)
 
     @cached_property
     def _given(self) -> Gauge:
@@ -226,6 +230,8 @@ class Values:
                 return None
             if origins[key].kept and not (name in STATED and self.reference.traits.redraws):
                 return None
+            if name not in STATED and self._has_dependants(key):
+                return None
             use = use if only is None else replace(use, edges=use.edges & {only}, clamps=set())
             return rule(tensor, use, origins[key], limits)
 
@@ -248,7 +254,8 @@ class Values:
     def _has_dependants(self, key: str) -> bool:
         """Labels that are a copy of the tokens do not count."""
         own, origins = self.first[key], self.reference.origins
-        related = (self.first[other] for other in self.first if origins[other].causes & origins[key].causes)
+        roots = {name: origins[name].causes or {-number for number in origins[name].factories} for name in self.first}
+        related = (self.first[other] for other in self.first if roots[other] & roots[key])
         return any((tensor.shape, tensor.dtype) != (own.shape, own.dtype) for tensor in related)
 
     def _ops_with(self, key: str, values: Tensor) -> int | None:
@@ -272,9 +279,15 @@ class Values:
             return []
         return [key for key in keys if self._is_read(key) and (self.first[key].numel() > 1 or not origins[key].kept)]
 
+    def _is_tied(self, key: str) -> bool:
+        """To another input, or element to element, as a table that was repeated is. That is a promise."""
+        own, others = self.reference.origins[key], (o for k, o in self.reference.origins.items() if k != key)
+        return own.arranged or any(own.factories & other.factories for other in others)
+
     @cached_property
     def _constants(self) -> dict[str, float]:
-        found = {key: value for key in self._undrawn if (value := constants.value_of(self.first[key])) is not None}
+        free = [key for key in self._undrawn if not self._is_tied(key)]
+        found = {key: value for key in free if (value := constants.value_of(self.first[key])) is not None}
         other = self.reference.draw(1).tensors if found else {}
         return {key: value for key, value in found.items() if key in other and constants.value_of(other[key]) == value}
 
