@@ -248,3 +248,9 @@ def test_states_in_a_list_that_is_numbered_anew_are_not_mistaken_in_a_timing(che
         problem, files.candidate("self.net(x)", init=init.format(block)), mode="train", timing=True, probes=("timing",)
     )
     assert (result.verdict, result.speedup is None) == ("pass", False)
+
+
+def test_a_norm_folded_into_a_scale_and_a_shift_is_not_rejected(verdict):
+    normed = "self.norm = nn.BatchNorm1d(64)", "self.norm(x)"
+    folded = parameters("scale", "torch.ones(64) / (1 + 1e-5) ** 0.5") + "\n" + parameters("shift", "torch.zeros(64)")
+    assert verdict(normed, (folded, "x * self.scale + self.shift")) == "pass"

@@ -222,10 +222,16 @@ class Pairing:
         copied = copying and not self._is_repacked(link) and (link.ours in self.named or not both_constant)
         return link if (copied or self._is_equal(link)) and len(theirs.sources) <= 1 else None
 
+    def _may_be_fold(self, link: Link) -> bool:
+        """A constant of another name and value may stand for several weights, as a scale does for a norm's."""
+        ours, theirs = self._sides(link)
+        constant = None not in (ours.constant_in(link.ours), theirs.constant_in(link.theirs))
+        return constant and link.ours not in self.named and not self._is_equal(link)
+
     def changes(self, copying: bool) -> Changes:
         """A candidate that holds nothing of the kind has ignored a weight, and no checkpoint could reach it."""
         fixed = {part.weight for part, link in self.links.items() if self.aimed(link, copying) is None}
-        hidden = bool(self._hiding_places())
+        hidden = bool(self._hiding_places()) or any(map(self._may_be_fold, self.links.values()))
         fixed |= {n for n, weight in self._missing().items() if hidden or (weight.random and self.same_draws)}
         constant = [n for n in self.wanted if self.ours[n].starts_constant]
         left = [self.ours[n].name for n in constant if n in fixed]
