@@ -31,3 +31,14 @@ def test_a_slip_is_told_what_to_write(call, words):
 def test_a_reference_may_have_those_keywords():
     x = torch.linspace(-1, 1, 8)
     assert kv.assert_close(x + 3, lambda x, atol, seed: x + atol + seed, x, atol=1, seed=2).verdict == "pass"
+
+
+def test_a_result_that_was_computed_earlier_is_no_reference():
+    a, b = torch.randn(2, 256, 256, generator=torch.Generator().manual_seed(0))
+    expected, scratch = a @ b, torch.empty(256, 256)
+    with pytest.raises(kv.BadInput, match="computed before the call"):
+        kv.assert_close((a[:, :, None] * b).sum(1), lambda: expected)
+    with pytest.raises(kv.Failure):
+        kv.assert_close(b @ a, lambda a, b: torch.mm(a, b, out=scratch), a, b)
+    with pytest.raises(kv.Failure):
+        kv.assert_close(a + 1, lambda a: a, a)

@@ -21,6 +21,7 @@ from kernvet.core.result import BadInput, Result, Verdict
 from kernvet.judge.check import check
 from kernvet.judge.session import Session
 from kernvet.judge.task import Task
+from kernvet.numerics.formats import is_inexact
 from kernvet.oracle.client import Broken
 from kernvet.probes import OF_FILES, PROBES
 from kernvet.problems.callables import Surroundings, model_of, module_of
@@ -29,7 +30,7 @@ from kernvet.problems.pair import Pair, Problem
 from kernvet.process import blame
 from kernvet.reports import terminal
 from kernvet.tensors import state
-from kernvet.tensors.trees import CallArguments
+from kernvet.tensors.trees import CallArguments, leaves
 from kernvet.worker import client as worker
 
 CLOSE, VERIFY = "kv.assert_close(actual, reference, *args)", "kv.verify(kernel, reference, *args)"
@@ -205,9 +206,15 @@ class Verifier:
     def assert_close(self, actual: Any, reference: Called, /, *args: Any, **kwargs: Any) -> Result:
         """`kv.assert_close`, with these options. Those that choose probes mean nothing here."""
         vet_assert_close(actual, reference)
-        build = partial(_returning, actual, reference)
+        stored: list[str] = []
+        build = partial(_returning, actual, reference, stored)
         job = Job(reference, reference, (args, kwargs), "the result", build, self._outputs, self._seed, False, True)
         result, _ = _run(job, Options(precision=self._settings.precision, probes=("given",)))
+        if stored and result.verdict is Verdict.WRONG:
+            raise BadInput(
+                "The reference returns a tensor that was computed before the call, and the result differs from it. "
+                f"The tolerance comes from running the computation, so pass that and its arguments: {CLOSE}."
+            )
         findings = tuple(replace(found, replays=0, replays_failed=0) for found in result.findings)
         unchecked = tuple(gap for gap in result.unchecked if gap.probe == "given")
         return self._passed(replace(result, probes=result.probes[:1], findings=findings, unchecked=unchecked))
@@ -223,17 +230,28 @@ def _run(job: Job, settings: Options) -> tuple[Result, tuple[str, ...]]:
         return run(job, settings)
 
 
-def _returning(actual: Any, reference: Called) -> nn.Module:
-    """The reference, so that its effects on inputs and state are there too, but its first result is `actual`."""
+def _returning(actual: Any, reference: Called, stored: list[str]) -> nn.Module:
+    """The reference, so that its effects on inputs and state are there too, but its first result is `actual`.
+
+    `stored` gets the names of the float outputs that the reference holds ready, and whose rounding nothing shows.
+    """
     model, results = model_of(reference), [actual]
+    held = [t for t in Surroundings(reference).tensors if is_inexact(t) and t.layout == torch.strided]
 
     def forward(*args: Any, **kwargs: Any) -> Any:
+        before = {tensor.untyped_storage(): _writes(tensor) for tensor in held}
         own = model(*args, **kwargs)
+        dense = ((n, t) for n, t in leaves(own, "output") if isinstance(t, Tensor) and t.layout == torch.strided)
+        stored.extend(name for name, tensor in dense if before.get(tensor.untyped_storage()) == _writes(tensor))
         return results.pop() if results else own
 
     holder = model_of(forward)
     holder._modules, holder._parameters, holder._buffers = model._modules, model._parameters, model._buffers
     return holder
+
+
+def _writes(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
 
 
 def using(
