@@ -84,6 +84,7 @@ def test_nothing_is_overwritten_unasked_or_while_it_is_written(tmp_path, records
             Writer(path)
         assert (verdicts(path), source.read_text()) == ({"a": "pass"}, "x = 1\n")
         writer.begin(records.header(), overwrite=True)
+        writer.end(Ending.FINISHED)
     assert verdicts(path) == {}
 
 

@@ -25,6 +25,7 @@ class Writer:
     def __init__(self, path: str) -> None:
         """Changes nothing that is there: `begin` or `resume` comes next."""
         self.path, self._synced, self._torn = path, time.monotonic(), False
+        self._held: list[bytes] | None = None  # the first lines, while the record that they will replace stands
         with self._reported():
             if not os.path.lexists(folder := os.path.dirname(path) or os.curdir):
                 os.makedirs(folder, exist_ok=True)
@@ -46,14 +47,22 @@ class Writer:
         return not (self._regular and os.fstat(self._file).st_size)
 
     def begin(self, header: Fields, *, overwrite: bool = False, remedy: str = "add --overwrite") -> None:
+        """An earlier record stands until there is a result, or the run has finished without one."""
         if not self.is_empty:
             if not self._is_a_record():
                 raise BadInput(f"{self.path} exists and is not a record, so it is left as it is. Name another file.")
             if not overwrite:
                 raise BadInput(f"{self.path} already holds a record. Name another file, or {remedy}.")
+            self._held = []
+        self._write(line("header", header))
+
+    def _replace(self) -> None:
+        """The earlier record gives way to what was held back."""
+        if (held := self._held) is not None:
             with self._reported():
                 os.ftruncate(self._file, 0)
-        self._write(line("header", header))
+            self._held = None
+            self._write(b"".join(held))
 
     def resume(self, header: Fields) -> None:
         """Goes on after the last whole line. Read the record first: the lock is held, so it cannot change."""
@@ -69,6 +78,7 @@ class Writer:
         self._write(b"".join(line("plan", {"cases": chunk}) for chunk in _chunks(cases)))
 
     def result(self, result: Mapping[str, Any]) -> None:
+        self._replace()
         self._write(line("result", {"id": result["id"], **result}))
 
     def cause(self, suite: str, verdict: str, subject: str, ids: Sequence[str], cause: Mapping[str, Any]) -> None:
@@ -80,9 +90,13 @@ class Writer:
         self._write(b"".join(line("not_run", {"reason": reason, "gone": gone, "ids": chunk}) for chunk in _chunks(ids)))
 
     def end(self, ending: Ending, message: str | None = None) -> None:
+        if ending is Ending.FINISHED:
+            self._replace()
         self._write(line("end", {"ending": ending, "message": message, "ended": now()}), sync=True)
 
     def _write(self, data: bytes, sync: bool = False) -> None:
+        if self._held is not None:
+            return self._held.append(data)
         with self._reported():
             if self._torn and self._regular:
                 self._mend()
