@@ -6,6 +6,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import click
 
@@ -13,6 +14,7 @@ from kernvet.cli.console import console_on, ending
 from kernvet.core.result import BadInput
 from kernvet.process.descriptors import OUT_OF_DESCRIPTORS
 from kernvet.records.diff import Merged, compare
+from kernvet.records.homes import Homes
 from kernvet.records.reader import Record, record_files
 from kernvet.records.scores import levels_of, scores
 from kernvet.reports import files, overview
@@ -57,11 +59,12 @@ def report(paths: tuple[str, ...], base: tuple[str, ...], as_json: bool, **forma
 
 
 def _gathered(paths: tuple[str, ...], base: tuple[str, ...], reports: list[Report]) -> Summary:
-    records = map(Record, record_files(paths))
+    opened = partial(Record, for_sharing=bool(reports))
+    records = map(opened, record_files(paths))
     if not base:
         return gather(records, reports)
-    before, kept = Merged(map(Record, record_files(base))), list(records)  # a pipe can be opened only once
-    changes = Changes.of(", ".join(base), compare(before, Merged(kept)))
+    before, kept = Merged(map(opened, record_files(base))), list(records)  # a pipe can be opened only once
+    changes = Changes.of(", ".join(map(Homes().in_text, base) if reports else base), compare(before, Merged(kept)))
     del before
     return gather(kept, reports, changes)
 

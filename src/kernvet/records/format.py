@@ -58,6 +58,7 @@ def now() -> str:
 def _environment() -> Fields:
     versions = {"kernvet": __version__, "python": platform.python_version()}
     machine = {"host": platform.node(), "system": f"{platform.system()} {platform.machine()}", "folder": os.getcwd()}
+    machine["home"] = os.path.expanduser("~")
     commit = _git("rev-parse", "HEAD")
     changes = _git("status", "--porcelain", "--untracked-files=no") if commit else None
     checkout = {"commit": commit, "dirty": None if changes is None else bool(changes)}

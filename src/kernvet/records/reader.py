@@ -14,6 +14,7 @@ from typing import IO, Any
 
 from kernvet.core.result import BadInput, Remedy
 from kernvet.records.format import NAME, VERSION, Ending, Fields, why_not_run
+from kernvet.records.homes import Homes
 from kernvet.records.migration import migrate
 
 # How the writer starts a result. The first pass takes the id from it, and leaves the rest of the line unparsed.
@@ -26,9 +27,12 @@ _decode = json.JSONDecoder().decode
 
 
 class Record:
-    """Raises BadInput if the file cannot be read, is not a record, is of a newer format or is damaged."""
+    """Raises BadInput if the file cannot be read, is not a record, is of a newer format or is damaged.
 
-    def __init__(self, path: str) -> None:
+    If it is read `for_sharing`, home folders are written as ~, and the host is left out.
+    """
+
+    def __init__(self, path: str, *, for_sharing: bool = False) -> None:
         self.path = path
         self.plan: dict[str, Fields] = {}  # by id, in the order planned
         self.causes: list[Fields] = []  # each with the `ids` of the results that it explains
@@ -42,7 +46,11 @@ class Record:
         with self._reported():
             self._file = _rewindable(path)
             weakref.finalize(self, self._file.close)
-            self.header = header_of(self._file.readline(LONGEST_HEADER), path)
+            self.header = header_of(first := self._file.readline(LONGEST_HEADER), path)
+            self._shown = Homes(self.header["environment"].get("home")).in_json if for_sharing else None
+            if self._shown:
+                self.header, self.path = header_of(self._shown(first), path), Homes().in_text(path)
+                self.header["environment"].pop("host", None)
             self._index()
 
     @property
@@ -66,7 +74,7 @@ class Record:
         causes = {id: found["cause"] for found in reversed(self.causes) for id in found["ids"]}
         with self._reported():
             self._file.seek(0)
-            for number, text in enumerate(self._file, 1):
+            for number, text in enumerate(self._lines(), 1):
                 if number in standing:
                     try:
                         result = _result(_decode(text.decode()))
@@ -84,8 +92,11 @@ class Record:
         place = f"{self.path}:{self.judged.get(id, 2)}"
         return BadInput(f"{place} is damaged: {id} has a field that is missing or of another type.")
 
+    def _lines(self) -> Iterable[bytes]:
+        return map(self._shown, self._file) if self._shown else self._file
+
     def _index(self) -> None:
-        for number, text in enumerate(self._file, 2):
+        for number, text in enumerate(self._lines(), 2):
             if not text.endswith(b"\n") and not is_whole(text):
                 self.torn = bool(text.strip())
                 break

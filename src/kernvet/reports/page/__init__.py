@@ -201,5 +201,5 @@ def _run(path: str, header: dict[str, Any]) -> dict[str, str]:
     )
     told = {"record": path, "command": isinstance(words, list) and shlex.join(map(str, words))}
     started = str(header.get("started") or "").replace("T", " ").replace("+00:00", " UTC")
-    told |= {"started": started, "commit": commit, "host": known.get("host"), "versions": versions}
+    told |= {"started": started, "commit": commit, "versions": versions}
     return {name: str(value) for name, value in told.items() if value}
