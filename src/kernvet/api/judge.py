@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import secrets
 import threading
 import warnings
 import weakref
@@ -13,6 +14,7 @@ from functools import partial
 from typing import Any, Self, cast
 
 from kernvet import probes
+from kernvet.api.answers import unfenced
 from kernvet.batch import executors
 from kernvet.batch.executor import Submission
 from kernvet.batch.pool import Pool
@@ -37,6 +39,7 @@ def task_of(
     problem: Source, candidate: Source, like: Problem, uuid: str | None, env: Mapping[str, str | None], folder: str
 ) -> Submission:
     """The jobs work in `folder`."""
+    candidate = unfenced(candidate) if isinstance(candidate, str) and _is_text(candidate) else candidate
     defined = not _is_text(problem) and is_json(os.fspath(problem))
     given = {PROBLEM: problem, SOLUTION if defined and str(candidate).lstrip()[:1] == "{" else CANDIDATE: candidate}
     texts = {name: str(text).encode(errors="surrogatepass") for name, text in given.items() if _is_text(text)}
@@ -47,7 +50,9 @@ def task_of(
     builds = (
         neighbours.BUILDS.search(str(candidate)) if _is_text(candidate) else neighbours.builds([os.fspath(candidate)])
     )
-    return Submission(Pair(_at_workload(chosen, uuid) if defined else chosen, paths[1], dict(env)), texts, bool(builds))
+    pair = Pair(_at_workload(chosen, uuid) if defined else chosen, paths[1], dict(env))
+    sources = {} if _is_text(problem) else neighbours.sources_of(chosen)
+    return Submission(pair, texts, bool(builds), secret_draw=2**33 + secrets.randbits(32), sources=sources)
 
 
 def _problem(seed: Any, mode: str, math_sdpa: bool, constants: Mapping[str, Any]) -> Problem:

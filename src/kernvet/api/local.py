@@ -8,6 +8,7 @@ from kernvet.backends.devices import open_device
 from kernvet.core import aborts
 from kernvet.core.codec import Blob, Data, encode, restored
 from kernvet.core.protocol import Reply, Request
+from kernvet.core.result import Read
 from kernvet.problems.source import Opener
 from kernvet.process.child import Failure
 from kernvet.process.service import Answer, Phases, Service, asked, understood
@@ -20,6 +21,7 @@ class LocalChild:
     def __init__(self, module: str, device: str, first_flags: state.Values, opener: Opener) -> None:
         self._service: Service | None = importlib.import_module(module).service(open_device(device), Phases(), opener)
         self._flags = first_flags
+        self.reads: list[Read] = []  # not watched: an audit hook would stay in the caller's process
 
     @property
     def running(self) -> bool:

@@ -56,11 +56,11 @@ class Actor:
         return None
 
     def judge(
-        self, pair: Pair, terms: Mapping[str, float], files: Mapping[str, bytes | None]
+        self, pair: Pair, terms: Mapping[str, float], secret_draw: int | None, files: Mapping[str, bytes | None]
     ) -> Result | BadInput | Lost:
         self._files = {path: self._files[path] if data is None else data for path, data in files.items()}
         try:
-            return self._job.judge(Submission(pair, self._files, terms=terms))
+            return self._job.judge(Submission(pair, self._files, terms=terms, secret_draw=secret_draw))
         except (BadInput, Lost) as error:
             return error
 
@@ -185,7 +185,7 @@ class ActorJob:
             raise Lost(f"An actor did not start; every node needs kernvet and torch installed. {lost}") from None
 
     def judge(self, task: Submission) -> Result:
-        return self._reply(self._remote(self._actor.judge, task.pair, task.terms, self._files(task)))
+        return self._reply(self._remote(self._actor.judge, task.pair, task.terms, task.secret_draw, self._files(task)))
 
     def _files(self, task: Submission) -> dict[str, bytes | None]:
         """By absolute path. None stands for what the task before had there."""

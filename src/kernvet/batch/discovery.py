@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import groupby, pairwise
@@ -46,6 +46,13 @@ def pairs_in(root: str, problems: str | None = None) -> list[Found]:
         raise BadInput(f"--problems is for a KernelBench run, and {root} has no level_L_problem_P_sample_S_kernel.py.")
     found += [Found(p.problem.path, p.candidate, workload=p.problem.workload) for p in definitions.pairs_in(root)]
     return found + (_samples(sorted(kernels), root, problems) if kernels else [])
+
+
+def passed_over(root: str, found: Sequence[Found]) -> list[str]:
+    """The Python files that may be meant as candidates, since they speak of a ModelNew, and are not judged."""
+    taken = {path for pair in found for path in (pair.problem, pair.candidate)}
+    paths = (os.path.join(folder, name) for folder, names in walk(root) for name in names)
+    return [path for path in paths if path.lower().endswith(".py") and path not in taken and "ModelNew" in skim(path)]
 
 
 def _candidates(folder: str, names: list[str]) -> list[str]:

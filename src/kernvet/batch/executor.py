@@ -83,6 +83,8 @@ class Submission:
     texts: Mapping[str, bytes] = field(default_factory=dict)  # those of its two paths that are only names for these
     builds: bool = False  # the candidate may build an extension when it is imported
     terms: Mapping[str, float] = field(default_factory=dict)  # options of its own
+    secret_draw: int | None = None
+    sources: Mapping[str, str] = field(default_factory=dict)  # the problem's, as they were when it was submitted
 
     @property
     def problem(self) -> tuple[str, bytes | None, str | None]:
@@ -91,8 +93,8 @@ class Submission:
         return problem.path, self.texts.get(problem.path), problem.workload["uuid"] if problem.workload else None
 
     def unfinished(self, why: str) -> Result:
-        """It says nothing of its files."""
-        return unjudged(self.pair, Code.MACHINE, f"kernvet could not finish it: {why}")
+        """It says nothing of its files, but the candidate may have been the cause."""
+        return unjudged(self.pair, Code.MACHINE, f"kernvet could not finish it: {why}", blameless=False)
 
 
 class Lost(Exception):

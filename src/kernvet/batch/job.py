@@ -68,6 +68,7 @@ class Dead:
 class Judge(Request[Result | Dead]):
     pair: Pair
     terms: Mapping[str, float] = field(default_factory=dict)  # options of its own
+    secret_draw: int | None = None
 
 
 class Desk:
@@ -98,7 +99,7 @@ class Desk:
         with self._turns.sharing():
             self.session.start()
             waited = self._turns.waited
-            result = self._result(Task(request.pair, self.session.options).using(**request.terms))
+            result = self._result(Task(request.pair, self.session.options, request.secret_draw).using(**request.terms))
             doubted = result.verdict is not Verdict.PASS and self.session.device != "cpu"
             if doubted and (fault := self.session.device_fault()):
                 return Dead(f"the device {self._census.identity} stopped working: {fault}")
@@ -120,7 +121,7 @@ class Desk:
         """The oracle knows a problem by its path, and must not answer for what was there before."""
         loaded, self._served = neighbours.digest(neighbours.files_of_problem(problem)), self._served + 1
         if loaded != self._loaded or self._served > ORACLE_TASKS:
-            self.session.oracle.close()
+            self.session.forget()
             self._loaded, self._served, self._failures = loaded, 1, []
         self._failures = [failure for failure in self._failures if failure[0] == problem]
         if len(self._failures) >= BROKEN_TRIES:

@@ -150,7 +150,7 @@ class JobProcess:
         self._channel.send(requests.Opening(replace(self._options, plan=plan), locks_folder()))
 
     def judge(self, task: Submission) -> Result:
-        reply = self._ask(requests.Judge(self._placed(task), task.terms), Lost)
+        reply = self._ask(requests.Judge(self._placed(task), task.terms, task.secret_draw), Lost)
         if isinstance(reply, requests.Dead):
             raise DeviceLost(reply.how)
         return restored(Result, self._scratch.hidden(reply.to_json())) if task.texts else reply

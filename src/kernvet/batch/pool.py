@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
 from kernvet.batch.executor import Builder, DeviceLost, Executor, Job, Lost, Submission
-from kernvet.core.result import BadInput, Result
+from kernvet.core.result import BadInput, Code, Result
+from kernvet.judge.account import unjudged
+from kernvet.problems import neighbours
 
 MOST_LOSSES = 3  # of jobs under one task, or of one job as it starts
 
@@ -182,7 +184,8 @@ class Pool:
         except Exception as error:
             self._lost(entry, error)
             return False
-        _settle(entry, result)
+        why = neighbours.changed(entry.task.sources)
+        _settle(entry, unjudged(entry.task.pair, Code.REFERENCE, why) if why else result)
         return True
 
     def _lost(self, entry: Entry, error: Exception) -> None:

@@ -6,10 +6,12 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from kernvet.core.caches import cache_folder
 from kernvet.core.result import BadInput, Verdict
+from kernvet.process import reads
 from kernvet.records.format import PACKAGES, Fields, header
 from kernvet.records.reader import Record
 from kernvet.records.writer import Logbook, Writer
@@ -45,6 +47,7 @@ class Ledger(Logbook):
         writer, record = self._reopen(header(command, settings), cases)
         wanted, known = {case["id"]: case for case in cases}, record.plan if record else {}
         self._left, self.planned = dict.fromkeys(wanted), len(wanted)
+        stamp = cache(reads.stamp)
         same = {id for id in (record.judged if record else ()) if _made_alike(known.get(id, {}), wanted.get(id, {}))}
         writer.plan(case for id, case in wanted.items() if known.get(id) != case and id not in same)
         gone = [case for id, case in known.items() if id not in wanted]
@@ -54,7 +57,10 @@ class Ledger(Logbook):
             if (id := result["id"]) in same and known[id] != wanted[id]:  # as in the spelling of a path
                 writer.plan([wanted[id]])
                 writer.result(result)
-            if id in same and _is_finished(result):
+            fresh = all(stamp(read["path"]) == read["stamp"] for read in result.get("reads", ()))
+            if id in same and not fresh:
+                writer.plan([wanted[id]])
+            elif id in same and _is_finished(result):
                 del self._left[id]
                 self._failed |= {id} if Verdict(result["verdict"]).failed else set()
                 self._devices |= {result.get("platform", {}).get("device", "")} - {""}

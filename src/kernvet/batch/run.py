@@ -2,7 +2,7 @@
 
 import queue
 import threading
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 
@@ -21,11 +21,11 @@ def baseline_files(options: Options) -> list[str]:
     return [] if options.plan.against_reference else neighbours.files_of(options.plan.baseline)
 
 
-def planned(pair: Pair, options: Options, terms: Fields) -> tuple[Submission, Fields]:
+def planned(pair: Pair, options: Options, terms: Fields, sources: Mapping[str, str]) -> tuple[Submission, Fields]:
     """With its entry in the record's plan."""
     files = neighbours.files_of_pair(pair)
     entry = pair.planned() | {"digest": digest_of(pair, options, files)} | ({"settings": terms} if terms else {})
-    return Submission(pair, builds=neighbours.builds(files), terms=terms), entry
+    return Submission(pair, builds=neighbours.builds(files), terms=terms, sources=sources), entry
 
 
 def digest_of(pair: Pair, options: Options, files: Sequence[str] = ()) -> str:

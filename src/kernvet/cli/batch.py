@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing, redirect_stdout
 from dataclasses import asdict, replace
+from functools import cache
 from typing import Any
 
 import click
@@ -23,7 +24,9 @@ from kernvet.cli.options import Lists
 from kernvet.core.codec import restored
 from kernvet.core.options import Options
 from kernvet.core.result import BadInput, Result, Verdict, exit_code
+from kernvet.core.words import listed
 from kernvet.judge.save import require_folder
+from kernvet.problems import neighbours
 from kernvet.problems.pair import Problem
 from kernvet.records.format import Fields
 from kernvet.records.reader import Record
@@ -150,15 +153,19 @@ def _plan(
     sweep: Lists,
     workload_tolerance: bool,
 ) -> tuple[list[Submission], list[Fields]]:
-    if not (found := discovery.pairs_in(folder, problems)):
+    found = discovery.pairs_in(folder, problems)
+    if left := discovery.passed_over(folder, found):
+        told = f"Passed over, by their names or places: {listed(left)}."
+        console.console_on(sys.stderr).print(plain(told, "yellow"))
+    if not found:
         raise BadInput(f"{folder} holds no problem.py with a candidate beside it, no solution and no KernelBench run.")
-    tasks, cases = [], []
+    tasks, cases, sources = [], [], cache(lambda path: neighbours.sources_of(replace(like, path=path)))
     for pair in found:
         if discovery.shard_of(pair.candidate, folder, shard[1]) == shard[0]:
             problem = replace(like, path=pair.problem, workload=pair.workload)
             terms = options.tolerances(problem, settings) if workload_tolerance and pair.workload else {}
             for varied in options.pairs(problem, [pair.candidate], flags, sweep):
-                task, case = planned(varied, settings, terms)
+                task, case = planned(varied, settings, terms, sources(pair.problem))
                 tasks.append(task)
                 cases.append(case | pair.labels)
     return tasks, cases

@@ -178,6 +178,14 @@ class Limit:
     replay: str
 
 
+@dataclass(frozen=True, order=True)
+class Read:
+    """A file that was opened or imported, with what tells whether it has changed."""
+
+    path: str
+    stamp: str
+
+
 class Status(StrEnum):
     OK = "ok"
     FAILED = "failed"
@@ -279,6 +287,9 @@ class Result:
     limits: tuple[Limit, ...] = ()
     now_passes: tuple[str, ...] = ()  # the reasons of the known failures that it was expected to have
     kernel_ran: bool | None = None  # whether any kernel of the candidate's own did; None if that was not seen
+    reward: float | None = None  # None if the problem or the machine kept it from being judged
+    secret_draw: int | None = None  # the number of the draw that the candidate could not know
+    reads: tuple[Read, ...] = ()  # other files than those that the problem's and the candidate's texts name
     of_call: bool = False  # it is of `kv.verify`, so `problem` and `candidate` are names, and no command replays it
 
     def to_json(self) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kernvet.contracts.comparison import Standing
-from kernvet.core.result import Code, Finding, Limit, ProbeSummary, Rate, Result, Speedup, Status, Unchecked
+from kernvet.core.result import Code, Finding, Limit, ProbeSummary, Rate, Read, Result, Speedup, Status, Unchecked
 from kernvet.core.stop import Stop
 from kernvet.core.words import listed
 from kernvet.judge import policy
@@ -29,6 +29,9 @@ class Account:
     rates: list[Rate] = field(default_factory=list)
     cut: Mapping[str, int] = field(default_factory=dict)  # the sizes that were reduced
     killed: Finding | None = None  # one that may be the work of a machine that ran out of memory
+    reads: set[Read] = field(default_factory=set)
+    random: bool = False  # the reference is
+    suspect: bool = False  # the candidate may have kept itself from being judged, in a way that no outcome shows
 
     @property
     def programs(self) -> list[int]:
@@ -45,6 +48,7 @@ class Account:
             self.unchecked.append(Unchecked(code, f"{probe}: {why}", probe))
         if policy.bars_a_pass(probe, code):
             self.doubts.append(Unchecked(code, f"the probe `{probe}` cannot be put: {why}", probe))
+            self.suspect = True
 
     def enter(self, probe: str, outcomes: Sequence[Outcome], left_out: Sequence[str] = (), ended: bool = False) -> None:
         """A probe's outcomes, with what they leave unchecked, one entry for each reason."""
@@ -97,6 +101,7 @@ class Account:
             suite=pair.problem.suite,
             workload=pair.problem.workload["uuid"] if pair.problem.workload else None,
             allclose=policy.allclose(self.outcomes),
+            reward=policy.reward(verdict, self.speedup, self.suspect or policy.had_a_part(self.outcomes, self.random)),
         )
 
     def _skipped_wholesale(self) -> list[Unchecked]:
@@ -107,9 +112,9 @@ class Account:
         return [Unchecked(code, f"{', '.join(names)}: not run ({why})") for (code, why), names in skipped.items()]
 
 
-def unjudged(pair: Pair, code: Code, reason: str) -> Result:
+def unjudged(pair: Pair, code: Code, reason: str, *, blameless: bool = True) -> Result:
     """For a task of which no case could be put."""
-    return Account(doubts=[Unchecked(code, reason)]).result(pair)
+    return Account(doubts=[Unchecked(code, reason)], suspect=not blameless).result(pair)
 
 
 def skipped(pair: Pair, reason: str) -> Result:

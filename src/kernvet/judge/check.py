@@ -13,7 +13,7 @@ from functools import partial
 
 from kernvet.core.case import FULL, Case, spell_sizes
 from kernvet.core.options import DEMANDED_BY
-from kernvet.core.result import BadInput, Code, Finding, ProbeSummary, Result, Status, Unchecked, Verdict
+from kernvet.core.result import BadInput, Code, Finding, ProbeSummary, Read, Result, Status, Unchecked, Verdict
 from kernvet.core.stop import StopKind
 from kernvet.core.words import counted
 from kernvet.judge import confinement, policy, timing
@@ -30,6 +30,7 @@ from kernvet.oracle.requests import Describe, Description, Open, ReadFlags
 from kernvet.probes import OF_FILES, PROBES
 from kernvet.probes.outcome import Outcome, worst_error
 from kernvet.probes.probe import NoCases, Probe
+from kernvet.problems import neighbours
 from kernvet.problems.pair import require_file
 
 FEW_PROGRAMS = 2  # with no more, no tile has a neighbour on both sides
@@ -61,7 +62,11 @@ def _judged(session: Session, task: Task, work: Callable[[Session, Task], Accoun
     except Unable:  # what was found stands without it
         described = Description(task.problem.config, ())
     account.notes += [*described.notes, *session.caveats(opened)]
-    result = account.result(task.pair)
+    session.require_unchanged(task.problem)
+    named = {*neighbours.files_of_pair(task.pair)} if task.is_a_file else set()
+    reads = sorted(read for read in {*account.reads, *session.oracle.reads} if named and read.path not in named)
+    drawn = any(outcome.case.id == f"given/{task.secret_draw}" for outcome in account.outcomes)
+    result = replace(account.result(task.pair), reads=tuple(reads), secret_draw=task.secret_draw if drawn else None)
     if session.options.sandbox and any(outcome.verdict is Verdict.ERROR for outcome in account.outcomes):
         alone = session.server_for(replace(task.pair, candidate=task.problem.path))
         confinement.require_loadable(task.problem.at(account.cut), alone, session.allowance(task.options))
@@ -86,6 +91,7 @@ def ready(session: Session, task: Task) -> Task:
         require_folder(task.options.save)
     if session.options.sandbox and task.problem.suite is not None:
         raise BadInput("--sandbox cannot hold a suite: its file imports the kernel, and runs outside.")
+    session.require_unchanged(task.problem)
     session.progress("loading and sizing the problem")
     session.start()
     if task.problem.suite is not None:
@@ -95,9 +101,10 @@ def ready(session: Session, task: Task) -> Task:
 
 def _examine(session: Session, task: Task, as_given: bool) -> Account:
     """At the largest sizes that this machine can afford and that the candidate takes."""
-    sizing = Sizing(session, task, as_given)
+    sizing, reads = Sizing(session, task, as_given), set[Read]()
     while runner := sizing.runner():
-        account = Account(notes=list(sizing.refusals), cut=runner.cut)
+        runner.reads = reads
+        account = Account(notes=list(sizing.refusals), cut=runner.cut, reads=reads, random=bool(runner.survey.random))
         with closing(runner):
             try:
                 return Check(runner, account).run()
@@ -106,7 +113,7 @@ def _examine(session: Session, task: Task, as_given: bool) -> Account:
             except Unable as unable:  # what was found so far stands
                 account.doubts.append(Unchecked(unable.code, str(unable)))
                 return account
-    return sizing.give_up()
+    return replace(sizing.give_up(), reads=reads)
 
 
 class Check:
@@ -171,7 +178,7 @@ class Check:
         demanded = self.options.demanding(probe.name) or (probe.name == "graph" and self.options.asks_for("graph"))
         summary = account.probes[-1]
         if demanded and (why := probe.unmet(runner, outcomes, summary.summary)):
-            option = self.task.problem.spell(DEMANDED_BY[probe.name])
+            option, account.suspect = self.task.problem.spell(DEMANDED_BY[probe.name]), True
             account.doubts.append(
                 Unchecked(summary.code or Code.UNSEEN, f"{option} could not be met: {why}", probe.name)
             )

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from kernvet.contracts.comparison import WIDEST_BLUR, Comparison, Standing
 from kernvet.core.case import FIRST, FULL, Case
 from kernvet.core.options import Options, Spell, as_flag
-from kernvet.core.result import HELD, UNTRIED, Code, Finding, Mismatch, Result, Unchecked, Verdict
+from kernvet.core.result import HELD, UNTRIED, Code, Finding, Mismatch, Result, Speedup, Unchecked, Verdict
 from kernvet.core.stop import Cause, Stop, StopKind
 from kernvet.core.words import spell_cuts
 from kernvet.probes.outcome import Decision, Outcome
@@ -430,6 +430,26 @@ def conclude(
     return Verdict.PASS, None
 
 
+def had_a_part(outcomes: Sequence[Outcome], random: bool) -> bool:
+    """Whether another candidate might have been judged where this one was not. `random` is said of the reference.
+
+    Inputs that prove nothing are the problem's fault only if the candidate held on every other value that it was given.
+    """
+    return any(
+        outcome.stop is not None or outcome.decision.code is Code.WEIGHTS or not random
+        for outcome in outcomes
+        if (outcome.stop or outcome.comparison) and not outcome.held
+        if outcome.decision.doubt or outcome.case.own or outcome.case.probe in ("values", "weights")
+    )
+
+
+def reward(verdict: Verdict, speedup: Speedup | None, had_a_part: bool) -> float | None:
+    """A pass earns from 1 up to 2, and 1.5 at the baseline's speed."""
+    if verdict is Verdict.PASS:
+        return 2 - 1 / (1 + speedup.low) if speedup else 1.0
+    return None if verdict is Verdict.INCONCLUSIVE and not had_a_part else 0.0
+
+
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return min(verdicts, key=lambda verdict: verdict.rank)
 
@@ -451,7 +471,7 @@ def allclose(outcomes: Sequence[Outcome]) -> bool | None:
 
 def skipped(result: Result, reason: str) -> Result:
     """By a gate, or by a test runner."""
-    return replace(result, verdict=Verdict.SKIPPED, reason=reason, code=None, notes=(reason,))
+    return replace(result, verdict=Verdict.SKIPPED, reason=reason, code=None, notes=(reason,), reward=None)
 
 
 def of_a_constant(result: Result) -> Result:
@@ -460,7 +480,7 @@ def of_a_constant(result: Result) -> Result:
     By itself such a problem proves nothing. In a suite whose other cases tell, it is an edge that must be right.
     """
     note = "the right answer does not depend on the inputs at this config; the suite has cases where it does"
-    return replace(result, verdict=Verdict.PASS, reason=None, code=None, notes=(note, *result.notes[1:]))
+    return replace(result, verdict=Verdict.PASS, reason=None, code=None, reward=1.0, notes=(note, *result.notes[1:]))
 
 
 def as_declared(result: Result, known: Sequence[tuple[str, str]], run: Options) -> Result:
@@ -492,7 +512,7 @@ def of_a_bench(result: Result) -> Result:
         return result
     reason = f"it is right at reduced size ({spell_cuts(result.reduced)}), but the given size is too large to run here"
     changes = {"reason": reason, "code": Code.GIVEN_SIZE, "speedup": None, "notes": (reason, *result.notes)}
-    return replace(result, verdict=Verdict.INCONCLUSIVE, **changes)  # type: ignore[arg-type]
+    return replace(result, verdict=Verdict.INCONCLUSIVE, reward=None, **changes)  # type: ignore[arg-type]
 
 
 def of_a_shortcut(fools_harness: bool | None, fools_kernvet: bool | None, has_effect: bool) -> Verdict:

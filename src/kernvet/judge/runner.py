@@ -9,7 +9,7 @@ from kernvet.contracts.comparison import Comparison, Standing
 from kernvet.core.case import FIRST, FULL, Case
 from kernvet.core.codec import Garbled
 from kernvet.core.protocol import Report
-from kernvet.core.result import BadInput, Code
+from kernvet.core.result import BadInput, Code, Read
 from kernvet.core.stop import Launches, Stop, StopKind
 from kernvet.judge import matching, policy
 from kernvet.judge.candidate import Candidate, Setup
@@ -44,7 +44,7 @@ class Runner:
         self.cut: Mapping[str, int] = fit.sizes if fit else {}
         self.task, self.load, self._replays = task.at(self.cut), fit.load if fit else 0.0, fit is None
         self.problem, self.precision = self.task.problem, task.options.precision  # a check may go on at another
-        self.allowance = session.allowance(task.options)
+        self.allowance, self.secret_draw = session.allowance(task.options), task.secret_draw
         if patient or fit is None:
             self.allowance = replace(self.allowance, work=PATIENT_WORK)
         self.survey = self.oracle.ask(requests.Inspect(self.problem))
@@ -53,6 +53,7 @@ class Runner:
         self.loaded = Loaded(init_sources=1, notes=(), has_kernels=False)
         self.launches = Launches()  # of the problem's own draws
         self.oddities: list[str] = []
+        self.reads: set[Read] = set()  # of the workers that have ended
         self._pairings: dict[int, Pairing] = {}  # by init source
         self._matches: dict[bool, Match] = {}  # on the first weights, and on others
         self._answers: dict[str, Outcome] = {}  # that held, by their digests
@@ -89,6 +90,7 @@ class Runner:
         """End the worker. The next case gets a new one."""
         if self._worker is not None:
             self._worker.close()
+            self.reads.update(self._worker.reads)
         self._worker, self._candidate, self._ran, self._strays = None, None, [], {}
 
     # Retries

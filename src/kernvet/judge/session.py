@@ -1,6 +1,6 @@
 """The processes of a run: its fork servers and its oracle, which any number of tasks share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from typing import Self
 
@@ -11,6 +11,7 @@ from kernvet.core.result import BadInput, Remedy
 from kernvet.judge import confinement
 from kernvet.oracle import client as oracle
 from kernvet.oracle.requests import Identify, Opened
+from kernvet.problems import neighbours
 from kernvet.problems.pair import Pair, Problem
 from kernvet.problems.suites import Platform, stock_of
 from kernvet.process.child import Lost, Server
@@ -44,6 +45,7 @@ class Session:
         self._server: Server = server or ForkServer(options.device, (oracle.MODULE, worker.MODULE))
         self._servers = Servers(self._server, (worker.MODULE,))
         self.oracle = oracle.Oracle(self._oracle_server, options.timeout, options.compile_timeout)
+        self._sources: dict[str, Mapping[str, str]] = {}  # by problem
 
     def __enter__(self) -> Self:
         return self
@@ -61,6 +63,18 @@ class Session:
         if self.options.sandbox:
             sandbox.require(self.options.sandbox_read)
         self._server.start()
+
+    def require_unchanged(self, problem: Problem) -> None:
+        """Since the session first met it. The oracle keeps what it loaded then, and each worker reads it anew."""
+        if problem.path not in self._sources:
+            self._sources[problem.path] = neighbours.sources_of(problem)
+        elif why := neighbours.changed(self._sources[problem.path]):
+            raise BadInput(f"{why}. Run it again.")
+
+    def forget(self) -> None:
+        """All that is known of problems, so that they may change."""
+        self.oracle.close()
+        self._sources.clear()
 
     def server_for(self, pair: Pair) -> Server:
         """Of every process that imports the candidate."""

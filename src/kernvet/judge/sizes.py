@@ -111,7 +111,7 @@ class Sizing:
             command = self.task.command("replay", [FIRST])
             found = Finding("given", policy.of_a_failure(hung), hung.message, command, hung.case.id)
             return Account([found], probes=[ProbeSummary("given", Status.FAILED, "1 of 1 draw")], outcomes=[hung])
-        account = Account(doubts=[self._obstacle], cut=self.fit.sizes)
+        account = Account(doubts=[self._obstacle], cut=self.fit.sizes, suspect=bool(outcomes))
         account.skip("given", self._obstacle.code, "no size could be run")
         return account
 

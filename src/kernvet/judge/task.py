@@ -19,6 +19,7 @@ SWITCHES = ("backward", "graph", "deterministic", "require_kernel")
 class Task:
     pair: Pair
     options: Options
+    secret_draw: int | None = None  # takes the place of the last of the problem's own draws
 
     @property
     def problem(self) -> Problem:

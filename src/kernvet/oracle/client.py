@@ -5,7 +5,7 @@ from typing import Any
 
 from kernvet.core.codec import CAN_SEAL, Garbled
 from kernvet.core.protocol import Reply, Request
-from kernvet.core.result import BadInput, Code
+from kernvet.core.result import BadInput, Code, Read
 from kernvet.oracle.requests import Blame, CaseRef, Failure, Inspect, MakePlan, Open, ReadFlags, Stage, Staging
 from kernvet.problems.pair import Problem
 from kernvet.process.child import Handle, Lost, Server
@@ -63,6 +63,10 @@ class Oracle:
         self._serves = ("", False)
         self._replies: dict[str, Any] = {}
         self._stagings = Stagings()
+
+    @property
+    def reads(self) -> list[Read]:
+        return self._child.reads if self._child else []
 
     def ask(self, request: Request[Reply]) -> Reply:
         """Raises BadInput if the problem is broken, Garbled if a worker's report is, and else Unable."""

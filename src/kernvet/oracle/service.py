@@ -13,6 +13,7 @@ from kernvet.core.case import FULL, Case
 from kernvet.core.codec import Garbled
 from kernvet.core.protocol import Blanks, Gradients, Inputs, Invocation, Packed, Returned
 from kernvet.core.result import Code
+from kernvet.numerics.shadow import hide_from_compiler
 from kernvet.oracle import failures, requests, store, timing, tolerance
 from kernvet.oracle.audit.steps import Auditor
 from kernvet.oracle.backward import Backward, wanted_inputs
@@ -25,7 +26,7 @@ from kernvet.problems.formats import open_source
 from kernvet.problems.model import read_part
 from kernvet.problems.source import Opener
 from kernvet.process.channel import Channel
-from kernvet.process.service import Phases, Service, handlers, refuse, serve
+from kernvet.process.service import Phases, Service, handlers, refuse, reporting_reads, serve
 from kernvet.records.format import version_of
 from kernvet.tensors import transport
 from kernvet.tensors.trees import Arguments, Outputs
@@ -192,6 +193,7 @@ def main(channel: Channel, device: str) -> None:
         opened = prepare(device, phases, for_reference=True)
     except RuntimeError as error:
         return refuse(channel, Failure(Blame.NOBODY, unopened(device, error), Code.MACHINE, spent=True))
+    hide_from_compiler(reporting_reads(channel))
     serve(channel, service(opened, phases))
 
 

@@ -19,7 +19,8 @@ class Given(Probe):
         draws = (
             1 if context.survey.random or not context.survey.redraws else DRAWS if context.load <= 1 else HEAVY_DRAWS
         )
-        return [str(number) for number in range(draws)]
+        last = context.secret_draw if context.secret_draw and draws > 1 else draws - 1
+        return [str(number) for number in (*range(draws - 1), last)]
 
     def case(self, name: str, options: Options) -> Case | None:
         return replace(FIRST, name=name) if name.isdecimal() else None

@@ -21,6 +21,7 @@ class Context(Protocol):
     options: Options
     survey: Survey
     load: float  # the problem's cost, where 1 is the largest that is judged as given
+    secret_draw: int | None
     launches: Launches  # of the problem's own draws
 
     @property

@@ -44,6 +44,18 @@ def files_of_problem(problem: Problem) -> list[str]:
     return files_of(problem.path) + definitions.other_files(Pair(problem, ""))
 
 
+def sources_of(problem: Problem) -> dict[str, str]:
+    """The digest of each file of its code. Tensor files are left out, since a problem may make its own as it loads."""
+    files = [] if problem.call else files_of(problem.path)
+    return {file: digest([file]) for file in files if file.rpartition(".")[2] not in DATA}
+
+
+def changed(sources: Mapping[str, str]) -> str:
+    """Why results on those sources mean nothing any more, if so."""
+    name = next((os.path.basename(file) for file, before in sources.items() if digest([file]) != before), None)
+    return f"{name} changed during the run, so it is not known which problem was judged" if name else ""
+
+
 def files_of_pair(pair: Pair) -> list[str]:
     problem = pair.problem.path
     return [*dict.fromkeys([*files_of(problem), *files_of(pair.candidate, [problem]), *definitions.other_files(pair)])]

@@ -13,12 +13,14 @@ import psutil
 
 from kernvet.core.codec import Blob, Garbled, restored
 from kernvet.core.protocol import Reply, Request
-from kernvet.process import tree
+from kernvet.core.result import Read
+from kernvet.process import reads, tree
 from kernvet.process.channel import Channel
 from kernvet.process.service import Answer, asked, understood
 
 GLANCE_SECONDS = 0.05  # between looks at a child: a runaway allocation gains some hundred megabytes in that time
 LOG_BYTES = 2000  # of a child's output, only the end is kept
+LONGEST_PATH = 4096
 LAST_WORDS_SECONDS = 1.0  # a child that has closed its channel gets this long to end by itself
 WAITING = "waiting for another process to build the same extension"  # a phase
 COMPILERS = {"ninja", "cc1", "cc1plus", "nvcc", "cicc", "ptxas", "hipcc", "clang", "clang++", "ld"}
@@ -55,6 +57,8 @@ class TimedOut(Lost):
 
 class Handle(Protocol):
     """An oracle or a worker, in a process of its own or in ours."""
+
+    reads: list[Read]  # the user's files that it has opened or imported
 
     @property
     def running(self) -> bool: ...
@@ -96,6 +100,7 @@ class Child:
             self._poller.register(descriptor, select.POLLIN)
         self._compiler_runs = False
         self._paused: list[Any] = []
+        self.reads: list[Read] = []
         self.alive = True
 
     @property
@@ -120,9 +125,12 @@ class Child:
         self._compiler_runs = False
         while True:
             while taken := self._channel.take():
-                if (answer := restored(Answer, taken[0])).phase is None:
+                if read := (answer := restored(Answer, taken[0])).read:
+                    self.reads += [read] if len(self.reads) < reads.MOST and len(read.path) <= LONGEST_PATH else []
+                elif answer.phase is None:
                     return answer, taken[1]
-                phase = answer.phase if answer.phase in budgets else "running"
+                else:
+                    phase = answer.phase if answer.phase in budgets else "running"
             before = time.monotonic()
             ready = self._listen()
             charged = "compiling" if self._compiler_runs and "compiling" in budgets else phase

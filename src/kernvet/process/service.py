@@ -1,6 +1,7 @@
 """The child's side of a channel: answers requests, and says which phase it is in."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from typing import Any, get_args, get_type_hints
 
 from kernvet.core.codec import Blob, decoder, restored
 from kernvet.core.protocol import Request
+from kernvet.core.result import Read
+from kernvet.process import reads
 from kernvet.process.channel import Channel
 
 
@@ -23,9 +26,13 @@ class Asked:
 
 @dataclass(frozen=True)
 class Answer:
-    """One of: a new phase, the reply, or what went wrong. The asker knows the types of the last two."""
+    """One of: a new phase, a file that is about to be read, the reply, or what went wrong.
+
+    The asker knows the types of the last two.
+    """
 
     phase: str | None = None
+    read: Read | None = None
     reply: Any = None
     failure: Any = None
 
@@ -89,6 +96,12 @@ def serve(channel: Channel, service: Service) -> None:
             os._exit(0)  # the user's code forked, and both halves came back
         channel.send(answer)
         del answer, blobs
+
+
+def reporting_reads(channel: Channel) -> Callable[[str, tuple[Any, ...]], None]:
+    """Installs the audit hook that tells the judge of them, and returns it."""
+    sys.addaudithook(hook := reads.hook(lambda *read: channel.send(Answer(read=Read(*read)))))
+    return hook
 
 
 def refuse(channel: Channel, failure: object) -> None:

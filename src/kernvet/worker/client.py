@@ -44,6 +44,7 @@ class Worker:
         self.has_written = False  # the first write may have to start the device
         self.sound = True  # nothing worse than an exception has stopped it
         self._child = server.child(f"{MODULE}:main", allowance.memory_bytes)
+        self.reads = self._child.reads
 
     def ask(self, request: Request[Reply], seconds: float = 0.0) -> Reply:
         """Raises Stopped. A request that calls the candidate has its own `seconds`."""

@@ -16,6 +16,7 @@ from kernvet.backends.backend import prepare, unopened
 from kernvet.backends.devices import Device
 from kernvet.core.protocol import Packed, Report, Returned
 from kernvet.core.stop import Stop, StopKind
+from kernvet.numerics.shadow import hide_from_compiler
 from kernvet.problems import model
 from kernvet.problems.formats import open_source
 from kernvet.problems.model import ready
@@ -24,7 +25,7 @@ from kernvet.problems.stepper import hosted
 from kernvet.problems.weights import Inventory
 from kernvet.process import blame
 from kernvet.process.channel import Channel
-from kernvet.process.service import Phases, Service, handlers, refuse, serve
+from kernvet.process.service import Phases, Service, handlers, refuse, reporting_reads, serve
 from kernvet.tensors import transport
 from kernvet.tensors.state import seed_all
 from kernvet.tensors.trees import Arguments, Kept, Outputs, differentiable, tracked
@@ -197,6 +198,7 @@ def main(channel: Channel, device: str) -> None:
         worker = Worker(prepare(device, phases), phases)
     except RuntimeError as error:
         return refuse(channel, Stop(StopKind.LACKING, unopened(device, error)))
+    hide_from_compiler(reporting_reads(channel))
     worker.reads.install()
     serve(channel, Service(worker, worker.stop_of))
 
