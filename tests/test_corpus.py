@@ -10,7 +10,6 @@ with open(CORPUS / "manifest.tsv", encoding="utf-8") as manifest:
     # The C++ files take a minute to build.
     ROWS = [row for row in csv.DictReader(manifest, delimiter="\t") if row["backend"] != "cpp"]
 
-OUT_OF_REACH = {"triangular_solve/bug_pivot_clamped.py"}  # needs a negative diagonal; the problem builds a positive one
 WITH_EVERY_PROBE = ("softmax", "topk", "rmsnorm_train", "rope_fp16")
 PROBES = {
     "-": ("values", "weights"),
@@ -23,7 +22,7 @@ PROBES = {
 NAMED = {f"{row['problem']}/{row['file']}": row for row in ROWS}
 
 
-@pytest.mark.parametrize("name", [name for name in NAMED if name not in OUT_OF_REACH])
+@pytest.mark.parametrize("name", NAMED)
 def test_verdict(check, name):
     """Each meets the probes that its kind needs. Every probe on every correct candidate would take minutes."""
     row = NAMED[name]
