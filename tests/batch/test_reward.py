@@ -54,7 +54,7 @@ CODE = "class ModelNew:\n    pass\n"
         f"<think>\nFirst:\n```python\nclass ModelNew: draft\n```\n</think>\n```Python\n{CODE}```\n",
         f"```py\n{CODE}```\nUse it so:\n```python\nModelNew()(x)\n```\n```sh\npython k.py\n```",
         f"The answer:\n```python\n{CODE}```\n".replace("\n", "\r\n"),
-        f"It's cut short:\n~~~python\n{CODE}",
+        f"It's cut short:\n~~~python\n{CODE.rstrip()}",
     ],
 )
 def test_an_answer_is_taken_out_of_its_fence(answer):

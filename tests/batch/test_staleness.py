@@ -71,6 +71,7 @@ def test_a_candidate_that_rewrites_the_problem_does_not_make_its_neighbour_wrong
     )
     results, _ = batch()
     assert [results[name]["verdict"] for name in "abc"] == ["pass", "inconclusive", "inconclusive"]
+    assert [results[name]["reward"] for name in "abc"] == [1, 0, None]
     assert "problem.py changed during the run" in results["c"]["reason"]
 
 

@@ -5,7 +5,7 @@ import platform
 
 import pytest
 
-from kernvet.records.homes import Homes
+from kernvet.records.homes import Home
 from kernvet.records.reader import Record
 
 
@@ -13,12 +13,19 @@ from kernvet.records.reader import Record
     ("text", "shown"),
     [
         ("/data/é u/k.py::/data/é u/p.py", "~/k.py::~/p.py"),
-        ('File "/home/ann.b/k.py"\n/Users/bo/x -I/home/c', 'File "~/k.py"\n~/x -I~'),
-        ("/data/é us/k.py /srv/home/x/k.py", "/data/é us/k.py /srv/home/x/k.py"),
+        ('File "/data/é u/k.py"\n/data/é u -I/data/é u/c file:///data/é u/x', 'File "~/k.py"\n~ -I~/c file://~/x'),
+        ("/data/é us/k.py /srv/data/é u/k.py", "/data/é us/k.py /srv/data/é u/k.py"),
     ],
 )
-def test_home_folders_become_a_tilde(text, shown):
-    assert Homes("/data/é u").in_text(text) == shown
+def test_a_home_folder_becomes_a_tilde(text, shown):
+    assert Home({"home": "/data/é u"}).in_text(text) == shown
+
+
+def test_a_command_still_runs_and_two_homes_stay_apart():
+    line = b"""{"replay":"kernvet replay '/home/al/my k/p.py' /home/bo/k.py"}"""
+    assert (
+        Home({"folder": "/home/al/x"}).in_json(line) == b"""{"replay":"kernvet replay ~/'my k/p.py' /home/bo/k.py"}"""
+    )
 
 
 def test_reports_carry_no_home_folder_or_host(kernvet, files, tmp_path, monkeypatch):

@@ -42,3 +42,7 @@ def test_a_result_that_was_computed_earlier_is_no_reference():
         kv.assert_close(b @ a, lambda a, b: torch.mm(a, b, out=scratch), a, b)
     with pytest.raises(kv.Failure):
         kv.assert_close(a + 1, lambda a: a, a)
+    with pytest.raises(kv.Failure):
+        kv.assert_close((a * b + 1, b.clone()), lambda a: (a * b, b), a)
+    with pytest.raises(kv.Failure):
+        kv.assert_close(a.clone(), lambda: a.t())

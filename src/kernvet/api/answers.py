@@ -1,7 +1,6 @@
 """Takes the code out of a model's answer."""
 
 import ast
-import warnings
 
 from markdown_it import MarkdownIt
 
@@ -10,18 +9,24 @@ LANGUAGES = ("", "python", "py", "python3", "json")
 
 
 def unfenced(text: str) -> str:
-    """Of a text that is not Python as it stands, the last fenced block with a ModelNew, or else the last of code."""
+    """Of a text that is not Python as it stands, the last fenced block with a ModelNew, or else the last of code.
+
+    A block ends with a newline, so that it cannot be taken for a path.
+    """
     if len(text) > LONGEST or not ("```" in text or "~~~" in text) or _is_python(text):
         return text
     fences = (token for token in MarkdownIt().disable(["html_block", "inline"]).parse(text) if token.type == "fence")
-    blocks = [fence.content for fence in fences if fence.info.strip().partition(" ")[0].lower() in LANGUAGES]
+    blocks = [
+        fence.content.removesuffix("\n") + "\n"
+        for fence in fences
+        if fence.info.strip().partition(" ")[0].lower() in LANGUAGES
+    ]
     return ([block for block in blocks if "class ModelNew" in block] or blocks or [text])[-1]
 
 
 def _is_python(text: str) -> bool:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            ast.parse(text.removeprefix("\ufeff"))
+        ast.parse(text.removeprefix("\ufeff"))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False
     return True

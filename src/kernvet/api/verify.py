@@ -210,7 +210,8 @@ class Verifier:
         build = partial(_returning, actual, reference, stored)
         job = Job(reference, reference, (args, kwargs), "the result", build, self._outputs, self._seed, False, True)
         result, _ = _run(job, Options(precision=self._settings.precision, probes=("given",)))
-        if stored and result.verdict is Verdict.WRONG:
+        differing = {mismatch.output for found in result.findings for mismatch in found.mismatches}
+        if differing and differing <= set(stored):
             raise BadInput(
                 "The reference returns a tensor that was computed before the call, and the result differs from it. "
                 f"The tolerance comes from running the computation, so pass that and its arguments: {CLOSE}."
@@ -236,13 +237,12 @@ def _returning(actual: Any, reference: Called, stored: list[str]) -> nn.Module:
     `stored` gets the names of the float outputs that the reference holds ready, and whose rounding nothing shows.
     """
     model, results = model_of(reference), [actual]
-    held = [t for t in Surroundings(reference).tensors if is_inexact(t) and t.layout == torch.strided]
+    held = [tensor for tensor in Surroundings(reference).tensors if is_inexact(tensor)]
 
     def forward(*args: Any, **kwargs: Any) -> Any:
-        before = {tensor.untyped_storage(): _writes(tensor) for tensor in held}
+        before = {id(tensor): _writes(tensor) for tensor in held}
         own = model(*args, **kwargs)
-        dense = ((n, t) for n, t in leaves(own, "output") if isinstance(t, Tensor) and t.layout == torch.strided)
-        stored.extend(name for name, tensor in dense if before.get(tensor.untyped_storage()) == _writes(tensor))
+        stored.extend(name for name, t in leaves(own, "output") if id(t) in before and before[id(t)] == _writes(t))
         return results.pop() if results else own
 
     holder = model_of(forward)

@@ -21,7 +21,7 @@ from kernvet.core.protocol import Request
 from kernvet.core.result import BadInput, Code, Result, Verdict
 from kernvet.judge.account import unjudged
 from kernvet.judge.check import check
-from kernvet.judge.session import Session
+from kernvet.judge.session import Changed, Session
 from kernvet.judge.task import Task
 from kernvet.oracle.client import Unable
 from kernvet.oracle.requests import Open
@@ -110,7 +110,7 @@ class Desk:
             self._open(task.problem)
             return check(self.session, task)
         except BadInput as error:
-            return unjudged(task.pair, Code.REFERENCE, str(error))
+            return unjudged(task.pair, Code.REFERENCE, str(error), blameless=not isinstance(error, Changed))
         except Exception as error:
             self.session.oracle.close()
             last = traceback.extract_tb(error.__traceback__)[-1]

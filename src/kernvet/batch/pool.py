@@ -179,13 +179,16 @@ class Pool:
 
     def _judged(self, job: Job, entry: Entry) -> bool:
         """Whether the job can go on."""
+        if why := neighbours.changed(entry.task.sources):
+            _settle(entry, unjudged(entry.task.pair, Code.REFERENCE, why))
+            return True
         try:
             result = replace(job.judge(entry.task), id=entry.task.pair.id)
         except Exception as error:
             self._lost(entry, error)
             return False
         why = neighbours.changed(entry.task.sources)
-        _settle(entry, unjudged(entry.task.pair, Code.REFERENCE, why) if why else result)
+        _settle(entry, unjudged(entry.task.pair, Code.REFERENCE, why, blameless=False) if why else result)
         return True
 
     def _lost(self, entry: Entry, error: Exception) -> None:

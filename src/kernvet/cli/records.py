@@ -14,7 +14,7 @@ from kernvet.cli.console import console_on, ending
 from kernvet.core.result import BadInput
 from kernvet.process.descriptors import OUT_OF_DESCRIPTORS
 from kernvet.records.diff import Merged, compare
-from kernvet.records.homes import Homes
+from kernvet.records.homes import Home
 from kernvet.records.reader import Record, record_files
 from kernvet.records.scores import levels_of, scores
 from kernvet.reports import files, overview
@@ -64,7 +64,7 @@ def _gathered(paths: tuple[str, ...], base: tuple[str, ...], reports: list[Repor
     if not base:
         return gather(records, reports)
     before, kept = Merged(map(opened, record_files(base))), list(records)  # a pipe can be opened only once
-    changes = Changes.of(", ".join(map(Homes().in_text, base) if reports else base), compare(before, Merged(kept)))
+    changes = Changes.of(", ".join(map(Home().in_text, base) if reports else base), compare(before, Merged(kept)))
     del before
     return gather(kept, reports, changes)
 

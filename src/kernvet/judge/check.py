@@ -5,6 +5,7 @@ A check chooses sizes (`sizes.py`), has the runner put each probe's cases (`runn
 comes to is for `policy.py` to say.
 """
 
+import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -31,7 +32,7 @@ from kernvet.probes import OF_FILES, PROBES
 from kernvet.probes.outcome import Outcome, worst_error
 from kernvet.probes.probe import NoCases, Probe
 from kernvet.problems import neighbours
-from kernvet.problems.pair import require_file
+from kernvet.problems.pair import Pair, require_file
 
 FEW_PROGRAMS = 2  # with no more, no tile has a neighbour on both sides
 
@@ -48,7 +49,7 @@ def replay(session: Session, task: Task, ids: Sequence[str], repeat: int = 1) ->
 
 def _judged(session: Session, task: Task, work: Callable[[Session, Task], Account]) -> Result:
     """What a check and a replay share: the problem is opened, `work` is done, and its account becomes the result."""
-    started = time.monotonic()
+    started, losses = time.monotonic(), session.oracle.losses
     try:
         task = ready(session, task)
         opened = session.oracle.ask(Open(task.problem))
@@ -63,15 +64,21 @@ def _judged(session: Session, task: Task, work: Callable[[Session, Task], Accoun
         described = Description(task.problem.config, ())
     account.notes += [*described.notes, *session.caveats(opened)]
     session.require_unchanged(task.problem)
-    named = {*neighbours.files_of_pair(task.pair)} if task.is_a_file else set()
-    reads = sorted(read for read in {*account.reads, *session.oracle.reads} if named and read.path not in named)
+    account.suspect |= session.oracle.losses > losses and bool(account.outcomes)
+    reads = _other_files(task.pair, {*account.reads, *session.oracle.reads}) if task.is_a_file else ()
     drawn = any(outcome.case.id == f"given/{task.secret_draw}" for outcome in account.outcomes)
-    result = replace(account.result(task.pair), reads=tuple(reads), secret_draw=task.secret_draw if drawn else None)
+    result = replace(account.result(task.pair), reads=reads, secret_draw=task.secret_draw if drawn else None)
     if session.options.sandbox and any(outcome.verdict is Verdict.ERROR for outcome in account.outcomes):
         alone = session.server_for(replace(task.pair, candidate=task.problem.path))
         confinement.require_loadable(task.problem.at(account.cut), alone, session.allowance(task.options))
     reduced, seconds = cuts(opened, account.cut), time.monotonic() - started
     return replace(result, config=described.config, reduced=reduced, platform=opened.platform, seconds=seconds)
+
+
+def _other_files(pair: Pair, reads: set[Read]) -> tuple[Read, ...]:
+    """Than those that the texts name. One that was there and is gone already was a compiler's scratch."""
+    named = set(neighbours.files_of_pair(pair)) if reads else set()
+    return tuple(sorted(r for r in reads if r.path not in named and (not r.stamp or os.path.exists(r.path))))
 
 
 def _again(first: Account, killed: Finding, second: Account) -> Account:

@@ -27,6 +27,10 @@ CENSUS, AHEAD = "kernvet.backends.census:main", "kernvet.worker.ahead:main"
 CENSUS_SECONDS = 60.0  # a device that takes longer to add eight numbers is dead
 
 
+class Changed(BadInput):
+    """A problem was edited while it was in use, perhaps by a candidate."""
+
+
 class Session:
     """Of its `options`, it heeds the device, the sandbox and the oracle's time limits. The rest are a task's default.
 
@@ -69,7 +73,7 @@ class Session:
         if problem.path not in self._sources:
             self._sources[problem.path] = neighbours.sources_of(problem)
         elif why := neighbours.changed(self._sources[problem.path]):
-            raise BadInput(f"{why}. Run it again.")
+            raise Changed(f"{why}. Run it again.")
 
     def forget(self) -> None:
         """All that is known of problems, so that they may change."""

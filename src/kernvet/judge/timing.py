@@ -38,6 +38,7 @@ def measure(runner: Runner, account: Account, findings: Findings) -> None:
         return account.skip("timing", unable.code, str(unable))
     except Drifted as drifted:
         told = f"{drifted}, and a model that keeps state cannot be judged after so many calls"
+        account.suspect = True
         account.doubts.append(Unchecked(Code.ENVELOPE, told, "timing"))
         return account.skip("timing", Code.ENVELOPE, str(drifted))
     except Stopped as stopped:

@@ -61,6 +61,7 @@ class Oracle:
         self._seconds, self._compile_seconds = max(call_seconds, LEAST_SECONDS), compile_seconds
         self._child: Handle | None = None
         self._serves = ("", False)
+        self.losses = 0  # of its process, once a problem had loaded
         self._replies: dict[str, Any] = {}
         self._stagings = Stagings()
 
@@ -91,6 +92,7 @@ class Oracle:
         try:
             reply = child.ask(request, Failure, budgets)
         except Lost as lost:
+            self.losses += not loading
             if loading:
                 raise Broken(problem, f"the reference {lost}.") from None
             raise Unable(f"the process that runs the reference {lost}") from None

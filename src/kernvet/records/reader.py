@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from kernvet.core.result import BadInput, Remedy
 from kernvet.records.format import NAME, VERSION, Ending, Fields, why_not_run
-from kernvet.records.homes import Homes
+from kernvet.records.homes import Home
 from kernvet.records.migration import migrate
 
 # How the writer starts a result. The first pass takes the id from it, and leaves the rest of the line unparsed.
@@ -29,7 +29,7 @@ _decode = json.JSONDecoder().decode
 class Record:
     """Raises BadInput if the file cannot be read, is not a record, is of a newer format or is damaged.
 
-    If it is read `for_sharing`, home folders are written as ~, and the host is left out.
+    If it is read `for_sharing`, its home folder is written as ~, and the host is left out.
     """
 
     def __init__(self, path: str, *, for_sharing: bool = False) -> None:
@@ -47,9 +47,9 @@ class Record:
             self._file = _rewindable(path)
             weakref.finalize(self, self._file.close)
             self.header = header_of(first := self._file.readline(LONGEST_HEADER), path)
-            self._shown = Homes(self.header["environment"].get("home")).in_json if for_sharing else None
+            self._shown = Home(self.header["environment"]).in_json if for_sharing else None
             if self._shown:
-                self.header, self.path = header_of(self._shown(first), path), Homes().in_text(path)
+                self.header, self.path = header_of(self._shown(first), path), Home().in_text(path)
                 self.header["environment"].pop("host", None)
             self._index()
 
