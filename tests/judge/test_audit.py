@@ -119,7 +119,7 @@ def test_inputs_that_are_neutral_or_unused(audit, files):
     inputs = f"{RAND}, torch.zeros(64), {RAND}, 1.0, torch.arange(64)"
     found = audit(files.problem("x * scale + bias + table", inputs, args="x, bias, unused, scale, table"), "input")
     assert {name: fate for name, fate in fates(found).items() if fate[0] != "fails"} == {
-        "input:bias": ("passes", "passes"),
+        "input:bias": ("passes", "values/constants"),
         "input:scale": ("passes", "passes"),
         "input:unused": "no effect",
     }

@@ -24,7 +24,7 @@ def desk(tmp_path_factory):
 def reader(desk, root, monkeypatch, tmp_path):
     session, folder = desk
     clear(folder, root)
-    session.oracle.close()
+    session.forget()
     monkeypatch.chdir(folder)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(replay, "REPLAY_SECONDS", 0.0)

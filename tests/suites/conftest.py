@@ -49,6 +49,7 @@ class Judge:
     """Judges the first suite of a file on the shared session, at the config that it is called with."""
 
     def __init__(self, session, path):
+        session.forget()  # a test may write its file again
         self.located = Located(load_suites(path)[0], path)
         self.examiner = Examiner(session, self.located, self.located.plan(0, None, 2))
 
