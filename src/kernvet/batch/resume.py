@@ -54,13 +54,14 @@ class Ledger(Logbook):
         writer.plan(case for case in gone if record and case["id"] in record.judged)
         writer.not_run((case["id"] for case in gone), GONE, gone=True)
         for result in record.results() if record else ():
-            if (id := result["id"]) in same and known[id] != wanted[id]:  # as in the spelling of a path
+            if (id := result["id"]) not in same:
+                continue
+            if known[id] != wanted[id]:  # as in the spelling of a path
                 writer.plan([wanted[id]])
                 writer.result(result)
-            fresh = all(stamp(read["path"]) == read["stamp"] for read in result.get("reads", ()))
-            if id in same and not fresh:
+            if any(stamp(read["path"]) != read["stamp"] for read in result.get("reads", ())):
                 writer.plan([wanted[id]])
-            elif id in same and _is_finished(result):
+            elif _is_finished(result):
                 del self._left[id]
                 self._failed |= {id} if Verdict(result["verdict"]).failed else set()
                 self._devices |= {result.get("platform", {}).get("device", "")} - {""}
