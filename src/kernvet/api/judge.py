@@ -100,7 +100,8 @@ class Judge:
             print(futures[0].result().feedback)
 
     The options are `kernvet batch`'s flags, as `require_kernel=True`, `allow=["sizes"]` or `timing=False`.
-    Raises BadInput if an option is wrong or the device is missing.
+    Candidates are confined unless `sandbox=False`.
+    Raises BadInput if an option is wrong, the device is missing, or nothing here can confine them.
     """
 
     __module__ = "kernvet"
@@ -113,11 +114,13 @@ class Judge:
         seed: int = 0,
         mode: str = "eval",
         math_sdpa: bool = False,
+        sandbox: bool = True,
         **options: Any,
     ) -> None:
         if unknown := [name for name in options if name not in DEFAULTS]:
             takes = f"jobs, ray, seed, mode, math_sdpa, {', '.join(DEFAULTS)}"
             raise TypeError(f"kv.Judge takes no {unknown[0]}=. It takes {takes}.")
+        options["sandbox"] = sandbox is None or sandbox
         settings, like = options_of(options, as_keyword, probes.NAMES), _problem(seed, mode, math_sdpa, {})
         self._seed, self._mode, self._math_sdpa = like.seed, like.mode, like.math_sdpa
         jobs = None if jobs is None else count("jobs=", jobs, 1, executors.MOST_JOBS)
@@ -125,7 +128,8 @@ class Judge:
         if settings.save is not None:
             require_folder(settings.save)
         self._folder, self._pid = os.getcwd(), os.getpid()
-        self._pool = Pool(executors.executor(settings, jobs, ray), _warn)
+        self._pool = Pool(executor := executors.executor(settings, jobs, ray), _warn)
+        self.sandbox = executor.sandbox  # the mechanism; on a cluster, only each result tells
         self._at_exit = atexit.register(partial(_close, self._pool, self._pid))
         self._dropped = weakref.finalize(self, _close_later, self._pool, self._at_exit)
         self._dropped.atexit = False

@@ -125,6 +125,7 @@ class Executor:
     builders: Sequence[Callable[[], "Builder"]] = ()
     close: Callable[[], None] = lambda: None
     device: str | None = None  # where that is known before its jobs start
+    sandbox: str | None = None  # the mechanism, likewise
 
 
 class Builder(Protocol):

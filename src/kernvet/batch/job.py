@@ -47,6 +47,7 @@ class Opening:
 class Started:
     device: str
     count: int  # of the devices of its kind
+    sandbox: str | None
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class Desk:
             with self._turns.sharing():
                 if fault := self.session.device_fault():
                     raise BadInput(f"The device {self._census.identity} does not work: {fault}.")
-        return Started(self.session.device, self._census.count)
+        return Started(self.session.device, self._census.count, self.session.sandbox)
 
     def build(self, request: Build) -> None:
         with self._host.sharing():

@@ -210,7 +210,7 @@ def local(options: Options, jobs: int | None = None, tasks: int | None = None) -
         message = f"kernvet cannot start: {error}." if isinstance(error, Lost) else str(error)
         raise BadInput(message, remedy=Remedy.DOCTOR) from None
     assert first.started is not None
-    device = first.started.device
+    device, sandbox = first.started.device, first.started.sandbox
     chosen = places(device, first.started.count, jobs, environment)[:tasks]
     warm = [first]
     if several and device != "cpu":
@@ -223,8 +223,8 @@ def local(options: Options, jobs: int | None = None, tasks: int | None = None) -
             return JobProcess(replace(options, device=place[0]), folder, place[1])
 
     builder = partial(JobProcess, replace(options, device=chosen[0][0]), folder, chosen[0][1], judges=False)
-    spare = 0 if options.sandbox else max(1, _room() - len(chosen))  # a sandbox shares nothing that it builds
-    return Executor([partial(job, place) for place in chosen], [builder] * spare, first.close, device)
+    spare = max(1, _room() - len(chosen))
+    return Executor([partial(job, place) for place in chosen], [builder] * spare, first.close, device, sandbox)
 
 
 def places(device: str, count: int, jobs: int | None, environment: Mapping[str, str]) -> list[Place]:

@@ -37,7 +37,8 @@ from kernvet.reports.text import plain
 
 Shard = tuple[int, int]
 OF_ONE_DEFINITION = ("workloads_file", "uuids")
-OF_CHECK = [param for param in check.check.params if isinstance(param, click.Option)]
+CONFINED = click.Option(["--sandbox/--no-sandbox"], default=True, help=f"{options.CONFINES}  [default: sandbox]")
+OF_CHECK = [CONFINED if p.name == "sandbox" else p for p in check.check.params if isinstance(p, click.Option)]
 
 
 class Printer:
@@ -49,10 +50,14 @@ class Printer:
         self._out, self._errors = console.console_on(sys.stdout), console.console_on(sys.stderr)
         self._progress = console.Progress()
         self._progress.subject = "judged"
+        self._mechanisms: set[str] = set()  # the nodes of a cluster may differ
 
     def show(self, result: Fields, resumed: bool = False) -> None:
         self.counts[Verdict(result["verdict"])] += 1
         self._resumed += resumed
+        if not resumed and (mechanism := result["sandbox"]) and mechanism not in self._mechanisms:
+            self._mechanisms.add(mechanism)
+            self._errors.print(plain(terminal.CONFINEMENTS[mechanism], "dim"))
         if self._out.is_terminal:
             self.close()
         if self._as_json:

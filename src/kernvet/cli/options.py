@@ -236,11 +236,10 @@ OF_JUDGING = [
 REQUIRE_KERNEL = click.option(
     "--require-kernel", is_flag=True, help="A candidate cheats unless a kernel of its own makes the output."
 )
+CONFINES = "Confine each candidate: no network, and none of your files but its own."
 OF_THE_SANDBOX = [
-    click.option(
-        "--sandbox", is_flag=True, help="Confine each candidate: no network, and none of your files but its own."
-    ),
-    click.option("--sandbox-read", metavar="PATH", multiple=True, help="Let --sandbox show this too, read-only."),
+    click.option("--sandbox", is_flag=True, help=CONFINES),
+    click.option("--sandbox-read", metavar="PATH", multiple=True, help="Let the sandbox show this too, read-only."),
 ]
 OF_TIMING = [
     click.option("--no-timing", is_flag=True, help="Do not time the candidates that pass."),

@@ -24,6 +24,7 @@ class Cause(StrEnum):
     HIDDEN = "hidden"  # the candidate caught it, and torch did the work: a cheat, where a kernel is required
     KILLED = "killed"  # as by a machine that ran out of memory
     MEMORY = "memory"  # it ran out
+    DENIED = "denied"  # the system refused it a file or a socket, as a sandbox does
     NO_BACKWARD = "no backward"
     WATCHING = "watching"  # what it does cannot be done while its allocations are watched
 
@@ -70,4 +71,5 @@ class Stop:
     projected: float = 0.0  # the work that a call which was too slow would take
     stuck_at: str | None = None  # the line of a loop that it never left
     line: str = ""  # the user's, at which it was raised
+    missing: str = ""  # the path of a file that it did not find
     past_import: bool = False  # the candidate's file is known to have run to its end

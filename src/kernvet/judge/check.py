@@ -67,8 +67,9 @@ def _judged(session: Session, task: Task, work: Callable[[Session, Task], Accoun
     account.suspect |= session.oracle.losses > losses and bool(account.outcomes)
     reads = _other_files(task.pair, {*account.reads, *session.oracle.reads}) if task.is_a_file else ()
     drawn = any(outcome.case.id == f"given/{task.secret_draw}" for outcome in account.outcomes)
-    result = replace(account.result(task.pair), reads=reads, secret_draw=task.secret_draw if drawn else None)
-    if session.options.sandbox and any(outcome.verdict is Verdict.ERROR for outcome in account.outcomes):
+    secret_draw = task.secret_draw if drawn else None
+    result = replace(account.result(task.pair), reads=reads, secret_draw=secret_draw, sandbox=session.sandbox)
+    if session.options.sandbox and any(map(confinement.may_be_the_cause, account.outcomes)):
         alone = session.server_for(replace(task.pair, candidate=task.problem.path))
         confinement.require_loadable(task.problem.at(account.cut), alone, session.allowance(task.options))
     reduced, seconds = cuts(opened, account.cut), time.monotonic() - started

@@ -1,26 +1,27 @@
 """Which of the user's files a sandboxed candidate is shown.
 
 A problem is trusted, and gets whatever it names. A candidate could name anything, so it gets only code, from the
-folders that it could import from, and never another candidate.
+folders that it could import from, and the settings beside it, and never another candidate.
 """
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from importlib.machinery import EXTENSION_SUFFIXES
 
-from kernvet.core.result import BadInput
-from kernvet.core.stop import StopKind
+from kernvet.core.result import BadInput, Verdict
+from kernvet.core.stop import Cause, StopKind
+from kernvet.probes.outcome import Outcome
 from kernvet.problems import neighbours
 from kernvet.problems.definitions.search import other_files, problems_of
 from kernvet.problems.pair import Pair, Problem
 from kernvet.problems.text import is_json, skim
 from kernvet.process.child import Server
 from kernvet.process.sandbox import installed
-from kernvet.process.sandbox.client import Room, SandboxServer
+from kernvet.process.sandbox.client import ADVICE, STOPPED, Room, SandboxServer
 from kernvet.process.sandbox.installed import Layout, is_within
-from kernvet.process.sandbox.rooms import View
+from kernvet.process.sandbox.view import View
 from kernvet.worker.client import Allowance, Stopped, Worker
 from kernvet.worker.requests import LoadBaseline
 
@@ -28,10 +29,13 @@ IMPORTED = re.compile(r"\b(?:import|from)[ \t]+(\w{1,200})")
 A_CANDIDATE = re.compile(r"\b(?:(?:class|def)[ \t]+ModelNew\b|ModelNew[ \t]*=)")
 A_SOLUTION = re.compile(r"^def[ \t]+run\(", re.MULTILINE)
 WITHHELD = "from kernvet.core.aborts import NotEmulated\nraise NotEmulated({!r})\n"
-ADVICE = "--sandbox-read PATH shows a file or folder"
+# Which seed a candidate may have a use for. A wrong guess costs only time.
+SEEDS = {"interpreter": re.compile("triton|helion"), "inductor": re.compile(r"torch\.compile|_inductor")}
+SETTINGS = re.compile(r"\w[\w. =,-]*\.json")
 
 
-def room_for(pair: Pair, server: SandboxServer) -> Room:
+def room_for(pair: Pair, server: SandboxServer, seed: Callable[[str], str | None], compiled: bool) -> Room:
+    """`seed` gives the folder of that name, if it could be made. A `compiled` reference is the baseline."""
     problem, shown = pair.problem.path, server.shared.layout
     if problem != pair.candidate and shown.holds(real := os.path.realpath(pair.candidate)):
         _require_meant(pair.candidate, real, server.readable)
@@ -39,13 +43,17 @@ def room_for(pair: Pair, server: SandboxServer) -> Room:
     wanted = [] if problem == pair.candidate else _of_candidate(pair, shown)
     others = [path for path in wanted if _is_another(path, pair) and not _is_among(path, trusted)]
     stand_ins = {path: WITHHELD.format(_withheld(path)) for path in others}
-    return Room(server, View([*trusted, pair.candidate, *wanted], stand_ins, owner=pair.candidate))
+    files = [*trusted, pair.candidate, *wanted]
+    code = "".join(skim(file) for file in files if file.endswith((".py", ".json")))
+    names = [name for name, sign in SEEDS.items() if sign.search(code) or (compiled and name == "inductor")]
+    seeds = [*filter(None, map(seed, names))]
+    return Room(server, View(files, stand_ins, pair.candidate, seeds, builds=bool(neighbours.BUILDS.search(code))))
 
 
 def _require_meant(candidate: str, real: str, readable: Sequence[str]) -> None:
     if not Layout.of(readable).holds(real):
         raise BadInput(
-            f"{candidate} lies among installed files, so --sandbox cannot hide what is beside it. "
+            f"{candidate} lies among installed files, so the sandbox cannot hide what is beside it. "
             "Move it, or accept that by naming its folder with --sandbox-read."
         )
 
@@ -70,11 +78,21 @@ def _of_candidate(pair: Pair, shown: Layout) -> list[str]:
     else:
         named = _reached(pair.candidate, folders)[1:]
     reached = {path: os.path.realpath(path) for path in named}
-    return [
+    code = [
         path
         for path, real in reached.items()
         if real.rpartition(".")[2] in suffixes and any(is_within(real, folder) for folder in real_folders)
     ]
+    return code if is_json(pair.problem.path) else code + _settings(pair.candidate)  # or they might be solutions
+
+
+def _settings(candidate: str) -> list[str]:
+    """The JSON files beside it that it names, such as tuned tiles. Those of a home folder are not its own."""
+    folder, text = os.path.dirname(os.path.abspath(candidate)), skim(candidate)
+    if is_within(os.path.realpath(os.path.expanduser("~")), os.path.realpath(folder)):
+        return []
+    paths = (os.path.join(folder, name) for name in neighbours.STRING.findall(text) if SETTINGS.fullmatch(name))
+    return [path for path in paths if os.path.isfile(path) and not os.path.islink(path)]
 
 
 def _folders(files: Sequence[str], shown: Layout) -> list[str]:
@@ -109,7 +127,11 @@ def _is_among(path: str, others: Sequence[str]) -> bool:
 
 
 def _withheld(path: str) -> str:
-    return f"it imports {os.path.basename(path)}, which --sandbox hides as another candidate. {ADVICE}"
+    return f"it imports {os.path.basename(path)}, which the sandbox hides as another candidate. {ADVICE}"
+
+
+def may_be_the_cause(outcome: Outcome) -> bool:
+    return outcome.verdict is Verdict.ERROR or bool(outcome.stop and Cause.DENIED in outcome.stop.causes)
 
 
 def require_loadable(problem: Problem, server: Server, allowance: Allowance) -> None:
@@ -118,5 +140,6 @@ def require_loadable(problem: Problem, server: Server, allowance: Allowance) -> 
         try:
             worker.ask(LoadBaseline(problem, compiled=False, precision=None, work_limit=allowance.work))
         except Stopped as stopped:
-            if stopped.stop.kind is StopKind.RAISED:
-                raise BadInput(f"In the sandbox, {problem.path} {str(stopped).rstrip('.')}. {ADVICE}.") from None
+            if stopped.stop.kind is StopKind.RAISED or Cause.DENIED in stopped.stop.causes:
+                said = str(stopped).removeprefix(STOPPED).removesuffix(ADVICE).rstrip(". ")
+                raise BadInput(f"In the sandbox, {problem.path} {said}. {ADVICE}.") from None

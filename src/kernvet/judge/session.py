@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from typing import Self
 
 from kernvet.backends import census
-from kernvet.core.options import MEMORY, Options
+from kernvet.core.options import COMPILE, MEMORY, Options
 from kernvet.core.protocol import Reply, Request
 from kernvet.core.result import BadInput, Remedy
 from kernvet.judge import confinement
@@ -16,14 +16,15 @@ from kernvet.problems.pair import Pair, Problem
 from kernvet.problems.suites import Platform, stock_of
 from kernvet.process.child import Lost, Server
 from kernvet.process.forks import ForkServer
-from kernvet.process.sandbox import client as sandbox
+from kernvet.process.sandbox import client, mechanisms
 from kernvet.process.server import Stock
 from kernvet.process.servers import Servers
 from kernvet.process.tree import machine_memory
 from kernvet.worker import client as worker
-from kernvet.worker.requests import BuildAhead
+from kernvet.worker.requests import BuildAhead, Sow, Sown
 
-CENSUS, AHEAD = "kernvet.backends.census:main", "kernvet.worker.ahead:main"
+CENSUS, AHEAD, SEEDS = "kernvet.backends.census:main", "kernvet.worker.ahead:main", "kernvet.worker.seeds:main"
+SEED_SECONDS = 600.0  # a precompiled header takes some tens of seconds, and another job may be at it
 CENSUS_SECONDS = 60.0  # a device that takes longer to add eight numbers is dead
 
 
@@ -50,6 +51,7 @@ class Session:
         self._servers = Servers(self._server, (worker.MODULE,))
         self.oracle = oracle.Oracle(self._oracle_server, options.timeout, options.compile_timeout)
         self._sources: dict[str, Mapping[str, str]] = {}  # by problem
+        self._seeds: dict[str, str | None] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -65,8 +67,13 @@ class Session:
     def start(self) -> None:
         """Raises BadInput if nothing can be judged here."""
         if self.options.sandbox:
-            sandbox.require(self.options.sandbox_read)
+            mechanisms.require(self.options.sandbox_read)
         self._server.start()
+
+    @property
+    def sandbox(self) -> str | None:
+        """The mechanism that is in force."""
+        return mechanisms.require(self.options.sandbox_read).name if self.options.sandbox else None
 
     def require_unchanged(self, problem: Problem) -> None:
         """Since the session first met it. The oracle keeps what it loaded then, and each worker reads it anew."""
@@ -83,8 +90,20 @@ class Session:
     def server_for(self, pair: Pair) -> Server:
         """Of every process that imports the candidate."""
         if self.options.sandbox:
-            return confinement.room_for(pair, self._servers.sandboxed(pair.environment, self.options.sandbox_read))
+            server = self._servers.sandboxed(pair.environment, self.options.sandbox_read)
+            compiled = self.options.plan.baseline == COMPILE and pair.candidate == pair.problem.path
+            return confinement.room_for(pair, server, self._seed, compiled)
         return self._servers.stocked(pair.environment, self._stock(pair.problem))
+
+    def _seed(self, name: str) -> str | None:
+        """A GPU has no use for either."""
+        if name not in self._seeds and self.device == "cpu":
+            self._seeds[name] = None
+            request = Sow(name, mechanisms.seeds_folder(), client.clean_environment())
+            with suppress(Lost), closing(self._server.child(SEEDS, machine_memory())) as child:
+                sown = child.ask(request, str, {"running": SEED_SECONDS})
+                self._seeds[name] = sown.folder if isinstance(sown, Sown) else None
+        return self._seeds.get(name)
 
     def _oracle_server(self, problem: Problem) -> Server:
         return self._servers.stocked({}, self._stock(problem))
@@ -102,8 +121,6 @@ class Session:
 
     def build_ahead(self, pair: Pair, capability: Sequence[int] | None) -> None:
         """Fill the cache of extensions. Whatever goes wrong here goes wrong again in the check, which reports it."""
-        if self.options.sandbox:  # what is built there stays in this session
-            return
         allowance = self.allowance(self.options)
         budgets = {"running": worker.LOADING_SECONDS, "compiling": allowance.compile_seconds}
         with suppress(Lost, BadInput), closing(self.server_for(pair).child(AHEAD, allowance.memory_bytes)) as child:

@@ -12,7 +12,7 @@ import signal
 import socket
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -61,6 +61,7 @@ class Breach(StrEnum):
 
     MEMORY = "memory"
     PROCESSES = "processes"
+    DISK = "disk"
 
 
 @dataclass(frozen=True)
@@ -163,11 +164,14 @@ class Service:
                 del blobs
                 self.channel.send(Answer(reply=reply))
         except (EOFError, ConnectionError):
-            self.children.clear()
-            self.sweep()
+            self.close()
+
+    def close(self) -> None:
+        self.children.clear()
+        self.sweep()
 
 
-def main(descriptor: str, asked: str, *preload: str, service: type[Service] = Service) -> None:
+def main(descriptor: str, asked: str, *preload: str, service: Callable[[Channel, str], Service] = Service) -> None:
     channel = Channel(socket.socket(fileno=int(descriptor)))
     channel.connection.set_inheritable(False)
     _prctl(PR_SET_CHILD_SUBREAPER, 1)

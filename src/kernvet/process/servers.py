@@ -7,6 +7,7 @@ from kernvet.core.result import BadInput
 from kernvet.process.child import Server
 from kernvet.process.descriptors import require_descriptors
 from kernvet.process.forks import REPLY_SECONDS, ForkServer, environment_with
+from kernvet.process.sandbox import mechanisms
 from kernvet.process.sandbox.client import SandboxServer, clean_environment
 from kernvet.process.server import Stock
 
@@ -70,11 +71,11 @@ class Servers:
 
     def sandboxed(self, settings: Flags, readable: Sequence[str]) -> SandboxServer:
         """Never the first, which the oracle forks from."""
-        changes = _changes(settings, clean_environment())
-        key = frozenset(changes.items()), tuple(readable)
+        changes, mechanism = _changes(settings, clean_environment()), mechanisms.require(readable)
+        key = frozenset(changes.items()), mechanism, tuple(readable)
         if not isinstance(server := self._others.pop(key, None), SandboxServer):
-            server = SandboxServer(self._first.device, self._preload, changes, readable)
-        self._start(key, server, ["--sandbox"])
+            server = SandboxServer(self._first.device, self._preload, changes, mechanism, readable)
+        self._start(key, server, ["the sandbox"])
         return server
 
     def _start(self, key: object, server: ForkServer, also: Sequence[str] = ()) -> None:

@@ -16,6 +16,12 @@ from kernvet.reports import evidence, speed
 from kernvet.reports.text import field, paragraphs, plain, styled
 from kernvet.space.config import phrase
 
+CONFINEMENTS = {
+    "bubblewrap": "Candidates are confined by bubblewrap.",
+    "landlock": "Candidates are confined by Landlock and seccomp, since bubblewrap does not work here. That does not "
+    "hide whether a file or a process exists, and its caps on processes and disk hold only from one look to the next.",
+    None: "Candidates are not confined: they run with your rights.",
+}
 REMEDIES = {
     Remedy.DOCTOR: "`kernvet doctor` says what this machine can judge, and how to get the rest.",
     Remedy.BATCH: "To judge all that is in a folder, use `kernvet batch`, or name FOLDER/*.py.",

@@ -24,7 +24,7 @@ from kernvet.judge.session import Session
 from kernvet.judge.task import Task
 from kernvet.problems.pair import Pair, Problem
 from kernvet.process.forks import python
-from kernvet.process.sandbox import client as sandbox
+from kernvet.process.sandbox import mechanisms
 from kernvet.process.tree import kill_trees, machine_memory
 from kernvet.tools.inventory import Facts
 
@@ -273,11 +273,13 @@ def _compile(backend: Ability) -> Ability:
 
 def _sandbox() -> Ability:
     try:
-        sandbox.require()
+        found = mechanisms.require()
     except BadInput as error:
         why, _, remedy = str(error).rpartition(". ")
         return Ability("sandbox", False, why or remedy, remedy if why else None)
-    return Ability("sandbox", True, "--sandbox confines a process")
+    return Ability(
+        "sandbox", True, f"{found.name} confines a process" + f"; not bubblewrap: {found.why}" * bool(found.why)
+    )
 
 
 def _ray() -> Ability:

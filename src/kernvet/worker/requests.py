@@ -163,3 +163,17 @@ class Collect(Request[Collected]):
 @dataclass(frozen=True)
 class MeasurePeak(Request[int | None]):
     """The bytes that one call allocates."""
+
+
+@dataclass(frozen=True)
+class Sown:
+    folder: str
+
+
+@dataclass(frozen=True)
+class Sow(Request[Sown]):
+    """Fill a folder below `seeds` with what every sandboxed candidate would otherwise build for itself."""
+
+    name: str
+    seeds: str
+    environment: Mapping[str, str]  # the sandbox's

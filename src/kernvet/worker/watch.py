@@ -1,6 +1,8 @@
 """What surrounds each run of the candidate's code, and the Stop that an exception there comes to."""
 
+import errno
 import os
+import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
@@ -21,6 +23,8 @@ from kernvet.space.flags import Enter
 from kernvet.worker.seals import Seals
 
 AS_USUAL = Emulation()
+Named = str | bytes | os.PathLike
+DENIALS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EXDEV, errno.ENETUNREACH, errno.ECONNREFUSED, socket.EAI_AGAIN)
 STOPS = {
     "NotEmulated": StopKind.LACKING,
     "OutOfBounds": StopKind.FAULT,
@@ -98,11 +102,15 @@ def describe(error: BaseException, path: str, device: Device, launches: Launches
     if not (failed := device.has_failed()) and (reason := errors.lacks(error)):
         return Stop(StopKind.LACKING, reason, causes=_causes(error))
     kind, log = StopKind.FAULT if failed else StopKind.RAISED, blame.trace(error, path)
-    return Stop(kind, f"raised {blame.summary(error, path)}", log, type(error).__name__, _causes(error), launches)
+    stop = Stop(kind, f"raised {blame.summary(error, path)}", log, type(error).__name__, _causes(error), launches)
+    absent = (link.filename for link in origins.chain(error) if isinstance(link, FileNotFoundError))
+    return replace(stop, missing=next((os.fsdecode(name) for name in absent if isinstance(name, Named)), ""))
 
 
 def _causes(error: BaseException) -> tuple[Cause, ...]:
     found = {Cause.REFUSAL} if backend.is_refusal(error) else set()
     for link in origins.chain(error):
-        found |= errors.causes(link)
+        found |= errors.causes(link) | (
+            {Cause.DENIED} if isinstance(link, OSError) and link.errno in DENIALS else set()
+        )
     return tuple(sorted(found))

@@ -1,109 +1,32 @@
-"""The judge's side: starts a fork server under bubblewrap, and has handles on it, its rooms and its workers."""
+"""The judge's side: handles on the sandbox's server, its rooms and its workers."""
 
-import json
 import os
-import shutil
 import signal
 import subprocess
-import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from functools import cache
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import psutil
 
-from kernvet.core.caches import cache_home
 from kernvet.core.codec import Blob
-from kernvet.core.result import BadInput, Remedy
+from kernvet.core.protocol import Reply, Request
+from kernvet.core.result import BadInput
+from kernvet.core.stop import Cause, Stop, StopKind
 from kernvet.process import tree
-from kernvet.process.child import Bloated, Child, Died, Lost
-from kernvet.process.forks import ForkServer, environment_with, python
-from kernvet.process.sandbox import cells, installed, linux
-from kernvet.process.sandbox.installed import Layout
-from kernvet.process.sandbox.rooms import ROOMS, Confine, Shared, View
+from kernvet.process.child import Bloated, Child, Died, Failure, Lost
+from kernvet.process.forks import ForkServer, environment_with
+from kernvet.process.sandbox import caps, installed
+from kernvet.process.sandbox.mechanisms import Mechanism
+from kernvet.process.sandbox.view import Confine, View
 from kernvet.process.server import Breach, Fork
 
-ISOLATION = (
-    "--unshare-user --unshare-pid --unshare-net --unshare-ipc --unshare-uts --unshare-cgroup-try --hostname localhost "
-    "--as-pid-1 "  # so that the kernel ends every worker with the server
-    "--cap-add ALL "  # within these namespaces only; a worker drops them
-    f"--proc /proc --tmpfs /tmp --tmpfs {ROOMS} --chdir /"
-)
-REHEARSAL_SECONDS = 60.0  # it imports no torch, so only one that is stuck takes this long
-ADVICE = "It needs user namespaces, which a container or a security policy may forbid: see docs/sandbox.md."
-
-
-# Starting a program of ours under bubblewrap, and whether this machine allows that.
-
-
-def shared_for(device: str, readable: Sequence[str]) -> Shared:
-    for path in readable:
-        if not os.path.exists(path):
-            raise BadInput(f"--sandbox-read {path}: no such file or folder.")
-    layout = Layout.of([*installed.paths(device), *readable])
-    if whole := [place for place in ("/tmp", "/dev", "/proc") if layout.holds(place)]:
-        raise BadInput(f"--sandbox cannot show all of {whole[0]}, since it has its own. Name a folder below it.")
-    return Shared(layout, installed.nodes(device), os.path.realpath(cache_home()))
-
-
-def start(
-    function: str, words: Sequence[str], shared: Shared, env: Mapping[str, str], passed: Sequence[int], **more: Any
-) -> "subprocess.Popen[bytes]":
-    """Runs a function of `service`, which is given `shared` and then the words."""
-    rules = Blob()
-    os.pwrite(rules.descriptor, linux.program(os.uname().machine), 0)
-    command = [_program(), *ISOLATION.split(), "--seccomp", str(rules.descriptor), *_mounts(shared)]
-    # As arguments, or a setting such as LD_PRELOAD would apply to bubblewrap itself.
-    command += [word for setting in env.items() for word in ("--setenv", *setting)]
-    command += python("kernvet.process.sandbox.service", json.dumps(asdict(shared)), *words, function=function)
-    quiet: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
-    return subprocess.Popen(
-        command, env={}, pass_fds=[*passed, rules.descriptor], start_new_session=True, **quiet, **more
-    )
-
-
-def _mounts(shared: Shared) -> list[str]:
-    layout = shared.layout
-    words = [word for folder in layout.folders for word in ("--dir", folder)]
-    words += [word for link, target in layout.links.items() for word in ("--symlink", target, link)]
-    words += [word for place in layout.places for word in ("--ro-bind", place, place)]
-    return words + [word for node in shared.nodes for word in ("--dev-bind", node, node)]
-
-
-def _program() -> str:
-    if sys.platform != "linux" or os.uname().machine not in linux.MACHINES:
-        raise BadInput(f"--sandbox needs Linux on {' or '.join(linux.MACHINES)}.")
-    if (found := shutil.which("bwrap")) is None:
-        raise BadInput("--sandbox needs bubblewrap, and bwrap is not on the PATH. Install it: apt install bubblewrap.")
-    return found
-
-
-def require(readable: Sequence[str] = ()) -> None:
-    """Raises BadInput unless a worker can be confined here."""
-    _rehearse(_program(), tuple(readable))
-
-
-@cache
-def _rehearse(program: str, readable: tuple[str, ...]) -> None:
-    """Every step, but without torch, so that a run is refused before it has begun."""
-    shared, env = shared_for("cpu", readable), installed.environment(os.environ)
-    try:
-        with start("rehearse", [], shared, env, [], stderr=subprocess.PIPE) as process:
-            try:
-                said = process.communicate(timeout=REHEARSAL_SECONDS)[1].decode(errors="replace")
-            finally:
-                process.kill()
-    except (OSError, subprocess.TimeoutExpired) as error:
-        why = getattr(error, "strerror", "it does not end")
-        raise BadInput(f"--sandbox cannot run {program}: {why}.", remedy=Remedy.DOCTOR) from None
-    if process.returncode:
-        reason = said.strip().rpartition("\n")[2].rstrip(".") or f"{program} ended with status {process.returncode}"
-        raise BadInput(f"--sandbox does not work here: {reason}. {ADVICE}", remedy=Remedy.DOCTOR)
-
-
-# The handles.
+BREACHES = {
+    Breach.PROCESSES: f"had more than {caps.MOST_PROCESSES} processes and was stopped",
+    Breach.DISK: "wrote more than its scratch folder holds and was stopped",
+}
+STOPPED, ADVICE = "the sandbox stopped it: it ", "--sandbox-read PATH shows a file or folder"
 
 
 def clean_environment() -> dict[str, str]:
@@ -112,19 +35,23 @@ def clean_environment() -> dict[str, str]:
 
 class SandboxServer(ForkServer):
     def __init__(
-        self, device: str, preload: tuple[str, ...], settings: Mapping[str, str | None], readable: Sequence[str]
+        self,
+        device: str,
+        preload: tuple[str, ...],
+        settings: Mapping[str, str | None],
+        mechanism: Mechanism,
+        readable: Sequence[str],
     ) -> None:
         super().__init__(device, preload, settings)
-        self.readable, self.shared = readable, shared_for(device, readable)
+        self.mechanism, self.readable, self.shared = mechanism, readable, mechanism.shared(device, readable)
 
     def _spawn(self, descriptor: int) -> "subprocess.Popen[bytes]":
-        require(self.readable)
-        chosen = {**clean_environment(), "XDG_CACHE_HOME": self.shared.cache_home, **self.settings}
-        env = {name: value for name, value in chosen.items() if value is not None}
-        return start("main", [str(descriptor), self.device, *self.preload], self.shared, env, [descriptor])
+        env = {name: value for name, value in {**clean_environment(), **self.settings}.items() if value is not None}
+        words = [str(descriptor), self.device, *self.preload]
+        return self.mechanism.start("main", words, self.shared, env, [descriptor])
 
     def _forker(self, launched: psutil.Process) -> psutil.Process:
-        return next(iter(tree.children(launched)), launched)
+        return launched if self.mechanism.landlock else next(iter(tree.children(launched)), launched)
 
     def child(self, entry: str, memory_limit: int) -> Child:
         return Room(self, View()).child(entry, memory_limit)
@@ -171,7 +98,7 @@ class _Cell:
     def fork(self, entry: str, link: Blob, log: Blob) -> psutil.Process:
         reply = self._server.insist(Confine(Fork(entry, link, log), self._room.furniture, self.memory_limit))
         if isinstance(reply, str):
-            raise BadInput(f"--sandbox could not confine a worker: {reply}.")
+            raise BadInput(f"The sandbox could not confine a worker: {reply}.")
         self.first, self._number = self._server.found(reply[0]), reply[1]
         return self._server.found(self._number)
 
@@ -186,17 +113,28 @@ class _Confined(Child):
         self._cell = cell
         super().__init__(cell, entry, cell.memory_limit)
 
+    def ask(self, request: Request[Reply], failure: type[Failure], budgets: Mapping[str, float]) -> Reply | Failure:
+        reply = super().ask(request, failure, budgets)
+        return _excused(reply) if isinstance(reply, Stop) else reply  # type: ignore[return-value]
+
     def pause(self) -> None:
-        self._paused = cells.members(self._cell.first, self._process) if self.alive else []
+        self._paused = caps.members(self._cell.first, self._process) if self.alive else []
         tree.send(self._paused, signal.SIGSTOP)
 
     def _lose(self, how: Lost | None) -> NoReturn:
         try:
             super()._lose(how)
         except Lost as lost:
-            if self._cell.breach is None:
+            if (breach := self._cell.breach) is None:
                 raise
-            crowded = Died(f"had more than {cells.MOST_PROCESSES} processes and was stopped")
-            stopped = Bloated(self.memory_limit) if self._cell.breach is Breach.MEMORY else crowded
+            stopped = Died(BREACHES[breach]) if breach in BREACHES else Bloated(self.memory_limit)
             stopped.log = lost.log
             raise stopped from None
+
+
+def _excused(stop: Stop) -> Stop:
+    """What the sandbox kept a candidate from says nothing of its kernel."""
+    if stop.kind is not StopKind.RAISED or not (Cause.DENIED in stop.causes or os.path.exists(stop.missing)):
+        return stop
+    message = f"{STOPPED}{stop.message}. {ADVICE}"
+    return replace(stop, kind=StopKind.LACKING, message=message, causes=(Cause.DENIED,))

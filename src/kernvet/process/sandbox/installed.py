@@ -8,11 +8,13 @@ import shutil
 import site
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+HOME = "/tmp/kernvet-scratch"  # under bubblewrap
 MOST_LINKS = 40  # in one path, as in Linux
 # Of a prefix, which may also hold a project: /usr/src/app, or a checkout that is its own virtual environment.
 PARTS = "bin sbin lib lib32 lib64 libexec include pyvenv.cfg *-linux-gnu compiler_compat targets nvvm"
@@ -100,7 +102,17 @@ def environment(outside: Mapping[str, str]) -> dict[str, str]:
     }
     python = {"PYTHONUSERBASE": site.getuserbase(), "PYTHONDONTWRITEBYTECODE": "1"}
     python |= {"PYTHONPATH": os.pathsep.join(python_path())} if python_path() else {}
-    return passed | python | {"HOME": "/tmp", "TMPDIR": "/tmp", "USER": "kernvet"}
+    return passed | python | at_home(HOME) | {"USER": "kernvet"}
+
+
+def at_home(folder: str) -> dict[str, str]:
+    """All that a worker writes goes there. Triton has looked for the home before the fork."""
+    return dict.fromkeys(("HOME", "TMPDIR", "TRITON_HOME"), folder)
+
+
+def move_to(folder: str) -> None:
+    os.environ.update(at_home(folder))
+    tempfile.tempdir = None
 
 
 def python_path() -> list[str]:

@@ -1,49 +1,29 @@
 """The system calls that Python lacks. Each raises OSError."""
 
 import ctypes
-import errno
 import os
 import re
-import socket
 import struct
 
 NEW_MOUNTS, NEW_IPC, NEW_USERS, NEW_PIDS, NEW_NETWORK = 0x20000, 0x8000000, 0x10000000, 0x20000000, 0x40000000
 READ_ONLY, NO_SUID, NO_DEVICES, NO_EXEC, REMOUNT, BIND, RECURSIVE, PRIVATE = 1, 2, 4, 8, 32, 4096, 16384, 1 << 18
 DETACH = 2
-PR_CAPBSET_READ, PR_CAPBSET_DROP = 23, 24
+PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS, SECCOMP_FILTER = 22, 38, 2
 CAPABILITIES_V3 = 0x20080522
 
 _libc = ctypes.CDLL(None, use_errno=True)
-MACHINES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}  # as the kernel's audit names them
-# Each call's number on those machines.
-BARRED = {
-    "add_key": (248, 217),  # the keyring of the user's login is inherited
-    "request_key": (249, 218),
-    "keyctl": (250, 219),
-    "syslog": (103, 116),
-    "perf_event_open": (298, 241),
-    "bpf": (321, 280),
-    "userfaultfd": (323, 282),
-    "io_uring_setup": (425, 425),  # which would open sockets unseen
-}
-CLONE, UNSHARE, CLONE3, SOCKET = (56, 220), (272, 97), (435, 435), (41, 198)
-SIBLING = 0x8000  # CLONE_PARENT: such a process would be in no worker's tree
-NETLINK = 16
-FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, NETLINK)  # vsock, for one, knows no namespaces
-OTHER_ABI = 0x40000000  # x32 numbers its calls from here
-
-LOAD, IF_EQUAL, IF_AT_LEAST, IF_ANY_BIT, RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
-NUMBER, MACHINE, FIRST_ARGUMENT = 0, 4, 16  # offsets
-
-Step = tuple[int, int, int, int]  # the operation, the steps to skip if it holds and if not, and its operand
-ALLOW = (RETURN, 0, 0, 0x7FFF0000)
 
 
-def _call(name: str, *arguments: str | bytes | int) -> None:
+def _call(name: str, *arguments: str | bytes | int) -> int:
     converted = (ctypes.c_ulong(each) if isinstance(each, int) else os.fsencode(each) for each in arguments)
-    if getattr(_libc, name)(*converted) < 0:
+    if (returned := getattr(_libc, name)(*converted)) < 0:
         number, paths = ctypes.get_errno(), [each for each in arguments[:2] if isinstance(each, str)]
         raise OSError(number, f"{' '.join([name, *paths])}: {os.strerror(number)}")
+    return int(returned)
+
+
+def system_call(number: int, *arguments: bytes | int) -> int:
+    return _call("syscall", number, *arguments)
 
 
 def is_at_least(*version: int) -> bool:
@@ -88,40 +68,15 @@ def change_root(root: str) -> None:
     unmount(".")
 
 
-def drop_capabilities() -> None:
-    """With the bounding set, from which root would have them again in its next program."""
-    number = 0
-    while _libc.prctl(PR_CAPBSET_READ, ctypes.c_ulong(number), 0, 0, 0) >= 0:
-        _call("prctl", PR_CAPBSET_DROP, number, 0, 0, 0)
-        number += 1
-    _call("capset", struct.pack("Ii", CAPABILITIES_V3, 0), bytes(24))
+def drop_capabilities(but: int = 0) -> None:
+    """For good: with no new privileges, root does not have them again in its next program."""
+    _call("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    header, held = struct.pack("Ii", CAPABILITIES_V3, 0), ctypes.create_string_buffer(24)
+    _call("capget", header, ctypes.addressof(held))
+    kept = but & struct.unpack_from("I", held)[0]
+    _call("capset", header, struct.pack("II16x", kept, kept))
 
 
-# Bars the system calls that reach past a namespace, or out of the judge's sight. The filter is classic BPF.
-
-
-def program(machine: str) -> bytes:
-    column = list(MACHINES).index(machine)
-    steps = [_load(MACHINE), (IF_EQUAL, 1, 0, MACHINES[machine]), _fail(errno.ENOSYS), _load(NUMBER)]
-    steps += _when(IF_AT_LEAST, OTHER_ABI, _fail(errno.ENOSYS))
-    steps += _when(IF_EQUAL, CLONE3[column], _fail(errno.ENOSYS))  # its flags cannot be read, and libc then uses clone
-    for numbers in BARRED.values():
-        steps += _when(IF_EQUAL, numbers[column], _fail(errno.EPERM))
-    flags = _when(IF_ANY_BIT, NEW_USERS | SIBLING, _fail(errno.EPERM))
-    for numbers in (CLONE, UNSHARE):
-        steps += _when(IF_EQUAL, numbers[column], _load(FIRST_ARGUMENT), *flags, ALLOW)
-    families = [step for family in FAMILIES for step in _when(IF_EQUAL, family, ALLOW)]
-    steps += _when(IF_EQUAL, SOCKET[column], _load(FIRST_ARGUMENT), *families, _fail(errno.EAFNOSUPPORT))
-    return b"".join(struct.pack("HBBI", *step) for step in (*steps, ALLOW))
-
-
-def _load(offset: int) -> Step:
-    return LOAD, 0, 0, offset
-
-
-def _fail(number: int) -> Step:
-    return RETURN, 0, 0, 0x50000 | number
-
-
-def _when(test: int, operand: int, *then: Step) -> list[Step]:
-    return [(test, 0, len(then), operand), *then]
+def filter_calls(program: bytes) -> None:
+    steps = ctypes.create_string_buffer(program)
+    _call("prctl", PR_SET_SECCOMP, SECCOMP_FILTER, struct.pack("HP", len(program) // 8, ctypes.addressof(steps)), 0, 0)
