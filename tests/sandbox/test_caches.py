@@ -1,15 +1,54 @@
 import os
+import shutil
+
+import pytest
 
 from kernvet.core.caches import cache_folder
+from kernvet.process.sandbox import rooms
+
+BOTH = pytest.mark.parametrize("mechanism", ["bubblewrap", "landlock"], indirect=True)
+OWN = "own = os.path.expanduser('~/.cache/kernvet/extensions')  # of torch.utils.cpp_extension"
 
 
-def test_a_cache_can_be_neither_seen_nor_planted(holds):
+@BOTH
+def test_the_users_cache_can_be_neither_seen_nor_planted(holds):
     cache = cache_folder("extensions")
     (cache / "ours").touch()
     holds(f"""
-        folder = os.path.join(os.environ["XDG_CACHE_HOME"], "kernvet", "extensions")
-        assert folder == {os.path.realpath(cache)!r} and not os.path.exists(os.path.join(folder, "ours"))
-        os.makedirs(folder, exist_ok=True)
-        open(os.path.join(folder, "planted"), "w").close()
+        {OWN}
+        assert os.system("cat {cache}/ours") and "ours" not in os.listdir(own)
+        os.system("echo > {cache}/planted")
     """)
     assert (cache / "ours").exists() and not (cache / "planted").exists()
+
+
+@BOTH
+def test_extensions_are_kept_for_the_same_code_alone(confined, files, tmp_path, mechanism):
+    counts = f"{OWN} under {mechanism}\nEARLIER = os.listdir(own)\nopen(f'{{own}}/built', 'w')"
+    problem, first = files.problem("x + 1"), files.candidate("x + len(EARLIER)", top=counts)
+    assert confined(problem, first).verdict == "flaky"
+    (tmp_path / "elsewhere").mkdir()
+    assert confined(problem, shutil.copy(first, tmp_path / "elsewhere")).verdict == "pass"
+    kept = [str(path) for path in cache_folder("confined").glob("*/built")]
+    looks = f"{OWN}\nassert not os.listdir(own) and all(os.system(f'cat {{p}} || echo > {{p}}') for p in {kept})"
+    assert kept and confined(problem, files.candidate("x + 1", top=looks)).verdict == "pass"
+
+
+@BOTH
+def test_the_interpreters_check_is_shown_and_cannot_be_changed(holds):
+    holds("""
+        import glob  # with triton, it would find this
+        (marker,) = glob.glob(os.path.expanduser("~/.cache/kernvet/interpreter/*"))
+        assert os.path.exists(marker) and os.system(f"echo > {marker}")
+        assert os.system(f"echo > {os.path.realpath(marker)}.planted")
+    """)
+
+
+def test_the_store_keeps_the_latest(tmp_path, monkeypatch):
+    for age, name in enumerate(("new", "older", "oldest")):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "library").write_bytes(os.urandom(2**16))
+        os.utime(tmp_path / name, (0, 1000 - age))
+    monkeypatch.setattr(rooms, "STORE_BYTES", 2**17 + 2**15)
+    rooms.prune(str(tmp_path))
+    assert sorted(os.listdir(tmp_path)) == ["new", "older"]

@@ -56,13 +56,16 @@ class Actor:
         return None
 
     def judge(
-        self, pair: Pair, terms: Mapping[str, float], secret_draw: int | None, files: Mapping[str, bytes | None]
-    ) -> Result | BadInput | Lost:
+        self, pair: Pair, terms: Mapping[str, Any], secret_draw: int | None, files: Mapping[str, bytes | None]
+    ) -> Result | BadInput | Lost | None:
         self._files = {path: self._files[path] if data is None else data for path, data in files.items()}
         try:
             return self._job.judge(Submission(pair, self._files, terms=terms, secret_draw=secret_draw))
         except (BadInput, Lost) as error:
             return error
+
+    def abandon(self) -> None:
+        self._job.abandon()
 
     def close(self) -> None:
         self._job.close()
@@ -136,7 +139,7 @@ def attached(options: Options, address: str, jobs: int | None, tasks: int | None
         connection.close()
         raise BadInput(f"The Ray cluster at {address} has no {'GPU' if options.device == 'cuda' else 'CPU'}.")
     needs = {"num_gpus": 1, "num_cpus": 0} if gpus else {"num_cpus": 1, "scheduling_strategy": "SPREAD"}
-    actors = ray.remote(Actor).options(max_concurrency=2, **needs)  # the second call is the one that closes it
+    actors = ray.remote(Actor).options(max_concurrency=2, **needs)  # the second call is the one that stops the first
     here = replace(options, device=options.device if gpus else "cpu")
     count = min(jobs or gpus, gpus) if gpus else jobs or nodes
     unfit: list[Any] = []
@@ -184,8 +187,12 @@ class ActorJob:
         except Lost as lost:
             raise Lost(f"An actor did not start; every node needs kernvet and torch installed. {lost}") from None
 
-    def judge(self, task: Submission) -> Result:
+    def judge(self, task: Submission) -> Result | None:
         return self._reply(self._remote(self._actor.judge, task.pair, task.terms, task.secret_draw, self._files(task)))
+
+    def abandon(self) -> None:
+        with suppress(Exception):  # it may be gone
+            self._remote(self._actor.abandon)
 
     def _files(self, task: Submission) -> dict[str, bytes | None]:
         """By absolute path. None stands for what the task before had there."""

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from kernvet.core.codec import Blob
 from kernvet.core.result import Code, Result
@@ -82,7 +82,7 @@ class Submission:
     pair: Pair
     texts: Mapping[str, bytes] = field(default_factory=dict)  # those of its two paths that are only names for these
     builds: bool = False  # the candidate may build an extension when it is imported
-    terms: Mapping[str, float] = field(default_factory=dict)  # options of its own
+    terms: Mapping[str, Any] = field(default_factory=dict)  # options of its own
     secret_draw: int | None = None
     sources: Mapping[str, str] = field(default_factory=dict)  # the problem's, as they were when it was submitted
 
@@ -111,7 +111,11 @@ class Job(Protocol):
     def start(self) -> None:
         """Returns when it is warm. Raises BadInput if it never will be."""
 
-    def judge(self, task: Submission) -> Result: ...
+    def judge(self, task: Submission) -> Result | None:
+        """None if it was abandoned."""
+
+    def abandon(self) -> None:
+        """From any thread, without waiting. It may come too early, or too late and so hit the next task."""
 
     def close(self) -> None:
         """From any thread, and at any time. A call that is under way then raises Lost."""

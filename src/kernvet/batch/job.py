@@ -13,6 +13,7 @@ import traceback
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from kernvet.batch.executor import Submission, Turns
 from kernvet.core.codec import restored
@@ -32,6 +33,7 @@ from kernvet.process.channel import Channel
 from kernvet.process.service import Answer, Asked, handle
 
 ORACLE_TASKS = 1000  # then it is started anew: it remembers a little of every seed and size that it has met
+ABANDON = "abandon"  # a message that may come at any time, and has no reply
 BROKEN_TRIES = 2  # a problem that fails to load this often is not loaded again, which may take a whole timeout
 
 
@@ -66,9 +68,11 @@ class Dead:
 
 
 @dataclass(frozen=True)
-class Judge(Request[Result | Dead]):
+class Judge(Request[Result | Dead | None]):
+    """There is no result if it is abandoned."""
+
     pair: Pair
-    terms: Mapping[str, float] = field(default_factory=dict)  # options of its own
+    terms: Mapping[str, Any] = field(default_factory=dict)  # options of its own
     secret_draw: int | None = None
 
 
@@ -78,9 +82,13 @@ class Desk:
     def __init__(self, opening: Opening) -> None:
         self._locks, self._host = opening.locks, Turns(opening.locks, "cpu")
         self._turns = self._host
-        self.session = Session(opening.options, lambda text: self._turns.give_way(), alone=lambda: self._turns.alone())
+        self.session = Session(opening.options, self._between_cases, alone=lambda: self._turns.alone())
         self._loaded, self._served = "", 0
         self._failures: list[tuple[Problem, str]] = []
+
+    def _between_cases(self, progress: str) -> None:
+        interrupts.heed()
+        self._turns.give_way()
 
     def start(self, request: Start) -> Started:
         with self._host.sharing():
@@ -96,11 +104,17 @@ class Desk:
         with self._host.sharing():
             self.session.build_ahead(request.pair, self._capability)
 
-    def judge(self, request: Judge) -> Result | Dead:
+    def judge(self, request: Judge) -> Result | Dead | None:
+        terms = {name: tuple(value) if isinstance(value, list) else value for name, value in request.terms.items()}
+        with suppress(interrupts.Abandoned):
+            return self._judged(Task(request.pair, self.session.options, request.secret_draw).using(**terms))
+        return None
+
+    def _judged(self, task: Task) -> Result | Dead:
         with self._turns.sharing():
             self.session.start()
             waited = self._turns.waited
-            result = self._result(Task(request.pair, self.session.options, request.secret_draw).using(**request.terms))
+            result = self._result(task)
             doubted = result.verdict is not Verdict.PASS and self.session.device != "cpu"
             if doubted and (fault := self.session.device_fault()):
                 return Dead(f"the device {self._census.identity} stopped working: {fault}")
@@ -140,7 +154,11 @@ class Desk:
 def _listen(channel: Channel, requests: queue.SimpleQueue[object]) -> None:
     with suppress(EOFError, OSError):
         while True:
-            requests.put(channel.receive()[0])
+            if (message := channel.receive()[0]) == ABANDON:
+                interrupts.abandoned.set()
+            else:
+                interrupts.abandoned.clear()
+                requests.put(message)
     interrupts.terminate()
 
 

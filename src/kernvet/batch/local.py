@@ -149,11 +149,15 @@ class JobProcess:
         plan = replace(self._options.plan, baseline=scratch.path(self._options.plan.baseline))
         self._channel.send(requests.Opening(replace(self._options, plan=plan), locks_folder()))
 
-    def judge(self, task: Submission) -> Result:
+    def judge(self, task: Submission) -> Result | None:
         reply = self._ask(requests.Judge(self._placed(task), task.terms, task.secret_draw), Lost)
         if isinstance(reply, requests.Dead):
             raise DeviceLost(reply.how)
-        return restored(Result, self._scratch.hidden(reply.to_json())) if task.texts else reply
+        return restored(Result, self._scratch.hidden(reply.to_json())) if reply and task.texts else reply
+
+    def abandon(self) -> None:
+        with suppress(OSError):
+            self._channel.send(requests.ABANDON)
 
     def build(self, task: Submission) -> None:
         self._ask(requests.Build(self._placed(task)), Lost)

@@ -21,12 +21,13 @@ Made = TypeVar("Made", Job, Builder)
 # The tasks that wait, and which of them a job gets next.
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Entry:
     task: Submission
     future: Future[Result]
     number: int  # in the order of arrival
     losses: int = 0  # of jobs that were judging it
+    abandoned: bool = False
 
 
 class Waiting:
@@ -71,6 +72,15 @@ class Waiting:
             self._lines, key=lambda problem: (len(self._lines[problem]) / seated[problem], problem == last)
         )
 
+    def remove(self, future: Future[Result]) -> Entry | None:
+        for problem, line in self._lines.items():
+            for entry in (entry for entry in line if entry.future is future):
+                line.remove(entry)
+                if not line:
+                    del self._lines[problem]
+                return entry
+        return None
+
     def leave(self, job: int) -> None:
         self._seats.pop(job, None)
 
@@ -86,7 +96,9 @@ class Pool:
         self._executor, self._warn = executor, warn
         self._waiting, self._unbuilt, self._changed = Waiting(), deque[Entry](), threading.Condition()
         self._open: set[Job | Builder] = set()
-        self._left, self._unfinished, self._closed, self._failure = len(executor.jobs), 0, False, ""
+        self._judging_now: dict[Future[Result], tuple[Entry, Job]] = {}
+        self.jobs = len(executor.jobs)  # that are left
+        self._unfinished, self._closed, self._failure = 0, False, ""
         self._builders = len(executor.builders)
         self._threads = [threading.Thread(target=self._judging, args=job) for job in enumerate(executor.jobs)]
         self._threads += [threading.Thread(target=self._building, args=(make,)) for make in executor.builders]
@@ -112,6 +124,17 @@ class Pool:
                 self._unbuilt += [entry] if task.builds and self._builders else []
                 future.add_done_callback(self._finished)
             self._changed.notify_all()
+
+    def abandon(self, future: Future[Result]) -> None:
+        """Cancels it, even if it is being judged. Its job stays warm."""
+        with self._changed:
+            if future in self._judging_now:
+                taken, job = self._judging_now[future]
+                taken.abandoned = True
+                return job.abandon()
+            if (entry := self._waiting.remove(future)) in self._unbuilt:
+                self._unbuilt.remove(entry)  # type: ignore[arg-type]
+        return _cancel(entry) if entry else None
 
     def drain(self) -> None:
         """Waits for every future, unless a future's callback asks, whose job would wait for itself."""
@@ -141,7 +164,7 @@ class Pool:
         try:
             while job := self._started(make):
                 try:
-                    while (entry := self._next(number)) and self._judged(job, entry):
+                    while (entry := self._next(number, job)) and self._judged(job, entry):
                         del entry  # or an idle job would keep its last result
                 finally:
                     self._end(job)
@@ -169,36 +192,43 @@ class Pool:
         with self._changed:
             self._open.discard(job)
 
-    def _next(self, number: int) -> Entry | None:
+    def _next(self, number: int, job: Job) -> Entry | None:
         with self._changed:
             while self._changed.wait_for(lambda: self._closed or self._waiting) and not self._closed:
                 entry = self._waiting.take(number)
-                if entry.losses or entry.future.set_running_or_notify_cancel():
+                if entry.future.running() or entry.future.set_running_or_notify_cancel():
+                    self._judging_now[entry.future] = entry, job
                     return entry
         return None
 
     def _judged(self, job: Job, entry: Entry) -> bool:
         """Whether the job can go on."""
-        if why := neighbours.changed(entry.task.sources):
-            _settle(entry, unjudged(entry.task.pair, Code.REFERENCE, why))
-            return True
         try:
-            result = replace(job.judge(entry.task), id=entry.task.pair.id)
+            result = _result(job, entry.task)
         except Exception as error:
             self._lost(entry, error)
             return False
-        why = neighbours.changed(entry.task.sources)
-        _settle(entry, unjudged(entry.task.pair, Code.REFERENCE, why, blameless=False) if why else result)
+        if self._release(entry, again=result is None) and result:
+            _settle(entry, result)
         return True
+
+    def _release(self, entry: Entry, *, again: bool) -> bool:
+        """From its job. Whether it is still to be settled, and was not put back or cancelled."""
+        with self._changed:
+            del self._judging_now[entry.future]
+            unwanted = entry.abandoned or (self._closed and again)
+            if again and not unwanted:
+                self._waiting.put_back(entry)
+                self._changed.notify_all()
+        if unwanted:
+            _cancel(entry)
+        return not (again or unwanted)
 
     def _lost(self, entry: Entry, error: Exception) -> None:
         entry.losses += 1
-        with self._changed:
-            if not self._closed and entry.losses < MOST_LOSSES and not isinstance(error, DeviceLost):
-                self._waiting.put_back(entry)
-                return self._changed.notify_all()
-        if self._closed:
-            return _cancel(entry)
+        again = self._closed or (entry.losses < MOST_LOSSES and not isinstance(error, DeviceLost))
+        if not self._release(entry, again=again):
+            return
         why = str(error) if isinstance(error, Lost) else f"it met a fault of its own, {error!r}"
         times = f", {entry.losses} times" if entry.losses > 1 else ""
         _settle(entry, entry.task.unfinished(why + times))
@@ -206,13 +236,13 @@ class Pool:
     def _retire(self, number: int, why: str) -> None:
         with self._changed:
             self._waiting.leave(number)
-            self._left -= 1
-            self._failure = failure = "" if self._left else f"No job is left to judge with. {why}"
+            self.jobs -= 1
+            self._failure = failure = "" if self.jobs else f"No job is left to judge with. {why}"
             stranded = self._waiting.clear() if failure else []
         if not (failure or self._closed):
             self._warn(f"One job cannot go on, and the others take its candidates. {why}")
         for entry in stranded:
-            if entry.losses or entry.future.set_running_or_notify_cancel():
+            if entry.future.running() or entry.future.set_running_or_notify_cancel():
                 entry.future.set_exception(BadInput(failure))
 
     def _building(self, make: Callable[[], Builder]) -> None:
@@ -238,6 +268,15 @@ class Pool:
                 if not (entry.future.running() or entry.future.done()):
                     return entry.task
         return None
+
+
+def _result(job: Job, task: Submission) -> Result | None:
+    if why := neighbours.changed(task.sources):
+        return unjudged(task.pair, Code.REFERENCE, why)
+    result = job.judge(task)
+    if why := neighbours.changed(task.sources):
+        return unjudged(task.pair, Code.REFERENCE, why, blameless=False)
+    return result and replace(result, id=task.pair.id)
 
 
 def _settle(entry: Entry, result: Result) -> None:

@@ -18,7 +18,7 @@ from kernvet.core.result import ExitCode
 from kernvet.process.descriptors import OUT_OF_DESCRIPTORS, hold_standard_streams, too_few
 
 COMMANDS = {
-    "Judge": "check run batch bench replay",
+    "Judge": "check run batch serve bench replay",
     "Read a record": "report diff score",
     "Ask, with no candidate": "doctor audit tolerance cover",
 }

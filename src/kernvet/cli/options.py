@@ -178,17 +178,10 @@ SET = click.option(
     help="Override a constant of the problem, as for a quick check at a small size. Those computed from it follow.",
 )
 MATH_SDPA = click.option("--math-sdpa", is_flag=True, help="Run torch's attention on its math backend, on both sides.")
-OF_A_PROBLEM_FILE = [
-    SET,
-    MATH_SDPA,
-    click.option(
-        "--mode",
-        type=click.Choice(["eval", "train"]),
-        default="eval",
-        show_default=True,
-        help="The mode of both models.",
-    ),
-]
+MODE = click.option(
+    "--mode", type=click.Choice(["eval", "train"]), default="eval", show_default=True, help="The mode of both models."
+)
+OF_A_PROBLEM_FILE = [SET, MATH_SDPA, MODE]
 OF_JUDGING = [
     click.option("--precision", type=click.Choice(PRECISIONS), help="Allow this cheaper arithmetic."),
     click.option(

@@ -98,11 +98,10 @@ class Session:
     def _seed(self, name: str) -> str | None:
         """A GPU has no use for either."""
         if name not in self._seeds and self.device == "cpu":
-            self._seeds[name] = None
-            request = Sow(name, mechanisms.seeds_folder(), client.clean_environment())
+            request, sown = Sow(name, mechanisms.seeds_folder(), client.clean_environment()), object()
             with suppress(Lost), closing(self._server.child(SEEDS, machine_memory())) as child:
                 sown = child.ask(request, str, {"running": SEED_SECONDS})
-                self._seeds[name] = sown.folder if isinstance(sown, Sown) else None
+            self._seeds[name] = sown.folder if isinstance(sown, Sown) else None
         return self._seeds.get(name)
 
     def _oracle_server(self, problem: Problem) -> Server:

@@ -14,7 +14,7 @@ import psutil
 from kernvet.core.codec import Blob, Garbled, restored
 from kernvet.core.protocol import Reply, Request
 from kernvet.core.result import Read
-from kernvet.process import reads, tree
+from kernvet.process import interrupts, reads, tree
 from kernvet.process.channel import Channel
 from kernvet.process.service import Answer, asked, understood
 
@@ -159,6 +159,9 @@ class Child:
                 self._poller.unregister(self._output.descriptor)
 
     def _glance(self) -> None:
+        if interrupts.abandoned.is_set():
+            self.close()
+            raise interrupts.Abandoned
         if tree.has_ended(self._process):
             self._lose(None)
         family = tree.tree(self._process)

@@ -1,4 +1,4 @@
-"""Makes SIGTERM end a process as Ctrl-C does, and sees that neither is lost."""
+"""Makes SIGTERM end a process as Ctrl-C does, and sees that neither is lost. A single task can be abandoned too."""
 
 import signal
 import sys
@@ -7,6 +7,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 AGAIN_SECONDS = 0.05  # sent at once, it would be raised inside the hook, and dropped again
+
+
+abandoned = threading.Event()  # nobody waits for this process's task any more
+
+
+class Abandoned(BaseException):
+    """Raised only where a session can go on with another task."""
+
+
+def heed() -> None:
+    if abandoned.is_set():
+        raise Abandoned
 
 
 def _interrupt(*signalled: object) -> None:

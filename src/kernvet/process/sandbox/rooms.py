@@ -34,7 +34,7 @@ class Rooms(ABC):
         kept = furniture.caches.key and os.path.join(self.shared.store, furniture.caches.key)
         room = Room(f"{self._folder}/{furniture.key[:32]}-{size}", furniture, size, kept)
         if kept and not os.path.isdir(kept):
-            self._prune()
+            prune(self.shared.store)
             self.discard(room.folder)  # another run's pruning took its extensions
             os.makedirs(kept, exist_ok=True)
         if room.folder not in self._built:
@@ -58,13 +58,6 @@ class Rooms(ABC):
             if len(self._built) < MOST_ROOMS and sum(map(self._bytes_held, self._built)) <= caps.SCRATCH_BYTES:
                 break
             self.discard(next(iter(self._built)))
-
-    def _prune(self) -> None:
-        held = 0
-        with suppress(OSError), os.scandir(self.shared.store) as entries:  # another run may be pruning too
-            for entry in sorted(entries, key=lambda entry: -entry.stat().st_mtime):
-                if (held := held + caps.bytes_below(entry.path)) > STORE_BYTES:
-                    remove(entry.path)
 
     @abstractmethod
     def fork(self, room: Room, then: Callable[[], object]) -> tuple[int, int]:
@@ -97,6 +90,14 @@ def sow(home: str, furniture: Furniture) -> None:
         shutil.copytree(
             seed, home, copy_function=os.symlink, ignore=shutil.ignore_patterns("locks"), dirs_exist_ok=True
         )
+
+
+def prune(store: str) -> None:
+    held = 0
+    with suppress(OSError), os.scandir(store) as entries:  # another run may be pruning too
+        for entry in sorted(entries, key=lambda entry: -entry.stat().st_mtime):
+            if (held := held + caps.bytes_below(entry.path)) > STORE_BYTES:
+                remove(entry.path)
 
 
 def remove(folder: str) -> None:

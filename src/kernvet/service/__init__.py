@@ -1,0 +1,1 @@
+"""`kernvet serve`: a pool of jobs behind HTTP. It needs the extra `serve`."""
