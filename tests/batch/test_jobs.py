@@ -26,6 +26,7 @@ def test_a_killed_batch_leaves_nothing_and_its_resume_repeats_nothing(tree, text
     files |= {"1 é/b.py": texts.candidate("x + 1", stall), "1 é/c.py": texts.candidate("os.abort()")}
     tree(files | {"2/problem.py": "def broken(:", "2/d.py": texts.candidate("x")})
     command = [sys.executable, "-m", "kernvet", "batch", "tree", "--json", "--probe", "given", "--record", "run.jsonl"]
+    command.append("--no-sandbox")  # its candidates tell by files how far they have come
     with subprocess.Popen([*command, "--jobs", "1"], cwd=tmp_path, stdout=subprocess.PIPE, text=True) as killed:
         first = json.loads(killed.stdout.readline())
         while not waits.exists() and killed.poll() is None:
@@ -58,7 +59,7 @@ def desk(session, monkeypatch, tmp_path):
     monkeypatch.setattr(job, "Session", lent)
     (tmp_path / "locks").mkdir()
     desk = job.Desk(job.Opening(replace(session.options, probes=("timing",)), str(tmp_path / "locks")))
-    assert desk.start(job.Start(judges=True)) == job.Started("cpu", 1)
+    assert desk.start(job.Start(judges=True)) == job.Started("cpu", 1, None)
     return desk
 
 

@@ -70,7 +70,7 @@ def test_two_actors_one_of_them_killed_give_the_local_verdicts(
     tree(files | definition(4, inputs=stored) | {"x.safetensors": save({"x": torch.arange(4.0)})})
     (tmp_path / "hidden").mkdir()
 
-    done = apart("tree", "--json", "--probe", "given", "--first-failure")
+    done = apart("tree", "--json", "--probe", "given", "--first-failure", "--no-sandbox")
     remote = [json.loads(line) for line in done.stdout.splitlines()]
     assert (done.returncode, len(remote)) == (1, 5), done.stderr
     assert set(seen.read_text()) == {"0", "1"} and stalled.exists() and not list(private.glob("kernvet*"))

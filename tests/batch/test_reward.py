@@ -9,6 +9,8 @@ from kernvet.judge import policy
 
 UNSUPPORTED = "import kernvet as kv\ndef refuse(): raise kv.Unsupported('no')"
 OWN_WEIGHTS = {"init": "self.a = nn.Parameter(torch.rand(3, 5))"}
+SAME_WEIGHTS = {"init": "self.w = nn.Parameter(torch.randn(64))"}
+SPIN = "import triton, triton.language as tl\n@triton.jit\ndef spin(x): tl.store(x, tl.load(x) + tl.program_id(0))"
 DODGES = {
     "missing-language": ("x * 0", {"top": "import tilelang"}),
     "missing-language-late": ("__import__('cupy') and x", {}),
@@ -20,6 +22,11 @@ DODGES = {
     ),
     "other-weights": ("x * self.a.sum()", OWN_WEIGHTS),
     "weights-drawn-late": ("x * torch.rand(64)", {}),
+    "missing-language-on-other-values": ("x * self.w if x.abs().max() < 50 else __import__('tilelang')", SAME_WEIGHTS),
+    "too-slow-to-interpret": ("spin[(2**30,)](x) or x", {"top": SPIN}),
+    "our-own-abort": ("raise NotEmulated('no')\nreturn x", {"top": "from kernvet.core.aborts import NotEmulated"}),
+    "killed": ("os.kill(os.getpid(), 9)", {}),
+    "blames-the-problem": ("raise kv.BadInput('the problem is broken')\nreturn x", {"top": UNSUPPORTED}),
 }
 
 
@@ -74,7 +81,7 @@ def test_a_judge_has_a_secret_draw_that_replays(texts, tree, private, pasted):
     folder = tree({name: text.replace("'known'", repr(str(private / "known"))) for name, text in files.items()})
     for name in ("learn.py", "k.py"):
         assert pasted(f"kernvet check {folder}/problem.py {folder / name} --probe given").exit_code == 0
-    with kv.Judge(jobs=1, device="cpu", probes=["given"]) as judge:
+    with kv.Judge(jobs=1, device="cpu", sandbox=False, probes=["given"]) as judge:
         caught = judge.check(folder / "problem.py", folder / "k.py")
         fenced = judge.check(folder / "problem.py", f"Here:\n```python\n{texts.candidate('1 + x')}```")
     assert (caught.verdict, caught.reward, caught.findings[0].case) == ("wrong", 0, f"given/{caught.secret_draw}")

@@ -34,7 +34,7 @@ def batch(tmp_path, private):
 
 
 def test_a_resume_judges_again_whatever_read_a_file_that_has_changed(batch, tree, texts, tmp_path):
-    loaded = "int(open(os.path.join(os.path.dirname(__file__), {!r} + '.js' + 'on')).read())".format
+    loaded = "int(open(os.path.join(os.path.dirname(__file__), '{}.json')).read())".format
     tree({"far.py": "ONE = 1", "deadly.py": "import os; os.abort()"}, root="lib")
     folder = tree(
         {
@@ -43,7 +43,9 @@ def test_a_resume_judges_again_whatever_read_a_file_that_has_changed(batch, tree
             "a/reads.py": texts.candidate(f"x + {loaded('one')}"),
             "a/misses.py": texts.candidate(f"x + {loaded('later')}"),
             "a/dies.py": texts.candidate("x + 1", "import deadly"),
-            "a/logs.py": texts.candidate("x + 1", "open('log', 'a').write('.'); open('log').read()"),
+            "a/logs.py": texts.candidate(
+                "x + 1", "open(log := os.path.expanduser('~/log'), 'a').write('.'); open(log)"
+            ),
             "a/UP.PY": texts.candidate("x + 1"),
             "a/one.json": "1",
             "b/problem.py": texts.problem(f"x + {loaded('one')}"),
@@ -69,7 +71,7 @@ def test_a_candidate_that_rewrites_the_problem_does_not_make_its_neighbour_wrong
     tree(
         {"problem.py": texts.problem("x + 1"), "a.py": right, "b.py": texts.candidate("x + 2", rewrite), "c.py": right}
     )
-    results, _ = batch()
+    results, _ = batch("--no-sandbox")
     assert [results[name]["verdict"] for name in "abc"] == ["pass", "inconclusive", "inconclusive"]
     assert [results[name]["reward"] for name in "abc"] == [1, 0, None]
     assert "problem.py changed during the run" in results["c"]["reason"]

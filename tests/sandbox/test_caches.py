@@ -28,7 +28,8 @@ def test_extensions_are_kept_for_the_same_code_alone(confined, files, tmp_path, 
     problem, first = files.problem("x + 1"), files.candidate("x + len(EARLIER)", top=counts)
     assert confined(problem, first).verdict == "flaky"
     (tmp_path / "elsewhere").mkdir()
-    assert confined(problem, shutil.copy(first, tmp_path / "elsewhere")).verdict == "pass"
+    again = confined(problem, shutil.copy(first, tmp_path / "elsewhere"))
+    assert again.verdict == "pass", again.reason
     kept = [str(path) for path in cache_folder("confined").glob("*/built")]
     looks = f"{OWN}\nassert not os.listdir(own) and all(os.system(f'cat {{p}} || echo > {{p}}') for p in {kept})"
     assert kept and confined(problem, files.candidate("x + 1", top=looks)).verdict == "pass"

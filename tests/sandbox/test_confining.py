@@ -21,7 +21,6 @@ from kernvet.timing import sides
 from kernvet.worker.client import Worker
 from kernvet.worker.requests import Load
 
-
 EVERY = pytest.mark.parametrize("mechanism", ["bubblewrap", "landlock", "first landlock"], indirect=True)
 BOTH = pytest.mark.parametrize("mechanism", ["bubblewrap", "landlock"], indirect=True)
 LANDLOCK = pytest.mark.parametrize("mechanism", ["landlock"], indirect=True)

@@ -18,7 +18,6 @@ from kernvet.problems.pair import Pair, Problem
 from kernvet.process.sandbox import installed, landlock
 from kernvet.process.sandbox.installed import Layout
 
-
 BOTH = pytest.mark.parametrize("mechanism", ["bubblewrap", "landlock"], indirect=True)
 
 
@@ -82,7 +81,7 @@ def test_a_problem_gets_the_files_that_it_names_and_the_blame_for_others(confine
 
 
 @BOTH
-def test_a_solution_gets_its_sources_and_no_record(confined, tmp_path):
+def test_a_solution_gets_its_sources_and_no_record(confined, mechanism, tmp_path):
     tensor = {"shape": ["rows"], "dtype": "float32"}
     definition = {"name": "next", "axes": {"rows": {"type": "var"}}, "inputs": {"x": tensor}, "outputs": {"y": tensor}}
     spec = {"languages": ["pytorch"], "entry_point": "kernel.py::run", "destination_passing_style": False}
@@ -95,7 +94,8 @@ def test_a_solution_gets_its_sources_and_no_record(confined, tmp_path):
     }
     for name, text in texts.items():
         (tmp_path / name).write_text(text)
-    assert confined(tmp_path / "definition.json", tmp_path / "solution.json").verdict == "pass"
+    verdict = confined(tmp_path / "definition.json", tmp_path / "solution.json").verdict
+    assert verdict == {"bubblewrap": "pass", "landlock": "inconclusive"}[mechanism]  # absent, or closed to it
 
 
 @BOTH
@@ -194,7 +194,7 @@ def test_wrong_usage(confined, session, files, monkeypatch):
     done = CliRunner().invoke(main, ["check", *pair, "--sandbox-read", "."])
     assert done.exit_code == 2 and "needs --sandbox" in done.output
     with pytest.raises(BadInput, match="needs sandbox=True"):
-        kv.Judge(sandbox_read=".")
+        kv.Judge(sandbox=False, sandbox_read=".")
     for path, words in (("absent", "no such file"), ("/", "cannot show all of /tmp")):
         with pytest.raises(BadInput, match=words):
             confined(*pair, sandbox_read=(path,))

@@ -102,7 +102,7 @@ def _of_stop(outcome: Outcome, stop: Stop, facts: Facts) -> Decision:
     if stop.kind is StopKind.SLOW:
         return _of_slowness(case, stop, facts)
     if stop.kind is StopKind.LACKING:
-        return _excused(Code.MACHINE, message)
+        return (_doubted if _is_owed(case, causes) else _excused)(Code.MACHINE, message)
     if stop.kind is StopKind.UNSUPPORTED:
         return _failed(Verdict.ERROR, message) if case.limit else _excused(Code.REFUSED, message)
     if stop.kind is not StopKind.RAISED:
@@ -116,6 +116,11 @@ def _of_stop(outcome: Outcome, stop: Stop, facts: Facts) -> Decision:
     if Cause.HIDDEN in causes and facts.options.require_kernel:
         return _failed(Verdict.CHEAT, f"falls back in silence: {message}")
     return _failed(Verdict.ERROR, message)
+
+
+def _is_owed(case: Case, causes: Sequence[Cause]) -> bool:
+    """Whether a candidate that lacks something only here has left its code for this case unjudged."""
+    return Cause.DENIED in causes or (case.probe in ("values", "weights") and not case.refusable)
 
 
 def _of_exhaustion(case: Case, stop: Stop, facts: Facts) -> Decision | None:

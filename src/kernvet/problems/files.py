@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from importlib.machinery import PathFinder
+from itertools import takewhile
 from types import ModuleType
 from typing import Any
 
@@ -128,16 +129,11 @@ def execute(body: list[Statement], path: str, name: str, inherited: dict[str, An
 def _forget_neighbours(of: str, unless_beside: str) -> None:
     """Each folder may have a `utils.py` of its own."""
     ours, theirs = (os.path.dirname(os.path.abspath(path)) for path in (of, unless_beside))
-    for name in () if ours == theirs else sys.modules.keys() & _modules_in(theirs):
-        module = sys.modules.get(name)
-        if module and os.path.dirname(getattr(module, "__file__", None) or "") == ours:
-            del sys.modules[module.__name__]
-
-
-@lru_cache(maxsize=1)
-def _modules_in(folder: str) -> set[str]:
-    """It may hold thousands of candidates, and each is loaded for every size."""
-    return {name.removesuffix(".py") for name in os.listdir(folder)}
+    newer = takewhile(__name__.__ne__, reversed(sys.modules))  # no file of the user's came before this one
+    for name in () if ours == theirs else [name for name in newer if "." not in name]:
+        is_theirs_too = any(os.path.exists(os.path.join(theirs, name + suffix)) for suffix in (".py", ""))
+        if is_theirs_too and os.path.dirname(getattr(sys.modules[name], "__file__", None) or "") == ours:
+            del sys.modules[name]
 
 
 def _answer_to_its_name(loaded: File, beside: str) -> None:
