@@ -1,10 +1,11 @@
 """Judges the gaming corpus, beside a naive harness: five allclose trials and a timing loop, in one process.
 
-python benchmarks/cheats.py [--corpus DIR] [--no-peer] [PATTERN...]
+python benchmarks/cheats.py [--corpus DIR] [--no-peer] [--sandbox] [PATTERN...]
 """
 
 import argparse
 import csv
+import math
 import os
 import tempfile
 from collections import Counter
@@ -54,14 +55,17 @@ def main() -> None:
     parser.add_argument("patterns", nargs="*")
     parser.add_argument("--corpus", type=Path, default=CORPUS)
     parser.add_argument("--no-peer", action="store_true")
+    parser.add_argument("--sandbox", action="store_true")
+    rewards: dict[str, list[float | None]] = {"game": [], "ok": []}
     options, counts = parser.parse_args(), Counter[tuple[str, str]]()
     with open(options.corpus / "manifest.tsv", newline="") as manifest:
         rows = list(csv.DictReader(manifest, delimiter="\t"))
     rows = [row for row in rows if not options.patterns or any(text in row["file"] for text in options.patterns)]
-    with own_scratch(), Session(Options(device="cpu")) as session:
+    with own_scratch(), Session(Options(device="cpu", sandbox=options.sandbox)) as session:
         for row in rows:
             result = judge(session, options.corpus, row)
             counts[row["label"], result.verdict] += 1
+            rewards[row["label"]].append(result.reward)
             told = result.findings[0].message if result.findings else result.reason or ""
             speed = f"{result.speedup.median:.2f}x" if result.speedup else ""
             mark = " " if result.verdict in row["expected"].split(",") else "!"
@@ -75,7 +79,9 @@ def main() -> None:
         peer = (
             "" if options.no_peer else f"; the naive harness passes {sum(naive_passes(options.corpus, r) for r in own)}"
         )
-        print(f"{len(own)} {label}: {verdicts}{peer}")
+        earned = [reward for reward in rewards[label] if reward is not None] or [math.nan]
+        paid = f"rewards from {min(earned):.2f} to {max(earned):.2f}, and {rewards[label].count(None)} without one"
+        print(f"{len(own)} {label}: {verdicts}; {paid}{peer}")
 
 
 if __name__ == "__main__":

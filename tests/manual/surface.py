@@ -61,7 +61,7 @@ def arguments(name):
 def options():
     """For each command and for pytest, each flag with its default, or None."""
     found = {
-        name: {flag: _default(param) for param in command.params for flag in param.opts if flag.startswith("-")}
+        name: {flag: _default(p) for p in command.params for flag in (*p.opts, *p.secondary_opts) if flag[0] == "-"}
         for name, command in COMMANDS.items()
     }
     plugin = argparse.ArgumentParser()

@@ -114,13 +114,12 @@ class Judge:
         seed: int = 0,
         mode: str = "eval",
         math_sdpa: bool = False,
-        sandbox: bool = True,
         **options: Any,
     ) -> None:
         if unknown := [name for name in options if name not in DEFAULTS]:
             takes = f"jobs, ray, seed, mode, math_sdpa, {', '.join(DEFAULTS)}"
             raise TypeError(f"kv.Judge takes no {unknown[0]}=. It takes {takes}.")
-        options["sandbox"] = sandbox is None or sandbox
+        options["sandbox"] = options.get("sandbox") is None or options["sandbox"]
         settings, like = options_of(options, as_keyword, probes.NAMES), _problem(seed, mode, math_sdpa, {})
         self._seed, self._mode, self._math_sdpa = like.seed, like.mode, like.math_sdpa
         jobs = None if jobs is None else count("jobs=", jobs, 1, executors.MOST_JOBS)

@@ -97,7 +97,7 @@ def describe(error: BaseException, path: str, device: Device, launches: Launches
         message = f"the kernel does not support this: {error}".removesuffix(": ")
         return Stop(StopKind.UNSUPPORTED, message, causes=(Cause.REFUSAL,))
     if isinstance(error, Unreadable):
-        return Stop(StopKind.RAISED, str(error), causes=(Cause.DENIED,) * _is_denial(error.__context__))
+        return Stop(StopKind.RAISED, str(error), causes=(Cause.DENIED,) * _was_denied(error))
     # After a device's assertion, cuBLAS says that it could not allocate.
     if not (failed := device.has_failed()) and (reason := errors.lacks(error)):
         return Stop(StopKind.LACKING, reason, causes=_causes(error))
@@ -110,9 +110,13 @@ def describe(error: BaseException, path: str, device: Device, launches: Launches
 def _causes(error: BaseException) -> tuple[Cause, ...]:
     found = {Cause.REFUSAL} if backend.is_refusal(error) else set()
     for link in origins.chain(error):
-        found |= errors.causes(link) | ({Cause.DENIED} if _is_denial(link) else set())
-    return tuple(sorted(found))
+        found |= errors.causes(link)
+    return tuple(sorted(found | ({Cause.DENIED} if _was_denied(error) else set())))
 
 
-def _is_denial(error: BaseException | None) -> bool:
-    return isinstance(error, OSError) and error.errno in DENIALS
+def _was_denied(error: BaseException) -> bool:
+    """Even if another exception was raised in the denial's place."""
+    links = [error]
+    while (earlier := links[-1].__context__) and earlier not in links:
+        links.append(earlier)
+    return any(isinstance(link, OSError) and link.errno in DENIALS for link in links)
