@@ -25,6 +25,7 @@ STOPS = {
     "NotEmulated": StopKind.LACKING,
     "OutOfBounds": StopKind.FAULT,
     "Race": StopKind.FAULT,
+    "FalsePromise": StopKind.FAULT,
     "Violated": StopKind.FAULT,
     "Deadlock": StopKind.DEADLOCK,
 }

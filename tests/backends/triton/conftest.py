@@ -9,3 +9,4 @@ from kernvet.backends import triton
 def _repaired_interpreter():
     triton.install()
     triton.compiler._known.clear()
+    triton.recipes._recipes.clear()

@@ -1,4 +1,4 @@
-"""The registers of the emulated device. Only one program runs at a time, so there is one set."""
+"""The registers of the emulated device. One program runs at a time, or one batch in step, so there is one set."""
 
 import sys
 from dataclasses import dataclass, field
@@ -6,12 +6,31 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+import numpy as np
 import triton
 
 Index = tuple[int, int, int]
 
 HELPERS = "__kernvet__"  # the one name that rewriting adds to a kernel, as a closure variable
 _TRITON_FOLDER = str(Path(triton.__file__).parent)
+
+
+class Handover(BaseException):
+    """A batch has met something that only programs run one at a time can settle."""
+
+
+class Divergence(Handover):
+    """The programs of a batch go different ways: those with equal `choices` stay together."""
+
+    def __init__(self, choices: np.ndarray) -> None:
+        self.choices = choices
+
+
+class TooWide(Handover):
+    """A batch has too many programs for each to hold a block of `lanes`."""
+
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
 
 
 @dataclass(eq=False)
@@ -21,13 +40,15 @@ class Program:
     away: int = 0  # ticks that passed while it was suspended
 
 
-@dataclass
+@dataclass(slots=True)
 class Device:
-    ticks: int = 0  # work counted in this launch
+    ticks: int = 0  # work counted in this launch; in a batch, the most that one of its programs can have done
     tf32: bool = False
     float_atomics: bool = False
     grid: Index = (1, 1, 1)
     program: Program = field(default_factory=Program)
+    batch: Any = None  # the programs that run in step, in place of `program`
+    room: int = sys.maxsize  # the largest block that each of them may hold
     writes: int = 0  # grows whenever memory may have changed
     loops: list[Any] = field(default_factory=list)  # the `while` loops that unfinished programs are inside
     budget: Any = None
@@ -36,6 +57,24 @@ class Device:
 
 
 device = Device()
+
+
+def alone() -> None:
+    """What follows is only known for one program at a time."""
+    if device.batch is not None:
+        raise Handover
+
+
+def make_room(lanes: int) -> None:
+    if lanes > device.room:
+        raise TooWide(lanes)
+
+
+def agreed(choices: np.ndarray) -> Any:
+    """The one value, of one for each program, on which control flow depends."""
+    if choices.size > 1 and np.count_nonzero(choices != choices.item(0)):
+        raise Divergence(choices.reshape(-1))
+    return choices.item(0)
 
 
 def source_line() -> str:

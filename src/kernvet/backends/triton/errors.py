@@ -42,6 +42,16 @@ class Race(Abort):
     """What a launch leaves in memory depends on the timing of its programs."""
 
 
+class FalsePromise(Abort):
+    """A kernel asserts or assumes what is not so, or the compiled code relies on a hint that is false."""
+
+
+def forget(error: BaseException) -> None:
+    """The worker looks for stops that were swallowed; those of a replay or a batch are ours to swallow."""
+    if isinstance(error, Abort) and error in Abort.recent:
+        Abort.recent.remove(error)
+
+
 def is_refusal(error: BaseException) -> bool | None:
     """None for an exception that is not Triton's."""
     if isinstance(error, KernelCompileError):

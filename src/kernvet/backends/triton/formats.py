@@ -16,6 +16,10 @@ _SPLITTER = 2.0**27 + 1  # cuts a float64 into halves whose products are exact
 _FLOAT8 = {"fp8e4nv": (3, 7, 0x7E), "fp8e5": (2, 15, 0x7B)}
 _FLOAT8_SIGN, _FLOAT8_NAN, _E5_INFINITY = 0x80, 0x7F, 0x7C
 _BF16_NAN = 0x7FFF
+_HALF_AND_SINGLE = frozenset({np.dtype(np.float16), np.dtype(np.float32)})
+_QUICKER_BY_TORCH = 4096  # elements: numpy converts float16 bit by bit, and torch with the processor's instruction
+_ONE_THREAD = 2**15 - 64  # elements: torch shares out any more among its threads, which costs more than it saves
+_QUICKER_UNSIGNED = 1024  # elements from which it pays to look for a division that numpy can do with vectors
 _TF32_BITS = np.uint32(0xFFFFE000)  # sign, exponent and ten bits of mantissa
 
 _STORAGE: dict[str, np.dtype] = {
@@ -33,10 +37,10 @@ ENCODED = frozenset({"bf16", *_FLOAT8})
 
 
 def from_torch(name: str) -> Callable[[np.ndarray], np.ndarray]:
-    """A function of torch.special on arrays, hidden from whatever modes the caller has entered."""
+    """A function of torch.special on whole blocks, hidden from whatever modes the caller has entered."""
 
     def function(values: np.ndarray) -> np.ndarray:
-        device.ticks += meter.CHECKED_OP + values.size * meter.SPECIAL_ELEMENT
+        device.ticks += meter.CHECKED_OP + values[0].size * meter.SPECIAL_ELEMENT
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
             return getattr(torch.special, name)(torch.from_numpy(values.astype(np.float64))).numpy()
 
@@ -62,6 +66,19 @@ def _halves(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return high, values - high
 
 
+def quotient(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Of integers, rounded toward zero as in C."""
+    return a // b if _is_plain_division(a, b) else (a - np.fmod(a, b)) // b
+
+
+def remainder(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return a - a // b * b if _is_plain_division(a, b) else np.fmod(a, b)
+
+
+def _is_plain_division(a: np.ndarray, b: np.ndarray) -> bool:
+    return a.size >= _QUICKER_UNSIGNED and b.size == 1 and b.item() > 0 and a.min() >= 0
+
+
 def high_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The upper half of the double-width product of two integers."""
     wide = object if a.itemsize == 8 else f"{a.dtype.kind}8"
@@ -76,21 +93,21 @@ def storage(dtype: tl.dtype) -> np.dtype:
     return ADDRESS if dtype.is_ptr() else _STORAGE[dtype.name]
 
 
-def decode(data: np.ndarray, dtype: tl.dtype) -> np.ndarray:
-    """The values that `data` stands for, in a type that numpy can compute with."""
+def decode(data: np.ndarray, dtype: tl.dtype, count: int) -> np.ndarray:
+    """The values that `data` stands for, in a type that numpy can compute with. Each program has `count` of them."""
     if dtype.name not in ENCODED:
         return data
-    device.ticks += data.size * meter.ELEMENT
+    device.ticks += count * meter.ELEMENT
     if dtype.name == "bf16":
         return (data.astype(np.uint32) << np.uint32(16)).view(np.float32)
-    return _float8_values(dtype.name)[data]
+    return _float8_values(dtype.name).take(data)
 
 
-def encode(values: np.ndarray, dtype: tl.dtype, *, toward_zero: bool = False) -> np.ndarray:
+def encode(values: np.ndarray, dtype: tl.dtype, count: int, *, toward_zero: bool = False) -> np.ndarray:
     """Convert as the GPU does: floats round to nearest even, and float8 and integers saturate."""
     name = dtype.name
     if name in ENCODED or name == "fp16":
-        device.ticks += values.size * meter.CONVERTED_ELEMENT
+        device.ticks += count * meter.CONVERTED_ELEMENT
     if name == "bf16":
         return _to_bfloat16(_to_float(values, np.dtype(np.float32), toward_zero), toward_zero)
     if name in _FLOAT8:
@@ -108,8 +125,20 @@ def truncate_to_tf32(values: np.ndarray) -> np.ndarray:
     return (values.view(np.uint32) & _TF32_BITS).view(np.float32)
 
 
+def converted(values: np.ndarray, target: np.dtype) -> np.ndarray:
+    """As `astype`."""
+    if values.size < _QUICKER_BY_TORCH or {values.dtype, target} != _HALF_AND_SINGLE:
+        return values.astype(target, copy=False)
+    source, result = np.require(values, requirements="CW").reshape(-1), np.empty(values.size, target)
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        for start in range(0, source.size, _ONE_THREAD):
+            piece = slice(start, start + _ONE_THREAD)
+            torch._C.TensorBase.copy_(torch.from_numpy(result[piece]), torch.from_numpy(source[piece]))
+    return result.reshape(values.shape)
+
+
 def _to_float(values: np.ndarray, target: np.dtype, toward_zero: bool) -> np.ndarray:
-    nearest = values.astype(target, copy=False)
+    nearest = converted(values, target)
     if not toward_zero:
         return nearest
     return np.where(np.abs(nearest) > np.abs(values), np.nextafter(nearest, target.type(0)), nearest)

@@ -108,10 +108,8 @@ def _types() -> None:
     """Our builder takes Triton's types as they are: the compiler's own forget whether an integer is signed."""
     import triton
 
-    from kernvet.backends.triton.builder import Builder
-
     def unless_ours(to_ir: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-        return lambda dtype, builder: dtype if type(builder) is Builder else to_ir(dtype, builder)
+        return lambda dtype, builder: dtype if hasattr(builder, "spread") else to_ir(dtype, builder)
 
     for kind in (triton.language.dtype, triton.language.pointer_type, triton.language.block_type):
         kind.to_ir = unless_ours(kind.to_ir)

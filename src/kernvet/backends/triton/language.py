@@ -3,12 +3,10 @@
 import ast
 import functools
 import inspect
-import operator
 from collections.abc import Callable
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-import numpy as np
 import triton.language as tl
 from triton.language import core
 from triton.language.extra import libdevice as portable_libdevice
@@ -16,14 +14,11 @@ from triton.language.extra.cuda import libdevice as cuda_libdevice
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITCallable
 
-from kernvet.backends.triton import formats, loops, memory, meter, reductions
-from kernvet.backends.triton.builder import semantic
+from kernvet.backends.triton import loops, meter, recipes, reductions
 from kernvet.backends.triton.device import device
-from kernvet.backends.triton.loops import While
-from kernvet.backends.triton.values import as_tensor, fits_float32, integer, plain, tensor, truth
-
-Tensor = tl.tensor
-Ufunc = Callable[[Any, Any], np.ndarray]
+from kernvet.backends.triton.loops import watched
+from kernvet.backends.triton.operators import binary, boolean, charged, unary
+from kernvet.backends.triton.values import Handle, Tensor, as_tensor, integer, kind_of, plain, truth, typed, wrap
 
 BINARY = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",
@@ -33,107 +28,19 @@ BINARY = {
 UNARY = {ast.USub: "neg", ast.UAdd: "pos", ast.Not: "not", ast.Invert: "invert"}
 Function = Callable[..., Any]
 __all__ = [
-    "While", "assigned", "attribute", "binary", "boolean", "callee", "choose", "plain", "subscript", "truth", "unary",
-    "unpacked",
+    "assigned", "attribute", "binary", "boolean", "callee", "choose", "plain", "subscript", "truth", "unary",
+    "unpacked", "watched",
 ]  # fmt: skip
 
 _WHOLE_AXIS = slice(None)
-
-
-# Python's operators inside a kernel. On constants they are Python's own; on tensors, Triton's.
-
-
-def _quotient(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return (a - np.fmod(a, b)) // b  # rounds toward zero, as C does
-
-
-# Most of a kernel is arithmetic on these types, which numpy promotes and broadcasts exactly as Triton does. Sending
-# it straight there is several times faster than going through Triton's type checks.
-_COMPARISONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
-_BITWISE: dict[str, Ufunc] = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
-_NUMERIC: dict[str, Ufunc] = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "mod": np.fmod, **_COMPARISONS}
-_INTEGER: dict[str, Ufunc] = {**_NUMERIC, **_BITWISE, "floordiv": _quotient}
-_DIRECT: dict[tuple[str, str], dict[str, Ufunc]] = {
-    ("fp32", "fp32"): {**_NUMERIC, "truediv": np.divide},
-    ("int1", "int1"): _BITWISE,
-    **{(a, b): _INTEGER for a in ("int32", "int64") for b in ("int32", "int64")},
-}
-_RESULT_TYPES = {formats.storage(dtype): dtype for dtype in (tl.float32, tl.int1, tl.int32, tl.int64)}
-
-
-def binary(name: str, left: Any, right: Any) -> Any:
-    if type(left) is not Tensor and type(right) is not Tensor:
-        return getattr(operator, f"__{name}__")(left, right)
-    result = direct(name, left, right)
-    return checked(name, left, right) if result is None else result
-
-
-def checked(name: str, left: Any, right: Any) -> tl.tensor:
-    if type(left) is Tensor:
-        return charged(getattr(left, f"__{name}__")(right, _semantic=semantic))
-    return charged(getattr(right, f"__r{name}__")(left, _semantic=semantic))
-
-
-def direct(name: str, left: Any, right: Any) -> tl.tensor | None:
-    """The result by way of numpy alone, or None where Triton's own rules are needed."""
-    a, a_type, a_is_block = _operand(left, right)
-    b, b_type, b_is_block = _operand(right, left)
-    if a_type is None or b_type is None:
-        return None
-    if ufunc := _DIRECT.get((a_type.name, b_type.name), {}).get(name):
-        data = ufunc(a, b)
-        dtype = _RESULT_TYPES[data.dtype]
-    elif name == "add" and a_type.is_ptr() and b_type.name in ("int32", "int64"):
-        data, dtype = memory.advance(a, b, a_type), a_type
-    else:
-        return None
-    device.ticks += meter.QUICK_OP + data.size * meter.ELEMENT
-    return tensor(data, dtype, block=a_is_block or b_is_block)
-
-
-def _operand(value: Any, other: Any) -> tuple[Any, Any, bool]:
-    """An operand's array, its type (None if the direct way does not apply), and whether it is a block."""
-    if type(value) is Tensor:
-        held = value.handle
-        return getattr(held, "data", None), getattr(held, "dtype", None), value.type is not value.dtype
-    small_integer = type(value) is int and -(2**31) <= value < 2**31
-    if other.dtype.name == "fp32" and (small_integer or (type(value) is float and fits_float32(value))):
-        return np.float32(value), tl.float32, False
-    return (np.int32(value), tl.int32, False) if small_integer else (None, None, False)
-
-
-def unary(name: str, operand: Any) -> Any:
-    if type(operand) is Tensor:
-        return charged(getattr(operand, f"__{name}__")(_semantic=semantic))
-    return getattr(operator, f"__{name}__")(operand)
-
-
-def boolean(name: str, *operands: Callable[[], Any]) -> Any:
-    """`and` or `or`: constants short-circuit, and tensors combine lane by lane."""
-    tensors = []
-    for operand in operands:
-        value = operand()
-        if type(value) is Tensor:
-            tensors.append(value)
-        elif bool(value) == (name == "or"):
-            return value
-    result = tensors.pop() if tensors else value
-    while tensors:
-        result = binary(name, tensors.pop(), result)
-    return result
-
-
-def charged(result: Any) -> Any:
-    """Count an operation that went through Triton's type checks."""
-    size = result.numel.value if type(result) is Tensor else 0
-    device.ticks += meter.CHECKED_OP + size * meter.ELEMENT
-    return result
 
 
 # What a call inside a kernel really calls.
 
 
 def callee(function: Any) -> Function:
+    if type(function) is FunctionType:
+        return _resolved(function)
     if type(function) is MethodType:
         return functools.partial(_resolved(function.__func__), function.__self__)
     # Hashing a constexpr function would analyse its source, and a partial holds on to its tensors.
@@ -158,7 +65,9 @@ def _host(function: Function) -> Function:
 
 
 def _builtin(function: Function) -> Function:
-    return lambda *args, **kwargs: plain(charged(function(*args, **kwargs, _semantic=semantic)))
+    is_tritons = isinstance(function, FunctionType) and function.__module__.startswith("triton.language.")
+    call = recipes.call if is_tritons else recipes.checked
+    return lambda *args, **kwargs: charged(call(function, args, kwargs))
 
 
 def _counted(function: Function) -> Function:
@@ -174,11 +83,12 @@ def _with_wrapped_constants(function: Function) -> Function:
 
 def _extreme(of_constants: Function, of_tensors: Function) -> Function:
     """Python's min or max."""
+    pairwise = _builtin(of_tensors)
 
     def extreme(*operands: Any, **options: Any) -> Any:
         if not any(isinstance(operand, tl.tensor) for operand in operands):
             return of_constants(*operands)
-        return functools.reduce(functools.partial(_builtin(of_tensors), **options), operands)
+        return functools.reduce(functools.partial(pairwise, **options), operands)
 
     return extreme
 
@@ -225,6 +135,8 @@ _REPLACED: dict[Any, Function] = {
 
 def assigned(value: Any) -> Any:
     """An assignment makes a tensor of a number, which then takes part in type promotion."""
+    if isinstance(value, Tensor):
+        return value
     if type(value) is tuple:  # its integers may be a shape, and those must stay constants
         return tuple(item if isinstance(item, int) else assigned(item) for item in value)
     return as_tensor(value)
@@ -240,8 +152,10 @@ def choose(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]
 
 
 def attribute(owner: Any, name: str) -> Any:
+    if type(owner) is ModuleType and name != "value":
+        return plain(getattr(owner, name))
     if name == "T" and isinstance(owner, tl.tensor):
-        return charged(semantic.permute(owner, (1, 0)))
+        return charged(recipes.call(core.permute, (owner, (1, 0)), {}))
     if name == "value" and not isinstance(owner, tl.core.base_value) and not hasattr(owner, name):
         return owner  # a constant, which we hold unwrapped
     if isinstance(owner, (int, float)) and not hasattr(owner, name):
@@ -255,13 +169,19 @@ def attribute(owner: Any, name: str) -> Any:
 def subscript(owner: Any, key: Any) -> Any:
     if not isinstance(owner, tl.tensor):
         return plain(owner[integer(key) if isinstance(key, tl.tensor) else key])
-    keys = key if type(key) is tuple else (key,)
-    data = owner.handle.data
-    if owner.type.is_block() and all(k is None or k == _WHOLE_AXIS for k in keys) and _axes(keys) == data.ndim:
+    owner, keys = owner if isinstance(owner, Tensor) else typed(owner), key if type(key) is tuple else (key,)
+    if found := _widened(type(owner), tuple([k if k is None else k == _WHOLE_AXIS for k in keys])):
         device.ticks += meter.QUICK_OP
-        return tensor(data[keys], owner.handle.dtype)
-    return charged(owner.__getitem__(list(keys), _semantic=semantic))
+        (kind, index), held = found, owner.handle
+        return wrap(kind, Handle(held.lanes[index], held.dtype, kind.block))
+    return charged(recipes.checked(Tensor.__getitem__, (owner, list(keys)), {}))
 
 
-def _axes(keys: tuple[Any, ...]) -> int:
-    return len(keys) - keys.count(None)
+@functools.cache
+def _widened(kind: Any, axes: tuple[bool | None, ...]) -> tuple[type[Tensor], tuple[Any, ...]] | None:
+    """The class and the index of a block with new axes, where `axes` has None; if the others are all of its own."""
+    if False in axes or not kind.block or len(axes) - axes.count(None) != len(kind.block):
+        return None
+    sizes = iter(kind.block)
+    shape = tuple(next(sizes) if axis else 1 for axis in axes)
+    return kind_of(kind.dtype, shape), (_WHOLE_AXIS, *(axis and _WHOLE_AXIS for axis in axes))

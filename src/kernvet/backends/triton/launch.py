@@ -122,9 +122,14 @@ def _convert(name: str, value: Any, *, specialise: bool) -> Any:
     return _pointer(name, value, kind) if hasattr(value, "data_ptr") else _number(value, kind)
 
 
+@functools.cache
+def _type(kind: str) -> tl.dtype:
+    return tl.str_to_ty(kind, None)
+
+
 def _number(value: float, kind: str) -> tl.tensor:
-    dtype = tl.str_to_ty(kind, None)
-    return tensor(formats.encode(np.array([value]), dtype), dtype, block=False)
+    dtype = _type(kind)
+    return tensor(formats.encode(np.array([value]), dtype, 1), dtype)
 
 
 def _pointer(name: str, value: Any, kind: str) -> tl.tensor:
@@ -136,7 +141,8 @@ def _pointer(name: str, value: Any, kind: str) -> tl.tensor:
         storage = held.untyped_storage()
         start = storage.data_ptr()
         buffers = (memory.Buffer(name, start, start + storage.nbytes(), value.data_ptr()),)
-    return scalar(value.data_ptr(), memory.owned(tl.str_to_ty(kind, None), buffers))
+    dtype = _type(kind)
+    return scalar(value.data_ptr(), memory.owned(dtype, buffers, value.data_ptr()))
 
 
 def _descriptor(name: str, value: TensorDescriptor) -> Any:

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import triton.language as tl
 
-from kernvet.backends.triton import meter
+from kernvet.backends.triton import formats, meter
 from kernvet.backends.triton import meter as costs
 from kernvet.backends.triton.builder import semantic
-from kernvet.backends.triton.device import device, source_line
+from kernvet.backends.triton.device import Handover, agreed, device, source_line
 from kernvet.backends.triton.meter import Meter
-from kernvet.backends.triton.values import as_tensor, integer, scalar, truth
+from kernvet.backends.triton.values import Handle, as_tensor, integer, integers, kind_of, truth, wrap
 from kernvet.core.aborts import Deadlock, OverBudget
 
 SAMPLE = 3  # programs or iterations seen before projecting: the first alone is often special
@@ -47,9 +47,34 @@ class Budget:
         self._unfinished -= 1
         self._recent.append(device.ticks - self._started)
         self._started = device.ticks
-        if len(self._recent) == SAMPLE or min(self._recent) > LONG_PROGRAM:
+        if _is_enough(self._recent):
             self._project(min(self._recent) * self._unfinished)
         self.check()
+
+    def left(self) -> float:
+        return self._allowed - device.ticks
+
+    def would_allow(self, costs: list[int], projections: list[int]) -> bool:
+        """Whether the next programs would surely pass: each with its cost, and a bound on what its loops project."""
+        left, unfinished, recent = self.left(), self._unfinished, self._recent.copy()
+        if max(*costs, *projections) * unfinished <= left:
+            return True
+        for cost, projection in zip(costs, projections, strict=True):
+            unfinished -= 1
+            if projection and projection + min([projection, *recent]) * unfinished > left:
+                return False
+            left -= cost
+            recent.append(cost)
+            if left < (min(recent) * unfinished if _is_enough(recent) else 0):
+                return False
+        return True
+
+    def programs_finished(self, costs: list[int]) -> None:
+        """Of those that it would allow."""
+        self._unfinished -= len(costs)
+        self._recent.extend(costs[-SAMPLE:])
+        device.ticks += sum(costs)
+        self._started = device.ticks
 
     def loop_will_cost(self, ticks: int) -> None:
         """Project from a `for` loop of the running program that has `ticks` still to spend."""
@@ -78,6 +103,10 @@ class Budget:
         return next((place for place in reversed(spent) if spent[place] >= enough), None)
 
 
+def _is_enough(recent: deque[int]) -> bool:
+    return len(recent) == SAMPLE or min(recent) > LONG_PROGRAM
+
+
 # The loops.
 
 
@@ -89,13 +118,23 @@ def device_range(arg1: Any, arg2: Any = None, step: Any = None, *_hints: Any, **
     """The counter is a tensor of the bounds' common type, as in compiled code."""
     bounds = _bounds(arg1, arg2, step)
     dtype = functools.reduce(semantic.integer_promote_impl, (as_tensor(bound).dtype for bound in bounds))
-    start, stop, stride = map(integer, bounds)
+    starts, stops = (integers(b).tolist() if isinstance(b, tl.tensor) else [integer(b)] for b in bounds[:2])
+    stride, width = integer(bounds[2]), max(len(starts), len(stops))
+    spans = list(zip(starts * (width // len(starts)), stops * (width // len(stops)), strict=True))
     if isinstance(step, tl.tensor) and stride <= 0:
         # Compiled code counts downwards only if the step is a constant.
-        if start < stop:
-            raise ValueError(f"a loop from {start} to {stop} has the step {stride}")
+        for start, stop in spans:
+            if start < stop:
+                raise ValueError(f"a loop from {start} to {stop} has the step {stride}")
         return ()
-    return (scalar(count, dtype) for count in _counted(range(start, stop, stride)))
+    trips = agreed(np.array([len(range(start, stop, stride)) for start, stop in spans]))
+    return _counters(starts, range(0, trips * stride, stride), dtype)
+
+
+def _counters(starts: list[int], steps: range, dtype: tl.dtype) -> Iterator[tl.tensor]:
+    kind, storage = kind_of(dtype, ()), formats.storage(dtype)
+    for step in _counted(steps):
+        yield wrap(kind, Handle(np.array([start + step for start in starts], storage), dtype, ()))
 
 
 def _bounds(first: Any, second: Any, step: Any) -> tuple[Any, Any, Any]:
@@ -168,12 +207,46 @@ class While:
         return earlier is not None
 
 
+class _WhileInStep:
+    """In a batch. A program that `While` would look at more closely, or set aside, ends the attempt."""
+
+    def __init__(self) -> None:
+        self._trail = device.batch.trail
+        self._iterations = 0
+        self._reads_seen: set[tuple[int, int]] = set()
+
+    def __enter__(self) -> "_WhileInStep":
+        device.loops.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        device.loops.remove(self)
+
+    def again(self, condition: Any) -> bool:
+        if not truth(getattr(condition, "condition", condition)):
+            return False
+        device.ticks += meter.ITERATION
+        device.budget.check()
+        self._iterations += 1
+        reads, self._trail = set(enumerate((device.batch.trail - self._trail).tolist())), device.batch.trail
+        if self._iterations == TIME_SLICE or not self._reads_seen.isdisjoint(reads):
+            raise Handover
+        self._reads_seen |= reads
+        return True
+
+
+def watched() -> While | _WhileInStep:
+    return While() if device.batch is None else _WhileInStep()
+
+
 def _contents(value: Any) -> Iterator[bytes]:
     if isinstance(value, np.ndarray):
         device.ticks += value.nbytes * meter.ELEMENT
         yield value.tobytes()
     elif isinstance(value, tl.tensor):
         yield from _contents(value.handle)
+    elif isinstance(value, Handle):
+        yield from _contents(value.data)
     elif isinstance(value, (tuple, list)):
         for item in value:
             yield from _contents(item)

@@ -38,6 +38,7 @@ class Meter:
     compile_first: bool = False
     target: str | None = None
     unlucky: bool = False
+    batched: bool = True  # whether programs may run in step, which changes nothing but the time taken
     launches: list[tuple[str, tuple[int, ...]]] = field(default_factory=list)  # kernel name, grid
     work: float = 0.0  # counted, in units of about a second
     float_atomics: bool = False  # whether any were made: on a GPU their order, and so their rounding, varies

@@ -6,23 +6,20 @@ the launch runs again with the conflicting accesses in the other order. Every su
 
 import functools
 import math
-import mmap
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
-import triton.language as tl
 from triton.runtime.interpreter import InterpretedFunction
 
-from kernvet.backends.triton import formats, memory
 from kernvet.backends.triton.device import Index, device, source_line
-from kernvet.backends.triton.errors import Race
+from kernvet.backends.triton.errors import Race, forget
 from kernvet.backends.triton.meter import Meter, note
-from kernvet.backends.triton.scheduler import Scheduler, execute
+from kernvet.backends.triton.regions import Memory, Region, all_inside, regions_of, split
+from kernvet.backends.triton.scheduler import Scheduler, execute, execute_in_batches
 from kernvet.core.aborts import Abort, NotEmulated, OutOfBounds, OverBudget
 
 SYNCHRONISING = ("atomic", "poll")  # a poll is a volatile load, which is meant to meet other programs' writes
@@ -32,83 +29,6 @@ PATIENCE_TURNS = 4  # of each waiting program: one that counts its tries can nev
 MAX_PLANS = 6  # tested in one launch: each costs one run of it, or two
 REPLAY_LIMITS = 4  # the work of all a meter's tests, in limits: enough for two tests of a launch that uses the whole
 _VERBS = {"load": "loads", "store": "stores to", "atomic": "atomically updates"}
-
-
-# The memory that a launch was given, as arrays that can be saved, compared and put back.
-
-
-class Region:
-    """A storage, or several that overlap. Its cells are as wide as the narrowest elements of the arguments in it."""
-
-    def __init__(self, arguments: list[tuple[memory.Buffer, int]]) -> None:
-        self._arguments = arguments
-        self.start, self.end = min(b.start for b, _ in arguments), max(b.end for b, _ in arguments)
-        self.shift = min(width for _, width in arguments).bit_length() - 1
-        self.initial: np.ndarray | None = None  # its bytes before the launch, once the launch has written to it
-
-    @functools.cached_property
-    def bytes(self) -> np.ndarray:
-        layout = {"version": 3, "data": (self.start, False), "shape": (self.end - self.start,), "typestr": "|u1"}
-        return np.asarray(SimpleNamespace(__array_interface__=layout))
-
-    def save(self) -> None:
-        if self.initial is None:
-            self.initial = self.bytes.copy()
-
-    def cells(self, addresses: np.ndarray, width: int) -> np.ndarray:
-        """The cells that elements of `width` bytes cover."""
-        first = (addresses - self.start) >> self.shift
-        each = width >> self.shift
-        return first if each <= 1 else (first[:, None] + np.arange(each)).ravel()
-
-    def blank(self) -> np.ndarray:
-        """A zero for each cell. Fresh pages cost nothing until touched, and a launch may touch few of them."""
-        return np.frombuffer(
-            mmap.mmap(-1, 8 * (((self.end - self.start) >> self.shift) + 1), mmap.MAP_PRIVATE), np.int64
-        )
-
-    def element(self, address: int) -> str:
-        """Of arguments that share the storage, the one that starts closest below the address is named."""
-        buffer, width = min(self._arguments, key=lambda a: (a[0].origin > address, abs(address - a[0].origin)))
-        return f"element {(address - buffer.origin) // width} of {buffer.name}"
-
-
-Memory = dict[Region, np.ndarray]
-
-
-def regions_of(values: dict[str, Any]) -> list[Region]:
-    groups: list[list[tuple[memory.Buffer, int]]] = []
-    for buffer, width in sorted(_arguments(tuple(values.values())), key=lambda argument: argument[0].start):
-        if groups and buffer.start < max(earlier.end for earlier, _ in groups[-1]):
-            groups[-1].append((buffer, width))
-        elif buffer.end > buffer.start:
-            groups.append([(buffer, width)])
-    return [Region(group) for group in groups]
-
-
-def _arguments(value: Any) -> Iterator[tuple[memory.Buffer, int]]:
-    if isinstance(value, tuple):
-        for item in value:
-            yield from _arguments(item)
-    elif isinstance(value, (tl.tensor, tl.core.tensor_descriptor_base)):
-        dtype = getattr(value.handle, "base", value.handle).dtype
-        for buffer in memory.buffers_of(dtype):
-            yield buffer, formats.storage(dtype.element_ty).itemsize
-
-
-def split(
-    regions: list[Region], addresses: np.ndarray, span: tuple[int, int], width: int
-) -> list[tuple[Region, np.ndarray]]:
-    """The addresses that lie in each region. Those of a pointer made from an integer may lie in none."""
-    for region in regions:
-        if region.start <= span[0] and span[1] + width <= region.end:
-            return [(region, addresses)]
-    parts = ((r, addresses[(addresses >= r.start) & (addresses <= r.end - width)]) for r in regions)
-    return [(region, inside) for region, inside in parts if inside.size]
-
-
-def all_inside(parts: list[tuple[Region, np.ndarray]], addresses: np.ndarray) -> bool:
-    return sum(inside.size for _, inside in parts) == addresses.size
 
 
 # Conflicts: two programs touch one element, and one of them changes it.
@@ -248,8 +168,8 @@ class Delayer:
         self._ranks = {(hold.program, hold.line, hold.visit): rank for rank, hold in enumerate(plan.holds)}
         self._due: dict[Index, int] = {}
 
-    def scheduler(self, body: Callable[[], object], grid: Index) -> Scheduler:
-        return _Holding(body, grid, self.waits)
+    def scheduler(self, body: Callable[[], object], programs: Sequence[int]) -> Scheduler:
+        return _Holding(body, programs, self.waits)
 
     def entering(self, kind: str, addresses: np.ndarray, span: tuple[int, int], width: int) -> None:
         if kind in ("store", "atomic"):
@@ -272,8 +192,8 @@ class Delayer:
 
 
 class _Holding(Scheduler):
-    def __init__(self, body: Callable[[], object], grid: Index, waits: list[Index]) -> None:
-        super().__init__(body, grid)
+    def __init__(self, body: Callable[[], object], programs: Sequence[int], waits: list[Index]) -> None:
+        super().__init__(body, programs)
         self._waits = waits
         self._held: dict[int, threading.Event] = {}
         self._releasing = False
@@ -319,10 +239,19 @@ class _Outcome:
     stray: str | None = None  # the out-of-bounds access that ended the run
 
 
-def execute_watched(kernel: InterpretedFunction, values: dict[str, Any], sizes: tuple[int, ...], meter: Meter) -> None:
-    run = functools.partial(execute, kernel, values, sizes)
+def execute_watched(
+    kernel: InterpretedFunction,
+    values: dict[str, Any],
+    sizes: tuple[int, ...],
+    meter: Meter,
+    *,
+    programs: Sequence[int] | None = None,
+) -> None:
+    run = functools.partial(execute, kernel, values, sizes, programs=programs)
     if math.prod(sizes) < 2:
         return run(meter)
+    if execute_in_batches(kernel, values, sizes, meter, programs=programs):
+        return
     regions = regions_of(values)
     run(meter, watch=(tracker := Tracker(regions)))
     if tracker.escaped:
@@ -353,7 +282,7 @@ class _Inquiry:
         except Race:
             raise
         except (Abort, Exception) as error:
-            _forget(error)
+            forget(error)
             cause = "costs too much" if isinstance(error, OverBudget) else f"failed ({error})"
             why = f"running it with another timing {cause}"
         finally:
@@ -388,7 +317,7 @@ class _Inquiry:
         try:
             self._run(apart, watch=delayer, scheduler=delayer.scheduler)
         except OutOfBounds as error:
-            _forget(error)
+            forget(error)
             return _Outcome({}, delayer.waits, str(error))
         finally:
             self._meter.replayed = apart.work
@@ -411,9 +340,3 @@ class _Inquiry:
                 if unequal.any():
                     return f"{region.element(region.start + int(unequal.argmax()))} ends with another value"
         return None
-
-
-def _forget(error: BaseException) -> None:
-    """The worker looks for stops that were swallowed; those of a replay are ours to swallow."""
-    if isinstance(error, Abort) and error in Abort.recent:
-        Abort.recent.remove(error)

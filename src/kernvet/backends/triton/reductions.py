@@ -1,5 +1,9 @@
-"""Reductions and scans. A combining function runs on whole blocks, a logarithmic number of times."""
+"""Reductions and scans. A combining function runs on whole blocks, a logarithmic number of times.
 
+The first axis of every array here is the program's.
+"""
+
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,9 +12,9 @@ import triton.language as tl
 from triton.language import standard
 
 from kernvet.backends.triton import formats, meter
-from kernvet.backends.triton.builder import semantic
-from kernvet.backends.triton.device import device
-from kernvet.backends.triton.values import Divergent, as_tensor, tensor
+from kernvet.backends.triton.builder import lift
+from kernvet.backends.triton.device import agreed, device, make_room
+from kernvet.backends.triton.values import Divergent, as_tensor, expanded, tensor
 
 Arrays = list[np.ndarray]
 
@@ -38,19 +42,23 @@ def reduce(input: Any, axis: int | None, combine_fn: Any, keep_dims: bool = Fals
     arrays, dtypes = _rows(input, axis), [x.handle.dtype for x in input]
     if combine_fn in _UFUNCS and dtypes[0].name in _NATIVE:
         arrays = [_UFUNCS[combine_fn].reduce(arrays[0], axis=-1, dtype=arrays[0].dtype, keepdims=True)]
-    elif combine_fn in _SEARCHES and not np.isnan(values := formats.decode(arrays[0], dtypes[0])).any():
+    elif combine_fn in _SEARCHES and not _has_nan(values := formats.decode(arrays[0], dtypes[0], arrays[0][0].size)):
         best = _SEARCHES[combine_fn](values, axis=-1, keepdims=True)
         arrays = [np.take_along_axis(array, best, axis=-1) for array in arrays]
     while arrays[0].shape[-1] > 1:
         arrays = _combine(combine_fn, [a[..., ::2] for a in arrays], [a[..., 1::2] for a in arrays], dtypes)
-    shape = _reduced_shape(input[0].handle.data.shape, axis, keep_dims)
-    return tuple(tensor(a.reshape(shape or 1), t, block=bool(shape)) for a, t in zip(arrays, dtypes, strict=True))
+    shape = _reduced_shape(input[0].handle.shape, axis, keep_dims)
+    return tuple([tensor(a.reshape(-1, *shape), t, shape) for a, t in zip(arrays, dtypes, strict=True)])
+
+
+def _has_nan(values: np.ndarray) -> bool:
+    return bool(agreed(np.isnan(values).reshape(len(values), -1).any(axis=1)))
 
 
 def reduce_with_indices(input: tl.tensor, axis: int, combine_fn: Any, keep_dims: bool = False) -> Any:
-    shape = input.handle.data.shape
-    indices = np.broadcast_to(np.indices(shape, np.int32, sparse=True)[axis], shape)
-    return reduce((input, tensor(indices, tl.int32)), axis, combine_fn, keep_dims)
+    shape = input.handle.shape
+    indices = np.indices(shape, np.int32, sparse=True)[axis][None]
+    return reduce((input, tensor(indices, tl.int32, shape)), axis, combine_fn, keep_dims)
 
 
 def associative_scan(input: Any, axis: int, combine_fn: Any, reverse: bool = False) -> Any:
@@ -64,29 +72,35 @@ def associative_scan(input: Any, axis: int, combine_fn: Any, reverse: bool = Fal
         arrays = [np.cumsum(arrays[0], axis=-1, dtype=working).astype(arrays[0].dtype)]
     else:
         arrays = _scan(combine_fn, arrays, dtypes)
-    return tuple(tensor(np.moveaxis(a[..., ::direction], -1, axis), t) for a, t in zip(arrays, dtypes, strict=True))
+    shape = input[0].handle.shape
+    scanned = (np.moveaxis(a[..., ::direction], -1, 1 + axis % len(shape)) for a in arrays)
+    return tuple(tensor(a, t, shape) for a, t in zip(scanned, dtypes, strict=True))
 
 
 def map_elementwise(scalar_fn: Any, *operands: tl.tensor, pack: int = 1) -> Any:
     if pack != 1:
         raise NotImplementedError("map_elementwise with pack above 1")
-    shape = np.broadcast_shapes(*(x.handle.data.shape for x in operands))
-    arrays = [np.broadcast_to(x.handle.data, shape) for x in operands]
-    results = _lanewise(scalar_fn, arrays, [x.handle.dtype for x in operands])
-    blocks = tuple(tensor(*result, block=any(x.type.is_block() for x in operands)) for result in results)
+    held = [x.handle for x in operands]
+    shape, width = np.broadcast_shapes(*(x.shape for x in held)), max(len(x.lanes) for x in held)
+    make_room(math.prod(shape))
+    arrays = [expanded(x.lanes[lift(x.shape, shape)], (width, *shape)) for x in held]
+    blocks = tuple(tensor(*result, shape) for result in _lanewise(scalar_fn, arrays, [x.dtype for x in held]))
     return blocks if len(blocks) > 1 else blocks[0]
 
 
 def _rows(inputs: Sequence[tl.tensor], axis: int | None) -> Arrays:
     """Each input with `axis` last and contiguous, which is also where numpy sums pairwise."""
-    if len({x.handle.data.shape for x in inputs}) > 1 or not inputs[0].type.is_block():
+    held, shape = [x.handle for x in inputs], inputs[0].handle.shape
+    if not shape or any(x.shape != shape for x in held):
         raise ValueError("the inputs of a reduction or scan must be blocks of one shape")
-    device.ticks += sum(x.handle.data.size for x in inputs) * meter.ELEMENT
+    device.ticks += len(held) * held[0].size * meter.ELEMENT
+    width = max([len(x.lanes) for x in held])
+    arrays = [expanded(x.lanes, (width, *shape)) for x in held]
     if axis is None:
-        return [x.handle.data.reshape(-1) for x in inputs]
-    axes = list(range(inputs[0].handle.data.ndim))
+        return [np.ascontiguousarray(array).reshape(width, -1) for array in arrays]
+    axes = list(range(1, 1 + len(shape)))
     axes.append(axes.pop(axis))
-    return [np.ascontiguousarray(x.handle.data.transpose(axes)) for x in inputs]
+    return [np.ascontiguousarray(array.transpose(0, *axes)) for array in arrays]
 
 
 def _reduced_shape(shape: tuple[int, ...], axis: int | None, keep_dims: bool) -> tuple[int, ...]:
@@ -99,10 +113,13 @@ def _scan(combine_fn: Any, arrays: Arrays, dtypes: list[tl.dtype]) -> Arrays:
     shape, half = arrays[0].shape, 1
     arrays = [array.copy() for array in arrays]
     while half < shape[-1]:
-        runs = [array.reshape(-1, 2, half) for array in arrays]
-        totals = [np.broadcast_to(run[:, 0, -1:], run[:, 1].shape) for run in runs]
-        for run, result in zip(runs, _combine(combine_fn, totals, [run[:, 1] for run in runs], dtypes), strict=True):
-            run[:, 1] = result
+        runs = [array.reshape(shape[0], -1, 2, half) for array in arrays]
+        seconds = [run[:, :, 1] for run in runs]
+        totals = [np.broadcast_to(run[:, :, 0, -1:], seconds[0].shape) for run in runs]
+        for second, result in zip(
+            seconds, _combine(combine_fn, totals, [s.copy() for s in seconds], dtypes), strict=True
+        ):
+            second[...] = result
         half *= 2
     return arrays
 
@@ -116,20 +133,25 @@ def _combine(combine_fn: Any, left: Arrays, right: Arrays, dtypes: list[tl.dtype
 
 def _lanewise(function: Any, arrays: Arrays, dtypes: list[tl.dtype]) -> list[tuple[np.ndarray, tl.dtype]]:
     """Apply a function of scalars to every lane: to all at once, unless it branches on them."""
-    shape, size = arrays[0].shape, arrays[0].size
-    lanes = [(array.reshape(-1), dtype) for array, dtype in zip(arrays, dtypes, strict=True)]
+    shape, width, size = arrays[0].shape, len(arrays[0]), arrays[0][0].size
+    lanes = [(array.reshape(width, size), dtype) for array, dtype in zip(arrays, dtypes, strict=True)]
     device.ticks += meter.CHECKED_OP
     try:
-        results = _tensors(function(*(tensor(array, dtype) for array, dtype in lanes)))
-        return [(semantic.broadcast_impl_shape(x, [size]).handle.data.reshape(shape), x.dtype) for x in results]
+        results = _tensors(function(*(tensor(array, dtype, (size,)) for array, dtype in lanes)))
+        return [(_columns([x], width, size).reshape(shape), x.dtype) for x in results]
     except Divergent:
         rows = []
     for i in range(size):
         device.ticks += meter.QUICK_OP * len(lanes)
         device.budget.check()
-        rows.append(_tensors(function(*(tensor(array[i : i + 1], dtype, block=False) for array, dtype in lanes))))
-    columns = zip(*rows, strict=True)
-    return [(np.concatenate([x.handle.data for x in column]).reshape(shape), column[0].dtype) for column in columns]
+        rows.append(_tensors(function(*(tensor(array[:, i], dtype) for array, dtype in lanes))))
+    return [(_columns(column, width, 1).reshape(shape), column[0].dtype) for column in zip(*rows, strict=True)]
+
+
+def _columns(results: Sequence[tl.tensor], width: int, size: int) -> np.ndarray:
+    """Side by side, each with `size` lanes."""
+    parts = [expanded(x.handle.lanes[lift(x.handle.shape, (size,))], (width, size)) for x in results]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
 
 def _tensors(results: Any) -> list[tl.tensor]:

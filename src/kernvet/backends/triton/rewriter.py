@@ -143,5 +143,5 @@ class _Rewriter(ast.NodeTransformer):
         watch = f"{HELPERS}loop{node.lineno}"
         again = ast.Attribute(ast.Name(watch, ast.Load()), "again", ast.Load())
         node.test = ast.copy_location(ast.Call(again, [node.test], []), node.test)
-        entry = ast.withitem(_helper("While", node), ast.Name(watch, ast.Store()))
+        entry = ast.withitem(_helper("watched", node), ast.Name(watch, ast.Store()))
         return ast.copy_location(ast.With([entry], [node]), node)

@@ -1,21 +1,23 @@
-"""Runs the programs of a grid one at a time, and sets aside those that wait for others.
+"""Runs the programs of a grid, in batches for as long as it can, and sets aside those that wait for others.
 
 Programs run in order on the caller's thread. A suspended program keeps its thread, and the rest of the grid carries
 on in a new one. Exactly one thread is ever awake, so the order of events repeats from run to run.
 """
 
-import math
+import functools
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import triton
 from triton.runtime.interpreter import InterpretedFunction
 
-from kernvet.backends.triton import memory
-from kernvet.backends.triton.device import Index, Program, device
+from kernvet.backends.triton import memory, recipes
+from kernvet.backends.triton.batches import Batches
+from kernvet.backends.triton.device import Program, device
 from kernvet.backends.triton.loops import Budget
 from kernvet.backends.triton.meter import LAUNCH, PROGRAM, SWITCH, TICKS_PER_UNIT, Meter
 from kernvet.backends.triton.rewriter import rewritten
@@ -36,11 +38,12 @@ class _Waiter:
 
 
 class Scheduler:
-    def __init__(self, body: Callable[[], object], grid: Index) -> None:
+    def __init__(self, body: Callable[[], object], programs: Sequence[int]) -> None:
         self.interleaved = False
+        self.batches: Batches | None = None
         self._body = body
-        self._grid = grid
-        self._size = math.prod(grid)
+        self._programs = programs
+        self._size = len(programs)
         self._begun = 0
         self._waiting: list[_Waiter] = []  # those that have had their turn in this sweep
         self._sweep: list[_Waiter] = []  # those that have not
@@ -92,8 +95,11 @@ class Scheduler:
 
     def _run_next(self) -> None:
         self._raise_if_failed()
-        rest, x = divmod(self._begun, self._grid[0])
-        z, y = divmod(rest, self._grid[1])
+        if self.batches and not self.interleaved and (done := self.batches.run_next(self._begun)):
+            self._begun += done
+            return
+        rest, x = divmod(self._programs[self._begun], device.grid[0])
+        z, y = divmod(rest, device.grid[1])
         self._begun += 1
         device.program = Program((x, y, z))
         device.ticks += PROGRAM
@@ -161,20 +167,61 @@ def execute(
     sizes: tuple[int, ...],
     meter: Meter,
     *,
+    programs: Sequence[int] | None = None,
     watch: Any = None,
-    scheduler: Callable[[Callable[[], object], Index], Scheduler] = Scheduler,
+    scheduler: Callable[[Callable[[], object], Sequence[int]], Scheduler] = Scheduler,
 ) -> None:
-    body = rewritten(kernel)
-    x, y, z = (max(size, 0) for size in (*sizes, 1, 1)[:3])
-    device.ticks, device.tf32, device.grid, device.loops = LAUNCH, False, (x, y, z), []
-    device.float_atomics = False
-    device.budget = Budget(meter, math.prod(device.grid))
-    device.scheduler, device.watch = scheduler(lambda: body(**values), device.grid), watch
-    memory.mapped_memory.cache_clear()
+    """`programs` are those to run, in order, if not all: each is `x + X * (y + Y * z)` in a grid of (X, Y, Z)."""
+    body, programs = _prepare(kernel, values, sizes, meter, programs)
+    device.scheduler, device.watch = scheduler(body, programs), watch
     try:
+        if meter.batched and watch is None and len(programs) > 1:
+            device.scheduler.batches = Batches(kernel, values, body, programs)
         device.scheduler.run()
     finally:
         device.scheduler = device.watch = None
-        meter.work += device.ticks / TICKS_PER_UNIT
-        meter.tf32 |= device.tf32
-        meter.float_atomics |= device.float_atomics
+        _report(meter)
+
+
+def execute_in_batches(
+    kernel: InterpretedFunction,
+    values: dict[str, Any],
+    sizes: tuple[int, ...],
+    meter: Meter,
+    *,
+    programs: Sequence[int] | None = None,
+) -> bool:
+    """Either runs the whole launch, having shown that no two of its programs conflict, or leaves no trace."""
+    body, programs = _prepare(kernel, values, sizes, meter, programs)
+    device.scheduler = Scheduler(body, programs)
+    try:
+        with np.errstate(all="ignore"):
+            if done := meter.batched and Batches(kernel, values, body, programs).run_all():
+                _report(meter)
+    finally:
+        device.scheduler = None
+    return done
+
+
+def _prepare(
+    kernel: InterpretedFunction,
+    values: dict[str, Any],
+    sizes: tuple[int, ...],
+    meter: Meter,
+    programs: Sequence[int] | None,
+) -> tuple[Callable[[], object], Sequence[int]]:
+    body = functools.partial(rewritten(kernel), **values)
+    x, y, z = (max(size, 0) for size in (*sizes, 1, 1)[:3])
+    programs = range(x * y * z) if programs is None else programs
+    device.ticks, device.tf32, device.grid, device.loops = LAUNCH, False, (x, y, z), []
+    device.float_atomics = False
+    device.budget = Budget(meter, len(programs))
+    recipes.under(meter.target, triton.knobs.language.fp32_default)
+    memory.mapped_memory.cache_clear()
+    return body, programs
+
+
+def _report(meter: Meter) -> None:
+    meter.work += device.ticks / TICKS_PER_UNIT
+    meter.tf32 |= device.tf32
+    meter.float_atomics |= device.float_atomics

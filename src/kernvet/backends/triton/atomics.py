@@ -1,0 +1,75 @@
+"""The atomics of a batch. While nothing reads what they find or leave, they can wait, and then be made in order."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernvet.backends.triton import formats, memory, meter
+from kernvet.backends.triton.device import Handover, TooWide, device
+from kernvet.backends.triton.ledger import Ledger
+from kernvet.backends.triton.values import Handle
+
+MAX_DEFERRED = 2**22  # lanes of one batch, at about 14 bytes each
+
+
+@dataclass
+class Updates:
+    operation: Any
+    buffer: memory.Buffer
+    window: np.ndarray
+    places: np.ndarray
+    values: np.ndarray
+    programs: np.ndarray
+
+
+class _Unknown:
+    """What an atomic that has not been made yet found."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise Handover
+
+
+def defer(pointers: Handle, mask: Handle | None, operation: Any, values: Handle) -> Handle:
+    batch, dtype = device.batch, pointers.dtype.element_ty
+    reach = memory.locate(pointers, mask)
+    if reach is None or not isinstance(operation, np.ufunc) or dtype.name in formats.ENCODED:
+        raise Handover
+    device.float_atomics |= dtype.is_floating() and device.grid != (1, 1, 1)
+    rounds = np.ones(batch.width, np.int64)
+    if reach.buffer is not None:
+        places, programs = reach.active(reach.places), reach.programs()
+        batch.ledger.updating(reach.buffer, reach.window, places)
+        batch.updates.append(
+            Updates(operation, reach.buffer, reach.window, places, reach.active(values.lanes), programs)
+        )
+        batch.deferred += places.size
+        _count_rounds(rounds, places, np.searchsorted(batch.numbers, programs), reach.window.size)
+    if batch.deferred > MAX_DEFERRED:
+        raise TooWide(2 * device.room) if batch.width > 1 else Handover
+    each = meter.ATOMIC_ELEMENT + (meter.CONVERTED_ELEMENT if dtype.is_fp16() else 0)
+    batch.charge(rounds * meter.QUICK_OP + reach.counts * each)
+    unknown: Any = _Unknown()
+    return Handle(unknown, dtype, pointers.shape)
+
+
+def _count_rounds(rounds: np.ndarray, places: np.ndarray, positions: np.ndarray, size: int) -> None:
+    """For each program, the most of its lanes that meet at one element."""
+    keys = positions * size + places
+    if np.count_nonzero(keys[1:] <= keys[:-1]):
+        distinct, counts = np.unique(keys, return_counts=True)
+        np.maximum.at(rounds, distinct // size, counts)
+
+
+def apply(updates: list[Updates], ledger: Ledger) -> None:
+    """Program after program, and in each as they came."""
+    by_storage: dict[int, list[Updates]] = {}
+    for update in updates:
+        by_storage.setdefault(update.buffer.start, []).append(update)
+    for group in by_storage.values():
+        if len({(update.operation, update.window.dtype, update.window.size) for update in group}) > 1:
+            raise Handover
+        order = np.argsort(np.concatenate([update.programs for update in group]), kind="stable")
+        places = np.concatenate([update.places for update in group])[order]
+        ledger.save(group[0].window, places)
+        group[0].operation.at(group[0].window, places, np.concatenate([update.values for update in group])[order])
