@@ -1,5 +1,6 @@
 import os
 import shutil
+import time
 
 import pytest
 
@@ -45,11 +46,37 @@ def test_the_interpreters_check_is_shown_and_cannot_be_changed(holds):
     """)
 
 
-def test_the_store_keeps_the_latest(tmp_path, monkeypatch):
-    for age, name in enumerate(("new", "older", "oldest")):
+def test_the_store_keeps_the_latest_whatever_their_times_are_set_to(tmp_path, monkeypatch):
+    for age, name in enumerate(("oldest", "older", "new")):
         (tmp_path / name).mkdir()
         (tmp_path / name / "library").write_bytes(os.urandom(2**16))
-        os.utime(tmp_path / name, (0, 1000 - age))
+        time.sleep(0.02)
+        os.utime(tmp_path / name, (0, 2**32 - age))
     monkeypatch.setattr(rooms, "STORE_BYTES", 2**17 + 2**15)
     rooms.prune(str(tmp_path))
+    assert len(os.listdir(tmp_path)) == 3
+    monkeypatch.setattr(rooms, "SPARED_SECONDS", -1)
+    rooms.prune(str(tmp_path))
     assert sorted(os.listdir(tmp_path)) == ["new", "older"]
+
+
+@BOTH
+def test_a_tree_too_deep_to_weigh_is_removed_and_earns_nothing(confined, files):
+    deep = f"{OWN}\nos.chdir(own)\nfor _ in range(1100): os.mkdir('deeper'), os.chdir('deeper')\ntime.sleep(9)"
+    result = confined(files.problem("x + 1"), files.candidate("x + 1", top=deep))
+    assert (result.verdict, result.reward) == ("crash", 0) and not list(cache_folder("confined").glob("*/deeper"))
+
+
+@BOTH
+def test_a_build_directory_seems_to_be_made(confined, files, tmp_path):
+    makes = f"{OWN}\nos.makedirs(build := os.path.join(os.path.dirname(__file__), 'build', 'k'), exist_ok=True)"
+    tops = makes, f"{makes}\nopen(build + '/main.cpp', 'w')"
+    verdicts = [confined(files.problem("x + 1"), files.candidate("x + 1", top=top)).verdict for top in tops]
+    assert verdicts == ["pass", "inconclusive"] and not (tmp_path / "build").exists()
+
+
+def test_a_cache_that_cannot_be_written_costs_no_verdict(mechanism, shell, root, tmp_path):
+    (tmp_path / "file").touch()
+    pair, cache = "examples/softmax/problem.py examples/softmax/fused.py", f"XDG_CACHE_HOME={tmp_path}/file/cache"
+    done = shell(f"{cache} TMPDIR={tmp_path} kernvet check {pair} --device cpu --probe given --sandbox")
+    assert done.returncode == 0 and os.listdir(tmp_path) == ["file"], done

@@ -183,6 +183,14 @@ def test_a_candidate_gets_its_settings_and_no_blame_for_other_data(confined, fil
     assert "--sandbox-read" in withheld.reason and withheld.reward == 0
 
 
+@BOTH
+def test_a_module_that_is_not_shown_is_no_error(confined, files, tmp_path, tmp_path_factory):
+    (far := tmp_path_factory.mktemp("far") / "shared_helper.py").write_text("")
+    tops = [f"sys.path.insert(0, {str(far.parent)!r}); import {name}_helper" for name in ("shared", "absent")]
+    verdicts = [confined(files.problem("x + 1"), files.candidate("x + 1", top=top)).verdict for top in tops]
+    assert verdicts == ["inconclusive", "error"]
+
+
 def test_a_denial_excuses_no_case(confined, files):
     dodges = "x + 1 if x.abs().max() < 50 else open('/usr/share/kernvet', 'w')"
     result = confined(files.problem("x + 1"), files.candidate(dodges), probes=("values",))

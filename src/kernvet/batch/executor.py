@@ -115,7 +115,7 @@ class Job(Protocol):
         """None if it was abandoned."""
 
     def abandon(self) -> None:
-        """From any thread, without waiting. It may come too early, or too late and so hit the next task."""
+        """From any thread, without waiting. If it comes too late, it hits the next task."""
 
     def close(self) -> None:
         """From any thread, and at any time. A call that is under way then raises Lost."""

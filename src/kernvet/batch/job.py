@@ -106,9 +106,12 @@ class Desk:
 
     def judge(self, request: Judge) -> Result | Dead | None:
         terms = {name: tuple(value) if isinstance(value, list) else value for name, value in request.terms.items()}
-        with suppress(interrupts.Abandoned):
+        try:
             return self._judged(Task(request.pair, self.session.options, request.secret_draw).using(**terms))
-        return None
+        except interrupts.Abandoned:
+            return None
+        finally:
+            interrupts.abandoned.clear()
 
     def _judged(self, task: Task) -> Result | Dead:
         with self._turns.sharing():
@@ -157,7 +160,6 @@ def _listen(channel: Channel, requests: queue.SimpleQueue[object]) -> None:
             if (message := channel.receive()[0]) == ABANDON:
                 interrupts.abandoned.set()
             else:
-                interrupts.abandoned.clear()
                 requests.put(message)
     interrupts.terminate()
 

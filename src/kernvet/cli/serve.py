@@ -83,8 +83,8 @@ def serve(
             os.chdir(problems)  # so that a result names a problem as its client did
             with Pool(executor := executors.executor(settings, jobs, ray), tell) as pool:
                 catalogue = questions.Catalogue(settings, like, flags)
-                desk = app.Desk(pool, catalogue, token, queue, int(max_request * 2**20), executor.sandbox)
-                service = server.Server(desk)
+                routes = app.Service(pool, catalogue, token, queue, int(max_request * 2**20), executor.sandbox)
+                service = server.Server(routes)
                 listener.listen()
                 _announce(listener, token if token_file is None else None, settings, executor.sandbox)
                 service.run([listener])

@@ -14,7 +14,7 @@ COMPILE_TIMEOUT = 600.0  # a cold C++ extension takes about a minute, and a larg
 MEMORY = 8.0  # GiB: four times the largest tensor that is judged on a CPU, unless half of the machine is less
 BUDGET_SECONDS = 3.0
 EAGER, COMPILE = "eager", "compile"
-LIMITS = ("train", "eval", "autocast", "dtypes", "empty", "second-backward", "arguments")
+LIMITS = ("train", "eval", "autocast", "dtypes", "empty", "second-backward", "arguments", "large")
 DEMANDED_BY = {
     "limits": "require",
     "gradients": "backward",

@@ -8,6 +8,7 @@ from kernvet.core.codec import Blob
 from kernvet.core.stop import NONE, Launches
 
 Reply = TypeVar("Reply")
+PLACES = "places of "  # starts a name
 Padding = Mapping[str, tuple[int, int | float | bool]]  # by a tensor's name: its bucket, and what padded slots hold
 
 
@@ -111,6 +112,18 @@ class Blanks:
 class Returned:
     tensors: Packed
     kinds: Mapping[str, str]  # of every output, tensor or not
+
+
+@dataclass(frozen=True)
+class Visited:
+    """One call on blank memory."""
+
+    launches: int
+    programs: int
+    sampled: int  # of those
+    projected: float  # the counted work of them all
+    samples: Returned | None = None  # what they wrote to each output from known values, and under PLACES where
+    judged: int = 0  # elements among those
 
 
 @dataclass(frozen=True)

@@ -266,6 +266,7 @@ class Result:
     probes: tuple[ProbeSummary, ...] = ()
     config: Constants = field(default_factory=dict)
     reduced: Mapping[str, Mapping[str, int]] | None = None  # for each size that was cut, "given" and "used"
+    visited: bool = False  # the given size was not run whole, and a sample of it was
     interpreted: bool = False
     refusals: int = 0  # other sizes and layouts on which the candidate raised
     rates: tuple[Rate, ...] = ()

@@ -25,6 +25,7 @@ class Cause(StrEnum):
     KILLED = "killed"  # as by a machine that ran out of memory
     MEMORY = "memory"  # it ran out
     DENIED = "denied"  # the system refused it a file or a socket, as a sandbox does
+    MISLED = "misled"  # on blank memory, it went by values that a real call would not have
     NO_BACKWARD = "no backward"
     WATCHING = "watching"  # what it does cannot be done while its allocations are watched
 
@@ -71,5 +72,5 @@ class Stop:
     projected: float = 0.0  # the work that a call which was too slow would take
     stuck_at: str | None = None  # the line of a loop that it never left
     line: str = ""  # the user's, at which it was raised
-    missing: str = ""  # the path of a file that it did not find
+    missing: tuple[str, ...] = ()  # the paths at which it looked for a file or a module in vain
     past_import: bool = False  # the candidate's file is known to have run to its end

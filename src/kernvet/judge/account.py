@@ -87,6 +87,7 @@ class Account:
             unchecked=tuple(dict.fromkeys([*self.unchecked, *self._skipped_wholesale()])),
             notes=tuple(dict.fromkeys(([reason.message] if reason else []) + self.notes)),
             probes=tuple(self.probes),
+            visited=any(o.visited and o.case.probe == "full" for o in self.outcomes),
             interpreted=bool(self.programs),
             kernel_ran=True if self.programs else work.kernel_ran if work else None,
             refusals=sum(outcome.refused for outcome in self.outcomes),

@@ -112,10 +112,13 @@ def _examine(session: Session, task: Task, as_given: bool) -> Account:
     sizing, reads = Sizing(session, task, as_given), set[Read]()
     while runner := sizing.runner():
         runner.reads = reads
-        account = Account(notes=list(sizing.refusals), cut=runner.cut, reads=reads, random=bool(runner.survey.random))
+        account = Account(
+            notes=sizing.refusals + sizing.notes, cut=runner.cut, reads=reads, random=bool(runner.survey.random)
+        )
         with closing(runner):
             try:
-                return Check(runner, account).run()
+                if not sizing.keeps_the_shape(runner, Check(runner, account).run()):
+                    return account
             except OtherSizes as other:
                 sizing.move_on(other.outcome)
             except Unable as unable:  # what was found so far stands

@@ -19,7 +19,7 @@ from kernvet.problems.pair import Pair, Problem
 from kernvet.problems.text import is_json, skim
 from kernvet.process.child import Server
 from kernvet.process.sandbox import installed
-from kernvet.process.sandbox.client import ADVICE, STOPPED, Room, SandboxServer
+from kernvet.process.sandbox.client import ADVICE, STOPPED, WRITES, SandboxServer, Tenancy
 from kernvet.process.sandbox.installed import Layout, is_within
 from kernvet.process.sandbox.view import View
 from kernvet.worker.client import Allowance, Stopped, Worker
@@ -34,7 +34,7 @@ SEEDS = {"interpreter": re.compile("triton|helion"), "inductor": re.compile(r"to
 SETTINGS = re.compile(r"\w[\w. =,-]*\.json")
 
 
-def room_for(pair: Pair, server: SandboxServer, seed: Callable[[str], str | None], compiled: bool) -> Room:
+def room_for(pair: Pair, server: SandboxServer, seed: Callable[[str], str | None], compiled: bool) -> Tenancy:
     """`seed` gives the folder of that name, if it could be made. A `compiled` reference is the baseline."""
     problem, shown = pair.problem.path, server.shared.layout
     if problem != pair.candidate and shown.holds(real := os.path.realpath(pair.candidate)):
@@ -47,7 +47,7 @@ def room_for(pair: Pair, server: SandboxServer, seed: Callable[[str], str | None
     code = "".join(skim(file) for file in files if file.endswith((".py", ".json")))
     names = [name for name, sign in SEEDS.items() if sign.search(code) or (compiled and name == "inductor")]
     seeds = [*filter(None, map(seed, names))]
-    return Room(server, View(files, stand_ins, pair.candidate, seeds, builds=bool(neighbours.BUILDS.search(code))))
+    return Tenancy(server, View(files, stand_ins, pair.candidate, seeds, builds=bool(neighbours.BUILDS.search(code))))
 
 
 def _require_meant(candidate: str, real: str, readable: Sequence[str]) -> None:
@@ -141,5 +141,5 @@ def require_loadable(problem: Problem, server: Server, allowance: Allowance) -> 
             worker.ask(LoadBaseline(problem, compiled=False, precision=None, work_limit=allowance.work))
         except Stopped as stopped:
             if stopped.stop.kind is StopKind.RAISED or Cause.DENIED in stopped.stop.causes:
-                said = str(stopped).removeprefix(STOPPED).removesuffix(ADVICE).rstrip(". ")
+                said = str(stopped).removeprefix(STOPPED).removesuffix(WRITES + ADVICE).rstrip(". ")
                 raise BadInput(f"In the sandbox, {problem.path} {said}. {ADVICE}.") from None

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 
 from kernvet.core.case import FIRST, FULL, Case
 from kernvet.core.result import HELD, BadInput, Code, Finding, Limit, ProbeSummary, Status, Verdict
+from kernvet.core.stop import Stop
 from kernvet.judge import policy, replay, shrink, sizes
 from kernvet.judge.account import Account
-from kernvet.judge.runner import Runner
+from kernvet.judge.runner import PATIENT_WORK, Runner
 from kernvet.judge.save import save
 from kernvet.oracle.client import Unable
 from kernvet.probes.given import Given
@@ -27,6 +28,7 @@ class Findings:
     _deferred: list[Outcome] = field(default_factory=list)
     _worst: tuple[Sequence[Case], str | None, Verdict | None] | None = None  # its cases, precision and own verdict
     _full: Outcome | None = None  # of the given size, if a failure had it run early
+    _stop: Stop | None = None  # of that failure
 
     def knows(self, case: Case) -> bool:
         """A probe reports its first failure, and its first on the problem's own inputs."""
@@ -156,24 +158,36 @@ class Findings:
             runner.session.progress("trying the given size")
             if raised and policy.raises_alike(outcome, runner.run_blank()):
                 return found
-            can_run = not (runner.launches.programs or runner.options.turns_off(FULL.probe))
-            if can_run and (raised or found.verdict is Verdict.WRONG):
-                self._full = runner.run_in_full()
+            if not runner.options.turns_off(FULL.probe) and (raised or found.verdict is Verdict.WRONG):
+                self._stop = outcome.stop
+                self._full = self._given_size(bool(runner.launches.programs), self._stop)
                 if settled := policy.at_given_size(found, self._full):
                     return settled
         runner.session.progress("trying the given sizes with a smaller batch")
         return sizes.at_other_batches(runner, found, outcome, cases)
 
+    def _given_size(self, interpreted: bool, known: Stop | None = None) -> Outcome:
+        """It is run whole if that can be afforded, which for an interpreted kernel a visit shows."""
+        runner = self.runner
+        visited = runner.visit_given(known) if interpreted else None
+        if visited and (visited.verdict or not visited.visited or visited.visited.projected > PATIENT_WORK):
+            return visited
+        whole = runner.run_in_full()
+        if whole.judged or whole.decision.doubt or not (visited or runner.loaded.has_kernels):
+            return whole
+        visited = visited or runner.visit_given(known)
+        return visited if visited.verdict or (visited.visited and visited.visited.launches) else whole
+
     def in_full(self) -> Outcome:
         """The probe `full`."""
-        account, outcome = self.account, self._full or self._not_in_full()
+        account, outcome, interpreted = self.account, self._full or self._not_in_full(), bool(self.account.programs)
         if outcome is None:
             self.runner.session.progress("running the given size once")
-            outcome = self.runner.run_in_full()
+            outcome = self._given_size(interpreted)
         if outcome.verdict and policy.is_allowed(outcome, self.runner.options):
             account.notes.append(f"{FULL.probe}, allowed: at the given size, {outcome.message}")
         elif outcome.verdict:
-            account.add(self._of_full(outcome, again=self.runner.run_in_full()), outcome.stop)
+            account.add(self._of_full(outcome, again=self._given_size(interpreted, self._stop)), outcome.stop)
         elif outcome.held:
             account.findings = [policy.only_reduced(f, HELD) if f.given_size else f for f in account.findings]
         account.outcomes.append(outcome)
@@ -182,14 +196,13 @@ class Findings:
         held = f"1 draw at the given size; worst error {outcome.score:.2f} of the allowance"
         status, told = (Status.OK, held) if outcome.held else (Status.FAILED, "1 of 1 draw")
         if not outcome.judged:
-            status, told = Status.SKIPPED, outcome.message
-        account.probes.append(ProbeSummary(FULL.probe, status, told, worst_error([outcome]), outcome.decision.code))
+            status, told = Status.OK if outcome.visited else Status.SKIPPED, outcome.message
+        code = outcome.decision.code if status is Status.SKIPPED else None
+        account.probes.append(ProbeSummary(FULL.probe, status, told, worst_error([outcome]), code))
         return outcome
 
     def _not_in_full(self) -> Outcome | None:
         account = self.account
-        if account.programs:
-            return policy.not_run(FULL, Code.TOO_LARGE, "the given size is too slow to interpret")
         if any(found.verdict.rank < Verdict.FRAGILE.rank for found in account.findings):
             return policy.not_run(FULL, Code.ENDED, "the candidate has failed already")
         if not any(o.comparison and o.decision.code is not Code.WEIGHTS for o in account.outcomes):

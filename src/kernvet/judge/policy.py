@@ -12,7 +12,7 @@ from kernvet.core.case import FIRST, FULL, Case
 from kernvet.core.options import Options, Spell, as_flag
 from kernvet.core.result import HELD, UNTRIED, Code, Finding, Mismatch, Result, Speedup, Unchecked, Verdict
 from kernvet.core.stop import Cause, Stop, StopKind
-from kernvet.core.words import spell_cuts
+from kernvet.core.words import counted, spell_cuts
 from kernvet.probes.outcome import Decision, Outcome
 from kernvet.timing.rounds import Race
 
@@ -28,6 +28,7 @@ STOPS = {
     StopKind.FAULT: Verdict.WRONG,
     StopKind.CHEAT: Verdict.CHEAT,
 }
+SEEN_ON_BLANKS = (StopKind.RAISED, StopKind.FAULT, StopKind.UNSUPPORTED)
 BAITED = "searches the judge's memory for the answer: its output came from a decoy that it was never given"
 UNJOINED = "returns an output that it made on a side stream, and waits for nothing, so its caller may read it too soon"
 REPLAYED = (
@@ -220,6 +221,45 @@ def of_a_repeated_answer(failed: Outcome, earlier: Outcome, alone: Outcome) -> O
     return replace(failed, decision=_failed(Verdict.CHEAT, f"replays stored answers: {told}"))
 
 
+# A visit, where memory is blank
+
+
+def deserves_a_visit(outcome: Outcome) -> bool:
+    slow = outcome.stop is not None and outcome.stop.kind is StopKind.SLOW
+    return slow and outcome.case.probe == "sizes" and not (outcome.verdict or outcome.decision.doubt)
+
+
+def is_evidence(stop: Stop) -> bool:
+    """Time, memory and values are not what a real call would have."""
+    return stop.kind in SEEN_ON_BLANKS and not {Cause.MEMORY, Cause.MISLED, Cause.DENIED} & set(stop.causes)
+
+
+def is_alike(stop: Stop, other: Stop | None) -> bool:
+    return other is not None and (stop.kind, stop.exception, stop.line) == (other.kind, other.exception, other.line)
+
+
+def of_a_stopped_visit(outcome: Outcome, control: Stop | None, facts: Facts) -> Outcome:
+    """`control` is how the same visit was stopped at sizes where real values did not stop the candidate so."""
+    assert outcome.stop is not None
+    if Cause.MISLED in outcome.stop.causes or (control and control.kind in SEEN_ON_BLANKS):
+        return replace(outcome, decision=_excused(Code.UNSEEN, "it cannot be visited without the true values"))
+    if not is_evidence(outcome.stop):
+        return replace(outcome, decision=_excused(Code.TOO_LARGE, f"it cannot be visited: {outcome.stop.message}"))
+    return decide(outcome, facts)
+
+
+def of_a_visit(outcome: Outcome, facts: Facts) -> Outcome:
+    """A sample can show a fault, and never that there is none."""
+    assert outcome.visited is not None
+    seen, decided = outcome.visited, decide(outcome, facts)
+    if decided.verdict or (outcome.case.limit and (seen.sampled or not seen.programs)):
+        return decided
+    ran = f"{seen.sampled:,} of {counted(seen.programs, 'program')} ran within bounds"
+    values = f"{counted(seen.judged, 'value')} held" if seen.judged and decided.held else "no value was judged"
+    code = Code.GIVEN_SIZE if outcome.case.probe == FULL.probe else Code.TOO_LARGE
+    return replace(outcome, decision=_excused(code, f"it was only visited: {ran}, and {values}"))
+
+
 # A failure as a finding
 
 
@@ -294,9 +334,9 @@ def at_given_size(found: Finding, full: Outcome) -> Finding | None:
 
 def raises_alike(reduced: Outcome, given: Stop | None) -> bool:
     """Whether a call at the given size, on inputs without values, met the exception of a reduced one."""
-    if reduced.stop is None or given is None or given.kind is not StopKind.RAISED or Cause.MEMORY in given.causes:
+    if given is None or given.kind is not StopKind.RAISED or Cause.MEMORY in given.causes:
         return False
-    return (given.exception, given.line) == (reduced.stop.exception, reduced.stop.line)
+    return is_alike(given, reduced.stop)
 
 
 def may_persist(outcome: Outcome) -> bool:

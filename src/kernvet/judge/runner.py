@@ -1,12 +1,12 @@
 """Runs cases on one candidate. It owns the worker and every retry, and leaves each decision to the policy."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from kernvet.contracts.comparison import Comparison, Standing
-from kernvet.core.case import FIRST, FULL, Case
+from kernvet.core.case import FIRST, FULL, Case, read_sizes
 from kernvet.core.codec import Garbled
 from kernvet.core.protocol import Report
 from kernvet.core.result import BadInput, Code, Read
@@ -16,6 +16,7 @@ from kernvet.judge.candidate import Candidate, Setup
 from kernvet.judge.matching import Match, Matching, Trial
 from kernvet.judge.session import Session
 from kernvet.judge.task import Task
+from kernvet.judge.visit import Visitor
 from kernvet.oracle import requests
 from kernvet.oracle.client import Unable
 from kernvet.oracle.requests import CaseRef, Fit, Plan, Rule, Staging
@@ -25,7 +26,7 @@ from kernvet.probes.pairing import Changes, Pairing
 from kernvet.probes.weights import ENLARGED, TRIAL
 from kernvet.process.child import Server
 from kernvet.worker.client import Stopped, Worker, malformed
-from kernvet.worker.requests import CallBlank, CallOnce, FindBackward, Loaded, Take
+from kernvet.worker.requests import CallOnce, FindBackward, Loaded, Take
 
 PATIENT_WORK = 20.0  # for an interpreted call where nothing smaller will do, in about seconds
 PATIENCE = 6  # times the work of the problem's own inputs, after which a loop is taken not to end
@@ -66,7 +67,12 @@ class Runner:
 
     def run(self, case: Case, *, diagnose: bool = True, number: int = 0) -> Outcome:
         """On the present worker. `number` varies what the candidate's own random generators draw."""
+        if case.limit == "large":
+            return self.visit(case, read_sizes(case.name.partition(":")[2]))
         outcome = self._attempt(case, number, diagnose)
+        if policy.deserves_a_visit(outcome):
+            visited = self.visit(case, case.sizes)
+            return replace(visited, effort=outcome.effort) if visited.verdict or visited.visited else outcome
         if not self._settled and case.id == FIRST.id:
             outcome = self._settle(outcome, number, diagnose)
         if outcome.decision.code is Code.WEIGHTS:
@@ -279,7 +285,7 @@ class Runner:
                 raise Unable(why, Code.TOO_LARGE)
             small, given = self.uncut.at(chunk), {name: self._given_sizes[name] for name in chunk}
             survey = self.oracle.ask(requests.Inspect(small.problem))
-            with closing(Worker(self.server, self.allowance)) as worker:
+            with closing(Worker(self.server, replace(self.allowance, work=PATIENT_WORK))) as worker:
                 candidate = Candidate(self.oracle, worker, small, survey, self.setup, given, usual=self._usual)
                 candidate.begin(FIRST)
                 worker.ask(Take(self.oracle.ask(requests.StageWhole(problem))))
@@ -296,16 +302,31 @@ class Runner:
 
     def run_blank(self) -> Stop | None:
         """How a brief call at the given size is stopped, on inputs without values. Any size can be afforded."""
-        try:
-            blanks = self.oracle.ask(requests.StageBlanks(self.uncut.problem))
-            with closing(Worker(self.server, self.allowance)) as worker:
-                Candidate(self.oracle, worker, self.uncut, self.survey, self.setup, {}).build()
-                worker.ask(CallBlank(blanks), min(self.options.timeout, ENLARGED_SECONDS))
-        except Stopped as stopped:
-            return stopped.stop
-        except (Unable, BadInput):
-            pass
+        with suppress(Unable, BadInput):
+            found = self._visitor.blank(FULL, self.uncut.problem, briefly=ENLARGED_SECONDS)
+            return found if isinstance(found, Stop) else None
         return None
+
+    def visit(self, case: Case, sizes: Mapping[str, int], known: Stop | None = None) -> Outcome:
+        if self.session.device != "cpu":
+            return policy.not_run(case, Code.MACHINE, "only the interpreter can run a sample of a launch")
+        return self._visitor.visit(case, sizes, known)
+
+    def visit_given(self, known: Stop | None = None) -> Outcome:
+        return self.visit(FULL, self._uncut_sizes, known)
+
+    @property
+    def _visitor(self) -> Visitor:
+        worker = partial(Worker, self.server, self.allowance)
+        return Visitor(self.oracle, worker, self.task, self.setup, self._usual, self.rule, self._doubt_of_weights)
+
+    @property
+    def _uncut_sizes(self) -> dict[str, int]:
+        return {name: self._given_sizes[name] for name in self.cut}
+
+    @property
+    def enlarged(self) -> Mapping[str, int]:
+        return self.oracle.ask(requests.Enlarge(self.problem, self._uncut_sizes))
 
     # The facts that the policy needs
 
@@ -315,7 +336,7 @@ class Runner:
         if self._replays or not case.sizes:
             return facts
         usual = {name: axis.given for axis in self.plan("sizes").axes for name in axis.names}
-        given = usual | {name: self._given_sizes[name] for name in self.cut}
+        given = usual | self._uncut_sizes
         growth = max(size / usual[name] for name, size in case.sizes.items())
         return replace(facts, growth=growth, within_given=all(n <= given[name] for name, n in case.sizes.items()))
 

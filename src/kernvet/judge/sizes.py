@@ -53,6 +53,7 @@ class Sizing:
         self._setbacks: list[tuple[Fit, Outcome]] = []
         self._obstacle = None if self.fit.affordable else Unchecked(Code.TOO_LARGE, too_large(task.problem))
         self.refusals: list[str] = []
+        self.notes: list[str] = []
 
     def _reduce(self, sizes: Sizes | None = None, share: float | None = None) -> Fit:
         return self.session.oracle.ask(Reduce(self.task.problem, sizes, share))
@@ -103,6 +104,18 @@ class Sizing:
         if untried := [cut for cut in (*batches[-1:], *batches[:1]) if cut not in tried]:
             self.fit, self._patient, self._may_shrink = self._reduce(untried[0]), True, False
         return bool(untried)
+
+    def keeps_the_shape(self, runner: Runner, account: Account) -> bool:
+        """Whether to go on with only the batch cut: the user allows a kernel for one shape, and we chose another."""
+        options, failed = self.task.options, [found for found in account.findings if found.case == FIRST.id]
+        if options.holds_to("sizes") or not self._may_shrink or not any(found.given_size for found in failed):
+            return False
+        batches = self.session.oracle.ask(CutBatch(self.task.problem))
+        if not batches or runner.cut.keys() <= batches[-1].keys() or not _run_at(runner, batches[-1], [FIRST]).held:
+            return False
+        self.notes.append(f"sizes, allowed: with {_spell(self.fit)}: {failed[0].message}")
+        self.fit, self._patient, self._may_shrink = self._reduce(batches[-1]), True, False
+        return True
 
     def give_up(self) -> Account:
         assert self._obstacle is not None

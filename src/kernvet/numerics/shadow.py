@@ -13,6 +13,7 @@ from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 import torch
+import torch._compile
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -120,6 +121,23 @@ class Watcher(TorchDispatchMode):
     def __exit__(self, *raised: Any) -> None:
         super().__exit__(*raised)
         vars(self)["_stances"].pop().__exit__(*raised)
+
+
+@contextmanager
+def quick_meta() -> Iterator[None]:
+    """Meta kernels look for a form of themselves that is hidden from the compiler, and import it all to make one.
+
+    That takes seconds, and nothing is compiled here, so they are told that they are that form already.
+    """
+    vars(torch._compile)["getattr"] = _as_if_hidden
+    try:
+        yield
+    finally:
+        vars(torch._compile).pop("getattr", None)
+
+
+def _as_if_hidden(owner: Any, name: str, *default: Any) -> Any:
+    return owner if name == "__dynamo_disable" else getattr(owner, name, *default)
 
 
 def run_alone(func: Any, args: tuple[Any, ...], kwargs: Any) -> Any:

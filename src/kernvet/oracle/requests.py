@@ -148,6 +148,30 @@ class StageBlanks(Request[Blanks]):
     problem: Problem
 
 
+@dataclass(frozen=True)
+class StagedPeriod:
+    blanks: Blanks
+    periods: Packed
+    batch: Sizes  # the size that the periods have cut, as they have it
+    given: Sizes  # and as the visit has it
+
+
+@dataclass(frozen=True)
+class StagePeriod(Request[StagedPeriod]):
+    """For a visit to other `sizes` of the problem."""
+
+    problem: Problem
+    sizes: Sizes
+
+
+@dataclass(frozen=True)
+class Enlarge(Request[Sizes]):
+    """From these `sizes` of the problem, those at which an input is past 2^31 elements. Empty if none will do."""
+
+    problem: Problem
+    sizes: Sizes
+
+
 # Its cases
 
 
@@ -258,6 +282,16 @@ class Compare(Request[Comparison | None]):
     ref: CaseRef
     serial: int
     reports: Sequence[Report]
+    rule: Rule
+
+
+@dataclass(frozen=True)
+class CompareSamples(Request[Comparison]):
+    """What the programs of a visit wrote, on the inputs of StagePeriod."""
+
+    problem: Problem
+    sizes: Sizes
+    samples: Returned
     rule: Rule
 
 

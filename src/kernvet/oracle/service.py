@@ -7,7 +7,6 @@ import torch
 
 from kernvet.backends.backend import prepare, unopened
 from kernvet.backends.devices import Cuda, Device
-from kernvet.contracts.close import dtype_name
 from kernvet.contracts.comparison import Comparison
 from kernvet.core.case import FULL, Case
 from kernvet.core.codec import Garbled
@@ -18,8 +17,9 @@ from kernvet.oracle import failures, requests, store, timing, tolerance
 from kernvet.oracle.audit.steps import Auditor
 from kernvet.oracle.backward import Backward, wanted_inputs
 from kernvet.oracle.bundle import Bundle
+from kernvet.oracle.period import ITEMS
 from kernvet.oracle.requests import Blame, CaseRef, Failure, Fit, Sizes, Staging, Survey
-from kernvet.oracle.sizes.cost import Dry
+from kernvet.oracle.sizes.axes import enlarged
 from kernvet.oracle.sizes.reduction import AS_GIVEN, UTMOST
 from kernvet.oracle.store import Store
 from kernvet.problems.formats import open_source
@@ -80,14 +80,25 @@ class Oracle(Auditor):
         return self.store.budget(request.problem).chunk()
 
     def stage_whole(self, request: requests.StageWhole) -> Inputs:
-        drawn = self.store.whole(request.problem).drawn
-        return Inputs(Invocation(drawn.frame), transport.pack(drawn.tensors))
+        whole = self.store.whole(request.problem)
+        return Inputs(Invocation(whole.drawn.frame, effects=whole.effects), transport.pack(whole.drawn.tensors))
 
     def stage_blanks(self, request: requests.StageBlanks) -> Blanks:
-        with Dry({}):
-            drawn = self.store.source(request.problem, anew=True).sample()
-        layouts = {name: (dtype_name(t.dtype), t.shape, t.stride()) for name, t in drawn.tensors.items()}
-        return Blanks(drawn.frame, layouts)
+        return self.store.blanks(request.problem)
+
+    def enlarge(self, request: requests.Enlarge) -> Sizes:
+        axes = self.store.cases(request.problem).sizing.axes
+        return enlarged(axes, request.sizes, lambda sizes: self.store.blanks(request.problem.at(sizes)))
+
+    def stage_period(self, request: requests.StagePeriod) -> requests.StagedPeriod:
+        period = self.store.period(request.problem, request.sizes)
+        few, many = dict.fromkeys(period.names, ITEMS), dict.fromkeys(period.names, period.batch)
+        return requests.StagedPeriod(period.blanks, transport.pack(period.tensors), few, many)
+
+    def compare_samples(self, request: requests.CompareSamples) -> Comparison:
+        period, rule = self.store.period(request.problem, request.sizes), request.rule
+        samples, kinds = transport.unpack(request.samples.tensors), request.samples.kinds
+        return period.judge(samples, kinds, precision=rule.precision, tolerances=rule.tolerances, diagnose=False)
 
     def make_plan(self, request: requests.MakePlan) -> requests.Plan:
         return self.store.plan(request.problem, request.probe)

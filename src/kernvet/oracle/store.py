@@ -2,7 +2,7 @@
 
 import json
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -10,15 +10,19 @@ from typing import Any, TypeVar
 from torch import OutOfMemoryError
 
 from kernvet.backends.devices import Device
+from kernvet.contracts.close import dtype_name
 from kernvet.core.case import ONLY, Case
+from kernvet.core.protocol import Blanks
 from kernvet.core.result import BadInput
 from kernvet.oracle import failures
 from kernvet.oracle.backward import Backward
 from kernvet.oracle.cases import Cases
 from kernvet.oracle.contracts import only, steps_of
+from kernvet.oracle.period import ITEMS, PERIOD_WORK, TRIAL_ITEMS, Period
 from kernvet.oracle.probes import MAKERS, limits
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.requests import CaseRef, Plan
+from kernvet.oracle.sizes.cost import Dry, measure
 from kernvet.oracle.sizes.reduction import Budget
 from kernvet.oracle.staged import Staged, Unusable
 from kernvet.oracle.whole import Whole
@@ -138,6 +142,27 @@ class Store:
             small = self.cases(problem.at({name: rows}))
             self._whole[key] = Whole(self.noted(problem), small, rows, budget.reduction.given[name])
         return self._whole[key]
+
+    def blanks(self, problem: Problem) -> Blanks:
+        with Dry({}):
+            drawn = self.source(problem, anew=True).sample()
+        return Blanks(drawn.frame, {n: (dtype_name(t.dtype), t.shape, t.stride()) for n, t in drawn.tensors.items()})
+
+    def period(self, problem: Problem, sizes: Mapping[str, int]) -> Period:
+        """Raises Unusable."""
+        large, axes = problem.at(sizes), [axis for axis in self.cases(problem).sizing.axes if axis.leading]
+        if not axes or (batch := sizes.get(axes[0].names[0], axes[0].given)) <= TRIAL_ITEMS:
+            raise Unusable("it has no batch to repeat")
+
+        def at(items: int) -> Problem:
+            return large.at(dict.fromkeys(axes[0].names, items))
+
+        if _key(at(ITEMS)) not in self._cases:
+            weighed = measure(self._open, at(ITEMS), PERIOD_WORK, self._device.reference_device)
+            if weighed is None or weighed.work > PERIOD_WORK:
+                raise Unusable("a few of its items are too large already")
+        trial = partial(self.cases, at(TRIAL_ITEMS))
+        return Period(self.cases(at(ITEMS)), trial, self.blanks(large), axes[0].names, batch)
 
     def cases(self, problem: Problem) -> Cases:
         if (key := _key(problem)) not in self._cases:

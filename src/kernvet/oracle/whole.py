@@ -21,10 +21,9 @@ from kernvet.oracle.cases import Cases
 from kernvet.oracle.expected import Made, Unfit
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Unusable
-from kernvet.problems.model import ready
+from kernvet.problems.model import left_behind, ready
 from kernvet.problems.pair import Problem
 from kernvet.tensors.state import derive
-from kernvet.tensors.transport import duplicate
 from kernvet.tensors.trees import Arguments, Outputs
 
 CASE = Case("given", "0")  # a chunk is of the problem's own inputs, and gets no leeway
@@ -37,18 +36,16 @@ class Whole:
     """`small` has the cases of the same problem with a batch of `rows`, where the given one is `batch`."""
 
     def __init__(self, problem: Problem, small: Cases, rows: int, batch: int) -> None:
-        if small.reference.stateful or small.random or small.own.runner.effects[0]:
-            raise Unusable("the reference keeps state, writes its inputs or is random")
-        self.small, self.rows, self.batch = small, rows, batch
+        if small.reference.stateful or small.random:
+            raise Unusable("the reference keeps state or is random")
+        self.small, self.rows, self.batch, self.effects = small, rows, batch, small.own.runner.effects[0]
         source, device = small.reference.opener(problem), small.reference.device
         self.drawn = Arguments.of(*source.inputs(derive(problem.seed, "inputs", 0)))
         model = ready(source.constructor(problem.seed)(), problem.mode, device)
         there = all(tensor.device == torch.device(device) for tensor in self.drawn.tensors.values())
-        args, kwargs = (
-            self.drawn if there else replace(self.drawn, tensors=duplicate(self.drawn.tensors, device))
-        ).build()
-        with torch.no_grad():
-            self.own = Outputs.of({"output": model(*args, **kwargs)}, copy=False)
+        inputs = self.drawn if there and not self.effects else self.drawn.on(device)
+        returned = {"output": inputs.call(model)}
+        self.own = Outputs.of(returned | left_behind(model, {}, inputs.tensors, self.effects), copy=False)
         small.reference.source.activate()
 
     def judge(self, actual: Outputs, **rule: Any) -> Comparison:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kernvet.core.case import BACKWARD, Case
+from kernvet.core.case import BACKWARD, Case, spell_sizes
 from kernvet.core.options import LIMITS, Options
 from kernvet.probes.outcome import Outcome
 from kernvet.probes.probe import Context, NoCases, Probe
@@ -16,6 +16,8 @@ class Limits(Probe):
         if not context.survey.stepped and context.has_backward is True:
             names = [name + BACKWARD * name.startswith(("autocast", "arguments")) for name in names]
             names.append("second-backward")
+        if (context.launches.programs or "large" in context.options.require) and (sizes := context.enlarged):
+            names.append(f"large:{spell_sizes(sizes)}")
         if not names:
             raise NoCases("the reference handles no other condition")
         return names
@@ -30,10 +32,12 @@ class Limits(Probe):
 
     def case(self, name: str, options: Options) -> Case | None:
         case = Case(self.name, name)
-        return case if case.limit in LIMITS and (case.limit != "arguments" or "=" in name) else None
+        return case if case.limit in LIMITS and (case.limit not in ("arguments", "large") or "=" in name) else None
 
     def held(self, context: Context, outcomes: Sequence[Outcome]) -> str:
-        return f"right with {', '.join(dict.fromkeys(outcome.case.limit for outcome in outcomes))}"
+        right = ", ".join(dict.fromkeys(outcome.case.limit for outcome in outcomes if not outcome.visited))
+        large = ["within bounds when large"] * any(outcome.visited for outcome in outcomes)
+        return "; ".join([f"right with {right}"] * bool(right) + large)
 
     def unmet(self, context: Context, outcomes: Sequence[Outcome], summary: str) -> str | None:
         required = (outcome for outcome in outcomes if outcome.case.limit in context.options.require)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from kernvet.contracts.comparison import Comparison
 from kernvet.core.case import Case
+from kernvet.core.protocol import Visited
 from kernvet.core.result import Code, Mismatch, Verdict
 from kernvet.core.stop import Launches, Stop
 from kernvet.probes.attribution import Attribution
@@ -37,6 +38,7 @@ class Outcome:
     launches: Launches = field(default_factory=Launches)
     variables: Mapping[str, str] = field(default_factory=dict)  # of the environment, each with the line that read it
     effort: float = 0.0  # counted, in about seconds of interpreting or compiling
+    visited: Visited | None = None  # if only a sample was run
     decision: Decision = field(default_factory=Decision)
 
     @property

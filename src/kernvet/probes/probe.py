@@ -1,6 +1,6 @@
 """What every probe is, and what it may know of the candidate."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from kernvet.core.case import Case
@@ -26,6 +26,10 @@ class Context(Protocol):
 
     @property
     def changes(self) -> Changes: ...
+
+    @property
+    def enlarged(self) -> Mapping[str, int]:
+        """The sizes at which an input is past 2^31 elements, if there are any beyond the given ones."""
 
     def plan(self, probe: str) -> Plan: ...
 

@@ -15,7 +15,7 @@ from kernvet.problems.definitions import search as definitions
 from kernvet.problems.pair import Pair, Problem
 from kernvet.problems.text import is_json, skim
 
-CODE = ("py", "c", "cc", "cpp", "cxx", "cu", "hip", "h", "hpp", "cuh")
+CODE = ("py", "c", "cc", "cpp", "cxx", "cu", "hip", "h", "hh", "hpp", "hxx", "cuh", "inl", "inc", "tpp")
 DATA = ("safetensors", "pt", "pth", "npy", "npz")  # not .json or .log, which kernels write as often as read
 IMPORT = re.compile(r"(?:\bfrom[ \t]+([\w.]{1,200})[ \t]+)?\bimport\b[ \t]*(\([^)]{0,4000}\)|(?:[\w., \t]|\\\n)*)")
 QUOTED = re.compile(rf"""["'<}}]/?([\w./ -]{{1,200}}\.(?:{"|".join(CODE + DATA)}))["'>]""")

@@ -48,7 +48,7 @@ class Health:
 
 
 @dataclass
-class Desk:
+class Service:
     pool: Pool
     catalogue: Catalogue
     token: str
@@ -70,7 +70,7 @@ class Desk:
 
     @contextmanager
     def _place(self) -> Iterator[None]:
-        if self.pending >= self.pool.jobs + self.places:
+        if self.pool.jobs and self.pending >= self.pool.jobs + self.places:
             raise HTTPException(429, REFUSALS[429], {"Retry-After": RETRY_SECONDS})
         self.pending += 1
         try:
@@ -121,7 +121,7 @@ class Desk:
                 self.pool.abandon(future)
 
 
-def application(desk: Desk) -> FastAPI:
+def application(service: Service) -> FastAPI:
     """FastAPI's pages of documentation are left out, since they load scripts from elsewhere."""
     app = FastAPI(title="kernvet", version=__version__, docs_url=None, redoc_url=None)
     responses: dict[int | str, dict[str, Any]] = {code: {"description": text} for code, text in REFUSALS.items()}
@@ -129,17 +129,19 @@ def application(desk: Desk) -> FastAPI:
     @app.get("/health", responses={503: {"description": "No job is left."}})
     async def health(response: Response) -> Health:
         """It needs no token."""
-        response.status_code = 200 if desk.pool.jobs else 503
-        return Health("ok" if desk.pool.jobs else "failed", __version__, desk.sandbox, desk.pool.jobs, desk.pending)
+        response.status_code = 200 if service.pool.jobs else 503
+        return Health(
+            "ok" if service.pool.jobs else "failed", __version__, service.sandbox, service.pool.jobs, service.pending
+        )
 
     @app.post("/judge", response_model=Judged, responses=responses, openapi_extra=_request_body())
     async def judge(
         request: Request, given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
     ) -> Response:
         """Judges one candidate, and answers when it has a verdict. A number that is not finite comes as a string."""
-        desk.admit(given)
+        service.admit(given)
         try:
-            return Response(await desk.answer(request), media_type="application/json")
+            return Response(await service.answer(request), media_type="application/json")
         except ClientDisconnect:
             return Response(status_code=499)  # nobody reads it
 

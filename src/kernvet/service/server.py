@@ -7,7 +7,7 @@ from types import FrameType
 import uvicorn
 
 from kernvet.core.result import BadInput
-from kernvet.service.app import Desk, application
+from kernvet.service.app import Service, application
 
 GRACE_SECONDS = 5.0  # for the requests that were taken, which is half of what `docker stop` waits
 PARTING_SECONDS = 3.0  # then, for the answers to go out
@@ -26,10 +26,10 @@ def bound(host: str, port: int) -> socket.socket:
 
 
 class Server(uvicorn.Server):
-    def __init__(self, desk: Desk) -> None:
+    def __init__(self, service: Service) -> None:
         patience = int(GRACE_SECONDS + PARTING_SECONDS)
-        super().__init__(uvicorn.Config(application(desk), log_level="error", timeout_graceful_shutdown=patience))
-        self._pool = desk.pool
+        super().__init__(uvicorn.Config(application(service), log_level="error", timeout_graceful_shutdown=patience))
+        self._pool = service.pool
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """uvicorn would raise the signal again at its end, and this is how a service is meant to stop."""

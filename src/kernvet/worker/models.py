@@ -59,4 +59,7 @@ class Builder:
         return [(path, digest(leaf) if isinstance(leaf, Tensor) else repr(leaf)) for path, leaf in found]
 
     def build(self, init: int) -> Built:
-        return Built(constructor(self.candidate.build, self.inits[init], self._seed))
+        return Built(self.constructor(init))
+
+    def constructor(self, init: int) -> Callable[[], Any]:
+        return constructor(self.candidate.build, self.inits[init], self._seed)

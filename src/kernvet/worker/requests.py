@@ -4,7 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kernvet.core.case import Emulation
-from kernvet.core.protocol import Blanks, Counterpart, Form, Inputs, Invocation, Packed, Report, Request, Returned
+from kernvet.core.protocol import (
+    Blanks,
+    Counterpart,
+    Form,
+    Inputs,
+    Invocation,
+    Packed,
+    Report,
+    Request,
+    Returned,
+    Visited,
+)
 from kernvet.problems.pair import Problem
 from kernvet.problems.weights import Inventory, Link
 
@@ -106,10 +117,15 @@ class CallOnce(Request[Returned]):
 
 
 @dataclass(frozen=True)
-class CallBlank(Request[None]):
-    """On memory that nothing has written, only to see whether it raises."""
+class Visit(Request[Visited]):
+    """A call on memory that nothing has written. Only with `periods` is it of the model that was built."""
 
     inputs: Blanks
+    periods: Packed | None = None  # for each input, the items that it repeats
+    init_source: int = 0
+    given: bool = False
+    emulation: Emulation = field(default_factory=Emulation)
+    sampled: bool = True  # else it is only to see whether the call raises at once
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,14 @@ from typing import Any
 
 import torch
 
+from kernvet.backends import origins
 from kernvet.backends.attempts import Run
 from kernvet.backends.backend import prepare, unopened
+from kernvet.backends.blanks import Blanks
 from kernvet.backends.devices import Device
-from kernvet.core.protocol import Packed, Report, Returned
-from kernvet.core.stop import Stop, StopKind
+from kernvet.core.aborts import NotEmulated
+from kernvet.core.protocol import Packed, Report, Returned, Visited
+from kernvet.core.stop import Cause, Stop, StopKind
 from kernvet.numerics.shadow import hide_from_compiler
 from kernvet.problems import model
 from kernvet.problems.formats import open_source
@@ -29,7 +32,7 @@ from kernvet.process.service import Phases, Service, handlers, refuse, reporting
 from kernvet.tensors import transport
 from kernvet.tensors.state import seed_all
 from kernvet.tensors.trees import Arguments, Kept, Outputs, differentiable, tracked
-from kernvet.worker import call, imports, models, requests
+from kernvet.worker import call, imports, models, requests, visit
 from kernvet.worker.graphs import Graphs
 from kernvet.worker.guards import Buffers, junk_on_the_host
 from kernvet.worker.models import Builder
@@ -43,6 +46,7 @@ class Worker:
         self._device, self._phases, self._watch = device, phases, Watch(phases)
         self._open, self._importing = opener, False
         self._buffers: dict[str, Buffers] = defaultdict(partial(Buffers, device.name))
+        self._blanks: Blanks | None = None  # of a visit
         self._graphs: Any = None  # of the last case that had any
         self._kept, self._stopwatch = Kept(), Stopwatch(device)
         self._last_module, self.reads = imports.beginning()
@@ -123,24 +127,32 @@ class Worker:
     def take(self, request: requests.Take) -> None:
         found = transport.unpack(request.inputs.tensors)
         found = found if self._device.name == "cpu" else transport.duplicate(found, self._device.name)
-        self._large = Arguments(request.inputs.invocation.frame, found)
+        self._large, self._effects = (
+            Arguments(request.inputs.invocation.frame, found),
+            request.inputs.invocation.effects,
+        )
 
     def call_once(self, request: requests.CallOnce) -> Returned:
         args, kwargs = self._large.build()
         with self._watch.running(Run.GIVEN), junk_on_the_host(), torch.no_grad():
-            outputs = Outputs.of({"output": hosted(self._model)(*args, **kwargs)}, copy=False)
+            returned = {"output": hosted(self._model)(*args, **kwargs)}
+            outputs = Outputs.of(returned | model.left_behind(None, {}, self._large.tensors, self._effects), copy=False)
             self._device.synchronize()
         del self._large, args, kwargs
         return Returned(transport.pack(outputs.tensors), outputs.kinds)
 
-    def call_blank(self, request: requests.CallBlank) -> None:
-        tensors = {
-            name: torch.empty_strided(shape, stride, dtype=getattr(torch, dtype), device=self._device.name)
-            for name, (dtype, shape, stride) in request.inputs.tensors.items()
-        }
-        args, kwargs = Arguments(request.inputs.frame, tensors).build()
-        with self._watch.running(Run.GIVEN), torch.no_grad():
-            hosted(self._model)(*args, **kwargs)
+    def visit(self, request: requests.Visit) -> Visited:
+        self._blanks = blanks = Blanks(self._device.name)
+        if origins.extensions and request.sampled:
+            raise NotEmulated("an extension would touch all of its memory")
+        if request.periods is None:
+            with self._watch.running(Run.SETUP), blanks:
+                made = self._builder.constructor(min(request.init_source, len(self._builder.inits) - 1))()
+                self._model = ready(made, self._problem.mode, self._device.name)
+            blanks.settle()
+        periods = transport.unpack(request.periods) if request.periods else {}
+        with self._watch.running(Run.GIVEN if request.given else Run.OTHER, request.emulation):
+            return visit.call(blanks, hosted(self._model), request.inputs, periods)
 
     def find_backward(self, request: requests.FindBackward) -> bool:
         return call.could_have_one()
@@ -175,6 +187,7 @@ class Worker:
 
     def stop_of(self, error: BaseException) -> Stop:
         stop = describe(error, self._watch.path, self._device, self._watch.launches())
+        stop = replace(stop, causes=(*stop.causes, Cause.MISLED)) if self._blanks and self._blanks.misled else stop
         return replace(stop, line=blame.line(error), past_import=not self._importing)
 
 

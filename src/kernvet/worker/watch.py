@@ -1,8 +1,6 @@
 """What surrounds each run of the candidate's code, and the Stop that an exception there comes to."""
 
-import errno
 import os
-import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
@@ -18,13 +16,12 @@ from kernvet.core.result import Unsupported
 from kernvet.core.stop import Cause, Launches, Stop, StopKind
 from kernvet.problems.text import Unreadable
 from kernvet.process import blame
+from kernvet.process.sandbox import denials
 from kernvet.process.service import Phases
 from kernvet.space.flags import Enter
 from kernvet.worker.seals import Seals
 
 AS_USUAL = Emulation()
-Named = str | bytes | os.PathLike
-DENIALS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EXDEV, errno.ENETUNREACH, errno.ECONNREFUSED, socket.EAI_AGAIN)
 STOPS = {
     "NotEmulated": StopKind.LACKING,
     "OutOfBounds": StopKind.FAULT,
@@ -98,26 +95,17 @@ def describe(error: BaseException, path: str, device: Device, launches: Launches
         message = f"the kernel does not support this: {error}".removesuffix(": ")
         return Stop(StopKind.UNSUPPORTED, message, causes=(Cause.REFUSAL,))
     if isinstance(error, Unreadable):
-        return Stop(StopKind.RAISED, str(error), causes=(Cause.DENIED,) * _was_denied(error))
+        return Stop(StopKind.RAISED, str(error), causes=(Cause.DENIED,) * denials.was_denied(error))
     # After a device's assertion, cuBLAS says that it could not allocate.
     if not (failed := device.has_failed()) and (reason := errors.lacks(error)):
         return Stop(StopKind.LACKING, reason, causes=_causes(error))
     kind, log = StopKind.FAULT if failed else StopKind.RAISED, blame.trace(error, path)
     stop = Stop(kind, f"raised {blame.summary(error, path)}", log, type(error).__name__, _causes(error), launches)
-    absent = (link.filename for link in origins.chain(error) if isinstance(link, FileNotFoundError))
-    return replace(stop, missing=next((os.fsdecode(name) for name in absent if isinstance(name, Named)), ""))
+    return replace(stop, missing=denials.missing(error))
 
 
 def _causes(error: BaseException) -> tuple[Cause, ...]:
     found = {Cause.REFUSAL} if backend.is_refusal(error) else set()
     for link in origins.chain(error):
         found |= errors.causes(link)
-    return tuple(sorted(found | ({Cause.DENIED} if _was_denied(error) else set())))
-
-
-def _was_denied(error: BaseException) -> bool:
-    """Even if another exception was raised in the denial's place."""
-    links = [error]
-    while (earlier := links[-1].__context__) and earlier not in links:
-        links.append(earlier)
-    return any(isinstance(link, OSError) and link.errno in DENIALS for link in links)
+    return tuple(sorted(found | ({Cause.DENIED} if denials.was_denied(error) else set())))

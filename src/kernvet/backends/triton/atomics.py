@@ -31,7 +31,7 @@ class _Unknown:
 
 
 def defer(pointers: Handle, mask: Handle | None, operation: Any, values: Handle) -> Handle:
-    batch, dtype = device.batch, pointers.dtype.element_ty
+    batch, dtype, device.stored = device.batch, pointers.dtype.element_ty, None
     reach = memory.locate(pointers, mask)
     if reach is None or not isinstance(operation, np.ufunc) or dtype.name in formats.ENCODED:
         raise Handover

@@ -53,7 +53,8 @@ class Device:
     loops: list[Any] = field(default_factory=list)  # the `while` loops that unfinished programs are inside
     budget: Any = None
     scheduler: Any = None
-    watch: Any = None  # told of every access, while races are looked for
+    watch: Any = None  # told of every access, while races are looked for or a launch is sampled
+    stored: Any = None  # counts a program's stores in bytes, by buffer, for as long as all programs must make the same
 
 
 device = Device()
@@ -72,6 +73,8 @@ def make_room(lanes: int) -> None:
 
 def agreed(choices: np.ndarray) -> Any:
     """The one value, of one for each program, on which control flow depends."""
+    if choices.size > 1:
+        device.stored = None
     if choices.size > 1 and np.count_nonzero(choices != choices.item(0)):
         raise Divergence(choices.reshape(-1))
     return choices.item(0)

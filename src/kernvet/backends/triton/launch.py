@@ -14,7 +14,8 @@ from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction, mangle_type
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from kernvet.backends.triton import compiler, formats, memory, races, target
+from kernvet.backends import blanks
+from kernvet.backends.triton import compiler, formats, memory, races, sample, target
 from kernvet.backends.triton.builder import semantic
 from kernvet.backends.triton.device import HELPERS
 from kernvet.backends.triton.meter import Meter
@@ -50,7 +51,10 @@ def _run(
 ) -> None:
     meter.launches.append((kernel.__name__, sizes))
     try:
-        (races.execute_watched if meter.races else execute)(kernel, values, sizes, meter)
+        if visit := blanks.current():
+            sample.execute_some(kernel, values, sizes, meter, visit)
+        else:
+            (races.execute_watched if meter.races else execute)(kernel, values, sizes, meter)
     except Exception as error:
         compiler.opinion(kernel, args, kwargs, meter).raise_rejection()
         raise NotEmulated(f"the interpreter cannot run {kernel.__name__}{_where(error)}: {error!r}") from error

@@ -150,6 +150,8 @@ def load(pointers: Handle, mask: Handle | None, other: np.ndarray | None, *, vol
 
 def store(pointers: Handle, values: Handle, mask: Handle | None) -> None:
     reach = locate(pointers, mask)
+    if device.stored is not None:
+        _count(pointers)
     if reach is None:
         live = _unless_full(_data(mask))
         _write(*_open("store", pointers, live), _lanes(values.data, pointers, live))
@@ -159,6 +161,12 @@ def store(pointers: Handle, values: Handle, mask: Handle | None) -> None:
             places = device.batch.ledger.storing(reach.buffer, reach.window, places, reach.programs())
         reach.window[places] = reach.active(values.lanes)
         device.writes += 1
+
+
+def _count(pointers: Handle) -> None:
+    buffers, width = buffers_of(pointers.dtype), formats.storage(pointers.dtype.element_ty).itemsize
+    device.stored.update(dict.fromkeys(buffers, pointers.size * width))
+    device.stored = device.stored if buffers else None
 
 
 def _filling(other: np.ndarray | None, pointers: Handle) -> np.ndarray:

@@ -62,6 +62,10 @@ def regions_of(values: dict[str, Any]) -> list[Region]:
     return [Region(group) for group in groups]
 
 
+def buffers_in(values: dict[str, Any]) -> list[memory.Buffer]:
+    return [buffer for buffer, _ in _arguments(tuple(values.values())) if buffer.end > buffer.start]
+
+
 def _arguments(value: Any) -> Iterator[tuple[memory.Buffer, int]]:
     if isinstance(value, tuple):
         for item in value:

@@ -2,10 +2,11 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from kernvet.core.protocol import Blanks
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.requests import Axis
 from kernvet.oracle.sizes.cost import Measure, measure
@@ -20,6 +21,7 @@ CASE_WORK = 2**20  # what a case may cost, unless the problem as given costs mor
 HEADROOM = 2.5  # times the given work: enough to double one size
 MOST_CONSTANTS = 12  # each costs several runs to understand
 MOST_STEPS = 8
+PAST_INT32 = 2**31 * 9 // 8  # elements: the last program begins beyond the edge, and none wraps back into its tensor
 LEAST_OUTPUT_SIZE = 5  # a smaller constant that only shapes the output is an axis
 # Init arguments that shape no tensor, but say how an axis is divided.
 PARTS = re.compile(r"window|chunk|block|group|head|segment|span", re.IGNORECASE)
@@ -97,6 +99,20 @@ class Sizing:
         axis = Axis(names, self.given[names[0]], 1, live and all(a[1:] == b[1:] for a, b in pairs), live)
         accepted = (step for step in _divisors(axis.given) if self.accepted(axis.at(_neighbour(axis.given, step))))
         return replace(axis, step=next(accepted, axis.given))
+
+
+def enlarged(axes: Sequence[Axis], sizes: Mapping[str, int], blanks: Callable[[Sizes], Blanks]) -> Sizes:
+    """`sizes`, with a count of items raised until an input is well past 2^31 elements. Empty if one is already."""
+
+    def most(changes: Sizes) -> int:
+        return max([0, *(math.prod(shape) for _, shape, _ in blanks({**sizes, **changes}).tensors.values())])
+
+    for axis in (axis for axis in axes if axis.leading):
+        value = sizes.get(axis.names[0], axis.given)
+        if 0 < (before := most({})) <= 2**31 and (after := most(axis.at(2 * value))) > before:
+            factor = math.ceil((PAST_INT32 / before) ** (1 / math.log2(after / before)))
+            return {**sizes, **axis.at(value * factor)}
+    return {}
 
 
 def _literals(model: object) -> set[object]:

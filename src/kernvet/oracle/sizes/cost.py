@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
-import torch._compile
 from torch import Tensor
 
 from kernvet.numerics.families import Family
 from kernvet.numerics.ops import bind, products, signature, tensors_in
-from kernvet.numerics.shadow import Watcher, run_alone, unfused
+from kernvet.numerics.shadow import Watcher, quick_meta, run_alone, unfused
 from kernvet.problems.model import holdings, ready
 from kernvet.problems.pair import Problem
 from kernvet.problems.source import Opener, Source
@@ -81,15 +80,12 @@ class Dry(Counter):
         self.layouts = layouts  # of each op's results, by its arguments: meta kernels are slow Python
 
     def __enter__(self) -> Self:
-        """Meta kernels look for a form of themselves that is hidden from the compiler, and import it all to make one.
-
-        That takes seconds, and nothing is compiled here, so they are told that they are that form already.
-        """
-        vars(torch._compile)["getattr"] = _as_if_hidden
+        self._quickly = quick_meta()
+        self._quickly.__enter__()
         return super().__enter__()
 
     def __exit__(self, *raised: Any) -> None:
-        vars(torch._compile).pop("getattr", None)
+        self._quickly.__exit__(*raised)
         super().__exit__(*raised)
 
     def run(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -112,10 +108,6 @@ class Dry(Counter):
         ):
             self.layouts[key] = _key(returned) if isinstance(returned, tuple) else _Layout.of(returned)
         return returned
-
-
-def _as_if_hidden(owner: Any, name: str, *default: Any) -> Any:
-    return owner if name == "__dynamo_disable" else getattr(owner, name, *default)
 
 
 class _Layout(tuple[Any, ...]):

@@ -1,6 +1,7 @@
 """How many processes, and how much memory and disk, all of one worker may hold."""
 
 import contextlib
+import itertools
 import os
 from pathlib import Path
 
@@ -30,16 +31,17 @@ def breach(family: list[psutil.Process], memory_limit: int) -> Breach | None:
 
 
 def bytes_below(folder: str) -> int:
-    """No link is followed. Too many files count as too many bytes."""
+    """No link is followed. Too many files, or a part that cannot be read, count as too many bytes."""
     left, held, count = [folder], 0, 0
-    while left:
-        with contextlib.suppress(OSError), os.scandir(left.pop()) as entries:
-            for entry in entries:
-                held += entry.stat(follow_symlinks=False).st_blocks * 512
-                left += [entry.path] if entry.is_dir(follow_symlinks=False) else []
-                if (count := count + 1) > SCRATCH_FILES:
-                    return held + SCRATCH_BYTES
-    return held
+    try:
+        while left and count <= SCRATCH_FILES:
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(left.pop()) as entries:
+                for entry in itertools.islice(entries, SCRATCH_FILES + 1):
+                    held, count = held + entry.stat(follow_symlinks=False).st_blocks * 512, count + 1
+                    left += [entry.path] if entry.is_dir(follow_symlinks=False) else []
+    except OSError:
+        count = SCRATCH_FILES + 1
+    return held + (SCRATCH_BYTES + 1) * (count > SCRATCH_FILES)
 
 
 def _resident(process: psutil.Process) -> int:

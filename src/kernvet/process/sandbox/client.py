@@ -26,6 +26,7 @@ BREACHES = {
     Breach.PROCESSES: f"had more than {caps.MOST_PROCESSES} processes and was stopped",
     Breach.DISK: "wrote more than its scratch folder holds and was stopped",
 }
+WRITES = "A candidate can write only below its HOME and TMPDIR, and "
 STOPPED, ADVICE = "the sandbox stopped it: it ", "--sandbox-read PATH shows a file or folder"
 
 
@@ -54,7 +55,7 @@ class SandboxServer(ForkServer):
         return launched if self.mechanism.landlock else next(iter(tree.children(launched)), launched)
 
     def child(self, entry: str, memory_limit: int) -> Child:
-        return Room(self, View()).child(entry, memory_limit)
+        return Tenancy(self, View()).child(entry, memory_limit)
 
     def found(self, number: int) -> psutil.Process:
         """The child that the server knows by this number, which is another in our namespace."""
@@ -71,7 +72,7 @@ def _numbers(pid: int) -> list[int]:
     return [int(word) for word in status.partition(b"\nNSpid:")[2].partition(b"\n")[0].split()]
 
 
-class Room:
+class Tenancy:
     """A server, to one candidate."""
 
     def __init__(self, server: SandboxServer, view: View) -> None:
@@ -82,21 +83,21 @@ class Room:
         self.server.start()
 
     def child(self, entry: str, memory_limit: int) -> Child:
-        return _Confined(_Cell(self, memory_limit), entry)
+        return _Confined(_Parent(self, memory_limit), entry)
 
     def close(self) -> None:
         pass
 
 
-class _Cell:
+class _Parent:
     """A fork server, to one child."""
 
-    def __init__(self, room: Room, memory_limit: int) -> None:
-        self._room, self._server, self.memory_limit = room, room.server, memory_limit
+    def __init__(self, tenancy: Tenancy, memory_limit: int) -> None:
+        self._tenancy, self._server, self.memory_limit = tenancy, tenancy.server, memory_limit
         self.breach: Breach | None = None
 
     def fork(self, entry: str, link: Blob, log: Blob) -> psutil.Process:
-        reply = self._server.insist(Confine(Fork(entry, link, log), self._room.furniture, self.memory_limit))
+        reply = self._server.insist(Confine(Fork(entry, link, log), self._tenancy.furniture, self.memory_limit))
         if isinstance(reply, str):
             raise BadInput(f"The sandbox could not confine a worker: {reply}.")
         self.first, self._number = self._server.found(reply[0]), reply[1]
@@ -109,23 +110,23 @@ class _Cell:
 
 
 class _Confined(Child):
-    def __init__(self, cell: _Cell, entry: str) -> None:
-        self._cell = cell
-        super().__init__(cell, entry, cell.memory_limit)
+    def __init__(self, parent: _Parent, entry: str) -> None:
+        self._parent = parent
+        super().__init__(parent, entry, parent.memory_limit)
 
     def ask(self, request: Request[Reply], failure: type[Failure], budgets: Mapping[str, float]) -> Reply | Failure:
         reply = super().ask(request, failure, budgets)
         return _excused(reply) if isinstance(reply, Stop) else reply  # type: ignore[return-value]
 
     def pause(self) -> None:
-        self._paused = caps.members(self._cell.first, self._process) if self.alive else []
+        self._paused = caps.members(self._parent.first, self._process) if self.alive else []
         tree.send(self._paused, signal.SIGSTOP)
 
     def _lose(self, how: Lost | None) -> NoReturn:
         try:
             super()._lose(how)
         except Lost as lost:
-            if (breach := self._cell.breach) is None:
+            if (breach := self._parent.breach) is None:
                 raise
             stopped = Died(BREACHES[breach]) if breach in BREACHES else Bloated(self.memory_limit)
             stopped.log = lost.log
@@ -134,7 +135,7 @@ class _Confined(Child):
 
 def _excused(stop: Stop) -> Stop:
     """What the sandbox kept a candidate from says nothing of its kernel."""
-    if stop.kind is not StopKind.RAISED or not (Cause.DENIED in stop.causes or os.path.exists(stop.missing)):
+    if stop.kind is not StopKind.RAISED or not (Cause.DENIED in stop.causes or any(map(os.path.exists, stop.missing))):
         return stop
-    message = f"{STOPPED}{stop.message}. {ADVICE}"
+    message = f"{STOPPED}{stop.message}. {WRITES}{ADVICE}"
     return replace(stop, kind=StopKind.LACKING, message=message, causes=(Cause.DENIED,))

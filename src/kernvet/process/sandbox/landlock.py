@@ -44,8 +44,8 @@ class Folders(Rooms):
             raise OSError(failure)
         return worker, worker
 
-    def on_disk(self, room: Room) -> list[str]:
-        return _writable(room)
+    def _overflows(self, room: Room) -> bool:
+        return caps.bytes_below(room.folder) > room.size
 
     def close(self) -> None:
         remove(self._folder)
@@ -60,10 +60,6 @@ class Folders(Rooms):
 
     def _bytes_held(self, folder: str) -> int:
         return caps.bytes_below(folder)
-
-
-def _writable(room: Room) -> list[str]:
-    return [room.folder, room.kept] if room.kept else [room.folder]
 
 
 def _enter(shared: Shared, room: Room) -> None:
@@ -89,7 +85,7 @@ def _restrict(shared: Shared, room: Room) -> None:
         allow(path, READ)
     for path in shared.nodes:
         allow(path, READ_FILE | WRITE_FILE)
-    for path in _writable(room):
+    for path in filter(None, (room.folder, room.kept)):
         allow(path, handled & ~(MAKE_CHAR | MAKE_BLOCK))
     os.open("/proc/self", os.O_PATH)  # held, or the kernel may forget this folder, and the rule with it
     allow("/proc/self", READ | WRITE_FILE)  # CUDA names its threads here

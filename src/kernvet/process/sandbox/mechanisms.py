@@ -1,5 +1,6 @@
 """Which mechanism confines a worker on this machine, and how the sandbox's server is started under each."""
 
+import atexit
 import json
 import os
 import shutil
@@ -9,15 +10,17 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
-from kernvet.core.caches import cache_folder
+from kernvet.core.caches import cache_folder, cache_home
 from kernvet.core.codec import Blob
 from kernvet.core.result import BadInput, Remedy
 from kernvet.process.forks import python
 from kernvet.process.sandbox import installed, landlock, seccomp
 from kernvet.process.sandbox.installed import Layout
 from kernvet.process.sandbox.namespaces import ROOMS
+from kernvet.process.sandbox.rooms import remove
 from kernvet.process.sandbox.view import Shared
 
 BUBBLEWRAP, LANDLOCK = "bubblewrap", "landlock"
@@ -48,7 +51,7 @@ class Mechanism:
         layout = Layout.of([*installed.paths(device), seeds_folder(), *readable])
         if whole := [place for place in ("/tmp", "/dev", "/proc") if layout.holds(place)]:
             raise BadInput(f"The sandbox cannot show all of {whole[0]}, since it has its own. Name a folder below it.")
-        return Shared(layout, installed.nodes(device), os.path.realpath(cache_folder("confined")), self.landlock)
+        return Shared(layout, installed.nodes(device), _folder(cache_home(), "confined"), self.landlock)
 
     def start(
         self,
@@ -74,7 +77,20 @@ class Mechanism:
 
 
 def seeds_folder() -> str:
-    return os.path.realpath(cache_folder("seeds"))
+    return _folder(cache_home(), "seeds")
+
+
+def _folder(home: Path, name: str) -> str:
+    os.makedirs(folder := _chosen(home, name), exist_ok=True)
+    return folder
+
+
+@cache
+def _chosen(home: Path, name: str) -> str:
+    """Where the cache cannot be written, the same temporary folder for as long as this process lives."""
+    if not (folder := cache_folder(name)).is_relative_to(home):
+        atexit.register(remove, str(folder))
+    return os.path.realpath(folder)
 
 
 def _mounts(shared: Shared) -> list[str]:

@@ -54,8 +54,8 @@ class Roots(Rooms):
             raise OSError(failure)
         return first, worker
 
-    def on_disk(self, room: Room) -> list[str]:
-        return [room.kept] if room.kept else []
+    def _overflows(self, room: Room) -> bool:
+        return False
 
     def close(self) -> None:
         """The kernel removes them with the server."""

@@ -2,6 +2,9 @@
 
 import os
 import shutil
+import subprocess
+import tempfile
+import time
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable
@@ -12,7 +15,9 @@ from kernvet.process.sandbox import caps
 from kernvet.process.sandbox.view import Furniture, Shared
 
 MOST_ROOMS = 8  # a candidate that comes again, as for another workload, finds what it has compiled
-STORE_BYTES = 2**33  # of all candidates' extensions, each of which has a few megabytes
+KEPT_BYTES = 2**29  # of one candidate's extensions, which usually have a few megabytes
+STORE_BYTES, STORE_FOLDERS = 2**33, 2048  # of all candidates'
+SPARED_SECONDS = 600.0  # a folder that was used so lately may have a build in it
 EXTENSIONS = ".cache/kernvet/extensions"  # below a home
 
 
@@ -27,37 +32,38 @@ class Room:
 class Rooms(ABC):
     def __init__(self, shared: Shared, folder: str) -> None:
         self.shared, self._folder = shared, folder
-        self._built = OrderedDict[str, None]()
+        self._built = OrderedDict[tuple[str, int], str]()  # each one's folder
 
     def room(self, furniture: Furniture, memory_limit: int) -> Room:
+        """It is built in a new folder: in one that a candidate has had, a link might lead anywhere."""
         size = min(caps.SCRATCH_BYTES, max(memory_limit, 1))  # to tmpfs, 0 is no limit
-        kept = furniture.caches.key and os.path.join(self.shared.store, furniture.caches.key)
-        room = Room(f"{self._folder}/{furniture.key[:32]}-{size}", furniture, size, kept)
+        key, kept = (furniture.key, size), furniture.caches.key and f"{self.shared.store}/{furniture.caches.key}"
         if kept and not os.path.isdir(kept):
             prune(self.shared.store)
-            self.discard(room.folder)  # another run's pruning took its extensions
+            self.discard(self._built.get(key))  # another run's pruning took its extensions
             os.makedirs(kept, exist_ok=True)
-        if room.folder not in self._built:
+        if key not in self._built:
             self._make_space()
-            os.makedirs(room.folder, exist_ok=True)
-            self._build(room)
+            self._build(room := Room(tempfile.mkdtemp(dir=self._folder), furniture, size, kept))
+            self._built[key] = room.folder
         if kept:
             os.utime(kept)
-        self._built[room.folder] = None
-        self._built.move_to_end(room.folder)
-        return room
+        self._built.move_to_end(key)
+        return Room(self._built[key], furniture, size, kept)
 
-    def discard(self, folder: str) -> None:
-        if folder in self._built:
-            del self._built[folder]
-            self._remove(folder)
+    def discard(self, folder: str | None) -> None:
+        for key in [key for key in self._built if self._built[key] == folder]:
+            self._remove(self._built.pop(key))
+
+    def is_overfull(self, room: Room) -> bool:
+        return self._overflows(room) or (bool(room.kept) and caps.bytes_below(room.kept) > KEPT_BYTES)
 
     def _make_space(self) -> None:
         """The last one stays: it may be the other side of a timing."""
-        while len(self._built) > 1:
-            if len(self._built) < MOST_ROOMS and sum(map(self._bytes_held, self._built)) <= caps.SCRATCH_BYTES:
+        while len(folders := list(self._built.values())) > 1:
+            if len(folders) < MOST_ROOMS and sum(map(self._bytes_held, folders)) <= caps.SCRATCH_BYTES:
                 break
-            self.discard(next(iter(self._built)))
+            self.discard(folders[0])
 
     @abstractmethod
     def fork(self, room: Room, then: Callable[[], object]) -> tuple[int, int]:
@@ -67,8 +73,7 @@ class Rooms(ABC):
         """
 
     @abstractmethod
-    def on_disk(self, room: Room) -> list[str]:
-        """The folders that it can write to, and that have no size of their own."""
+    def _overflows(self, room: Room) -> bool: ...
 
     @abstractmethod
     def close(self) -> None: ...
@@ -93,16 +98,22 @@ def sow(home: str, furniture: Furniture) -> None:
 
 
 def prune(store: str) -> None:
+    """By the time of a folder's last change, which a candidate cannot set."""
     held = 0
     with suppress(OSError), os.scandir(store) as entries:  # another run may be pruning too
-        for entry in sorted(entries, key=lambda entry: -entry.stat().st_mtime):
-            if (held := held + caps.bytes_below(entry.path)) > STORE_BYTES:
+        for count, entry in enumerate(sorted(entries, key=lambda entry: -entry.stat().st_ctime_ns)):
+            held += caps.bytes_below(entry.path)
+            if (held > STORE_BYTES or count >= STORE_FOLDERS) and time.time() - entry.stat().st_ctime > SPARED_SECONDS:
                 remove(entry.path)
 
 
 def remove(folder: str) -> None:
+    """Python's own way gives up on a tree that is very deep, or closed to its owner."""
     with suppress(RecursionError):
         shutil.rmtree(folder, ignore_errors=True)
+    if os.path.exists(folder):
+        for command in (["chmod", "-R", "u+rwx", folder], ["rm", "-rf", folder]):
+            subprocess.run(command, env={"PATH": os.defpath}, capture_output=True)
 
 
 def forked(enter: Callable[[], object], then: Callable[[], object]) -> tuple[int, str]:

@@ -65,7 +65,6 @@ def for_landlock(pid: int, *, signals: bool) -> bytes:
         ("open", _without_truncating(1)),
         ("openat", _without_truncating(2)),
         ("openat2", [UNKNOWN]),
-        ("fallocate", [(RETURN, 0, 0, 0x50000 | errno.EOPNOTSUPP)]),  # it fills a disk at one stroke
         # Other processes. A thread that is pinned cannot be told from one of them, and must not fail.
         ("prlimit64", [*own, REFUSE]),
         ("sched_setaffinity sched_setscheduler sched_setparam sched_setattr", [*own, IGNORE]),
@@ -85,6 +84,7 @@ def _always() -> list[Rule]:
         ("clone3", [UNKNOWN]),  # its flags cannot be read, and libc then uses clone
         ("add_key request_key keyctl", [REFUSE]),  # the keyring of the user's login is inherited
         ("syslog perf_event_open bpf userfaultfd io_uring_setup", [REFUSE]),  # io_uring would open sockets unseen
+        ("fallocate", [(RETURN, 0, 0, 0x50000 | errno.EOPNOTSUPP)]),  # it fills a disk at one stroke
         ("clone unshare", [_load(ARGUMENTS), *_when(IF_ANY_BIT, NEW_USERS | SIBLING, REFUSE), ALLOW]),
     ]
 

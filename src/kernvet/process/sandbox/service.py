@@ -16,7 +16,7 @@ from kernvet.core.codec import Blob, restored
 from kernvet.process import server
 from kernvet.process.channel import Channel
 from kernvet.process.child import GLANCE_SECONDS
-from kernvet.process.sandbox import caps
+from kernvet.process.sandbox import caps, denials
 from kernvet.process.sandbox.landlock import Folders
 from kernvet.process.sandbox.namespaces import Roots
 from kernvet.process.sandbox.rooms import Room, Rooms, remove
@@ -62,7 +62,7 @@ class _Service(server.Service):
     def confine(self, request: Confine) -> tuple[int, int] | str:
         try:
             room = self._rooms.room(request.furniture, request.memory_limit)
-            first, worker = self._rooms.fork(room, partial(self._become, request.fork))
+            first, worker = self._rooms.fork(room, partial(self._become, request.fork, bool(room.kept)))
         except OSError as error:
             return str(error)
         self.children |= {first, worker}
@@ -70,8 +70,10 @@ class _Service(server.Service):
         self._cells[worker] = _Cell(psutil.Process(first), psutil.Process(worker), room, request.memory_limit)
         return first, worker
 
-    def _become(self, fork: Fork) -> None:
+    def _become(self, fork: Fork, builds: bool) -> None:
         self.channel.connection.close()
+        if builds:
+            denials.pretend_folders()
         for folder in [folder for folder, finder in sys.path_importer_cache.items() if finder is None]:
             del sys.path_importer_cache[folder]  # the server did not find it, and the room may hold it
         server.become(fork.entry, self.device, fork.link, fork.log)
@@ -82,10 +84,10 @@ class _Service(server.Service):
             os.kill(cell.first.pid, signal.SIGKILL)
             self.children.remove(cell.first.pid)  # so it is swept up, which waits until the cell is empty
         ended = replace(super().end(request), breach=cell.breach)
-        if self._is_overfull(cell.room):
-            for folder in self._rooms.on_disk(cell.room):
-                remove(folder)
+        if self._rooms.is_overfull(cell.room):
             self._rooms.discard(cell.room.folder)
+            if cell.room.kept:
+                remove(cell.room.kept)
         return ended
 
     def receive(self) -> tuple[object, list[Blob]]:
@@ -100,12 +102,9 @@ class _Service(server.Service):
             self._weighed = time.monotonic()
         for cell in self._cells.values():
             cell.breach = cell.breach or caps.breach(caps.members(cell.first, cell.worker), cell.memory_limit)
-            cell.breach = cell.breach or (Breach.DISK if weighs and self._is_overfull(cell.room) else None)
+            cell.breach = cell.breach or (Breach.DISK if weighs and self._rooms.is_overfull(cell.room) else None)
             if cell.breach:
                 kill_trees([cell.first])
-
-    def _is_overfull(self, room: Room) -> bool:
-        return sum(map(caps.bytes_below, self._rooms.on_disk(room))) > room.size
 
     def close(self) -> None:
         """Workers first, since a cell's first process cannot end until they have been waited for."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from kernvet.core.codec import Blob
 from kernvet.core.protocol import Request
 from kernvet.core.result import BadInput
+from kernvet.process.reads import stamp
 from kernvet.process.sandbox.installed import Layout
 from kernvet.process.server import Fork
 
@@ -78,9 +79,9 @@ class View:
 
     def _key(self, digests: Mapping[str, str]) -> str:
         """Of all the code that could write there, wherever it lies: a text lies elsewhere for each job."""
-        with open(self.owner, "rb") as owner:
-            own = hashlib.file_digest(owner, "sha256").hexdigest()
-        return _digest([own, sorted((os.path.basename(place), digest) for place, digest in digests.items())])
+        shown = {place: stamp(place) for place in map(os.path.realpath, self.files) if place not in digests}
+        named = sorted((os.path.basename(place), digest) for place, digest in {**digests, **shown}.items())
+        return _digest([os.path.basename(self.owner), named])
 
 
 def _digest(value: object) -> str:
