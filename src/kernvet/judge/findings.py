@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 
 from kernvet.core.case import FIRST, FULL, Case
 from kernvet.core.result import HELD, BadInput, Code, Finding, Limit, ProbeSummary, Status, Verdict
-from kernvet.core.stop import Stop
 from kernvet.judge import policy, replay, shrink, sizes
 from kernvet.judge.account import Account
 from kernvet.judge.runner import PATIENT_WORK, Runner
@@ -28,7 +27,7 @@ class Findings:
     _deferred: list[Outcome] = field(default_factory=list)
     _worst: tuple[Sequence[Case], str | None, Verdict | None] | None = None  # its cases, precision and own verdict
     _full: Outcome | None = None  # of the given size, if a failure had it run early
-    _stop: Stop | None = None  # of that failure
+    _failed: Outcome | None = None  # that failure
 
     def knows(self, case: Case) -> bool:
         """A probe reports its first failure, and its first on the problem's own inputs."""
@@ -159,20 +158,20 @@ class Findings:
             if raised and policy.raises_alike(outcome, runner.run_blank()):
                 return found
             if not runner.options.turns_off(FULL.probe) and (raised or found.verdict is Verdict.WRONG):
-                self._stop = outcome.stop
-                self._full = self._given_size(bool(runner.launches.programs), self._stop)
+                self._failed = outcome
+                self._full = self._given_size(bool(runner.launches.programs))
                 if settled := policy.at_given_size(found, self._full):
                     return settled
         runner.session.progress("trying the given sizes with a smaller batch")
         return sizes.at_other_batches(runner, found, outcome, cases)
 
-    def _given_size(self, interpreted: bool, known: Stop | None = None) -> Outcome:
+    def _given_size(self, interpreted: bool) -> Outcome:
         """It is run whole if that can be afforded, which for an interpreted kernel a visit shows."""
-        runner = self.runner
+        runner, known = self.runner, self._failed.stop if self._failed else None
         visited = runner.visit_given(known) if interpreted else None
         if visited and (visited.verdict or not visited.visited or visited.visited.projected > PATIENT_WORK):
             return visited
-        whole = runner.run_in_full()
+        whole = runner.run_in_full(confirming=interpreted and self._failed is not None)
         if whole.judged or whole.decision.doubt or not (visited or runner.loaded.has_kernels):
             return whole
         visited = visited or runner.visit_given(known)
@@ -187,7 +186,7 @@ class Findings:
         if outcome.verdict and policy.is_allowed(outcome, self.runner.options):
             account.notes.append(f"{FULL.probe}, allowed: at the given size, {outcome.message}")
         elif outcome.verdict:
-            account.add(self._of_full(outcome, again=self._given_size(interpreted, self._stop)), outcome.stop)
+            account.add(self._of_full(outcome, again=self._given_size(interpreted)), outcome.stop)
         elif outcome.held:
             account.findings = [policy.only_reduced(f, HELD) if f.given_size else f for f in account.findings]
         account.outcomes.append(outcome)

@@ -31,6 +31,7 @@ from kernvet.worker.requests import CallOnce, FindBackward, Loaded, Take
 PATIENT_WORK = 20.0  # for an interpreted call where nothing smaller will do, in about seconds
 PATIENCE = 6  # times the work of the problem's own inputs, after which a loop is taken not to end
 LARGE_WORK, ENLARGED_SECONDS = 1.5, 3.0  # for a call at sizes far above those of the other probes
+VISIT_EFFORT = 0.25  # it starts a worker or two
 COMPILE_EFFORT = 2.0  # torch.compile builds anew for each size and layout
 
 
@@ -71,8 +72,8 @@ class Runner:
             return self.visit(case, read_sizes(case.name.partition(":")[2]))
         outcome = self._attempt(case, number, diagnose)
         if policy.deserves_a_visit(outcome):
-            visited = self.visit(case, case.sizes)
-            return replace(visited, effort=outcome.effort) if visited.verdict or visited.visited else outcome
+            visited = replace(self.visit(case, case.sizes), effort=outcome.effort + VISIT_EFFORT, of_a_visit=True)
+            return visited if visited.verdict or visited.visited else replace(outcome, effort=visited.effort)
         if not self._settled and case.id == FIRST.id:
             outcome = self._settle(outcome, number, diagnose)
         if outcome.decision.code is Code.WEIGHTS:
@@ -275,12 +276,12 @@ class Runner:
             effort=launches.work + COMPILE_EFFORT * reports[-1].compiled,
         )
 
-    def run_in_full(self) -> Outcome:
+    def run_in_full(self, confirming: bool) -> Outcome:
         """The first draw at the given size, in a worker of its own. The oracle judges it in chunks of the batch."""
         problem, rule = self.uncut.problem, replace(self.rule, precision=self.options.precision)
         facts = policy.Facts(self.options, problem.spell)
         try:
-            if not (chunk := self.oracle.ask(requests.Chunk(problem))):
+            if not (chunk := self.oracle.ask(requests.Chunk(problem, confirming))):
                 why = "the given size is too large for this device, or has no batch to judge it by"
                 raise Unable(why, Code.TOO_LARGE)
             small, given = self.uncut.at(chunk), {name: self._given_sizes[name] for name in chunk}

@@ -35,9 +35,9 @@ class Shrunk:
 
 
 def smallest(runner: Runner, outcome: Outcome) -> Shrunk:
-    """A hang costs a whole timeout a run, and one run says nothing of a flaky fault."""
+    """A hang costs a whole timeout a run, a visit several workers, and one run says nothing of a flaky fault."""
     shrunk = Shrunk(outcome)
-    if runner.options.first_failure or outcome.verdict is Verdict.HANG:
+    if runner.options.first_failure or outcome.verdict is Verdict.HANG or outcome.of_a_visit:
         return shrunk
     if outcome.case.sizes and outcome.verdict is not Verdict.CHEAT:
         runner.session.progress("finding the smallest failing size")

@@ -132,6 +132,7 @@ class Chunk(Request[Sizes]):
     """The sizes of the chunks in which the given size can be judged; none if it cannot."""
 
     problem: Problem
+    confirming: bool = False  # a failure at reduced size
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,7 @@ class Oracle(Auditor):
         return self.store.budget(request.problem).batch_cuts()
 
     def chunk(self, request: requests.Chunk) -> Sizes:
-        return self.store.budget(request.problem).chunk()
+        return self.store.budget(request.problem).chunk(confirming=request.confirming)
 
     def stage_whole(self, request: requests.StageWhole) -> Inputs:
         whole = self.store.whole(request.problem)

@@ -38,7 +38,8 @@ class Outcome:
     launches: Launches = field(default_factory=Launches)
     variables: Mapping[str, str] = field(default_factory=dict)  # of the environment, each with the line that read it
     effort: float = 0.0  # counted, in about seconds of interpreting or compiling
-    visited: Visited | None = None  # if only a sample was run
+    of_a_visit: bool = False
+    visited: Visited | None = None  # what that saw, if it was not stopped
     decision: Decision = field(default_factory=Decision)
 
     @property

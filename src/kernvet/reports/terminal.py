@@ -155,7 +155,8 @@ def reach(result: Result) -> list[str]:
     """How far the verdict reaches. A failure stands, whoever did the work and whatever else was left."""
     passed, left = result.verdict is Verdict.PASS, _left(result)
     facts = {
-        "at reduced size": result.reduced,
+        "at reduced size": result.reduced and not (result.findings and result.findings[0].probe == "full"),
+        "given size visited": passed and result.reduced and result.visited,
         "interpreted": result.interpreted,
         f"refused {counted(result.refusals, 'other case')}": result.refusals,
         NO_KERNEL: passed and result.kernel_ran is False,

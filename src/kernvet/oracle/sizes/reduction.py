@@ -209,13 +209,14 @@ class Budget:
     def share_of(self, sizes: Sizes, share: float) -> Sizes:
         return self.fit(self.work(sizes) * share, eager=True)
 
-    def chunk(self) -> Sizes:
-        """The batch at which the given size is judged in chunks; empty if it cannot be."""
+    def chunk(self, *, confirming: bool = True) -> Sizes:
+        """The batch at which the given size is judged in chunks; empty if it cannot be. A failure is worth more."""
         cuts, work = self.reduction.batch_cuts(), self.reduction.work({})
         if self.work({}) > WHOLE or work * WHOLE_BYTES > machine_memory():
             return {}
         fitting = [cut for cut in cuts if self.work(cut) <= REDUCED]
-        return fitting[0] if fitting else cuts[-1] if cuts and self.work(cuts[-1]) <= AS_GIVEN else {}
+        most = ONE_CASE if confirming else AS_GIVEN
+        return fitting[0] if fitting else cuts[-1] if cuts and self.work(cuts[-1]) <= most else {}
 
     def batch_cuts(self) -> list[Sizes]:
         """The given sizes with only the batch cut, where one case is affordable: largest first."""
