@@ -70,6 +70,9 @@ class LocalServer:
     def start(self) -> None:
         pass
 
+    def warm(self, module: str) -> None:
+        pass
+
     def child(self, entry: str, memory_limit: int) -> LocalChild:
         module = entry.partition(":")[0]
         self._children.append(

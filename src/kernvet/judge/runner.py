@@ -32,6 +32,7 @@ PATIENT_WORK = 20.0  # for an interpreted call where nothing smaller will do, in
 PATIENCE = 6  # times the work of the problem's own inputs, after which a loop is taken not to end
 LARGE_WORK, ENLARGED_SECONDS = 1.5, 3.0  # for a call at sizes far above those of the other probes
 VISIT_EFFORT = 0.25  # it starts a worker or two
+OF_META_KERNELS = "torch.fx.experimental.symbolic_shapes"  # which they take half a second to import
 COMPILE_EFFORT = 2.0  # torch.compile builds anew for each size and layout
 
 
@@ -318,6 +319,7 @@ class Runner:
 
     @property
     def _visitor(self) -> Visitor:
+        self.server.warm(OF_META_KERNELS)
         worker = partial(Worker, self.server, self.allowance)
         return Visitor(self.oracle, worker, self.task, self.setup, self._usual, self.rule, self._doubt_of_weights)
 

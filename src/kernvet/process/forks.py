@@ -15,7 +15,7 @@ from kernvet.core.protocol import Reply, Request
 from kernvet.core.result import BadInput, Remedy
 from kernvet.process.channel import Channel
 from kernvet.process.child import Child
-from kernvet.process.server import End, Ended, Fork, Greeting
+from kernvet.process.server import End, Ended, Fork, Greeting, Warm
 from kernvet.process.service import Answer, asked, understood
 from kernvet.process.tree import kill_trees
 
@@ -82,6 +82,9 @@ class ForkServer:
 
     def child(self, entry: str, memory_limit: int) -> Child:
         return Child(self, entry, memory_limit)
+
+    def warm(self, module: str) -> None:
+        self.insist(Warm(module))
 
     def fork(self, entry: str, link: Blob, log: Blob) -> psutil.Process:
         return psutil.Process(self.insist(Fork(entry, link, log)))

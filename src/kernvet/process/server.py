@@ -56,6 +56,13 @@ class Stock(Request[bool]):
     folders: Sequence[str]  # that are searched first
 
 
+@dataclass(frozen=True)
+class Warm(Request[None]):
+    """Import a part of torch that many children would, and that not every run needs."""
+
+    module: str
+
+
 class Breach(StrEnum):
     """The limit for which a sandbox ended a child."""
 
@@ -136,6 +143,10 @@ class Service:
         gc.freeze()
         gc.enable()
         return bool(taken)
+
+    def warm(self, request: Warm) -> None:
+        importlib.import_module(request.module)
+        gc.freeze()
 
     def end(self, request: End) -> Ended:
         """A daemon that the child detached has become our own child."""

@@ -82,6 +82,9 @@ class Tenancy:
     def start(self) -> None:
         self.server.start()
 
+    def warm(self, module: str) -> None:
+        self.server.warm(module)
+
     def child(self, entry: str, memory_limit: int) -> Child:
         return _Confined(_Parent(self, memory_limit), entry)
 
