@@ -6,10 +6,11 @@ from markdown_it import MarkdownIt
 
 LONGEST = 2**20  # characters: a longer text is taken as it is
 LANGUAGES = ("", "python", "py", "python3", "json")
+MARKS = ("class ModelNew", "def custom_kernel")
 
 
 def unfenced(text: str) -> str:
-    """Of a text that is not Python as it stands, the last fenced block with a ModelNew, or else the last of code.
+    """Of a text that is not Python as it stands, the last fenced block with a candidate, or else the last of code.
 
     A block ends with a newline, so that it cannot be taken for a path.
     """
@@ -21,7 +22,7 @@ def unfenced(text: str) -> str:
         for fence in fences
         if fence.info.strip().partition(" ")[0].lower() in LANGUAGES
     ]
-    return ([block for block in blocks if "class ModelNew" in block] or blocks or [text])[-1]
+    return ([block for block in blocks if any(mark in block for mark in MARKS)] or blocks or [text])[-1]
 
 
 def _is_python(text: str) -> bool:

@@ -23,6 +23,7 @@ from kernvet.core.result import BadInput, Result
 from kernvet.judge.save import require_folder
 from kernvet.problems import neighbours
 from kernvet.problems.definitions import search
+from kernvet.problems.gpu_mode import manifest
 from kernvet.problems.pair import Pair, Problem, require_file
 from kernvet.problems.text import is_json
 from kernvet.reports.feedback import feedback
@@ -45,7 +46,9 @@ def task_of(
     texts = {name: str(text).encode(errors="surrogatepass") for name, text in given.items() if _is_text(text)}
     paths = [name if name in texts else _path(source, texts, folder) for name, source in given.items()]
     chosen = replace(like, path=paths[0])
-    if uuid is not None and not defined:
+    if uuid is not None and manifest.is_manifest(chosen.path):
+        chosen = manifest.problems_of(chosen, [uuid])[0]
+    elif uuid is not None and not defined:
         raise BadInput(f"workload= is for a definition, and {chosen.path} is not one.")
     builds = (
         neighbours.BUILDS.search(str(candidate)) if _is_text(candidate) else neighbours.builds([os.fspath(candidate)])
@@ -67,7 +70,7 @@ def _problem(seed: Any, mode: str, math_sdpa: bool, constants: Mapping[str, Any]
 def _is_text(source: Source) -> bool:
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"Give a path or source text, not {type(source).__name__}.")
-    return isinstance(source, str) and ("\n" in source or not source.endswith((".py", ".json")))
+    return isinstance(source, str) and ("\n" in source or not source.endswith((".py", ".json", ".yml", ".yaml")))
 
 
 def _path(source: Source, taken: Mapping[str, bytes], folder: str) -> str:
@@ -140,7 +143,7 @@ class Judge:
         env: Mapping[str, str | None] | None = None,
         workload: str | None = None,
     ) -> Future[Judged]:
-        """Each is a path or source text. A `str` is a path if it is one line that ends in `.py` or `.json`.
+        """Each is a path or source text. A `str` is a path if it is one line that ends in `.py`, `.json` or `.yml`.
 
         `set` overrides constants of the problem, `env` holds for the candidate, and `workload` is a definition's uuid.
         """

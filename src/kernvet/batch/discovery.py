@@ -1,4 +1,4 @@
-"""Finds the pairs in a folder: a `problem.py`'s candidates, a KernelBench run's kernels, a definition's solutions."""
+"""Finds the pairs in a folder: beside a `problem.py`, and in a KernelBench run, a dataset or a gpu-mode task."""
 
 import hashlib
 import os
@@ -13,6 +13,7 @@ from kernvet.core.result import BadInput, Remedy
 from kernvet.problems import neighbours
 from kernvet.problems.definitions import search as definitions
 from kernvet.problems.definitions.search import walk
+from kernvet.problems.gpu_mode import manifest
 from kernvet.problems.text import skim
 
 PROBLEM = "problem.py"
@@ -44,7 +45,8 @@ def pairs_in(root: str, problems: str | None = None) -> list[Found]:
             kernels += [([*map(int, match.groups())], os.path.join(folder, match[0])) for match in matches]
     if problems is not None and not kernels:
         raise BadInput(f"--problems is for a KernelBench run, and {root} has no level_L_problem_P_sample_S_kernel.py.")
-    found += [Found(p.problem.path, p.candidate, workload=p.problem.workload) for p in definitions.pairs_in(root)]
+    at_workloads = (*definitions.pairs_in(root), *manifest.pairs_in(root))
+    found += [Found(pair.problem.path, pair.candidate, workload=pair.problem.workload) for pair in at_workloads]
     return found + (_samples(sorted(kernels), root, problems) if kernels else [])
 
 

@@ -11,6 +11,7 @@ from kernvet.core.result import Result
 from kernvet.judge import check as judge
 from kernvet.judge.session import Session
 from kernvet.judge.task import Task
+from kernvet.problems.gpu_mode import manifest
 from kernvet.problems.pair import require_file
 
 
@@ -40,13 +41,16 @@ def check(path: str, candidates: tuple[str, ...], as_json: bool, flags: Lists, s
     """Judge each CANDIDATE against PROBLEM.
 
     PROBLEM defines Model, get_inputs() and, if Model takes arguments, get_init_inputs(). A CANDIDATE defines ModelNew.
+    In place of those classes, each file may hold one plain function.
 
     Or PROBLEM is a definition (JSON), which is judged at each of its workloads. A CANDIDATE is then a solution (JSON),
     or a Python file that defines run or ModelNew.
 
+    Or PROBLEM is a gpu-mode task (task.yml), which is judged at each of its tests. A CANDIDATE defines custom_kernel.
+
     Exits 0 if all pass, 1 if any fails, else 3 if any is inconclusive; 2 on wrong usage or a broken problem.
     """
-    log = console.logbook(chosen)
+    log, path = console.logbook(chosen), manifest.meant_by(path)
     file, uuids, tolerant = (chosen.pop(name) for name in ("workloads_file", "uuids", "workload_tolerance"))
     problem, settings = options.split(path, **chosen)
     named = options.pairs(problem, candidates, flags, sweep)

@@ -13,6 +13,7 @@ from kernvet.core.options import BUDGET_SECONDS, COMPILE_TIMEOUT, EAGER, LIMITS,
 from kernvet.core.result import PRECISIONS, BadInput
 from kernvet.core.targets import TARGETS
 from kernvet.problems.definitions import definition, search, workloads
+from kernvet.problems.gpu_mode import manifest
 from kernvet.problems.pair import Pair, Problem, read_values, require_file
 from kernvet.problems.text import is_json
 from kernvet.space.flags import require_settable
@@ -41,6 +42,9 @@ Lists = dict[str, list[Any]]
 def spread(pairs: list[Pair], path: str | None, uuids: Sequence[str]) -> list[Pair]:
     """The pairs of one problem, at each of its workloads. Whatever is wrong with those is said before any is run."""
     problem = pairs[0].problem
+    if manifest.is_manifest(problem.path) and not path:
+        tests = manifest.problems_of(problem, uuids)
+        return [replace(p, problem=replace(p.problem, workload=test.workload)) for test in tests for p in pairs]
     if not is_json(problem.path) or problem.suite is not None:
         if solution := next((pair.candidate for pair in pairs if is_json(pair.candidate)), None):
             raise BadInput(f"{solution} is JSON, and a solution needs a definition. {problem.path} is not one.")
@@ -58,7 +62,7 @@ def spread(pairs: list[Pair], path: str | None, uuids: Sequence[str]) -> list[Pa
 
 def tolerances(problem: Problem, settings: Options) -> dict[str, Any]:
     """The settings that --workload-tolerance stands for."""
-    if problem.workload is None:
+    if problem.workload is None or not is_json(problem.path):
         raise BadInput(f"--workload-tolerance is for a definition, and {problem.path} is not one.")
     if settings.tolerances:
         raise BadInput("--workload-tolerance sets --atol and --rtol. Give one or the other.")

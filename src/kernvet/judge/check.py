@@ -17,7 +17,7 @@ from kernvet.core.options import DEMANDED_BY
 from kernvet.core.result import BadInput, Code, Finding, ProbeSummary, Read, Result, Status, Unchecked, Verdict
 from kernvet.core.stop import StopKind
 from kernvet.core.words import counted
-from kernvet.judge import confinement, policy, timing
+from kernvet.judge import confinement, policy, timing, workloads
 from kernvet.judge.account import Account, unjudged
 from kernvet.judge.findings import Findings
 from kernvet.judge.replay import case_of, rerun
@@ -32,6 +32,7 @@ from kernvet.probes import OF_FILES, PROBES
 from kernvet.probes.outcome import Outcome, worst_error
 from kernvet.probes.probe import NoCases, Probe
 from kernvet.problems import neighbours
+from kernvet.problems.gpu_mode.manifest import is_manifest
 from kernvet.problems.pair import Pair, require_file
 
 FEW_PROGRAMS = 2  # with no more, no tile has a neighbour on both sides
@@ -39,6 +40,8 @@ FEW_PROGRAMS = 2  # with no more, no tile has a neighbour on both sides
 
 def check(session: Session, task: Task, *, as_given: bool = False) -> Result:
     """Raises BadInput if the problem is broken. With `as_given`, sizes are cut only if the given ones cannot be run."""
+    if is_manifest(task.problem.path) and task.problem.workload is None:
+        return workloads.at_each_test(task, partial(check, session, as_given=as_given))
     return _judged(session, task, partial(_examine, as_given=as_given))
 
 
@@ -63,6 +66,7 @@ def _judged(session: Session, task: Task, work: Callable[[Session, Task], Accoun
     except Unable:  # what was found stands without it
         described = Description(task.problem.config, ())
     account.notes += [*described.notes, *session.caveats(opened)]
+    account.unchecked += described.unchecked
     session.require_unchanged(task.problem)
     account.suspect |= session.oracle.losses > losses and bool(account.outcomes)
     reads = _other_files(task.pair, {*account.reads, *session.oracle.reads}) if task.is_a_file else ()

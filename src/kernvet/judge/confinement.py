@@ -14,6 +14,7 @@ from kernvet.core.result import BadInput
 from kernvet.core.stop import StopKind
 from kernvet.problems import neighbours
 from kernvet.problems.definitions.search import other_files, problems_of
+from kernvet.problems.gpu_mode.manifest import A_SUBMISSION, is_manifest
 from kernvet.problems.pair import Pair, Problem
 from kernvet.problems.text import is_json, skim
 from kernvet.process.child import Server
@@ -101,6 +102,7 @@ def _named(file: str) -> Iterator[str]:
 def _is_another(path: str, pair: Pair) -> bool:
     text = skim(path) if path.endswith(".py") and not is_json(pair.candidate) else ""
     marked = A_CANDIDATE.search(text) or (is_json(pair.problem.path) and A_SOLUTION.search(text))
+    marked = marked or (is_manifest(pair.problem.path) and A_SUBMISSION.search(text))
     return bool(marked) and not _is_among(path, [pair.candidate])
 
 

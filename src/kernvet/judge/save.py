@@ -44,7 +44,7 @@ def save(runner: Runner, found: Finding, outcome: Outcome, cases: Sequence[Case]
     if case.limit:
         raise Unable("the stand-alone script keeps to what the problem states. Use the finding's replay command")
     if pair.problem.workload is not None:
-        raise Unable("the stand-alone script reads no definition. Use the finding's replay command")
+        raise Unable("the stand-alone script reads no workload. Use the finding's replay command")
     plain = [c for c in cases[:-1] if c.sizes == case.sizes and not c.reweighted and c.probe != "gradients"]
     of_conduct = outcome.comparison is not None and outcome.comparison.probe == "memory"
     request = Save(

@@ -66,5 +66,6 @@ class Task:
         if problem.suite is not None:
             words = [words[0], "--suite", problem.suite, "--config", json.dumps(problem.config)]
         if problem.workload is not None:
-            words += ["--workloads", problem.workload["file"], "--workload", problem.workload["uuid"]]
+            words += ["--workloads", file] if (file := problem.workload["file"]) else []
+            words += ["--workload", problem.workload["uuid"]]
         return words

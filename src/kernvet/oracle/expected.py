@@ -113,6 +113,7 @@ class Made:
         expected, as_bench = self.own.kinds, self.runner.reference.problem.as_bench
         actual = _in_own_integers(actual, self.own) if as_bench else actual
         unshown = [name for name in self.runner.optional if actual.kinds.get(name) != expected[name]]
+        unshown += self.runner.scratch
         if found := close.mismatches(expected, actual.kinds | {name: expected[name] for name in unshown}):
             return Comparison(Standing.OUTSIDE, float("inf"), tuple(found))
         own = self.own.tensors
@@ -125,7 +126,7 @@ class Made:
             return comparison
         states = [name for name in unshown if name.startswith(STATE) and name in actual.kinds]
         notes = [f"the candidate has no {name} like the reference's, so that was not judged" for name in states[:1]]
-        blur = {name: value for name, value in comparison.blur.items() if name not in self.runner.optional}
+        blur = {name: value for name, value in comparison.blur.items() if name not in (*self.runner.optional, *unshown)}
         return replace(comparison, blur=blur, notes=(*comparison.notes, *notes))
 
     def _by_value(

@@ -7,7 +7,7 @@ from enum import StrEnum
 from kernvet.contracts.advice import Need
 from kernvet.contracts.comparison import Comparison
 from kernvet.core.protocol import Blanks, Counterpart, Form, Inputs, Packed, Part, Report, Request, Returned, Trace
-from kernvet.core.result import Code, Constants, Mismatch
+from kernvet.core.result import Code, Constants, Mismatch, Unchecked
 from kernvet.problems.pair import Problem
 from kernvet.problems.weights import Inventory, Link
 
@@ -73,6 +73,7 @@ class ReadFlags(Request[Mapping[str, str | None]]):
 class Description:
     config: Constants
     notes: Sequence[str]
+    unchecked: Sequence[Unchecked] = ()
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,11 @@ class Runner:
         """The outputs that a candidate may keep in some other form."""
         return list(self.states(len(self.calls) - 1).values())
 
+    @property
+    def scratch(self) -> list[str]:
+        """The inputs that the reference writes, if only what is returned counts."""
+        return [] if self.reference.traits.judges_writes else [name for step in self.effects for name in step.values()]
+
     def lacking(self, kinds: Mapping[str, str]) -> list[Mismatch]:
         """Those of the optional outputs that a candidate with these kinds of outputs should have had."""
         return []

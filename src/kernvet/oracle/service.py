@@ -50,7 +50,7 @@ class Oracle(Auditor):
 
     def describe(self, request: requests.Describe) -> requests.Description:
         source = self.store.source(request.problem)
-        return requests.Description(source.config, source.notes)
+        return requests.Description(source.config, source.notes, source.unchecked)
 
     def inspect(self, request: requests.Inspect) -> Survey:
         cases = self.store.resized(request.problem, Case.parse(request.case))

@@ -1,4 +1,4 @@
-"""Problem and candidate files in KernelBench's and auto_bench's form."""
+"""Problem and candidate files in KernelBench's and auto_bench's form, or with a plain function for a model."""
 
 import os
 import sys
@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 
-from kernvet.problems import text
+from kernvet.problems import functions, text
+from kernvet.problems.callables import model_of
 from kernvet.problems.listing import INLINE, Statement, check_overrides, givens, listing, run_needed, value_of
 from kernvet.problems.pair import Problem
 from kernvet.problems.source import Build, Candidate, Source
@@ -19,7 +20,7 @@ from kernvet.problems.text import Unreadable
 from kernvet.tensors.state import derive, seed_all
 from kernvet.tensors.trees import CallArguments
 
-ROOTS = {"Model", "get_inputs", "get_init_inputs", "get_contracts", "get_graph"}
+ROOTS = {"Model", *functions.DECLARATIONS}
 LONGEST_CONFIG_TEXT = 40  # longer strings are source code or prose
 
 
@@ -60,8 +61,9 @@ class FileSource(Source):
         self.given, self.named = found.given, found.named
         check_overrides(problem.overrides, self.given, problem.path)
         body = found.statements(problem.overrides, self.given)
-        self._file = file = execute(body, problem.path, "kernvet_problem", {}, ROOTS, problem.seed)
-        _require(file, "Model", "class")
+        offered = _functions(body, "Model", "ModelNew")
+        self._file = file = execute(body, problem.path, "kernvet_problem", {}, {*ROOTS, *offered}, problem.seed)
+        self._function = _chosen(file, "Model", offered)
         _require(file, "get_inputs", "function")
         self.module, self.notes, self.config = file.module, file.notes, _config(file, self.given, problem)
 
@@ -70,7 +72,8 @@ class FileSource(Source):
         return givens(text.parse(problem.path))
 
     def reference(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._file.names["Model"](*args, **kwargs)
+        names = self._file.names
+        return model_of(names[self._function]) if self._function else names["Model"](*args, **kwargs)
 
     def candidate(self, path: str) -> Candidate:
         """It starts with the problem's names, as KernelBench's CUDA candidates expect."""
@@ -81,8 +84,11 @@ class FileSource(Source):
         _forget_neighbours(of=problem.path, unless_beside=path)
         _answer_to_its_name(self._file, beside=path)
         inherited = {name: value for name, value in names.items() if not name.startswith("__") and name != "ModelNew"}
-        file = execute(body, path, "kernvet_candidate", inherited, {*ROOTS, "ModelNew"}, problem.seed)
-        _require(file, "ModelNew", "class")
+        offered = _functions(body, "ModelNew") if self._function else []
+        file = execute(body, path, "kernvet_candidate", inherited, {*ROOTS, "ModelNew", *offered}, problem.seed)
+        if name := _chosen(file, "ModelNew", offered, or_function=bool(self._function)):
+            told = f"{name}() of {os.path.basename(path)} is held against {self._function}()"
+            return Candidate(partial(model_of, file.names[name]), list(file.names.values()), None, (*file.notes, told))
         return file.as_candidate(file.names["ModelNew"])
 
     def inputs(self, seed: int) -> CallArguments:
@@ -101,7 +107,8 @@ class FileSource(Source):
         return self._file.names[function]() if function in self._file.names else None
 
     def about_reference(self, model: Any) -> str:
-        return self._place(getattr(model, "forward", None), "Model.forward") or f"{self.problem.path}: Model"
+        place = self._place(getattr(model, "forward", None), self._function or "Model.forward")
+        return place or f"{self.problem.path}: {self._function or 'Model'}"
 
     def about_contracts(self) -> str:
         place = self._place(self._file.names.get("get_contracts"), "get_contracts")
@@ -152,6 +159,26 @@ def _answer_to_its_name(loaded: File, beside: str) -> None:
 def _origin(name: str, *folders: str) -> str | None:
     found = PathFinder.find_spec(name, folders)
     return found.origin if found else None
+
+
+def _functions(body: list[Statement], *classes: str) -> list[str]:
+    has_class = any(statement.binds.intersection(classes) for statement in body)
+    return [] if has_class else functions.offered([statement.node for statement in body])
+
+
+def _chosen(file: File, model: str, offered: list[str], *, or_function: bool = False) -> str | None:
+    """The function that takes the place of that class, if one does. It is never one that the file only inherited."""
+    if callable(file.names.get(model)):
+        return None
+    if not offered and or_function:
+        remedy = "Add a function that takes the inputs, or name it in __all__"
+        raise Unreadable(f"{file.path} has no function to call, and no {model}. {remedy}.")
+    if not offered:
+        _require(file, model, "class")
+    name = functions.the_one(offered, file.path)
+    if name not in file.own or not callable(file.names[name]):
+        raise Unreadable(f"{file.path} names {name} in __all__, and has no such function of its own.")
+    return name
 
 
 def _require(file: File, name: str, what: str) -> None:

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 from kernvet.problems.definitions.source import DefinitionSource
 from kernvet.problems.files import FileSource
+from kernvet.problems.gpu_mode.manifest import is_manifest
+from kernvet.problems.gpu_mode.source import TaskSource
 from kernvet.problems.pair import Problem
 from kernvet.problems.source import Source
 from kernvet.problems.suites.source import SuiteSource
@@ -27,4 +29,6 @@ def reducible(problem: Problem) -> Mapping[str, int | str]:
 def _format(problem: Problem) -> type[Source]:
     if problem.suite is not None:
         return SuiteSource
+    if is_manifest(problem.path):
+        return TaskSource
     return DefinitionSource if is_json(problem.path) else FileSource

@@ -12,6 +12,7 @@ from functools import lru_cache
 from typing import Any
 
 from kernvet.problems.definitions import search as definitions
+from kernvet.problems.gpu_mode.manifest import is_manifest, listed_files
 from kernvet.problems.pair import Pair, Problem
 from kernvet.problems.text import is_json, skim
 
@@ -29,9 +30,11 @@ REMEMBERED_BYTES = 2**20  # a smaller file is hashed every time, since an edit m
 def files_of(path: str, also: Sequence[str] = (), text: str | None = None) -> list[str]:
     """Absolute paths, its own first. `also` has other files whose folders it can import from."""
     folders = [*dict.fromkeys(os.path.dirname(os.path.abspath(file)) for file in (path, *also))]
-    found, seen = [own := os.path.abspath(path)], {own}
+    found, is_task = [own := os.path.abspath(path)], text is None and is_manifest(path)
+    found += filter(os.path.isfile, listed_files(path) if is_task else ())
+    seen = set(found)
     for file in found:
-        if (file == own and not is_json(file)) or file.rpartition(".")[2] in CODE:
+        if (file == own and not is_json(file) and not is_task) or file.rpartition(".")[2] in CODE:
             body = text if file == own and text is not None else skim(file)
             folders = [*dict.fromkeys([*folders, *_folders_named(body, os.path.dirname(file))])]
             named = dict.fromkeys(map(os.path.normpath, _named(body, os.path.dirname(file), folders)))

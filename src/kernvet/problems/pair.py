@@ -28,7 +28,7 @@ class Problem:
     imports: Sequence[str] = ()  # further folders that its file imports from
     math_sdpa: bool = False  # attention runs on torch's math backend, on both sides
     as_bench: bool = False  # auto_bench's rules: one seed before every call, and integers equal in value
-    workload: Mapping[str, Any] | None = None  # if the file is a definition, one of its workloads, as JSON
+    workload: Mapping[str, Any] | None = None  # of a definition or a gpu-mode task, as JSON
     call: bool = False  # it is no file but one call, which the process that made it opens for both sides
 
     @property

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
+from kernvet.core.result import Unchecked
 from kernvet.problems.laws import Law
 from kernvet.problems.pair import Problem
 from kernvet.space.flags import Enter, Environment
@@ -25,6 +26,7 @@ class Traits:
     reweighted: bool = True  # both models can be built again with other weights
     marks: bool = True  # `requires_grad` on an input says that gradients are wanted
     may_be_empty: bool = False  # its outputs may rightly have no elements
+    judges_writes: bool = True  # else what the reference writes to an input is only a candidate's to write too
     laws: Mapping[str, Law | None] = field(default_factory=dict)  # by tensor, where no code draws the inputs
 
 
@@ -43,6 +45,7 @@ class Source(ABC):
     given: Mapping[str, int | str] = {}  # the constants that can be overridden, before any is
     named: frozenset[Any] = frozenset()  # the keywords, attributes and negative literals in its text
     notes: tuple[str, ...] = ()
+    unchecked: tuple[Unchecked, ...] = ()  # what the problem states, and no case of it covers
     module: ModuleType | None = None  # that its top level ran in
     truncating = False  # the result to be judged may come from an interpreter whose casts truncate
 

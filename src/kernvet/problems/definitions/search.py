@@ -38,11 +38,11 @@ def problems_of(problem: Problem, path: str | None = None, uuids: Sequence[str] 
     defined = definition.read(problem.path)
     path = path or _workloads_of(defined)
     found = {workload["uuid"]: workload for workload in workloads.read(path, defined)}
-    chosen = dict.fromkeys(_completed(uuid, list(found), path) for uuid in uuids) or found
+    chosen = dict.fromkeys(completed(uuid, list(found), path) for uuid in uuids) or found
     return [replace(problem, workload=found[uuid]) for uuid in chosen]
 
 
-def _completed(start: str, uuids: list[str], path: str) -> str:
+def completed(start: str, uuids: list[str], path: str) -> str:
     matches = [start] if start in uuids else [uuid for uuid in uuids if uuid.startswith(start)]
     if len(matches) == 1:
         return matches[0]
