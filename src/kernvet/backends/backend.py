@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Protocol
 
-from kernvet.backends import compilers, cpp, errors, foreign, origins, standin, triton
+from kernvet.backends import compilers, cpp, errors, foreign, helion, origins, standin, triton
 from kernvet.backends.compilers import Phase
 from kernvet.backends.devices import Device, choose, open_device
 from kernvet.core.case import Emulation
@@ -32,7 +32,7 @@ class Backend(Protocol):
         """Whether the exception is a refusal. None if it is not this language's."""
 
 
-BACKENDS: tuple[Backend, ...] = (triton, cpp, foreign)
+BACKENDS: tuple[Backend, ...] = (triton, helion, cpp, foreign)
 
 
 def preload(asked: str, modules: list[str]) -> str:

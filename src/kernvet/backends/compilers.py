@@ -30,7 +30,7 @@ COMPILERS = {
     "triton.runtime.jit": ("JITFunction._do_compile",),
 }
 # Only on a GPU: the interpreter's trial launches are the kernel running.
-TUNERS = {"triton.runtime.autotuner": ("Autotuner._bench",)}
+TUNERS = {"triton.runtime.autotuner": ("Autotuner._bench",), "helion.runtime.kernel": ("BoundKernel.autotune",)}
 
 _phases: list[Phase] = []
 _thread = threading.local()

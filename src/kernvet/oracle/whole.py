@@ -93,9 +93,10 @@ class Whole:
         small, first = self.small, self.small.reference.draw(0)
         cut = {n: t for n, t in self.drawn.tensors.items() if n in first.tensors and t.shape != first.tensors[n].shape}
         tensors = self.drawn.tensors | {name: part.clone() for name, part in self._part(cut, start).items()}
+        frame = first.frame if small.reference.traits.fitted else self.drawn.frame
         made = Made(
             CASE,
-            Runner(small.reference, [Arguments(self.drawn.frame, tensors)], {}),
+            Runner(small.reference, [Arguments(frame, tensors)], {}),
             replace(small.grounds, first=None),
         )
 

@@ -27,6 +27,7 @@ class Traits:
     marks: bool = True  # `requires_grad` on an input says that gradients are wanted
     may_be_empty: bool = False  # its outputs may rightly have no elements
     judges_writes: bool = True  # else what the reference writes to an input is only a candidate's to write too
+    fitted: bool = False  # its arguments describe output buffers, which fit only the shapes and dtypes that were drawn
     laws: Mapping[str, Law | None] = field(default_factory=dict)  # by tensor, where no code draws the inputs
 
 

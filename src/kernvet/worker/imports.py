@@ -20,6 +20,7 @@ from kernvet.process import blame
 # They say where things are, and choose no path through a kernel.
 PLACES = re.compile(r"(?:\w+_)?(?:PATH|HOME|DIR|ROOT|PREFIX)|TMP|TEMP|TMPDIR|USER|LOGNAME|LANG|LC_\w+|TERM|PWD|SHELL")
 PLUMBING = ("os", "collections.abc", "_collections_abc", __name__)
+COMPILERS = ("helion",)  # their dozens of settings would bury a kernel's own
 MOST = 200
 
 
@@ -48,7 +49,7 @@ class Reads:
 
     def _note(self, name: str, frame: FrameType) -> None:
         package = blame.package(frame.f_globals.get("__name__"))
-        if package in blame.FRAMEWORKS or len(self._found) >= MOST:
+        if package in blame.FRAMEWORKS or package in COMPILERS or len(self._found) >= MOST:
             return
         if (place := (frame.f_code.co_filename, frame.f_lineno)) not in self._listings:
             self._found.setdefault((name, package), place)

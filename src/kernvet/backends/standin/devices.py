@@ -13,7 +13,7 @@ DEVICE_NAME = re.compile(rf"({'|'.join(ACCELERATORS)})(:(?:\d*|%[ds]|\{{\w*\}}))
 STANDARD_LIBRARY = re.__file__.rpartition("/re/")[0]
 # Packages that must know the real machine, and large ones that hold no kernels.
 TRUTHFUL = sys.stdlib_module_names | {
-    *("torch", "torchgen", "functorch", "torch_npu", "torch_mlu", "torch_gcu", "triton", "kernvet"),
+    *("torch", "torchgen", "functorch", "torch_npu", "torch_mlu", "torch_gcu", "triton", "helion", "kernvet"),
     *("numpy", "scipy", "sympy", "mpmath", "networkx", "numba", "llvmlite"),
     *("setuptools", "psutil", "pytest", "_pytest", "ray"),
 }

@@ -130,6 +130,8 @@ def under(usual: Staged, case: Case) -> Staged:
 
 def _handled(cases: Cases, case: Case) -> tuple[Cases, str, Runner, Form | None]:
     """The problem under the case's condition, and a call that it has survived. Raises Unusable."""
+    if cases.reference.traits.fitted and case.limit in ("empty", "dtypes"):
+        raise Unusable("the problem's output buffers would not follow")
     try:
         if case.limit == "autocast":
             under(Staged("", cases.own), case).under_autocast()

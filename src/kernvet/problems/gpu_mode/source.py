@@ -20,9 +20,11 @@ from kernvet.problems.pair import Problem, require_file
 from kernvet.problems.source import Candidate, Source, Traits
 from kernvet.problems.text import Unreadable
 from kernvet.tensors.state import derive, seed_all
-from kernvet.tensors.trees import Arguments, CallArguments
+from kernvet.tensors.trees import CallArguments
 
 ROOTS = ("generate_input", "ref_kernel")
+AS_DRAWN = Unchecked(Code.REFERENCE, "limits: `dtypes` and `empty` are not tried, since a task's buffers are fixed", "limits")
+FIRST_DRAW = derive(0, "inputs", 0)  # at the default seed, which gets the test's own
 SEEDS = 2**20  # a task may use its seed as a value, such as the mean of what it draws
 
 
@@ -89,7 +91,7 @@ class TaskSource(Source):
 
     @property
     def traits(self) -> Traits:
-        return Traits(judges_writes=False)
+        return Traits(judges_writes=False, fitted=True)
 
     def activate(self) -> None:
         super().activate()
@@ -104,18 +106,10 @@ class TaskSource(Source):
             raise Unreadable(f"{path} defines no {ENTRY}. Add that function, which takes the task's data.")
         return replace(file.as_candidate(lambda: Kernel(function)), init=None)
 
-    def draw(self, number: int) -> Arguments:
-        """The first at the default seed is the test's own."""
-        if number or self.problem.seed or self._seed is None:
-            return super().draw(number)
-        return Arguments.of(*self._generated(self._seed))
-
     def inputs(self, seed: int) -> CallArguments:
-        return self._generated(seed % SEEDS)
-
-    def _generated(self, seed: int) -> CallArguments:
-        seed_all(derive(seed))
-        arguments = {**self.config, **({} if self._seed is None else {"seed": seed})}
+        seed_all(seed)
+        seeds = {} if self._seed is None else {"seed": self._seed if seed == FIRST_DRAW else seed % SEEDS}
+        arguments = {**self.config, **seeds}
         return (blanks.found_in(lambda: self._file.names["generate_input"](**arguments)),), {}
 
     def about_reference(self, model: Any) -> str:
@@ -142,8 +136,6 @@ def _require_comparable(task: Manifest, body: list[Statement]) -> None:
 
 def _left_out(task: Manifest, problem: Problem) -> tuple[Unchecked, ...]:
     if not task.benchmarks or (problem.workload and problem.workload["uuid"] in task.benchmarks):
-        return ()
-    told = (
-        f"the sizes of the task's `benchmarks` are judged only by name, as the workload {next(iter(task.benchmarks))}"
-    )
-    return (Unchecked(Code.UNASKED, told),)
+        return (AS_DRAWN,)
+    told = "the task's `benchmarks` are judged only if named, as in --workload benchmark-1"
+    return AS_DRAWN, Unchecked(Code.UNASKED, told)

@@ -1,0 +1,81 @@
+"""Helion as a Backend. It emits Triton, which that backend runs and reports, so this only stands in for its tuner."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+from weakref import WeakSet
+
+from torch.utils._python_dispatch import _disable_current_modes
+
+from kernvet.backends.compilers import Phase, compilation, when_imported
+from kernvet.backends.triton import meter
+from kernvet.core.case import Emulation
+from kernvet.core.stop import Launches
+
+UNSEARCHED = "{} ran with Helion's default configuration, and none that a search could find. Give it config= or configs="
+
+_tuned: WeakSet[Any] = WeakSet()  # the kernels whose configuration we chose
+
+
+def install(target: str, waiting: Phase) -> None:
+    if target == "cpu":
+        when_imported("helion.runtime.kernel", _patch)
+
+
+@contextmanager
+def observe(emulation: Emulation, interpreting: Phase) -> Iterator[Callable[[], Launches]]:
+    """A kernel keeps its configuration, and one in a helper module outlives the candidate's file."""
+    _forget(emulation)
+    try:
+        yield Launches
+    finally:
+        _forget(emulation)
+
+
+def classify(error: BaseException) -> bool | None:
+    return None
+
+
+def _forget(emulation: Emulation) -> None:
+    for kernel in _tuned if emulation.config is not None else ():
+        kernel.reset()
+
+
+def _patch(module: ModuleType) -> None:
+    bound = module.BoundKernel
+    bound.__init__, bound.compile_config = _unwatched(bound.__init__), _unwatched(bound.compile_config)
+    bound.autotune = _choose
+
+
+def _unwatched(compile: Callable[..., Any]) -> Callable[..., Any]:
+    """The compiler works on tensors without memory, which can be neither poisoned nor guarded."""
+
+    @functools.wraps(compile)
+    def compiling(*args: Any, **kwargs: Any) -> Any:
+        listener = sys.gettrace()
+        sys.settrace(None)
+        try:
+            with compilation(), _disable_current_modes():
+                return compile(*args, **kwargs)
+        finally:
+            sys.settrace(listener)
+
+    return compiling
+
+
+def _choose(bound: Any, args: Sequence[Any], *, force: bool = True, **options: Any) -> Any:
+    """With no clock, the first configuration wins, or the one that the probe `autotune` asks for."""
+    current, kernel = meter.current(), bound.kernel
+    listed = [] if force or kernel.settings.force_autotune else kernel.configs
+    if not listed and current.config is not None:
+        meter.note(current.unchecked, UNSEARCHED.format(kernel.name))
+    configs = listed or [bound.config_spec.default_config()]
+    config = configs[(current.config or 0) % len(configs)]
+    current.tunes, current.configs = True, max(current.configs, len(configs))
+    meter.note(current.chosen, f"{kernel.name}: {config}")
+    _tuned.add(kernel)
+    bound.set_config(config)
+    return config
