@@ -1,10 +1,10 @@
-"""Helion as a Backend. It emits Triton, which that backend runs and reports, so this only stands in for its tuner."""
+"""Helion as a Backend. It emits Triton, which that backend runs and reports, so little is left to do here."""
 
 import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 from weakref import WeakSet
 
@@ -21,8 +21,9 @@ _tuned: WeakSet[Any] = WeakSet()  # the kernels whose configuration we chose
 
 
 def install(target: str, waiting: Phase) -> None:
+    when_imported("helion.runtime.kernel", _patch_compiler)
     if target == "cpu":
-        when_imported("helion.runtime.kernel", _patch)
+        when_imported("helion.runtime", _stand_in)
 
 
 @contextmanager
@@ -44,10 +45,31 @@ def _forget(emulation: Emulation) -> None:
         kernel.reset()
 
 
-def _patch(module: ModuleType) -> None:
+def _patch_compiler(module: ModuleType) -> None:
     bound = module.BoundKernel
-    bound.__init__, bound.compile_config = _unwatched(bound.__init__), _unwatched(bound.compile_config)
-    bound.autotune = _choose
+    bound.__init__, bound.compile_config = _unwatched(bound.__init__), _unwatched(_claiming(bound.compile_config))
+
+
+def _stand_in(runtime: Any) -> None:
+    from kernvet.backends.triton.target import PROPERTIES
+
+    sys.modules["helion.runtime.kernel"].BoundKernel.autotune = _choose
+    runtime.get_num_sm = lambda device, *, reserved_sms=0, **more: PROPERTIES["multiprocessor_count"] - reserved_sms
+
+
+def _claiming(compile: Callable[..., Any]) -> Callable[..., Any]:
+    """Helion loads what it emits through Inductor, under a name that would make the kernels torch's own."""
+
+    @functools.wraps(compile)
+    def claiming(*args: Any, **kwargs: Any) -> Any:
+        launcher = compile(*args, **kwargs)
+        scope = getattr(launcher, "__globals__", {})
+        for function in (getattr(value, "fn", None) for value in scope.values()):
+            if isinstance(function, FunctionType) and function.__globals__ is scope:
+                function.__module__ = "helion.emitted"
+        return launcher
+
+    return claiming
 
 
 def _unwatched(compile: Callable[..., Any]) -> Callable[..., Any]:
