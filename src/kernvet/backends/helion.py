@@ -15,7 +15,9 @@ from kernvet.backends.triton import meter
 from kernvet.core.case import Emulation
 from kernvet.core.stop import Launches
 
-UNSEARCHED = "{} ran with Helion's default configuration, and none that a search could find. Give it config= or configs="
+UNSEARCHED = (
+    "{} ran with Helion's default configuration, and none that a search could find. Give it config= or configs="
+)
 
 _tuned: WeakSet[Any] = WeakSet()  # the kernels whose configuration we chose
 

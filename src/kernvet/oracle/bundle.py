@@ -21,7 +21,7 @@ from kernvet.core.result import Mismatch
 from kernvet.oracle.backward import Backward
 from kernvet.oracle.requests import Save
 from kernvet.oracle.staged import Staged
-from kernvet.problems import listing, model, text
+from kernvet.problems import functions, listing, model, text
 from kernvet.tensors.state import derive
 from kernvet.tensors.transport import raw_bytes, unpack
 
@@ -37,6 +37,15 @@ PORTABLE = (
     torch.int8,
     torch.bool,
 )
+
+
+def _functions(path: str) -> Document:
+    """Those that the file may hold in place of a class."""
+    try:
+        offer = functions.offer(text.parse(path).body)
+    except (text.Unreadable, SyntaxError):
+        return {}
+    return {"functions": [*offer.named, *offer.assigned]}
 
 
 class Bundle:
@@ -62,8 +71,11 @@ class Bundle:
             "seeds": {name: derive(problem.seed, name) for name in ("init", "weights")},
             "folders": [os.path.dirname(os.path.abspath(path)) for path in (told.candidate, problem.path)],
             "reference": self._side("problem", "Model", "problem", model.tensors(self.reference.model(runner.weights)))
-            | {"parameters": [{"own": ours, "name": name} for ours, name in own.items()]},
-            "candidate": self._side("candidate", "ModelNew", told.init, weights) | {"parameters": theirs},
+            | {"parameters": [{"own": ours, "name": name} for ours, name in own.items()]}
+            | _functions(problem.path),
+            "candidate": self._side("candidate", "ModelNew", told.init, weights)
+            | {"parameters": theirs}
+            | _functions(told.candidate),
             "calls": self._calls(),
             "wrong": [self._wrong(mismatch, told) for mismatch in told.mismatches],
         }

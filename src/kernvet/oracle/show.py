@@ -61,7 +61,11 @@ def build(case: Json, side: Json, files: Json, weights: dict[str, Tensor]) -> An
     torch.manual_seed(case["seeds"]["init"])
     given = files[side["init"]].get("get_init_inputs", list)() or []
     torch.manual_seed(case["seeds"]["weights"])
-    make = files[side["file"]][side["class"]]
+    names = files[side["file"]]
+    functions = [names[name] for name in side.get("functions", ()) if callable(names.get(name))]
+    if functions and side["class"] not in names:
+        return functions[0]
+    make = names[side["class"]]
     model = make(**given) if isinstance(given, dict) else make(*given)
     if isinstance(model, torch.nn.Module):
         model.to(case["device"]).train(case["mode"] == "train")

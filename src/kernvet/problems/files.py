@@ -13,6 +13,7 @@ import torch
 
 from kernvet.problems import functions, text
 from kernvet.problems.callables import model_of
+from kernvet.problems.functions import Offer
 from kernvet.problems.listing import INLINE, Statement, check_overrides, givens, listing, run_needed, value_of
 from kernvet.problems.pair import Problem
 from kernvet.problems.source import Build, Candidate, Source
@@ -61,9 +62,11 @@ class FileSource(Source):
         self.given, self.named = found.given, found.named
         check_overrides(problem.overrides, self.given, problem.path)
         body = found.statements(problem.overrides, self.given)
-        offered = _functions(body, "Model", "ModelNew")
-        self._file = file = execute(body, problem.path, "kernvet_problem", {}, {*ROOTS, *offered}, problem.seed)
-        self._function = _chosen(file, "Model", offered)
+        offer = _offer(body, "Model", "ModelNew")
+        self._file = file = execute(body, problem.path, "kernvet_problem", {}, {*ROOTS, *offer.named}, problem.seed)
+        self._function = _function(file, "Model", offer)
+        if not self._function:
+            _require(file, "Model", "class")
         _require(file, "get_inputs", "function")
         self.module, self.notes, self.config = file.module, file.notes, _config(file, self.given, problem)
 
@@ -84,11 +87,14 @@ class FileSource(Source):
         _forget_neighbours(of=problem.path, unless_beside=path)
         _answer_to_its_name(self._file, beside=path)
         inherited = {name: value for name, value in names.items() if not name.startswith("__") and name != "ModelNew"}
-        offered = _functions(body, "ModelNew") if self._function else []
-        file = execute(body, path, "kernvet_candidate", inherited, {*ROOTS, "ModelNew", *offered}, problem.seed)
-        if name := _chosen(file, "ModelNew", offered, or_function=bool(self._function)):
+        offer = _offer(body, "ModelNew") if self._function else Offer()
+        file = execute(body, path, "kernvet_candidate", inherited, {*ROOTS, "ModelNew", *offer.named}, problem.seed)
+        if name := _function(file, "ModelNew", offer):
             told = f"{name}() of {os.path.basename(path)} is held against {self._function}()"
             return Candidate(partial(model_of, file.names[name]), list(file.names.values()), None, (*file.notes, told))
+        if self._function and "ModelNew" not in file.names:
+            raise Unreadable(f"{path} has no function to call, and no ModelNew. Add one, or name it in __all__.")
+        _require(file, "ModelNew", "class")
         return file.as_candidate(file.names["ModelNew"])
 
     def inputs(self, seed: int) -> CallArguments:
@@ -161,24 +167,15 @@ def _origin(name: str, *folders: str) -> str | None:
     return found.origin if found else None
 
 
-def _functions(body: list[Statement], *classes: str) -> list[str]:
+def _offer(body: list[Statement], *classes: str) -> Offer:
     has_class = any(statement.binds.intersection(classes) for statement in body)
-    return [] if has_class else functions.offered([statement.node for statement in body])
+    return Offer() if has_class else functions.offer([statement.node for statement in body])
 
 
-def _chosen(file: File, model: str, offered: list[str], *, or_function: bool = False) -> str | None:
-    """The function that takes the place of that class, if one does. It is never one that the file only inherited."""
-    if callable(file.names.get(model)):
-        return None
-    if not offered and or_function:
-        remedy = "Add a function that takes the inputs, or name it in __all__"
-        raise Unreadable(f"{file.path} has no function to call, and no {model}. {remedy}.")
-    if not offered:
-        _require(file, model, "class")
-    name = functions.the_one(offered, file.path)
-    if name not in file.own or not callable(file.names[name]):
-        raise Unreadable(f"{file.path} names {name} in __all__, and has no such function of its own.")
-    return name
+def _function(file: File, model: str, offer: Offer) -> str | None:
+    """That takes the place of this class, if one does. It is never one that the file only inherited."""
+    own = {name: file.names[name] for name in file.own}
+    return None if callable(file.names.get(model)) else offer.choice(own, file.path)
 
 
 def _require(file: File, name: str, what: str) -> None:

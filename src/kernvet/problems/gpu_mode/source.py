@@ -23,7 +23,9 @@ from kernvet.tensors.state import derive, seed_all
 from kernvet.tensors.trees import CallArguments
 
 ROOTS = ("generate_input", "ref_kernel")
-AS_DRAWN = Unchecked(Code.REFERENCE, "limits: `dtypes` and `empty` are not tried, since a task's buffers are fixed", "limits")
+AS_DRAWN = Unchecked(
+    Code.REFERENCE, "limits: `dtypes` and `empty` are not tried, since a task's buffers are fixed", "limits"
+)
 FIRST_DRAW = derive(0, "inputs", 0)  # at the default seed, which gets the test's own
 SEEDS = 2**20  # a task may use its seed as a value, such as the mean of what it draws
 
@@ -50,7 +52,7 @@ _modules = Modules()  # a process works on one task
 class Kernel(nn.Module):
     def __init__(self, function: Callable[[Any], Any]) -> None:
         super().__init__()
-        vars(self)["function"] = function
+        self.function = function
 
     def forward(self, data: Any) -> Any:
         """A task compares values, whatever their dtypes. So a float64 sum of float32 asks for no float64 kernel."""
