@@ -329,7 +329,9 @@ class Runner:
 
     @property
     def enlarged(self) -> Mapping[str, int]:
-        return self.oracle.ask(requests.Enlarge(self.problem, self._uncut_sizes))
+        with suppress(Unable, BadInput):  # its inputs cannot be made without their values
+            return self.oracle.ask(requests.Enlarge(self.problem, self._uncut_sizes))
+        return {}
 
     # The facts that the policy needs
 
