@@ -82,15 +82,6 @@ def test_compiling_first_catches_what_only_the_compiler_minds():
     assert x.item() == 7
 
 
-def test_inline_assembly_is_not_emulated():
-    @triton.jit
-    def kernel(x):
-        tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [tl.load(x)], dtype=tl.float32, is_pure=True, pack=1)
-
-    with pytest.raises(NotEmulated, match=r"inline assembly at .*test_blame.py:\d+"):
-        kernel[(1,)](torch.zeros(1))
-
-
 @pytest.mark.parametrize(
     ("launch", "kind"),
     [

@@ -115,17 +115,6 @@ def test_shapes():
     assert results(kernel, 16) == torch.arange(16).view(2, 2, 4).permute(2, 0, 1).flip(2).flatten().tolist()
 
 
-def test_assertions_and_hints_are_ignored():
-    @triton.jit
-    def kernel(out, n):
-        tl.device_assert(n < 0, "negative")
-        assert n < 0
-        tl.assume(n < 0)
-        tl.store(out, tl.multiple_of(n, 16))
-
-    assert results(kernel, 1, 5) == [5]
-
-
 def test_a_jit_function_cannot_be_called_from_the_host():
     with pytest.raises(RuntimeError, match="outside of the scope of a kernel"):
         tl.cdiv(4, 2)

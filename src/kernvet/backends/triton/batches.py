@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from kernvet.backends.triton import atomics
-from kernvet.backends.triton.device import Divergence, Handover, TooWide, device
+from kernvet.backends.triton.device import Divergence, Handover, Program, TooWide, device
 from kernvet.backends.triton.errors import forget
 from kernvet.backends.triton.ledger import Ledger, Unmarked
 from kernvet.backends.triton.loops import SAMPLE
@@ -21,10 +21,11 @@ from kernvet.backends.triton.meter import PROGRAM
 from kernvet.backends.triton.regions import regions_of
 from kernvet.core.aborts import Abort
 
-MAX_LANES = 2**17  # of one value, over all the programs of a batch: larger arrays fall out of the processor's cache
+MAX_LANES = 2**18  # of one value, over all the programs of a batch: larger arrays fall out of the processor's cache
 MAX_PROGRAMS = 1024  # of a batch: by then Python's share of the time is gone
 MAX_SPLITS = 12  # each starts its programs again, so those that keep diverging then run singly
-REMEMBERED_VARIANTS = 1024
+REMEMBERED_VARIANTS = 1024  # an autotuner may have hundreds
+KEPT_BYTES = 48 * 2**20  # room for the live values of a batch
 
 
 class _Costly(Handover):
@@ -42,6 +43,12 @@ class _Habits:
 @functools.lru_cache(REMEMBERED_VARIANTS)
 def _habits(kernel: Any, constants: tuple[int, ...]) -> _Habits:
     return _Habits()
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """glibc gives memory back, to fault it in again, unless it is less than twice the largest block yet freed."""
+    np.empty(KEPT_BYTES // 2, np.uint8)
 
 
 class Batch:
@@ -85,6 +92,7 @@ class Batches:
         self._body, self._programs, self._regions = body, programs, regions_of(values)
         self._habits = _habits(kernel, tuple(value for value in values.values() if type(value) is int))
         self._ledger = Ledger(self._regions, self._habits.stored, len(programs))
+        _keep_freed_memory()
         self._resume: int | None = 0  # the first program for which a batch may be tried again
         self._is_sampled = False  # whether the budget has seen enough programs to have refused a uniform launch
 
@@ -162,7 +170,7 @@ class Batches:
         return width
 
     def _run(self, batch: Batch, room: int) -> int:
-        before = device.ticks, device.budget
+        before, device.program = (device.ticks, device.budget), Program()
         device.ticks, device.budget, device.batch, device.room = PROGRAM, batch, batch, room
         try:
             self._body()

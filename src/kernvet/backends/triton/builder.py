@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,10 @@ import triton.language as tl
 from triton.language.semantic import TritonSemantic
 from triton.runtime.interpreter import InterpreterBuilder
 
-from kernvet.backends.triton import atomics, formats, libdevice, memory, meter
-from kernvet.backends.triton.device import alone, device, make_room, source_line
+from kernvet.backends.triton import assembly, atomics, formats, libdevice, memory, meter
+from kernvet.backends.triton.device import alone, device, make_room
 from kernvet.backends.triton.tiles import TileHandle
 from kernvet.backends.triton.values import Handle, Shape, as_tensor, expanded, kind_of, of_one, plain, wrap
-from kernvet.core.aborts import NotEmulated
 
 _UPDATES: dict[str, Callable[..., np.ndarray]] = {
     **dict.fromkeys(["ADD", "FADD"], np.add),
@@ -42,7 +42,8 @@ _ROUNDED_ONCE = frozenset({np.add, np.subtract, np.multiply})  # numpy computes 
 
 class Accesses:
     def create_addptr(self, pointers: Handle, offsets: Handle) -> Handle:
-        return Handle(memory.advance(pointers.lanes, offsets.lanes, pointers.dtype), pointers.dtype, pointers.shape)
+        moved = memory.advance(memory.width_of(pointers.dtype), pointers.lanes, offsets.lanes)
+        return Handle(moved, pointers.dtype, pointers.shape)
 
     def create_load(self, pointers: Handle, *hints: Any) -> Handle:
         return self.create_masked_load(pointers, None, None, *hints)
@@ -378,8 +379,8 @@ class Builder(Accesses, Shapes, InterpreterBuilder):
         arrays = (_fitted(operand, shape).full for operand in operands)
         return _rounded(libdevice.function(symbol)(*arrays), result.scalar, shape)
 
-    def create_inline_asm(self, *_: Any) -> None:
-        raise NotEmulated(f"the inline assembly at {source_line()} needs a GPU")
+    def create_inline_asm(self, text: str, constraints: str, operands: Any, types: Any, _pure: bool, pack: int) -> Any:
+        return SimpleNamespace(get_result=assembly.run(text, constraints, operands, types, pack).__getitem__)
 
 
 def _matrices(values: np.ndarray, shape: Shape, working: np.dtype) -> np.ndarray:

@@ -4,6 +4,7 @@ It is asked in a forked child, where it may crash, and where interpreted functio
 """
 
 import contextlib
+import functools
 import gc
 import hashlib
 import inspect
@@ -14,7 +15,7 @@ import signal
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import IO, Any, NoReturn
 
@@ -30,9 +31,9 @@ from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
 from kernvet.backends.compilers import compilation
-from kernvet.backends.triton import target
+from kernvet.backends.triton import ptx, target
 from kernvet.backends.triton.errors import KernelCompileError, is_refusal
-from kernvet.backends.triton.meter import Meter, note
+from kernvet.backends.triton.meter import Meter, metered, note
 from kernvet.backends.triton.rewriter import def_line, definition
 from kernvet.core.caches import cache_folder
 from kernvet.core.targets import KIB, TARGETS
@@ -62,6 +63,7 @@ class Opinion:
     unchecked: str | None = None  # why the compiler gave no answer
     passed_over: bool = False  # whether an autotuner would meet the rejection by trying another configuration
     refusal: bool = False  # whether the rejection is of these sizes only
+    widths: dict[str, int] | None = None  # of its accesses, if that was the question
 
     def raise_rejection(self) -> None:
         if self.rejection:
@@ -160,6 +162,13 @@ def _refusal(error: Exception, printed: str) -> str:
 
 
 def _compile(kernel: JITFunction, args: tuple[Any, ...], kwargs: dict[str, Any], name: str | None) -> Needs:
+    module, source, options = _front_end(kernel, args, kwargs)
+    if name is None:
+        return {}
+    return _remembered(_key(name, options, module), lambda: _lower(module, source, options, TARGETS[name]))
+
+
+def _front_end(kernel: JITFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ASTSource, Any]:
     backend = target.backend()
     bound = create_function_from_signature(kernel.signature, kernel.params, backend)(*args, **kwargs)
     options, signature, constants, attributes = kernel._pack_args(backend, kwargs, *bound)
@@ -168,25 +177,38 @@ def _compile(kernel: JITFunction, args: tuple[Any, ...], kwargs: dict[str, Any],
     backend.load_dialects(context)
     source = ASTSource(kernel, signature, constants, attributes)
     functions = backend.get_codegen_implementation(options)
-    module = source.make_ir(backend.target, options, functions, backend.get_module_map(), context)
-    if name is None:
-        return {}
-    tools = f"{triton.__version__} {triton.__file__} {backend.hash()} {get_cache_invalidating_env_vars()}"
-    key = hashlib.sha256(f"{tools} {name} {options} {module}".encode()).hexdigest()
-    return _remembered(key, lambda: _lower(module, source, options, TARGETS[name]))
+    return source.make_ir(backend.target, options, functions, backend.get_module_map(), context), source, options
 
 
-def _lower(module: Any, source: ASTSource, options: Any, shared: int) -> Needs:
+def _key(question: str, options: Any, module: Any) -> str:
+    tools = f"{triton.__version__} {triton.__file__} {target.backend().hash()} {get_cache_invalidating_env_vars()}"
+    return hashlib.sha256(f"{tools} {question} {options} {module}".encode()).hexdigest()
+
+
+def _stages(module: Any, source: ASTSource, options: Any) -> Iterator[tuple[str, Any, dict[str, Any]]]:
     """Triton's own `compile` would first hash all of its own binary, which takes longer than a small kernel does."""
     backend = target.backend()
     stages: dict[str, Any] = {}
     backend.add_stages(stages, options, source.language)
     metadata = {"target": backend.target, **vars(options)}
-    for stage in stages.values():
+    for name, stage in stages.items():
         module = stage(module, metadata)
+        yield name, module, metadata
+
+
+def _widths(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any], name: str, _printed: Any) -> Opinion:
+    leave_the_interpreter()
+    with metered(None, target=name):
+        module, source, options = _front_end(kernel, args, kwargs)
+        texts = (text for stage, text, _ in _stages(module, source, options) if stage == "ptx")
+        return Opinion(widths=_remembered(_key("widths", options, module), lambda: ptx.access_widths(next(texts))))
+
+
+def _lower(module: Any, source: ASTSource, options: Any, shared: int) -> Needs:
+    for _, _, metadata in _stages(module, source, options):
         needs = {
             "shared": metadata.get("shared") or 0,
-            "threads": metadata["num_warps"] * backend.target.warp_size,
+            "threads": metadata["num_warps"] * metadata["target"].warp_size,
             "columns": metadata.get("tmem_size") or 0,
         }
         if _lack(needs, shared):  # the kernels that do not fit are the slowest to assemble
@@ -239,9 +261,29 @@ def vet(kernel: InterpretedFunction, args: tuple[Any, ...], kwargs: dict[str, An
 
 
 def opinion(kernel: InterpretedFunction, args: tuple[Any, ...], kwargs: dict[str, Any], meter: Meter) -> Opinion:
+    return _asked(kernel, args, kwargs, meter, meter.target, judge)
+
+
+def access_widths(kernel: InterpretedFunction, args: Any, kwargs: dict[str, Any], meter: Meter) -> dict[str, int]:
+    """As `ptx.access_widths` gives them, on the target if it is NVIDIA's."""
+    name = meter.target if meter.target and meter.target.startswith("sm_") else target.DEFAULT
+    found = _asked(kernel, args, kwargs, meter, name, _widths)
+    if found.widths is None:
+        note(meter.unchecked, f"whether a false hint of {kernel.__name__} does harm: {found.unchecked}")
+    return found.widths or {}
+
+
+def _asked(
+    kernel: InterpretedFunction,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    meter: Meter,
+    name: str | None,
+    question: Callable[..., Opinion],
+) -> Opinion:
     """Each variant is asked about once in a process."""
     try:
-        variant = kernel, meter.target, _variant(kernel, args, kwargs, meter.target)
+        variant = kernel, name, question, _variant(kernel, args, kwargs, name)
     except Exception as error:  # if the arguments are at fault, the launch will say so
         return Opinion(unchecked=brief(repr(error)))
     if variant not in _known:
@@ -249,7 +291,7 @@ def opinion(kernel: InterpretedFunction, args: tuple[Any, ...], kwargs: dict[str
             return Opinion(unchecked=f"this call has already spent {METER_SECONDS} s on compiling")
         started = time.monotonic()
         with compilation():
-            _known[variant] = _ask(kernel, args, kwargs, meter.target)
+            _known[variant] = _ask(functools.partial(question, kernel, args, kwargs, name))
         meter.compile_seconds += time.monotonic() - started
     return _known[variant]
 
@@ -274,12 +316,12 @@ def _specialisable(value: Any) -> Any:
     return tl.constexpr(value) if isinstance(value, InterpretedFunction) else value
 
 
-def _ask(kernel: InterpretedFunction, args: tuple[Any, ...], kwargs: dict[str, Any], name: str | None) -> Opinion:
+def _ask(question: Callable[..., Opinion]) -> Opinion:
     try:
         with tempfile.TemporaryFile() as answer, warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # forking with threads: the child needs none
             if (child := os.fork()) == 0:
-                _answer(answer, kernel, args, kwargs, name)
+                _answer(answer, question)
             status = _wait(child)
             answer.seek(0)
             if text := answer.read():
@@ -303,7 +345,7 @@ def _wait(child: int) -> int:
                 os.killpg(child, signal.SIGKILL)
 
 
-def _answer(file: IO[bytes], kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any], name: str | None) -> NoReturn:
+def _answer(file: IO[bytes], question: Callable[..., Opinion]) -> NoReturn:
     try:
         os.setpgid(0, 0)
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
@@ -313,7 +355,7 @@ def _answer(file: IO[bytes], kernel: Any, args: tuple[Any, ...], kwargs: dict[st
             for stream in (1, 2):
                 os.dup2(log.fileno(), stream)
             try:
-                found = judge(kernel, args, kwargs, name, lambda: _contents(log))
+                found = question(lambda: _contents(log))
             except Exception as error:
                 found = Opinion(unchecked=f"the compiler failed: {brief(f'{type(error).__name__}: {error}')}")
         os.write(file.fileno(), json.dumps(asdict(found)).encode())

@@ -38,6 +38,7 @@ class Program:
     index: Index = (0, 0, 0)
     trail: int = 0  # a running sum of hashes of the addresses that it has read
     away: int = 0  # ticks that passed while it was suspended
+    false_hint: str | None = None  # the first that it has given the compiler
 
 
 @dataclass(slots=True)
@@ -47,10 +48,11 @@ class Device:
     float_atomics: bool = False
     grid: Index = (1, 1, 1)
     program: Program = field(default_factory=Program)
-    batch: Any = None  # the programs that run in step, in place of `program`
+    batch: Any = None  # the programs that run in step
     room: int = sys.maxsize  # the largest block that each of them may hold
     writes: int = 0  # grows whenever memory may have changed
     loops: list[Any] = field(default_factory=list)  # the `while` loops that unfinished programs are inside
+    compiled: Any = None  # what can be learnt of the launch's compiled form
     budget: Any = None
     scheduler: Any = None
     watch: Any = None  # told of every access, while races are looked for

@@ -129,7 +129,7 @@ def converted(values: np.ndarray, target: np.dtype) -> np.ndarray:
     """As `astype`."""
     if values.size < _QUICKER_BY_TORCH or {values.dtype, target} != _HALF_AND_SINGLE:
         return values.astype(target, copy=False)
-    source, result = np.require(values, requirements="CW").reshape(-1), np.empty(values.size, target)
+    source, result = np.require(values, requirements=["C", "W"]).reshape(-1), np.empty(values.size, target)
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         for start in range(0, source.size, _ONE_THREAD):
             piece = slice(start, start + _ONE_THREAD)

@@ -3,9 +3,10 @@
 import functools
 import importlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from kernvet.backends import attempts
+from kernvet.backends.compilers import when_imported
 from kernvet.backends.triton import meter
 from kernvet.core.aborts import NotEmulated
 
@@ -134,4 +135,11 @@ def _driver() -> None:
     triton.testing.do_bench_cudagraph = target.do_bench_cudagraph
 
 
-_REPAIRS = (_launches, _device_functions, _types, _autotuning, _driver)
+def _gluon() -> None:
+    def refuse(kernel: Any, /, *_args: Any, **_kwargs: Any) -> NoReturn:
+        raise NotEmulated(f"{kernel.__name__} is written in Gluon, which needs a GPU")
+
+    when_imported("triton.experimental.gluon._runtime", lambda module: setattr(module.GluonJITFunction, "run", refuse))
+
+
+_REPAIRS = (_launches, _device_functions, _types, _autotuning, _driver, _gluon)

@@ -14,10 +14,11 @@ from triton.language.extra.cuda import libdevice as cuda_libdevice
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITCallable
 
-from kernvet.backends.triton import loops, meter, recipes, reductions
+from kernvet.backends.triton import loops, meter, promises, recipes, reductions
 from kernvet.backends.triton.device import device
 from kernvet.backends.triton.loops import watched
 from kernvet.backends.triton.operators import binary, boolean, charged, unary
+from kernvet.backends.triton.promises import device_assert
 from kernvet.backends.triton.values import Handle, Tensor, as_tensor, integer, kind_of, plain, truth, typed, wrap
 
 BINARY = {
@@ -28,8 +29,8 @@ BINARY = {
 UNARY = {ast.USub: "neg", ast.UAdd: "pos", ast.Not: "not", ast.Invert: "invert"}
 Function = Callable[..., Any]
 __all__ = [
-    "assigned", "attribute", "binary", "boolean", "callee", "choose", "plain", "subscript", "truth", "unary",
-    "unpacked", "watched",
+    "assigned", "attribute", "binary", "boolean", "callee", "choose", "device_assert", "plain", "subscript", "truth",
+    "unary", "unpacked", "watched",
 ]  # fmt: skip
 
 _WHOLE_AXIS = slice(None)
@@ -104,23 +105,23 @@ def _isinstance(value: Any, kinds: Any) -> bool:
     return isinstance(value, tuple(tuple if kind is tl.tuple else kind for kind in kinds))
 
 
-def _hint(input: Any, values: Any) -> Any:
-    return input
-
-
 def _ignored(*_: Any, **__: Any) -> None:
-    """Printing changes no result, a GPU skips assertions unless it is debugging, and launches never overlap here."""
+    """Printing changes no result, and launches never overlap here."""
 
 
 _REPLACED: dict[Any, Function] = {
     **dict.fromkeys([range, tl.range], loops.device_range),
-    **dict.fromkeys([tl.multiple_of, tl.max_contiguous, tl.max_constancy], _hint),
-    **dict.fromkeys([print, tl.device_print, tl.static_print, tl.device_assert, tl.assume], _ignored),
+    **dict.fromkeys([print, tl.device_print, tl.static_print], _ignored),
     **dict.fromkeys([tl.extra.cuda.gdc_wait, tl.extra.cuda.gdc_launch_dependents], _ignored),
     **dict.fromkeys([core.reduce, tl.tensor.reduce], _counted(reductions.reduce)),
     **dict.fromkeys([core.associative_scan, tl.tensor.associative_scan], _counted(reductions.associative_scan)),
     core._reduce_with_indices: _counted(reductions.reduce_with_indices),
     core.map_elementwise: _counted(reductions.map_elementwise),
+    tl.multiple_of: promises.multiple_of,
+    tl.max_contiguous: promises.max_contiguous,
+    tl.max_constancy: promises.max_constancy,
+    tl.assume: promises.assume,
+    tl.device_assert: promises.device_assert,
     tl.static_range: loops.static_range,
     tl.static_assert: _static_assert,
     tl.tuple: lambda values, type=None: tuple(values),
@@ -166,15 +167,17 @@ def attribute(owner: Any, name: str) -> Any:
     return plain(found)
 
 
-def subscript(owner: Any, key: Any) -> Any:
+def subscript(owner: Any, key: Any, axes: tuple[bool | None, ...] | None) -> Any:
+    """`axes` is the key as `_widened` takes it, if the source shows that."""
     if not isinstance(owner, tl.tensor):
         return plain(owner[integer(key) if isinstance(key, tl.tensor) else key])
     owner, keys = owner if isinstance(owner, Tensor) else typed(owner), key if type(key) is tuple else (key,)
-    if found := _widened(type(owner), tuple([k if k is None else k == _WHOLE_AXIS for k in keys])):
+    kind: Any = type(owner)
+    if found := _widened(kind, axes or tuple(k if k is None else k == _WHOLE_AXIS for k in keys)):
         device.ticks += meter.QUICK_OP
         (kind, index), held = found, owner.handle
         return wrap(kind, Handle(held.lanes[index], held.dtype, kind.block))
-    return charged(recipes.checked(Tensor.__getitem__, (owner, list(keys)), {}))
+    return charged(recipes.call(Tensor.__getitem__, (owner, list(keys)), {}))
 
 
 @functools.cache

@@ -14,10 +14,10 @@ from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction, mangle_type
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from kernvet.backends.triton import compiler, formats, memory, races, target
+from kernvet.backends.triton import compiler, formats, memory, promises, races, target
 from kernvet.backends.triton.builder import semantic
-from kernvet.backends.triton.device import HELPERS
-from kernvet.backends.triton.meter import Meter
+from kernvet.backends.triton.device import HELPERS, Program, device
+from kernvet.backends.triton.meter import Meter, note
 from kernvet.backends.triton.rewriter import definition
 from kernvet.backends.triton.scheduler import execute
 from kernvet.backends.triton.values import plain, scalar, tensor
@@ -25,6 +25,7 @@ from kernvet.core.aborts import NotEmulated
 
 MAX_GRID = (2**31 - 1, 65535, 65535)  # CUDA's limits
 _one_at_a_time = threading.RLock()  # there is one device
+_valid_options: set[tuple[Any, str]] = set()
 
 
 def launch(kernel: InterpretedFunction, args: tuple[Any, ...], kwargs: dict[str, Any], grid: Any, meter: Meter) -> None:
@@ -49,11 +50,15 @@ def _run(
     meter: Meter,
 ) -> None:
     meter.launches.append((kernel.__name__, sizes))
+    widths = functools.cache(lambda: compiler.access_widths(kernel, args, kwargs, meter))
+    device.compiled = promises.Compiled(list(values.values()), widths, functools.partial(note, meter.unchecked))
     try:
         (races.execute_watched if meter.races else execute)(kernel, values, sizes, meter)
     except Exception as error:
         compiler.opinion(kernel, args, kwargs, meter).raise_rejection()
         raise NotEmulated(f"the interpreter cannot run {kernel.__name__}{_where(error)}: {error!r}") from error
+    finally:
+        device.compiled, device.program = None, Program()
 
 
 def _where(error: Exception) -> str:
@@ -71,8 +76,9 @@ def bind(function: JITFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     if unknown := options.keys() - _option_names(target.backend()):
         target.leave_to_vendor(f"the launch option {min(unknown)}")
         raise KeyError(f"Keyword argument {min(unknown)} was specified but unrecognised")
-    if options:
+    if (asked := (target.backend(), repr(options))) not in _valid_options:
         target.backend().parse_options(dict(options))
+        _valid_options.add(asked)
     try:
         bound = function.signature.bind(*args, **{name: kwargs[name] for name in kwargs if name not in options})
     except TypeError as error:

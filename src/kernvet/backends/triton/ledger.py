@@ -1,5 +1,7 @@
 """What the batches of a launch did to memory: enough to show that their order cannot matter, and to undo them."""
 
+from typing import Any
+
 import numpy as np
 
 from kernvet.backends.triton.device import Handover
@@ -22,7 +24,7 @@ class Ledger:
     """
 
     def __init__(self, regions: list[Region], stored: set[str], programs: int) -> None:
-        self.numbering = np.dtype(np.int16 if programs < np.iinfo(np.int16).max else np.int32)
+        self.numbering: Any = np.int16 if programs < np.iinfo(np.int16).max else np.int32
         self._shared = np.iinfo(self.numbering).max
         self._regions = {name: region for region in regions for name in region.names}
         self._stored = stored

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import triton.language as tl
 
-from kernvet.backends.triton import formats, meter
+from kernvet.backends.triton import formats, meter, promises
 from kernvet.backends.triton.device import alone, device, source_line
 from kernvet.backends.triton.values import Handle, Shape, expanded, of_one
 from kernvet.core.aborts import NotEmulated, OutOfBounds
@@ -124,14 +124,21 @@ def _describe(address: int, width: int, buffers: tuple[Buffer, ...]) -> str:
 # The accesses.
 
 
-def advance(addresses: np.ndarray, offsets: np.ndarray, dtype: tl.pointer_type) -> np.ndarray:
-    distances = offsets.astype(np.int64)
-    distances *= formats.storage(dtype.element_ty).itemsize
-    return (addresses.view(np.int64) + distances).view(np.uint64)
+def advance(step: int, addresses: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """By elements of `step` bytes. A negative offset wraps, and so does the sum."""
+    distances = offsets.astype(formats.ADDRESS)
+    distances *= step
+    return np.add(addresses, distances, out=distances if distances.shape == addresses.shape else None)
+
+
+def width_of(dtype: tl.pointer_type) -> int:
+    return formats.storage(dtype.element_ty).itemsize
 
 
 def load(pointers: Handle, mask: Handle | None, other: np.ndarray | None, *, volatile: bool = False) -> Handle:
     """Lanes that are masked off take `other`, or zero."""
+    if device.program.false_hint:
+        pointers, mask = promises.as_compiled("load", pointers, mask)
     dtype, reach = pointers.dtype.element_ty, locate(pointers, mask)
     if reach is None:
         return _load_alone(pointers, _data(mask), other, volatile)
@@ -149,6 +156,8 @@ def load(pointers: Handle, mask: Handle | None, other: np.ndarray | None, *, vol
 
 
 def store(pointers: Handle, values: Handle, mask: Handle | None) -> None:
+    if device.program.false_hint:
+        pointers, mask = promises.as_compiled("store", pointers, mask)
     reach = locate(pointers, mask)
     if reach is None:
         live = _unless_full(_data(mask))

@@ -63,7 +63,7 @@ def direct(name: str, left: Any, right: Any) -> Operator | None:
     if ufunc := _DIRECT.get((a_type.name, b_type.name), {}).get(name):
         dtype = tl.int1 if name in _COMPARISONS else max(a_type, b_type, key=lambda each: each.primitive_bitwidth)
     elif name == "add" and a_type.is_ptr() and not a_type.element_ty.is_block() and b_type.name in ("int32", "int64"):
-        ufunc, dtype = functools.partial(memory.advance, dtype=a_type), a_type
+        ufunc, dtype = functools.partial(memory.advance, memory.width_of(a_type)), a_type
     else:
         return None
     return _applying(name, ufunc, _reader(left, a_type, shape), _reader(right, b_type, shape), kind_of(dtype, shape))

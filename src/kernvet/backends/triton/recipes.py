@@ -89,6 +89,8 @@ def _form(values: Iterable[Any], handles: list[Any]) -> list[Any]:
             form.append((kind, value.hex()))  # which tells the zeros apart
         elif isinstance(value, tl.dtype):
             form.append((kind, value.name))
+        elif kind is slice:
+            form.append((kind, *_form((value.start, value.stop, value.step), handles)))
         elif kind is tuple or kind is list:
             form.append((kind, *_form(value, handles)))
         elif isinstance(value, _DESCRIPTOR):

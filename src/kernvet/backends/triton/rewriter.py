@@ -14,6 +14,8 @@ from kernvet.backends.triton.device import HELPERS
 from kernvet.backends.triton.language import BINARY, UNARY
 from kernvet.backends.triton.values import plain
 
+_LANGUAGE = ("tl", "triton.language")
+
 
 @functools.cache
 def definition(kernel: InterpretedFunction) -> JITFunction:
@@ -53,6 +55,24 @@ def _deferred(body: ast.expr) -> ast.expr:
     return ast.Lambda(ast.arguments([], [], None, [], [], None, []), body)
 
 
+def _axes(key: ast.expr) -> Any:
+    """Of a subscript such as `[:, None]`: for each axis of the result, True if it is an old one and None if new."""
+    words = [ast.unparse(item) for item in (key.elts if isinstance(key, ast.Tuple) else [key])]
+    return tuple(word == ":" or None for word in words) if set(words) <= {":", "None"} else None
+
+
+def _is_named(function: ast.expr, name: str) -> bool:
+    return isinstance(function, ast.Attribute) and function.attr == name and ast.unparse(function.value) in _LANGUAGE
+
+
+def _or_zero(test: ast.expr) -> ast.expr | None:
+    """`x >= 0` for `x > 0`."""
+    match test:
+        case ast.Compare(ast.Name() as name, [ast.Gt()], [ast.Constant(0) as zero]):
+            return ast.copy_location(ast.Compare(copy.deepcopy(name), [ast.GtE()], [zero]), test)
+    return None
+
+
 class _Rewriter(ast.NodeTransformer):
     def __init__(self, local_names: set[str]) -> None:
         self._local_names = local_names
@@ -81,10 +101,14 @@ class _Rewriter(ast.NodeTransformer):
         return node if stored else _helper("attribute", node, self.visit(node.value), node.attr)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
-        stored = isinstance(node.ctx, ast.Store)
-        return node if stored else _helper("subscript", node, self.visit(node.value), self.visit(node.slice))
+        if isinstance(node.ctx, ast.Store):
+            return node
+        axes = ast.Constant(_axes(node.slice))
+        return _helper("subscript", node, self.visit(node.value), self.visit(node.slice), axes)
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
+        if _is_named(node.func, "assume") and node.args and (weaker := _or_zero(node.args[0])):
+            node.keywords.append(ast.keyword("or_zero", _deferred(weaker)))
         self.generic_visit(node)
         node.func = _helper("callee", node, node.func)
         return node
@@ -131,7 +155,8 @@ class _Rewriter(ast.NodeTransformer):
         return self.visit(ast.copy_location(ast.Assign([node.target], value), node))
 
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:
-        return ast.copy_location(ast.Expr(self.visit(node.test)), node)  # a device assertion, which a GPU skips
+        words = ast.unparse(node.test)
+        return ast.copy_location(ast.Expr(_helper("device_assert", node, self.visit(node.test), words)), node)
 
     def visit_If(self, node: ast.If) -> ast.stmt:
         self.generic_visit(node)

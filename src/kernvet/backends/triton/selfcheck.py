@@ -129,6 +129,21 @@ def waiting_programs(x: tl.tensor) -> None:
 
 
 @triton.jit
+def programs_in_step(x: tl.tensor) -> None:
+    """The second turn of the loop repeats what the type checker said in the first."""
+    lanes = (tl.arange(0, 4)[:, None] + tl.program_id(0)).to(tl.float16)
+    for _ in range(2):
+        lanes = tl.where(lanes > 1, lanes * 2, -lanes)
+    if tl.program_id(0) > 0:
+        tl.atomic_add(x, tl.sum(lanes).to(tl.float32))
+
+
+@triton.jit
+def inline_assembly(x: tl.tensor) -> None:
+    tl.store(x, tl.inline_asm_elementwise("ex2.approx.f32 $0, $1;", "=f,f", [tl.load(x)], tl.float32, True, 1))
+
+
+@triton.jit
 def tuned_launches(x: tl.tensor, step: tl.tensor, lanes: tl.constexpr) -> None:
     tl.store(x, tl.load(x) + step + 0 * tl.sum(tl.arange(0, lanes)))
 
@@ -147,6 +162,8 @@ CHECKS: list[tuple[Any, int, object]] = [
     (loop_counters, 1, -1.0),
     (math_functions, 1, 10.0),
     (waiting_programs, 2, 7.0),
+    (programs_in_step, 3, 96.0),
+    (inline_assembly, 1, 8.0),
     (bounds_checks, 1, OutOfBounds),
     (tuned_launches, 2, 7.0),
 ]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import triton.language as tl
 
-from kernvet.backends.triton import formats
+from kernvet.backends.triton import formats, memory
 from kernvet.backends.triton.device import device, make_room, source_line
 from kernvet.backends.triton.errors import FalsePromise
 from kernvet.backends.triton.values import Handle
@@ -61,7 +61,7 @@ class TileHandle:
             _demand_alignment(stride.lanes * self._width() * (size.lanes > 1), f"its stride {axis} is")
 
     def _width(self) -> int:
-        return formats.storage(self.base.dtype.element_ty).itemsize
+        return memory.width_of(self.base.dtype)
 
 
 def _demand_alignment(counts: np.ndarray, what: str) -> None:
