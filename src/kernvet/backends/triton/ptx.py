@@ -8,6 +8,7 @@ from typing import NamedTuple
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _OPERAND = re.compile(r"\{[^}]*\}|[^,\s][^,]*")
 _FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"(.*)"', re.MULTILINE)
+_INLINE = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)  # LLVM may count its lines as the source's
 _EVENT = re.compile(
     r"\.loc\s+(?P<file>\d+)\s+(?P<line>\d+)"
     r"|\b(?P<kind>ld|st)\.(?:\w+\.)*?global\S*?(?:\.v(?P<lanes>\d))?\.[a-z](?P<bits>\d+)\s"
@@ -36,7 +37,7 @@ def access_widths(text: str) -> dict[str, int]:
         raise ValueError("the compiled kernel has no line numbers")
     widths: dict[str, int] = {}
     place = ""
-    for event in _EVENT.finditer(text):
+    for event in _EVENT.finditer(_INLINE.sub(lambda found: found[0].replace(".loc", ""), text)):
         if event["file"]:
             place = f"{files[event['file']]}:{event['line']}"
             continue
