@@ -137,3 +137,4 @@ class _Chooser:
         yield from (each(axis, 3 * axis.step) for axis in axes)
         yield from (self.past_short_indices(axis) for axis in axes)
         yield from (self.largest(axis, (HALF_COUNTS,)) for axis in axes)
+        yield from (each(axis, axis.given + 4 * axis.step) for axis in axes)  # gets past a refusal of unaligned rows
