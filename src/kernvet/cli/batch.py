@@ -163,7 +163,9 @@ def _plan(
         told = f"Passed over, by their names or places: {listed(left)}."
         console.console_on(sys.stderr).print(plain(told, "yellow"))
     if not found:
-        raise BadInput(f"{folder} holds no problem.py with a candidate beside it, no solution and no KernelBench run.")
+        raise BadInput(
+            f"{folder} holds no problem.py or task.yml with a candidate, no solution and no KernelBench run."
+        )
     tasks, cases, sources = [], [], cache(lambda path: neighbours.sources_of(replace(like, path=path)))
     for pair in found:
         if discovery.shard_of(pair.candidate, folder, shard[1]) == shard[0]:
