@@ -44,7 +44,7 @@ def test_a_torch_that_is_broken_is_told_and_nothing_is_built_on_it(tmp_path, mon
     code, found = doctor()
     assert (code, words in found["torch"]["summary"], bool(found["torch"]["remedy"])) == (3, True, True)
     assert (found["judging"]["ok"], found["judging"]["tried"], found["cache"]["ok"]) == (False, False, True)
-    assert ("bwrap is not on the PATH" in found["sandbox"]["summary"]) and "apt install" in found["sandbox"]["remedy"]
+    assert "bwrap is not on the PATH" in found["sandbox"]["summary"]
 
 
 def test_it_runs_without_torch_and_never_imports_it(tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ from kernvet.numerics.formats import Arithmetic
 from kernvet.oracle.expected import Grounds, Made
 from kernvet.oracle.runner import Runner
 from kernvet.problems.pair import Problem
+from kernvet.problems.source import Traits
 from kernvet.tensors.trees import Arguments, Outputs
 
 
@@ -19,6 +20,7 @@ def under():
         reference = SimpleNamespace(
             contracts=contracts,
             device="cpu",
+            traits=Traits(),
             stateful=False,
             stepped=False,
             resized=False,

@@ -159,7 +159,7 @@ def test_the_interpreter_reduces_what_torch_need_not(check, files):
         ("", "at <= n", "wrong", "x_ptr"),
         ("at = tl.no_such_function(at)", "at < n", "error", "no_such_function"),
         (
-            "at = tl.inline_asm_elementwise('mov.b32 $0, $1;', '=r,r', [at], tl.int32, True, 1)",
+            "at = tl.inline_asm_elementwise('brev.b32 $0, $1;', '=r,r', [at], tl.int32, True, 1)",
             "at < n",
             "inconclusive",
             "assembly",

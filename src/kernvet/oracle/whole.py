@@ -38,12 +38,13 @@ class Whole:
     def __init__(self, problem: Problem, small: Cases, rows: int, batch: int) -> None:
         if small.reference.stateful or small.random:
             raise Unusable("the reference keeps state or is random")
-        self.small, self.rows, self.batch, self.effects = small, rows, batch, small.own.runner.effects[0]
+        self.small, self.rows, self.batch, runner = small, rows, batch, small.own.runner
+        self.effects = {name: output for name, output in runner.effects[0].items() if output not in runner.scratch}
         source, device = small.reference.opener(problem), small.reference.device
         self.drawn = Arguments.of(*source.inputs(derive(problem.seed, "inputs", 0)))
         model = ready(source.constructor(problem.seed)(), problem.mode, device)
         there = all(tensor.device == torch.device(device) for tensor in self.drawn.tensors.values())
-        inputs = self.drawn if there and not self.effects else self.drawn.on(device)
+        inputs = self.drawn if there and not runner.effects[0] else self.drawn.on(device)
         returned = {"output": inputs.call(model)}
         self.own = Outputs.of(returned | left_behind(model, {}, inputs.tensors, self.effects), copy=False)
         small.reference.source.activate()
@@ -76,7 +77,7 @@ class Whole:
     def _fits(self, whole: Mapping[str, Tensor], small: Mapping[str, Tensor]) -> bool:
         """Whether each output has the batch as its first axis."""
         wanted = {name: (self.batch, *t.shape[1:]) for name, t in small.items() if t.shape[:1] == (self.rows,)}
-        return wanted == {name: tuple(tensor.shape) for name, tensor in whole.items()}
+        return all(wanted.get(name) == tensor.shape for name, tensor in whole.items())
 
     def _part(self, tensors: Mapping[str, Tensor], start: int) -> dict[str, Tensor]:
         return {name: tensor[start : start + self.rows] for name, tensor in tensors.items()}

@@ -1,5 +1,7 @@
 """Assertions, assumptions, hints and the alignment of descriptors."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 import triton
@@ -143,7 +145,5 @@ def test_descriptors_must_be_aligned(shift, height, stride, column, words):
     def kernel(x, shift, height, stride, column):
         tl.make_tensor_descriptor(x + shift, [height, 6], [stride, 1], [2, 4]).load([0, column])
 
-    if not words:
-        return kernel[(2,)](torch.zeros(32), shift, height, stride, column)
-    with pytest.raises(FalsePromise, match=f"misaligned descriptor: .*{words} bytes past"):
+    with pytest.raises(FalsePromise, match=f"misaligned descriptor: .*{words} bytes past") if words else nullcontext():
         kernel[(2,)](torch.zeros(32), shift, height, stride, column)
