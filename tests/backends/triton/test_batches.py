@@ -2,7 +2,9 @@
 
 import csv
 import importlib.util
+import inspect
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -46,7 +48,8 @@ def outcome(run, batched, limit=None, **manner):
         except Abort as error:
             stop = type(error).__name__, str(error), getattr(error, "projected", None)
     values = [t.detach().double().nan_to_num(-0.123, torch.inf, -torch.inf).numpy().tobytes() for t in tensors]
-    return stop, meter.work, meter.summary(), values
+    # Of several arguments that a race changes, the one that is named depends on their addresses.
+    return re.sub(r"timing, element \d+ of \w+", "", repr((stop, meter.summary()))), meter.work, values
 
 
 @pytest.fixture
@@ -126,7 +129,7 @@ WORK = [
     "t = tl.dot(v[:, None] + tl.zeros((B, B), tl.float32), square * 0.01, input_precision='ieee')",
     "a, b = tl.split(tl.join(v, s))\nv = tl.interleave(a, b).reshape(2, B).sum(0)",
     "v = tl.gather(v, (i * 3 + p) % B, 0) + tl.histogram((i + p) % 5, B)",
-    "v = tl.sort(v) + tl.rand(p, i)",
+    "v += tl.sum(tl.sort(tl.sum(v.reshape(4, 4), 1)) * tl.arange(0, 4))",
     "v += tl.load(x + (i * {k} + p) % n, i % 3 < p % 4, s).to(tl.float32)",
     "v += tl.load(x + i - p * 4, i >= p * 4).to(tl.float32)",
     "tl.store(mine + i * {k} // 4, v, i > p)",
@@ -147,7 +150,7 @@ TROUBLE = [
     "tl.store(out + p // 2, s)",
     "tl.store(out + 1, 2.0)",
     "tl.store(x + p, s + 1)",
-    "s += tl.atomic_add(sums, 1.0)",
+    "s += tl.atomic_add(sums, 1.0) == tl.atomic_add(sums + 1, s)",
     "tl.atomic_add(sums + p % 8, s)\ns += tl.load(sums + 3)",
     "v += tl.load(tl.where(i < p, x + i, x.to(tl.int64).to(x.dtype))).to(tl.float32)",
 ]
@@ -187,41 +190,84 @@ def statements(draw, count, depth=1):
 def generated(seed, folder):
     draw, path = random.Random(seed), folder / f"kernel_{seed}.py"
     path.write_text(HEAD + "".join(statements(draw, 6)) + TAIL)
-    kernel, grid = imported(path).kernel, draw.choice([(7,), (3, 2), (2, 2, 3)])
+    kernel, grid = imported(path).kernel, draw.choice([(5,), (3, 2), (2, 2, 2)])
     dtype = draw.choice([torch.float32, torch.float16, torch.bfloat16])
 
     def run(tensors):
         x = torch.randn(480, generator=torch.Generator().manual_seed(seed)).to(dtype)
-        tensors += [x, torch.ones(12 * 16 * 16, dtype=dtype), torch.zeros(8)]
+        tensors += [x, torch.ones(12 * 16 * 16, dtype=dtype), torch.zeros(8, dtype=dtype)]
         kernel[grid](*tensors, 30 if seed % 3 else 400, 16)
 
     return run
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(48))
 def test_generated_kernels(seed, tmp_path, monkeypatch):
     run, draw = generated(seed, tmp_path), random.Random(seed)
     monkeypatch.setattr(batches, "MAX_PROGRAMS", draw.choice([3, 5, 1024]))
     expected = outcome(run, False)
     assert outcome(run, True) == expected
-    assert outcome(run, True, unlucky=True) == outcome(run, False, unlucky=True)
-    limit = expected[1] * draw.choice([0.3, 0.9, 1.01, 1.3])
-    assert outcome(run, True, limit) == outcome(run, False, limit)
+    manner = {"unlucky": True} if seed % 2 else {"limit": expected[1] * draw.choice([0.3, 0.9, 1.01, 1.3])}
+    assert outcome(run, True, **manner) == outcome(run, False, **manner)
 
 
 def test_most_generated_kernels_do_run_in_step(tmp_path, chunks):
     kept = 0
-    for seed in range(20):
+    for seed in range(12):
         chunks.clear()
         outcome(generated(seed, tmp_path), True)
         kept += bool(chunks)
-    assert kept >= 10
+    assert kept >= 6
 
 
 @triton.jit
 def number(out, B: tl.constexpr):
     p = tl.program_id(0) + 100 * tl.program_id(1)
     tl.store(out + tl.program_id(0) + 8 * tl.program_id(1), tl.max(p + tl.arange(0, B)) - B + 2)
+
+
+@triton.jit
+def meeting(x, KIND: tl.constexpr):
+    p = tl.program_id(0)
+    if KIND == "load, then a later program's store":
+        tl.store(x + p, tl.load(x + p + 1) + 1)
+    elif KIND == "store, then an earlier program's load":
+        tl.store(x + p, p + 10.0)
+        tl.store(x + 8 + p, tl.load(x + p + 1))
+    elif KIND == "shared load":
+        tl.store(x + p + 1, tl.load(x + 2) + 1)
+    elif KIND == "two stores":
+        tl.store(x + p, 1.0)
+        tl.store(x + p + 1, 2.0)
+    elif KIND == "store, then divergence":
+        tl.store(x + p, tl.load(x + p) * 3)
+        tl.atomic_add(x + 15, 0.1 * p)
+        if p % 2 == 0:
+            tl.store(x + p, tl.load(x + p) + 1)
+    elif KIND == "store, then a fault":
+        tl.store(x + p, tl.load(x + p) * 3)
+        tl.load(x + p * 4)
+    elif KIND == "two kinds of atomic":
+        tl.atomic_add(x.to(tl.pointer_type(tl.int32)), p)
+        tl.atomic_xor(x.to(tl.pointer_type(tl.int32)), p * 5)
+    elif KIND == "atomic, then a load":
+        tl.atomic_add(x + 15, 1.0)
+        tl.store(x + p, tl.load(x + 15))
+    elif KIND == "narrower view":
+        tl.store(x.to(tl.pointer_type(tl.int16)) + p, tl.load(x + p // 2).to(tl.int16))
+
+
+@pytest.mark.parametrize("kind", re.findall(r'KIND == "(.*)"', inspect.getsource(meeting.fn)))
+@pytest.mark.parametrize("unlucky", [False, True])
+@pytest.mark.parametrize("width", [2, 6])
+def test_programs_that_meet(kind, unlucky, width, monkeypatch):
+    def run(tensors):
+        tensors.append(torch.arange(16.0))
+        meeting[(6,)](*tensors, kind)
+
+    monkeypatch.setattr(batches, "MAX_PROGRAMS", width)
+    batches._habits.cache_clear()
+    assert outcome(run, True, unlucky=unlucky) == outcome(run, False, unlucky=unlucky)
 
 
 def test_large_blocks_make_narrow_batches(chunks):

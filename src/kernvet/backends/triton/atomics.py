@@ -1,16 +1,15 @@
 """The atomics of a batch. While nothing reads what they find or leave, they can wait, and then be made in order."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from kernvet.backends.triton import formats, memory, meter
 from kernvet.backends.triton.device import Handover, TooWide, device
-from kernvet.backends.triton.ledger import Ledger
-from kernvet.backends.triton.values import Handle
+from kernvet.backends.triton.values import Handle, Shape
 
-MAX_DEFERRED = 2**22  # lanes of one batch, at about 14 bytes each
+MAX_DEFERRED = 2**22  # lanes of one chunk, at about 14 bytes each
 
 
 @dataclass
@@ -23,10 +22,13 @@ class Updates:
     programs: np.ndarray
 
 
-class _Unknown:
+class _Unknown(Handle):
     """What an atomic that has not been made yet found."""
 
-    def __getattr__(self, name: str) -> Any:
+    def __init__(self, dtype: Any, shape: Shape) -> None:
+        self.dtype, self.shape = dtype, shape
+
+    def __getattr__(self, name: str) -> NoReturn:
         raise Handover
 
 
@@ -49,8 +51,7 @@ def defer(pointers: Handle, mask: Handle | None, operation: Any, values: Handle)
         raise TooWide(2 * device.room) if batch.width > 1 else Handover
     each = meter.ATOMIC_ELEMENT + (meter.CONVERTED_ELEMENT if dtype.is_fp16() else 0)
     batch.charge(rounds * meter.QUICK_OP + reach.counts * each)
-    unknown: Any = _Unknown()
-    return Handle(unknown, dtype, pointers.shape)
+    return _Unknown(dtype, pointers.shape)
 
 
 def _count_rounds(rounds: np.ndarray, places: np.ndarray, positions: np.ndarray, size: int) -> None:
@@ -61,15 +62,15 @@ def _count_rounds(rounds: np.ndarray, places: np.ndarray, positions: np.ndarray,
         np.maximum.at(rounds, distinct // size, counts)
 
 
-def apply(updates: list[Updates], ledger: Ledger) -> None:
-    """Program after program, and in each as they came."""
-    by_storage: dict[int, list[Updates]] = {}
+def apply(updates: list[Updates]) -> None:
+    """Program after program, and in each as they came. All or none."""
+    groups: dict[tuple[int, Any, np.dtype, int], list[Updates]] = {}
     for update in updates:
-        by_storage.setdefault(update.buffer.start, []).append(update)
-    for group in by_storage.values():
-        if len({(update.operation, update.window.dtype, update.window.size) for update in group}) > 1:
-            raise Handover
+        window = update.window
+        groups.setdefault((update.buffer.start, update.operation, window.dtype, window.size), []).append(update)
+    if len(groups) > len({start for start, *_ in groups}):
+        raise Handover
+    for group in groups.values():
         order = np.argsort(np.concatenate([update.programs for update in group]), kind="stable")
         places = np.concatenate([update.places for update in group])[order]
-        ledger.save(group[0].window, places)
         group[0].operation.at(group[0].window, places, np.concatenate([update.values for update in group])[order])

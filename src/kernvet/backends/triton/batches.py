@@ -6,7 +6,7 @@ a store, no refusal by the budget. Otherwise it is undone, and the scheduler run
 
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,7 +60,7 @@ class Batch:
         self.spared = np.zeros(self.width, np.int64)  # the ticks by which each falls short of `device.ticks`
         self.projected = 0  # the most that a loop has projected for one program
         self.updates: list[atomics.Updates] = []
-        self.deferred = 0  # lanes in those
+        self.deferred = 0  # lanes in those, and in the chunk's earlier batches
         self._ids, self._allowed = ids, allowed
 
     def index(self, axis: int) -> np.ndarray:
@@ -123,7 +123,7 @@ class Batches:
         checkpoint, flags = self._ledger.checkpoint(), (device.tf32, device.float_atomics)
         while True:
             try:
-                return self._run_chunk(begun, self._width(begun), is_revocable)
+                return self._run_chunk(begun, self._width(begun))
             except (Handover, Abort, Exception) as reason:
                 forget(reason)
                 self._ledger.undo(checkpoint)
@@ -143,31 +143,37 @@ class Batches:
         self._is_sampled = True
         return False
 
-    def _run_chunk(self, begun: int, width: int, is_revocable: bool) -> int:
-        ids = np.array(self._programs[begun : begun + width], np.int64)
-        numbers = np.arange(begun + 1, begun + width + 1, dtype=self._ledger.numbering)
+    def _run_chunk(self, begun: int, width: int) -> int:
         costs, projections = np.zeros((2, width), np.int64)
         updates: list[atomics.Updates] = []
-        groups = [(np.arange(width), 0)]
+        for members, batch, ticks in self._run_groups(begun, width):
+            costs[members], projections[members] = ticks - batch.spared, batch.projected
+            updates += batch.updates
+        if not device.budget.would_allow(costs.tolist(), projections.tolist()):
+            raise _Costly
+        atomics.apply(updates)
+        device.budget.programs_finished(costs.tolist())
+        return width
+
+    def _run_groups(self, begun: int, width: int) -> Iterator[tuple[np.ndarray, Batch, int]]:
+        """Programs that diverge are undone, and start again in groups that agree at that point."""
+        ids = np.array(self._programs[begun : begun + width], np.int64)
+        numbers = np.arange(begun + 1, begun + width + 1, dtype=self._ledger.numbering)
+        groups, deferred = [(np.arange(width), 0)], 0
         while groups:
             members, splits = groups.pop()
             # Until a sample has passed, it is quicker to let the scheduler refuse a launch than to run a chunk of it.
             sharing = len(members) if self._is_sampled or begun or splits else len(self._programs)
             batch = Batch(ids[members], numbers[members], self._ledger, device.budget.left() / sharing)
-            checkpoint = self._ledger.checkpoint()
+            batch.deferred, checkpoint = deferred, self._ledger.checkpoint()
             try:
                 ticks = self._run(batch, sys.maxsize if width == 1 else MAX_LANES // width)
             except Divergence as divergence:
                 self._ledger.undo(checkpoint)
                 groups += [(members[part], splits + 1) for part in _parts(divergence.choices, splits)]
-                continue
-            costs[members], projections[members] = ticks - batch.spared, batch.projected
-            updates += batch.updates
-        if not device.budget.would_allow(costs.tolist(), projections.tolist()):
-            raise _Costly
-        atomics.apply(updates, self._ledger)
-        device.budget.programs_finished(costs.tolist())
-        return width
+            else:
+                deferred = batch.deferred
+                yield members, batch, ticks
 
     def _run(self, batch: Batch, room: int) -> int:
         before, device.program = (device.ticks, device.budget), Program()

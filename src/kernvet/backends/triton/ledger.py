@@ -31,7 +31,7 @@ class Ledger:
         self._followed = {region for name, region in self._regions.items() if name in stored}
         self._unmarked: set[Region] = set()
         self._marks: dict[Region, np.ndarray] = {}
-        self._log: list[tuple[np.ndarray, np.ndarray | None, Cells, np.ndarray]] = []
+        self._log: list[tuple[np.ndarray, np.ndarray, Cells, np.ndarray]] = []  # each element's first write
 
     def follows(self, buffer: Buffer) -> bool:
         """Whether a load from it must be reported."""
@@ -76,21 +76,19 @@ class Ledger:
         found = marks[places]
         if ((found != 0) & (found != -self._shared)).any():
             raise Handover
-        marks[places] = -self._shared
-
-    def save(self, window: np.ndarray, places: np.ndarray) -> None:
-        self._log.append((window, None, places, window[places]))
+        if (first := places[found == 0]).size:
+            self._log.append((window, marks, first, window[first]))
+            marks[first] = -self._shared
 
     def checkpoint(self) -> int:
         return len(self._log)
 
     def undo(self, checkpoint: int = 0) -> None:
-        """The marks stay, as those of loads: each program will make the same accesses again."""
+        """A store's mark becomes a load's, which it may have replaced: its program will come this way again."""
         while len(self._log) > checkpoint:
             window, marks, cells, old = self._log.pop()
             window[cells] = old
-            if marks is not None:
-                marks[cells] = np.abs(marks[cells])
+            marks[cells] = np.where(marks[cells] == -self._shared, 0, np.abs(marks[cells]))
 
     def commit(self) -> None:
         self._log.clear()

@@ -208,31 +208,37 @@ class While:
 
 
 class _WhileInStep:
-    """In a batch. A program that `While` would look at more closely, or set aside, ends the attempt."""
+    """In a batch. A program that `While` would have looked at more closely, or set aside, ends the attempt."""
 
     def __init__(self) -> None:
-        self._trail = device.batch.trail
-        self._iterations = 0
-        self._reads_seen: set[tuple[int, int]] = set()
+        self._trails = [device.batch.trail]
 
     def __enter__(self) -> "_WhileInStep":
         device.loops.append(self)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         device.loops.remove(self)
+        if failure is None:
+            self._demand_new_reads()
 
     def again(self, condition: Any) -> bool:
         if not truth(getattr(condition, "condition", condition)):
             return False
         device.ticks += meter.ITERATION
         device.budget.check()
-        self._iterations += 1
-        reads, self._trail = set(enumerate((device.batch.trail - self._trail).tolist())), device.batch.trail
-        if self._iterations == TIME_SLICE or not self._reads_seen.isdisjoint(reads):
+        self._trails.append(device.batch.trail)
+        if len(self._trails) > TIME_SLICE:
             raise Handover
-        self._reads_seen |= reads
+        if len(self._trails).bit_count() == 1:  # often enough to leave a spinning loop soon
+            self._demand_new_reads()
         return True
+
+    def _demand_new_reads(self) -> None:
+        if len(self._trails) > 2:
+            reads = np.sort(np.diff(self._trails, axis=0), axis=0)
+            if np.count_nonzero(reads[1:] == reads[:-1]):
+                raise Handover
 
 
 def watched() -> While | _WhileInStep:
