@@ -121,6 +121,10 @@ class Accesses:
         found = memory.atomic(pointers, None, _swap_if_equal, expected.data, values.data)
         return of_one(found.view(values.lanes.dtype), values.dtype, pointers.shape)
 
+    def create_barrier(self) -> None:
+        if device.warps is not None:
+            device.warps.barrier()
+
     def create_atomic_poll(self, *_: Any) -> None:
         raise NotImplementedError("atomic_poll")
 

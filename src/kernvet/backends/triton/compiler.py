@@ -31,10 +31,11 @@ from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
 from kernvet.backends.compilers import compilation
-from kernvet.backends.triton import ptx, target
+from kernvet.backends.triton import listing, ptx, target
 from kernvet.backends.triton.errors import KernelCompileError, is_refusal
 from kernvet.backends.triton.meter import Meter, metered, note
 from kernvet.backends.triton.rewriter import def_line, definition
+from kernvet.core.aborts import NotEmulated
 from kernvet.core.caches import cache_folder
 from kernvet.core.targets import KIB, TARGETS
 
@@ -64,6 +65,7 @@ class Opinion:
     passed_over: bool = False  # whether an autotuner would meet the rejection by trying another configuration
     refusal: bool = False  # whether the rejection is of these sizes only
     widths: dict[str, int] | None = None  # of its accesses, if that was the question
+    listing: dict[str, Any] | None = None  # likewise
 
     def raise_rejection(self) -> None:
         if self.rejection:
@@ -204,6 +206,18 @@ def _widths(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any], name: st
         return Opinion(widths=_remembered(_key("widths", options, module), lambda: ptx.access_widths(next(texts))))
 
 
+def _listing(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any], _name: str, _printed: Any) -> Opinion:
+    leave_the_interpreter()
+    module, source, options = _front_end(kernel, args, kwargs)
+    text, metadata = next((str(x), data) for stage, x, data in _stages(module, source, options) if stage == "ttgir")
+    stages: dict[str, Any] = {}
+    target.backend().add_stages(stages, options, source.language)
+    try:
+        return Opinion(listing=listing.read(text, module.context, lambda ttgir: stages["llir"](ttgir, metadata)))
+    except ValueError as error:
+        return Opinion(unchecked=brief(str(error)))
+
+
 def _lower(module: Any, source: ASTSource, options: Any, shared: int) -> Needs:
     for _, _, metadata in _stages(module, source, options):
         needs = {
@@ -271,6 +285,14 @@ def access_widths(kernel: InterpretedFunction, args: Any, kwargs: dict[str, Any]
     if found.widths is None:
         note(meter.unchecked, f"whether a false hint of {kernel.__name__} does harm: {found.unchecked}")
     return found.widths or {}
+
+
+def listed(kernel: InterpretedFunction, args: Any, kwargs: dict[str, Any], meter: Meter) -> dict[str, Any]:
+    """As `listing.read` gives it, for the meter's target."""
+    found = _asked(kernel, args, kwargs, meter, meter.target, _listing)
+    if found.listing is None:
+        raise NotEmulated(found.unchecked)
+    return found.listing
 
 
 def _asked(

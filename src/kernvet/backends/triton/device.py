@@ -56,6 +56,7 @@ class Device:
     budget: Any = None
     scheduler: Any = None
     watch: Any = None  # told of every access, while races are looked for or a launch is sampled
+    warps: Any = None  # told of every access, loop and barrier, while races between warps are looked for
     stored: Any = None  # counts a program's stores in bytes, by buffer, for as long as all programs must make the same
 
 

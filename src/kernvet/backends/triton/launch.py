@@ -15,7 +15,7 @@ from triton.runtime.jit import JITFunction, mangle_type
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from kernvet.backends import blanks
-from kernvet.backends.triton import compiler, formats, memory, promises, races, sample, target
+from kernvet.backends.triton import compiler, formats, memory, promises, races, sample, target, warps
 from kernvet.backends.triton.builder import semantic
 from kernvet.backends.triton.device import HELPERS, Program, device
 from kernvet.backends.triton.meter import Meter, note
@@ -56,6 +56,8 @@ def _run(
     try:
         if visit := blanks.current():
             sample.execute_some(kernel, values, sizes, meter, visit)
+        elif meter.races and meter.target and kwargs.get("num_warps") != 1:
+            warps.execute_watched(kernel, values, sizes, meter, lambda: compiler.listed(kernel, args, kwargs, meter))
         else:
             (races.execute_watched if meter.races else execute)(kernel, values, sizes, meter)
     except Exception as error:

@@ -116,6 +116,8 @@ def static_range(arg1: Any, arg2: Any = None, step: Any = None) -> Iterator[int]
 
 def device_range(arg1: Any, arg2: Any = None, step: Any = None, *_hints: Any, **_named_hints: Any) -> Iterable[Any]:
     """The counter is a tensor of the bounds' common type, as in compiled code."""
+    if device.warps is not None:
+        device.warps.passing("loop")
     bounds = _bounds(arg1, arg2, step)
     dtype = functools.reduce(semantic.integer_promote_impl, (as_tensor(bound).dtype for bound in bounds))
     starts, stops = (integers(b).tolist() if isinstance(b, tl.tensor) else [integer(b)] for b in bounds[:2])

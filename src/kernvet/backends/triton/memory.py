@@ -277,11 +277,12 @@ def _data(mask: Handle | None) -> Mask:
 def _load_alone(pointers: Handle, mask: Mask, other: np.ndarray | None, volatile: bool) -> Handle:
     mask = _unless_full(mask)
     window, offsets = _open("load", pointers, mask, volatile=volatile)
+    found = window[offsets] if device.warps is None else device.warps.seen(window[offsets])
     if mask is None:
-        return of_one(window[offsets], pointers.dtype.element_ty, pointers.shape)
+        return of_one(found, pointers.dtype.element_ty, pointers.shape)
     result = np.empty(mask.shape, window.dtype)
     result[...] = 0 if other is None else other[0]
-    result[mask] = window[offsets]
+    result[mask] = found
     return of_one(result, pointers.dtype.element_ty, pointers.shape)
 
 
@@ -327,6 +328,8 @@ def _open(kind: str, pointers: Handle, mask: Mask, *, volatile: bool = False) ->
     dtype = formats.storage(pointers.dtype.element_ty)
     addresses = (pointers.data if mask is None else pointers.data[mask]).view(np.int64)
     device.ticks += meter.ACCESS + pointers.size * meter.ELEMENT + addresses.size * meter.ACCESSED_ELEMENT
+    if device.warps is not None:
+        device.warps.opening(kind, pointers.shape, mask, dtype.itemsize)
     if not addresses.size:
         return np.empty(0, dtype), addresses
     low, high = check(kind, pointers.dtype, addresses, dtype.itemsize)

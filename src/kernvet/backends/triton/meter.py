@@ -51,6 +51,7 @@ class Meter:
     raced: list[str] = field(default_factory=list)  # the races that an `unlucky` meter let happen
     opinions: list[Any] = field(default_factory=list)  # those behind `compiled`
     replayed: float = 0.0  # work spent on confirming races, which has a limit of its own
+    rehearsed: float = 0.0  # likewise, on looking for races between warps
     compile_seconds: float = field(default=0.0, compare=False)
 
     def summary(self) -> Launches:
