@@ -43,7 +43,7 @@ class Autotune(Interpreted):
         return Case(self.name, name, own=True, fresh=True, emulation=Emulation(TUNING_PATIENCE, config=int(name)))
 
 
-# Does an interpreted kernel's result depend on the order in which its programs run?
+# Does an interpreted kernel's result depend on the order in which its programs run, or with a target its warps?
 
 
 class Races(Interpreted):
@@ -51,11 +51,12 @@ class Races(Interpreted):
 
     def case(self, name: str, options: Options) -> Case | None:
         emulation = Emulation(RACING_PATIENCE, unlucky=True)
-        return Case(self.name, name, own=True, emulation=emulation) if name == "own" else None
+        poison = "finite" if options.target else None  # or a stale load may find an earlier call's right answer
+        return Case(self.name, name, own=True, poison=poison, emulation=emulation) if name == "own" else None
 
     def held(self, context: Context, outcomes: Sequence[Outcome]) -> str:
-        launches = outcomes[0].launches
-        found = "none that changes the result" if launches.raced else "none between programs"
+        launches, parties = outcomes[0].launches, "programs or warps" if context.options.target else "programs"
+        found = "none that changes the result" if launches.raced else f"none between {parties}"
         return found + (", as far as they could be tracked" if launches.unchecked else "")
 
     def notes(self, outcomes: Sequence[Outcome]) -> list[str]:

@@ -16,7 +16,7 @@ _LOCATION = re.compile(r" loc\((#loc\d*)\)$")
 _PLACE = re.compile(r'"(?P<file>[^"]*)":(?P<line>\d+):\d+|"[^"]*"|(?P<alias>#loc\d*)')
 _OPERATION = re.compile(r'(?:(%[^=]*) = )?"?([a-z_]+\.[\w.]+)')
 _VALUE = re.compile(r"%[\w.$-]+")
-_BARRIER = re.compile(r"\bcall\b.*(?:nvvm\.barrier|amdgcn\.s\.barrier|\b(?:bar|barrier)(?:\.cta)?\.(?:sync|red))")
+_BARRIER = re.compile(r"\bcall\b.*(?:nvvm\.barrier|amdgcn\.s\.barrier|mbarrier\.try_wait|\bbar(?:rier)?\.(?:cta|sync|red))")
 _LINE = re.compile(r"^(!\d+) = .*!DILocation\(line: (\d+)", re.MULTILINE)
 _ACCESS = re.compile(r"\w+\.(?:(?P<store>(?:buffer_)?store)|(?:buffer_)?load(?:_to_local)?|async_copy_global_to_local)")
 _LANE_BY_LANE = re.compile(r"(?:arith|math)\.\w+|tt\.(?:addptr|bitcast|clampf|fp_to_fp|extern_elementwise|precise_\w+)")
@@ -78,6 +78,7 @@ def _barriers(llvm: str, steps: list[str]) -> list[int]:
     lines = dict(_LINE.findall(llvm))
     calls = (line for line in llvm.splitlines() if _BARRIER.search(line))
     found = {int(lines.get(call.rpartition("!dbg ")[2].split(",")[0], 0)) for call in calls}
+    found.discard([step for step, words in enumerate(steps) if words == "}"][-2])  # the function's, ahead of its body
     if any(not _name(steps[step]) and not steps[step].startswith("})") for step in found):
         raise ValueError("the compiled code does not say where one of its barriers belongs")
     return sorted(found)

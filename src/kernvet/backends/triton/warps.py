@@ -66,7 +66,7 @@ class _Shadow:
     """Of a region: each cell's latest store, and the bytes that it replaced."""
 
     def __init__(self, region: Region) -> None:
-        self.stamps, self.replaced = region.blank(), np.zeros_like(region.bytes)
+        self.stamps, self.replaced = region.blank(), np.zeros(region.bytes.shape, np.uint8)
         self.witnessed = np.zeros(region.bytes.shape, bool)  # stored by a warp that missed all that was made stale
 
 
