@@ -50,7 +50,7 @@ class Races(Interpreted):
     name = "races"
 
     def case(self, name: str, options: Options) -> Case | None:
-        emulation = Emulation(RACING_PATIENCE, unlucky=True)
+        emulation = Emulation(RACING_PATIENCE, target=options.target, unlucky=True)
         poison = "finite" if options.target else None  # or a stale load may find an earlier call's right answer
         return Case(self.name, name, own=True, poison=poison, emulation=emulation) if name == "own" else None
 
