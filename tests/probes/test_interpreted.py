@@ -104,3 +104,21 @@ def test_a_target_is_built_for(judge):
 
 def test_the_interpreter_cannot_show_that_float_atomics_repeat(judge):
     assert judge(ATOMIC, deterministic=True, skip=("sizes",)).verdict == "inconclusive"
+
+
+MIRRORED = """
+import triton, triton.language as tl
+
+@triton.jit
+def kernel(x, mid, y):
+    at = tl.arange(0, 512)
+    tl.store(mid + at, tl.load(x + at))
+    tl.store(y + at, tl.load(mid + 511 - at))
+"""
+
+
+def test_a_missing_barrier_races_on_a_target(check, files):
+    launch = "y = torch.empty_like(x)\nkernel[(1,)](x, torch.empty_like(x), y)\nreturn y"
+    problem, candidate = files.problem("x.flatten().flip(0).view_as(x)"), files.candidate(launch, top=MIRRORED)
+    (finding,) = check(problem, candidate, probes=("races",), target="sm_80").findings
+    assert (finding.verdict, finding.probe, "no barrier" in finding.message) == ("wrong", "races", True)

@@ -33,7 +33,7 @@ def relay(x, mid, out, n, KIND: tl.constexpr, B: tl.constexpr):
         for k in range(n):
             values += tl.sum(fetch(x + (i ^ k)))
     elif KIND == "reduction or none":
-        if n > 0:
+        for _ in range(n // B):
             values += tl.sum(values)
     if KIND == "own":
         found = fetch(mid + i)

@@ -64,7 +64,7 @@ def _statements(file: str) -> dict[int, int]:
 
 @dataclass(frozen=True)
 class Layout:
-    """Where a block is too small for all warps, several hold each lane. All of them load it, and the first stores it."""
+    """Where a block is too small for all warps, several hold each lane. All load it, and the first stores it."""
 
     warps: np.ndarray  # the first that holds each lane
     copies: int  # the bits of a warp's number that make no difference to what it holds

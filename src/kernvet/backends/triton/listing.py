@@ -16,7 +16,9 @@ _LOCATION = re.compile(r" loc\((#loc\d*)\)$")
 _PLACE = re.compile(r'"(?P<file>[^"]*)":(?P<line>\d+):\d+|"[^"]*"|(?P<alias>#loc\d*)')
 _OPERATION = re.compile(r'(?:(%[^=]*) = )?"?([a-z_]+\.[\w.]+)')
 _VALUE = re.compile(r"%[\w.$-]+")
-_BARRIER = re.compile(r"\bcall\b.*(?:nvvm\.barrier|amdgcn\.s\.barrier|mbarrier\.try_wait|\bbar(?:rier)?\.(?:cta|sync|red))")
+_BARRIER = re.compile(
+    r"\bcall\b.*(?:nvvm\.barrier|amdgcn\.s\.barrier|mbarrier\.try_wait|\bbar(?:rier)?\.(?:cta|sync|red))"
+)
 _LINE = re.compile(r"^(!\d+) = .*!DILocation\(line: (\d+)", re.MULTILINE)
 _ACCESS = re.compile(r"\w+\.(?:(?P<store>(?:buffer_)?store)|(?:buffer_)?load(?:_to_local)?|async_copy_global_to_local)")
 _LANE_BY_LANE = re.compile(r"(?:arith|math)\.\w+|tt\.(?:addptr|bitcast|clampf|fp_to_fp|extern_elementwise|precise_\w+)")

@@ -251,8 +251,8 @@ class _Inquiry:
             return
         if difference := self._difference(left, usual):
             if hazard is Hazard.PARTIAL:
-                shadows = watch.shadows.items()
-                left = usual | {r: np.where(s.witnessed, left[r], usual.get(r, r.initial)) for r, s in shadows}
+                shadows = watch.shadows.items()  # memory is as it was before the launch
+                left = usual | {r: np.where(s.witnessed, left[r], usual.get(r, r.bytes)) for r, s in shadows}
             proof = None if hazard is Hazard.POSSIBLE else self._difference(left, usual)
             self._conclude(conflict, proof or difference, proved=bool(proof))
             self.unlucky = left if proof else {}
