@@ -110,7 +110,8 @@ def staged(x, mid, out, n, B: tl.constexpr):
         tl.store(mid + k * B * B + tl.trans(tile), tl.load(x + k * B * B + tl.trans(tile)))
     total = tl.zeros([B, B], tl.float32)
     for k in range(n):
-        total = tl.dot(tl.load(mid + k * B * B + (tile ^ (B * B - B))), tl.load(x + tile), total)
+        rows = tl.load(mid + k * B * B + (tile ^ (B * B - B)))
+        total = tl.dot(rows, tl.load(x + tile), total)
     tl.store(out + tile, total)
 
 

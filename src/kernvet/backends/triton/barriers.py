@@ -100,7 +100,7 @@ class Code:
         self._successors, self._barriers = listing["successors"], frozenset(listing["barriers"])
         self._accesses: dict[Site, list[dict[str, Any]]] = defaultdict(list)
         for access in listing["accesses"]:
-            self._accesses[Site.of(access["kind"], access["calls"])].append(access)
+            self._accesses[Site.of(access["kind"], (call[:2] for call in access["calls"]))].append(access)
         self._steps = {site: frozenset(access["step"] for access in found) for site, found in self._accesses.items()}
         regions = {site: {listing["regions"][step] for step in steps} for site, steps in self._steps.items()}
         self._pipelined = {site for site in regions if len(regions[site]) > 1}
@@ -123,8 +123,13 @@ class Code:
         """
         first, last = trace[0], trace[-1]
         between = [site for site in trace[1:-1] if site in self._steps]
-        passed = self._follow(first, [site for site in between if site.kind == "store" or site == last], last)
+        anchors = [site for site in between if site.kind == "store" or site == last]
+        passed = self._follow(first, anchors, last)
         if passed == {False}:
+            # The loads of one statement share a site, and this may be the one that the compiler has put last.
+            rest = -(anchors.count(last) + 1) % len({str(access["calls"]) for access in self._accesses[last]})
+            if rest and self._follow(first, anchors + [last] * rest, last) != {False}:
+                return None
             loops = [site for site in trace if site.kind == "loop"]
             # A pipelined loop loads for iterations that it never makes, so copies cannot be counted across its end.
             return None if last in self._pipelined and len(loops) > len(set(loops)) else False

@@ -13,7 +13,7 @@ from triton._C.libtriton import gluon_ir, ir
 
 _ALIAS = re.compile(r"^(#loc\d*) = loc\((.*)\)$", re.MULTILINE)
 _LOCATION = re.compile(r" loc\((#loc\d*)\)$")
-_PLACE = re.compile(r'"(?P<file>[^"]*)":(?P<line>\d+):\d+|"[^"]*"|(?P<alias>#loc\d*)')
+_PLACE = re.compile(r'"(?P<file>[^"]*)":(?P<line>\d+):(?P<column>\d+)|"[^"]*"|(?P<alias>#loc\d*)')
 _OPERATION = re.compile(r'(?:(%[^=]*) = )?"?([a-z_]+\.[\w.]+)')
 _VALUE = re.compile(r"%[\w.$-]+")
 _BARRIER = re.compile(
@@ -67,13 +67,13 @@ def _renumbered(lines: list[str], context: Any) -> Any:
     return module
 
 
-def _calls(location: str, aliases: dict[str, str]) -> Iterator[tuple[str, int]]:
-    """Files and lines, from the operation's own out to the kernel's."""
+def _calls(location: str, aliases: dict[str, str]) -> Iterator[tuple[str, int, int]]:
+    """Files, lines and columns, from the operation's own out to the kernel's."""
     for found in _PLACE.finditer(location):
         if found["alias"]:
             yield from _calls(aliases[found["alias"]], aliases)
         elif found["file"]:
-            yield found["file"], int(found["line"])
+            yield found["file"], int(found["line"]), int(found["column"])
 
 
 def _barriers(llvm: str, steps: list[str]) -> list[int]:
