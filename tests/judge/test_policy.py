@@ -247,7 +247,7 @@ def test_when_a_smaller_batch_speaks_for_the_given_one(again, batch, unwritten, 
 @pytest.mark.parametrize(
     ("seen", "expected"),
     [
-        ([(FIRST, INSIDE), (SIZE, stop("raised", "refusal")), (VALUES, stop("lacking"))], ("pass", None)),
+        ([(FIRST, INSIDE), (SIZE, stop("raised", "refusal")), (SIZE, stop("lacking"))], ("pass", None)),
         ([(FIRST, INSIDE), (replace(FIRST, name="1"), Comparison(Standing.UNCLEAR))], ("inconclusive", "envelope")),
         ([(FIRST, stop("lacking"))], ("inconclusive", "machine")),
         ([(FIRST, INSIDE), (FULL, stop("hung"))], ("inconclusive", "too-large")),
