@@ -88,19 +88,55 @@ PLACES = "(x[:, 0] * 0 + 1).cumsum(0)"
         {"body": BY_A_TABLE, "table": f"{PLACES}.long()"},
         {"body": BY_A_FLOAT, "table": PLACES},
         {"rows": "len(x) if x.abs().max().item() else 1"},
+        {"rows": "len(x) if any(x[:4, 0].tolist()) else 1"},
         {"x": "x.neg()", "y": "y.neg_()"},
         {"reference": "x * 2 + 0 * self.w", "init": "self.w = nn.Parameter(torch.randn(COLS))"},
     ],
-    ids=["grid stride", "integer table", "float table", "item", "torch around it", "weights"],
+    ids=["grid stride", "integer table", "float table", "item", "tolist", "torch around it", "weights"],
 )
 def test_blank_memory_raises_no_false_alarm(judged, kernel):
     assert judged(**kernel).verdict == "pass"
 
 
-def test_a_reference_that_mixes_its_items_gives_no_values(judged):
-    body = "tl.store(y + row * n + c, tl.load(x + row * n + c, c < n) * 2 * (row + 1) / rows, c < n)"
-    result = judged(body, reference="x * 2 * torch.arange(1, len(x) + 1)[:, None] / len(x)")
+@pytest.mark.parametrize("factor", ["(row + 1) / rows", "(1 + (row // 70000))"])
+def test_a_reference_that_goes_by_an_items_place_gives_no_values(judged, factor):
+    same = factor.replace("rows", "len(x)").replace("row", "torch.arange(len(x))[:, None]")
+    result = judged(RIGHT.replace("* 2", f"* {factor}"), reference=f"x * {same}")
     assert result.verdict == "pass" and "no value was judged" in result.unchecked[0].message
+
+
+def test_an_offset_that_wraps_after_a_label_was_loaded(check, files):
+    inputs, sizes = "torch.randn(ROWS, COLS), torch.randint(COLS, (ROWS,))", "ROWS, COLS = 2**20, 4096"
+    problem = files.problem("x.gather(1, at[:, None])[:, 0]", inputs, args="x, at", top=sizes)
+    body = "tl.store(y + row, tl.load(x + row.to(tl.int32) * n + tl.load(table + row)))"
+    forward = "y = x.new_empty(len(x))\nk[(len(x),)](x, y, at, x.shape[1], 0, 1)\nreturn y"
+    result = check(problem, files.candidate(forward, args="x, at", top=KERNEL.format(body)), probes=("full",))
+    assert result.verdict == "wrong" and "out of bounds" in result.findings[0].message
+
+
+def test_nothing_large_is_made_for_real(check, files, tmp_path):
+    def noting(size):
+        return f"(print({size}, file=open({str(tmp_path / 'sizes')!r}, 'a')) or {size})"
+
+    top, launch = (
+        "import numpy\nROWS, COLS = 4, 64",
+        {"x": "x", "rows": "len(x)", "table": None, "block": 1024, "y": "y"},
+    )
+    inputs = f"torch.from_numpy(numpy.ones((min(99, {noting('ROWS')}), COLS), 'float32')) * torch.randn(ROWS, COLS)"
+    candidate = files.candidate(LAUNCH.format(**launch), top=KERNEL.format(RIGHT))
+    assert check(files.problem("x * 2", inputs, top=top), candidate, probes=("limits",)).verdict == "pass"
+    assert max(map(int, (tmp_path / "sizes").read_text().split())) < 99
+    copied = f"ROWS, COLS = 4, 64\nSPARE = torch.ones(ROWS, COLS)\n{KERNEL.format(RIGHT)}"
+    pair = (
+        files.problem("x * 2", "torch.randn(ROWS, COLS)", top=top),
+        files.candidate(LAUNCH.format(**launch), top=copied),
+    )
+    assert check(*pair, probes=("limits",), require=("large",), memory_limit=1.0).verdict == "pass"
+
+
+def test_a_workspace_may_be_resized(check, files):
+    candidate = files.candidate("x + 1 + self.spare.resize_(64).zero_()", init="self.spare = torch.zeros(1)")
+    assert check(files.problem("x + 1"), candidate, probes=("values",)).verdict == "pass"
 
 
 def test_32_bit_offsets_are_the_limit_large(judged, pasted):

@@ -14,6 +14,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from kernvet.core.aborts import NotEmulated
@@ -23,9 +24,11 @@ from kernvet.tensors.transport import backend_of, is_plain
 
 LARGE = 2**22  # elements, beyond which an op is not worth running
 MAPPED_BYTES = 2**20  # less comes from the heap: a process has only so many mappings
+HEAVY_SETUP = 2**28  # bytes that an import and a constructor may make, if they are to be run for real
 NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # so it may exceed the machine's memory
 EMPTY = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 ZEROS = {"zeros", "zeros_like", "new_zeros"}
+READS = {"tolist", "numpy", "__array__", "__dlpack__", "__repr__", "__format__", "__reduce_ex__"}
 BY_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
@@ -62,14 +65,18 @@ class Blanks(Watcher):
         self._device = device
         self._storages: dict[int, Storage] = {}  # by address
         self.misled = False  # the host's code has read values that are not the true ones
-        self.tally = Tally()
+        self.tally, self.is_heavy = Tally(), True
+        self._mapped = 0  # bytes
+        self._reading = _Reading(self)
 
     def __enter__(self) -> Self:
         _open.append(self)
+        self._reading.__enter__()
         return super().__enter__()
 
     def __exit__(self, *raised: Any) -> None:
         super().__exit__(*raised)
+        self._reading.__exit__(*raised)
         _open.pop()
 
     def at(self, address: int) -> Storage:
@@ -78,21 +85,31 @@ class Blanks(Watcher):
     def of(self, tensor: Tensor) -> Storage:
         return self.at(tensor.untyped_storage().data_ptr())
 
+    def is_whole(self, tensor: Tensor) -> bool:
+        """Whether all its values are in place."""
+        return self.of(tensor).is_true and not self.of(tensor).is_blank
+
     def make(self, like: Tensor, content: Content) -> Tensor:
         """With the layout of a tensor on the meta device."""
         if self._device != "cpu":
             return torch.empty_like(like, device=self._device)
-        size = like.untyped_storage().nbytes()
+        self._mapped += (size := like.untyped_storage().nbytes())
         memory = torch.zeros(size, dtype=torch.uint8, device="cpu") if size < MAPPED_BYTES else _mapped(size)
         made = torch.empty(0, dtype=like.dtype, device="cpu")
         self._enter(made.set_(memory.untyped_storage(), like.storage_offset(), like.shape, like.stride()), content)
         return made
 
     def settle(self) -> None:
-        """What a constructor has made is the model's own."""
+        """What an import or a constructor has made is the model's own."""
         for storage in self._storages.values():
             storage.content = Content.OWN if storage.content is Content.MADE else storage.content
             storage.writable = math.inf
+        self.tally, self.is_heavy = Tally(), self._mapped > HEAVY_SETUP
+
+    def launched(self) -> None:
+        """A program that was not run may have written any tensor of this call's, through a table of pointers."""
+        for storage in self._storages.values():
+            storage.content = Content.UNKNOWN if storage.content is Content.MADE else storage.content
 
     def _enter(self, tensor: Tensor, content: Content) -> None:
         is_integer = not (tensor.is_floating_point() or tensor.is_complex())
@@ -108,13 +125,14 @@ class Blanks(Watcher):
                 return func.redispatch(torch._C.DispatchKeySet(backend), *args, **kwargs)
         named = bind(func, args, kwargs)
         given = list(tensors_in(list(named.values())))
+        if known.name in ("resize", "resize_as"):
+            raise NotEmulated("it resizes a tensor")
         if known.is_view or known.name == "set" or not all(map(is_plain, given)):
             return func(*args, **kwargs)
         by_layout = known.name.endswith("_like") or known.name.startswith("new_")
         read = [] if by_layout else given
         written = list(tensors_in([named[name] for name in known.writes(named)]))
-        is_known = all(self.of(tensor).is_true and not self.of(tensor).is_blank for tensor in read)
-        if is_known and known.name not in EMPTY and _is_small(func, args, kwargs, given):
+        if all(map(self.is_whole, read)) and known.name not in EMPTY and _is_small(func, args, kwargs, given):
             return self._run(func, args, kwargs, given, Content.MADE)
         if written:
             for tensor in written:
@@ -145,6 +163,21 @@ class Blanks(Watcher):
         return tree_map_only(Tensor, lambda like: self.make(like, content), layouts)
 
 
+class _Reading(TorchFunctionMode):
+    """Sees the ways to a tensor's values that are no op."""
+
+    def __init__(self, blanks: Blanks) -> None:
+        super().__init__()
+        self._blanks = blanks
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") in READS and is_plain(args[0]) and not self._blanks.is_whole(args[0]):
+            if args[0].numel() > LARGE:
+                raise NotEmulated(f"its {func.__name__}() needs the values")
+            self._blanks.misled = True
+        return func(*args, **(kwargs or {}))
+
+
 @dataclass
 class Tally:
     """Of the launches of one call."""
@@ -154,7 +187,7 @@ class Tally:
     sampled: int = 0  # programs that were run to their end
     spent: float = 0.0  # counted work
     projected: float = 0.0  # what all programs would take
-    seen: dict[object, float] = field(default_factory=dict)  # the launches that were sampled, with their projections
+    seen: dict[object, float] = field(default_factory=dict)  # the forms of launch that were sampled, with their work
 
 
 _open: list[Blanks] = []

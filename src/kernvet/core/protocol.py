@@ -121,7 +121,8 @@ class Visited:
     launches: int
     programs: int
     sampled: int  # of those
-    projected: float  # the counted work of them all
+    projected: float  # the counted work of them all; infinite if some launch had none run
+    is_light: bool  # the model could be built for real
     samples: Returned | None = None  # what they wrote to each output from known values, and under PLACES where
     judged: int = 0  # elements among those
 

@@ -26,6 +26,7 @@ class Cause(StrEnum):
     MEMORY = "memory"  # it ran out
     DENIED = "denied"  # the system refused it a file or a socket, as a sandbox does
     MISLED = "misled"  # on blank memory, it went by values that a real call would not have
+    HEAVY = "heavy"  # on blank memory, its import or its constructor made more than could be afforded
     NO_BACKWARD = "no backward"
     WATCHING = "watching"  # what it does cannot be done while its allocations are watched
 

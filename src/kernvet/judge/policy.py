@@ -4,6 +4,7 @@
 finding and no doubt.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -252,8 +253,11 @@ def of_a_visit(outcome: Outcome, facts: Facts) -> Outcome:
     """A sample can show a fault, and never that there is none."""
     assert outcome.visited is not None
     seen, decided = outcome.visited, decide(outcome, facts)
-    if decided.verdict or (outcome.case.limit and (seen.sampled or not seen.programs)):
+    if decided.verdict or (outcome.case.limit and math.isfinite(seen.projected)):
         return decided
+    if seen.programs and not seen.sampled:
+        told = "it cannot be visited: its launches hold, and even one program is too slow to interpret"
+        return replace(outcome, visited=None, decision=_excused(Code.TOO_LARGE, told))
     ran = f"{seen.sampled:,} of {counted(seen.programs, 'program')} ran within bounds"
     values = f"{counted(seen.judged, 'value')} held" if seen.judged and decided.held else "no value was judged"
     code = Code.GIVEN_SIZE if outcome.case.probe == FULL.probe else Code.TOO_LARGE

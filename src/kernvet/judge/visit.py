@@ -9,7 +9,7 @@ from kernvet.core.case import FIRST, FULL, Case, Emulation
 from kernvet.core.codec import Garbled
 from kernvet.core.protocol import Packed, Visited
 from kernvet.core.result import BadInput, Code
-from kernvet.core.stop import Stop
+from kernvet.core.stop import Cause, Stop
 from kernvet.judge import policy
 from kernvet.judge.candidate import Candidate, Setup
 from kernvet.judge.task import Task
@@ -35,6 +35,7 @@ class Visitor:
     usual: Pairing | None
     rule: requests.Rule
     doubt_of_weights: Callable[[Candidate, Outcome], str]
+    _doubt: str = ""  # what that said of the values that were judged
 
     def visit(self, case: Case, sizes: Mapping[str, int], known: Stop | None = None) -> Outcome:
         """At the task's sizes, but for these. `known` is how a whole run at the task's sizes was stopped."""
@@ -43,44 +44,61 @@ class Visitor:
         try:
             found = self.blank(case, problem)
             if isinstance(found, Stop):
-                outcome = Outcome(case, label, stop=found, launches=found.launches)
-                is_news = policy.is_evidence(found) and not policy.is_alike(found, known)
-                control = self.blank(case, self.task.problem) if is_news else None
-                return policy.of_a_stopped_visit(outcome, control if isinstance(control, Stop) else None, facts)
+                outcome, misled = (
+                    Outcome(case, label, stop=found, launches=found.launches),
+                    Cause.MISLED in found.causes,
+                )
+                outcome = (
+                    self._with_values(outcome, sizes) if misled and Cause.HEAVY not in found.causes else None
+                ) or outcome
+            else:
+                outcome = Outcome(case, label, Comparison(Standing.INSIDE), visited=replace(found, samples=None))
+                if found.is_light and found.samples and found.samples.tensors.placements and not case.limit:
+                    outcome = self._with_values(outcome, sizes) or outcome
+            if (stop := outcome.stop) is None:
+                return policy.of_a_visit(outcome, replace(facts, weights=self._doubt))
+            is_news = policy.is_evidence(stop) and not policy.is_alike(stop, known)
+            control = self.blank(case, self.task.problem) if is_news else None
+            return policy.of_a_stopped_visit(outcome, control if isinstance(control, Stop) else None, facts)
         except (Unable, BadInput) as unable:
             return policy.not_run(case, getattr(unable, "code", Code.REFERENCE), str(unable), label)
-        outcome = Outcome(case, label, Comparison(Standing.INSIDE), visited=replace(found, samples=None))
-        if found.samples and found.samples.tensors.placements and not case.limit:
-            with suppress(Unable, BadInput, Stopped, Garbled):
-                return self._with_values(outcome, sizes, facts)
-        return policy.of_a_visit(outcome, facts)
 
     def blank(self, case: Case, problem: Problem, briefly: float = 0.0) -> Visited | Stop:
         """`briefly` has the seconds of a call that is only to see whether it raises. Raises Unable or BadInput."""
         blanks = self.oracle.ask(requests.StageBlanks(problem))
         try:
             with closing(self.worker()) as worker:
-                worker.ask(Load(problem, self.task.pair.candidate, worker.allowance.work, None, self.task.is_a_file))
+                path, work = self.task.pair.candidate, worker.allowance.work
+                worker.ask(Load(problem, path, work, None, self.task.is_a_file, blank=True))
                 return self._ask(
                     worker, case, Visit(blanks, None, self.setup.init_source, sampled=not briefly), briefly
                 )
         except Stopped as stopped:
             return stopped.stop
 
-    def _with_values(self, outcome: Outcome, sizes: Mapping[str, int], facts: policy.Facts) -> Outcome:
-        staged = self.oracle.ask(requests.StagePeriod(self.task.problem, sizes))
-        small = self.task.at({**sizes, **staged.batch})
-        survey, large = self.oracle.ask(requests.Inspect(small.problem)), {**staged.given, **sizes}
-        with closing(self.worker()) as worker:
-            candidate = Candidate(self.oracle, worker, small, survey, self.setup, large, usual=self.usual)
-            candidate.begin(FIRST)
-            visited = self._ask(worker, outcome.case, Visit(staged.blanks, staged.periods))
-        if visited.samples is None:
-            raise Garbled
-        comparison = self.oracle.ask(requests.CompareSamples(self.task.problem, sizes, visited.samples, self.rule))
-        visited = replace(visited, samples=None, judged=_elements(visited.samples.tensors))
-        outcome = replace(outcome, comparison=comparison, visited=visited)
-        return policy.of_a_visit(outcome, replace(facts, weights=self.doubt_of_weights(candidate, outcome)))
+    def _with_values(self, blank: Outcome, sizes: Mapping[str, int]) -> Outcome | None:
+        """The same visit on a batch that repeats real items, if that tells more."""
+        with suppress(Unable, BadInput, Garbled):
+            staged = self.oracle.ask(requests.StagePeriod(self.task.problem, sizes))
+            small = self.task.at({**sizes, **staged.batch})
+            survey, large = self.oracle.ask(requests.Inspect(small.problem)), {**staged.given, **sizes}
+            with closing(self.worker()) as worker:
+                candidate = Candidate(self.oracle, worker, small, survey, self.setup, large, usual=self.usual)
+                try:
+                    candidate.begin(FIRST)
+                    visited = self._ask(worker, blank.case, Visit(staged.blanks, staged.periods))
+                except Stopped as stopped:
+                    return replace(blank, stop=stopped.stop) if blank.stop and candidate.history else None
+            outcome = replace(blank, stop=None, comparison=Comparison(Standing.INSIDE))
+            outcome = replace(outcome, visited=replace(visited, samples=None))
+            if not (samples := visited.samples) or not samples.tensors.placements:
+                return outcome
+            comparison = self.oracle.ask(requests.CompareSamples(self.task.problem, sizes, samples, self.rule))
+            visited = replace(visited, samples=None, judged=_elements(samples.tensors))
+            outcome = replace(outcome, comparison=comparison, visited=visited)
+            self._doubt = self.doubt_of_weights(candidate, outcome)
+            return outcome
+        return None
 
     def _ask(self, worker: Worker, case: Case, request: Visit, seconds: float = 0.0) -> Visited:
         given = case.probe == FULL.probe

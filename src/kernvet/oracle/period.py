@@ -4,7 +4,7 @@ So the right answer for any item is that of one of the few, and whatever a sampl
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -24,18 +24,28 @@ from kernvet.oracle.staged import Unusable
 from kernvet.oracle.whole import MIXED
 from kernvet.tensors.trees import Arguments, Outputs
 
-ITEMS = 3  # it divides no power of two, so an index that wraps reads another item
-TRIAL_ITEMS = 2 * ITEMS + 1  # the batch at which the reference is seen to treat its items apart
+ITEMS = (7, 3)  # the first that can be afforded. Neither divides a power of two, and 7 does not divide 65,535
+ROUNDINGS = 4
 PERIOD_WORK = 2**23  # of the reference on those few, whose envelope then takes about a second
 
 
 class Period:
-    """The sizes in `names` are ITEMS in `small`, TRIAL_ITEMS in what `trial` gives, and `batch` in `blanks`."""
+    """`small` has a few items in the sizes of `names`, and `blanks` has `batch`.
+
+    `trials` gives the problem with twice those few and one more, and then with the whole batch.
+    """
 
     def __init__(
-        self, small: Cases, trial: Callable[[], Cases], blanks: Blanks, names: Sequence[str], batch: int
+        self,
+        small: Cases,
+        trials: Callable[[], Iterator[Cases]],
+        blanks: Blanks,
+        names: Sequence[str],
+        batch: int,
+        items: int,
     ) -> None:
-        self._trial, self.blanks, self.names = trial, blanks, names
+        self.items = items
+        self._trials, self.blanks, self.names = trials, blanks, names
         reference = small.reference
         if reference.stateful or small.random or small.own.runner.effects[0] or reference.contracts is not None:
             raise Unusable("the reference keeps state, writes its inputs, is random or has contracts")
@@ -50,7 +60,7 @@ class Period:
             raise Unusable("the batch is not the first axis of dense inputs")
 
     def _shape(self, tensor: Tensor, batch: int) -> tuple[int, ...]:
-        return (batch, *tensor.shape[1:]) if tensor.shape[:1] == (ITEMS,) else ()
+        return (batch, *tensor.shape[1:]) if tensor.shape[:1] == (self.items,) else ()
 
     def judge(self, samples: Mapping[str, Tensor], kinds: Mapping[str, str], **rule: Any) -> Comparison:
         """Raises Unusable if no sample can be judged."""
@@ -63,7 +73,8 @@ class Period:
         comparison = self.small.own.judge(actual, **rule)
         if comparison.standing is not Standing.OUTSIDE:
             return comparison
-        if not self._is_separable(self._trial(), rule):
+        trials = self._trials()
+        if not (self._is_separable(next(trials), rule) and self._repeats(next(trials))):
             raise Unusable(MIXED)
         placed = (_placed(found, chosen[found.output][1]) for found in comparison.mismatches if found.output in chosen)
         return replace(comparison, mismatches=tuple(placed) or comparison.mismatches)
@@ -73,15 +84,34 @@ class Period:
         return close.kind(torch.empty(shape, dtype=own.dtype, device="meta")) if shape else None
 
     def _is_separable(self, trial: Cases, rule: dict[str, Any]) -> bool:
-        items, own = torch.arange(TRIAL_ITEMS) % ITEMS, self.small.own.own
+        items, own = torch.arange(2 * self.items + 1) % self.items, self.small.own.own
         tensors = {name: tensor[items] if name in self._repeated else tensor for name, tensor in self.tensors.items()}
         calls = [Arguments(trial.reference.draw(0).frame, tensors)]
         longer = Runner(trial.reference, calls, {}).outputs(nullcontext()).tensors
         self.small.reference.source.activate()
-        if any(longer[name].shape != self._shape(tensor, TRIAL_ITEMS) for name, tensor in own.tensors.items()):
+        if any(longer[name].shape != self._shape(tensor, 2 * self.items + 1) for name, tensor in own.tensors.items()):
             return False
-        parts = ({name: tensor[start : start + ITEMS] for name, tensor in longer.items()} for start in (0, ITEMS))
+        parts = (
+            {name: tensor[start : start + self.items] for name, tensor in longer.items()} for start in (0, self.items)
+        )
         return all(self.small.own.judge(Outputs(p, own.kinds), **rule).standing is Standing.INSIDE for p in parts)
+
+    def _repeats(self, narrow: Cases) -> bool:
+        """Whether the reference's result repeats as its inputs do, all through the batch."""
+        items, drawn = torch.arange(self.batch) % self.items, narrow.reference.draw(0)
+        tensors = {name: tensor[items] if name in self._repeated else tensor for name, tensor in drawn.tensors.items()}
+        outputs = Runner(narrow.reference, [Arguments(drawn.frame, tensors)], {}).outputs(nullcontext()).tensors
+        self.small.reference.source.activate()
+        return all(tensor.shape[:1] == (self.batch,) and _is_near(tensor, tensor[items]) for tensor in outputs.values())
+
+
+def _is_near(first: Tensor, second: Tensor) -> bool:
+    """Equal items are rounded alike, but for those at the edge of a block."""
+    if not first.is_floating_point():
+        return torch.equal(first, second)
+    slack = ROUNDINGS * torch.finfo(first.dtype).eps
+    first, second = first.double(), second.double()
+    return torch.allclose(first, second, slack, slack * float(second.nan_to_num(0, 0, 0).abs().mean()), equal_nan=True)
 
 
 def _is_dense(tensor: Tensor) -> bool:

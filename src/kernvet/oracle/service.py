@@ -17,7 +17,6 @@ from kernvet.oracle import failures, requests, store, timing, tolerance
 from kernvet.oracle.audit.steps import Auditor
 from kernvet.oracle.backward import Backward, wanted_inputs
 from kernvet.oracle.bundle import Bundle
-from kernvet.oracle.period import ITEMS
 from kernvet.oracle.requests import Blame, CaseRef, Failure, Fit, Sizes, Staging, Survey
 from kernvet.oracle.sizes.axes import enlarged
 from kernvet.oracle.sizes.reduction import AS_GIVEN, UTMOST
@@ -88,11 +87,11 @@ class Oracle(Auditor):
 
     def enlarge(self, request: requests.Enlarge) -> Sizes:
         axes = self.store.cases(request.problem).sizing.axes
-        return enlarged(axes, request.sizes, lambda sizes: self.store.blanks(request.problem.at(sizes)))
+        return enlarged(axes, request.sizes, lambda sizes: self.store.elements(request.problem.at(sizes)))
 
     def stage_period(self, request: requests.StagePeriod) -> requests.StagedPeriod:
         period = self.store.period(request.problem, request.sizes)
-        few, many = dict.fromkeys(period.names, ITEMS), dict.fromkeys(period.names, period.batch)
+        few, many = dict.fromkeys(period.names, period.items), dict.fromkeys(period.names, period.batch)
         return requests.StagedPeriod(period.blanks, transport.pack(period.tensors), few, many)
 
     def compare_samples(self, request: requests.CompareSamples) -> Comparison:

@@ -2,7 +2,7 @@
 
 import json
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -18,12 +18,13 @@ from kernvet.oracle import failures
 from kernvet.oracle.backward import Backward
 from kernvet.oracle.cases import Cases
 from kernvet.oracle.contracts import only, steps_of
-from kernvet.oracle.period import ITEMS, PERIOD_WORK, TRIAL_ITEMS, Period
+from kernvet.oracle.period import ITEMS, PERIOD_WORK, Period
 from kernvet.oracle.probes import MAKERS, limits
+from kernvet.oracle.probes.sizes import least
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.requests import CaseRef, Plan
 from kernvet.oracle.sizes.cost import Dry, measure
-from kernvet.oracle.sizes.reduction import Budget
+from kernvet.oracle.sizes.reduction import AS_GIVEN, Budget
 from kernvet.oracle.staged import Staged, Unusable
 from kernvet.oracle.whole import Whole
 from kernvet.problems import steps
@@ -148,21 +149,40 @@ class Store:
             drawn = self.source(problem, anew=True).sample()
         return Blanks(drawn.frame, {n: (dtype_name(t.dtype), t.shape, t.stride()) for n, t in drawn.tensors.items()})
 
+    def elements(self, problem: Problem) -> tuple[int, int]:
+        """Of its largest input, and of all that making the inputs takes from NumPy or from lists."""
+        with Dry({}) as dry:
+            tensors = self.source(problem, anew=True).sample().tensors.values()
+        real = dry.lifted + sum(tensor.numel() for tensor in tensors if not tensor.is_meta)
+        return max([0, *(tensor.numel() for tensor in tensors)]), real
+
     def period(self, problem: Problem, sizes: Mapping[str, int]) -> Period:
         """Raises Unusable."""
         large, axes = problem.at(sizes), [axis for axis in self.cases(problem).sizing.axes if axis.leading]
-        if not axes or (batch := sizes.get(axes[0].names[0], axes[0].given)) <= TRIAL_ITEMS:
+        if not axes:
             raise Unusable("it has no batch to repeat")
+        batch = sizes.get(axes[0].names[0], axes[0].given)
 
         def at(items: int) -> Problem:
-            return large.at(dict.fromkeys(axes[0].names, items))
+            return large.at(axes[0].at(items))
 
-        if _key(at(ITEMS)) not in self._cases:
-            weighed = measure(self._open, at(ITEMS), PERIOD_WORK, self._device.reference_device)
-            if weighed is None or weighed.work > PERIOD_WORK:
-                raise Unusable("a few of its items are too large already")
-        trial = partial(self.cases, at(TRIAL_ITEMS))
-        return Period(self.cases(at(ITEMS)), trial, self.blanks(large), axes[0].names, batch)
+        if not (items := next((n for n in ITEMS if 2 * n < batch and self._costs(at(n), PERIOD_WORK)), 0)):
+            raise Unusable("a few of its items are too large already")
+
+        def trials() -> Iterator[Cases]:
+            """With the other sizes as they are; and with the whole batch, which a position in it may turn on."""
+            yield self.cases(at(2 * items + 1))
+            narrow = problem.at(least(self.cases(problem).sizing) | axes[0].at(batch))
+            if not self._costs(narrow, AS_GIVEN):
+                raise Unusable("the reference cannot be tried on the whole batch")
+            yield self.cases(narrow)
+
+        return Period(self.cases(at(items)), trials, self.blanks(large), axes[0].names, batch, items)
+
+    def _costs(self, problem: Problem, most: float) -> bool:
+        """Whether the reference runs, and within so much work."""
+        found = measure(self._open, problem, most, self._device.reference_device)
+        return found is not None and found.work <= most
 
     def cases(self, problem: Problem) -> Cases:
         if (key := _key(problem)) not in self._cases:

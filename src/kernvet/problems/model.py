@@ -4,6 +4,7 @@ Writing weights afterwards would miss whatever `__init__` packed or folded from 
 each new value goes in right after the op that gave the weight its first one.
 """
 
+import ctypes
 import hashlib
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -66,7 +67,8 @@ def digest(tensor: Tensor) -> str:
     values = tensor.detach().resolve_conj().cpu()
     values = values.float() if is_inexact(values) and values.element_size() < 4 else values
     flat = values.resolve_neg().contiguous().as_strided((values.numel(),), (1,))  # a lone element may have any stride
-    return hashlib.sha256(flat.view(torch.uint8).numpy().data).hexdigest()[:32]
+    memory = (ctypes.c_char * flat.nbytes).from_address(flat.data_ptr())  # `.numpy()` would bar a later `resize_`
+    return hashlib.sha256(memory).hexdigest()[:32]
 
 
 def fingerprint(model: Any) -> dict[str, str]:

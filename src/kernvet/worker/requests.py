@@ -38,6 +38,7 @@ class Load(Request[Loaded]):
     target: str | None  # the GPU that the candidate is told of
     wary: bool  # it may cheat
     init_source: int | None = None  # if there is one, the model is built too
+    blank: bool = False  # for a visit: its top level may make tensors of any size
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import resource
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -54,7 +55,8 @@ class Worker:
     def load(self, request: requests.Load) -> requests.Loaded:
         first, self._problem, self._importing = not self._watch.path, request.problem, True
         self._watch = watch = Watch(self._phases, request.candidate, request.work_limit, request.target)
-        with watch.running(Run.SETUP):
+        self._blanks = Blanks(self._device.name) if request.blank else None
+        with watch.running(Run.SETUP), self._blanks or nullcontext():
             loaded = self._open(self._problem)  # which is trusted, whatever it patches
             if request.wary:
                 watch.distrust(thorough=first)
@@ -142,7 +144,7 @@ class Worker:
         return Returned(transport.pack(outputs.tensors), outputs.kinds)
 
     def visit(self, request: requests.Visit) -> Visited:
-        self._blanks = blanks = Blanks(self._device.name)
+        self._blanks = blanks = self._blanks or Blanks(self._device.name)
         if origins.extensions and request.sampled:
             raise NotEmulated("an extension would touch all of its memory")
         if request.periods is None:
@@ -187,7 +189,9 @@ class Worker:
 
     def stop_of(self, error: BaseException) -> Stop:
         stop = describe(error, self._watch.path, self._device, self._watch.launches())
-        stop = replace(stop, causes=(*stop.causes, Cause.MISLED)) if self._blanks and self._blanks.misled else stop
+        if self._blanks:
+            causes = [Cause.MISLED] * self._blanks.misled + [Cause.HEAVY] * self._blanks.is_heavy
+            stop = replace(stop, causes=(*stop.causes, *causes))
         return replace(stop, line=blame.line(error), past_import=not self._importing)
 
 

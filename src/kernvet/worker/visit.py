@@ -28,7 +28,7 @@ def call(blanks: Blanks, model: Callable[..., Any], inputs: protocol.Blanks, per
             _require_written(name, tensor, blanks.of(tensor).writable)
             samples |= _samples(name, tensor, blanks.of(tensor).written)
     tally, returned = blanks.tally, Returned(transport.pack(samples), outputs.kinds)
-    return Visited(tally.launches, tally.programs, tally.sampled, min(tally.projected, 1e9), returned)
+    return Visited(tally.launches, tally.programs, tally.sampled, tally.projected, not blanks.is_heavy, returned)
 
 
 def _input(blanks: Blanks, dtype: str, shape: Any, stride: Any, period: Tensor | None) -> Tensor:

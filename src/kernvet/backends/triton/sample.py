@@ -21,6 +21,7 @@ from kernvet.backends.triton.scheduler import execute, execute_in_batches
 from kernvet.core.aborts import Abort, Deadlock, OverBudget
 
 MOST_PROGRAMS, AT_RANDOM = 24, 8
+AGAIN = 2  # of a launch like an earlier one, as for the next chunk or step
 EDGES = (2**15, 2**16)  # where a narrow index wraps
 # Counted work, in about seconds: for a launch, for the first program of one, and for all launches of a call.
 LAUNCH_WORK, FIRST_WORK, CALL_WORK = 0.1, 0.6, 1.2
@@ -46,12 +47,14 @@ class _Witness:
     pages: int = 0
     is_known: bool = True  # all that it has loaded, but for the inputs' values
     is_misled: bool = False  # it has loaded integers that are not the true ones, and those may be addresses
+    strayed: bool = False  # it has written to a tensor that is no argument
     stores: list[tuple[Buffer, np.ndarray, int]] = field(default_factory=list)  # addresses, and their width
 
     def entering(self, kind: str, addresses: np.ndarray, span: tuple[int, int], width: int) -> None:
         buffer = next((b for b in self.held if b.start <= span[0] and span[1] + width <= b.end), None)
         if buffer is None:
             self.is_known, self.is_misled = False, True
+            self.strayed |= kind in ("store", "atomic")
             return
         storage, addresses = self.held[buffer], addresses.reshape(-1)
         if kind in ("store", "atomic") or storage.period is not None:
@@ -89,13 +92,13 @@ def execute_some(kernel: Any, values: dict[str, Any], sizes: tuple[int, ...], me
         return
     for storage in held.values():
         storage.written = []
-    most: Counter[Buffer] | None = None
-    if (key := (kernel, sizes, _numbers(values))) not in tally.seen:
-        tally.seen[key], most = _sample(kernel, values, sizes, meter.target, held, blanks)
-    tally.projected += tally.seen[key]
+    some = chosen(sizes)[: AGAIN if (key := (kernel, sizes, _numbers(values))) in tally.seen else None]
+    work, most = _sample(kernel, values, sizes, some, meter.target, held, blanks)
+    tally.projected += tally.seen.setdefault(key, work)
     _bound_stores(kernel, values, sizes, meter.target, held, most)
     for storage in held.values():  # a program that was not run may have written it
         storage.content = Content.OWN if storage.content is Content.OWN and most is not None else Content.UNKNOWN
+    blanks.launched()
 
 
 def _numbers(values: dict[str, Any]) -> str:
@@ -108,6 +111,7 @@ def _sample(
     kernel: Any,
     values: dict[str, Any],
     sizes: tuple[int, ...],
+    some: list[int],
     target: str | None,
     held: dict[Buffer, Storage],
     blanks: Blanks,
@@ -115,7 +119,7 @@ def _sample(
     """The work of the whole launch, and the most bytes that a program stored to each buffer, if that can be told."""
     tally, costs, programs = blanks.tally, list[float](), math.prod(sizes)
     most, pages, is_misled = Counter[Buffer](), 0, False
-    for program in chosen(sizes):
+    for program in some:
         if (limit := min(LAUNCH_WORK - sum(costs) if costs else FIRST_WORK, CALL_WORK - tally.spent)) <= 0:
             break
         meter, witness = Meter(limit, target=target), _Witness(held, pages)
@@ -131,6 +135,7 @@ def _sample(
             raise
         finally:
             tally.spent += meter.work
+            blanks.misled |= witness.strayed
         is_misled |= witness.is_misled
         if witness.is_known:
             witness.keep()

@@ -53,6 +53,10 @@ def for_gradients(sizing: Sizing) -> list[str]:
     return [name for name in dict.fromkeys(spell_sizes(sizing.changes(sizes)) for sizes in options) if name]
 
 
+def least(sizing: Sizing) -> Sizes:
+    return _Chooser(sizing).least
+
+
 def _is_prime(number: int) -> bool:
     return number > 2 and all(number % divisor for divisor in range(2, math.isqrt(number) + 1))
 

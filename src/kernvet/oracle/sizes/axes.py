@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from kernvet.core.protocol import Blanks
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.requests import Axis
 from kernvet.oracle.sizes.cost import Measure, measure
@@ -101,15 +100,17 @@ class Sizing:
         return replace(axis, step=next(accepted, axis.given))
 
 
-def enlarged(axes: Sequence[Axis], sizes: Mapping[str, int], blanks: Callable[[Sizes], Blanks]) -> Sizes:
-    """`sizes`, with a count of items raised until an input is well past 2^31 elements. Empty if one is already."""
+def enlarged(axes: Sequence[Axis], sizes: Mapping[str, int], elements: Callable[[Sizes], tuple[int, int]]) -> Sizes:
+    """`sizes`, with a count of items raised until an input is well past 2^31 elements. Empty if one is already.
 
-    def most(changes: Sizes) -> int:
-        return max([0, *(math.prod(shape) for _, shape, _ in blanks({**sizes, **changes}).tensors.values())])
-
+    `elements` are those of the largest input, and those that cannot be left blank.
+    """
     for axis in (axis for axis in axes if axis.leading):
-        value = sizes.get(axis.names[0], axis.given)
-        if 0 < (before := most({})) <= 2**31 and (after := most(axis.at(2 * value))) > before:
+        value, (before, real) = sizes.get(axis.names[0], axis.given), elements(dict(sizes))
+        if not 0 < before <= 2**31 or real > CASE_WORK:
+            break
+        after, real_after = elements({**sizes, **axis.at(2 * value)})
+        if after > before and real_after == real:
             factor = math.ceil((PAST_INT32 / before) ** (1 / math.log2(after / before)))
             return {**sizes, **axis.at(value * factor)}
     return {}

@@ -78,6 +78,7 @@ class Dry(Counter):
     def __init__(self, layouts: dict[Any, Any]) -> None:
         super().__init__()
         self.layouts = layouts  # of each op's results, by its arguments: meta kernels are slow Python
+        self.lifted = 0  # elements that were made outside torch, and so for real
 
     def __enter__(self) -> Self:
         self._quickly = quick_meta()
@@ -96,6 +97,7 @@ class Dry(Counter):
             return 0.0  # a constructor reads rates and scales, which shape nothing
         if known.is_view:
             made = func(*args, **kwargs)
+            self.lifted += made.numel() if known.name == "lift_fresh" else 0
             return made.to("meta") if known.name == "lift_fresh" and made.dim() else made
         key = (func, _key(args), _key(tuple(kwargs.items())))
         if (layout := self.layouts.get(key)) is not None:
