@@ -104,3 +104,15 @@ def test_a_target_is_built_for(judge):
 
 def test_the_interpreter_cannot_show_that_float_atomics_repeat(judge):
     assert judge(ATOMIC, deterministic=True, skip=("sizes",)).verdict == "inconclusive"
+
+
+def test_a_stride_that_is_assumed_positive_is_left_open_for_a_broadcast(check, files):
+    kernel = (
+        "import triton, triton.language as tl\n\n@triton.jit\ndef kernel(x, y, down, across, N: tl.constexpr):\n"
+        "    tl.assume(down > 0)\n    tl.assume(across > 0)\n    row, i = tl.program_id(0), tl.arange(0, N)\n"
+        "    tl.store(y + row * N + i, 2 * tl.load(x + row * down + i * across))\n"
+    )
+    launch = "y = x.new_empty(x.shape)\nkernel[(len(x),)](x, y, *x.stride(), x.shape[1])\nreturn y"
+    result = check(files.problem("2 * x"), files.candidate(launch, top=kernel), probes=("layout",))
+    assert result.verdict == "pass"
+    assert any("calls 0 positive" in gap.message for gap in result.unchecked)
