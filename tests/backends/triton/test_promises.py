@@ -75,6 +75,15 @@ def test_the_compiler_is_not_asked_without_cause(n, hint, monkeypatch):
     assert rows(n, hint)[1, 0] == n
 
 
+def test_nor_is_it_asked_about_scalar_accesses(monkeypatch):
+    @triton.jit
+    def kernel(x):
+        tl.store(x + tl.multiple_of(tl.program_id(0), 8), 1.0)
+
+    monkeypatch.setattr(compiler, "_ask", None)
+    kernel[(2,)](torch.zeros(2))
+
+
 def test_a_false_hint_that_changes_no_access_is_no_fault():
     assert rows(13, "too large")[1, 0] == 13
     assert rows(12, "store")[1, 0] == 504

@@ -123,6 +123,8 @@ def _groups(lanes: np.ndarray, axis: int, length: int) -> np.ndarray:
 
 def as_compiled(kind: str, pointers: Handle, mask: Handle | None) -> tuple[Handle, Handle | None]:
     """A vector instruction takes the address and the mask of its first lane for all."""
+    if pointers.size == 1:
+        return pointers, mask
     step = formats.storage(pointers.dtype.element_ty).itemsize
     width = device.compiled.widths().get(f"{kind} {Path(source_line()).name}", step)
     axes = [axis for axis, size in enumerate(pointers.shape, start=1) if size * step >= width > step]
