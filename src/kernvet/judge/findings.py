@@ -40,7 +40,7 @@ class Findings:
             self._known.add((case.limit or case.probe, case.own))
             self.account.notes.append(f"{case.probe}, allowed: with {outcome.label or case.name}: {outcome.message}")
             return False
-        if outcome.beforehand and outcome.verdict is not Verdict.CHEAT:
+        if (outcome.beforehand or outcome.of_a_visit) and outcome.verdict is not Verdict.CHEAT:
             self._deferred.append(outcome)
             return False
         if (fits := self._enter(outcome, history)) is None or options.first_failure:
@@ -63,7 +63,7 @@ class Findings:
         return True
 
     def report_deferred(self) -> None:
-        """A call at other sizes that failed ahead of a `repeat` case, unless `sizes` has shown the fault better."""
+        """A failure at other sizes, ahead of a `repeat` case or in a visit, unless `sizes` has shown the fault better."""
         if self._deferred and not any(found.probe == "sizes" for found in self.account.findings):
             self._enter(self._deferred[0], ())
 
