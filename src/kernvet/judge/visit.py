@@ -39,22 +39,10 @@ class Visitor:
 
     def visit(self, case: Case, sizes: Mapping[str, int], known: Stop | None = None) -> Outcome:
         """At the task's sizes, but for these. `known` is how a whole run at the task's sizes was stopped."""
-        problem, facts = self.task.problem.at(sizes), policy.Facts(self.task.options, self.task.problem.spell)
+        facts = policy.Facts(self.task.options, self.task.problem.spell)
         label = ", ".join(f"{name}={size}" for name, size in sizes.items())
         try:
-            found = self.blank(case, problem)
-            if isinstance(found, Stop):
-                outcome, misled = (
-                    Outcome(case, label, stop=found, launches=found.launches),
-                    Cause.MISLED in found.causes,
-                )
-                outcome = (
-                    self._with_values(outcome, sizes) if misled and Cause.HEAVY not in found.causes else None
-                ) or outcome
-            else:
-                outcome = Outcome(case, label, Comparison(Standing.INSIDE), visited=replace(found, samples=None))
-                if found.is_light and found.samples and found.samples.tensors.placements and not case.limit:
-                    outcome = self._with_values(outcome, sizes) or outcome
+            outcome = self._seen(Outcome(case, label), sizes)
             if (stop := outcome.stop) is None:
                 return policy.of_a_visit(outcome, replace(facts, weights=self._doubt))
             is_news = policy.is_evidence(stop) and not policy.is_alike(stop, known)
@@ -63,6 +51,18 @@ class Visitor:
         except (Unable, BadInput) as unable:
             return policy.not_run(case, getattr(unable, "code", Code.REFERENCE), str(unable), label)
 
+    def _seen(self, outcome: Outcome, sizes: Mapping[str, int]) -> Outcome:
+        """On blank memory, and then with values where those could settle a fault or be judged."""
+        found = self.blank(outcome.case, self.task.problem.at(sizes))
+        if isinstance(found, Stop):
+            outcome = replace(outcome, stop=found, launches=found.launches)
+            wants_values = Cause.MISLED in found.causes and Cause.HEAVY not in found.causes
+        else:
+            outcome = replace(outcome, comparison=Comparison(Standing.INSIDE), visited=replace(found, samples=None))
+            wrote = found.samples is not None and bool(found.samples.tensors.placements)
+            wants_values = wrote and found.is_light and not outcome.case.limit
+        return (self._with_values(outcome, sizes) if wants_values else None) or outcome
+
     def blank(self, case: Case, problem: Problem, briefly: float = 0.0) -> Visited | Stop:
         """`briefly` has the seconds of a call that is only to see whether it raises. Raises Unable or BadInput."""
         blanks = self.oracle.ask(requests.StageBlanks(problem))
@@ -70,9 +70,8 @@ class Visitor:
             with closing(self.worker()) as worker:
                 path, work = self.task.pair.candidate, worker.allowance.work
                 worker.ask(Load(problem, path, work, None, self.task.is_a_file, blank=True))
-                return self._ask(
-                    worker, case, Visit(blanks, None, self.setup.init_source, sampled=not briefly), briefly
-                )
+                request = Visit(blanks, None, self.setup.init_source, sampled=not briefly)
+                return self._ask(worker, case, request, briefly)
         except Stopped as stopped:
             return stopped.stop
 
