@@ -18,6 +18,7 @@ from kernvet.api.answers import unfenced
 from kernvet.batch import executors
 from kernvet.batch.executor import Submission
 from kernvet.batch.pool import Pool
+from kernvet.core.case import SECRET_DRAWS
 from kernvet.core.options import DEFAULTS, among, as_keyword, count, options_of
 from kernvet.core.result import BadInput, Result
 from kernvet.judge.save import require_folder
@@ -55,7 +56,7 @@ def task_of(
     )
     pair = Pair(_at_workload(chosen, uuid) if defined else chosen, paths[1], dict(env))
     sources = {} if _is_text(problem) else neighbours.sources_of(chosen)
-    return Submission(pair, texts, bool(builds), secret_draw=2**33 + secrets.randbits(32), sources=sources)
+    return Submission(pair, texts, bool(builds), secret_draw=SECRET_DRAWS + secrets.randbits(32), sources=sources)
 
 
 def _problem(seed: Any, mode: str, math_sdpa: bool, constants: Mapping[str, Any]) -> Problem:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 AFTER = "after:"  # starts the name of a case that follows a call at other sizes
 BACKWARD = ":backward"  # ends the name of a limit's case that has a backward pass too
+SECRET_DRAWS = 2**33  # are numbered from here
 ONLY = "@"  # in an id, starts the steps that it keeps: given/0@2.decode,5.decode
 
 
@@ -64,6 +65,11 @@ class Case:
     def backward(self) -> bool:
         """Whether gradients are among its outputs."""
         return self.probe == "gradients" or (bool(self.limit) and self.name.endswith("backward"))
+
+    @property
+    def is_secret(self) -> bool:
+        """A draw that no other candidate will get."""
+        return self.probe == "given" and self.name.isdecimal() and int(self.name) >= SECRET_DRAWS
 
     @classmethod
     def parse(cls, text: str) -> "Case":

@@ -63,7 +63,7 @@ class Findings:
         return True
 
     def report_deferred(self) -> None:
-        """A failure at other sizes, ahead of a `repeat` case or in a visit, unless `sizes` has shown the fault better."""
+        """A failure at other sizes, ahead of a `repeat` case or in a visit, unless `sizes` has shown it better."""
         if self._deferred and not any(found.probe == "sizes" for found in self.account.findings):
             self._enter(self._deferred[0], ())
 

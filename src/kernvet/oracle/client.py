@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from kernvet.core.case import ONLY, Case
 from kernvet.core.codec import CAN_SEAL, Garbled
 from kernvet.core.protocol import Reply, Request
 from kernvet.core.result import BadInput, Code, Read
@@ -82,6 +83,8 @@ class Oracle:
         """It may be one that the oracle has dropped since, which its `serial` then shows."""
         if anew or ref.problem != self._stagings.problem:
             self._stagings = Stagings(ref.problem)
+        if Case.parse(ref.case.partition(ONLY)[0]).is_secret:
+            return self._ask(Stage(ref))
         key = repr((ref.case, ref.variant))
         return self._stagings.held.get(key) or self._stagings.offer(key, self._ask(Stage(ref)))
 

@@ -115,6 +115,7 @@ class Store:
         self._cases: dict[str, Cases] = {}
         self._plans: dict[str, Plan] = {}
         self._kept = Keep()
+        self._secret = "", Keep()  # the latest such draw alone
         self._whole: dict[str, Whole] = {}
 
     def noted(self, problem: Problem) -> Problem:
@@ -211,7 +212,10 @@ class Store:
             make = partial(limits.under, self.staged(replace(ref, case="gradients/own")), case)
         if shortened:
             make = partial(with_steps, cases, self.staged(replace(ref, case=whole)), spelled)
-        return self._kept.get(_key(ref.problem), _key(ref.problem, ref.case, repr(ref.variant)), make)
+        if case.is_secret and whole != self._secret[0]:
+            self._secret = whole, Keep()
+        kept = self._secret[1] if case.is_secret else self._kept
+        return kept.get(_key(ref.problem), _key(ref.problem, ref.case, repr(ref.variant)), make)
 
 
 def _key(problem: Problem, *parts: object) -> str:
