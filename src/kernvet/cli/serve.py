@@ -81,13 +81,13 @@ def serve(
         executors.require_usable(settings := _anchored(settings), ray)
         with closing(server.bound(host, port)) as listener:
             os.chdir(problems)  # so that a result names a problem as its client did
-            with Pool(executor := executors.executor(settings, jobs, ray), tell) as pool:
-                catalogue = questions.Catalogue(settings, like, flags)
-                routes = app.Service(pool, catalogue, token, queue, int(max_request * 2**20), executor.sandbox)
-                service = server.Server(routes)
+            service = app.Service(questions.Catalogue(settings, like, flags), token, queue, int(max_request * 2**20))
+            serving = server.Server(service)
+            with Pool(executor := executors.executor(settings, jobs, ray), tell) as service.pool:
+                service.sandbox = executor.sandbox
                 listener.listen()
                 _announce(listener, token if token_file is None else None, settings, executor.sandbox)
-                service.run([listener])
+                serving.run([listener])
 
 
 def _token(path: str) -> str:

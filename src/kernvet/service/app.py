@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
@@ -49,12 +49,12 @@ class Health:
 
 @dataclass
 class Service:
-    pool: Pool
     catalogue: Catalogue
     token: str
     places: int  # for requests that wait for a job
     most_bytes: int
-    sandbox: str | None
+    pool: Pool = field(init=False)  # it comes after the routes, since its threads and FastAPI must not import at once
+    sandbox: str | None = None
     pending: int = 0
 
     def admit(self, given: HTTPAuthorizationCredentials | None) -> None:

@@ -29,7 +29,7 @@ class Server(uvicorn.Server):
     def __init__(self, service: Service) -> None:
         patience = int(GRACE_SECONDS + PARTING_SECONDS)
         super().__init__(uvicorn.Config(application(service), log_level="error", timeout_graceful_shutdown=patience))
-        self._pool = service.pool
+        self._service = service
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """uvicorn would raise the signal again at its end, and this is how a service is meant to stop."""
@@ -38,4 +38,4 @@ class Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         ending = asyncio.create_task(super().shutdown(sockets))
         await asyncio.wait([ending], timeout=GRACE_SECONDS)
-        await asyncio.gather(asyncio.to_thread(self._pool.close), ending)
+        await asyncio.gather(asyncio.to_thread(self._service.pool.close), ending)
