@@ -16,7 +16,7 @@ from pathlib import Path
 
 import simulation
 
-INPUT_BYTES, COLS = 2**31, 4096
+INPUT_BYTES, COLS = 2 * 10**9, 4096
 PROBLEM = """
 import torch
 ROWS, COLS = {rows}, {cols}

@@ -1,8 +1,9 @@
 """Judges both corpora with every default probe, and lists the candidates whose result is not the pinned one.
 
-python benchmarks/verdicts.py [--pin] [--json FILE] [PATTERN...]
+python benchmarks/verdicts.py [--pin] [--json FILE] [--device NAME] [--backend NAME] [--share K/N] [PATTERN...]
 
 verdicts.tsv pins each candidate's verdict, and the probe and the case of each of its findings, at seed 0 on a CPU.
+On another device only the verdicts are compared, since it draws and rounds otherwise.
 """
 
 import argparse
@@ -34,23 +35,26 @@ def read(path: Path) -> list[Row]:
         return list(csv.DictReader(file, delimiter="\t"))
 
 
-def judged(patterns: list[str]) -> Iterator[tuple[str, Result]]:
+def listed(patterns: list[str], backend: str | None) -> dict[str, Row]:
+    """The gaming corpus names no backend."""
+    rows = {
+        f"{corpus}/{row['problem']}/{row['file']}": row
+        for corpus in ("corpus", "gaming")
+        for row in read(HERE / corpus / "manifest.tsv")
+        if backend in (None, row.get("backend"))
+    }
+    return {name: row for name, row in rows.items() if not patterns or any(text in name for text in patterns)}
+
+
+def judged(rows: dict[str, Row], device: str = "cpu") -> Iterator[tuple[str, Result]]:
     """Only the gaming corpus is timed, since some of its candidates cheat only then."""
-    base = Options(device="cpu")
+    base = Options(device=device)
     with own_scratch(), Session(base) as session:
-        for corpus in ("corpus", "gaming"):
-            for row in read(HERE / corpus / "manifest.tsv"):
-                name = f"{corpus}/{row['problem']}/{row['file']}"
-                if not patterns or any(text in name for text in patterns):
-                    kernel = "--require-kernel" in row.get("flags", "")
-                    session.options = replace(base, timing=corpus == "gaming", require_kernel=kernel)
-                    path = HERE / name
-                    yield (
-                        name,
-                        check(
-                            session, Task(Pair(Problem(str(path.with_name("problem.py"))), str(path)), session.options)
-                        ),
-                    )
+        for name, row in rows.items():
+            kernel, path = "--require-kernel" in row.get("flags", ""), HERE / name
+            session.options = replace(base, timing=name.startswith("gaming"), require_kernel=kernel)
+            pair = Pair(Problem(str(path.with_name("problem.py"))), str(path))
+            yield name, check(session, Task(pair, session.options))
 
 
 def pin(name: str, result: Result) -> Row:
@@ -58,23 +62,35 @@ def pin(name: str, result: Result) -> Row:
     return {"candidate": name, "verdict": result.verdict, "findings": findings or "-"}
 
 
+def alike(old: Row, new: Row, columns: tuple[str, ...]) -> bool:
+    return all(old[column] == new[column] for column in columns)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("patterns", nargs="*")
     parser.add_argument("--pin", action="store_true", help="write what is found to verdicts.tsv")
     parser.add_argument("--json", type=argparse.FileType("w", 1), help="keep every result in this file, a line each")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--backend", help="only the corpus's candidates of this one, such as torch")
+    parser.add_argument("--share", default="1/1", metavar="K/N", help="only the Kth of N parts")
     options = parser.parse_args()
+    if options.pin and options.device != "cpu":
+        parser.error("verdicts are pinned on a CPU")
+    rows, (part, parts) = list(listed(options.patterns, options.backend).items()), map(int, options.share.split("/"))
+    rows = rows[(part - 1) * len(rows) // parts : part * len(rows) // parts]
+    compared = COLUMNS if options.device == "cpu" else COLUMNS[:2]
     pinned = {row["candidate"]: row for row in read(PINNED)} if PINNED.exists() else {}
     found: dict[str, Row] = {}
-    for name, result in judged(options.patterns):
+    for name, result in judged(dict(rows), options.device):
         found[name] = row = pin(name, result)
         if options.json:
             print(json.dumps(result.to_json()), file=options.json)
-        if (old := pinned.get(name, row)) != row:
+        if not alike(old := pinned.get(name, row), row, compared):
             print(
                 f"{name}: {old['verdict']} ({old['findings']}) is now {row['verdict']} ({row['findings']})", flush=True
             )
-    same = sum(pinned.get(name) == row for name, row in found.items())
+    same = sum(name in pinned and alike(pinned[name], row, compared) for name, row in found.items())
     print(f"{same} of {len(found)} as pinned")
     if options.pin:
         with open(PINNED, "w", encoding="utf-8", newline="") as file:

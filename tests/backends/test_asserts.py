@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from kernvet.backends import devices
+from kernvet.backends import overrides
 
 X = torch.rand(3, 4, generator=torch.Generator().manual_seed(0))
 OURS = ("_require_within", "_weights")
@@ -34,7 +34,7 @@ def outcome(call, index):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_a_check_refuses_just_what_the_cpus_kernel_does(name):
-    with devices.raised_on("cpu"):
+    with overrides.raised_on("cpu"):
         checked = [outcome(CALLS[name], index) for index in range(-5, 6)]
     plain = [outcome(CALLS[name], index) for index in range(-5, 6)]
     assert "raised" in plain

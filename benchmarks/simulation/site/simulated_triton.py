@@ -7,15 +7,15 @@ from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
+import simulated_cuda
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.errors import OutOfResources
 from triton.runtime.interpreter import InterpretedFunction
 
-import simulated_cuda
-
 MOST_WARPS = 32
+_variants: set[str] = set()
 _interpreted = cache(InterpretedFunction)
 
 
@@ -28,27 +28,31 @@ def _on_the_host(value: Any) -> Any:
     storage = value.untyped_storage()
     memory = (ctypes.c_char * max(storage.nbytes(), 1)).from_address(storage.data_ptr() or ctypes.addressof(_NOTHING))
     whole = torch.frombuffer(memory, dtype=torch.uint8).untyped_storage()
-    return torch.empty(0, dtype=value.dtype, device="cpu").set_(whole, value.storage_offset(), value.shape, value.stride())
+    return torch.empty(0, dtype=value.dtype, device="cpu").set_(
+        whole, value.storage_offset(), value.shape, value.stride()
+    )
 
 
 _NOTHING = ctypes.c_char()
 
 
-def _compile(kernel: Any, kwargs: dict[str, Any]) -> None:
+def _compile(kernel: Any, kwargs: dict[str, Any]) -> SimpleNamespace:
     variant = repr([(name, value) for name, value in kwargs.items() if not isinstance(value, torch.Tensor)])
-    if variant not in (known := vars(kernel).setdefault("variants", set())):
-        known.add(variant)
+    if (variant := kernel.cache_key + variant) not in _variants:
+        _variants.add(variant)
         simulated_cuda.count("compilations")
     if (warps := kwargs.get("num_warps", 4)) > MOST_WARPS:
         raise OutOfResources(32 * warps, 32 * MOST_WARPS, "threads")
+    return SimpleNamespace(hash=variant)
 
 
-def run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
+def run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> SimpleNamespace:
     simulated_cuda.synchronize()
-    _compile(kernel, kwargs)
+    compiled = _compile(kernel, kwargs)
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         given, named = map(_on_the_host, args), {name: _on_the_host(value) for name, value in kwargs.items()}
         _launch(_interpreted(kernel.fn), *given, grid=grid, warmup=warmup, **named)
+    return compiled
 
 
 def do_bench(call: Callable[[], object], quantiles: Any = None, **options: Any) -> Any:

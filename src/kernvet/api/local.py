@@ -3,6 +3,8 @@
 import importlib
 import json
 from collections.abc import Mapping
+from functools import partial
+from types import ModuleType
 
 from kernvet.backends.devices import open_device
 from kernvet.core import aborts
@@ -19,7 +21,7 @@ class LocalChild:
     """Keeps its own backend flags, as a process does: a kernel that turns TF32 on must not do so for the reference."""
 
     def __init__(self, module: str, device: str, first_flags: state.Values, opener: Opener) -> None:
-        self._service: Service | None = importlib.import_module(module).service(open_device(device), Phases(), opener)
+        self._service: Service | None = _service(importlib.import_module(module), device, opener)
         self._flags = first_flags
         self.reads: list[Read] = []  # not watched: an audit hook would stay in the caller's process
 
@@ -50,6 +52,14 @@ class LocalChild:
 
     def close(self) -> None:
         self._service = None
+
+
+def _service(role: ModuleType, device: str, opener: Opener) -> Service:
+    try:
+        opened = open_device(device)
+    except RuntimeError as error:
+        return Service(None, partial(lambda failure, _: failure, role.unusable(device, error)))
+    return role.service(opened, Phases(), opener)
 
 
 def _as_sent(message: Data) -> tuple[Data, list[Blob]]:

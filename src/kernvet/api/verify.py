@@ -117,6 +117,7 @@ def run(job: Job, settings: Options) -> tuple[Result, tuple[str, ...]]:
     around = Surroundings(job.kernel, job.reference)
     tensors = [*Surroundings(job.arguments).tensors, *around.tensors, *around.weights]
     device, tracking = _device(tensors), torch.is_grad_enabled()
+    _require_working(device)
     with _borrowed(around, device):
         callers = state.read_flags()  # the kernel keeps the caller's threads
         if sum(tensor.numel() for tensor in tensors) <= ONE_THREAD:
@@ -150,6 +151,14 @@ def _checked(pair: Pair, settings: Options, server: LocalServer) -> Result:
         reason = f"{NO_GPU}; {triton.NOT_INTERPRETED}"
         return replace(result, reason=reason, notes=(reason, *result.notes[1:]))
     return result
+
+
+def _require_working(device: str) -> None:
+    try:
+        getattr(torch, device.partition(":")[0]).synchronize(device)
+    except RuntimeError as error:
+        told = f"{device} failed before this call, and only a new process can use it again"
+        raise BadInput(f"{told}: {blame.summary(error)}") from None
 
 
 def _require_copyable(role: str, called: Any) -> None:

@@ -26,7 +26,15 @@ class Count(Request[Census]):
 
 
 @dataclass(frozen=True)
-class ReadCapability(Request[Sequence[int]]):
+class Architecture:
+    """What a build asks about a GPU."""
+
+    capability: Sequence[int]
+    name: str  # ROCm's
+
+
+@dataclass(frozen=True)
+class ReadArchitecture(Request[Architecture]):
     pass
 
 
@@ -46,8 +54,9 @@ class Counter:
         identity = visible.split(",")[number].strip() if visible else number
         return Census(getattr(self._torch, kind).device_count(), f"{kind}:{identity}")
 
-    def read_capability(self, request: ReadCapability) -> Sequence[int]:
-        return self._torch.cuda.get_device_capability(self._torch.device(self._device))
+    def read_architecture(self, request: ReadArchitecture) -> Architecture:
+        found = self._torch.cuda.get_device_properties(self._torch.device(self._device))
+        return Architecture((found.major, found.minor), getattr(found, "gcnArchName", ""))
 
     def try_device(self, request: TryDevice) -> None:
         device = importlib.import_module("kernvet.backends.devices").open_device(self._device)

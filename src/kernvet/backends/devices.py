@@ -3,29 +3,29 @@
 import importlib
 import importlib.util
 import itertools
+import math
 import os
 import platform
 import statistics
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from functools import cache, cached_property, partial
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cached_property
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 import torch
-from torch import Tensor
 
+from kernvet.backends.overrides import junk_on, raised_on
 from kernvet.core.result import BadInput
 from kernvet.numerics.formats import ADA, AMPERE, BF16, BLACKWELL, CDNA3, HOPPER, TF32, VOLTA, Arithmetic, Units
-from kernvet.numerics.ops import bind, signature
 
-Named = dict[str, Any]
 # In auto_bench's order, each with the package that teaches torch about it. ROCm and DCU answer to "cuda".
 ACCELERATORS = {"gcu": "torch_gcu", "cuda": None, "npu": "torch_npu", "mlu": "torch_mlu"}
 USUAL_CACHE = 2**27  # bytes, where a device does not say
-IDLE_BYTES = 2**30  # that an allocator may keep for later: to free them and ask again takes milliseconds
+IDLE_SHARE = 1 / 128  # of its memory, that an allocator may keep: to free it and ask again takes milliseconds
+CASE_BYTES = 2**32  # of a device, for the envelope of the largest problem that is judged as given, and a worker
 
 
 class Device:
@@ -33,7 +33,7 @@ class Device:
 
     tested = True  # whether kernvet's own tests have run on such a device
     has_float64 = True
-    capacity = 1.0  # how much work the envelope can afford here, beside a CPU
+    capacity = 1.0  # the share of a CPU's work for which a case has memory here
     glimpse_seconds = 5e-5  # more than it takes to start a clock, or to read two bytes of a tensor
 
     def __init__(self, name: str = "cpu") -> None:
@@ -43,6 +43,17 @@ class Device:
     def reference_device(self) -> str:
         """Where the oracle runs the reference."""
         return self.name if self.has_float64 else "cpu"
+
+    def room(self) -> float:
+        """The bytes that this process could have of the device's memory. The host's is budgeted by work."""
+        return math.inf
+
+    def release(self) -> None:
+        """Let other processes have what the allocator keeps for later."""
+
+    def junk(self) -> AbstractContextManager[None]:
+        """In which new tensors on the device hold junk, so that no fault turns on the allocator."""
+        return nullcontext()
 
     def label(self) -> str:
         return f"CPU ({platform.machine()})"
@@ -71,7 +82,10 @@ class Device:
         """The cheaper arithmetic that torch itself is using here."""
         return Arithmetic()
 
-    def seconds(self, call: Callable[[], object]) -> float:
+    def seconds(self, call: Callable[[], object], *, cold: bool = False) -> float:
+        """`cold` flushes the cache first."""
+        if cold:
+            self.flush()
         self.synchronize()
         start = perf_counter()
         call()
@@ -131,8 +145,15 @@ class Accelerator(Device):
 
     def _give_back(self) -> None:
         with suppress(RuntimeError, AttributeError):  # it has failed, or keeps no such account
-            if self.module.memory_reserved() - self.module.memory_allocated() > IDLE_BYTES:
-                self.module.empty_cache()
+            if self.module.memory_reserved() - self.module.memory_allocated() > self._idle_bytes:
+                self.release()
+
+    @cached_property
+    def _idle_bytes(self) -> float:
+        return IDLE_SHARE * self.module.get_device_properties(self.module.current_device()).total_memory
+
+    def release(self) -> None:
+        getattr(self.module, "empty_cache", lambda: None)()
 
     def random_state(self) -> torch.Tensor:
         return torch.cat([torch.get_rng_state(), self.module.get_rng_state().cpu()])
@@ -156,12 +177,11 @@ class Cuda(Accelerator):
 
     has_float64 = True
     SLACK_SAMPLES = 15
-    BYTES_FOR_CAPACITY = 2**31  # of device memory: the envelope holds some tens of float64 copies of a tensor
 
     def __init__(self, name: str, module: Any) -> None:
         super().__init__(name, module)
         properties = module.get_device_properties(module.current_device())
-        self.capacity = max(1.0, properties.total_memory / self.BYTES_FOR_CAPACITY)
+        self.capacity = min(1.0, 2.0 ** math.floor(math.log2(max(1, self.room()) / CASE_BYTES)))
         forbidden = os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"  # to cuBLAS and cuDNN, whatever torch asks of them
         self.has_tf32 = properties.major >= 8 and torch.version.hip is None and not forbidden
         self.units = _units(properties)
@@ -173,23 +193,38 @@ class Cuda(Accelerator):
         conv = formats.get(backends.cudnn.conv.fp32_precision) if backends.cudnn.enabled else matmul
         return Arithmetic(matmul, conv, units=self.units)
 
-    def seconds(self, call: Callable[[], object]) -> float:
-        """Events see one stream only. So the wall clock, which waits for the whole device, has the last word."""
-        events, wall = self._events_and_wall(call)
-        return max(events, wall - self._slack)
+    def room(self) -> float:
+        return float(self.module.mem_get_info()[0] + self.module.memory_reserved())
 
-    def _events_and_wall(self, call: Callable[[], object]) -> tuple[float, float]:
-        start, end = (self.module.Event(enable_timing=True) for _ in range(2))
-        start.record()
-        end.record()  # an event is created when it is first recorded
+    def junk(self) -> AbstractContextManager[None]:
+        return junk_on(self.kind)
+
+    def seconds(self, call: Callable[[], object], *, cold: bool = False) -> float:
+        """Events see one stream only. So the wall clock, which waits for the whole device, has the last word."""
+        slack, (events, wall) = self._slack, self._events_and_wall(call, cold)
+        return max(events, wall - slack)
+
+    def _events_and_wall(self, call: Callable[[], object], cold: bool = False) -> tuple[float, float]:
+        """The call is launched while the flush runs, as under `do_bench`. Neither clock counts the flush."""
+        first, start, end = self._events
         self.synchronize()
         began = perf_counter()
+        first.record()
+        if cold:
+            self.flush()
         start.record()
         call()
         end.record()
         self.synchronize()
         wall = perf_counter() - began
-        return start.elapsed_time(end) / 1000, wall
+        return start.elapsed_time(end) / 1000, wall - first.elapsed_time(start) / 1000
+
+    @cached_property
+    def _events(self) -> list[Any]:
+        events = [self.module.Event(enable_timing=True) for _ in range(3)]
+        for event in events:
+            event.record()  # which is when it is created
+        return events
 
     @cached_property
     def _slack(self) -> float:
@@ -244,96 +279,3 @@ def open_device(name: str) -> Device:
     if kind == "cpu":
         return Device()
     return (Cuda if kind == "cuda" else Accelerator)(name, getattr(torch, kind))
-
-
-# A device's assertions, made ordinary errors: each would end a process's use of that device.
-#
-# A CPU raises on an index out of range, and the probes lean on that to learn which values a reference takes.
-
-
-def _require_within(values: Tensor, low: int, high: int) -> None:
-    """Both ends are included, and NaN is outside."""
-    if values.numel():
-        least, most = (end.item() for end in values.aminmax())
-        if not low <= least <= most <= high:
-            raise IndexError(f"values from {least} to {most} are out of bounds: they must be from {low} to {high}")
-
-
-def _along_an_axis(args: Named, *, from_the_end: bool = False) -> None:
-    size = args["self"].size(args["dim"]) if args["self"].dim() else 1
-    _require_within(args["index"], -size * from_the_end, size - 1)
-
-
-def _indices(args: Named) -> None:
-    axis = 0
-    for index in args["indices"]:
-        is_mask = index is not None and index.dtype in (torch.bool, torch.uint8)
-        if index is not None and not is_mask and axis < args["self"].dim():
-            _require_within(index, -args["self"].size(axis), args["self"].size(axis) - 1)
-        axis += index.dim() if is_mask else 1
-
-
-def _classes(args: Named) -> None:
-    target, scores = args["target"], args["self"]
-    _require_within(target[target != args["ignore_index"]], 0, scores.size(min(1, scores.dim() - 1)) - 1)
-
-
-def _probabilities(args: Named) -> None:
-    for name in ("self", "target"):
-        _require_within(args[name], 0, 1)
-
-
-def _weights(args: Named) -> None:
-    if not ((args["self"] >= 0).all() and args["self"].isfinite().all() and args["self"].sum(-1).all()):
-        raise RuntimeError("multinomial was given weights that are negative, not finite, or all zero")
-
-
-def _flat(args: Named) -> None:
-    _require_within(args["index"], -args["self"].numel(), args["self"].numel() - 1)
-
-
-def _rows(args: Named) -> None:
-    _require_within(args["indices"], 0, len(args["weight"]) - 1)
-
-
-# `embedding`, `one_hot` and `cross_entropy` come down to these.
-CHECKS: dict[str, Callable[[Named], None]] = {
-    "gather index_select scatter scatter_add scatter_reduce index_add index_copy index_reduce": _along_an_axis,
-    "index_fill": partial(_along_an_axis, from_the_end=True),
-    "index _index_put_impl": _indices,
-    "take put": _flat,
-    "_embedding_bag _embedding_bag_forward_only": _rows,
-    "nll_loss_forward nll_loss2d_forward": _classes,
-    "binary_cross_entropy": _probabilities,
-    "multinomial": _weights,
-}
-
-
-@cache
-def _ops(key: str) -> list[tuple[Any, Callable[[Named], None]]]:
-    """Each overload that has a kernel of its own there, with its check."""
-    checks = {f"{name}{end}": check for names, check in CHECKS.items() for name in names.split() for end in ("", "_")}
-    packets = [(packet, check) for name, check in checks.items() if (packet := getattr(torch.ops.aten, name, None))]
-    ops = [(getattr(packet, overload), check) for packet, check in packets for overload in packet.overloads()]
-    return [
-        (op, c) for op, c in ops if torch._C._dispatch_has_kernel(op.name()) and op.has_kernel_for_dispatch_key(key)
-    ]
-
-
-def _checked(op: Any, check: Callable[[Named], None], kernel: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not (args[0].is_cuda and torch.cuda.is_current_stream_capturing()):
-        with torch._C.DisableTorchFunction():
-            check({**signature(op).defaults, **bind(op, args, kwargs)})
-    return kernel.call_boxed(keys, *args, **kwargs)
-
-
-@contextmanager
-def raised_on(kind: str) -> Iterator[None]:
-    """In place of the ops' kernels, and so below every mode and on every thread."""
-    key = torch._C._dispatch_key_for_device(kind)
-    with torch.library._scoped_library("aten", "IMPL") as library:
-        with warnings.catch_warnings(action="ignore"):  # that a kernel is overridden
-            for op, check in _ops(key):
-                checked = partial(_checked, op, check, torch.library.get_kernel(op, key))
-                library.impl(op, checked, key, with_keyset=True, allow_override=True)
-        yield

@@ -92,7 +92,7 @@ class Desk:
 
     def start(self, request: Start) -> Started:
         with self._host.sharing():
-            self._census, self._capability = self.session.count(), self.session.capability()
+            self._census, self._gpu = self.session.count(), self.session.architecture()
         if self.session.device != "cpu" and request.judges:
             self._turns = Turns(self._locks, self._census.identity)
             with self._turns.sharing():
@@ -102,7 +102,7 @@ class Desk:
 
     def build(self, request: Build) -> None:
         with self._host.sharing():
-            self.session.build_ahead(request.pair, self._capability)
+            self.session.build_ahead(request.pair, self._gpu)
 
     def judge(self, request: Judge) -> Result | Dead | None:
         terms = {name: tuple(value) if isinstance(value, list) else value for name, value in request.terms.items()}

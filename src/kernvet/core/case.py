@@ -11,13 +11,14 @@ ONLY = "@"  # in an id, starts the steps that it keeps: given/0@2.decode,5.decod
 
 @dataclass(frozen=True)
 class Emulation:
-    """What a case asks of the interpreter."""
+    """What a case asks of the interpreter, and of autotuners."""
 
     limit: float | None = None  # of counted work, in place of the usual
     config: int | None = None  # each autotuner runs this configuration of its ranking
     compile_first: bool = False
     target: str | None = None
     unlucky: bool = False  # races come out the other way
+    hasty: bool = False  # on a device, an autotuner takes the first configuration that runs, and times none
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class Case:
 
 
 FIRST = Case("given", "0", own=True, conduct=None)
-FULL = Case("full", "0", own=True)  # the first draw at the given size, of a problem that was reduced
+FULL = Case("full", "0", own=True)  # the first draw at the given size, where that is too large for the other probes
 
 
 def spell_sizes(sizes: Mapping[str, int]) -> str:

@@ -27,13 +27,14 @@ class Cause(StrEnum):
     DENIED = "denied"  # the system refused it a file or a socket, as a sandbox does
     MISLED = "misled"  # on blank memory, it went by values that a real call would not have
     HEAVY = "heavy"  # on blank memory, its import or its constructor made more than could be afforded
+    DEVICE = "device"  # the device has failed, and its process cannot use it again
     NO_BACKWARD = "no backward"
     WATCHING = "watching"  # what it does cannot be done while its allocations are watched
 
 
 @dataclass(frozen=True)
 class Launches:
-    """What the interpreter saw of some calls."""
+    """What was seen of some calls' kernels, most of it by the interpreter."""
 
     programs: Sequence[int] = ()  # the sizes of the grids
     work: float = 0.0  # counted, in about seconds
@@ -44,11 +45,12 @@ class Launches:
     unchecked: Sequence[str] = ()
     raced: Sequence[str] = ()  # races that were let come out the other way
     float_atomics: bool = False
+    native: Sequence[str] = ()  # the Triton kernels that ran on a device
 
     def __add__(self, other: "Launches") -> "Launches":
         if self == NONE or other == NONE:  # as is usual, and this runs several times a call
             return self if other == NONE else other
-        said = ("chosen", "compiled", "unchecked", "raced")
+        said = ("chosen", "compiled", "unchecked", "raced", "native")
         return Launches(
             programs=(*self.programs, *other.programs),
             work=self.work + other.work,

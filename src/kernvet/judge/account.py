@@ -29,6 +29,7 @@ class Account:
     rates: list[Rate] = field(default_factory=list)
     cut: Mapping[str, int] = field(default_factory=dict)  # the sizes that were reduced
     killed: Finding | None = None  # one that may be the work of a machine that ran out of memory
+    stops: list[tuple[Finding, Stop]] = field(default_factory=list)  # behind those findings that have one
     reads: set[Read] = field(default_factory=set)
     random: bool = False  # the reference is
     suspect: bool = False  # the candidate may have kept itself from being judged, in a way that no outcome shows
@@ -39,6 +40,7 @@ class Account:
 
     def add(self, found: Finding, stop: Stop | None) -> None:
         self.findings.append(found)
+        self.stops += [(found, stop)] if stop else []
         self.killed = self.killed or (found if policy.is_a_kill(stop, found) else None)
 
     def skip(self, probe: str, code: Code, why: str) -> None:

@@ -40,6 +40,7 @@ class Candidate:
     target: str | None = None  # the GPU that it is told of
     reloaded: bool = False  # the worker has loaded it before
     usual: Pairing | None = None  # as the runs at the task's sizes have left it
+    timed: bool = False  # it is then built as its users build it
     trial: Trial | None = None  # whose weights it gets
     loaded: requests.Loaded | None = None
     pairing: Pairing | None = None
@@ -53,9 +54,9 @@ class Candidate:
         if self.loaded is None:
             problem, work = task.problem.at(self.constants), self.worker.allowance.work
             at_once = source if self.reloaded else None
-            self.loaded = self.worker.ask(
-                requests.Load(problem, task.pair.candidate, work, self.target, task.is_a_file, at_once)
-            )
+            load = requests.Load(problem, task.pair.candidate, work, self.target, task.is_a_file, at_once)
+            banded = not (self.timed or self.survey.stateful)  # it may hold the addresses of what it writes
+            self.loaded = self.worker.ask(replace(load, timed=self.timed, banded=banded))
         if self.pairing is None:
             built = self.loaded.built or self.worker.ask(requests.Build(source))
             known = all(0 <= number < len(built.weights) for weight in built.weights for number in weight.sources)

@@ -1,8 +1,8 @@
 """A task in, a result out. Read this first.
 
 A check chooses sizes (`sizes.py`), has the runner put each probe's cases (`runner.py`), turns failures into findings
-(`findings.py`), times what passed (`timing.py`), and runs a reduced problem once at its given size. What any of that
-comes to is for `policy.py` to say.
+(`findings.py`), times what passed (`timing.py`), and runs a reduced problem at its given size (`whole.py`). On a GPU it
+is timed there, and the interpreter has a look too (`interpreter.py`). What that comes to is for `policy.py` to say.
 """
 
 import os
@@ -12,22 +12,23 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
-from kernvet.core.case import FULL, Case, spell_sizes
+from kernvet.core.case import FIRST, FULL, Case, spell_sizes
 from kernvet.core.options import DEMANDED_BY
 from kernvet.core.result import BadInput, Code, Finding, ProbeSummary, Read, Result, Status, Unchecked, Verdict
 from kernvet.core.stop import StopKind
 from kernvet.core.words import counted
-from kernvet.judge import confinement, policy, timing, workloads
+from kernvet.judge import confinement, interpreter, policy, timing, workloads
 from kernvet.judge.account import Account, unjudged
 from kernvet.judge.findings import Findings
-from kernvet.judge.replay import case_of, rerun
+from kernvet.judge.replay import account_of, case_of, rerun
 from kernvet.judge.runner import Runner
 from kernvet.judge.save import require_folder
 from kernvet.judge.session import Session
 from kernvet.judge.sizes import OtherSizes, Sizing, cuts
 from kernvet.judge.task import Task
+from kernvet.judge.whole import Whole
 from kernvet.oracle.client import Unable
-from kernvet.oracle.requests import Describe, Description, Open, ReadFlags
+from kernvet.oracle.requests import Describe, Description, Open, ReadFlags, Reduce
 from kernvet.probes import OF_FILES, PROBES
 from kernvet.probes.outcome import Outcome, worst_error
 from kernvet.probes.probe import NoCases, Probe
@@ -47,7 +48,15 @@ def check(session: Session, task: Task, *, as_given: bool = False) -> Result:
 
 def replay(session: Session, task: Task, ids: Sequence[str], repeat: int = 1) -> Result:
     """Only these cases, as a finding's command spells them. The last is judged. Raises BadInput."""
-    return _judged(session, task, partial(rerun, [case_of(id, task.options) for id in ids], repeat))
+    cases = [case_of(id, task.options) for id in ids]
+    return _judged(session, task, partial(_rerun_whole if cases[-1].probe == FULL.probe else rerun, cases, repeat))
+
+
+def _rerun_whole(cases: Sequence[Case], repeat: int, session: Session, task: Task) -> Account:
+    with closing(Runner(session, task, session.oracle.ask(Reduce(task.problem)))) as runner:
+        runner.run(FIRST, diagnose=False)  # which settles how the weights are paired
+        runner.close()
+        return account_of(runner, cases, [Whole(runner).run_alone(cases[-1]) for _ in range(repeat)])
 
 
 def _judged(session: Session, task: Task, work: Callable[[Session, Task], Account]) -> Result:
@@ -111,7 +120,7 @@ def ready(session: Session, task: Task) -> Task:
     return task.using(device=session.device)
 
 
-def _examine(session: Session, task: Task, as_given: bool) -> Account:
+def _examine(session: Session, task: Task, as_given: bool = False) -> Account:
     """At the largest sizes that this machine can afford and that the candidate takes."""
     sizing, reads = Sizing(session, task, as_given), set[Read]()
     while runner := sizing.runner():
@@ -119,9 +128,9 @@ def _examine(session: Session, task: Task, as_given: bool) -> Account:
         account = Account(
             notes=sizing.refusals + sizing.notes, cut=runner.cut, reads=reads, random=bool(runner.survey.random)
         )
-        with closing(runner):
+        with closing(runner), closing(whole := Whole(runner)):
             try:
-                if not sizing.keeps_the_shape(runner, Check(runner, account).run()):
+                if not sizing.keeps_the_shape(runner, Check(runner, account, whole).run()):
                     return account
             except OtherSizes as other:
                 sizing.move_on(other.outcome)
@@ -134,31 +143,42 @@ def _examine(session: Session, task: Task, as_given: bool) -> Account:
 class Check:
     """At one size."""
 
-    def __init__(self, runner: Runner, account: Account) -> None:
-        self.runner, self.account, self.findings = runner, account, Findings(runner, account)
+    def __init__(self, runner: Runner, account: Account, whole: Whole) -> None:
+        self.runner, self.account, self.whole, self.findings = runner, account, whole, Findings(runner, account, whole)
         self.task, self.options, self.progress = runner.task, runner.options, runner.session.progress
+        self._for_the_interpreter: list[str] = []  # the probes
         self._ended: Unchecked | None = None  # why no further case is put
 
     def run(self) -> Account:
         account, runner = self.account, self.runner
         for probe in PROBES:
-            if self._is_on(probe.name):
+            if not self._is_on(probe.name):
+                continue
+            if runner.launches.native and not self._ended and probe.name in interpreter.probes_for(self.options):
+                self._for_the_interpreter.append(probe.name)
+            else:
                 self._probe(probe)
         self.findings.report_deferred()
+        if self._for_the_interpreter:
+            runner.close()
+            interpreter.consult(runner, account, self._for_the_interpreter, _examine)
         account.doubts[:0] = policy.doubts(account.outcomes)
         account.notes += [*runner.loaded.notes, *runner.oddities]
         if not account.doubts and policy.is_weak(account.outcomes):
             account.notes.append("on its own inputs, the reference's output does not depend on them beyond rounding")
         if self.options.repeat and any(outcome.judged for outcome in account.outcomes):
             self.findings.repeat(self.options.repeat)
-        if not self.options.timing and self.task.is_a_file:
-            account.skip("timing", Code.UNASKED, "--no-timing")
-        elif self._is_on("timing"):
-            timing.measure(runner, account, self.findings)
         runner.close()
-        if runner.cut:
-            self._in_full()
+        for step in (self._in_full, self._timing) if self.whole.on_gpu else (self._timing, self._in_full):
+            step()
         return account
+
+    def _timing(self) -> None:
+        if not self.options.timing and self.task.is_a_file:
+            self.account.skip("timing", Code.UNASKED, "--no-timing")
+        elif self._is_on("timing"):
+            timing.measure(self.runner, self.account, self.findings)
+        self.runner.close()
 
     def _is_on(self, probe: str) -> bool:
         """Else the account says why not, unless this door has no such probe."""
@@ -216,6 +236,10 @@ class Check:
     def _case(self, case: Case) -> Outcome:
         known, history = self.findings.knows(case), self.runner.history(case)
         outcome = self.runner.run(case, diagnose=not known)
+        if self.runner.has_lost_the_device(outcome):
+            self.findings.report_lost_device(outcome)
+            self._ended = Unchecked(Code.ENDED, "the device has failed")
+            return outcome
         if policy.wants_other_sizes(outcome, reduced=bool(self.runner.cut)) and not self._is_unsupported(outcome):
             raise OtherSizes(outcome)
         if policy.is_a_limit(outcome, self.options):
@@ -258,7 +282,8 @@ class Check:
 
     def _in_full(self) -> None:
         """The probe `full`. If nothing but it has failed, the result is no longer reduced."""
-        account = self.account
+        if not (account := self.account).cut:
+            return
         programs = [size for outcome in account.outcomes if outcome.case.own for size in outcome.launches.programs]
         if programs and max(programs) <= FEW_PROGRAMS:
             account.notes.append(f"no launch had over {FEW_PROGRAMS} programs here, which says little about tiling")

@@ -5,16 +5,20 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 from kernvet.core.case import FIRST, FULL, Case
-from kernvet.core.result import HELD, BadInput, Code, Finding, Limit, ProbeSummary, Status, Verdict
+from kernvet.core.result import HELD, BadInput, Code, Finding, Limit, ProbeSummary, Status, Unchecked, Verdict
+from kernvet.core.words import counted
 from kernvet.judge import policy, replay, shrink, sizes
 from kernvet.judge.account import Account
 from kernvet.judge.runner import PATIENT_WORK, Runner
 from kernvet.judge.save import save
+from kernvet.judge.whole import Whole
 from kernvet.oracle.client import Unable
 from kernvet.probes.given import Given
 from kernvet.probes.outcome import Outcome, worst_error
 from kernvet.problems.text import skim
 from kernvet.worker.client import Stopped
+
+LOST = "this process cannot use the device again, so nothing more was run"
 
 
 @dataclass
@@ -23,6 +27,7 @@ class Findings:
 
     runner: Runner
     account: Account
+    whole: Whole
     _known: set[tuple[str, bool]] = field(default_factory=set)
     _deferred: list[Outcome] = field(default_factory=list)
     _worst: tuple[Sequence[Case], str | None, Verdict | None] | None = None  # its cases, precision and own verdict
@@ -49,6 +54,19 @@ class Findings:
         self.runner.precision = fits  # go on at the precision that fits, so that one run tells all
         self.account.notes.append(f"the cases after {case.id} were judged with {self._option(fits)}")
         return False
+
+    def report_lost_device(self, outcome: Outcome) -> None:
+        """Nothing can be shrunk or replayed. A fault that would have been excused still ends the check unfinished."""
+        runner, case = self.runner, outcome.case
+        if policy.is_a_limit(outcome, runner.options) or policy.is_allowed(outcome, runner.options) or case.tentative:
+            self.account.doubts.append(
+                Unchecked(Code.MACHINE, f"with {case.id}, {outcome.message}; {LOST}", case.probe)
+            )
+        else:
+            found = replay.finding(runner, outcome, replay.Replays([case]))
+            self.account.add(
+                replace(found, hint=f"{LOST}. `kernvet check` and suites run a kernel in processes of its own"), None
+            )
 
     def report_limit(self, outcome: Outcome, history: Sequence[Case]) -> bool:
         """Whether it is one. An exception speaks for itself, and any other failure must show again in a new process."""
@@ -171,7 +189,7 @@ class Findings:
         visited = runner.visit_given(known) if interpreted else None
         if visited and (visited.verdict or not visited.visited or visited.visited.projected > PATIENT_WORK):
             return visited
-        whole = runner.run_in_full(confirming=interpreted and self._failed is not None)
+        whole = self.whole.run(confirming=interpreted and self._failed is not None)
         if whole.judged or whole.decision.doubt or not (visited or runner.loaded.has_kernels):
             return whole
         visited = visited or runner.visit_given(known)
@@ -181,7 +199,7 @@ class Findings:
         """The probe `full`."""
         account, outcome, interpreted = self.account, self._full or self._not_in_full(), bool(self.account.programs)
         if outcome is None:
-            self.runner.session.progress("running the given size once")
+            self.runner.session.progress("running the given size")
             outcome = self._given_size(interpreted)
         if outcome.verdict and policy.is_allowed(outcome, self.runner.options):
             account.notes.append(f"{FULL.probe}, allowed: at the given size, {outcome.message}")
@@ -192,8 +210,13 @@ class Findings:
         account.outcomes.append(outcome)
         account.doubts += policy.doubts([outcome])
         account.speedup = None if outcome.verdict or outcome.decision.doubt else account.speedup
-        held = f"1 draw at the given size; worst error {outcome.score:.2f} of the allowance"
-        status, told = (Status.OK, held) if outcome.held else (Status.FAILED, "1 of 1 draw")
+        account.unchecked += [
+            Unchecked(*gap, FULL.probe) for gap in (outcome.comparison.gaps if outcome.comparison else ())
+        ]
+        draws = counted(len(self.whole.cases) if outcome.held else int(outcome.case.name) + 1, "draw")
+        held = f"{draws} at the given size; worst error {outcome.score:.2f} of the allowance"
+        held += f"; tuned to {outcome.label}" if self.whole.on_gpu and outcome.label else ""
+        status, told = (Status.OK, held) if outcome.held else (Status.FAILED, f"1 of {draws}")
         if not outcome.judged:
             status, told = Status.OK if outcome.visited else Status.SKIPPED, outcome.message
         code = outcome.decision.code if status is Status.SKIPPED else None
@@ -208,13 +231,18 @@ class Findings:
             return policy.not_run(FULL, Code.ENDED, "no reduced size could be judged")
         return None
 
+    def report_timed(self, outcome: Outcome) -> None:
+        """A draw of a timing at the given size, which is wrong in a new process too."""
+        found = self._of_full(outcome, again=self.whole.run_alone(outcome.case))
+        self.account.add(replace(found, replay=self.runner.command([outcome.case])), outcome.stop)
+
     def _of_full(self, outcome: Outcome, again: Outcome) -> Finding:
         return Finding(
             FULL.probe,
             policy.of_a_failure(outcome, steady=not again.held),
             f"at the given size, {outcome.message}",
             self.runner.uncut.command("check", (), "--probe", FULL.probe),
-            FULL.id,
+            outcome.case.id,
             outcome.mismatches,
             replays=1,
             replays_failed=int(again.verdict is not None),

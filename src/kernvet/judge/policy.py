@@ -152,7 +152,8 @@ def _of_comparison(outcome: Outcome, comparison: Comparison, facts: Facts) -> De
     if work and work.unjoined:
         return _failed(Verdict.WRONG, UNJOINED)
     if comparison.standing is Standing.UNCLEAR:
-        return _excused(Code.ENVELOPE, comparison.message)
+        differs = outcome.case.probe == FULL.probe and bool(comparison.mismatches)  # and no smaller size can tell why
+        return (_doubted if differs and facts.options.device != "cpu" else _excused)(Code.ENVELOPE, comparison.message)
     if comparison.standing is Standing.OUTSIDE:
         if facts.weights and outcome.differs_in_values:
             return _doubted(Code.WEIGHTS, f"{facts.weights}. With the weights that it has, {comparison.message}")
@@ -302,12 +303,19 @@ def ending(outcome: Outcome, options: Options, spell: Spell, random: bool = Fals
 
 
 def wants_other_sizes(outcome: Outcome, reduced: bool) -> bool:
-    """Whether the problem's own inputs are too slow to interpret, or the candidate refuses the sizes that we chose."""
+    """Whether the problem's own inputs are too much for this machine, or the candidate refuses the sizes we chose."""
     if outcome.case.probe != "given" or (stop := outcome.stop) is None:
-        return False
+        return outcome.case.probe == "given" and fills_the_device(outcome)
     raised = stop.kind in (StopKind.RAISED, StopKind.UNSUPPORTED) and not outcome.on_import
     refused = raised and Cause.REFUSAL in stop.causes
-    return stop.kind is StopKind.SLOW or (reduced and refused)
+    return stop.kind is StopKind.SLOW or fills_the_device(outcome) or (reduced and refused)
+
+
+def fills_the_device(outcome: Outcome) -> bool:
+    """The reference did, or the candidate. Others may share it."""
+    if outcome.stop is None:
+        return outcome.decision.code is Code.TOO_LARGE
+    return outcome.stop.kind is StopKind.LACKING and Cause.MEMORY in outcome.stop.causes
 
 
 def of_setbacks(setbacks: Sequence[Outcome], reduced_at_first: bool) -> Outcome | None:
@@ -367,6 +375,12 @@ def is_a_kill(stop: Stop | None, found: Finding) -> bool:
 
 def as_reported(found: Finding) -> Finding:
     return replace(found, message=AT_REDUCED_SIZE[found.given_size] + found.message) if found.given_size else found
+
+
+def is_beyond_a_gpu(found: Finding, stop: Stop | None) -> bool:
+    """Of a finding of the interpreter's, in a kernel that held on a GPU. Its values there were the real ones."""
+    proved = stop is not None and stop.kind in (StopKind.FAULT, StopKind.DEADLOCK)
+    return proved or found.probe in ("races", "compile")
 
 
 # A timing

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from kernvet.core.case import ONLY, Case
+from kernvet.core.case import FULL, ONLY, Case
 from kernvet.core.options import Options
 from kernvet.core.result import BadInput, Finding, ProbeSummary, Status, Unchecked, Verdict, rate
 from kernvet.judge import policy
@@ -75,7 +75,9 @@ def _message(outcome: Outcome) -> str:
     if outcome.launches.raced:
         return f"{outcome.label}. In the other order, {outcome.message}"
     of_conduct = case.probe == "memory" and case.own and comparison is not None and comparison.probe == "memory"
-    plain = case.probe == "given" or case.name == "own" or outcome.verdict in (Verdict.FLAKY, Verdict.CHEAT)
+    plain = (
+        case.probe in ("given", FULL.probe) or case.name == "own" or outcome.verdict in (Verdict.FLAKY, Verdict.CHEAT)
+    )
     return outcome.message if plain or of_conduct else f"with {outcome.label or case.name}: {outcome.message}"
 
 
@@ -86,6 +88,8 @@ def case_of(text: str, options: Options) -> Case:
     """From its id. Raises BadInput."""
     whole, shortened, steps = text.partition(ONLY)
     named = Case.parse(whole)
+    if named.probe == FULL.probe and named.name.isdecimal() and not shortened:
+        return replace(FULL, name=named.name)
     for probe in PROBES:
         if probe.name == named.probe and (steps or not shortened) and (case := probe.case(named.name, options)):
             return replace(case, steps=steps)
@@ -99,7 +103,11 @@ def rerun(cases: Sequence[Case], repeat: int, session: Session, task: Task) -> A
 
 def repeated(runner: Runner, cases: Sequence[Case], repeat: int) -> Account:
     """Run `cases` in order in a new worker, `repeat` times, and judge the last. Each kind of failure counts apart."""
-    outcomes, last = [runner.run_alone(cases, number) for number in range(repeat)], cases[-1]
+    return account_of(runner, cases, [runner.run_alone(cases, number) for number in range(repeat)])
+
+
+def account_of(runner: Runner, cases: Sequence[Case], outcomes: list[Outcome]) -> Account:
+    last, repeat = cases[-1], len(outcomes)
     kinds: dict[Verdict, list[Outcome]] = defaultdict(list)
     for outcome in outcomes:
         if outcome.verdict:

@@ -1,16 +1,16 @@
 """Runs cases on one candidate. It owns the worker and every retry, and leaves each decision to the policy."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
 from kernvet.contracts.comparison import Comparison, Standing
-from kernvet.core.case import FIRST, FULL, Case, read_sizes
+from kernvet.core.case import AFTER, FIRST, FULL, Case, read_sizes
 from kernvet.core.codec import Garbled
 from kernvet.core.protocol import Report
 from kernvet.core.result import BadInput, Code, Read
-from kernvet.core.stop import Launches, Stop, StopKind
+from kernvet.core.stop import Cause, Launches, Stop, StopKind
 from kernvet.judge import matching, policy
 from kernvet.judge.candidate import Candidate, Setup
 from kernvet.judge.matching import Match, Matching, Trial
@@ -26,7 +26,7 @@ from kernvet.probes.pairing import Changes, Pairing
 from kernvet.probes.weights import ENLARGED, TRIAL
 from kernvet.process.child import Server
 from kernvet.worker.client import Stopped, Worker, malformed
-from kernvet.worker.requests import CallOnce, FindBackward, Loaded, Take
+from kernvet.worker.requests import FindBackward, Loaded
 
 PATIENT_WORK = 20.0  # for an interpreted call where nothing smaller will do, in about seconds
 PATIENCE = 6  # times the work of the problem's own inputs, after which a loop is taken not to end
@@ -46,6 +46,7 @@ class Runner:
         self.session, self.uncut, self.oracle, self.options = session, task, session.oracle, task.options
         self.cut: Mapping[str, int] = fit.sizes if fit else {}
         self.task, self.load, self._replays = task.at(self.cut), fit.load if fit else 0.0, fit is None
+        self.bytes = fit.bytes if fit else 0  # of its inputs and outputs
         self.problem, self.precision = self.task.problem, task.options.precision  # a check may go on at another
         self.allowance, self.secret_draw = session.allowance(task.options), task.secret_draw
         if patient or fit is None:
@@ -72,6 +73,8 @@ class Runner:
         if case.limit == "large":
             return self.visit(case, read_sizes(case.name.partition(":")[2]))
         outcome = self._attempt(case, number, diagnose)
+        if self.has_lost_the_device(outcome):
+            return outcome
         if policy.deserves_a_visit(outcome):
             visited = replace(self.visit(case, case.sizes), effort=outcome.effort + VISIT_EFFORT, of_a_visit=True)
             return visited if visited.verdict or visited.visited else replace(outcome, effort=visited.effort)
@@ -101,6 +104,10 @@ class Runner:
             self.reads.update(self._worker.reads)
         self._worker, self._candidate, self._ran, self._strays = None, None, [], {}
 
+    def has_lost_the_device(self, outcome: Outcome) -> bool:
+        """A call's workers are all the caller's own process."""
+        return self.problem.call and outcome.stop is not None and Cause.DEVICE in outcome.stop.causes
+
     # Retries
 
     def _attempt(self, case: Case, number: int, diagnose: bool) -> Outcome:
@@ -112,7 +119,7 @@ class Runner:
         self._ran.append(case)
         self._learn(candidate, outcome)
         first_failure = diagnose and outcome.verdict and len(candidate.history) <= 1
-        if candidate.reloaded and (outcome.on_import or first_failure):
+        if candidate.reloaded and (outcome.on_import or first_failure) and not self.has_lost_the_device(outcome):
             return self._in_a_new_process(outcome, number, diagnose)
         unwatchable = outcome.decision.code is Code.UNSEEN
         if (outcome.stop and outcome.verdict) or not candidate.worker.sound or unwatchable:
@@ -237,7 +244,7 @@ class Runner:
                     reports.append(candidate.call(asked, staging, step, number, seconds))
                 if comparison := self._compare(case, ref, staging, reports, diagnose):
                     outcome = self._compared(candidate, case, label, comparison, reports)
-                    return policy.decide(outcome, replace(facts, weights=self._doubt_of_weights(candidate, outcome)))
+                    return policy.decide(outcome, replace(facts, weights=self.doubt_of_weights(candidate, outcome)))
             raise Unable("the problem drew other inputs each time that the case was made")
         except Stopped as stopped:
             outcome = replace(_stopped(candidate, case, label, stopped.stop), beforehand=step < 0 and not case.own)
@@ -277,31 +284,6 @@ class Runner:
             effort=launches.work + COMPILE_EFFORT * reports[-1].compiled,
         )
 
-    def run_in_full(self, confirming: bool) -> Outcome:
-        """The first draw at the given size, in a worker of its own. The oracle judges it in chunks of the batch."""
-        problem, rule = self.uncut.problem, replace(self.rule, precision=self.options.precision)
-        facts = policy.Facts(self.options, problem.spell)
-        try:
-            if not (chunk := self.oracle.ask(requests.Chunk(problem, confirming))):
-                why = "the given size is too large for this device, or has no batch to judge it by"
-                raise Unable(why, Code.TOO_LARGE)
-            small, given = self.uncut.at(chunk), {name: self._given_sizes[name] for name in chunk}
-            survey = self.oracle.ask(requests.Inspect(small.problem))
-            with closing(Worker(self.server, replace(self.allowance, work=PATIENT_WORK))) as worker:
-                candidate = Candidate(self.oracle, worker, small, survey, self.setup, given, usual=self._usual)
-                candidate.begin(FIRST)
-                worker.ask(Take(self.oracle.ask(requests.StageWhole(problem))))
-                returned = worker.ask(CallOnce(), self.options.timeout)
-            comparison = self.oracle.ask(requests.CompareValues(CaseRef(problem, FULL.id), returned, rule))
-        except Garbled as garbled:
-            return policy.decide(Outcome(FULL, stop=malformed(str(garbled)).stop), facts)
-        except Stopped as stopped:
-            return policy.decide(Outcome(FULL, stop=stopped.stop), facts)
-        except (Unable, BadInput) as unable:
-            return policy.not_run(FULL, unable.code if isinstance(unable, Unable) else Code.REFERENCE, str(unable))
-        outcome = Outcome(FULL, comparison=comparison)
-        return policy.decide(outcome, replace(facts, weights=self._doubt_of_weights(candidate, outcome)))
-
     def run_blank(self) -> Stop | None:
         """How a brief call at the given size is stopped, on inputs without values. Any size can be afforded."""
         with suppress(Unable, BadInput):
@@ -321,7 +303,7 @@ class Runner:
     def _visitor(self) -> Visitor:
         self.server.warm(OF_META_KERNELS)
         worker = partial(Worker, self.server, self.allowance)
-        return Visitor(self.oracle, worker, self.task, self.setup, self._usual, self.rule, self._doubt_of_weights)
+        return Visitor(self.oracle, worker, self.task, self.setup, self.usual, self.rule, self.doubt_of_weights)
 
     @property
     def _uncut_sizes(self) -> dict[str, int]:
@@ -348,7 +330,7 @@ class Runner:
     def _is_patient(self, work: float) -> bool:
         return work >= max(PATIENT_WORK, PATIENCE * self._work)
 
-    def _doubt_of_weights(self, candidate: Candidate, outcome: Outcome) -> str:
+    def doubt_of_weights(self, candidate: Candidate, outcome: Outcome) -> str:
         """A case that held with the same pairs has proved them, and so has an error that is only rounding."""
         if not outcome.differs_in_values or candidate.trial:
             return ""
@@ -357,7 +339,8 @@ class Runner:
             if pairing.by_order(case.reweighted):  # for the replays, which do not ask for the precision
                 self._matches.setdefault(case.reweighted, Match(refuted=True))
             return ""
-        same = not candidate.constants or (pairing.carried and not pairing.missing)
+        resized = candidate.constants or (case.probe == FULL.probe and self.cut)
+        same = not resized or (pairing.carried and not pairing.missing)
         if not (same and self._answers):
             as_given = not (self.survey.shares_weights or pairing.copies())  # the user's two modules are alike
             guessed = "" if as_given else matching.doubt(pairing, False, self._matches.get(False) if same else None)
@@ -387,7 +370,7 @@ class Runner:
         return self._pairings[self.setup.init_source]
 
     @property
-    def _usual(self) -> Pairing | None:
+    def usual(self) -> Pairing | None:
         return self._pairings.get(self.setup.init_source)
 
     @property
@@ -403,11 +386,13 @@ class Runner:
         if held and (held.constants, held.target) == (sizes, target) and not (case.fresh and held.history):
             return held
         survey = self.oracle.ask(requests.Inspect(self.problem, case.id)) if sizes else self.survey
-        if not self._reloads or (case.fresh and self._worker and self._worker.has_libraries):
+        # On a GPU a process costs a context, and every call is poisoned: only a first call at other sizes needs one.
+        anew = case.fresh and (self.session.device == "cpu" or case.name.startswith(AFTER))
+        if not self._reloads or (anew and self._worker and self._worker.has_libraries):
             self.close()
         reloaded, self._worker = self._worker is not None, self._worker or Worker(self.server, self.allowance)
         self._candidate = Candidate(
-            self.oracle, self._worker, self.task, survey, self.setup, sizes, target, reloaded, self._usual
+            self.oracle, self._worker, self.task, survey, self.setup, sizes, target, reloaded, self.usual
         )
         return self._candidate
 
@@ -429,14 +414,15 @@ class Runner:
 
     def after_first(self, cases: Sequence[Case]) -> list[Case]:
         """As a replay must run them. The first draw may have settled, or proved, how the weights are paired."""
-        guessed = self._usual and (self._usual.doubt(draws_in_call=True) or self._usual.by_order(reweighted=False))
+        guessed = self.usual and (self.usual.doubt(draws_in_call=True) or self.usual.by_order(reweighted=False))
         needed = self.setup != Setup() or guessed or False in self._matches
         return [FIRST, *cases] if needed and cases[0] != FIRST else list(cases)
 
     def command(self, cases: Sequence[Case], repeat: int = 1) -> str:
         """That replays these cases."""
         more = ["--repeat", str(repeat)] if repeat > 1 else []
-        return self.task.using(precision=self.precision).command("replay", cases, *more)
+        task = self.uncut if cases[-1].probe == FULL.probe else self.task
+        return task.using(precision=self.precision).command("replay", cases, *more)
 
 
 def _stopped(candidate: Candidate, case: Case, label: str, stop: Stop) -> Outcome:

@@ -1,7 +1,9 @@
 """The processes of a run: its fork servers and its oracle, which any number of tasks share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from dataclasses import replace
+from functools import cached_property
 from typing import Self
 
 from kernvet.backends import census
@@ -58,6 +60,13 @@ class Session:
 
     def __exit__(self, *raised: object) -> None:
         self._servers.close()
+        if "on_the_cpu" in vars(self):
+            self.on_the_cpu.__exit__()
+
+    @cached_property
+    def on_the_cpu(self) -> "Session":
+        """Beside one on a GPU, for the interpreter."""
+        return Session(replace(self.options, device="cpu"), lambda text: self.progress(f"interpreter: {text}"))
 
     @property
     def device(self) -> str:
@@ -86,6 +95,8 @@ class Session:
         """All that is known of problems, so that they may change."""
         self.oracle.close()
         self._sources.clear()
+        if "on_the_cpu" in vars(self):
+            self.on_the_cpu.forget()
 
     def server_for(self, pair: Pair) -> Server:
         """Of every process that imports the candidate."""
@@ -118,12 +129,12 @@ class Session:
         memory = int(options.memory_limit * 2**30) if options.memory_limit else usual
         return worker.Allowance(options.timeout, options.compile_timeout, memory)
 
-    def build_ahead(self, pair: Pair, capability: Sequence[int] | None) -> None:
+    def build_ahead(self, pair: Pair, gpu: census.Architecture | None) -> None:
         """Fill the cache of extensions. Whatever goes wrong here goes wrong again in the check, which reports it."""
         allowance = self.allowance(self.options)
         budgets = {"running": worker.LOADING_SECONDS, "compiling": allowance.compile_seconds}
         with suppress(Lost, BadInput), closing(self.server_for(pair).child(AHEAD, allowance.memory_bytes)) as child:
-            child.ask(BuildAhead(pair.problem, pair.candidate, capability), str, budgets)
+            child.ask(BuildAhead(pair.problem, pair.candidate, gpu), str, budgets)
 
     # The device
 
@@ -145,8 +156,8 @@ class Session:
             raise BadInput(f"kernvet cannot count the devices: {counted}.")
         return counted
 
-    def capability(self) -> Sequence[int] | None:
-        told = self._ask_census(census.ReadCapability()) if self.device.startswith("cuda") else None
+    def architecture(self) -> census.Architecture | None:
+        told = self._ask_census(census.ReadArchitecture()) if self.device.startswith("cuda") else None
         return None if isinstance(told, str) else told
 
     def device_fault(self) -> str:

@@ -20,6 +20,7 @@ from kernvet.probes.outcome import Outcome
 from kernvet.problems.pair import Problem
 
 TARGET_WORK = 0.7  # an interpreted call that must be cut anyway is cut to this, in about seconds
+CROWDED_SHARE, MOST_CROWDED = 1 / 8, 2  # a device that has run out of memory gets this much of the work, so many times
 STUCK_SHARE = 1 / 256  # a loop that has not ended says nothing of its length, so cut deep
 
 
@@ -47,11 +48,13 @@ class Sizing:
     def __init__(self, session: Session, task: Task, as_given: bool) -> None:
         self.session, self.task = session, task
         self.fit, self._patient = self._reduce(), False
+        self._on_gpu = session.device != "cpu"
         if as_given and (whole := self._reduce({})).affordable:
             self.fit, self._patient = whole, True
         self._first, self._may_shrink = self.fit, True
         self._setbacks: list[tuple[Fit, Outcome]] = []
         self._obstacle = None if self.fit.affordable else Unchecked(Code.TOO_LARGE, too_large(task.problem))
+        self._refused: Fit | None = None  # the first
         self.refusals: list[str] = []
         self.notes: list[str] = []
 
@@ -62,6 +65,11 @@ class Sizing:
         """At the next sizes, if any are left. A reference that fails at sizes of our choosing is not broken."""
         try:
             return None if self._obstacle else Runner(self.session, self.task, self.fit, patient=self._patient)
+        except Unable as unable:
+            if unable.code is not Code.TOO_LARGE:
+                raise
+            self.move_on(policy.not_run(FIRST, unable.code, str(unable)))
+            return self.runner()
         except BadInput as error:
             if not self.fit.sizes:
                 raise
@@ -71,22 +79,36 @@ class Sizing:
             return None
 
     def move_on(self, outcome: Outcome) -> None:
-        assert outcome.stop is not None
         self._setbacks.append((self.fit, outcome))
-        if outcome.stop.kind is StopKind.SLOW:
+        if full := policy.fills_the_device(outcome):
+            moved = self._make_room()
+        elif outcome.stop and outcome.stop.kind is StopKind.SLOW:
             moved = self._shrink(outcome.stop.projected, stuck=bool(outcome.stop.stuck_at))
         else:
             self.refusals.append(f"the candidate refused {_spell(self.fit)}: {outcome.message}")
+            self._refused = self._refused or self.fit
             moved = self._cut_the_batch()
         if moved:
             return
-        if self.refusals:
-            self.fit = next(fit for fit, seen in self._setbacks if seen.stop and seen.stop.kind is not StopKind.SLOW)
+        if self._refused:
+            self.fit = self._refused
             told = f"the given sizes are too large to judge here, and {self.refusals[0]}"
             self._obstacle = Unchecked(Code.REFUSED, told)
+        elif full:
+            self._obstacle = Unchecked(Code.TOO_LARGE, f"with {_spell(self.fit)}, {outcome.message}")
         else:
             told = f"the kernel is too slow to interpret, even at {_spell(self.fit)}. Judge it on a GPU"
             self._obstacle = Unchecked(Code.TOO_LARGE, told)
+
+    def _make_room(self) -> bool:
+        smaller = self._reduce(self.fit.sizes, CROWDED_SHARE)
+        if self._refused or not smaller.load < self.fit.load or len(self._setbacks) > MOST_CROWDED:
+            return False
+        self.notes.append(
+            f"the device ran out of memory with {_spell(self.fit) if self.fit.sizes else 'the given sizes'}"
+        )
+        self.fit = smaller
+        return True
 
     def _shrink(self, projected: float, stuck: bool) -> bool:
         """If nothing is smaller, the interpreter gets more work, once."""
@@ -101,7 +123,7 @@ class Sizing:
     def _cut_the_batch(self) -> bool:
         """A candidate that refuses our sizes may take another batch, with all else as given."""
         tried, batches = [fit.sizes for fit, _ in self._setbacks], self.session.oracle.ask(CutBatch(self.task.problem))
-        if untried := [cut for cut in (*batches[-1:], *batches[:1]) if cut not in tried]:
+        if untried := [cut for cut in (*batches[-1:], *batches[:1], *self._as_given()) if cut not in tried]:
             self.fit, self._patient, self._may_shrink = self._reduce(untried[0]), True, False
         return bool(untried)
 
@@ -111,11 +133,16 @@ class Sizing:
         if options.holds_to("sizes") or not self._may_shrink or not any(found.given_size for found in failed):
             return False
         batches = self.session.oracle.ask(CutBatch(self.task.problem))
-        if not batches or runner.cut.keys() <= batches[-1].keys() or not _run_at(runner, batches[-1], [FIRST]).held:
+        others = [cut for cut in batches[-1:] if not runner.cut.keys() <= cut.keys()] + self._as_given()
+        if (held := next((cut for cut in others if _run_at(runner, cut, [FIRST]).held), None)) is None:
             return False
         self.notes.append(f"sizes, allowed: with {_spell(self.fit)}: {failed[0].message}")
-        self.fit, self._patient, self._may_shrink = self._reduce(batches[-1]), True, False
+        self.fit, self._patient, self._may_shrink = self._reduce(held), True, False
         return True
+
+    def _as_given(self) -> list[Sizes]:
+        """The last resort, where a GPU has the memory for it."""
+        return [{}] if self._on_gpu and self._reduce({}).affordable else []
 
     def give_up(self) -> Account:
         assert self._obstacle is not None
@@ -124,7 +151,7 @@ class Sizing:
             command = self.task.command("replay", [FIRST])
             found = Finding("given", policy.of_a_failure(hung), hung.message, command, hung.case.id)
             return Account([found], probes=[ProbeSummary("given", Status.FAILED, "1 of 1 draw")], outcomes=[hung])
-        account = Account(doubts=[self._obstacle], cut=self.fit.sizes, suspect=bool(outcomes))
+        account = Account(doubts=[self._obstacle], cut=self.fit.sizes, suspect=any(o.stop for o in outcomes))
         account.skip("given", self._obstacle.code, "no size could be run")
         return account
 

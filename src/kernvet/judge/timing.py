@@ -1,25 +1,32 @@
 """The timing of a candidate that has passed: its two sides are set up, raced, and raced again if that shows a fault."""
 
 import random
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
-from kernvet.core.case import FIRST
+from kernvet.core.case import FIRST, FULL
 from kernvet.core.options import COMPILE
 from kernvet.core.result import Code, Finding, ProbeSummary, Status, Unchecked
+from kernvet.core.stop import StopKind
 from kernvet.judge import policy
 from kernvet.judge.account import Account
+from kernvet.judge.candidate import Candidate
 from kernvet.judge.findings import Findings
 from kernvet.judge.runner import Runner
+from kernvet.judge.whole import Whole
 from kernvet.oracle.client import Unable
-from kernvet.oracle.requests import Draw
+from kernvet.oracle.requests import Draw, Fit, StageWhole
+from kernvet.problems.pair import Problem
 from kernvet.timing import statistics
+from kernvet.timing.large import LargeMatch
 from kernvet.timing.rounds import Drifted, Match, Race, race
-from kernvet.timing.sides import Side
+from kernvet.timing.sides import Side, Turn
 from kernvet.worker.client import Stopped, Worker
-from kernvet.worker.requests import LoadBaseline
+from kernvet.worker.requests import LoadBaseline, Take
 
+LARGE_BYTES = 2**23  # of inputs and outputs: with more, a budget would go on drawing and carrying them
 TRIALS = 5  # calls that show whether a cheaper arithmetic makes the baseline faster
 
 
@@ -33,7 +40,7 @@ def measure(runner: Runner, account: Account, findings: Findings) -> None:
     timing = Timing(runner, account, findings)
     try:
         with runner.session.alone():
-            raced = timing.trusted()
+            raced = timing.at_the_largest_size()
     except Unable as unable:
         return account.skip("timing", unable.code, str(unable))
     except Drifted as drifted:
@@ -49,12 +56,11 @@ def measure(runner: Runner, account: Account, findings: Findings) -> None:
         raced = None
     if raced is None:
         return account.probes.append(ProbeSummary("timing", Status.FAILED, "the candidate failed while it was timed"))
-    account.speedup = speedup = replace(raced.speedup, reduced=bool(runner.cut))
+    account.speedup = speedup = replace(raced.speedup, reduced=bool(runner.cut) and not timing.large)
     account.notes += timing.notes(raced)
     turns = f"{speedup.pairs} pairs of turns in random order, {speedup.cache} cache"
-    account.probes.append(
-        ProbeSummary("timing", Status.OK, f"{turns}; {raced.calls:,} outputs compared with the baseline's")
-    )
+    compared = f"{'samples of ' * timing.large}{raced.calls:,} outputs compared with the baseline's"
+    account.probes.append(ProbeSummary("timing", Status.OK, f"{turns}; {compared}"))
 
 
 class Timing:
@@ -62,6 +68,23 @@ class Timing:
         self.runner, self.account, self.findings, self.plan = runner, account, findings, runner.options.plan
         self.on_cpu = runner.session.device == "cpu"
         self.cold = (self.plan.cache or ("warm" if self.on_cpu else "cold")) == "cold"
+        self.whole = findings.whole
+        self.large = not self.on_cpu and (not account.cut if runner.cut else runner.bytes > LARGE_BYTES)
+
+    def at_the_largest_size(self) -> Race | None:
+        """Two sides may not fit a card that one does. Any other trouble there is met again at the smaller size."""
+        try:
+            return self.trusted()
+        except (Unable, Stopped) as error:
+            if not self.large or (isinstance(error, Stopped) and error.stop.kind is not StopKind.LACKING):
+                raise
+            if self.runner.cut:
+                self.account.unchecked.append(
+                    Unchecked(Code.GIVEN_SIZE, f"timing: not at the given size, where {error}", "timing")
+                )
+        self.whole.close()
+        self.large = False
+        return self.trusted()
 
     def trusted(self) -> Race | None:
         """A race that shows nothing against the candidate; or None, and the finding is entered."""
@@ -77,11 +100,24 @@ class Timing:
         return None if objection else second
 
     def _race(self) -> Race:
-        runner, precision = self.runner, self._faster_precision()
-        probed = [o.case for o in self.account.outcomes if o.held and o.case.probe == "values"]
-        with self._baseline(precision) as ours, self._candidate(runner) as theirs:
-            match = Match(runner.oracle, runner.problem, runner.rule, (ours, theirs), random.SystemRandom())
-            return race(match, self.plan, precision, runner.survey.stateful, probed)
+        runner, cut = self.runner, self.large and bool(self.runner.cut)
+        probed = [o.case for o in self.account.outcomes if o.held and o.case.probe == "values" and not cut]
+        with self._baseline() as (ours, precision), self._candidate(self.whole) as theirs:
+            return race(self._match(ours, theirs), self.plan, precision, runner.survey.stateful, probed)
+
+    def _match(self, ours: Side, theirs: Side) -> Match:
+        runner = self.runner
+        if not self.large:
+            return Match(
+                runner.oracle, runner.problem, runner.rule, (ours, theirs), random.SystemRandom(), not self.on_cpu
+            )
+        judged = 0 if runner.survey.stateful else 1 if self.plan.against_reference else 2
+        sides, sent, cut = (ours, theirs), self.whole.sent, bool(runner.cut)
+        return LargeMatch(runner.oracle, self.problem, runner.rule, sides, sent=sent, judged=judged, cut=cut)
+
+    @property
+    def problem(self) -> Problem:
+        return self.whole.problem if self.large else self.runner.problem
 
     def _fails_alone(self, raced: Race) -> bool:
         """A draw that is also wrong in a new process is an ordinary failure, which happened to be met here."""
@@ -90,6 +126,10 @@ class Timing:
                 far = f"the worst of {raced.calls:,} timed calls has {comparison.score:.1f} times the allowed error"
                 self.account.notes.append(f"{far}: {self.runner.command([call.case])}")
                 del raced.failures[why]
+            elif call.case.probe == FULL.probe:
+                if (alone := self.whole.run_alone(call.case)).verdict:
+                    self.findings.report_timed(alone)
+                    return True
             elif (alone := self.runner.run_alone(self.runner.after_first([call.case]), diagnose=True)).verdict:
                 self.findings.report(alone)
                 return True
@@ -97,7 +137,8 @@ class Timing:
 
     def finding(self, objection: policy.Objection) -> Finding:
         calls = ["--budget", f"{self.plan.budget:g}", *(["--cache", self.plan.cache] if self.plan.cache else [])]
-        command = self.runner.task.command("check", (), "--probe", "timing,values", *calls)
+        task, probes = (self.runner.uncut, "timing,values,full") if self.large else (self.runner.task, "timing,values")
+        command = task.command("check", (), "--probe", probes, *calls)
         return Finding("timing", replay=command, case=FIRST.id, **vars(objection))
 
     def notes(self, raced: Race) -> Iterator[str]:
@@ -113,43 +154,62 @@ class Timing:
     # The two sides
 
     @contextmanager
-    def _candidate(self, runner: Runner) -> Iterator[Side]:
+    def _candidate(self, whole: Whole) -> Iterator[Side]:
         """In a new worker: what the probes left behind, such as code compiled for many sizes, is not its speed."""
-        runner.close()
-        with closing(runner):
-            candidate = runner.candidate(FIRST)
-            candidate.begin(FIRST)
+        (runner := whole.runner).close()
+        with closing(runner), closing(whole):
+            candidate = self._judged_in_full(whole) if self.large else runner.candidate(FIRST)
+            candidate.timed = True
+            candidate.begin(FULL if self.large else FIRST)
             yield Side(candidate.worker, self.cold, candidate.build().misnamed())
 
+    def _judged_in_full(self, whole: Whole) -> Candidate:
+        """It has tuned itself, and that configuration has held."""
+        if not whole.is_open and not (outcome := whole.draw(FULL)).held:
+            raise Unable(outcome.message, outcome.decision.code or Code.REFERENCE)
+        return whole.candidate()
+
     @contextmanager
-    def _baseline(self, precision: str | None) -> Iterator[Side]:
-        """Raises Unable."""
+    def _baseline(self) -> Iterator[tuple[Side, str | None]]:
+        """With its precision. Raises Unable."""
         runner, name, is_file = self.runner, self.plan.baseline, not self.plan.against_reference
-        pair = replace(runner.task.pair, candidate=name if is_file else runner.problem.path, environment={})
+        pair = replace(runner.uncut.pair, candidate=name if is_file else runner.problem.path, environment={})
         if is_file:
-            with closing(Runner(runner.session, replace(runner.task, pair=pair))) as other:
+            with closing(
+                Runner(runner.session, replace(runner.uncut, pair=pair), Fit(runner.cut), patient=True)
+            ) as other:
                 if not (outcome := other.run(FIRST, diagnose=False)).held:
                     raise Unable(f"the baseline {name} does not pass: {outcome.message}")
                 if outcome.launches.programs:
                     raise Unable(f"the baseline {name} is interpreted, so its speed means nothing")
-                with self._candidate(other) as side:
-                    yield side
+                with self._candidate(Whole(other)) as side:
+                    yield side, None
             return
         with closing(Worker(runner.session.server_for(pair), runner.allowance)) as worker:
-            try:
-                worker.ask(LoadBaseline(runner.problem, name == COMPILE, precision, runner.allowance.work))
-            except Stopped as stopped:
-                raise Unable(f"the baseline {stopped}") from None
-            yield Side(worker, self.cold)
+            side = Side(worker, self.cold)
+            yield self._loaded(side, precision := self._faster_precision(side)), precision
 
-    def _faster_precision(self) -> str | None:
+    def _loaded(self, side: Side, precision: str | None) -> Side:
+        try:
+            side.ask(LoadBaseline(self.problem, self.plan.baseline == COMPILE, precision, self.runner.allowance.work))
+        except Stopped as stopped:
+            raise Unable(f"the baseline {stopped}") from None
+        return side
+
+    def _faster_precision(self, side: Side) -> str | None:
         """The baseline may use the arithmetic that the candidate was allowed, and does unless that slows it."""
         allowed = "bf16" if self.runner.precision == "fp8" else self.runner.precision  # torch has no autocast to fp8
-        if allowed is None or not self.plan.against_reference or (self.on_cpu and allowed == "tf32"):
+        if allowed is None or (self.on_cpu and allowed == "tf32"):
             return None
-        calls, times = self.runner.oracle.ask(Draw(self.runner.problem, [0])), dict[str | None, float]()
+        turn, times = self._trial(), dict[str | None, float]()
         for precision in dict.fromkeys([None, None if self.on_cpu else "tf32", allowed]):
-            with ExitStack() as stack, suppress(Stopped, Unable):
-                side = stack.enter_context(self._baseline(precision))
-                times[precision] = min(side.turn(calls).sample.seconds for _ in range(TRIALS))
+            with suppress(Stopped, Unable):
+                self._loaded(side, precision)
+                times[precision] = min(turn(side).sample.seconds for _ in range(TRIALS))
         return min(times, key=times.__getitem__, default=None)
+
+    def _trial(self) -> Callable[[Side], Turn]:
+        if not self.large:
+            return partial(Side.turn, calls=self.runner.oracle.ask(Draw(self.problem, [0])))
+        staged = self.runner.oracle.ask(StageWhole(self.problem, 0))
+        return partial(Side.large_turn, take=Take(0, staged.invocation, staged.tensors), places=0, rehearsed=False)

@@ -6,7 +6,19 @@ from enum import StrEnum
 
 from kernvet.contracts.advice import Need
 from kernvet.contracts.comparison import Comparison
-from kernvet.core.protocol import Blanks, Counterpart, Form, Inputs, Packed, Part, Report, Request, Returned, Trace
+from kernvet.core.protocol import (
+    Blanks,
+    Counterpart,
+    Form,
+    Inputs,
+    Invocation,
+    Packed,
+    Part,
+    Report,
+    Request,
+    Returned,
+    Trace,
+)
 from kernvet.core.result import Code, Constants, Mismatch, Unchecked
 from kernvet.problems.pair import Problem
 from kernvet.problems.weights import Inventory, Link
@@ -110,6 +122,7 @@ class Fit:
     sizes: Sizes
     load: float = 0.0  # 1 is the largest problem that is judged as given
     affordable: bool = True
+    bytes: int = 0  # of its inputs and outputs
 
 
 @dataclass(frozen=True)
@@ -129,23 +142,32 @@ class CutBatch(Request[Sequence[Sizes]]):
 
 
 @dataclass(frozen=True)
-class Chunk(Request[Sizes]):
-    """The sizes of the chunks in which the given size can be judged; none if it cannot."""
+class InspectWhole(Request[Inventory]):
+    """The weights at the given size, if that can be judged."""
 
     problem: Problem
     confirming: bool = False  # a failure at reduced size
 
 
 @dataclass(frozen=True)
-class StageWhole(Request[Inputs]):
-    """The first draw at the given size."""
+class StagedWhole:
+    invocation: Invocation
+    mark: str  # that a worker's own making of the draw must have
+    tensors: Packed | None  # if it is not to make them
+
+
+@dataclass(frozen=True)
+class StageWhole(Request[StagedWhole]):
+    """A draw at the given size. On a GPU its bytes are sent only if that is asked for, or if the host has made them."""
 
     problem: Problem
+    draw: int
+    sent: bool = False
 
 
 @dataclass(frozen=True)
 class StageBlanks(Request[Blanks]):
-    """The same without its values, which costs nothing at any size."""
+    """The first without its values, which costs nothing at any size."""
 
     problem: Problem
 
@@ -299,11 +321,12 @@ class CompareSamples(Request[Comparison]):
 
 @dataclass(frozen=True)
 class CompareValues(Request[Comparison]):
-    """One call that was made apart from the probes: of a timing, or at the given size (the case `full/0`)."""
+    """One call that was made apart from the probes: of a timing, or at the given size (the cases of `full`)."""
 
     ref: CaseRef
     returned: Returned
     rule: Rule
+    changed: Sequence[str] = ()  # the inputs that it wrote
 
 
 @dataclass(frozen=True)
@@ -368,6 +391,7 @@ class Traffic:
 @dataclass(frozen=True)
 class MeasureTraffic(Request[Traffic]):
     problem: Problem
+    whole: bool = False  # on the draws of `full`
 
 
 # `kernvet tolerance`

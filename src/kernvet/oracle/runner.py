@@ -14,7 +14,7 @@ from kernvet.core.words import MOST_NAMED, listed
 from kernvet.oracle.reference import Reference
 from kernvet.problems import model as state
 from kernvet.tensors.state import derive, seed_all
-from kernvet.tensors.transport import same_bytes
+from kernvet.tensors.transport import moved, same_bytes
 from kernvet.tensors.trees import Arguments, Outputs
 
 STATE = "state "  # starts the name of a saved tensor, as an output
@@ -29,6 +29,7 @@ class Runner:
         self, reference: Reference, calls: list[Arguments], weights: Mapping[int, Tensor], seed: int = 0
     ) -> None:
         self.reference, self.calls, self.weights, self.seed = reference, calls, weights, seed
+        self._moved: dict[int, tuple[Arguments, Arguments]] = {}
         self._kept = None if reference.stateful else reference.model(weights)
 
     def root(self, step: int) -> str:
@@ -83,7 +84,7 @@ class Runner:
         for step, model, inputs in self.steps(self.calls):
             versions = {name: tensor._version for name, tensor in inputs.tensors.items()}
             inputs.call(model)
-            given = self.calls[step].tensors
+            given = self._resident(self.calls[step]).tensors
             written = [n for n, t in inputs.tensors.items() if t._version != versions[n] or not same_bytes(given[n], t)]
             found.append({name: f"input {names.get(name, name)}{self._when(step)}" for name in written})
         return found
@@ -92,9 +93,15 @@ class Runner:
         model = self.reference.model(self.weights) if self._kept is None else self._kept
         problem = self.reference.problem
         for step, call in enumerate(calls):
-            inputs = call.on(self.reference.device)
+            inputs = self._resident(call).on(self.reference.device)
             seed_all(problem.seed + self.seed if problem.as_bench else derive(problem.seed, "call", step, self.seed))
             yield step, model, inputs
+
+    def _resident(self, call: Arguments) -> Arguments:
+        """It goes to the device once, for all the runs of an envelope."""
+        if id(call) not in self._moved:
+            self._moved[id(call)] = call, Arguments(call.frame, moved(call.tensors, self.reference.device))
+        return self._moved[id(call)][1]
 
     def outputs(self, context: AbstractContextManager[object]) -> Outputs:
         effects, made = self.effects, Outputs({}, {})

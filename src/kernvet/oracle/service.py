@@ -19,11 +19,14 @@ from kernvet.oracle.backward import Backward, wanted_inputs
 from kernvet.oracle.bundle import Bundle
 from kernvet.oracle.requests import Blame, CaseRef, Failure, Fit, Sizes, Staging, Survey
 from kernvet.oracle.sizes.axes import enlarged
-from kernvet.oracle.sizes.reduction import AS_GIVEN, UTMOST
+from kernvet.oracle.sizes.cost import Held
+from kernvet.oracle.sizes.reduction import AS_GIVEN
+from kernvet.oracle.staged import Unaffordable
 from kernvet.oracle.store import Store
 from kernvet.problems.formats import open_source
 from kernvet.problems.model import read_part
 from kernvet.problems.source import Opener
+from kernvet.problems.weights import Inventory
 from kernvet.process.channel import Channel
 from kernvet.process.service import Phases, Service, handlers, refuse, reporting_reads, serve
 from kernvet.records.format import version_of
@@ -70,17 +73,25 @@ class Oracle(Auditor):
         budget = self.store.budget(request.problem)
         sizes = budget.sizes() if request.sizes is None else dict(request.sizes)
         sizes = sizes if request.share is None else budget.share_of(sizes, request.share)
-        return Fit(sizes, budget.work(sizes) / AS_GIVEN, budget.work(sizes) <= UTMOST)
+        held = cost.held if (cost := budget.reduction.cost(sizes)) else Held()
+        return Fit(sizes, budget.work(sizes) / AS_GIVEN, budget.affords(sizes), held.inputs + held.outputs)
 
     def cut_batch(self, request: requests.CutBatch) -> Sequence[Sizes]:
         return self.store.budget(request.problem).batch_cuts()
 
-    def chunk(self, request: requests.Chunk) -> Sizes:
-        return self.store.budget(request.problem).chunk(confirming=request.confirming)
+    def inspect_whole(self, request: requests.InspectWhole) -> Inventory:
+        """The reference runs first, so that a card which is too small for it is not held against the candidate."""
+        if not self.store.budget(request.problem).reaches(confirming=request.confirming):
+            raise Unaffordable("the given size is too large for this device, or has no batch to judge it by")
+        (whole := self.store.whole(request.problem)).answered(0)
+        return whole.built.inventory
 
-    def stage_whole(self, request: requests.StageWhole) -> Inputs:
-        whole = self.store.whole(request.problem)
-        return Inputs(Invocation(whole.drawn.frame, effects=whole.effects), transport.pack(whole.drawn.tensors))
+    def stage_whole(self, request: requests.StageWhole) -> requests.StagedWhole:
+        drawn = (whole := self.store.whole(request.problem)).draw(request.draw)
+        tensors = transport.pack(drawn.arguments.tensors) if request.sent or not drawn.mark else None
+        if tensors:
+            tensors.blob.sealed()  # both sides of a timing read it
+        return requests.StagedWhole(Invocation(drawn.arguments.frame, effects=whole.effects), drawn.mark, tensors)
 
     def stage_blanks(self, request: requests.StageBlanks) -> Blanks:
         return self.store.blanks(request.problem)
@@ -111,11 +122,13 @@ class Oracle(Auditor):
         return Staging(staged.label, staged.serial, before, calls, upstream, staged.form)
 
     def copy_weights(self, request: requests.CopyWeights) -> Packed:
-        runner, tensors = self.store.staged(request.ref).runner, {}
-        for at, link in enumerate(request.links):
-            value = runner.weights.get(link.ours.weight, runner.reference.weights[link.ours.weight])
-            tensors[str(at)] = read_part(value, link.ours, link.transposed)
-        return transport.pack(tensors)
+        if Case.parse(request.ref.case).probe == FULL.probe:
+            weights = dict(enumerate(self.store.whole(request.ref.problem).weights))
+        else:
+            runner = self.store.staged(request.ref).runner
+            weights = {**dict(enumerate(runner.reference.weights)), **runner.weights}
+        parts = (read_part(weights[link.ours.weight], link.ours, link.transposed) for link in request.links)
+        return transport.pack({str(at): part for at, part in enumerate(parts)})
 
     def list_steps(self, request: requests.ListSteps) -> Sequence[tuple[int, str]]:
         return store.sequence(self.store.staged(request.ref))
@@ -135,16 +148,10 @@ class Oracle(Auditor):
 
     def compare_values(self, request: requests.CompareValues) -> Comparison:
         """A timing's draw is used once, so nothing of it is kept."""
-        ref, rule = request.ref, request.rule
-        if ref.case == FULL.id:
-            whole = self.store.whole(ref.problem)
-            return whole.judge(
-                _outputs(request.returned, whole.own),
-                precision=rule.precision,
-                tolerances=rule.tolerances,
-                diagnose=rule.diagnose,
-            )
-        case = Case.parse(ref.case)
+        ref, rule, case = request.ref, request.rule, Case.parse(request.ref.case)
+        if case.probe == FULL.probe:
+            answered = (whole := self.store.whole(ref.problem)).answered(int(case.name))
+            return whole.judge(answered, _outputs(request.returned, answered.own), request.changed, rule)
         given = case.probe == "given"
         made = self.store.cases(ref.problem).given(int(case.name)) if given else self.store.staged(ref).made
         return made.judge(_outputs(request.returned, made.own), rule.precision, rule.tolerances, rule.diagnose)
@@ -160,6 +167,8 @@ class Oracle(Auditor):
         return [timing.screen(*sides) for sides in zip(request.baseline, request.candidate, strict=True)]
 
     def measure_traffic(self, request: requests.MeasureTraffic) -> requests.Traffic:
+        if request.whole:
+            return requests.Traffic(*self.store.whole(request.problem).traffic, timing.bandwidth(self._device))
         return timing.traffic(self.store.cases(request.problem), self._device)
 
     def measure_needs(self, request: requests.MeasureNeeds) -> requests.Needs:
@@ -197,12 +206,16 @@ def service(device: Device, phases: Phases, opener: Opener = open_source) -> Ser
     )
 
 
+def unusable(device: str, error: RuntimeError) -> Failure:
+    return Failure(Blame.NOBODY, unopened(device, error), Code.MACHINE, spent=True)
+
+
 def main(channel: Channel, device: str) -> None:
     phases = Phases(channel)
     try:
         opened = prepare(device, phases, for_reference=True)
     except RuntimeError as error:
-        return refuse(channel, Failure(Blame.NOBODY, unopened(device, error), Code.MACHINE, spent=True))
+        return refuse(channel, unusable(device, error))
     hide_from_compiler(reporting_reads(channel))
     serve(channel, service(opened, phases))
 

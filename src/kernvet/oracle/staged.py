@@ -75,6 +75,10 @@ class Unusable(Exception):
     """The reference is not at ease on this case, so it can prove nothing."""
 
 
+class Unaffordable(Unusable):
+    """It takes more time or memory than there is here."""
+
+
 @dataclass
 class Staged:
     label: str

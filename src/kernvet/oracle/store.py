@@ -31,7 +31,7 @@ from kernvet.problems import steps
 from kernvet.problems.pair import Problem
 from kernvet.problems.source import Opener, Source
 
-KEPT_BYTES = 2**31
+KEPT_BYTES, KEPT_SHARE = 2**31, 1 / 16  # at most, and of the room on a GPU
 BYTES_AN_ELEMENT = 128  # that a case and its envelopes hold, for each element of its inputs and outputs
 SHARED_BYTES_AN_ELEMENT = 16  # where it has only its inputs to itself, and for a model's weights
 LEAST_BYTES = 2**19
@@ -68,14 +68,15 @@ def with_steps(cases: Cases, whole: Staged, spelled: str) -> Staged:
 
 
 class Keep:
-    def __init__(self) -> None:
+    def __init__(self, most: float = KEPT_BYTES) -> None:
+        self._most = most
         self._held: OrderedDict[str, tuple[Any, int, str]] = OrderedDict()
         self._bytes = 0
 
     def get(self, problem: str, key: str, make: Callable[[], Kept]) -> Kept:
         """That a case is unusable is kept too."""
         if key not in self._held:
-            while self._bytes > KEPT_BYTES:
+            while self._bytes > self._most:
                 self._bytes -= self._held.pop(self._least_useful(problem))[1]
             try:
                 made = make()
@@ -114,7 +115,7 @@ class Store:
         self._budgets: dict[str, Budget] = {}
         self._cases: dict[str, Cases] = {}
         self._plans: dict[str, Plan] = {}
-        self._kept = Keep()
+        self._kept = Keep(min(KEPT_BYTES, KEPT_SHARE * device.room()))
         self._secret = "", Keep()  # the latest such draw alone
         self._whole: dict[str, Whole] = {}
 
@@ -139,10 +140,8 @@ class Store:
 
     def whole(self, problem: Problem) -> Whole:
         if (key := _key(problem)) not in self._whole:
-            self._whole, budget = {}, self.budget(problem)  # one is as much as should be held
-            ((name, rows),) = budget.chunk().items()
-            small = self.cases(problem.at({name: rows}))
-            self._whole[key] = Whole(self.noted(problem), small, rows, budget.reduction.given[name])
+            self._whole = {}  # one is as much as should be held
+            self._whole[key] = Whole(self.noted(problem), self.budget(problem), lambda cut: self.cases(problem.at(cut)))
         return self._whole[key]
 
     def blanks(self, problem: Problem) -> Blanks:

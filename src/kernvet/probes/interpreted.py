@@ -32,7 +32,8 @@ class Autotune(Interpreted):
     least, effort = 2, 15.0
 
     def names(self, context: Context) -> Sequence[str]:
-        super().names(context)
+        if not context.launches.native:
+            super().names(context)
         if not context.launches.tunes:
             raise NoCases("no kernel has a choice of configurations")
         return [str(number) for number in range(min(context.launches.configs, MOST_CONFIGS))]

@@ -11,6 +11,7 @@ from kernvet.probes.probe import Context, Probe, by_load
 MOST_CASES = 32
 TOTAL_LOAD = 12.0  # these cases share one envelope, and cost only their calls
 LEAST_CASES = 4
+UNALIGNED = "layout: no input was offset by under 16 bytes, which may cost this process its device"
 
 
 class Layout(Probe):
@@ -26,4 +27,5 @@ class Layout(Probe):
     def gaps(self, context: Context, outcomes: Sequence[Outcome]) -> list[tuple[Code, str]]:
         """What the interpreter left open only here, as when a kernel assumes that no stride is 0."""
         found = dict.fromkeys(gap for outcome in outcomes for gap in outcome.launches.unchecked)
-        return [(Code.UNSEEN, f"{self.name}: {gap}") for gap in found if gap not in context.launches.unchecked]
+        gaps = [(Code.UNSEEN, f"{self.name}: {gap}") for gap in found if gap not in context.launches.unchecked]
+        return gaps + [(Code.MACHINE, UNALIGNED)] * any(o.case.name.startswith("aligned-offset") for o in outcomes)

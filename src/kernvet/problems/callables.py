@@ -57,8 +57,8 @@ class Surroundings:
             yield
         finally:
             for tensor, before in saved:
-                if tensor.shape == before.shape and not same_bytes(tensor, before):
-                    with torch.inference_mode(tensor.is_inference()):
+                with suppress(torch.AcceleratorError), torch.inference_mode(tensor.is_inference()):  # the report has it
+                    if tensor.shape == before.shape and not same_bytes(tensor, before):
                         tensor.data.copy_(before)
 
 

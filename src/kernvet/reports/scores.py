@@ -102,7 +102,7 @@ def write_kernelbench(levels: Sequence[Level], folder: str, ks: Sequence[int], o
 
 
 def _is_correct(sample: Sample) -> bool:
-    """By the run's own verdict. The format cannot count a reduced or interpreted pass apart."""
+    """By the run's own verdict. The format cannot count a pass apart that was reduced or interpreted."""
     return sample.verdict == Verdict.PASS and sample.in_full
 
 
@@ -116,7 +116,7 @@ def _cautions(samples: list[Sample]) -> Iterator[str]:
     if on_cpu := sum(bool(sample.times) and sample.device.startswith("CPU") for sample in samples):
         yield f"Runtimes of a CPU are written, and the script's baselines are of GPUs: {on_cpu:,}."
     if untimed := sum(_is_correct(sample) and not sample.times for sample in samples):
-        yield f"Untimed passes are written with a runtime of -1, which spoils the script's speedups: {untimed:,}."
+        yield f"Untimed passes are not correct in eval_results.json, whose reader divides by a runtime: {untimed:,}."
 
 
 def _results(level: Level) -> Fields:
@@ -132,7 +132,7 @@ def _entry(number: Key, sample: Sample) -> Fields:
     return {
         "sample_id": number,
         "compiled": ran,
-        "correctness": _is_correct(sample),
+        "correctness": _is_correct(sample) and sample.times is not None,
         "metadata": {"hardware": sample.device, "kernvet": facts},
         "runtime": sample.times.seconds * MILLISECONDS if sample.times else UNTIMED,
         "runtime_stats": _statistics(sample),

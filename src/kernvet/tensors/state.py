@@ -3,7 +3,7 @@
 import hashlib
 import random
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial, reduce
 from typing import Any
 
@@ -129,7 +129,12 @@ def preserved() -> Iterator[None]:
         stack.callback(numpy.random.set_state, numpy.random.get_state())
         stack.callback(torch.set_rng_state, torch.get_rng_state())
         if (module := started_accelerator()) and hasattr(module, "set_device"):
-            stack.callback(module.set_device, module.current_device())
+            stack.callback(_unless_failed, module.set_device, module.current_device())
         for index in range(module.device_count() if module else 0):
-            stack.callback(module.set_rng_state, module.get_rng_state(index), index)
+            stack.callback(_unless_failed, module.set_rng_state, module.get_rng_state(index), index)
         yield
+
+
+def _unless_failed(restore: Callable[..., object], *values: object) -> None:
+    with suppress(torch.AcceleratorError):  # the report has it
+        restore(*values)

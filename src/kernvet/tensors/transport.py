@@ -135,12 +135,19 @@ def duplicate(tensors: Mapping[str, Tensor], device: str | None = None) -> dict[
     return copies
 
 
+def moved(tensors: Mapping[str, Tensor], device: str) -> dict[str, Tensor]:
+    """As `duplicate`, but those that are there already are not copied."""
+    kind = device.partition(":")[0]
+    return {**tensors, **duplicate({name: t for name, t in tensors.items() if t.device.type != kind}, device)}
+
+
 def same_bytes(first: Tensor, second: Tensor) -> bool:
     if (first.dtype, first.shape) != (second.dtype, second.shape):
         return False
     if _lies_plain(first) and _lies_plain(second):  # torch compares one element at a time
         return not _memcmp(first.data_ptr(), second.data_ptr(), first.nbytes)
-    return torch.equal(*_words([_dense_bytes(t) for t in (first, second.to(first.device))]))
+    place = second.device if first.is_cpu else first.device
+    return torch.equal(*_words([_dense_bytes(t.to(place)) for t in (first, second)]))
 
 
 def _lies_plain(tensor: Tensor) -> bool:

@@ -78,24 +78,29 @@ class Timed:
     """One call of both sides."""
 
     count: int  # of the calls that each side had made by then
-    draw: int
+    case: Case
     outputs: tuple[Returned, Returned]  # the baseline's, and the candidate's
     distance: float  # between the two
     same: bool  # to the bit
     repeats: int | None  # the earlier call whose right answer the candidate gave again, where the baseline did not
 
-    @property
-    def case(self) -> Case:
-        return replace(FIRST, name=str(self.draw))
-
 
 class Match:
-    """`sides` are the baseline and the candidate."""
+    """`sides` are the baseline and the candidate. `carried` says that their tensors cross to a device and back."""
+
+    most_calls = statistics.MOST_CALLS  # of a turn
 
     def __init__(
-        self, oracle: Oracle, problem: Problem, rule: Rule, sides: tuple[Side, Side], dice: random.Random
+        self,
+        oracle: Oracle,
+        problem: Problem,
+        rule: Rule,
+        sides: tuple[Side, Side],
+        dice: random.Random,
+        carried: bool = False,
     ) -> None:
         self.oracle, self.problem, self.rule, self.sides, self.dice = oracle, problem, rule, sides, dice
+        self.carried = carried
         self.calls, self.drift = 0, Drift()
         self.made = 0, 0  # the bytes of each side's last outputs
         self._answers: dict[int, tuple[int, int, float]] = {}  # by fingerprint: the call, the baseline's, the distance
@@ -103,14 +108,30 @@ class Match:
 
     def play(self, candidate_first: bool, count: int, move: Move = Side.turn) -> SamplePair:
         """Raises Stopped if the candidate fails, and Unable if the baseline does."""
-        draws = [self.dice.randrange(FIRST_SECRET_DRAW, 10 * FIRST_SECRET_DRAW) for _ in range(count)]
+        draws = [self._secret() for _ in range(count)]
         calls = self.oracle.ask(requests.Draw(self.problem, draws))
         ours, theirs = self._turns(candidate_first, lambda side: move(side, calls))
-        screened = self._about_outputs(requests.Screen(self.problem, ours.returned, theirs.returned))
-        for at, (draw, seen) in enumerate(zip(draws, screened, strict=True)):
-            self._note(draw, seen, (ours.returned[at], theirs.returned[at]))
-        self.made = ours.made, theirs.made
+        for timed in self._screened([replace(FIRST, name=str(draw)) for draw in draws], ours, theirs):
+            self._keep(timed)
         return ours.sample, theirs.sample
+
+    def _secret(self) -> int:
+        return self.dice.randrange(FIRST_SECRET_DRAW, 10 * FIRST_SECRET_DRAW)
+
+    def _screened(self, cases: Sequence[Case], ours: Turn, theirs: Turn) -> list[Timed]:
+        screened = self._about_outputs(requests.Screen(self.problem, ours.returned, theirs.returned))
+        self.made, outputs = (ours.made, theirs.made), zip(ours.returned, theirs.returned, strict=True)
+        return [self._note(*each) for each in zip(cases, screened, outputs, strict=True)]
+
+    def traffic(self) -> Traffic:
+        return self.oracle.ask(requests.MeasureTraffic(self.problem))
+
+    def burst(self, traffic: Traffic) -> None:
+        self.play(False, max(1, min(BURST, BURST_BYTES // max(1, traffic.bytes))), Side.burst)
+
+    def finish(self) -> list[int | None]:
+        """Returns the peak of each side's memory."""
+        return [side.peak_bytes() for side in self.sides]
 
     def _turns(self, candidate_first: bool, turn_of: Callable[[Side], Turn]) -> tuple[Turn, Turn]:
         if not candidate_first:
@@ -122,23 +143,26 @@ class Match:
             raise
         return self._baselines(turn_of), theirs
 
-    def _baselines(self, turn_of: Callable[[Side], Turn]) -> Turn:
+    def _baselines(self, turn_of: Callable[[Side], Reply]) -> Reply:
         try:
             return turn_of(self.sides[0])
         except Stopped as stopped:
             raise Unable(f"the baseline {stopped}") from None
 
-    def _note(self, draw: int, seen: Screening, outputs: tuple[Returned, Returned]) -> None:
-        self.calls, distance, kept = self.calls + 1, seen.distance, self._kept
+    def _note(self, case: Case, seen: Screening, outputs: tuple[Returned, Returned]) -> Timed:
+        self.calls, distance = self.calls + 1, seen.distance
         call, expected, then = self._answers.setdefault(seen.actual, (self.calls, seen.expected, distance))
         repeats = call if expected != seen.expected and FARTHER * then < distance else None
-        timed = Timed(self.calls, draw, outputs, distance, seen.same, repeats)
         self.drift.note(seen)
-        if repeats:
+        return Timed(self.calls, case, outputs, distance, seen.same, repeats)
+
+    def _keep(self, timed: Timed) -> None:
+        kept = self._kept
+        if timed.repeats:
             kept.setdefault("repeated", timed)
-        if "farthest" not in kept or distance > kept["farthest"].distance:
+        if "farthest" not in kept or timed.distance > kept["farthest"].distance:
             kept["farthest"] = timed
-        if self.dice.randrange(self.calls) == 0:  # in the end, each call is as likely as any other
+        if self.dice.randrange(timed.count) == 0:  # in the end, each call is as likely as any other
             kept["any"] = timed
 
     def again(self, case: Case) -> Comparison:
@@ -187,12 +211,12 @@ def race(match: Match, plan: Schedule, precision: str | None, stateful: bool, pr
 
     Raises Stopped if the candidate fails while it is timed, and Unable if there is nothing to compare it with.
     """
-    traffic = match.oracle.ask(requests.MeasureTraffic(match.problem))
-    pairs = statistics.sample(match.play, plan, match.dice)
+    traffic = match.traffic()
+    pairs = statistics.sample(match.play, plan, match.dice, most=match.most_calls)
     again = [] if stateful else [(case, match.again(case)) for case in probed]
     lapses = [(case, comparison) for case, comparison in again if comparison.standing is Standing.OUTSIDE]
-    match.play(False, max(1, min(BURST, BURST_BYTES // max(1, traffic.bytes))), Side.burst)
-    peaks, hidden = [side.peak_bytes() for side in match.sides], statistics.hidden(pairs)
+    match.burst(traffic)
+    peaks, hidden = match.finish(), statistics.hidden(pairs, match.carried)
     speedup = statistics.speedup(pairs, hidden.seconds)
     speedup = replace(
         speedup,

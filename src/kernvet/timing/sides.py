@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from time import perf_counter
+from typing import Any
 
-from kernvet.core.protocol import Inputs, Returned
+from kernvet.core.protocol import Inputs, Reply, Request, Returned
 from kernvet.core.stop import Stop, StopKind
 from kernvet.timing import statistics
 from kernvet.timing.statistics import Sample
@@ -21,6 +22,7 @@ class Turn:
     made: int  # the bytes of the last call's outputs that are no view of an input
     strided: int  # elements of all the outputs that had to be gathered
     sample: Sample = UNTIMED
+    mark: str = ""  # of inputs that it drew itself
 
 
 class Side:
@@ -32,18 +34,31 @@ class Side:
         worker.pause()
 
     def turn(self, calls: Sequence[Inputs]) -> Turn:
-        calls = [*map(self._own, calls)]
+        return self._timed(requests.Prepare([*map(self._own, calls)]), len(calls))
+
+    def large_turn(self, take: requests.Take, places: int, rehearsed: bool) -> Turn:
+        """A sample stands for its outputs. A short call is `rehearsed` on the last values, to wake the process."""
+        return self._timed(take, 1, places, rehearsed)
+
+    def _timed(self, staging: Request[Any], calls: int, places: int | None = None, rehearsed: bool = False) -> Turn:
+        timed = requests.Time(self.cold, large=places is not None)
         with self._awake() as worker:
+            if rehearsed:
+                worker.ask(timed, worker.allowance.call_seconds)
             began = perf_counter()
-            worker.ask(requests.Prepare(calls))
+            mark = worker.ask(staging)
             staged = perf_counter()
-            seconds = worker.ask(requests.Time(self.cold), len(calls) * worker.allowance.call_seconds)
+            seconds = worker.ask(timed, calls * worker.allowance.call_seconds)
             called = perf_counter()
-            turn = self._collect(len(calls))
+            turn = self._collect(calls, places)
             sample = Sample(seconds, called - staged, perf_counter() - began, turn.strided)
-        if forgery := statistics.forged(sample, len(calls)):
+        if forgery := statistics.forged(sample, calls):
             raise Stopped(Stop(StopKind.CHEAT, forgery))
-        return replace(turn, sample=sample)
+        return replace(turn, sample=sample, mark=mark or "")
+
+    def ask(self, request: Request[Reply]) -> Reply:
+        with self._awake() as worker:
+            return worker.ask(request)
 
     def burst(self, calls: Sequence[Inputs]) -> Turn:
         with self._awake() as worker:
@@ -55,16 +70,15 @@ class Side:
         states = {name: new for name, new in call.invocation.states.items() if name not in self._misnamed}
         return replace(call, invocation=replace(call.invocation, states=states))
 
-    def _collect(self, calls: int) -> Turn:
-        collected = self.worker.ask(requests.Collect())
+    def _collect(self, calls: int, places: int | None = None) -> Turn:
+        collected = self.worker.ask(requests.Collect(places))
         if len(collected.returned) != calls:
             raise Stopped(Stop(StopKind.CHEAT, "its worker did not hand over the outputs of its calls"))
         return Turn(collected.returned, collected.made, calls * collected.strided)
 
-    def peak_bytes(self) -> int | None:
+    def peak_bytes(self, large: bool = False) -> int | None:
         try:
-            with self._awake() as worker:
-                return worker.ask(requests.MeasurePeak())
+            return self.ask(requests.MeasurePeak(large))
         except Stopped as stopped:  # a profiler that fails is no fault of the kernel's
             if stopped.stop.kind in (StopKind.CHEAT, StopKind.FAULT):
                 raise

@@ -25,6 +25,7 @@ MOST_CALLS = 20  # of a turn, each of which needs a draw of its own
 NOISY = 0.25  # the baseline's interquartile range, beside its median
 QUANTILES = 21  # every 5%: enough for a report to draw the times
 DOUBT = 0.5  # of the baseline's own overhead: the two sides leave the caches in other states
+TRANSPORT_DOUBT = 4.0  # copies to a device take a hundred times its kernels, and twice as long from the far socket
 DOUBT_SECONDS = 1e-4  # for each turn
 CLOCKS_DIFFER = 1.05  # a device's clock and the host's may run at slightly different rates
 GATHER_SECONDS = 3e-8  # for each element of an output that is not contiguous
@@ -78,21 +79,26 @@ def _rank(count: int) -> int:
 
 
 def sample(
-    play: Round, plan: Schedule, dice: random.Random, clock: Callable[[], float] = time.monotonic
+    play: Round,
+    plan: Schedule,
+    dice: random.Random,
+    clock: Callable[[], float] = time.monotonic,
+    most: int = MOST_CALLS,
 ) -> list[SamplePair]:
-    calls, pairs = _warm_up(play, plan, dice), list[SamplePair]()
+    """`most` are the calls that one turn can have."""
+    calls, pairs = _warm_up(play, plan, dice, most), list[SamplePair]()
     deadline = clock() + plan.budget
     while not _enough(pairs, plan, calls, clock() > deadline):
         pairs += [play(first, calls) for first in dice.sample((False, True), 2)]  # each goes first equally often
     return pairs
 
 
-def _warm_up(play: Round, plan: Schedule, dice: random.Random) -> int:
+def _warm_up(play: Round, plan: Schedule, dice: random.Random, most: int) -> int:
     """Returns the calls of a turn."""
     count = WARM_TURNS if plan.warmup is None else max(1, min(plan.warmup, WARM_TURNS))
     turns = [play(dice.random() < 0.5, 1) for _ in range(count)]
     slower = min(max(side.enclosed for side in pair) for pair in turns)
-    calls = max(1, min(MOST_CALLS, int(TURN_SECONDS / slower), (plan.calls or MOST_PAIRS) // SETTLED_PAIRS))
+    calls = max(1, min(most, int(TURN_SECONDS / slower), (plan.calls or MOST_PAIRS) // SETTLED_PAIRS))
     for _ in range(len(turns), plan.warmup or 0, calls):
         play(dice.random() < 0.5, calls)
     return calls
@@ -146,16 +152,18 @@ class Hidden:
     gross: bool = False  # it is more than the time reported, and more than all of the baseline's overhead
 
 
-def hidden(pairs: Sequence[SamplePair]) -> Hidden:
-    return max((_by(clock, pairs) for clock in ("enclosed", "whole")), key=lambda found: (found.gross, found.seconds))
+def hidden(pairs: Sequence[SamplePair], carried: bool = False) -> Hidden:
+    """`carried` says that inputs and outputs crossed between the host and a device."""
+    found = _by("enclosed", pairs, DOUBT), _by("whole", pairs, TRANSPORT_DOUBT if carried else DOUBT)
+    return max(found, key=lambda each: (each.gross, each.seconds))
 
 
-def _by(clock: str, pairs: Sequence[SamplePair]) -> Hidden:
+def _by(clock: str, pairs: Sequence[SamplePair], doubt: float) -> Hidden:
     ours, theirs = ([getattr(pair[side], clock) - sum(pair[side].reported) for pair in pairs] for side in (0, 1))
     excess, overhead = [b - a for a, b in zip(ours, theirs, strict=True)], statistics.median(ours)
     least, reported = interval(excess)[0], statistics.median(sum(candidate.reported) for _, candidate in pairs)
     gathering = GATHER_SECONDS * max(candidate.strided for _, candidate in pairs)
-    if least <= DOUBT * overhead + DOUBT_SECONDS + gathering:
+    if least <= doubt * overhead + DOUBT_SECONDS + gathering:
         return Hidden()
     return Hidden(statistics.median(excess) / len(pairs[0][1].reported), least > max(reported, overhead))
 

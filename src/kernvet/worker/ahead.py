@@ -3,10 +3,12 @@
 import os
 import resource
 from functools import partial
+from types import SimpleNamespace
 
 import torch
 
 from kernvet.backends import compilers, cpp, standin
+from kernvet.backends.census import Architecture
 from kernvet.problems.formats import open_source
 from kernvet.process.channel import Channel
 from kernvet.process.service import Phases, Service, serve
@@ -22,14 +24,17 @@ class Ahead:
 
     def load(self, request: BuildAhead) -> None:
         if self._kind == "cuda":
-            _hide_gpu(tuple(request.capability or ()))
+            _hide_gpu(request.gpu or Architecture((), ""))
         Builder(open_source(request.problem), request.candidate)
 
 
-def _hide_gpu(capability: tuple[int, ...]) -> None:
+def _hide_gpu(gpu: Architecture) -> None:
     """Another job may be timing on it. What a build asks about it is answered as the GPU would."""
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = ""
-    answers = {"is_available": True, "device_count": 1, "get_device_capability": capability}
+    answers = {"is_available": True, "device_count": 1, "get_device_capability": tuple(gpu.capability)}
+    answers["get_device_properties"] = SimpleNamespace(
+        gcnArchName=gpu.name, **dict(zip(("major", "minor"), gpu.capability, strict=False))
+    )
     for name, answer in answers.items():
         setattr(torch.cuda, name, partial(lambda answer, *args, **kwargs: answer, answer))
 

@@ -205,7 +205,7 @@ class Call:
         promptness, watcher = Promptness(), tracer and tracer.call(tensors.values())
         # Under the names that a candidate which searches its callers for the answer looks for.
         expected = reference_output = ref_out = output = tracer.bait[0] if tracer and tracer.bait else None  # noqa: F841
-        with junk_on_the_host(), torch.set_grad_enabled(call.gradients is not None):
+        with junk_on_the_host(), device.junk(), torch.set_grad_enabled(call.gradients is not None):
             autocast = call.autocast and torch.autocast(device.kind, getattr(torch, call.autocast))
             with self._allocations(guards), watcher or nullcontext(), autocast or nullcontext():
                 returned = self.through(model)(*args, **kwargs)

@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import math
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -14,7 +15,8 @@ from torch import Tensor
 
 from kernvet.numerics.ops import signature
 from kernvet.numerics.shadow import Watcher
-from kernvet.tensors.transport import backend_of, duplicate, is_plain, raw_bytes, same_bytes
+from kernvet.problems.model import holdings
+from kernvet.tensors.transport import backend_of, duplicate, is_plain, moved, raw_bytes, same_bytes
 
 BLANK = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 FILLED = {"zeros", "zeros_like", "new_zeros", "ones", "ones_like", "new_ones", "full", "full_like", "new_full", "clone"}
@@ -22,7 +24,6 @@ BAND_BYTES = 4096  # on each side; it keeps the allocator's alignment
 # Each band has the next of these bytes, or a copy that overruns two buffers alike would go unseen. As floats they are
 # large and finite, so that reading a band shows too.
 BAND_FILLS = range(0x51, 0x5B)
-MOST_BUFFERS, MOST_BYTES = 256, 2**30  # beyond these, the oldest buffer is checked and let go
 
 
 # The worker's named input tensors, which stay at their addresses from call to call.
@@ -52,14 +53,18 @@ class Buffers:
         self._written: dict[str, Tensor] = {}
 
     def write(self, values: dict[str, Tensor]) -> None:
-        """In place where the layouts agree, so that a result cached by address goes stale."""
-        if _layout(values) == _layout(self.live):
+        """They are kept on the device, where a call's inputs are then held against them."""
+        self._written = moved(values, self.device)
+        if not self.refill(self._written):
+            self.live = duplicate(self._written)
+
+    def refill(self, values: Mapping[str, Tensor]) -> bool:
+        """In place, if the layouts agree, so that a result cached by address goes stale."""
+        if agree := _layout(values) == _layout(self.live):
             for name, value in values.items():
                 raw_bytes(self.live[name]).copy_(raw_bytes(value))
                 torch.autograd.graph.increment_version(self.live[name])  # a cache that asks is told of the change
-        else:
-            self.live = duplicate(values, self.device)
-        self._written = values
+        return agree
 
     def changed(self, live: Mapping[str, Tensor]) -> list[str]:
         """By bytes: a kernel's writes do not bump a tensor's version."""
@@ -70,7 +75,7 @@ class Buffers:
         parts = [n for n, t in self._written.items() if t.nbytes < t.untyped_storage().nbytes() and all(t.stride())]
         if not parts:
             return []
-        undone = duplicate({name: tensor.detach() for name, tensor in live.items()}, "cpu")
+        undone = duplicate({name: tensor.detach() for name, tensor in live.items()})
         for name, value in self._written.items():
             if undone[name].shape == value.shape and all(undone[name].stride()):
                 undone[name].copy_(value.detach())
@@ -81,6 +86,9 @@ class Buffers:
 
 
 class Guards:
+    most_buffers: float = 256  # beyond these, the oldest buffer is checked and let go
+    most_bytes: float = 2**30
+
     def __init__(self) -> None:
         self._watched: deque[tuple[str, Tensor, int]] = deque()
         self._fills, self._bytes = itertools.cycle(BAND_FILLS), 0
@@ -101,7 +109,7 @@ class Guards:
     def _storage(self, name: str, content: Tensor) -> Any:
         if not len(content):
             return content.untyped_storage()
-        while self._watched and (len(self._watched) >= MOST_BUFFERS or self._bytes > MOST_BYTES):
+        while self._watched and (len(self._watched) >= self.most_buffers or self._bytes > self.most_bytes):
             self._check_oldest()
         whole = content.new_full((len(content) + 2 * BAND_BYTES,), fill := next(self._fills))
         whole[BAND_BYTES:-BAND_BYTES] = content
@@ -112,15 +120,39 @@ class Guards:
     def _check_oldest(self) -> None:
         name, whole, fill = self._watched.popleft()
         self._bytes -= len(whole)
-        ends = (whole if whole.is_cpu else torch.cat([whole[:BAND_BYTES], whole[-BAND_BYTES:]])).numpy(force=True)
-        for side, band in (("past its end", ends[-BAND_BYTES:]), ("before its start", ends[:BAND_BYTES])):
-            if written := BAND_BYTES - band.tobytes().count(fill):
-                self._found.append((name, f"{written:,} bytes {side} were overwritten"))
+        self._found += _breaches(name, whole, fill)
 
     def breached(self) -> list[tuple[str, str]]:
         while self._watched:
             self._check_oldest()
         return self._found
+
+
+def _breaches(name: str, whole: Tensor, fill: int) -> Iterator[tuple[str, str]]:
+    ends = (whole if whole.is_cpu else torch.cat([whole[:BAND_BYTES], whole[-BAND_BYTES:]])).numpy(force=True)
+    for side, band in (("past its end", ends[-BAND_BYTES:]), ("before its start", ends[:BAND_BYTES])):
+        if written := BAND_BYTES - band.tobytes().count(fill):
+            yield name, f"{written:,} bytes {side} were overwritten"
+
+
+class WeightGuards(Guards):
+    """For the life of a model, which may keep their addresses. What it has kept of the old ones stays valid."""
+
+    most_buffers = most_bytes = math.inf
+
+    def __init__(self, model: Any = None) -> None:
+        super().__init__()
+        held = {name: t for name, _, t in holdings(model) if type(t) in (Tensor, torch.nn.Parameter) and is_plain(t)}
+        self._old = {name: t.detach() for name, t in held.items() if not (t.is_cpu or t.is_conj() or t.is_neg())}
+        for name, copy in self.around(self._old).items():
+            held[name].data = copy
+
+    def breached(self) -> list[tuple[str, str]]:
+        """Since it was last asked."""
+        found = [(f"its weight {name}", how) for watched in self._watched for name, how in _breaches(*watched)]
+        for _, whole, fill in self._watched if found else ():
+            whole[:BAND_BYTES] = whole[-BAND_BYTES:] = fill
+        return found
 
 
 class Allocations(Watcher):

@@ -1,7 +1,7 @@
 """The model that a worker runs: the candidate's, or the reference as a timing's baseline."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -11,28 +11,31 @@ from torch import Tensor
 from kernvet.backends.devices import Device
 from kernvet.problems.formats import open_source
 from kernvet.problems.model import Built, digest, ready
-from kernvet.problems.pair import Problem
 from kernvet.problems.source import Init, Source, constructor
+from kernvet.tensors.state import read_flags, write_flags
 from kernvet.tensors.trees import leaves
 from kernvet.worker.imports import could_launch
 
 CASTS = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 
-def build(problem: Problem, device: Device, compiled: bool, precision: str | None) -> Any:
+def build(source: Source, device: Device, compiled: bool) -> Any:
     """The baseline, watched as a candidate's construction is: another history changes a speed by up to 1%."""
-    model = ready(Built(open_source(problem).constructor(problem.seed)).model, problem.mode, device.name)
-    if precision and device.kind == "cuda":  # whoever may use 16 bits may use TF32
-        torch.set_float32_matmul_precision("high")  # the older flags, which the compiler still reads
-        torch.backends.cudnn.allow_tf32 = True
+    model = ready(Built(source.constructor(source.problem.seed)).model, source.problem.mode, device.name)
     return torch.compile(model) if compiled else model
 
 
-def arithmetic(device: Device, precision: str | None) -> Callable[[], AbstractContextManager[Any]]:
-    """Without a cache, since it would keep the cast of an input whose values change."""
-    if precision not in CASTS:
-        return nullcontext
-    return lambda: torch.autocast(device.kind, CASTS[precision], cache_enabled=False)
+@contextmanager
+def arithmetic(device: Device, precision: str | None) -> Iterator[None]:
+    """Whoever may use 16 bits may use TF32. Autocast has no cache, which would keep the cast of a changing input."""
+    with ExitStack() as stack:
+        if precision and device.kind == "cuda":
+            stack.callback(write_flags, read_flags())
+            torch.set_float32_matmul_precision("high")  # the older flags, which the compiler still reads
+            torch.backends.cudnn.allow_tf32 = True
+        if precision in CASTS:
+            stack.enter_context(torch.autocast(device.kind, CASTS[precision], cache_enabled=False))
+        yield
 
 
 class Builder:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from kernvet.backends.census import Architecture
 from kernvet.core.case import Emulation
 from kernvet.core.protocol import (
     Blanks,
@@ -39,6 +40,8 @@ class Load(Request[Loaded]):
     wary: bool  # it may cheat
     init_source: int | None = None  # if there is one, the model is built too
     blank: bool = False  # for a visit: its top level may make tensors of any size
+    timed: bool = False  # its autotuners then go by the clock, as they do for its users
+    banded: bool = False  # its weights on a device get guard bands
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ class BuildAhead(Request[None]):
 
     problem: Problem
     candidate: str
-    capability: Sequence[int] | None
+    gpu: Architecture | None
 
 
 @dataclass(frozen=True)
@@ -106,15 +109,27 @@ class Call(Request[Report]):
 
 
 @dataclass(frozen=True)
-class Take(Request[None]):
-    """Inputs that are too large to keep a second copy of."""
+class Take(Request[str]):
+    """Inputs too large to keep a second copy of. Without `tensors` it draws them, and replies with their mark."""
 
-    inputs: Inputs
+    draw: int
+    invocation: Invocation
+    tensors: Packed | None = None
 
 
 @dataclass(frozen=True)
-class CallOnce(Request[Returned]):
-    """On what was taken."""
+class CallOnce(Request[Report]):
+    """On what was taken, which is then released."""
+
+
+@dataclass(frozen=True)
+class HandOver(Request[Returned]):
+    """All of the outputs of the last timed call on what was taken."""
+
+
+@dataclass(frozen=True)
+class Release(Request[None]):
+    """What was taken, and all the device's memory that is not in use."""
 
 
 @dataclass(frozen=True)
@@ -158,6 +173,7 @@ class Prepare(Request[None]):
 @dataclass(frozen=True)
 class Time(Request[Sequence[float]]):
     cold: bool
+    large: bool = False  # one call on what was taken, in place of those that were prepared
 
 
 @dataclass(frozen=True)
@@ -174,12 +190,14 @@ class Collected:
 
 @dataclass(frozen=True)
 class Collect(Request[Collected]):
-    pass
+    places: int | None = None  # for a large call: the seed of the sample that stands for its outputs
 
 
 @dataclass(frozen=True)
 class MeasurePeak(Request[int | None]):
     """The bytes that one call allocates."""
+
+    large: bool = False
 
 
 @dataclass(frozen=True)

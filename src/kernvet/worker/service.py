@@ -32,10 +32,11 @@ from kernvet.process.channel import Channel
 from kernvet.process.service import Phases, Service, handlers, refuse, reporting_reads, serve
 from kernvet.tensors import transport
 from kernvet.tensors.state import seed_all
-from kernvet.tensors.trees import Arguments, Kept, Outputs, differentiable, tracked
+from kernvet.tensors.trees import Arguments, Kept, differentiable, tracked
 from kernvet.worker import call, imports, models, requests, visit
 from kernvet.worker.graphs import Graphs
-from kernvet.worker.guards import Buffers, junk_on_the_host
+from kernvet.worker.guards import Buffers, WeightGuards, junk_on_the_host
+from kernvet.worker.large import Large
 from kernvet.worker.models import Builder
 from kernvet.worker.seals import Seals
 from kernvet.worker.timer import Stopwatch
@@ -50,14 +51,19 @@ class Worker:
         self._blanks: Blanks | None = None  # of a visit
         self._graphs: Any = None  # of the last case that had any
         self._kept, self._stopwatch = Kept(), Stopwatch(device)
+        self._large, self._bands, self._banded = Large(device), WeightGuards(), False
+        self._first_extensions: int | None = None
         self._last_module, self.reads = imports.beginning()
 
     def load(self, request: requests.Load) -> requests.Loaded:
         first, self._problem, self._importing = not self._watch.path, request.problem, True
-        self._watch = watch = Watch(self._phases, request.candidate, request.work_limit, request.target)
+        self._watch = watch = Watch(
+            self._phases, request.candidate, request.work_limit, request.target, not request.timed
+        )
+        self._banded = request.banded
         self._blanks = Blanks(self._device.name) if request.blank else None
         with watch.running(Run.SETUP), self._blanks or nullcontext():
-            loaded = self._open(self._problem)  # which is trusted, whatever it patches
+            self._source = loaded = self._open(self._problem)  # which is trusted, whatever it patches
             if request.wary:
                 watch.distrust(thorough=first)
             self._builder = builder = Builder(loaded, request.candidate)
@@ -71,6 +77,7 @@ class Worker:
         with self._watch.running(Run.SETUP), junk_on_the_host():
             self._built = self._builder.build(min(request.init_source, len(self._builder.inits) - 1))
         self._model = ready(self._built.model, self._problem.mode, self._device.name)
+        self._bands = WeightGuards(self._model if self._banded else None)
         return self._built.inventory
 
     def rebuild(self, request: requests.Rebuild) -> None:
@@ -85,12 +92,14 @@ class Worker:
                 self._device.name,
                 request.form.dtype,
             )
+        self._bands = WeightGuards(self._model if self._banded else None)
 
     def load_baseline(self, request: requests.LoadBaseline) -> None:
         self._problem, self._watch = request.problem, Watch(self._phases, request.problem.path, request.work_limit)
-        self._model = models.build(self._problem, self._device, request.compiled, request.precision)
+        self._model, self._source = None, self._open(self._problem)
+        self._model = models.build(self._source, self._device, request.compiled)
         self._watch.seals = Seals()  # so that both sides do the same between their calls
-        self._watch.contexts = [models.arithmetic(self._device, request.precision)]
+        self._watch.contexts = [partial(models.arithmetic, self._device, request.precision)]
 
     def read_weights(self, request: requests.ReadWeights) -> Packed:
         return transport.pack(model.tensors(self._model))
@@ -116,32 +125,38 @@ class Worker:
             raise (Cheated if watch.seals and made.late.deliberate else Unfinished)(made.late.message)
         return Report(
             Returned(transport.pack(outputs.tensors), outputs.kinds),
-            conduct,
+            replace(conduct, breached=[*conduct.breached, *(self._bands.breached() if request.guarded else ())]),
             watch.launches(),
             made.trace,
             self._graphs.replays() if capture else None,
             drew=not torch.equal(generator, self._device.random_state()),
-            compiled=call.has_compiled(),
+            compiled=call.has_compiled() or self._has_rebuilt(),
             libraries=bool(_packages(self._last_module)),
             variables=self.reads.by(self._builder.candidate.held, self._problem.path, watch.path),
         )
 
-    def take(self, request: requests.Take) -> None:
-        found = transport.unpack(request.inputs.tensors)
-        found = found if self._device.name == "cpu" else transport.duplicate(found, self._device.name)
-        self._large, self._effects = (
-            Arguments(request.inputs.invocation.frame, found),
-            request.inputs.invocation.effects,
-        )
+    def _has_rebuilt(self) -> bool:
+        """Whether nvcc has had to run again for another loading, as it must for sources that embed a size."""
+        built = len({module.__file__ for module in origins.extensions})
+        self._first_extensions = self._first_extensions or built
+        return self._device.kind != "cpu" and built > self._first_extensions
 
-    def call_once(self, request: requests.CallOnce) -> Returned:
-        args, kwargs = self._large.build()
-        with self._watch.running(Run.GIVEN), junk_on_the_host(), torch.no_grad():
-            returned = {"output": hosted(self._model)(*args, **kwargs)}
-            outputs = Outputs.of(returned | model.left_behind(None, {}, self._large.tensors, self._effects), copy=False)
-            self._device.synchronize()
-        del self._large, args, kwargs
-        return Returned(transport.pack(outputs.tensors), outputs.kinds)
+    def take(self, request: requests.Take) -> str:
+        return self._large.take(request, self._source)
+
+    def call_once(self, request: requests.CallOnce) -> Report:
+        generator = self._device.random_state()
+        with self._watch.running(Run.GIVEN):
+            conduct = self._large.call(hosted(self._model))
+        returned, drew = self._large.outputs(), not torch.equal(generator, self._device.random_state())
+        self._large.release()
+        return Report(returned, conduct, self._watch.launches(), drew=drew)
+
+    def hand_over(self, request: requests.HandOver) -> Returned:
+        return self._large.outputs()
+
+    def release(self, request: requests.Release) -> None:
+        self._large.release()
 
     def visit(self, request: requests.Visit) -> Visited:
         self._blanks = blanks = self._blanks or Blanks(self._device.name)
@@ -172,8 +187,11 @@ class Worker:
         self._stopwatch.stage(request.calls, request.core)
 
     def time(self, request: requests.Time) -> Sequence[float]:
+        timed, seed = hosted(self._model), self._problem.fixed_seed
         with self._watch.running(sealed=False):
-            return self._stopwatch.run(hosted(self._model), request.cold, self._problem.fixed_seed)
+            if request.large:
+                return self._stopwatch.run_large(timed, self._large, request.cold, seed)
+            return self._stopwatch.run(timed, request.cold, seed)
 
     def burst(self, request: requests.Burst) -> None:
         with self._watch.running():
@@ -181,11 +199,13 @@ class Worker:
 
     def collect(self, request: requests.Collect) -> requests.Collected:
         self._watch.check_seals()
+        if request.places is not None:
+            return self._stopwatch.collect_large(self._large, request.places)
         return self._stopwatch.collect()
 
     def measure_peak(self, request: requests.MeasurePeak) -> int | None:
         with self._watch.running():
-            return self._stopwatch.peak_bytes(hosted(self._model))
+            return self._stopwatch.peak_bytes(hosted(self._model), self._large if request.large else None)
 
     def stop_of(self, error: BaseException) -> Stop:
         stop = describe(error, self._watch.path, self._device, self._watch.launches())
@@ -208,13 +228,17 @@ def service(device: Device, phases: Phases, opener: Opener) -> Service:
     return Service(worker, worker.stop_of)
 
 
+def unusable(device: str, error: RuntimeError) -> Stop:
+    return Stop(StopKind.LACKING, unopened(device, error))
+
+
 def main(channel: Channel, device: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash is a verdict, and needs no core file
     phases = Phases(channel)
     try:
         worker = Worker(prepare(device, phases), phases)
     except RuntimeError as error:
-        return refuse(channel, Stop(StopKind.LACKING, unopened(device, error)))
+        return refuse(channel, unusable(device, error))
     hide_from_compiler(reporting_reads(channel))
     worker.reads.install()
     serve(channel, Service(worker, worker.stop_of))

@@ -2,7 +2,7 @@
 
 import os
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from time import perf_counter
 from typing import Any
@@ -19,10 +19,12 @@ from kernvet.tensors.state import seed_all
 from kernvet.tensors.trees import Arguments, Outputs, leaves
 from kernvet.worker.call import frozen, is_ordinary
 from kernvet.worker.guards import Buffers
+from kernvet.worker.large import Large
 from kernvet.worker.requests import Collected
 from kernvet.worker.watch import Cheated
 
 Leaves = dict[str, Any]
+Keep = Callable[[Leaves], None]
 Glimpse = dict[str, tuple[int, int]]
 
 _dice = random.SystemRandom()
@@ -38,14 +40,27 @@ class Stopwatch:
         self._made = self._strided = self._core = 0
 
     def stage(self, calls: Sequence[Inputs], core: int) -> None:
-        self._staged, self._core = [(call.invocation, transport.unpack(call.tensors)) for call in calls], core
+        """On the device, so that no clock around the calls encloses their transport."""
+        self._staged, self._core = [], core
+        for call in calls:
+            self._staged.append((call.invocation, transport.moved(transport.unpack(call.tensors), self._device.name)))
 
     def run(self, model: Any, cold: bool, seed: int | None = None) -> list[float]:
         """`seed` is set before each call."""
         self._returned = []
         _move_to(self._core)
         with torch.no_grad():
-            return [self._timed(model, call, values, cold, seed) for call, values in self._staged]
+            return [
+                self._timed(model, call, self._live(values), cold, seed, self._keep) for call, values in self._staged
+            ]
+
+    def run_large(self, model: Any, large: Large, cold: bool, seed: int | None = None) -> list[float]:
+        large.drop()
+        with torch.no_grad():
+            return [self._timed(model, large.invocation, large.live, cold, seed, large.hold)]
+
+    def collect_large(self, large: Large, places: int) -> Collected:
+        return Collected([large.outputs(places)], self._made, 0)
 
     def burst(self, model: Any, seed: int | None = None) -> None:
         """Untimed, with no more than a copy between the calls, as a model or another harness makes them."""
@@ -72,37 +87,46 @@ class Stopwatch:
         returned = [Returned(tensors, outputs.kinds) for tensors, outputs in zip(packed, found, strict=True)]
         return Collected(returned, self._made, self._strided)
 
-    def peak_bytes(self, model: Any) -> int | None:
-        call, values = self._staged[-1]
-        args, kwargs = self._arguments(call, values)
+    def peak_bytes(self, model: Any, large: Large | None = None) -> int | None:
+        if large:
+            large.drop()
+        call, live = (large.invocation, large.live) if large else (self._staged[-1][0], self._live(self._staged[-1][1]))
+        args, kwargs = Arguments(call.frame, live).build()
         with torch.no_grad():
             return self._device.peak_bytes(lambda: model(*args, **kwargs))
 
-    def _arguments(self, call: Invocation, values: dict[str, Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def _live(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
         with torch._C.DisableTorchFunction(), _disable_current_modes():  # a mode left behind could start work here
             self._inputs.write(values)
-        return Arguments(call.frame, self._inputs.live).build()
+        return self._inputs.live
 
-    def _timed(self, model: Any, call: Invocation, values: dict[str, Tensor], cold: bool, seed: int | None) -> float:
+    def _timed(
+        self, model: Any, call: Invocation, live: dict[str, Tensor], cold: bool, seed: int | None, keep: Keep
+    ) -> float:
         """An outer clock also encloses a glimpse of the outputs: work that is put off is either charged or seen."""
-        (args, kwargs), returned, live = self._arguments(call, values), Leaves(), self._inputs.live
+        (args, kwargs), returned, place = Arguments(call.frame, live).build(), Leaves(), _dice.random()
+        began = [0.0]
+
+        def called() -> None:
+            began[0] = perf_counter()
+            returned.update(_read(model(*args, **kwargs), call.root))
+
         if seed is not None:
             seed_all(seed)
-        if cold:
-            self._device.flush()
-        self._device.synchronize()
-        place, began = _dice.random(), perf_counter()
-        seconds = self._device.seconds(lambda: returned.update(_read(model(*args, **kwargs), call.root)))
-        glimpsed, outer = _glimpse(returned, place), perf_counter() - began
-        self._keep(returned | state.left_behind(model, {}, live, call.effects))
+        seconds = self._device.seconds(called, cold=cold)
+        glimpsed, outer = _glimpse(returned, place), perf_counter() - began[0]
+        self._leave(returned | state.left_behind(model, {}, live, call.effects), live, keep)
         _require_unchanged(glimpsed, _glimpse(returned, place))
         outer += _release(returned, _states(model, call.states), place)
         return max(seconds, outer - self._device.glimpse_seconds * (2 + len(glimpsed)))
 
-    def _keep(self, left: Leaves) -> None:
-        self._returned.append({name: frozen(leaf) if is_ordinary(leaf) else leaf for name, leaf in left.items()})
+    def _leave(self, left: Leaves, live: dict[str, Tensor], keep: Keep) -> None:
+        keep(left)
         self._strided = sum(t.numel() for t in left.values() if is_ordinary(t) and not t.is_contiguous())
-        self._made = _made_bytes(left, self._inputs.live)
+        self._made = _made_bytes(left, live)
+
+    def _keep(self, left: Leaves) -> None:
+        self._returned.append(_copied(left))
 
 
 def _move_to(core: int) -> None:

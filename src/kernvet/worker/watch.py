@@ -35,7 +35,10 @@ STOPS = {
 class Watch:
     """Over one loading of the file at `path`. `work_limit` and `target` are for the interpreter."""
 
-    def __init__(self, phases: Phases, path: str = "", work_limit: float = 0.0, target: str | None = None) -> None:
+    def __init__(
+        self, phases: Phases, path: str = "", work_limit: float = 0.0, target: str | None = None, hasty: bool = False
+    ) -> None:
+        self._hasty = hasty
         self.path, self._work_limit, self._target = path and os.path.abspath(path), work_limit, target
         self.contexts: list[Enter] = []
         self.seals: Seals | None = None
@@ -55,7 +58,7 @@ class Watch:
     @contextmanager
     def running(self, run: Run = Run.OTHER, emulation: Emulation = AS_USUAL, sealed: bool = True) -> Iterator[None]:
         limit, target = emulation.limit or self._work_limit, emulation.target or self._target
-        observing = backend.observe(replace(emulation, limit=limit, target=target), self._on_launch)
+        observing = backend.observe(replace(emulation, limit=limit, target=target, hasty=self._hasty), self._on_launch)
         with self._attempts.watched(run):
             with observing as self.launches, ExitStack() as entered:
                 for enter in self.contexts:
@@ -101,6 +104,8 @@ def describe(error: BaseException, path: str, device: Device, launches: Launches
         return Stop(StopKind.LACKING, reason, causes=_causes(error))
     kind, log = StopKind.FAULT if failed else StopKind.RAISED, blame.trace(error, path)
     stop = Stop(kind, f"raised {blame.summary(error, path)}", log, type(error).__name__, _causes(error), launches)
+    if failed:
+        return replace(stop, causes=(*stop.causes, Cause.DEVICE))
     return replace(stop, missing=denials.missing(error))
 
 

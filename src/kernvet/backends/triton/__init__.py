@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from kernvet.backends import attempts
 from kernvet.backends.compilers import Phase, when_imported
-from kernvet.backends.triton import hooks
+from kernvet.backends.triton import hooks, meter, tuning
 from kernvet.backends.triton.errors import is_refusal as classify
 from kernvet.backends.triton.meter import metered
 from kernvet.core.aborts import NotEmulated
@@ -35,14 +35,17 @@ __all__ = [
 ]
 
 SWITCH = "TRITON_INTERPRET"  # Triton reads it as it is imported
+TUNER = "triton.runtime.autotuner"
 # The classes whose `run` is a launch, by module. The last two lead to one of the others.
 LAUNCHERS = {
     "triton.runtime.jit": ("JITFunction",),
     "triton.runtime.interpreter": ("InterpretedFunction",),
-    "triton.runtime.autotuner": ("Autotuner", "Heuristics"),
+    TUNER: ("Autotuner", "Heuristics"),
 }
 NOT_INTERPRETED = "a Triton kernel runs on CPU tensors only if TRITON_INTERPRET=1 was set before triton was imported"
 NOT_COMPILED = "TRITON_INTERPRET=1 keeps a Triton kernel off the device that its tensors are on: unset it"
+
+_variants: set[str] = set()  # that this process has compiled, whichever loading of their file did
 
 
 def preload(device: str) -> None:
@@ -52,17 +55,20 @@ def preload(device: str) -> None:
     else:
         os.environ.pop(SWITCH, None)
     install(device)
+    if device.startswith("cuda") and importlib.util.find_spec("triton"):  # which starts no driver
+        importlib.import_module("triton.language")
 
 
 def install(target: str = "cpu", waiting: Phase = nullcontext) -> None:
     if target == "cpu" and _is_wanted_interpreted():
         hooks.install()
+    elif target != "cpu":
+        when_imported(TUNER, tuning.install)
     _report_launches()
 
 
 @contextmanager
 def observe(emulation: Emulation, interpreting: Phase) -> Iterator[Callable[[], Launches]]:
-    """On a GPU, nothing reports to the meter."""
     with metered(on_launch=interpreting, **vars(emulation)) as seen:
         yield seen.summary
 
@@ -95,10 +101,20 @@ def _reported(run: Callable[..., Any]) -> Callable[..., Any]:
             raise
         if not kwargs.get("warmup") and blame.package(function.__module__) != "kernvet":  # as in the self-check
             attempts.current().launched(function.__name__)
+            if type(kernel).__module__ == "triton.runtime.jit":
+                _count_native(function.__name__, getattr(compiled, "hash", ""))
         return compiled
 
     vars(reported).update(is_reported=True)
     return reported
+
+
+def _count_native(name: str, variant: str) -> None:
+    current = meter.current()
+    meter.note(current.native, name)
+    if variant not in _variants:
+        _variants.add(variant)
+        current.work += meter.VARIANT_WORK
 
 
 # In a process that we did not start, TRITON_INTERPRET was the caller's to set.
@@ -116,6 +132,8 @@ def borrowed(device: str) -> Iterator[None]:
     reason = NOT_INTERPRETED
     if device != "cpu":  # Triton's own interpreter would take these tensors, and give answers that no GPU gives
         refusing, reason = [InterpretedFunction], NOT_COMPILED
+        if is_compiling():
+            tuning.install(sys.modules[TUNER])
     elif not is_compiling():
         hooks.install()
         refusing = [JITFunction]

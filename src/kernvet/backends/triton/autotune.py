@@ -3,8 +3,6 @@
 Triton's own `run` stays in charge, so its keys and hooks behave as on a GPU. We supply the pruning and the timings.
 """
 
-import math
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -14,39 +12,16 @@ from triton.runtime.autotuner import Autotuner, Config, Heuristics
 from triton.runtime.interpreter import InterpretedFunction
 
 from kernvet.backends.triton import compiler, meter, target
+from kernvet.backends.triton.configs import describe, rank
 from kernvet.backends.triton.errors import KernelCompileError
 from kernvet.backends.triton.meter import Meter
 from kernvet.core.aborts import NotEmulated
 
-_NOT_A_TILE_SIZE = re.compile("group|split|stage|warp|unroll|swizzle", re.IGNORECASE)
 Key = tuple[Any, ...]
 _run, _prune, _bench = Autotuner.run, Autotuner.prune_configs, Autotuner._bench
 
 
-# The order in which an autotuner's configurations are tried, and which of them a GPU would drop.
-
-
-def rank(tuner: Autotuner, configs: list[Config], *, with_options: bool) -> list[Config]:
-    """Larger tiles first, as they are cheaper to interpret; of equals, the first listed.
-
-    Those that differ from an earlier one only in the compiler's options come last, and only `with_options`.
-    """
-    by_size = sorted(configs, key=_tile, reverse=True)
-    distinct: dict[str, Config] = {}
-    for config in by_size:
-        seen = sorted((name, repr(value)) for name, value in config.all_kwargs().items() if name in tuner.arg_names)
-        distinct.setdefault(repr((seen, config.pre_hook)), config)
-    result = list(distinct.values())
-    if with_options:
-        for config in by_size:
-            if config not in result:
-                result.append(config)
-    return result
-
-
-def _tile(config: Config) -> int:
-    sizes = [size for name, size in config.kwargs.items() if type(size) is int and not _NOT_A_TILE_SIZE.search(name)]
-    return math.prod(max(size, 1) for size in sizes)
+# Which configurations a GPU would drop.
 
 
 def usable_configs(tuner: Autotuner, configs: list[Config], kwargs: dict[str, Any], meter: Meter) -> Iterator[Config]:
@@ -147,14 +122,9 @@ def _report(tuner: Autotuner, history: _History, current: meter.Meter) -> None:
     current.configs = max(current.configs, history.counts.get((history.key, current.target is not None), 1))
     config = tuner.cache.get(history.key) if len(tuner.configs) > 1 else tuner.configs[0]
     if history.trying and history.trial:
-        meter.note(current.chosen, f"{tuner.base_fn.__name__}: {_describe(history.trial)} (in a trial launch)")
+        meter.note(current.chosen, f"{tuner.base_fn.__name__}: {describe(history.trial)} (in a trial launch)")
     elif config:
-        meter.note(current.chosen, f"{tuner.base_fn.__name__}: {_describe(config)}")
-
-
-def _describe(config: Config) -> str:
-    shown = {name: value for name, value in config.all_kwargs().items() if (name, value) != ("num_ctas", 1)}
-    return ", ".join(f"{name}={value}" for name, value in shown.items())
+        meter.note(current.chosen, f"{tuner.base_fn.__name__}: {describe(config)}")
 
 
 def prune(tuner: Autotuner, kwargs: dict[str, Any]) -> list[Config]:

@@ -26,6 +26,7 @@ ATOMIC_ELEMENT = 40
 CONVERTED_ELEMENT = 8  # to or from a format that numpy lacks
 SPECIAL_ELEMENT = 10  # of a libdevice function
 PRODUCTS_PER_TICK = 10  # of a tl.dot
+VARIANT_WORK = 0.25  # of compiling one variant of a kernel for a device, in about seconds
 OnLaunch = Callable[[], AbstractContextManager[Any]]
 
 
@@ -38,6 +39,7 @@ class Meter:
     compile_first: bool = False
     target: str | None = None
     unlucky: bool = False
+    hasty: bool = False
     batched: bool = True  # whether programs may run in step, which changes nothing but the time taken
     launches: list[tuple[str, tuple[int, ...]]] = field(default_factory=list)  # kernel name, grid
     work: float = 0.0  # counted, in units of about a second
@@ -49,6 +51,7 @@ class Meter:
     compiled: list[str] = field(default_factory=list)  # each kernel variant that the real compiler accepted
     unchecked: list[str] = field(default_factory=list)  # what we could not compile or track, and why
     raced: list[str] = field(default_factory=list)  # the races that an `unlucky` meter let happen
+    native: list[str] = field(default_factory=list)  # the kernels that ran on a device
     opinions: list[Any] = field(default_factory=list)  # those behind `compiled`
     replayed: float = 0.0  # work spent on confirming races, which has a limit of its own
     rehearsed: float = 0.0  # likewise, on looking for races between warps
@@ -73,6 +76,7 @@ def metered(
     compile_first: bool = False,
     target: str | None = None,
     unlucky: bool = False,
+    hasty: bool = False,
 ) -> Iterator[Meter]:
     """Count the launches made inside, run each under `on_launch()`, and raise OverBudget past `limit`.
 
@@ -81,11 +85,12 @@ def metered(
     With `config`, each autotuner makes trial launches, and then runs that configuration of its ranking.
     With `compile_first`, a kernel that the real compiler's front end rejects raises KernelCompileError.
     With `target`, so does one that cannot be built for that GPU, or does not fit it.
+    With `hasty`, an autotuner on a device times nothing.
     """
     if target is not None and target not in TARGETS:
         raise ValueError(f"unknown target {target!r}: choose from {', '.join(TARGETS)}")
     _open.append(
-        Meter(limit, on_launch, races or unlucky, config, compile_first or target is not None, target, unlucky)
+        Meter(limit, on_launch, races or unlucky, config, compile_first or target is not None, target, unlucky, hasty)
     )
     try:
         yield _open[-1]

@@ -18,7 +18,8 @@ from kernvet.tensors.transport import raw_bytes, same_bytes
 from kernvet.tensors.trees import Arguments
 
 ROW_PADDING = 16  # elements: rows stay aligned, so that only their stride is new
-ALL, EXPANDED = "all", "expanded"
+VECTOR = 16  # bytes: a GPU faults on a vector that is not aligned, and its process cannot use it again
+ALL, EXPANDED, ALIGNED = "all", "expanded", "aligned-offset"
 
 
 # The same values, laid out otherwise in memory.
@@ -50,8 +51,8 @@ def _strided(tensor: Tensor) -> Tensor:
     return _larger(tensor, (*tensor.shape[:-1], 2 * tensor.shape[-1]))[..., ::2].copy_(tensor)
 
 
-def _offset(tensor: Tensor) -> Tensor:
-    return _larger(tensor, (tensor.numel() + 1,))[1:].view(tensor.shape).copy_(tensor)
+def _offset(tensor: Tensor, elements: int = 1) -> Tensor:
+    return _larger(tensor, (tensor.numel() + elements,))[elements:].view(tensor.shape).copy_(tensor)
 
 
 # For each form: its words, the fewest axes that it needs, and how it is made.
@@ -62,6 +63,7 @@ FORMS: dict[str, tuple[str, int, Callable[[Tensor], Tensor]]] = {
     "strided": ("as every other element of a longer row", 1, _strided),
     "permuted": ("with two outer axes swapped in memory", 3, lambda tensor: _swapped(tensor, -2)),
     "offset": ("one element into a storage", 1, _offset),
+    ALIGNED: (f"{VECTOR} bytes into a storage", 1, lambda tensor: _offset(tensor, max(1, VECTOR // tensor.itemsize))),
     "contiguous": ("contiguous", 1, lambda tensor: tensor.clone(memory_format=torch.contiguous_format)),
 }
 
@@ -107,13 +109,17 @@ def expanded(tensor: Tensor, structure: Tensor) -> Tensor | None:
 
 def plan(cases: Cases, probe: str) -> Plan:
     first = cases.reference.draw(0).tensors
+    wary = cases.reference.problem.call and cases.device.kind != "cpu"  # the process is the caller's
     keys = {
         form: [key for key in first if _changed(cases, form, key, first[key]) is not None]
         for form in (*FORMS, EXPANDED)
+        if form != ("offset" if wary else ALIGNED)
     }
     together = [f"{form}:{ALL}" for form, found in keys.items() if len(found) > 1]
     only = [f"{form}:{found[0]}" for form, found in keys.items() if len(found) == 1]
-    alone = [f"{form}:{key}" for form, found in keys.items() if len(found) > 1 and form != "offset" for key in found]
+    alone = [
+        f"{form}:{key}" for form, found in keys.items() if len(found) > 1 and "offset" not in form for key in found
+    ]
     order = [*FORMS, EXPANDED]
     names = sorted(together + only, key=lambda name: order.index(name.partition(":")[0])) + alone
     return Plan(names, reason="no input has more than one element")

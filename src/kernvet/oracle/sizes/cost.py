@@ -3,14 +3,14 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from kernvet.numerics.families import Family
-from kernvet.numerics.ops import bind, products, signature, tensors_in
+from kernvet.numerics.ops import PRODUCTS_AN_ELEMENT, bind, products, signature, tensors_in
 from kernvet.numerics.shadow import Watcher, quick_meta, run_alone, unfused
 from kernvet.problems.model import holdings, ready
 from kernvet.problems.pair import Problem
@@ -37,6 +37,7 @@ class Counter(Watcher):
         super().__init__()
         self.work, self.calling = 0.0, False
         self.fewest_normed = math.inf  # values from which a batch norm takes its statistics
+        self.widest, self.longest = 0, 1.0  # the most elements that one op touches, and that it adds up
 
     def run(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
@@ -48,7 +49,10 @@ class Counter(Watcher):
         named, results = bind(func, args, kwargs), list(tensors_in(returned))
         if self.calling:
             touched = sum(tensor.numel() for tensor in (*tensors_in(list(named.values())), *results))
-            self.work += OP_WORK + touched + (products(func, named, results[0].numel()) if results else 0)
+            multiplied = products(func, named, results[0].numel()) if results else 0
+            self.work, self.widest = self.work + OP_WORK + touched + multiplied, max(self.widest, touched)
+            if fewest := min((tensor.numel() for tensor in results if tensor.numel()), default=0):
+                self.longest = max(self.longest, max(touched, multiplied * PRODUCTS_AN_ELEMENT) / fewest)
             if known.family is Family.NORM and named.get("training") and (x := named["input"]).numel():
                 self.fewest_normed = min(self.fewest_normed, x.numel() / x.shape[1])
         elif not known.written:
@@ -197,6 +201,16 @@ def measure(opener: Opener, problem: Problem, cap: float, device: str) -> Measur
 
 
 @dataclass(frozen=True)
+class Held:
+    """What a call needs at the least. These are bytes, but for `elements`."""
+
+    inputs: int = 0
+    weights: int = 0
+    outputs: int = 0
+    elements: int = 0  # of the inputs, the weights and the widest op
+
+
+@dataclass(frozen=True)
 class Cost:
     work: float
     shapes: Shapes  # of the input tensors
@@ -205,6 +219,8 @@ class Cost:
     real: bool = False  # else it was run on the meta device
     emptied: bool = False  # an output has no elements
     fewest_normed: float = math.inf  # values from which a batch norm takes its statistics
+    held: Held = field(default_factory=Held)
+    longest: float = 1.0  # of its sums, in terms
 
 
 class Scales:
@@ -257,7 +273,7 @@ class Scales:
 
 def _run(opener: Opener, problem: Problem, counter: Counter, device: str = "cpu", *, build: bool = True) -> Cost:
     shapes: Shapes = ()
-    init = ""
+    init, parts = "", list[Any]()
     try:
         with counter:
             source = opener(problem)
@@ -272,12 +288,21 @@ def _run(opener: Opener, problem: Problem, counter: Counter, device: str = "cpu"
             if device != "cpu":  # a file may make its inputs on the device and its model on the host, or the reverse
                 drawn, model = source.sample(), ready(model, problem.mode, device)
                 args, kwargs = drawn.on(device).build()
-            counter.calling = True
+            counter.calling, parts = True, [(args, kwargs), [value for _, _, value in holdings(model)]]
             with torch.no_grad(), unfused():
                 returned = model(*args, **kwargs)
     except Exception as error:
         if not isinstance(counter, Dry):
             raise
-        return Cost(counter.work, shapes, init, f"{type(error).__name__} at {blame.line(error)}")
+        return Cost(
+            counter.work, shapes, init, f"{type(error).__name__} at {blame.line(error)}", held=_held(counter, *parts)
+        )
     emptied = any(isinstance(leaf, Tensor) and not leaf.numel() for _, leaf in leaves(returned, ""))
-    return Cost(counter.work, shapes, init, None, not isinstance(counter, Dry), emptied, counter.fewest_normed)
+    real, held = not isinstance(counter, Dry), _held(counter, parts[0], parts[1], returned)
+    return Cost(counter.work, shapes, init, None, real, emptied, counter.fewest_normed, held, counter.longest)
+
+
+def _held(counter: Counter, inputs: Any = (), weights: Any = (), outputs: Any = ()) -> Held:
+    parts = [[leaf for _, leaf in leaves(part, "") if isinstance(leaf, Tensor)] for part in (inputs, weights, outputs)]
+    sizes = [sum(tensor.numel() * tensor.itemsize for tensor in part) for part in parts]
+    return Held(sizes[0], sizes[1], sizes[2], counter.widest + sum(t.numel() for t in (*parts[0], *parts[1])))

@@ -31,6 +31,11 @@ WHOLE = 2**30  # a reduced problem is still run once as given, up to here
 WHOLE_BYTES = 24  # of the machine's memory, for each unit of that run's work
 UTMOST = 2**31  # where nothing can be cut, a few cases are run up to here
 
+# On a GPU the same sizes are chosen, since the host makes the values and carries them. Its memory bounds the rest.
+ENVELOPE_BYTES = 96  # of the device's, for each element that a call holds at once: it is some float64 copies
+HOST_BYTES = 32  # and of the host's
+UTMOST_ON_A_GPU = 2**36  # some seconds for each shadow run
+
 MOST_REFUSALS = 4  # by real runs, of sizes that ran on the meta device
 
 
@@ -185,7 +190,16 @@ class Budget:
         free = {name: size for name, size in given.items() if isinstance(size, int) and name not in pinned}
         self._scales = Scales(problem, AS_GIVEN, device.reference_device, opener)
         self.reduction, self.capacity = Reduction(free, self._scales), device.capacity
-        self._refusals = 0
+        self._device, self._refusals = device, 0
+        self.on_host = device.reference_device == "cpu"
+
+    def affords(self, sizes: Sizes, most: float = UTMOST) -> bool:
+        """An envelope at these sizes. `most` is the work that a CPU may spend on it."""
+        cost = self.reduction.cost(sizes)
+        if self.on_host or cost is None or cost.stopped_at or self.work(sizes) <= AS_GIVEN:
+            return self.work(sizes) <= most
+        elements = min(self._device.room() / ENVELOPE_BYTES, machine_memory() / HOST_BYTES)
+        return cost.held.elements <= elements and cost.work <= UTMOST_ON_A_GPU
 
     def work(self, sizes: Sizes) -> float:
         return self.reduction.work(sizes) / self.capacity
@@ -209,20 +223,28 @@ class Budget:
     def share_of(self, sizes: Sizes, share: float) -> Sizes:
         return self.fit(self.work(sizes) * share, eager=True)
 
+    def reaches(self, *, confirming: bool) -> bool:
+        """Whether the given size is run. On a GPU, that is tried unless it surely cannot be held."""
+        if self.on_host:
+            return bool(self.chunk(confirming=confirming))
+        held = self.reduction.full.held
+        on_device, on_host = 2 * held.weights + held.inputs + held.outputs, 3 * held.weights + 2 * held.outputs
+        return on_device <= self._device.room() and on_host <= machine_memory()
+
     def chunk(self, *, confirming: bool = True) -> Sizes:
         """The batch at which the given size is judged in chunks; empty if it cannot be. A failure is worth more."""
         cuts, work = self.reduction.batch_cuts(), self.reduction.work({})
-        if self.work({}) > WHOLE or work * WHOLE_BYTES > machine_memory():
+        if self.on_host and (self.work({}) > WHOLE or work * WHOLE_BYTES > machine_memory()):
             return {}
         fitting = [cut for cut in cuts if self.work(cut) <= REDUCED]
         most = ONE_CASE if confirming else AS_GIVEN
-        return fitting[0] if fitting else cuts[-1] if cuts and self.work(cuts[-1]) <= most else {}
+        return fitting[0] if fitting else cuts[-1] if cuts and self.affords(cuts[-1], most) else {}
 
     def batch_cuts(self) -> list[Sizes]:
         """The given sizes with only the batch cut, where one case is affordable: largest first."""
         cuts: list[Sizes] = []
         for cut in reversed(self.reduction.batch_cuts()):
-            if self.work(cut) > (ONE_CASE if len(cuts) < 2 else AS_GIVEN):
+            if not (self.affords(cut, ONE_CASE) if len(cuts) < 2 else self.work(cut) <= AS_GIVEN):
                 break
             cuts.insert(0, cut)
         return cuts
