@@ -2,7 +2,7 @@
 
 import pytest
 
-from kernvet.backends.triton.sample import chosen
+from kernvet.backends.samples import chosen
 
 SIZES = "ROWS, COLS = 131072, 4096"
 KERNEL = """

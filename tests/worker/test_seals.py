@@ -15,7 +15,7 @@ OURS = [
     "backends.attempts:Attempts.failed",
     "backends.launches:Launch.name",
     "backends.triton:observe",
-    "backends.triton.meter:metered",
+    "backends.meter:metered",
     "backends.standin.hooks:read",
     "process.channel:Channel.send",
     "tensors.transport:pack",

@@ -7,11 +7,12 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Protocol
 
-from kernvet.backends import compilers, cpp, errors, foreign, helion, origins, standin, triton
+from kernvet.backends import compilers, cpp, cuda, errors, foreign, helion, origins, standin, triton
 from kernvet.backends.compilers import Phase
 from kernvet.backends.devices import Device, choose, open_device
+from kernvet.backends.meter import metered
 from kernvet.core.case import Emulation
-from kernvet.core.stop import NONE, Launches
+from kernvet.core.stop import Launches
 from kernvet.process import blame
 from kernvet.process.child import WAITING
 from kernvet.process.service import Phases
@@ -25,14 +26,14 @@ class Backend(Protocol):
     def install(self, target: str, waiting: Phase) -> None:
         """Make the language's kernels run on that kind of device. `waiting` is for another process's build."""
 
-    def observe(self, emulation: Emulation, interpreting: Phase) -> AbstractContextManager[Observer]:
-        """Surrounds one run of the user's code. `interpreting` is for each launch that is emulated."""
+    def observe(self, emulation: Emulation) -> AbstractContextManager[object]:
+        """Surrounds one run of the user's code. What it sees there, it tells `meter.current()`."""
 
     def classify(self, error: BaseException) -> bool | None:
         """Whether the exception is a refusal. None if it is not this language's."""
 
 
-BACKENDS: tuple[Backend, ...] = (triton, helion, cpp, foreign)
+BACKENDS: tuple[Backend, ...] = (triton, helion, cuda, cpp, foreign)
 
 
 def preload(asked: str, modules: list[str]) -> str:
@@ -63,9 +64,11 @@ def unopened(device_name: str, error: BaseException) -> str:
 
 @contextmanager
 def observe(emulation: Emulation, interpreting: Phase) -> Iterator[Observer]:
-    with ExitStack() as entered:
-        observers = [entered.enter_context(backend.observe(emulation, interpreting)) for backend in BACKENDS]
-        yield lambda: sum((observer() for observer in observers), NONE)
+    """`interpreting` is for each launch that is emulated."""
+    with metered(on_launch=interpreting, **vars(emulation)) as seen, ExitStack() as entered:
+        for backend in BACKENDS:
+            entered.enter_context(backend.observe(emulation))
+        yield seen.summary
 
 
 def is_refusal(error: BaseException) -> bool:

@@ -7,6 +7,7 @@ import importlib.util
 import inspect
 import os
 import re
+import shlex
 import shutil
 import sys
 import sysconfig
@@ -19,13 +20,14 @@ import torch
 
 from kernvet.backends import attempts, errors, origins
 from kernvet.backends.compilers import Phase, compilation, when_imported
+from kernvet.backends.cuda import extensions, toolkit
+from kernvet.backends.cuda.toolkit import Project
 from kernvet.core.aborts import NotEmulated
 from kernvet.core.caches import cache_folder
 from kernvet.core.case import Emulation
-from kernvet.core.stop import Launches
 
 BUILDER = "torch.utils.cpp_extension"
-NEEDS_GPU = "the extension is written for a GPU, and its C++ cannot run on the CPU"
+NEEDS_GPU = "the extension is written for a GPU, in a way that is not emulated on the CPU"
 GPU_SUFFIXES = (".cu", ".hip", ".sycl")
 GPU_HEADER = r"(?:(?:ATen|c10)/(?:cuda|hip|cudnn)/|hip/|thrust/|cub/|cutlass/|cu(?:da|blas|dnn|rand|fft|sparse)\w*\.h)"
 # An include of a GPU's header, a kernel, or a check that only tensors on a GPU pass.
@@ -49,9 +51,9 @@ def install(target: str, waiting: Phase = compilation) -> None:
     when_imported(BUILDER, functools.partial(_patch, target.partition(":")[0], waiting))
 
 
-def observe(emulation: Emulation, interpreting: Phase) -> AbstractContextManager[Callable[[], Launches]]:
+def observe(emulation: Emulation) -> AbstractContextManager[None]:
     """An extension runs natively, and nothing is counted."""
-    return nullcontext(Launches)
+    return nullcontext()
 
 
 def classify(error: BaseException) -> bool | None:
@@ -88,14 +90,20 @@ def _cached(builder: Any, build: Callable[..., Any], target: str, waiting: Phase
     def load(*args: Any, **kwargs: Any) -> Any:
         arguments = inspect.signature(build).bind(*args, **kwargs).arguments
         texts = list(_texts(arguments))
-        if target == "cpu" and _needs_gpu(arguments, texts):
+        emulated = target == "cpu" and _needs_gpu(arguments, texts)
+        if emulated and not _is_cuda(arguments):
             raise NotEmulated(NEEDS_GPU)
-        folder = cache_folder("extensions") / _key(arguments, texts, target)
+        folder = cache_folder("extensions") / _key(arguments, texts, toolkit.fingerprint() if emulated else target)
+        imported = functools.partial(
+            _import_library, arguments["name"], str(folder), arguments.get("is_python_module", True)
+        )
         with compilation(), open(folder.with_suffix(".lock"), "w") as lock:
             with waiting():
                 fcntl.flock(lock, fcntl.LOCK_EX)  # the kernel releases it if this process dies
+            if emulated:
+                return extensions.load(_project(builder, build, arguments, folder, texts), imported)
             if (folder / BUILT).exists() and not arguments.get("is_standalone"):
-                return _import_library(arguments["name"], str(folder), arguments.get("is_python_module", True))
+                return imported()
             return _build_afresh(builder, build, arguments, folder, target)
 
     return load
@@ -107,18 +115,36 @@ def _build_afresh(builder: Any, build: Callable[..., Any], arguments: Arguments,
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(exist_ok=True)
     builder.JIT_EXTENSION_VERSIONER.entries.pop(arguments["name"], None)  # or torch renames a name that it has seen
-    # torch adds to the lists that it is given, and keeps precompiled headers inside its own installation.
-    own = {
-        key: list(value) if isinstance(value, list) else value for key, value in arguments.items() if key != "use_pch"
-    }
     try:
-        extension = build(**own | {"build_directory": str(folder), "verbose": False})
+        extension = _build_in(folder, build, arguments)
     except RuntimeError as error:
         if target == "cpu" and MISSING_GPU_HEADER.search(str(error)):
             raise NotEmulated(NEEDS_GPU) from error
         raise
     (folder / BUILT).touch()
     return extension
+
+
+def _build_in(folder: Path, build: Callable[..., Any], arguments: Arguments) -> Any:
+    """torch adds to the lists that it is given, and keeps precompiled headers inside its own installation."""
+    own = {
+        key: list(value) if isinstance(value, list) else value for key, value in arguments.items() if key != "use_pch"
+    }
+    return build(**own | {"build_directory": str(folder), "verbose": False})
+
+
+def _project(builder: Any, build: Callable[..., Any], arguments: Arguments, folder: Path, texts: list[str]) -> Project:
+    """torch checks the arguments and writes the files, as it would for a GPU, and is stopped before it compiles."""
+    folder.mkdir(exist_ok=True)
+    compile, builder._jit_compile = builder._jit_compile, lambda name, sources, *rest, **more: sources
+    try:
+        sources = tuple(map(os.path.abspath, _build_in(folder, build, arguments)))
+    finally:
+        builder._jit_compile = compile
+    folders = [f"-I{os.path.abspath(path)}" for path in _listed(arguments, "extra_include_paths")]
+    host, cuda = (shlex.split(" ".join(_listed(arguments, key))) for key in ("extra_cflags", "extra_cuda_cflags"))
+    text = "\n".join([*(Path(path).read_text(errors="replace") for path in sources), *texts])
+    return Project(arguments["name"], folder, sources, folders + host, folders + cuda, text)
 
 
 def _import_library(name: str, folder: str, is_python_module: bool) -> Any:
@@ -140,6 +166,12 @@ def _needs_gpu(arguments: Arguments, texts: list[str]) -> bool:
         or any(path.endswith(GPU_SUFFIXES) for path in _listed(arguments, "sources"))
         or any(GPU_CODE.search(NOT_SURELY_COMPILED.sub("", text)) for text in texts)
     )
+
+
+def _is_cuda(arguments: Arguments) -> bool:
+    """And an extension, of all that needs a GPU."""
+    others = any(arguments.get(key) for key in ("sycl_sources", "with_sycl", "is_standalone"))
+    return not others and not any(path.endswith(GPU_SUFFIXES[1:]) for path in _listed(arguments, "sources"))
 
 
 def _key(arguments: Arguments, texts: list[str], target: str) -> str:

@@ -12,7 +12,6 @@ from kernvet.backends import attempts, errors, origins
 from kernvet.backends.attempts import Run
 from kernvet.backends.compilers import Phase
 from kernvet.core.case import Emulation
-from kernvet.core.stop import Launches
 from kernvet.process import blame
 
 
@@ -22,11 +21,11 @@ def install(target: str, waiting: Phase) -> None:
 
 
 @contextmanager
-def observe(emulation: Emulation, interpreting: Phase) -> Iterator[Callable[[], Launches]]:
+def observe(emulation: Emulation) -> Iterator[None]:
     if any(language in sys.modules for language in errors.GPU_LANGUAGES):
         _listen()
     try:
-        yield Launches
+        yield
     finally:
         if sys.gettrace() is _entered:
             sys.settrace(None)

@@ -10,10 +10,9 @@ from weakref import WeakSet
 
 from torch.utils._python_dispatch import _disable_current_modes
 
+from kernvet.backends import meter
 from kernvet.backends.compilers import Phase, compilation, when_imported
-from kernvet.backends.triton import meter
 from kernvet.core.case import Emulation
-from kernvet.core.stop import Launches
 
 UNSEARCHED = (
     "{} ran with Helion's default configuration, and none that a search could find. Give it config= or configs="
@@ -29,11 +28,11 @@ def install(target: str, waiting: Phase) -> None:
 
 
 @contextmanager
-def observe(emulation: Emulation, interpreting: Phase) -> Iterator[Callable[[], Launches]]:
+def observe(emulation: Emulation) -> Iterator[None]:
     """A kernel keeps its configuration, and one in a helper module outlives the candidate's file."""
     _forget(emulation)
     try:
-        yield Launches
+        yield
     finally:
         _forget(emulation)
 

@@ -25,6 +25,10 @@ class OutOfBounds(Abort):
     """An interpreted kernel touched memory outside the tensors that it was given."""
 
 
+class KernelFault(Abort):
+    """An emulated CUDA kernel did something else that a GPU traps on, or leaves undefined."""
+
+
 class Deadlock(Abort):
     """An interpreted kernel provably never ends, however its programs are scheduled."""
 

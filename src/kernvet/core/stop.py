@@ -43,20 +43,23 @@ class Launches:
     chosen: Sequence[str] = ()
     compiled: Sequence[str] = ()
     unchecked: Sequence[str] = ()
-    raced: Sequence[str] = ()  # races that were let come out the other way
+    raced: Sequence[str] = ()  # races that another timing confirmed
     float_atomics: bool = False
     native: Sequence[str] = ()  # the Triton kernels that ran on a device
+    undefined: Sequence[str] = ()  # uses of values that nothing gave, which may well be discarded
+    is_cuda: bool = False  # whether any was emulated CUDA C++
 
     def __add__(self, other: "Launches") -> "Launches":
         if self == NONE or other == NONE:  # as is usual, and this runs several times a call
             return self if other == NONE else other
-        said = ("chosen", "compiled", "unchecked", "raced", "native")
+        said = ("chosen", "compiled", "unchecked", "raced", "native", "undefined")
         return Launches(
             programs=(*self.programs, *other.programs),
             work=self.work + other.work,
             configs=max(self.configs, other.configs),
             tunes=self.tunes or other.tunes,
             float_atomics=self.float_atomics or other.float_atomics,
+            is_cuda=self.is_cuda or other.is_cuda,
             **{name: tuple(dict.fromkeys([*getattr(self, name), *getattr(other, name)])) for name in said},
         )
 

@@ -31,7 +31,11 @@ A_CANDIDATE = re.compile(r"\b(?:(?:class|def)[ \t]+ModelNew\b|ModelNew[ \t]*=)")
 A_SOLUTION = re.compile(r"^def[ \t]+run\(", re.MULTILINE)
 WITHHELD = "from kernvet.core.aborts import NotEmulated\nraise NotEmulated({!r})\n"
 # Which seed a candidate may have a use for. A wrong guess costs only time.
-SEEDS = {"interpreter": re.compile("triton|helion"), "inductor": re.compile(r"torch\.compile|_inductor")}
+SEEDS = {
+    "interpreter": re.compile("triton|helion"),
+    "inductor": re.compile(r"torch\.compile|_inductor"),
+    "cuda": re.compile(r"cuda_sources|with_cuda|__global__|is_cuda\(\)|#\s*include\W+(ATen/|c10/)?cu|\.cu\b"),
+}
 SETTINGS = re.compile(r"\w[\w. =,-]*\.json")
 
 

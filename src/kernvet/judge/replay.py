@@ -72,13 +72,15 @@ def finding(runner: Runner, outcome: Outcome, replays: Replays) -> Finding:
 
 def _message(outcome: Outcome) -> str:
     case, comparison = outcome.case, outcome.comparison
-    if outcome.launches.raced:
+    if outcome.launches.raced and case.emulation.unlucky:
         return f"{outcome.label}. In the other order, {outcome.message}"
     of_conduct = case.probe == "memory" and case.own and comparison is not None and comparison.probe == "memory"
     plain = (
         case.probe in ("given", FULL.probe) or case.name == "own" or outcome.verdict in (Verdict.FLAKY, Verdict.CHEAT)
     )
-    return outcome.message if plain or of_conduct else f"with {outcome.label or case.name}: {outcome.message}"
+    told = outcome.message if plain or of_conduct else f"with {outcome.label or case.name}: {outcome.message}"
+    suspects = [*outcome.launches.raced, *outcome.launches.undefined] if outcome.verdict is Verdict.WRONG else []
+    return f"{told.removesuffix('.')}. A possible cause: {suspects[0]}" if suspects else told
 
 
 # The cases that a finding's command spells

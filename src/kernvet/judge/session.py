@@ -16,6 +16,7 @@ from kernvet.oracle.requests import Identify, Opened
 from kernvet.problems import neighbours
 from kernvet.problems.pair import Pair, Problem
 from kernvet.problems.suites import Platform, stock_of
+from kernvet.problems.text import skim
 from kernvet.process.child import Lost, Server
 from kernvet.process.forks import ForkServer
 from kernvet.process.sandbox import client, mechanisms
@@ -104,11 +105,15 @@ class Session:
             server = self._servers.sandboxed(pair.environment, self.options.sandbox_read)
             compiled = self.options.plan.baseline == COMPILE and pair.candidate == pair.problem.path
             return confinement.room_for(pair, server, self._seed, compiled)
+        if confinement.SEEDS["cuda"].search(skim(pair.candidate)):
+            self._seed("cuda")  # a worker would make it too, but could not say what takes so long
         return self._servers.stocked(pair.environment, self._stock(pair.problem))
 
     def _seed(self, name: str) -> str | None:
-        """A GPU has no use for either."""
+        """A GPU has no use for any."""
         if name not in self._seeds and self.device == "cpu":
+            if name == "cuda":
+                self.progress("setting up for CUDA C++, which takes a minute the first time")
             request, sown = Sow(name, mechanisms.seeds_folder(), client.clean_environment()), object()
             with suppress(Lost), closing(self._server.child(SEEDS, machine_memory())) as child:
                 sown = child.ask(request, str, {"running": SEED_SECONDS})

@@ -1,4 +1,4 @@
-"""The probes of interpreted Triton kernels: does the real compiler accept them, do they race, is every tuning right?"""
+"""The probes of interpreted kernels: does the real compiler accept them, do they race, is every tuning right?"""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ RACING_PATIENCE = 20.0  # tracking accesses and confirming a race cost more than
 class Interpreted(Probe):
     def names(self, context: Context) -> Sequence[str]:
         if not context.launches.programs:
-            raise NoCases("no Triton kernel was interpreted")
+            raise NoCases("no Triton or CUDA kernel was interpreted")
         return ["own"]
 
     def gaps(self, context: Context, outcomes: Sequence[Outcome]) -> list[tuple[Code, str]]:
@@ -57,6 +57,7 @@ class Races(Interpreted):
 
     def held(self, context: Context, outcomes: Sequence[Outcome]) -> str:
         launches, parties = outcomes[0].launches, "programs or warps" if context.options.target else "programs"
+        parties = "threads" if launches.is_cuda else parties
         found = "none that changes the result" if launches.raced else f"none between {parties}"
         return found + (", as far as they could be tracked" if launches.unchecked else "")
 
@@ -65,11 +66,17 @@ class Races(Interpreted):
         return [f"a race that left the result right: {race}" for race in harmless[:1]]
 
 
-# Does Triton's real compiler accept what the interpreter ran, and does it fit the GPU that was named?
+# Does the real compiler, Triton's or nvcc, accept what the interpreter ran, and does it fit the GPU that was named?
 
 
 class Compile(Interpreted):
     name = "compile"
+
+    def names(self, context: Context) -> Sequence[str]:
+        if context.launches.is_cuda and not context.options.target:
+            told = f"the host's compiler built it; with {context.problem.spell('target')}, nvcc does too"
+            raise NoCases(told, Code.UNASKED)
+        return super().names(context)
 
     def case(self, name: str, options: Options) -> Case | None:
         emulation = Emulation(compile_first=True, target=options.target)
@@ -77,7 +84,7 @@ class Compile(Interpreted):
 
     def held(self, context: Context, outcomes: Sequence[Outcome]) -> str:
         if target := context.options.target:
-            return f"for {target}: {listed(outcomes[0].launches.compiled)}"
+            return f"for {target}: {listed(outcomes[0].launches.compiled) or 'nothing could be built'}"
         return f"accepted by the compiler's front end; {context.problem.spell('target')} builds for a GPU"
 
     def unmet(self, context: Context, outcomes: Sequence[Outcome], summary: str) -> str | None:

@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 
 from kernvet.backends.backend import prepare
+from kernvet.backends.cuda import toolkit
 from kernvet.process.channel import Channel
 from kernvet.process.sandbox import installed
 from kernvet.process.service import Phases, Service, serve
@@ -45,7 +46,11 @@ def _precompile_headers(home: Path) -> None:
         done.touch()
 
 
-SEEDS: dict[str, Callable[[Path], None]] = {"interpreter": _check_interpreter, "inductor": _precompile_headers}
+SEEDS: dict[str, Callable[[Path], None]] = {
+    "interpreter": _check_interpreter,
+    "inductor": _precompile_headers,
+    "cuda": lambda home: toolkit.sow(home.parent),
+}
 
 
 def main(channel: Channel, device: str) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from kernvet.backends import origins
+from kernvet.backends import cuda, origins
 from kernvet.backends.attempts import Run
 from kernvet.backends.backend import prepare, unopened
 from kernvet.backends.blanks import Blanks
@@ -160,7 +160,7 @@ class Worker:
 
     def visit(self, request: requests.Visit) -> Visited:
         self._blanks = blanks = self._blanks or Blanks(self._device.name)
-        if origins.extensions and request.sampled:
+        if request.sampled and not all(map(cuda.is_emulated, origins.extensions)):
             raise NotEmulated("an extension would touch all of its memory")
         if request.periods is None:
             with self._watch.running(Run.SETUP), blanks:

@@ -25,6 +25,7 @@ AS_USUAL = Emulation()
 STOPS = {
     "NotEmulated": StopKind.LACKING,
     "OutOfBounds": StopKind.FAULT,
+    "KernelFault": StopKind.FAULT,
     "Race": StopKind.FAULT,
     "FalsePromise": StopKind.FAULT,
     "Violated": StopKind.FAULT,

@@ -12,9 +12,9 @@ import torch
 import triton
 import triton.language as tl
 
+from kernvet.backends.meter import Meter
 from kernvet.backends.triton import batches, launch, metered, races, recipes, scheduler
 from kernvet.backends.triton.device import device
-from kernvet.backends.triton.meter import Meter
 from kernvet.backends.triton.rewriter import definition
 from kernvet.core.aborts import Abort
 

@@ -8,18 +8,17 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import ModuleType
 from typing import Any, NoReturn
 
-from kernvet.backends import attempts
+from kernvet.backends import attempts, meter
 from kernvet.backends.compilers import Phase, when_imported
-from kernvet.backends.triton import hooks, meter, tuning
+from kernvet.backends.meter import metered
+from kernvet.backends.triton import hooks, tuning
 from kernvet.backends.triton.errors import is_refusal as classify
-from kernvet.backends.triton.meter import metered
 from kernvet.core.aborts import NotEmulated
 from kernvet.core.case import Emulation
-from kernvet.core.stop import Launches
 from kernvet.process import blame
 
 __all__ = [
@@ -67,10 +66,8 @@ def install(target: str = "cpu", waiting: Phase = nullcontext) -> None:
     _report_launches()
 
 
-@contextmanager
-def observe(emulation: Emulation, interpreting: Phase) -> Iterator[Callable[[], Launches]]:
-    with metered(on_launch=interpreting, **vars(emulation)) as seen:
-        yield seen.summary
+def observe(emulation: Emulation) -> AbstractContextManager[None]:
+    return nullcontext()
 
 
 def _is_wanted_interpreted() -> bool:

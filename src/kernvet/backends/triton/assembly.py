@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import triton.language as tl
 
-from kernvet.backends.triton import formats, meter, ptx
+from kernvet.backends import meter
+from kernvet.backends.triton import formats, ptx
 from kernvet.backends.triton.device import device, source_line
 from kernvet.backends.triton.values import Handle, expanded
 from kernvet.core.aborts import NotEmulated

@@ -5,7 +5,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from kernvet.backends.triton import formats, memory, meter
+from kernvet.backends import meter
+from kernvet.backends.triton import formats, memory
 from kernvet.backends.triton.device import Handover, TooWide, device
 from kernvet.backends.triton.values import Handle, Shape
 

@@ -11,10 +11,11 @@ from typing import Any
 from triton.runtime.autotuner import Autotuner, Config, Heuristics
 from triton.runtime.interpreter import InterpretedFunction
 
-from kernvet.backends.triton import compiler, meter, target
+from kernvet.backends import meter
+from kernvet.backends.meter import Meter
+from kernvet.backends.triton import compiler, target
 from kernvet.backends.triton.configs import describe, rank
 from kernvet.backends.triton.errors import KernelCompileError
-from kernvet.backends.triton.meter import Meter
 from kernvet.core.aborts import NotEmulated
 
 Key = tuple[Any, ...]

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from kernvet.backends.meter import PROGRAM
 from kernvet.backends.triton import atomics
 from kernvet.backends.triton.device import Divergence, Handover, Program, TooWide, device
 from kernvet.backends.triton.errors import forget
 from kernvet.backends.triton.ledger import Ledger, Unmarked
 from kernvet.backends.triton.loops import SAMPLE
-from kernvet.backends.triton.meter import PROGRAM
 from kernvet.backends.triton.regions import regions_of
 from kernvet.core.aborts import Abort
 

@@ -15,7 +15,8 @@ import triton.language as tl
 from triton.language.semantic import TritonSemantic
 from triton.runtime.interpreter import InterpreterBuilder
 
-from kernvet.backends.triton import assembly, atomics, formats, libdevice, memory, meter
+from kernvet.backends import meter
+from kernvet.backends.triton import assembly, atomics, formats, libdevice, memory
 from kernvet.backends.triton.device import alone, device, make_room
 from kernvet.backends.triton.tiles import TileHandle
 from kernvet.backends.triton.values import Handle, Shape, as_tensor, expanded, kind_of, of_one, plain, wrap

@@ -31,9 +31,9 @@ from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
 from kernvet.backends.compilers import compilation
+from kernvet.backends.meter import Meter, metered, note
 from kernvet.backends.triton import listing, ptx, target
 from kernvet.backends.triton.errors import KernelCompileError, is_refusal
-from kernvet.backends.triton.meter import Meter, metered, note
 from kernvet.backends.triton.rewriter import def_line, definition
 from kernvet.core.aborts import NotEmulated
 from kernvet.core.caches import cache_folder

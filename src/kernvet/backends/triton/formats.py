@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import triton.language as tl
 
-from kernvet.backends.triton import meter
+from kernvet.backends import meter
 from kernvet.backends.triton.device import device
 
 _SPLITTER = 2.0**27 + 1  # cuts a float64 into halves whose products are exact

@@ -5,9 +5,8 @@ import importlib
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from kernvet.backends import attempts
+from kernvet.backends import attempts, meter
 from kernvet.backends.compilers import when_imported
-from kernvet.backends.triton import meter
 from kernvet.core.aborts import NotEmulated
 
 _failures: list[str] = []

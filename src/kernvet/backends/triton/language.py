@@ -14,7 +14,8 @@ from triton.language.extra.cuda import libdevice as cuda_libdevice
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITCallable
 
-from kernvet.backends.triton import loops, meter, promises, recipes, reductions
+from kernvet.backends import meter
+from kernvet.backends.triton import loops, promises, recipes, reductions
 from kernvet.backends.triton.device import device
 from kernvet.backends.triton.loops import watched
 from kernvet.backends.triton.operators import binary, boolean, charged, unary

@@ -15,10 +15,10 @@ from triton.runtime.jit import JITFunction, mangle_type
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from kernvet.backends import blanks
+from kernvet.backends.meter import Meter, note
 from kernvet.backends.triton import compiler, formats, memory, promises, races, sample, target, warps
 from kernvet.backends.triton.builder import semantic
 from kernvet.backends.triton.device import HELPERS, Program, device
-from kernvet.backends.triton.meter import Meter, note
 from kernvet.backends.triton.rewriter import definition
 from kernvet.backends.triton.scheduler import execute
 from kernvet.backends.triton.values import plain, scalar, tensor

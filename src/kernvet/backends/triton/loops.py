@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import triton.language as tl
 
-from kernvet.backends.triton import formats, meter
-from kernvet.backends.triton import meter as costs
+from kernvet.backends import meter
+from kernvet.backends import meter as costs
+from kernvet.backends.meter import Meter
+from kernvet.backends.triton import formats
 from kernvet.backends.triton.builder import semantic
 from kernvet.backends.triton.device import Handover, agreed, device, source_line
-from kernvet.backends.triton.meter import Meter
 from kernvet.backends.triton.values import Handle, as_tensor, integer, integers, kind_of, truth, wrap
 from kernvet.core.aborts import Deadlock, OverBudget
 

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import triton.language as tl
 
-from kernvet.backends.triton import formats, meter, promises
+from kernvet.backends import meter
+from kernvet.backends.triton import formats, promises
 from kernvet.backends.triton.device import alone, device, source_line
 from kernvet.backends.triton.values import Handle, Shape, expanded, of_one
 from kernvet.core.aborts import NotEmulated, OutOfBounds

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import triton.language as tl
 
-from kernvet.backends.triton import formats, memory, meter, recipes
+from kernvet.backends import meter
+from kernvet.backends.triton import formats, memory, recipes
 from kernvet.backends.triton.builder import lift
 from kernvet.backends.triton.device import TooWide, device
 from kernvet.backends.triton.values import Handle, Shape, Tensor, fits_float32, kind_of, typed

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from triton.runtime.interpreter import InterpretedFunction
 
+from kernvet.backends.meter import Meter, note
 from kernvet.backends.triton.device import Index, device, source_line
 from kernvet.backends.triton.errors import Race, forget
-from kernvet.backends.triton.meter import Meter, note
 from kernvet.backends.triton.regions import Memory, Region, all_inside, regions_of, split
 from kernvet.backends.triton.scheduler import Scheduler, execute, execute_in_batches
 from kernvet.core.aborts import Abort, NotEmulated, OutOfBounds, OverBudget

@@ -11,7 +11,8 @@ import numpy as np
 import triton.language as tl
 from triton.language import standard
 
-from kernvet.backends.triton import formats, meter
+from kernvet.backends import meter
+from kernvet.backends.triton import formats
 from kernvet.backends.triton.builder import lift
 from kernvet.backends.triton.device import agreed, device, make_room
 from kernvet.backends.triton.values import Divergent, as_tensor, expanded, tensor

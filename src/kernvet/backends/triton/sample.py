@@ -1,9 +1,7 @@
 """A launch on blank memory: runs a few of its programs, and notes what they wrote from values that are known."""
 
-import itertools
 import math
 import mmap
-import random
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,31 +10,16 @@ import numpy as np
 import triton.language as tl
 
 from kernvet.backends.blanks import Blanks, Content, Storage
+from kernvet.backends.meter import LAUNCH, TICKS_PER_UNIT, Meter
+from kernvet.backends.samples import AGAIN, FIRST_WORK, chosen, work_left
 from kernvet.backends.triton.device import device
 from kernvet.backends.triton.errors import forget
 from kernvet.backends.triton.memory import Buffer
-from kernvet.backends.triton.meter import LAUNCH, TICKS_PER_UNIT, Meter
 from kernvet.backends.triton.regions import buffers_in
 from kernvet.backends.triton.scheduler import execute, execute_in_batches
 from kernvet.core.aborts import Abort, Deadlock, OverBudget
 
-MOST_PROGRAMS, AT_RANDOM = 24, 8
-AGAIN = 2  # of a launch like an earlier one, as for the next chunk or step
-EDGES = (2**15, 2**16)  # where a narrow index wraps
-# Counted work, in about seconds: for a launch, for the first program of one, and for all launches of a call.
-LAUNCH_WORK, FIRST_WORK, CALL_WORK = 0.1, 0.6, 1.2
 MOST_PAGES = 2**16  # that one launch may touch: a column has a page for each element
-
-
-def chosen(sizes: tuple[int, ...]) -> list[int]:
-    """The last and the first, the other corners, each axis's edges, and some at random."""
-    strides = [math.prod(sizes[:axis]) for axis in range(len(sizes))]
-    ends = [(size - 1, 0) for size in sizes]
-    corners = [sum(map(int.__mul__, corner, strides)) for corner in itertools.product(*ends)]
-    near = ((at, size, stride) for size, stride in zip(sizes, strides, strict=True) for at in (1, size - 2, *EDGES))
-    edges = [at * stride for at, size, stride in near if 0 <= at < size]
-    draws = random.Random(total := math.prod(sizes)).sample(range(total), min(total, AT_RANDOM))
-    return [*dict.fromkeys([total - 1, 0, *corners, *edges, *draws])][:MOST_PROGRAMS]
 
 
 @dataclass
@@ -120,7 +103,7 @@ def _sample(
     tally, costs, programs = blanks.tally, list[float](), math.prod(sizes)
     most, pages, is_misled = Counter[Buffer](), 0, False
     for program in some:
-        if (limit := min(LAUNCH_WORK - sum(costs) if costs else FIRST_WORK, CALL_WORK - tally.spent)) <= 0:
+        if (limit := work_left(costs, tally.spent)) <= 0:
             break
         meter, witness = Meter(limit, target=target), _Witness(held, pages)
         try:

@@ -15,11 +15,11 @@ import numpy as np
 import triton
 from triton.runtime.interpreter import InterpretedFunction
 
+from kernvet.backends.meter import LAUNCH, PROGRAM, SWITCH, TICKS_PER_UNIT, Meter
 from kernvet.backends.triton import memory, recipes
 from kernvet.backends.triton.batches import Batches
 from kernvet.backends.triton.device import Program, device
 from kernvet.backends.triton.loops import Budget
-from kernvet.backends.triton.meter import LAUNCH, PROGRAM, SWITCH, TICKS_PER_UNIT, Meter
 from kernvet.backends.triton.rewriter import rewritten
 from kernvet.core.aborts import Deadlock, NotEmulated
 

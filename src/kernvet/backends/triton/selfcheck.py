@@ -14,8 +14,8 @@ import triton.language as tl
 from triton.language.extra import libdevice
 
 from kernvet.backends.compilers import compilation
+from kernvet.backends.meter import Meter, metered
 from kernvet.backends.triton import launch
-from kernvet.backends.triton.meter import Meter, metered
 from kernvet.backends.triton.rewriter import definition
 from kernvet.backends.triton.scheduler import execute
 from kernvet.core.aborts import Abort, OutOfBounds

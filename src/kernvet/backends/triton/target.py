@@ -10,7 +10,7 @@ import torch
 from triton.backends.compiler import GPUTarget
 from triton.compiler import make_backend
 
-from kernvet.backends.triton import meter
+from kernvet.backends import meter
 from kernvet.core.aborts import NotEmulated
 from kernvet.core.targets import TARGETS
 

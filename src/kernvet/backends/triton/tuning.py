@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
-from kernvet.backends.triton import meter
+from kernvet.backends import meter
+from kernvet.backends.meter import Meter
 from kernvet.backends.triton.configs import describe, rank
-from kernvet.backends.triton.meter import Meter
 
 
 @functools.cache

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from triton.runtime.interpreter import InterpretedFunction
 
+from kernvet.backends.meter import Meter, note
 from kernvet.backends.triton import races
 from kernvet.backends.triton.barriers import Code, Site
 from kernvet.backends.triton.device import Index, device
 from kernvet.backends.triton.errors import Race, forget
-from kernvet.backends.triton.meter import Meter, note
 from kernvet.backends.triton.regions import Memory, Region, all_inside, regions_of, split
 from kernvet.backends.triton.scheduler import execute
 from kernvet.backends.triton.values import Shape

@@ -250,7 +250,7 @@ def _is_installed(module: str) -> bool:
 def _compiled(found: Solution) -> File:
     if not found.file.endswith((*COMPILED, ".h", ".hpp", ".cuh")):
         raise Unreadable(f"{found.path}: the entry point is in {found.file}, which is neither Python nor C++.")
-    if found.languages & FOR_CUDA and setting.target != "cuda":
+    if found.languages & FOR_CUDA and setting.target not in ("cuda", "cpu"):
         raise NotEmulated(f"a solution in {min(found.languages & FOR_CUDA)} needs an NVIDIA GPU")
     if found.binding != "torch":
         raise NotEmulated(f"kernvet builds C++ with the binding torch, and this solution's is {found.binding}")

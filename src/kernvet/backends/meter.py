@@ -11,6 +11,7 @@ from kernvet.core.targets import TARGETS
 
 TICKS_PER_UNIT = 1e9
 
+# What the steps of a Triton kernel cost. The CUDA runtime counts its own.
 LAUNCH = 250_000  # binding and converting the arguments
 PROGRAM = 5_000
 ITERATION = 4_000  # of any loop
@@ -52,6 +53,8 @@ class Meter:
     unchecked: list[str] = field(default_factory=list)  # what we could not compile or track, and why
     raced: list[str] = field(default_factory=list)  # the races that an `unlucky` meter let happen
     native: list[str] = field(default_factory=list)  # the kernels that ran on a device
+    undefined: list[str] = field(default_factory=list)  # where a CUDA kernel used a value that nothing gave
+    is_cuda: bool = False  # whether any launch was CUDA C++
     opinions: list[Any] = field(default_factory=list)  # those behind `compiled`
     replayed: float = 0.0  # work spent on confirming races, which has a limit of its own
     rehearsed: float = 0.0  # likewise, on looking for races between warps
