@@ -1,4 +1,4 @@
-"""Builds an extension's sources for the CPU, each as its own unit, and loads the result."""
+"""Builds an extension's sources for the CPU, and loads the result."""
 
 import json
 import os
@@ -21,6 +21,8 @@ USES_TORCH = re.compile(r'#\s*include\s*[<"](?:torch|ATen|c10|pybind11)/')
 AS_NVCC = ["__CUDACC__", "__NVCC__", "__CUDA_ARCH__=800", "__CUDACC_VER_MAJOR__=12", "__CUDACC_VER_MINOR__=8"]
 WRAPPED = ("memcpy", "memmove", "memset", "malloc", "_Znwm", "_Znam", "__assert_fail", "__cxa_allocate_exception")
 DIAGNOSTICS = ["-fmax-errors=1", "-Wno-narrowing", "-fdiagnostics-color=never", "-ftrack-macro-expansion=0"]
+EXTENSION_H, APART = "#include <torch/extension.h>", "kernvet_main"
+SYMBOL = re.compile(r"^[ 0-9a-f]{16} (\w) (.*)", re.MULTILINE)
 LONGEST_OUTPUT = 3000
 
 _loaded: dict[Path, tuple[Project, Any]] = {}  # with its module
@@ -87,12 +89,39 @@ def _shortened(output: str, project: Project) -> str:
 
 def _build(project: Project) -> Opinion:
     """An empty one if it was built."""
-    toolkit.runtime()
+    if refused := _refused_flags(project):
+        return refused
+    if _build_as_one(project):
+        return Opinion()
     sources = sorted(project.sources, key=lambda source: not _is_cuda(source))  # of inline functions, the first is kept
     units = [Unit(project, source, f"unit{number}") for number, source in enumerate(sources)]
     failures = (found for unit in units if (found := unit.build()) != Opinion())
-    found = _refused_flags(project) or next(failures, None) or _link(project, units)
+    found = next(failures, None) or _link(project, [f"{unit.stem}.o" for unit in units])
     return Opinion(_shortened(found.rejection, project), found.doubt)
+
+
+def _build_as_one(project: Project) -> bool:
+    """Half of a unit's time goes to torch's headers, and the usual main.cpp only declares functions and binds them.
+
+    So it is put first, in a namespace that the CUDA source does not see into, and the linker is told which function is
+    which. Whatever does not go as in two units is left to those.
+    """
+    if len(project.sources) != 2 or list(map(_is_cuda, project.sources)) != [False, True]:
+        return False
+    main, source = project.sources
+    directives = set(re.findall(r"^\s*#.*\S", Path(main).read_text(errors="replace"), re.MULTILINE))
+    if {*map(str.strip, directives)} - {"#include <vector>"} != {EXTENSION_H} or "-D" in " ".join(project.host_flags):
+        return False
+    if Unit(project, source, "whole", f'{EXTENSION_H}\nnamespace {APART} {{\n#include "{main}"\n}}').compile():
+        return False
+    mangled, plain = (toolkit.run(["nm", "-gp", *how, "whole.o"], project.folder).stdout for how in ([], ["-C"]))
+    symbols = list(zip(SYMBOL.findall(mangled), SYMBOL.findall(plain), strict=True))
+    defined = {name: symbol for (kind, symbol), (_, name) in symbols if kind == "T"}
+    mains = [(kind, symbol, name.removeprefix(f"{APART}::")) for (kind, symbol), (_, name) in symbols if APART in name]
+    if not all(kind == "U" and name in defined for kind, _, name in mains):
+        return False
+    same = [f"-Wl,--defsym={symbol}={defined[name]}" for _, symbol, name in mains]
+    return _link(project, ["whole.o", *same]) == Opinion()
 
 
 def _refused_flags(project: Project) -> Opinion | None:
@@ -104,8 +133,8 @@ def _refused_flags(project: Project) -> Opinion | None:
     return Opinion(rejection=done.stdout) if "error: unrecognized command-line option" in done.stdout else None
 
 
-def _link(project: Project, units: Sequence["Unit"]) -> Opinion:
-    words: list[str | Path] = [*(f"{unit.stem}.o" for unit in units), "-Wl,--no-as-needed,-Bsymbolic,-z,relro,-z,now"]
+def _link(project: Project, inputs: Sequence[str]) -> Opinion:
+    words: list[str | Path] = [*inputs, "-Wl,--no-as-needed,-Bsymbolic,-z,relro,-z,now"]
     words += [f"-Wl,--wrap={name}" for name in WRAPPED]
     if USES_TORCH.search(project.text):
         words += [toolkit.precompiled() / toolkit.TENSORS, TORCH / "lib/libtorch_python.so"]
@@ -118,22 +147,22 @@ def _link(project: Project, units: Sequence["Unit"]) -> Opinion:
 
 
 class Unit:
-    """One source file."""
+    """One source file. `ahead` is the host's code that comes before it."""
 
-    def __init__(self, project: Project, source: str, stem: str) -> None:
+    def __init__(self, project: Project, source: str, stem: str, ahead: str = "") -> None:
         self.project, self.source, self.stem, self.is_cuda = project, source, stem, _is_cuda(source)
         self._flags = project.cuda_flags if self.is_cuda else project.host_flags
         self._uses_torch = USES_TORCH.search(project.text) is not None
-        self._preprocessed: str | None = None
+        self._ahead, self._preprocessed = ahead, ""
 
     def build(self) -> Opinion:
         """First with our binder, and then, unless nvcc finds fault, with all of torch/extension.h."""
-        if (output := self._compile(in_full=False)) is None:
+        if (output := self.compile()) is None:
             return Opinion()
         opinion = blame.ask_nvcc(self.project, self.source) if self.is_cuda else Opinion(doubt="it is not nvcc's")
         if opinion.rejection:
             return opinion
-        if self._uses_torch and not blame.MISSING.search(output) and (output := self._compile(in_full=True)) is None:
+        if self._uses_torch and not blame.MISSING.search(output) and (output := self.compile(in_full=True)) is None:
             return Opinion()
         if not blame.ERROR.search(output):  # it was killed, or the disk is full: that is not to be remembered
             raise NotEmulated(f"the host's compiler failed on its CUDA C++: {output.strip()[-300:]}")
@@ -143,9 +172,9 @@ class Unit:
             return Opinion(doubt=f"nvcc accepts what the host's compiler does not: {blame.first_error(output)}")
         return Opinion(rejection=output)
 
-    def _compile(self, in_full: bool) -> str | None:
+    def compile(self, in_full: bool = False) -> str | None:
         """The compiler's words, if it fails."""
-        folder, self._preprocessed = self.project.folder, None
+        folder, self._preprocessed = self.project.folder, ""
         checks = toolkit.checked() if self.is_cuda or not in_full else []
         compiler = [*toolchains.host_compiler(), *COMMON, *checks, *DIAGNOSTICS]
         (folder / f"{self.stem}.cpp").write_text("\n".join(self._prelude()), errors="surrogateescape")
@@ -174,7 +203,8 @@ class Unit:
         """Macros are defined here, since on the command line they would void the precompiled header."""
         if self._uses_torch:
             yield "#include <kernvet/torch.h>"
-        macros = [f"TORCH_EXTENSION_NAME={self.project.name}", "TORCH_API_INCLUDE_EXTENSION_H"]
+        yield f"#define TORCH_EXTENSION_NAME {self.project.name}\n#define TORCH_API_INCLUDE_EXTENSION_H\n{self._ahead}"
+        macros = []
         if self.is_cuda:
             macros += [*AS_NVCC, *(flag.removeprefix("-D") for flag in blame.TORCHS_MACROS)]
             macros += ["__USE_FAST_MATH__"] * any(flag.endswith("-use_fast_math") for flag in self._flags)

@@ -189,7 +189,9 @@ def _conclude(report: Report, before: float) -> None:
 
 
 def _located(message: str) -> str:
-    return PLACE.sub(lambda found: _line_at(int(found[1], 16)), message)
+    """A line is quoted only where it is first named."""
+    told = PLACE.sub(lambda found: _line_at(int(found[1], 16)), message)
+    return re.sub(r"(( \S+:\d+) \(`.*?`\))(.*)\1", r"\1\3\2", told)
 
 
 @functools.cache
