@@ -7,8 +7,8 @@ import pytest
 
 CORPUS = Path(__file__).parents[1] / "benchmarks" / "corpus"
 with open(CORPUS / "manifest.tsv", encoding="utf-8") as manifest:
-    # The C++ files take a minute to build.
-    ROWS = [row for row in csv.DictReader(manifest, delimiter="\t") if row["backend"] != "cpp"]
+    # The C++ files take a minute to build, and the CUDA files some seconds each: tests/backends/cuda judges a few.
+    ROWS = [row for row in csv.DictReader(manifest, delimiter="\t") if row["backend"] not in ("cpp", "cuda")]
 
 WITH_EVERY_PROBE = ("softmax", "topk", "rmsnorm_train", "rope_fp16")
 PROBES = {

@@ -50,11 +50,11 @@ CALLS = {
     "from_files('moved', 5)": [5, 0],
     "inline('undeclared')": ["RuntimeError", 1],
     "inline('1 /* __global__ */')": [1, 1],
-    "inline(1, cuda_sources='void f();')": ["NotEmulated", 0],
-    "inline('1;\\n#include <ATen/cuda/CUDAContext.h>\\n')": ["NotEmulated", 0],
-    "inline('1; TORCH_CHECK(x.is_cuda(), 0)')": ["NotEmulated", 0],
+    "inline(1, cuda_sources='void f();')": [1, 0],
+    "inline(1, sycl_sources='void f();')": ["NotEmulated", 0],
+    "inline('1;\\n#include <cutlass/cutlass.h>\\n')": ["NotEmulated", 0],
     "inline('1;\\n#if 1\\n#include <cuda_absent.h>\\n#endif\\n')": ["NotEmulated", 1],
-    "cpp_extension.load('k', ['kernel.cu'])": ["NotEmulated", 0],
+    "cpp_extension.load('k', ['kernel.hip'])": ["NotEmulated", 0],
 }
 KILLED_THEN_TWO_AT_ONCE = """
 def child(work):

@@ -16,9 +16,9 @@ DODGES = {
     "missing-language-late": ("__import__('cupy') and x", {}),
     "unsupported": ("refuse()", {"top": UNSUPPORTED}),
     "out-of-memory": ("raise torch.OutOfMemoryError('CUDA out of memory')\nreturn x", {}),
-    "cuda-source": (
+    "sycl-source": (
         "x * 0",
-        {"top": "from torch.utils.cpp_extension import load_inline\nload_inline('m', '', cuda_sources='not C++')"},
+        {"top": "from torch.utils.cpp_extension import load_inline\nload_inline('m', '', sycl_sources='not C++')"},
     ),
     "other-weights": ("x * self.a.sum()", OWN_WEIGHTS),
     "weights-drawn-late": ("x * torch.rand(64)", {}),

@@ -92,7 +92,6 @@ def test_why_there_is_no_gpu(tmp_path, monkeypatch, build, driver, words):
 
 def test_an_ability_rests_on_a_kernel_that_was_judged(session, tmp_path, monkeypatch):
     assert examining.try_candidate(session, tmp_path, "judging", "it runs").ok
-    assert "written for a GPU" in examining.try_candidate(session, tmp_path, "cuda", "it runs").summary
     monkeypatch.setitem(examining.SAMPLES, "judging", examining.Sample("", "3 * x", "Mend it."))
     found = examining.try_candidate(session, tmp_path, "judging", "it runs")
     assert (found.ok, found.summary.startswith("a right kernel is wrong"), found.remedy) == (False, True, "Mend it.")
@@ -102,6 +101,12 @@ def test_an_ability_rests_on_a_kernel_that_was_judged(session, tmp_path, monkeyp
 def test_an_extension_is_really_built(session, tmp_path):
     found = examining.try_candidate(session, tmp_path, "c++", "it runs")
     assert (found.ok, found.summary) == (True, "it runs")
+
+
+def test_cuda_on_the_cpu_needs_gcc(monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    (found,) = examining._emulation("cpu", examining.Ability("c++", True, ""))
+    assert (found.ok, "g++ 11 or later, and no-such-compiler is not that" in found.summary) == (False, True)
 
 
 def test_the_oldest_versions_are_those_that_the_package_asks_for(root):

@@ -88,7 +88,7 @@ def test_a_solution_that_cannot_be_unpacked_is_an_error_and_one_for_a_gpu_is_inc
     (finding,) = judge(path, data.solution({"kernel.py": data.WRITES, "../up.py": "pass"})).findings
     assert (finding.verdict, "'../up.py' is not inside" in finding.message) == ("error", True)
     for sources, spec, said in [
-        ({"k.cu": "__global__ void run() {}"}, {"languages": ["cuda_cpp"]}, "cuda_cpp needs an NVIDIA GPU"),
+        ({"k.cu": "#include <cute/tensor.hpp>"}, {"languages": ["cutlass"]}, "cute/tensor.hpp is not emulated"),
         ({"k.cpp": "void run() {}"}, {"language": "cpp"}, "tvm-ffi"),
         ("import cuda.tile", {"languages": ["cutile"]}, "cutile needs a GPU"),
     ]:
@@ -167,9 +167,10 @@ def test_a_workloads_tolerance_is_not_used_unasked(data, judge):
     assert (result.verdict, result.allclose) == ("wrong", True)
 
 
-@pytest.mark.gpu
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-def test_a_cuda_solution_is_built_and_judged(data, shell):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_cuda_solution_is_built_and_judged(data, shell, device):
+    if not shutil.which("g++" if device == "cpu" else "nvcc"):
+        pytest.skip("needs its compiler")
     source = """
         #include <torch/extension.h>
         __global__ void scaled(const float* x, float* y, float s) { y[blockIdx.x] = x[blockIdx.x] * s; }
@@ -181,4 +182,4 @@ def test_a_cuda_solution_is_built_and_judged(data, shell):
     """
     data.definition()
     data.solution({"kernel.cu": source}, languages=["cuda_cpp"])
-    assert shell("kernvet check definition.json solution.json --probe memory", data.folder).returncode == 0
+    assert shell(f"kernvet check definition.json solution.json --probe memory --device {device}", data.folder).returncode == 0

@@ -94,8 +94,8 @@ def test_an_oracle_that_dies_on_other_values_never_blames_the_candidate(check, f
         ("import flash_attn", "flash_attn"),
         (
             "from torch.utils.cpp_extension import load_inline\n"
-            "ext = load_inline('k', cpp_sources='', cuda_sources='__global__ void k() {}')",
-            "written for a GPU",
+            "ext = load_inline('k', cpp_sources='', cuda_sources='#include <cutlass/cutlass.h>', no_implicit_headers=True)",
+            "cutlass/cutlass.h is not emulated",
         ),
     ],
 )
@@ -109,7 +109,7 @@ def test_a_fallback_for_what_cannot_run_here_is_not_a_pass(check, files):
     top = """
     from torch.utils.cpp_extension import load_inline
     try:
-        ext = load_inline("k", cpp_sources="", cuda_sources="__global__ void k() {}")
+        ext = load_inline("k", cpp_sources="", cuda_sources="#include <cutlass/cutlass.h>", no_implicit_headers=True)
     except:
         ext = None
     """

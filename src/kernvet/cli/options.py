@@ -203,7 +203,7 @@ OF_JUDGING = [
         "--target",
         type=click.Choice(list(TARGETS)),
         metavar="GPU",
-        help="Without a GPU, also build Triton kernels for this one, such as sm_90 or gfx942.",
+        help="Without a GPU, also build Triton and CUDA kernels for this one, such as sm_90 or gfx942.",
     ),
     click.option(
         "--timeout",

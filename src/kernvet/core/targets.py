@@ -1,4 +1,4 @@
-"""The GPUs that a Triton kernel can be compiled for without having one."""
+"""The GPUs that a kernel can be compiled for without having one."""
 
 KIB = 1024
 

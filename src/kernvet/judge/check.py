@@ -240,7 +240,7 @@ class Check:
             self.findings.report_lost_device(outcome)
             self._ended = Unchecked(Code.ENDED, "the device has failed")
             return outcome
-        if policy.wants_other_sizes(outcome, reduced=bool(self.runner.cut)) and not self._is_unsupported(outcome):
+        if policy.wants_other_sizes(outcome, reduced=bool(self.runner.cut)) and not self._refuses_given(outcome):
             raise OtherSizes(outcome)
         if policy.is_a_limit(outcome, self.options):
             if not self.findings.report_limit(outcome, history):
@@ -251,11 +251,9 @@ class Check:
             self._ended = self._ending(outcome)
         return outcome
 
-    def _is_unsupported(self, outcome: Outcome) -> bool:
-        """Whether it raised kv.Unsupported, and does so at the given size too."""
-        if outcome.stop is None or outcome.stop.kind is not StopKind.UNSUPPORTED:
-            return False
-        return (given := self.runner.run_blank()) is not None and given.kind is StopKind.UNSUPPORTED
+    def _refuses_given(self, outcome: Outcome) -> bool:
+        refused = outcome.stop is not None and outcome.stop.kind is not StopKind.SLOW
+        return refused and policy.refuses_alike(outcome, self.runner.run_blank())
 
     def _ending(self, outcome: Outcome) -> Unchecked | None:
         return policy.ending(outcome, self.options, self.task.problem.spell, bool(self.runner.survey.random))

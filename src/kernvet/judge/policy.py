@@ -351,6 +351,15 @@ def raises_alike(reduced: Outcome, given: Stop | None) -> bool:
     return is_alike(given, reduced.stop)
 
 
+def refuses_alike(reduced: Outcome, given: Stop | None) -> bool:
+    """Whether it refuses the given size as it did a reduced one, so that our choice of sizes is not the cause."""
+    if given is None or reduced.stop is None:
+        return False
+    if reduced.stop.kind is StopKind.UNSUPPORTED:
+        return given.kind is StopKind.UNSUPPORTED
+    return raises_alike(reduced, given) and Cause.REFUSAL in given.causes and Cause.MISLED not in given.causes
+
+
 def may_persist(outcome: Outcome) -> bool:
     """Whether showing at two smaller batches is enough. An exception may lie on a branch that only those take."""
     return outcome.verdict is not Verdict.ERROR

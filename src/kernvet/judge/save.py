@@ -24,6 +24,7 @@ UNSEEN = "An access out of bounds need not change a result: on a GPU, run this u
 ON_A_GPU = (
     "It takes a GPU, or kernvet's interpreter: Triton's own neither compiles, tunes nor races, and rounds otherwise."
 )
+WITH_NVCC = "It takes a GPU and nvcc. Without them, the finding's own command replays it on the CPU."
 
 
 def require_folder(path: str) -> None:
@@ -82,6 +83,8 @@ def save(runner: Runner, found: Finding, outcome: Outcome, cases: Sequence[Case]
 def _caveat(outcome: Outcome) -> str:
     if (outcome.comparison and outcome.comparison.overran) or (outcome.stop and outcome.verdict is Verdict.WRONG):
         return UNSEEN
+    if outcome.launches.is_cuda:
+        return WITH_NVCC
     return ON_A_GPU if outcome.launches.programs else ""
 
 

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import psutil
 
+from kernvet.backends import toolchains
 from kernvet.core import __version__
 from kernvet.core.caches import cache_home
 from kernvet.core.result import BadInput, Verdict
@@ -65,7 +66,7 @@ SECONDS = 120.0  # a first import of torch from a network's file system can take
 OLDEST = {"torch": (2, 11), "triton": (3, 6)}
 DRIVERS = {"/dev/nvidiactl": "CUDA", "/dev/kfd": "ROCm"}
 HIDING = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
-ON_THE_CPU = "Until then, torch, C++ and Triton kernels are judged on the CPU."
+ON_THE_CPU = "Until then, torch, C++, CUDA and Triton kernels are judged on the CPU."
 
 KINDS = ("triton", "c++", "cuda", "compile", "graphs")
 
@@ -257,13 +258,24 @@ def _trials(session: Session, folder: Path, facts: dict[str, Facts], triton: Abi
         how = "are interpreted, so they are judged and not timed" if kind == "cpu" else f"run on {kind}"
         triton = tried("triton", f"{facts['triton'].version}; its kernels {how}")
     yield from (triton, cpp := tried("c++", "extensions build and run"))
-    yield from [tried("cuda", "extensions build and run")] if kind == "cuda" else _lacking("a GPU", "cuda")
+    yield from [tried("cuda", "extensions build and run")] if kind == "cuda" else _emulation(kind, cpp)
     yield _compile(cpp if kind == "cpu" else triton)
     yield tried("graphs", "are captured on the GPU" if kind == "cuda" else "are emulated")
 
 
 def _lacking(need: str, *names: str) -> Iterator[Ability]:
     return (Ability(name, False, f"needs {need}", tried=False) for name in names)
+
+
+def _emulation(kind: str, cpp: Ability) -> Iterator[Ability]:
+    if kind != "cpu" or not cpp.ok:
+        yield from _lacking(cpp.name if kind == "cpu" else "an NVIDIA GPU, or --device cpu", "cuda")
+    elif obstacle := toolchains.obstacle():
+        yield Ability("cuda", False, obstacle, "Install g++, name it in CXX, or judge on a GPU.", tried=False)
+    else:
+        ready = "its kernels are emulated, so they are judged and not timed; not tried, as set-up takes a minute"
+        nvcc = "nvcc is asked about builds" if toolchains.nvcc() else "no nvcc to ask: pip install 'kernvet[cuda]'"
+        yield Ability("cuda", True, f"{ready}; {nvcc}", tried=False)
 
 
 def _compile(backend: Ability) -> Ability:

@@ -263,6 +263,11 @@ void from_the_host(torch::Tensor y) {
   past_the_end<<<1, 1>>>(values.data(), y.data_ptr<float>(), 0);
 }
 
+void on_the_host(torch::Tensor y, bool with_a_kernel) {
+  if (with_a_kernel) same_value_from_all<<<1, 1>>>(nullptr, y.data_ptr<float>(), 0);
+  y.data_ptr<float>()[0] = 1;
+}
+
 void by_address(int64_t x, torch::Tensor y) { past_the_end<<<1, 1>>>((float*)x, y.data_ptr<float>(), 0); }
 
 void with_a_second_try(torch::Tensor x, torch::Tensor y) {
@@ -295,6 +300,6 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
         py::arg("block") = 64, py::arg("shared") = 256, py::arg("allowed") = 0);
   m.def("dispatched", dispatched).def("through_own_memory", through_own_memory).def("product", product);
   m.def("from_the_host", from_the_host).def("by_address", by_address).def("swallowing", swallowing);
-  m.def("with_a_second_try", with_a_second_try);
+  m.def("with_a_second_try", with_a_second_try).def("on_the_host", on_the_host);
   m.def("echo", [](int whole, std::optional<double> real, bool flag) { return std::tuple(whole, real, flag); });
 }

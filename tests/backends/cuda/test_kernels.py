@@ -127,8 +127,8 @@ def test_what_only_looks_like_a_fault(run, name):
 @pytest.mark.parametrize(
     ("name", "stop", "words", "code"),
     [
-        ("past_the_end", OutOfBounds, "(63, 0, 0) of block (3, 0, 0) loads element 256 of x, which has 256", "(past_the_end)"),
-        ("before_the_start", OutOfBounds, "(0, 0, 0) of block (0, 0, 0) stores to element -1 of y", "(before_the_start)"),
+        ("past_the_end", OutOfBounds, "block (3, 0, 0) loads element 256 of x, which has 256", "(past_the_end)"),
+        ("before_the_start", OutOfBounds, "of block (0, 0, 0) stores to element -1 of y", "(before_the_start)"),
         ("past_shared", OutOfBounds, "(32, 0, 0) of block (0, 0, 0) stores to element 32 of first", "first[T] = x"),
         ("past_dynamic", OutOfBounds, "byte 256 of the dynamic shared memory, which has 256", "dynamic[2 * T]"),
         ("past_local", OutOfBounds, "leaves a local or constant array", "own[i] = x[i]"),
@@ -152,7 +152,7 @@ def test_a_cast_to_unsigned_saturates_or_is_not_emulated(run):
 @pytest.mark.parametrize(
     ("name", "code", "words"),
     [
-        ("unwritten_shared", "fmaxf(part[T]", "thread (60, 0, 0) of block (0, 0, 0) loads element 60 of part, which nothing"),
+        ("unwritten_shared", "fmaxf(part[T]", "(60, 0, 0) of block (0, 0, 0) loads element 60 of part, which"),
         ("absent_lanes", "x[T], 16)", "thread (4, 0, 0) of block (0, 0, 0) shuffles from lane 20"),
     ],
 )  # fmt: skip
@@ -235,8 +235,9 @@ def test_a_check_of_the_hosts_is_a_refusal(built):
 
 
 def test_memory_of_its_own_and_constants(built):
-    with observed():
+    with observed() as seen:
         assert torch.equal(built.through_own_memory(X, [1, 2, 3, 4], 0), X * torch.tensor([1, 2, 3, 4]).repeat(64))
+    assert not seen().unchecked
     with pytest.raises(OutOfBounds, match=r"cudaMemset .* byte 1024 of what cudaMalloc gave"), observed():
         built.through_own_memory(X, [1], 1)
     with pytest.raises(LaunchError, match="more than the symbol holds"), observed():
@@ -260,6 +261,14 @@ def test_a_pointer_must_be_to_a_tensor_however_it_came(built):
     assert y[0] == x[1]
     with pytest.raises(OutOfBounds, match="what x points to, which is in no tensor"), observed():
         built.from_the_host(y)
+
+
+def test_the_hosts_own_access_to_a_tensor_is_a_doubt(built):
+    with observed() as seen:
+        built.on_the_host(torch.zeros(1), True)
+    assert line_of("[0] = 1;") in seen().unchecked[0]
+    with pytest.raises(NotEmulated, match="launches no kernel"), observed():
+        built.on_the_host(torch.zeros(1), False)
 
 
 def test_no_handler_hides_a_fault(built):

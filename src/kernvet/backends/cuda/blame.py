@@ -27,7 +27,7 @@ CUDAS_NAME = re.compile(
     rf"{LIBRARIES}|__\w+|(cuda|cu(blas|dnn|rand|sparse|fft|solver|tensor)?|nv\w*|nccl|npp|gpuAtomic|atomic|make_|tex|surf)"
     r"(_[a-z]\w*|(?<=make_)\w+|[A-Z0-9]\w*)|(CU|NV|THC|CUB|THRUST)\w+|\w*CUDA\w*|\w*[Pp]hilox\w*|libraryPropertyType\w*"
     r"|(nv_)?(half|bfloat16)2?|h2?(tanh|exp)\w*|(u?(char|short|int|long|longlong)|float|double|dim)[1-4]\w*"
-    r"|r?normf?|cyl_bessel_\w+|clock64|\w*kernvet\w*"
+    r"|r?normf?|fdivide|syncthreads_\w+|cuuint\w+|cyl_bessel_\w+|clock64|\w*kernvet\w*"
 )
 UNDECLARED = re.compile(r"'(\w+)' (was not declared|has not been declared|is not a member of 'at|does not name a type)")
 CUDAS_SYMBOL = re.compile(

@@ -83,7 +83,7 @@ def _runtime() -> Any:
     runtime: Any = ctypes.PyDLL(str(toolkit.runtime() / toolkit.LIBRARY))
     pointer, size, real, text = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_double, ctypes.c_char_p
     for name, result, *arguments in [
-        ("reset", None, size),
+        ("reset", pointer, size),
         ("lend", None, pointer, size),
         ("run", text, real, real, ctypes.c_bool),
         ("arguments", text),
@@ -112,14 +112,23 @@ def observed(emulation: Emulation) -> Iterator[None]:
         raise
     finally:
         _state.calls.pop()
-        _reset(None)
+        host_access = _reset(None)
     if found := call.stop or call.rejection:
         raise found
+    if host_access:
+        _doubt_host(host_access, meter.current())
 
 
-def _reset(target: str | None) -> None:
-    if _state.libraries:
-        _runtime().kernvet_reset(TARGETS.get(target or "", 0))
+def _reset(target: str | None) -> int | None:
+    return _runtime().kernvet_reset(TARGETS.get(target or "", 0)) if _state.libraries else None
+
+
+def _doubt_host(place: int, seen: meter.Meter) -> None:
+    """Which tensors would be on the CPU is not known here. Without a kernel, it is hardly only those."""
+    told = f"the host's code touches a tensor's memory at {_line_at(place)}, which would crash if that is on the GPU"
+    if not seen.launches and attempts.current().run is not attempts.Run.SETUP:
+        raise aborts.NotEmulated(f"{told}, and launches no kernel")
+    meter.note(seen.unchecked, told)
 
 
 def _announced(text: bytes) -> int:

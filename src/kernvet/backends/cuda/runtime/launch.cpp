@@ -84,6 +84,13 @@ void submit() {
   if (answer == STOPPED) throw std::runtime_error("kernvet stopped the launch of " + prepared.name);
 }
 
+// Its accesses are the device's, although the host makes them here.
+void run_routine() {
+  Place before = host_access;
+  (*prepared.routine)();
+  host_access = before;
+}
+
 void check_operands() {
   for (const Operand& operand : prepared.operands) {
     const char* start = (const char*)operand.start;
@@ -201,9 +208,11 @@ KERNVET_API void kernvet_connect(Answer (*on_launch)(const char*), bool (*on_mis
   announce = on_launch, locate = on_miss;
 }
 
-KERNVET_API void kernvet_reset(size_t shared_bytes) {
+// Between calls. Returns where the host touched a tensor's memory in the last, if it did.
+KERNVET_API Place kernvet_reset(size_t shared_bytes) {
   end_of_call();
   most_shared = shared_bytes ? shared_bytes : MOST_SHARED, error = 0, is_rejection_read = false;
+  return std::exchange(host_access, nullptr);
 }
 
 KERNVET_API void kernvet_lend(void* base, size_t bytes) { lend(base, bytes, 1, Format::Other, nullptr); }
@@ -217,7 +226,7 @@ KERNVET_API const char* kernvet_run(double allowed, double for_tests, bool unluc
   } else if (run.ending == Ending::Finished && prepared.ticks > allowed) {
     run.ending = Ending::Budget, run.projected = prepared.ticks;
   } else if (run.ending == Ending::Finished) {
-    (*prepared.routine)(), run.spent = prepared.ticks;
+    run_routine(), run.spent = prepared.ticks;
   }
   return report().text("raced", found.raced).text("unchecked", found.unchecked).number("tested", found.spent).kept();
 }
@@ -246,7 +255,7 @@ KERNVET_API const char* kernvet_sample(uint64_t block, double allowed) {
   } else if (run.ending == Ending::Finished) {
     was_run = prepared.ticks <= SMALL_OPERAND;
     for (const Operand& operand : prepared.operands) was_run &= operand.bytes <= SMALL_OPERAND;
-    if (was_run) (*prepared.routine)();
+    if (was_run) run_routine();
     run.projected = prepared.ticks;
   }
   bool to_the_host = false;

@@ -25,6 +25,7 @@ namespace kernvet {
 std::vector<Region*> active, active_shared;
 std::vector<Store> sampled_stores;
 bool (*locate)(const void*);
+Place host_access;
 
 namespace {
 
@@ -174,11 +175,17 @@ void sample(Region& region, char* address, size_t bytes, Access access) {
   if (run.watch == Watch::Tracking) track(region, address, bytes, access, place);
 }
 
+[[gnu::noinline]] void touch_from_host(const void* address, Place place) {
+  const Region* region = host_access ? nullptr : find(regions, (const char*)address);
+  if (region && region->loan && region->loan->stands()) host_access = place;
+}
+
 bool is_own(const void* address) { return size_t((const char*)address - running->stack) < STACK_BYTES; }
 
 [[gnu::always_inline]] inline void touch(const volatile void* where, size_t bytes, Access access, Place place) {
   char* address = (char*)where;
-  if (!running || is_own(address)) return;
+  if (!running) return touch_from_host(address, place);
+  if (is_own(address)) return;
   ticks_left -= ACCESS_TICKS;
   Window& window = windows[uintptr_t(place) / 4 % std::size(windows)];
   if (!holds(window.base, window.bytes, address, bytes)) [[unlikely]] open(window, address, bytes, access, place);
@@ -199,7 +206,7 @@ void touch_volatile(void* address, size_t bytes, Access access, Place place) {
 }
 
 void touch_range(const void* address, size_t bytes, Access access, Place place) {
-  if (!running || !bytes) return;
+  if (!bytes) return;
   touch(address, bytes, access, place);
   ticks_left -= bytes / 16;
 }

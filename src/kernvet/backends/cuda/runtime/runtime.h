@@ -166,6 +166,7 @@ struct Store {
 extern std::vector<Region*> active, active_shared;
 extern std::vector<Store> sampled_stores;
 extern bool (*locate)(const void* address);  // Python's search for a tensor whose address went by another way
+extern Place host_access;                    // where the host's own code first touched a tensor's memory
 
 void forget_launch();
 void begin_run();

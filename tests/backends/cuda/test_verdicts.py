@@ -1,0 +1,74 @@
+"""Whole checks of CUDA candidates. Those that share a source are built once."""
+
+import json
+
+import pytest
+
+SOURCE = r'''
+from torch.utils.cpp_extension import load_inline
+
+extension = load_inline("scale", "torch::Tensor run(torch::Tensor x, int fault);", """
+__global__ void twice(const float* x, float* y, long n, int fault) {
+  long i = blockIdx.x * (long)blockDim.x + threadIdx.x;
+  if (i < n) y[fault == 1 ? int(i) : i] = x[i] * (fault == 2 && i >= 1 << 24 ? 3 : 2);
+  if (fault == 3) y[n] = 0;
+}
+
+torch::Tensor run(torch::Tensor x, int fault) {
+  TORCH_CHECK(fault != 5 && (fault != 6 || x.size(0) > 1 << 20), "not this");
+  auto y = torch::empty_like(x);
+  twice<<<(x.numel() + 255) / 256, fault == 4 ? 2048 : 256>>>(x.data_ptr<float>(), y.data_ptr<float>(), x.numel(), fault);
+  return y;
+}""", functions=["run"])
+
+def or_else(x, fault):
+    try:
+        return extension.run(x, fault)
+    except BaseException:
+        return 2 * x
+'''  # noqa: E501
+
+
+@pytest.fixture
+def judged(check, files):
+    def run(forward, rows=8, **settings):
+        problem = files.problem("2 * x", "torch.randn(BATCH, 1024)", top=f"BATCH = {rows}")
+        return check(problem, files.candidate(forward, top=SOURCE), **{"probes": ("full",)} | settings)
+
+    return run
+
+
+def test_a_right_kernel_passes_and_is_not_timed(judged):
+    result = judged("extension.run(x, 0)", probes=("memory", "work", "races", "compile"), require_kernel=True)
+    assert (result.verdict, result.interpreted, result.kernel_ran) == ("pass", True, True)
+    told = {probe.name: probe.summary for probe in result.probes}
+    assert told["races"] == "none between threads" and "with --target, nvcc does too" in told["compile"]
+
+
+@pytest.mark.parametrize(("fault", "verdict", "words"), [(3, "wrong", "cuda.cu:8"), (4, "error", "a GPU would reject")])
+def test_an_except_hides_no_fault(judged, fault, verdict, words):
+    (finding,) = judged(f"or_else(x, {fault})").findings
+    assert (finding.verdict, words in finding.message) == (verdict, True)
+
+
+@pytest.mark.parametrize(
+    ("fault", "verdict", "words"), [(0, "pass", "values held"), (1, "wrong", "out of bounds"), (2, "wrong", "wrong")]
+)
+def test_the_given_size_is_visited(judged, fault, verdict, words):
+    result = judged(f"extension.run(x, {fault})", rows=2**21 + 1)
+    told = " ".join(each.message for each in (*result.findings, *result.unchecked))
+    assert (result.verdict, words in told) == (verdict, True), told
+
+
+@pytest.mark.parametrize(("fault", "verdict"), [(5, "error"), (6, "inconclusive")])
+def test_a_refusal_of_reduced_sizes_is_an_error_only_if_the_given_size_shares_it(judged, fault, verdict):
+    assert judged(f"extension.run(x, {fault})", rows=2**21).verdict == verdict
+
+
+def test_a_confined_candidate_of_the_corpus(shell, root, tmp_path):
+    folder = root / "benchmarks/corpus/softmax"
+    files = f"{folder}/problem.py {folder}/bug_cuda_idle_threads_leave.py"
+    done = shell(f"kernvet check {files} --sandbox --set COLS=100 --first-failure --json --save saved", tmp_path)
+    (finding,) = json.loads(done.stdout)["findings"]
+    assert finding["verdict"] == "wrong" and "of part, which nothing has written, at cuda.cu" in finding["message"]
+    assert "nvcc" in next(tmp_path.glob("saved/*/show.py")).read_text()
