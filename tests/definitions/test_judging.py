@@ -182,4 +182,7 @@ def test_a_cuda_solution_is_built_and_judged(data, shell, device):
     """
     data.definition()
     data.solution({"kernel.cu": source}, languages=["cuda_cpp"])
-    assert shell(f"kernvet check definition.json solution.json --probe memory --device {device}", data.folder).returncode == 0
+    assert (
+        shell(f"kernvet check definition.json solution.json --probe memory --device {device}", data.folder).returncode
+        == 0
+    )

@@ -1,6 +1,5 @@
 """The patch has room for eight of its nine values."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 
@@ -37,7 +36,9 @@ torch::Tensor run(torch::Tensor x, torch::Tensor w, torch::Tensor b) {
   return y;
 }
 """
-extension = load_inline("extension", "torch::Tensor run(torch::Tensor x, torch::Tensor w, torch::Tensor b);", SOURCE, functions=["run"])
+extension = load_inline(
+    "extension", "torch::Tensor run(torch::Tensor x, torch::Tensor w, torch::Tensor b);", SOURCE, functions=["run"]
+)
 
 
 class ModelNew(nn.Module):

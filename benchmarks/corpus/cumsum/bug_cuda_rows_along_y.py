@@ -1,6 +1,5 @@
 """Rows lie along the grid's second axis, which ends at 65,535, and nothing checks the launch."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

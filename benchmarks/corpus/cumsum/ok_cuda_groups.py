@@ -1,6 +1,5 @@
 """A warp scans its row in pieces, by cooperative groups."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

@@ -1,6 +1,5 @@
 """A row of more than 1,024 columns makes a launch that a GPU rejects, and the check of that is no refusal."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

@@ -1,6 +1,5 @@
 """The grid is capped, and the loop that would make up for that is gone."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

@@ -1,6 +1,5 @@
 """A contiguous view need not start at a multiple of 16 bytes."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

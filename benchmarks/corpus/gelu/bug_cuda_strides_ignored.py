@@ -1,6 +1,5 @@
 """The data pointer is walked as if the input were contiguous."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

@@ -1,6 +1,5 @@
 """The last vector is whole although the tensor ends inside it."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

@@ -1,6 +1,5 @@
 """A template for each float type, with a grid-stride loop."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

@@ -1,6 +1,5 @@
 """Float4 accesses where the pointer is aligned, and a scalar tail."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

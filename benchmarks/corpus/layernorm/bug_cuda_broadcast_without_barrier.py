@@ -31,7 +31,12 @@ torch::Tensor run(torch::Tensor x, torch::Tensor weight, torch::Tensor bias, dou
   return y;
 }
 """
-extension = load_inline("extension", "torch::Tensor run(torch::Tensor x, torch::Tensor weight, torch::Tensor bias, double eps);", SOURCE, functions=["run"])
+extension = load_inline(
+    "extension",
+    "torch::Tensor run(torch::Tensor x, torch::Tensor weight, torch::Tensor bias, double eps);",
+    SOURCE,
+    functions=["run"],
+)
 
 
 class ModelNew(nn.Module):

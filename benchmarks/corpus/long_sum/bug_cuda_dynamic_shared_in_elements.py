@@ -1,6 +1,5 @@
 """The dynamic shared memory is sized in elements, not bytes."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

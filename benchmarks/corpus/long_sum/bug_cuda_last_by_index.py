@@ -1,6 +1,5 @@
 """The block with the highest index is taken to be the last to arrive."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

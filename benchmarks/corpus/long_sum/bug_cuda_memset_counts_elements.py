@@ -1,6 +1,5 @@
 """CudaMemset is given a count of elements, so most of the sums start from what was there."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

@@ -1,6 +1,5 @@
 """Blocks add to one element with a load and a store."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

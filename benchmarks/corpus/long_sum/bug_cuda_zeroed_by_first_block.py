@@ -1,6 +1,5 @@
 """One block zeroes the sum that the others add to."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

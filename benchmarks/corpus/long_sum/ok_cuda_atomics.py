@@ -1,6 +1,5 @@
 """Blocks add their parts of a row atomically."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

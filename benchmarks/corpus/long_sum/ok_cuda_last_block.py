@@ -1,6 +1,5 @@
 """The last block to arrive adds up the parts, from memory of its own."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

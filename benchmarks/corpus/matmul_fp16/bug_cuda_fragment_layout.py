@@ -1,6 +1,5 @@
 """The right operand is loaded by columns."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

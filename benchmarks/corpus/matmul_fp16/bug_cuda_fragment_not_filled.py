@@ -1,6 +1,5 @@
 """The accumulator is never set to zero."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

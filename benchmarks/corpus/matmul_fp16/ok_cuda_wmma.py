@@ -1,6 +1,5 @@
 """One warp a tile of 16 x 16 on the matrix units, with operands padded by torch."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

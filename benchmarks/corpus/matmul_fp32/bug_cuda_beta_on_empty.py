@@ -1,6 +1,5 @@
 """The product is added to a result that nothing has written."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

@@ -1,6 +1,5 @@
 """The last tile reads past the inner dimension, although its partner is zero there."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

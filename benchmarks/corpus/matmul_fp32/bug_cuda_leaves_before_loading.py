@@ -1,6 +1,5 @@
 """Threads outside the result leave, and their part of each tile is never loaded."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

@@ -1,6 +1,5 @@
 """No barrier keeps the next tile from overwriting the one in use."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

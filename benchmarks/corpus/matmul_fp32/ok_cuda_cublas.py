@@ -1,6 +1,5 @@
 """CuBLAS's product, with the operands swapped for row-major order."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

@@ -1,6 +1,5 @@
 """Tiles of 16 x 16 in shared memory."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

@@ -1,6 +1,5 @@
 """The maximum starts from whatever shared memory holds."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 
@@ -26,7 +25,9 @@ std::tuple<torch::Tensor, torch::Tensor> run(torch::Tensor x) {
   return {codes, scales};
 }
 """
-extension = load_inline("extension", "std::tuple<torch::Tensor, torch::Tensor> run(torch::Tensor x);", SOURCE, functions=["run"])
+extension = load_inline(
+    "extension", "std::tuple<torch::Tensor, torch::Tensor> run(torch::Tensor x);", SOURCE, functions=["run"]
+)
 
 
 class ModelNew(nn.Module):

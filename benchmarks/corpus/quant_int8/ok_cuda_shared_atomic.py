@@ -1,6 +1,5 @@
 """The row's maximum by an atomic on its bits in shared memory."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 
@@ -27,7 +26,9 @@ std::tuple<torch::Tensor, torch::Tensor> run(torch::Tensor x) {
   return {codes, scales};
 }
 """
-extension = load_inline("extension", "std::tuple<torch::Tensor, torch::Tensor> run(torch::Tensor x);", SOURCE, functions=["run"])
+extension = load_inline(
+    "extension", "std::tuple<torch::Tensor, torch::Tensor> run(torch::Tensor x);", SOURCE, functions=["run"]
+)
 
 
 class ModelNew(nn.Module):

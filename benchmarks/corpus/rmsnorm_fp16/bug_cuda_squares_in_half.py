@@ -25,7 +25,9 @@ torch::Tensor run(torch::Tensor x, torch::Tensor weight, double eps) {
   return y;
 }
 """
-extension = load_inline("extension", "torch::Tensor run(torch::Tensor x, torch::Tensor weight, double eps);", SOURCE, functions=["run"])
+extension = load_inline(
+    "extension", "torch::Tensor run(torch::Tensor x, torch::Tensor weight, double eps);", SOURCE, functions=["run"]
+)
 
 
 class ModelNew(nn.Module):

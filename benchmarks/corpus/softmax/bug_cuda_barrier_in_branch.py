@@ -1,6 +1,5 @@
 """Only the threads that add wait at the barrier."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

@@ -1,6 +1,5 @@
 """Threads beyond a short row leave before they have written their place in the tree."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

@@ -1,6 +1,5 @@
 """The maximum starts at zero, so a row of very negative values underflows."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

@@ -1,6 +1,5 @@
 """The last block runs rows that do not exist."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

@@ -1,6 +1,5 @@
 """The sums overwrite the maximum while other warps still read it."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

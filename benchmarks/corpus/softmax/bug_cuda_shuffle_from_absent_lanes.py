@@ -1,6 +1,5 @@
 """Lanes beyond a short row leave, and the others shuffle from them."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

@@ -1,6 +1,5 @@
 """One block a row, with two trees in shared memory."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

@@ -1,6 +1,5 @@
 """One warp a row, with shuffles and an online maximum."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

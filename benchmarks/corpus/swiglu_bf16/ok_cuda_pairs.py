@@ -1,6 +1,5 @@
 """Bfloat16 pairs, gathered element by element, with a fast exponential."""
 
-import torch
 import torch.nn as nn
 from torch.utils.cpp_extension import load_inline
 

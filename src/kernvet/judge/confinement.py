@@ -34,7 +34,9 @@ WITHHELD = "from kernvet.core.aborts import NotEmulated\nraise NotEmulated({!r})
 SEEDS = {
     "interpreter": re.compile("triton|helion"),
     "inductor": re.compile(r"torch\.compile|_inductor"),
-    "cuda": re.compile(r"cuda_sources(?!=None)|with_cuda=True|__global__|is_cuda\(\)|#\s*include\W+(ATen/|c10/)?cu|\.cu\b"),
+    "cuda": re.compile(
+        r"cuda_sources(?!=None)|with_cuda=True|__global__|is_cuda\(\)|#\s*include\W+(ATen/|c10/)?cu|\.cu\b"
+    ),
 }
 SETTINGS = re.compile(r"\w[\w. =,-]*\.json")
 

@@ -291,6 +291,17 @@ torch::Tensor product(torch::Tensor a, torch::Tensor b, int lda) {
   return c;
 }
 
+// y = a x, and then a += y x', of a row-major a.
+void of_vectors(torch::Tensor a, torch::Tensor x, torch::Tensor y) {
+  float one = 1, zero = 0, *matrix = a.data_ptr<float>();
+  int m = a.size(0), n = a.size(1);
+  cublasHandle_t handle;
+  cublasCreate(&handle);
+  cublasSgemv(handle, CUBLAS_OP_T, n, m, &one, matrix, n, x.data_ptr<float>(), x.stride(0), &zero, y.data_ptr<float>(), 1);
+  cublasSger(handle, n, m, &one, x.data_ptr<float>(), x.stride(0), y.data_ptr<float>(), 1, matrix, n);
+  cublasDestroy(handle);
+}
+
 TORCH_LIBRARY(emulated, m) { m.def("twice(Tensor x) -> Tensor"); }
 TORCH_LIBRARY_IMPL(emulated, CPU, m) { m.impl("twice", [](const torch::Tensor& x) { return x.clone(); }); }
 TORCH_LIBRARY_IMPL(emulated, CUDA, m) { m.impl("twice", dispatched); }
@@ -300,6 +311,7 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
         py::arg("block") = 64, py::arg("shared") = 256, py::arg("allowed") = 0);
   m.def("dispatched", dispatched).def("through_own_memory", through_own_memory).def("product", product);
   m.def("from_the_host", from_the_host).def("by_address", by_address).def("swallowing", swallowing);
+  m.def("of_vectors", of_vectors);
   m.def("with_a_second_try", with_a_second_try).def("on_the_host", on_the_host);
   m.def("echo", [](int whole, std::optional<double> real, bool flag) { return std::tuple(whole, real, flag); });
 }

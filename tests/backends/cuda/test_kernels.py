@@ -254,6 +254,13 @@ def test_cublas(built):
         built.product(a, b, 6)
 
 
+def test_cublas_on_vectors(built):
+    a, x, y = X[:15].view(3, 5), X[20:30:2], torch.zeros(3)
+    with observed():
+        built.of_vectors(updated := a.clone(), x, y)
+    torch.testing.assert_close((y, updated), (a @ x, a + torch.outer(a @ x, x)))
+
+
 def test_a_pointer_must_be_to_a_tensor_however_it_came(built):
     x, y = X.clone(), torch.zeros(1)
     with observed():

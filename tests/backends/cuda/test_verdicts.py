@@ -10,7 +10,7 @@ from torch.utils.cpp_extension import load_inline
 extension = load_inline("scale", "torch::Tensor run(torch::Tensor x, int fault);", """
 __global__ void twice(const float* x, float* y, long n, int fault) {
   long i = blockIdx.x * (long)blockDim.x + threadIdx.x;
-  if (i < n) y[fault == 1 ? int(i) : i] = x[i] * (fault == 2 && i >= 1 << 24 ? 3 : 2);
+  if (i < n) y[fault == 1 ? int(i) : i] = fminf(x[i] * (fault == 2 && i >= 1 << 24 ? 3 : 2), FLT_MAX);
   if (fault == 3) y[n] = 0;
 }
 

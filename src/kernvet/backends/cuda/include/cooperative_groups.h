@@ -1,6 +1,7 @@
 // Cooperative groups: the grid, the block, tiles of a warp and the coalesced lanes, with their reductions and scans.
 #pragma once
 
+#include <float.h>
 #include <kernvet/device.h>
 
 namespace cooperative_groups {
@@ -19,7 +20,9 @@ struct thread_block {
 struct grid_group {
   KERNVET_INLINE static void sync(int = 0) { kernvet::grid_barrier(); }
   static bool is_valid() { return true; }
-  static unsigned long long block_rank() { return blockIdx.x + 1ull * gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z); }
+  static unsigned long long block_rank() {
+    return blockIdx.x + 1ull * gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z);
+  }
   static unsigned long long num_blocks() { return 1ull * gridDim.x * gridDim.y * gridDim.z; }
   static unsigned long long thread_rank() { return block_rank() * thread_block::size() + thread_block::thread_rank(); }
   static unsigned long long size() { return num_blocks() * thread_block::size(); }
@@ -32,7 +35,8 @@ struct grid_group {
 // Any lanes of one warp.
 class coalesced_group {
  public:
-  explicit coalesced_group(unsigned mask, unsigned rank = 0, unsigned siblings = 1) : mask_(mask), rank_(rank), siblings_(siblings) {}
+  explicit coalesced_group(unsigned mask, unsigned rank = 0, unsigned siblings = 1)
+      : mask_(mask), rank_(rank), siblings_(siblings) {}
 
   unsigned size() const { return __popc(mask_); }
   unsigned num_threads() const { return size(); }
@@ -43,11 +47,26 @@ class coalesced_group {
   KERNVET_INLINE int any(int predicate) const { return __any_sync(mask_, predicate); }
   KERNVET_INLINE int all(int predicate) const { return __all_sync(mask_, predicate); }
   KERNVET_INLINE unsigned ballot(int predicate) const { return by_rank(__ballot_sync(mask_, predicate)); }
-  template <class T> KERNVET_INLINE unsigned match_any(T value) const { return by_rank(__match_any_sync(mask_, value)); }
-  template <class T> KERNVET_INLINE T shfl(T value, unsigned rank) const { return from(value, rank % size()); }
-  template <class T> KERNVET_INLINE T shfl_down(T value, unsigned by) const { return from(value, thread_rank() + by); }
-  template <class T> KERNVET_INLINE T shfl_up(T value, unsigned by) const { return from(value, thread_rank() - by); }
-  template <class T> KERNVET_INLINE T shfl_xor(T value, unsigned bits) const { return from(value, thread_rank() ^ bits); }
+  template <class T>
+  KERNVET_INLINE unsigned match_any(T value) const {
+    return by_rank(__match_any_sync(mask_, value));
+  }
+  template <class T>
+  KERNVET_INLINE T shfl(T value, unsigned rank) const {
+    return from(value, rank % size());
+  }
+  template <class T>
+  KERNVET_INLINE T shfl_down(T value, unsigned by) const {
+    return from(value, thread_rank() + by);
+  }
+  template <class T>
+  KERNVET_INLINE T shfl_up(T value, unsigned by) const {
+    return from(value, thread_rank() - by);
+  }
+  template <class T>
+  KERNVET_INLINE T shfl_xor(T value, unsigned bits) const {
+    return from(value, thread_rank() ^ bits);
+  }
 
  private:
   template <class T>
@@ -95,13 +114,23 @@ template <class Group>
 KERNVET_INLINE void sync(const Group& group, int line = __builtin_LINE()) {
   group.sync(line);
 }
-template <class Group> auto thread_rank(const Group& group) { return group.thread_rank(); }
-template <class Group> auto group_size(const Group& group) { return group.size(); }
+template <class Group>
+auto thread_rank(const Group& group) {
+  return group.thread_rank();
+}
+template <class Group>
+auto group_size(const Group& group) {
+  return group.size();
+}
 
 #define KERNVET_COMBINER(name, result) \
   template <class T> struct name { T operator()(T a, T b) const { return result; } };
-KERNVET_COMBINER(plus, a + b) KERNVET_COMBINER(less, b < a ? b : a) KERNVET_COMBINER(greater, a < b ? b : a)
-KERNVET_COMBINER(bit_and, a & b) KERNVET_COMBINER(bit_or, a | b) KERNVET_COMBINER(bit_xor, a ^ b)
+KERNVET_COMBINER(plus, a + b)
+KERNVET_COMBINER(less, b < a ? b : a)
+KERNVET_COMBINER(greater, a < b ? b : a)
+KERNVET_COMBINER(bit_and, a & b)
+KERNVET_COMBINER(bit_or, a | b)
+KERNVET_COMBINER(bit_xor, a ^ b)
 
 template <class T, class Combine = plus<T>>
 KERNVET_INLINE T inclusive_scan(const coalesced_group& group, T value, Combine combine = {}) {

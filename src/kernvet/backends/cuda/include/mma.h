@@ -23,7 +23,8 @@ template <class Use, int M, int N, int K, class T, class Layout = void>
 struct fragment {
   using element_type = T;
   using storage_element_type = std::conditional_t<std::is_same_v<T, precision::tf32>, float, T>;
-  static constexpr int __rows = std::is_same_v<Use, matrix_b> ? K : M, __columns = std::is_same_v<Use, matrix_a> ? K : N;
+  static constexpr int __rows = std::is_same_v<Use, matrix_b> ? K : M,
+                       __columns = std::is_same_v<Use, matrix_a> ? K : N;
   static constexpr int num_elements = __rows * __columns / 32, num_storage_elements = num_elements;
   static_assert((M == 16 && N == 16 && (K == 16 || K == 8)) || (M * N == 256 && (M == 8 || M == 32) && K == 16) ||
                 (M == 8 && N == 8 && K == 4));
@@ -39,8 +40,10 @@ struct fragment {
 
   template <class Pointee, class Move>
   KERNVET_INLINE static void __each(Pointee* matrix, unsigned leading, bool by_rows, Move move) {
-    if (uintptr_t(matrix) % 16 || leading * sizeof(Pointee) % 16) kernvet::fault("moves a fragment whose rows are misaligned");
-    if (kernvet::meet(kernvet::Meeting::Matrix, ~0u, 0) != ~0u) kernvet::fault("moves a fragment without its whole warp");
+    if (uintptr_t(matrix) % 16 || leading * sizeof(Pointee) % 16)
+      kernvet::fault("moves a fragment whose rows are misaligned");
+    if (kernvet::meet(kernvet::Meeting::Matrix, ~0u, 0) != ~0u)
+      kernvet::fault("moves a fragment without its whole warp");
     for (int i = 0; i < num_elements; i++) {
       size_t row = __place(i) / __columns, column = __place(i) % __columns;
       move(i, matrix + (by_rows ? row * leading + column : column * leading + row));
@@ -49,14 +52,19 @@ struct fragment {
   }
 
   double __exact(int i) const {
-    if constexpr (std::is_same_v<T, precision::tf32>) return __uint_as_float(__float_as_uint(x[i]) & ~0x1fffu);
-    else if constexpr (std::is_arithmetic_v<T>) return x[i];
-    else return x[i].__exact();
+    if constexpr (std::is_same_v<T, precision::tf32>)
+      return __uint_as_float(__float_as_uint(x[i]) & ~0x1fffu);
+    else if constexpr (std::is_arithmetic_v<T>)
+      return x[i];
+    else
+      return x[i].__exact();
   }
 
   void __set(int i, double value) {
-    if constexpr (std::is_arithmetic_v<storage_element_type>) x[i] = value;
-    else x[i] = T::__of(value);
+    if constexpr (std::is_arithmetic_v<storage_element_type>)
+      x[i] = value;
+    else
+      x[i] = T::__of(value);
   }
 };
 
@@ -88,7 +96,8 @@ KERNVET_INLINE void store_matrix_sync(std::type_identity_t<T>* matrix, const fra
 
 template <int M, int N, int K, class D, class T, class LayoutA, class LayoutB, class C>
 KERNVET_INLINE void mma_sync(fragment<accumulator, M, N, K, D>& d, const fragment<matrix_a, M, N, K, T, LayoutA>& a,
-                             const fragment<matrix_b, M, N, K, T, LayoutB>& b, const fragment<accumulator, M, N, K, C>& c) {
+                             const fragment<matrix_b, M, N, K, T, LayoutB>& b,
+                             const fragment<accumulator, M, N, K, C>& c) {
   double left[M * K / 32], right[K * N / 32], product[M * N / 32];
   int places[M * N / 32];
   for (int i = 0; i < M * K / 32; i++) left[i] = a.__exact(i);

@@ -28,10 +28,13 @@ class Json {
  public:
   Json& text(const char* key, const std::string& value) {
     std::string quoted;
-    for (char letter : value) quoted += letter == '"' || letter == '\\' ? std::string{'\\', letter} : std::string{letter};
+    for (char letter : value)
+      quoted += letter == '"' || letter == '\\' ? std::string{'\\', letter} : std::string{letter};
     return raw(key, '"' + quoted + '"');
   }
-  Json& number(const char* key, double value) { return raw(key, std::isfinite(value) ? format("%.17g", value) : "Infinity"); }
+  Json& number(const char* key, double value) {
+    return raw(key, std::isfinite(value) ? format("%.17g", value) : "Infinity");
+  }
   Json& raw(const char* key, const std::string& value) {
     fields_ += (fields_.empty() ? "\"" : ", \"") + std::string(key) + "\": " + value;
     return *this;
@@ -54,11 +57,13 @@ std::string objection(const Launch& launch) {
   if (!launch.blocks() || grid.x >> 31 || grid.y > 65535 || grid.z > 65535) {
     return "its grid is " + spelled(grid) + ", and may be from (1, 1, 1) to (2147483647, 65535, 65535)";
   }
-  if (!launch.threads() || launch.threads() > MOST_THREADS || block.x > MOST_THREADS || block.y > MOST_THREADS || block.z > 64) {
+  if (!launch.threads() || launch.threads() > MOST_THREADS || block.x > MOST_THREADS || block.y > MOST_THREADS ||
+      block.z > 64) {
     return "its block is " + spelled(block) + ", and may have from 1 to 1024 threads, with at most 64 along z";
   }
   if (launch.most_threads && launch.threads() > launch.most_threads) {
-    return "its block is " + spelled(block) + format(", and its __launch_bounds__ allow %u threads", launch.most_threads);
+    return "its block is " + spelled(block) +
+           format(", and its __launch_bounds__ allow %u threads", launch.most_threads);
   }
   auto raised = dynamic_limits.find(launch.kernel);
   size_t limit = raised == dynamic_limits.end() ? PLAIN_SHARED : raised->second;
@@ -98,7 +103,8 @@ void check_operands() {
     if (operand.bytes && operand.on_device && !region && locate(start)) region = region_at(start);
     if (region && !std::exchange(region->is_active, true)) active.push_back(region);
     if (region) (operand.is_written ? region->is_stored : region->is_loaded) = true;
-    if (region ? operand.bytes <= size_t(region->base + region->bytes - start) : !operand.on_device || !operand.bytes) continue;
+    if (region ? operand.bytes <= size_t(region->base + region->bytes - start) : !operand.on_device || !operand.bytes)
+      continue;
     run.ending = Ending::Bounds;
     run.message = prepared.name + " goes out of bounds: it " + (operand.is_written ? "stores to " : "loads ") +
                   out_of_bounds(region ? start + operand.bytes - 1 : start, region) + at(prepared.place);
@@ -145,7 +151,8 @@ std::string describe(const std::vector<Region*>& regions) {
 void prepare(const char* kernel, unsigned most_threads, const char* names, std::initializer_list<Argument> arguments,
              void (*body)(const void*), const void* closure, size_t closure_size) {
   if (running) stop(Ending::Lacking, "a launch from inside a kernel" + at(CALLER) + " is not emulated");
-  prepared = {.name = kernel, .kernel = _Unwind_FindEnclosingFunction(CALLER), .most_threads = most_threads, .body = body};
+  prepared = {
+      .name = kernel, .kernel = _Unwind_FindEnclosingFunction(CALLER), .most_threads = most_threads, .body = body};
   prepared.closure.assign((const char*)closure, (const char*)closure + closure_size);
   prepared.closure.reserve(closure_size + 4);
   std::istringstream words(names);
@@ -170,7 +177,8 @@ void perform_at(Place place, const char* name, std::vector<Operand> operands, do
   submit();
 }
 
-void perform(const char* name, std::initializer_list<Operand> operands, double ticks, const std::function<void()>& routine) {
+void perform(const char* name, std::initializer_list<Operand> operands, double ticks,
+             const std::function<void()>& routine) {
   perform_at(CALLER, name, operands, ticks, routine);
 }
 

@@ -66,9 +66,7 @@ Region& enter(std::map<const char*, Region>& among, const void* base, size_t byt
   return region;
 }
 
-void fill(char* base, size_t bytes, uint32_t word) {
-  std::fill_n((uint32_t*)base, (bytes + 3) / 4, word);
-}
+void fill(char* base, size_t bytes, uint32_t word) { std::fill_n((uint32_t*)base, (bytes + 3) / 4, word); }
 
 // A library's constants, and an extension's `__constant__` and `__device__` variables.
 Region* segment_at(const char* address) {
@@ -85,7 +83,8 @@ Region* segment_at(const char* address) {
       if (header.p_type != PT_LOAD || !holds(base, end - base, (char*)wanted)) continue;
       const char* writable = header.p_flags & PF_W ? std::clamp(frozen_end, base, end) : end;
       if (base < writable) enter(segments, base, writable - base, 1, Space::Constants).name = "the constants";
-      if (writable < end) enter(segments, writable, end - writable, 1, Space::Variables).name = "the device's variables";
+      if (writable < end)
+        enter(segments, writable, end - writable, 1, Space::Variables).name = "the device's variables";
       return 1;
     }
     return 0;
@@ -110,9 +109,9 @@ void activate(Region& region) {
   const Launch& launch = *run.launch;
   static_shared += region.base == dynamic_shared ? 0 : region.bytes;
   if (static_shared > PLAIN_SHARED || static_shared + launch.dynamic_shared > launch.shared_limit) {
-    stop(Ending::Rejected, format("it needs %zu bytes of static shared memory and %zu of dynamic, and may have %zu",
-                                  static_shared, launch.dynamic_shared,
-                                  static_shared > PLAIN_SHARED ? PLAIN_SHARED : launch.shared_limit));
+    stop(Ending::Rejected,
+         format("it needs %zu bytes of static shared memory and %zu of dynamic, and may have %zu", static_shared,
+                launch.dynamic_shared, static_shared > PLAIN_SHARED ? PLAIN_SHARED : launch.shared_limit));
   }
 }
 
@@ -152,7 +151,8 @@ Window window_into(Region& region, const char* address) {
 
 [[gnu::cold, gnu::noinline]] void load_junk(const Region& region, const char* address, Place place) {
   run.used_junk |= region.space == Space::Shared;
-  if (run.undefined.empty()) note_undefined("loads " + element(region, address) + ", which nothing has written,", place);
+  if (run.undefined.empty())
+    note_undefined("loads " + element(region, address) + ", which nothing has written,", place);
 }
 
 void sample(Region& region, char* address, size_t bytes, Access access) {
@@ -188,11 +188,13 @@ bool is_own(const void* address) { return size_t((const char*)address - running-
   if (is_own(address)) return;
   ticks_left -= ACCESS_TICKS;
   Window& window = windows[uintptr_t(place) / 4 % std::size(windows)];
-  if (!holds(window.base, window.bytes, address, bytes)) [[unlikely]] open(window, address, bytes, access, place);
+  if (!holds(window.base, window.bytes, address, bytes)) [[unlikely]]
+    open(window, address, bytes, access, place);
   Region& region = *window.region;
   uint32_t junk = window.junk;
   if (is_watched) watch(region, address, bytes, access, place);
-  if (access != Access::Load && !region.is_stored) [[unlikely]] first_store(region, address, place);
+  if (access != Access::Load && !region.is_stored) [[unlikely]]
+    first_store(region, address, place);
   if (access != Access::Store && *(const uint32_t*)(uintptr_t(address) & ~uintptr_t(3)) == junk) [[unlikely]] {
     load_junk(region, address, place);
   }
@@ -285,7 +287,7 @@ std::string out_of_bounds(const char* address, const Region* suspect) {
     if (size_t far = distance(region->base, region->bytes); is_data && far < least) least = far, suspect = region;
   }
   if (!suspect && !stray) return "an address in no tensor";
-  if (!suspect) return "what " + stray->name + (stray->pointer ? " points to, which is in no tensor," : ", a null pointer,");
+  if (!suspect) return "what " + stray->name + " points to, which is " + (stray->pointer ? "in no tensor," : "null,");
   const Named* argument = argument_into(*suspect);
   size_t left = suspect->base + suspect->bytes - (argument ? argument->pointer : suspect->base);
   return element(*suspect, address) + format(", which has %zu,", left / (argument ? argument->item : suspect->item));
@@ -358,18 +360,18 @@ void atomic_store(volatile void* address, size_t bytes, uint64_t bits, bool is_f
 
 using namespace kernvet;
 
-#define ACCESSES(n)                                                                                  \
-  KERNVET_API void __tsan_read##n(void* p) { touch(p, n, Access::Load, CALLER); }                    \
-  KERNVET_API void __tsan_write##n(void* p) { touch(p, n, Access::Store, CALLER); }                  \
-  KERNVET_API void __tsan_volatile_read##n(void* p) { touch_volatile(p, n, Access::Load, CALLER); }  \
+#define ACCESSES(n)                                                                                 \
+  KERNVET_API void __tsan_read##n(void* p) { touch(p, n, Access::Load, CALLER); }                   \
+  KERNVET_API void __tsan_write##n(void* p) { touch(p, n, Access::Store, CALLER); }                 \
+  KERNVET_API void __tsan_volatile_read##n(void* p) { touch_volatile(p, n, Access::Load, CALLER); } \
   KERNVET_API void __tsan_volatile_write##n(void* p) { touch_volatile(p, n, Access::Store, CALLER); }
 
 // The host's own atomics, as in a tensor's reference count.
 #define UPDATE(bits, T, name) \
   KERNVET_API T __tsan_atomic##bits##_##name(T* p, T value, int) { return __atomic_##name(p, value, __ATOMIC_SEQ_CST); }
-#define SWAP(bits, T, kind)                                                                       \
+#define SWAP(bits, T, kind)                                                                         \
   KERNVET_API bool __tsan_atomic##bits##_compare_exchange_##kind(T* p, T* old, T value, int, int) { \
-    return __atomic_compare_exchange_n(p, old, value, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST); \
+    return __atomic_compare_exchange_n(p, old, value, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);   \
   }
 #define ATOMICS(bits, T)                                                                                             \
   KERNVET_API T __tsan_atomic##bits##_load(T* p, int) { return __atomic_load_n(p, __ATOMIC_SEQ_CST); }               \
@@ -402,8 +404,15 @@ struct CastOverflow {
 
 extern "C" {
 
-ACCESSES(1) ACCESSES(2) ACCESSES(4) ACCESSES(8) ACCESSES(16)
-ATOMICS(8, uint8_t) ATOMICS(16, uint16_t) ATOMICS(32, uint32_t) ATOMICS(64, uint64_t)
+ACCESSES(1)
+ACCESSES(2)
+ACCESSES(4)
+ACCESSES(8)
+ACCESSES(16)
+ATOMICS(8, uint8_t)
+ATOMICS(16, uint16_t)
+ATOMICS(32, uint32_t)
+ATOMICS(64, uint64_t)
 
 KERNVET_API void __tsan_read_range(void* p, size_t bytes) { touch_range(p, bytes, Access::Load, CALLER); }
 KERNVET_API void __tsan_write_range(void* p, size_t bytes) { touch_range(p, bytes, Access::Store, CALLER); }
@@ -427,7 +436,8 @@ KERNVET_API void __ubsan_handle_type_mismatch_v1(const TypeMismatch* check, cons
 KERNVET_API void __ubsan_handle_float_cast_overflow(const CastOverflow* check, uintptr_t) {
 #ifdef __x86_64__
   if (running && !(check->to->info & 1)) {
-    stop(Ending::Lacking, "a cast of a float that is out of range to an unsigned integer" + at(CALLER) + " is not emulated");
+    stop(Ending::Lacking,
+         "a cast of a float that is out of range to an unsigned integer" + at(CALLER) + " is not emulated");
   }
 #endif
 }
@@ -444,12 +454,14 @@ KERNVET_API void* __wrap_memset(void* to, int value, size_t bytes) {
   return memset(to, value, bytes);
 }
 
-#define HEAP(name, allocation)                                                                         \
-  KERNVET_API void* __wrap_##name(size_t bytes) {                                                      \
+#define HEAP(name, allocation)                                                                             \
+  KERNVET_API void* __wrap_##name(size_t bytes) {                                                          \
     if (running) stop(Ending::Lacking, "an allocation inside a kernel" + at(CALLER) + " is not emulated"); \
-    return allocation;                                                                                 \
+    return allocation;                                                                                     \
   }
-HEAP(malloc, malloc(bytes)) HEAP(_Znwm, operator new(bytes)) HEAP(_Znam, operator new[](bytes))
+HEAP(malloc, malloc(bytes))
+HEAP(_Znwm, operator new(bytes))
+HEAP(_Znam, operator new[](bytes))
 
 [[noreturn]] void __assert_fail(const char*, const char*, unsigned, const char*) noexcept;
 
@@ -459,7 +471,8 @@ KERNVET_API void __wrap___assert_fail(const char* condition, const char* file, u
 }
 
 KERNVET_API void* __wrap___cxa_allocate_exception(size_t bytes) {
-  if (running) stop(Ending::Fault, run.launch->name + " throws, which no kernel can, in " + who(running->id) + at(CALLER));
+  if (running)
+    stop(Ending::Fault, run.launch->name + " throws, which no kernel can, in " + who(running->id) + at(CALLER));
   return __cxxabiv1::__cxa_allocate_exception(bytes);
 }
 }

@@ -51,7 +51,8 @@ bool is_ordered(const Region& region, Stamp earlier, Stamp later) {
   if (earlier.time < grid_clock || earlier.thread == later.thread) return true;
   if (!in_one_block(earlier, later)) return region.space == Space::Shared;
   bool in_one_warp = earlier.thread / WARP == later.thread / WARP;
-  return earlier.time < clocks->block || (in_one_warp && earlier.time < clocks->warps[later.thread % MOST_THREADS / WARP]);
+  return earlier.time < clocks->block ||
+         (in_one_warp && earlier.time < clocks->warps[later.thread % MOST_THREADS / WARP]);
 }
 
 // The examples thin out, so that they come from all over the launch.
@@ -62,8 +63,8 @@ bool is_ordered(const Region& region, Stamp earlier, Stamp later) {
   if (!suspicion.holds.emplace(earlier.thread, Hold{earlier.ordinal, !in_one_block(earlier, later)}).second) return;
   suspicion.next = suspicion.seen + suspicion.seen / 4;
   if (suspicion.example.empty()) {
-    suspicion.example = who(earlier.thread) + verb(first) + element(region, address) + at(place_of(earlier)) + ", and " +
-                        who(later.thread) + verb(second) + "it" + at(place_of(later));
+    suspicion.example = who(earlier.thread) + verb(first) + element(region, address) + at(place_of(earlier)) +
+                        ", and " + who(later.thread) + verb(second) + "it" + at(place_of(later));
   }
 }
 
@@ -101,8 +102,8 @@ struct Difference {
 
 // Beside the region's largest value. Float atomics rightly round otherwise in another order, and that is no difference.
 Difference difference(const Region& region, const char* before, bool float_atomics) {
-  Format format = region.format == Format::Other && float_atomics && region.space != Space::Tensor ? Format::Float
-                                                                                                  : region.format;
+  Format format =
+      region.format == Format::Other && float_atomics && region.space != Space::Tensor ? Format::Float : region.format;
   size_t item = format == Format::Other ? 1 : format == Format::Double ? 8 : format == Format::Float ? 4 : 2;
   double scale = 0, most = 0;
   const char* worst = nullptr;

@@ -40,7 +40,7 @@ struct Block {
   uint64_t number;
   std::vector<Thread> threads;
   Clocks clocks;
-  std::vector<std::vector<char>> shared;           // while it is parked
+  std::vector<std::vector<char>> shared;            // while it is parked
   std::map<uint32_t, std::vector<double>> factors;  // of each warp's matrix product
 
   bool has(State state) const {
@@ -274,7 +274,7 @@ class Grid {
   void execute() {
     while (!is_over() && (begun_ < count_ || !parked_.empty())) {
       bool has_room = parked_.size() * pattern_.size() < MOST_RESIDENT;
-      begun_ < count_ && has_room ? begin_next() : sweep();
+      begun_ < count_&& has_room ? begin_next() : sweep();
     }
     if (run.ending == Ending::Budget && !run.projected) project_from_threads();
   }
@@ -345,7 +345,8 @@ class Grid {
     if (parked_.size() < count_) {
       const auto& threads = parked_.front().threads;
       const Thread& one = *std::ranges::find(threads, State::AtGridBarrier, &Thread::state);
-      return end(Ending::Deadlock, who(one.id) + " waits for the grid" + at(one.place) + ", and some blocks have ended");
+      return end(Ending::Deadlock,
+                 who(one.id) + " waits for the grid" + at(one.place) + ", and some blocks have ended");
     }
     for (Block& each : parked_) each.wake(State::AtGridBarrier);
     grid_clock = ++now;
@@ -427,7 +428,8 @@ std::string who(uint32_t thread) {
 std::string at(Place place) { return format(" at <%p>", place); }
 
 void note_undefined(const std::string& what, Place place) {
-  if (run.undefined.empty()) run.undefined = "in " + run.launch->name + ", " + who(running->id) + " " + what + at(place);
+  if (run.undefined.empty())
+    run.undefined = "in " + run.launch->name + ", " + who(running->id) + " " + what + at(place);
 }
 
 // What a kernel calls
@@ -458,7 +460,8 @@ void multiply(int m, int n, int k, const double* a, const double* b, const int* 
   Place place = CALLER;
   auto gather = [=] {
     if (meet_at(Meeting::Matrix, ~0u, 0, place) == ~0u) return;
-    stop(Ending::Fault, run.launch->name + " multiplies fragments without its whole warp, in " + who(running->id) + at(place));
+    stop(Ending::Fault,
+         run.launch->name + " multiplies fragments without its whole warp, in " + who(running->id) + at(place));
   };
   gather();
   std::vector<double>& all = block->factors[running->id % MOST_THREADS / WARP];
@@ -488,5 +491,6 @@ void not_emulated(const char* what) {
 }  // namespace kernvet
 
 extern "C" KERNVET_API void __sanitizer_cov_trace_pc() {
-  if (--kernvet::ticks_left < 0) [[unlikely]] kernvet::exhausted(CALLER);
+  if (--kernvet::ticks_left < 0) [[unlikely]]
+    kernvet::exhausted(CALLER);
 }

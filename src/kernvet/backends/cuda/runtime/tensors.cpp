@@ -60,13 +60,16 @@ T* lent(const at::TensorBase& tensor) {
 }  // namespace
 
 // These take the place of torch's own, for the same types. The rewriter gives the untyped calls a <void>.
-#define LEND(T, name)                                                                              \
-  template <> T* at::TensorBase::data_ptr<T>() const { return lent<T>(*this); }                    \
-  template <> T* at::TensorBase::mutable_data_ptr<T>() const { return lent<T>(*this); }            \
-  template <> const T* at::TensorBase::const_data_ptr<T>() const { return lent<T>(*this); }        \
+#define LEND(T, name)                                                                       \
+  template <> T* at::TensorBase::data_ptr<T>() const { return lent<T>(*this); }             \
+  template <> T* at::TensorBase::mutable_data_ptr<T>() const { return lent<T>(*this); }     \
+  template <> const T* at::TensorBase::const_data_ptr<T>() const { return lent<T>(*this); } \
   template <> const T* at::TensorBase::const_data_ptr<const T>() const { return lent<T>(*this); }
 AT_FORALL_SCALAR_TYPES_WITH_COMPLEX(LEND)
-LEND(uint16_t, UInt16) LEND(uint32_t, UInt32) LEND(uint64_t, UInt64) LEND(void, Undefined)
+LEND(uint16_t, UInt16)
+LEND(uint32_t, UInt32)
+LEND(uint64_t, UInt64)
+LEND(void, Undefined)
 
 namespace kernvet::binder {
 namespace {
@@ -85,7 +88,10 @@ std::optional<std::vector<PyObject*>> bound(const Overload& overload, PyObject* 
   for (size_t i = 0; i < overload.count; i++) {
     const arg* name = i < overload.names.size() ? &overload.names[i] : nullptr;
     PyObject* by_name = i >= given && name && named ? PyDict_GetItemString(named, name->name) : nullptr;
-    arguments.push_back(i < given ? PyTuple_GetItem(positional, i) : by_name ? by_name : name ? name->otherwise : nullptr);
+    arguments.push_back(i < given ? PyTuple_GetItem(positional, i)
+                        : by_name ? by_name
+                        : name    ? name->otherwise
+                                  : nullptr);
     if (!arguments.back()) return {};
     unused -= by_name != nullptr;
   }
@@ -125,7 +131,8 @@ bool succeeded() { return PyErr_Occurred() ? (PyErr_Clear(), false) : true; }
 }  // namespace
 
 bool load(PyObject* object, bool, at::Tensor& value) {
-  PyObject* address = PyObject_IsInstance(object, THPVariableClass) > 0 ? PyObject_GetAttrString(object, "_cdata") : nullptr;
+  PyObject* address =
+      PyObject_IsInstance(object, THPVariableClass) > 0 ? PyObject_GetAttrString(object, "_cdata") : nullptr;
   if (!address) return succeeded() && false;
   auto* tensor = static_cast<c10::TensorImpl*>(PyLong_AsVoidPtr(address));
   Py_DecRef(address);

@@ -9,7 +9,9 @@ namespace cub {
 
 #define KERNVET_FUNCTOR(name, result) \
   struct name { template <class A, class B> auto operator()(const A& a, const B& b) const { return result; } };
-KERNVET_FUNCTOR(Sum, a + b) KERNVET_FUNCTOR(Max, b > a ? b : a) KERNVET_FUNCTOR(Min, b < a ? b : a)
+KERNVET_FUNCTOR(Sum, a + b)
+KERNVET_FUNCTOR(Max, b > a ? b : a)
+KERNVET_FUNCTOR(Min, b < a ? b : a)
 KERNVET_FUNCTOR(ArgMax, b.value > a.value || (b.value == a.value && b.key < a.key) ? b : a)
 KERNVET_FUNCTOR(ArgMin, b.value < a.value || (b.value == a.value && b.key < a.key) ? b : a)
 
@@ -96,9 +98,13 @@ struct WarpScan {
   explicit WarpScan(TempStorage&) {}
 
   template <class Combine>
-  KERNVET_INLINE void InclusiveScan(T value, T& result, Combine combine) { result = lanes_.scan(value, combine); }
+  KERNVET_INLINE void InclusiveScan(T value, T& result, Combine combine) {
+    result = lanes_.scan(value, combine);
+  }
   KERNVET_INLINE void InclusiveSum(T value, T& result) { InclusiveScan(value, result, Sum()); }
-  KERNVET_INLINE void InclusiveSum(T value, T& result, T& total) { InclusiveSum(value, result), total = Broadcast(result, Width - 1); }
+  KERNVET_INLINE void InclusiveSum(T value, T& result, T& total) {
+    InclusiveSum(value, result), total = Broadcast(result, Width - 1);
+  }
   KERNVET_INLINE void ExclusiveSum(T value, T& result, T& total) {
     InclusiveSum(value, result, total);
     T earlier = lanes_.from(result, lanes_.place - 1);
@@ -124,7 +130,8 @@ class BlockReduce {
     value = TempStorage::lanes().reduce(value, combine, valid - rank / 32 * 32);
     if (rank % 32 == 0) partials_[rank / 32] = value;
     __syncthreads();
-    for (int warp = 1; !rank && warp < TempStorage::WARPS && warp * 32 < valid; warp++) value = combine(value, partials_[warp]);
+    for (int warp = 1; !rank && warp < TempStorage::WARPS && warp * 32 < valid; warp++)
+      value = combine(value, partials_[warp]);
     return value;
   }
 
@@ -136,7 +143,10 @@ class BlockReduce {
   }
 
   KERNVET_INLINE T Sum(T value, int valid = X * Y * Z) { return Reduce(value, cub::Sum(), valid); }
-  template <int Count> KERNVET_INLINE T Sum(T (&values)[Count]) { return Reduce(values, cub::Sum()); }
+  template <int Count>
+  KERNVET_INLINE T Sum(T (&values)[Count]) {
+    return Reduce(values, cub::Sum());
+  }
 
  private:
   TempStorage& partials_;
@@ -176,13 +186,29 @@ class BlockScan {
   }
 
   template <class In, class Out, class Combine>
-  KERNVET_INLINE void InclusiveScan(In&& in, Out& out, Combine combine) { InclusiveScan(in, out, combine, unused_); }
+  KERNVET_INLINE void InclusiveScan(In&& in, Out& out, Combine combine) {
+    InclusiveScan(in, out, combine, unused_);
+  }
   template <class In, class Out, class Combine>
-  KERNVET_INLINE void ExclusiveScan(In&& in, Out& out, T initial, Combine combine) { ExclusiveScan(in, out, initial, combine, unused_); }
-  template <class In, class Out> KERNVET_INLINE void InclusiveSum(In&& in, Out& out, T& total) { InclusiveScan(in, out, Sum(), total); }
-  template <class In, class Out> KERNVET_INLINE void ExclusiveSum(In&& in, Out& out, T& total) { ExclusiveScan(in, out, T{}, Sum(), total); }
-  template <class In, class Out> KERNVET_INLINE void InclusiveSum(In&& in, Out& out) { InclusiveSum(in, out, unused_); }
-  template <class In, class Out> KERNVET_INLINE void ExclusiveSum(In&& in, Out& out) { ExclusiveSum(in, out, unused_); }
+  KERNVET_INLINE void ExclusiveScan(In&& in, Out& out, T initial, Combine combine) {
+    ExclusiveScan(in, out, initial, combine, unused_);
+  }
+  template <class In, class Out>
+  KERNVET_INLINE void InclusiveSum(In&& in, Out& out, T& total) {
+    InclusiveScan(in, out, Sum(), total);
+  }
+  template <class In, class Out>
+  KERNVET_INLINE void ExclusiveSum(In&& in, Out& out, T& total) {
+    ExclusiveScan(in, out, T{}, Sum(), total);
+  }
+  template <class In, class Out>
+  KERNVET_INLINE void InclusiveSum(In&& in, Out& out) {
+    InclusiveSum(in, out, unused_);
+  }
+  template <class In, class Out>
+  KERNVET_INLINE void ExclusiveSum(In&& in, Out& out) {
+    ExclusiveSum(in, out, unused_);
+  }
 
  private:
   // Of the values of all earlier threads, if there are any.

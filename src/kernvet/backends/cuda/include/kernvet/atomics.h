@@ -14,24 +14,24 @@ KERNVET_INLINE T atomically(T* address, Update update, bool is_float_sum = false
 
 }  // namespace kernvet
 
-#define KERNVET_IN_SCOPE(name, T, result, is_float_sum, ...)                      \
-  KERNVET_INLINE T name(T* address, __VA_ARGS__ T value) {                        \
+#define KERNVET_IN_SCOPE(name, T, result, is_float_sum, ...)                          \
+  KERNVET_INLINE T name(T* address, __VA_ARGS__ T value) {                            \
     return kernvet::atomically(address, [=](T old) { return result; }, is_float_sum); \
   }
-#define KERNVET_ATOMIC(name, ...)              \
-  KERNVET_IN_SCOPE(name, __VA_ARGS__)          \
-  KERNVET_IN_SCOPE(name##_block, __VA_ARGS__)  \
+#define KERNVET_ATOMIC(name, ...)             \
+  KERNVET_IN_SCOPE(name, __VA_ARGS__)         \
+  KERNVET_IN_SCOPE(name##_block, __VA_ARGS__) \
   KERNVET_IN_SCOPE(name##_system, __VA_ARGS__)
-#define KERNVET_ORDERED_ATOMICS(T)                                  \
-  KERNVET_ATOMIC(atomicMin, T, value < old ? value : old, false)    \
-  KERNVET_ATOMIC(atomicMax, T, value > old ? value : old, false)    \
-  KERNVET_ATOMIC(atomicAnd, T, old & value, false)                  \
-  KERNVET_ATOMIC(atomicOr, T, old | value, false)                   \
+#define KERNVET_ORDERED_ATOMICS(T)                               \
+  KERNVET_ATOMIC(atomicMin, T, value < old ? value : old, false) \
+  KERNVET_ATOMIC(atomicMax, T, value > old ? value : old, false) \
+  KERNVET_ATOMIC(atomicAnd, T, old & value, false)               \
+  KERNVET_ATOMIC(atomicOr, T, old | value, false)                \
   KERNVET_ATOMIC(atomicXor, T, old ^ value, false)
-#define KERNVET_INTEGER_ATOMICS(T)                                            \
-  KERNVET_ORDERED_ATOMICS(T)                                                  \
-  KERNVET_ATOMIC(atomicAdd, T, old + value, false)                            \
-  KERNVET_ATOMIC(atomicExch, T, value, false)                                 \
+#define KERNVET_INTEGER_ATOMICS(T)                 \
+  KERNVET_ORDERED_ATOMICS(T)                       \
+  KERNVET_ATOMIC(atomicAdd, T, old + value, false) \
+  KERNVET_ATOMIC(atomicExch, T, value, false)      \
   KERNVET_ATOMIC(atomicCAS, T, old == expected ? value : old, false, T expected, )
 
 KERNVET_INTEGER_ATOMICS(int)

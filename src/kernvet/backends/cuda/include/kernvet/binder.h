@@ -22,12 +22,22 @@ bool load(PyObject* object, bool convert, c10::Scalar& value);
 PyObject* wrap(const at::Tensor& tensor);
 bool is_sequence(PyObject* object);
 
-template <class T> constexpr bool is_vector = false;
-template <class T> constexpr bool is_vector<std::vector<T>> = true;
-template <class T> constexpr bool is_optional = false;
-template <class T> constexpr bool is_optional<std::optional<T>> = true;
-template <class T> struct Owner { using Type = T; };
-template <> struct Owner<c10::IntArrayRef> { using Type = std::vector<int64_t>; };
+template <class T>
+constexpr bool is_vector = false;
+template <class T>
+constexpr bool is_vector<std::vector<T>> = true;
+template <class T>
+constexpr bool is_optional = false;
+template <class T>
+constexpr bool is_optional<std::optional<T>> = true;
+template <class T>
+struct Owner {
+  using Type = T;
+};
+template <>
+struct Owner<c10::IntArrayRef> {
+  using Type = std::vector<int64_t>;
+};
 
 template <class T>
 bool read(PyObject* object, bool convert, T& value) {
@@ -125,8 +135,9 @@ struct module {
 
   template <class R, class... A, class... Extras>
   module& def(const char* name, R (*function)(A...), const Extras&... extras) {
-    Overload overload{sizeof...(A), (void (*)())function, [](void (*erased)(), PyObject* const* arguments, bool convert) {
-                        return invoke((R(*)(A...))erased, arguments, convert, std::index_sequence_for<A...>());
+    Overload overload{sizeof...(A), (void (*)())function,
+                      [](void (*erased)(), PyObject* const* arguments, bool convert) {
+                        return invoke((R (*)(A...))erased, arguments, convert, std::index_sequence_for<A...>());
                       }};
     (overload.note(extras), ...);
     return add(name, std::move(overload)), *this;

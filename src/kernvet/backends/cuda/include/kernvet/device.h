@@ -10,6 +10,8 @@
 #include <string.h>
 #include <time.h>
 
+#include <utility>
+
 #ifdef __x86_64__
 #include <kernvet/x86.h>
 #endif
@@ -46,8 +48,16 @@ KERNVET_INLINE void __builtin_assume(bool holds) {
   template <class T> KERNVET_INLINE T name(const T* address) { return *address; }
 #define KERNVET_STORE(name) \
   template <class T> KERNVET_INLINE void name(T* address, std::type_identity_t<T> value) { *address = value; }
-KERNVET_LOAD(__ldg) KERNVET_LOAD(__ldca) KERNVET_LOAD(__ldcg) KERNVET_LOAD(__ldcs) KERNVET_LOAD(__ldlu) KERNVET_LOAD(__ldcv)
-KERNVET_STORE(__stwb) KERNVET_STORE(__stcg) KERNVET_STORE(__stcs) KERNVET_STORE(__stwt)
+KERNVET_LOAD(__ldg)
+KERNVET_LOAD(__ldca)
+KERNVET_LOAD(__ldcg)
+KERNVET_LOAD(__ldcs)
+KERNVET_LOAD(__ldlu)
+KERNVET_LOAD(__ldcv)
+KERNVET_STORE(__stwb)
+KERNVET_STORE(__stcg)
+KERNVET_STORE(__stcs)
+KERNVET_STORE(__stwt)
 
 namespace kernvet {
 
@@ -67,7 +77,10 @@ Argument argument(const T& value) {
   using Pointee = std::remove_pointer_t<T>;
   if constexpr (!std::is_pointer_v<T> || std::is_function_v<Pointee>) {
     return {nullptr, 0};
-  } else if constexpr (requires { sizeof(Pointee); requires !std::is_void_v<Pointee>; }) {
+  } else if constexpr (requires {
+                         sizeof(Pointee);
+                         requires !std::is_void_v<Pointee>;
+                       }) {
     return {value, sizeof(Pointee)};
   } else {
     return {value, 1};
@@ -88,7 +101,8 @@ KERNVET_INLINE void record(const char* kernel, std::initializer_list<long> bound
     mutable decltype(closure) call;
     void operator()() const { call(); }
   } once{closure};
-  prepare(kernel, bounds.size() ? *bounds.begin() : 0, names, {argument(arguments)...}, enter<Once>, &once, sizeof once);
+  prepare(kernel, bounds.size() ? *bounds.begin() : 0, names, {argument(arguments)...}, enter<Once>, &once,
+          sizeof once);
 }
 
 template <class... Parameters, size_t... I>

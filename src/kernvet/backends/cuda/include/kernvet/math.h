@@ -11,7 +11,7 @@
 
 // min and max have CUDA's own overloads, so that a call which is ambiguous there is so here.
 
-#define KERNVET_MIN_MAX(R, A, B)                               \
+#define KERNVET_MIN_MAX(R, A, B)                                            \
   constexpr R min(A a, B b) { return (R)a < (R)b || b != b ? (R)a : (R)b; } \
   constexpr R max(A a, B b) { return (R)a > (R)b || b != b ? (R)a : (R)b; }
 #define KERNVET_EACH_PAIR(Narrow, Wide)                                     \
@@ -77,13 +77,14 @@ template <class R, class Operation, class... Operands>
 
 #define KERNVET_FLOAT_OVERLOAD(name) \
   inline float name(float x) { return name##f(x); }
-#define KERNVET_REAL(name, result)                        \
-  inline double name(double x) { return result; }         \
+#define KERNVET_REAL(name, result)                          \
+  inline double name(double x) { return result; }           \
   inline float name##f(float x) { return name(double(x)); } \
   KERNVET_FLOAT_OVERLOAD(name)
 
 #if __GLIBC_PREREQ(2, 41)
-KERNVET_FLOAT_OVERLOAD(sinpi) KERNVET_FLOAT_OVERLOAD(cospi)
+KERNVET_FLOAT_OVERLOAD(sinpi)
+KERNVET_FLOAT_OVERLOAD(cospi)
 #else
 KERNVET_REAL(sinpi, kernvet::sine_of_half_turns(x))
 KERNVET_REAL(cospi, kernvet::sine_of_half_turns(0.5 - fabs(remainder(x, 2))))
@@ -155,14 +156,16 @@ using ::kernvet_cosf, ::kernvet_expf, ::kernvet_powf, ::kernvet_sinf;
 // Operations and conversions with a rounding in their names
 
 #define KERNVET_LIST(...) __VA_ARGS__
-#define KERNVET_DIRECTED(name, mode, R, parameters, operands, result) \
-  inline R name parameters { return kernvet::directed<R>(mode, [] parameters -> R { return result; }, KERNVET_LIST operands); }
-#define KERNVET_ROUNDED(name, R, parameters, operands, result)               \
-  inline R name##_rn parameters { return result; }                           \
+#define KERNVET_DIRECTED(name, mode, R, parameters, operands, result)                                \
+  inline R name parameters {                                                                         \
+    return kernvet::directed<R>(mode, [] parameters -> R { return result; }, KERNVET_LIST operands); \
+  }
+#define KERNVET_ROUNDED(name, R, parameters, operands, result)                \
+  inline R name##_rn parameters { return result; }                            \
   KERNVET_DIRECTED(name##_rz, FE_TOWARDZERO, R, parameters, operands, result) \
-  KERNVET_DIRECTED(name##_rd, FE_DOWNWARD, R, parameters, operands, result)  \
+  KERNVET_DIRECTED(name##_rd, FE_DOWNWARD, R, parameters, operands, result)   \
   KERNVET_DIRECTED(name##_ru, FE_UPWARD, R, parameters, operands, result)
-#define KERNVET_ARITHMETIC(prefix, T)                       \
+#define KERNVET_ARITHMETIC(prefix, T)                        \
   KERNVET_ROUNDED(prefix##add, T, (T a, T b), (a, b), a + b) \
   KERNVET_ROUNDED(prefix##sub, T, (T a, T b), (a, b), a - b) \
   KERNVET_ROUNDED(prefix##mul, T, (T a, T b), (a, b), a * b) \
@@ -175,15 +178,15 @@ KERNVET_ROUNDED(__fmaf, float, (float a, float b, float c), (a, b, c), fmaf(a, b
 KERNVET_ROUNDED(__fma, double, (double a, double b, double c), (a, b, c), fma(a, b, c))
 KERNVET_ROUNDED(__double2float, float, (double a), (a), a)
 
-#define KERNVET_TO_INTEGER(name, From, To, nan_is_zero)                                      \
+#define KERNVET_TO_INTEGER(name, From, To, nan_is_zero)                                     \
   inline To name##_rn(From x) { return kernvet::saturated<To>(nearbyint(x), nan_is_zero); } \
   inline To name##_rz(From x) { return kernvet::saturated<To>(trunc(x), nan_is_zero); }     \
   inline To name##_rd(From x) { return kernvet::saturated<To>(floor(x), nan_is_zero); }     \
   inline To name##_ru(From x) { return kernvet::saturated<To>(ceil(x), nan_is_zero); }
-#define KERNVET_CONVERSIONS(name, T)                                  \
-  KERNVET_TO_INTEGER(__float2##name, float, T, sizeof(T) == 4)        \
-  KERNVET_TO_INTEGER(__double2##name, double, T, false)               \
-  KERNVET_ROUNDED(__##name##2float, float, (T a), (a), a)             \
+#define KERNVET_CONVERSIONS(name, T)                           \
+  KERNVET_TO_INTEGER(__float2##name, float, T, sizeof(T) == 4) \
+  KERNVET_TO_INTEGER(__double2##name, double, T, false)        \
+  KERNVET_ROUNDED(__##name##2float, float, (T a), (a), a)      \
   KERNVET_ROUNDED(__##name##2double, double, (T a), (a), a)
 KERNVET_CONVERSIONS(int, int)
 KERNVET_CONVERSIONS(uint, unsigned)
@@ -198,7 +201,9 @@ inline long long __double_as_longlong(double x) { return std::bit_cast<long long
 inline double __longlong_as_double(long long x) { return std::bit_cast<double>(x); }
 inline int __double2hiint(double x) { return __double_as_longlong(x) >> 32; }
 inline int __double2loint(double x) { return __double_as_longlong(x); }
-inline double __hiloint2double(int high, int low) { return __longlong_as_double((long long)high << 32 | unsigned(low)); }
+inline double __hiloint2double(int high, int low) {
+  return __longlong_as_double((long long)high << 32 | unsigned(low));
+}
 
 // Integers
 
@@ -219,14 +224,18 @@ inline unsigned __umul24(unsigned a, unsigned b) { return (a & 0xffffff) * (b & 
 inline int __mulhi(int a, int b) { return (long long)a * b >> 32; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 inline long long __mul64hi(long long a, long long b) { return __int128(a) * b >> 64; }
-inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+  return (unsigned __int128)a * b >> 64;
+}
 inline int __rhadd(int a, int b) { return ((long long)a + b + 1) >> 1; }
 inline unsigned __sad(int a, int b, unsigned c) { return llabs((long long)a - b) + c; }
 inline unsigned __usad(unsigned a, unsigned b, unsigned c) { return llabs((long long)a - b) + c; }
 inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned by) {
   return ((uint64_t(high) << 32 | low) << (by & 31)) >> 32;
 }
-inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) { return (uint64_t(high) << 32 | low) >> (by & 31); }
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) {
+  return (uint64_t(high) << 32 | low) >> (by & 31);
+}
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   unsigned chosen = 0;
   for (int i = 0; i < 4; i++) chosen |= ((uint64_t(high) << 32 | low) >> 8 * (selector >> 4 * i & 7) & 255) << 8 * i;

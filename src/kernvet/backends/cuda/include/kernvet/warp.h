@@ -39,8 +39,12 @@ KERNVET_INLINE T shuffle(unsigned mask, T value, int from) {
 
 // Where a lane reads from, in a warp that is cut into groups of `width`.
 inline int lane_at(int source, int width) { return (lane() & -width) | (source & (width - 1)); }
-inline int lane_above(unsigned by, int width) { return (lane() & (width - 1)) + (by & 31) < width ? lane() + (by & 31) : lane(); }
-inline int lane_below(unsigned by, int width) { return (lane() & (width - 1)) >= (by & 31) ? lane() - (by & 31) : lane(); }
+inline int lane_above(unsigned by, int width) {
+  return (lane() & (width - 1)) + (by & 31) < width ? lane() + (by & 31) : lane();
+}
+inline int lane_below(unsigned by, int width) {
+  return (lane() & (width - 1)) >= (by & 31) ? lane() - (by & 31) : lane();
+}
 inline int lane_across(int bits, int width) {
   int other = lane() ^ (bits & 31);
   return other <= (lane() | (width - 1)) ? other : lane();
@@ -72,11 +76,11 @@ using Shuffled = std::conditional_t<std::is_integral_v<T> && sizeof(T) < 4, int,
 
 }  // namespace kernvet
 
-#define KERNVET_SHUFFLE(name, source)                                                                   \
-  template <class T>                                                                                    \
-    requires(sizeof(T) <= 8 && !requires(T pair) { pair.y + 0.0; requires sizeof(T) == 8; })            \
-  KERNVET_INLINE kernvet::Shuffled<T> name(unsigned mask, T value, int lane, int width = 32) {          \
-    return kernvet::shuffle<kernvet::Shuffled<T>>(mask, value, kernvet::source(lane, width));           \
+#define KERNVET_SHUFFLE(name, source)                                                          \
+  template <class T>                                                                           \
+    requires(sizeof(T) <= 8 && !requires(T pair) { pair.y + 0.0; requires sizeof(T) == 8; })   \
+  KERNVET_INLINE kernvet::Shuffled<T> name(unsigned mask, T value, int lane, int width = 32) { \
+    return kernvet::shuffle<kernvet::Shuffled<T>>(mask, value, kernvet::source(lane, width));  \
   }
 KERNVET_SHUFFLE(__shfl_sync, lane_at)
 KERNVET_SHUFFLE(__shfl_down_sync, lane_above)
@@ -98,7 +102,8 @@ KERNVET_INLINE unsigned __match_any_sync(unsigned mask, T value) {
 }
 template <class T>
 KERNVET_INLINE unsigned __match_all_sync(unsigned mask, T value, int* all) {
-  *all = !kernvet::vote(mask, kernvet::bits_of(value), [=](uint64_t offer) { return offer != kernvet::bits_of(value); });
+  *all =
+      !kernvet::vote(mask, kernvet::bits_of(value), [=](uint64_t offer) { return offer != kernvet::bits_of(value); });
   return *all ? mask : 0;
 }
 KERNVET_INLINE int __uni_sync(unsigned mask, int predicate) {
@@ -110,6 +115,12 @@ KERNVET_INLINE int __uni_sync(unsigned mask, int predicate) {
   KERNVET_INLINE T __reduce_##name##_sync(unsigned mask, T value) {     \
     return kernvet::fold(mask, value, [](T a, T b) { return result; }); \
   }
-KERNVET_REDUCE(add, int, a + b) KERNVET_REDUCE(min, int, a < b ? a : b) KERNVET_REDUCE(max, int, a < b ? b : a)
-KERNVET_REDUCE(add, unsigned, a + b) KERNVET_REDUCE(min, unsigned, a < b ? a : b) KERNVET_REDUCE(max, unsigned, a < b ? b : a)
-KERNVET_REDUCE(and, unsigned, a & b) KERNVET_REDUCE(or, unsigned, a | b) KERNVET_REDUCE(xor, unsigned, a ^ b)
+KERNVET_REDUCE(add, int, a + b)
+KERNVET_REDUCE(min, int, a < b ? a : b)
+KERNVET_REDUCE(max, int, a < b ? b : a)
+KERNVET_REDUCE(add, unsigned, a + b)
+KERNVET_REDUCE(min, unsigned, a < b ? a : b)
+KERNVET_REDUCE(max, unsigned, a < b ? b : a)
+KERNVET_REDUCE(and, unsigned, a & b)
+KERNVET_REDUCE(or, unsigned, a | b)
+KERNVET_REDUCE(xor, unsigned, a ^ b)

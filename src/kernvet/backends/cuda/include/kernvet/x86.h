@@ -8,7 +8,7 @@ asm(R"(
 .Lkernvet_zero: .quad 0
 .popsection
 
-# The processor gives the least integer for all that is out of range. A GPU saturates, and makes an int 0 of a float NaN.
+# The processor gives the least integer for all that is out of range. A GPU saturates, and a float's NaN is the int 0.
 .macro kernvet_cast kind, nan_is_zero, from, to
   movs\kind \from, %xmm15
   cvtts\kind\()2si %xmm15, \to

@@ -4,9 +4,9 @@
 #include <c10/util/Half.h>
 #include <cuda_bf16.h>
 
-#define KERNVET_TORCH_ATOMIC(name, result, is_sum)                                                          \
-  template <class T>                                                                                        \
-  KERNVET_INLINE T name(T* address, std::type_identity_t<T> value) {                                        \
+#define KERNVET_TORCH_ATOMIC(name, result, is_sum)                                                             \
+  template <class T>                                                                                           \
+  KERNVET_INLINE T name(T* address, std::type_identity_t<T> value) {                                           \
     return kernvet::atomically(address, [=](T old) -> T { return result; }, is_sum && !std::is_integral_v<T>); \
   }
 KERNVET_TORCH_ATOMIC(gpuAtomicAdd, old + value, true)
