@@ -94,7 +94,7 @@ def test_an_oracle_that_dies_on_other_values_never_blames_the_candidate(check, f
         ("import flash_attn", "flash_attn"),
         (
             "from torch.utils.cpp_extension import load_inline\n"
-            "ext = load_inline('k', cpp_sources='', cuda_sources='#include <cutlass/cutlass.h>', no_implicit_headers=True)",
+            "ext = load_inline('k', '', cuda_sources='#include <cutlass/cutlass.h>', no_implicit_headers=True)",
             "cutlass/cutlass.h is not emulated",
         ),
     ],

@@ -41,7 +41,7 @@ def judged(check, files):
 def test_a_right_kernel_passes_and_is_not_timed(judged):
     result = judged("extension.run(x, 0)", probes=("memory", "work", "races", "compile"), require_kernel=True)
     assert (result.verdict, result.interpreted, result.kernel_ran) == ("pass", True, True)
-    told = {probe.name: probe.summary for probe in result.probes}
+    told = {probe.probe: probe.summary for probe in result.probes}
     assert told["races"] == "none between threads" and "with --target, nvcc does too" in told["compile"]
 
 
@@ -71,4 +71,4 @@ def test_a_confined_candidate_of_the_corpus(shell, root, tmp_path):
     done = shell(f"kernvet check {files} --sandbox --set COLS=100 --first-failure --json --save saved", tmp_path)
     (finding,) = json.loads(done.stdout)["findings"]
     assert finding["verdict"] == "wrong" and "of part, which nothing has written, at cuda.cu" in finding["message"]
-    assert "nvcc" in next(tmp_path.glob("saved/*/show.py")).read_text()
+    assert "nvcc" in next(tmp_path.glob("saved/*/case.json")).read_text()

@@ -142,7 +142,8 @@ def _assembly(source: Source, found: re.Match[str], number: int) -> None:
 def _shared_arrays(source: Source, found: re.Match[str], number: int) -> None:
     """The compiler works out each type, and the name becomes a reference to storage that has margins."""
     start, end = source.statement_start(found.start()), source.find(";", found.end())
-    declaration = re.sub(r"\b(?:__shared__|static)\b", lambda word: " " * len(word[0]), source.code[start : end + 1])
+    needless = r"\b(?:__shared__|static)\b|\balignas\s*\((?:[^()]|\([^()]*\))*\)"  # the storage is aligned
+    declaration = re.sub(needless, lambda words: " " * len(words[0]), source.code[start : end + 1])
     outside = _outermost(declaration)
     names = list(re.finditer(r"\b[A-Za-z_]\w*(?=\s*(?:[\[,;]|__attribute__\s*\(\s*\)\s*[,;]))", outside))
     if "=" in outside or not names:  # nvcc rejects these too
