@@ -34,20 +34,9 @@ class Arguments:
 
     @classmethod
     def of(cls, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "Arguments":
-        names: dict[int, str] = {}
-        tensors = {}
-
-        class Splitter(pickle.Pickler):
-            def persistent_id(self, value: Any) -> str | None:
-                if not isinstance(value, Tensor) or value.layout != torch.strided:
-                    return None
-                name = names.setdefault(id(value), str(len(names)))
-                tensors[name] = value
-                return name
-
-        frame = io.BytesIO()
-        Splitter(frame).dump((args, kwargs))
-        return cls(base64.b64encode(frame.getvalue()).decode(), tensors)
+        splitter = _Splitter(frame := io.BytesIO())
+        splitter.dump((args, kwargs))
+        return cls(base64.b64encode(frame.getvalue()).decode(), splitter.tensors)
 
     def build(self) -> CallArguments:
         joiner = _Joiner(io.BytesIO(base64.b64decode(self.frame)))
@@ -67,6 +56,19 @@ class Arguments:
         args, kwargs = self.build()
         with torch.no_grad():
             return model(*args, **kwargs)
+
+
+class _Splitter(pickle.Pickler):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.tensors, self._names = dict[str, Tensor](), dict[int, str]()
+
+    def persistent_id(self, value: Any) -> str | None:
+        if not isinstance(value, Tensor) or value.layout != torch.strided:
+            return None
+        name = self._names.setdefault(id(value), str(len(self._names)))
+        self.tensors[name] = value
+        return name
 
 
 class _Joiner(pickle.Unpickler):
