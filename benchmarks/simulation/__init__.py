@@ -4,7 +4,8 @@ python benchmarks/simulation COMMAND...
 
 It has CUDA's dispatch key, its strictness about devices and generators, a caching allocator, a memory cap that all
 processes share, faults that last until a process ends, and no fork after a context. Triton kernels run on Triton's own
-interpreter, unchecked as on a GPU. It has the CPU's arithmetic, one stream, no graphs, and no compiled CUDA.
+interpreter, unchecked as on a GPU. It has the CPU's arithmetic, without TF32. It has one stream, no graphs, and no
+compiled CUDA.
 """
 
 import ctypes
@@ -50,7 +51,7 @@ def card(capacity: int = H100_BYTES) -> Iterator[Card]:
     with tempfile.TemporaryDirectory(prefix="kernvet-card-") as folder:
         (path := Path(folder, "ledger")).write_bytes(Ledger(capacity))
         folders = [str(HERE / "site"), str(built()), *filter(None, [os.environ.get("PYTHONPATH")])]
-        yield Card({"PYTHONPATH": os.pathsep.join(folders), LEDGER: str(path)}, path)
+        yield Card({"PYTHONPATH": os.pathsep.join(folders), LEDGER: str(path), "NVIDIA_TF32_OVERRIDE": "0"}, path)
 
 
 def built() -> Path:

@@ -167,10 +167,12 @@ struct Call {
   ~Call() { label_all(DEVICE); }
 };
 
-bool is_a_device_assertion(std::string_view message) {
+// The host checks sizes and axes. Only the device can check what a tensor holds.
+bool is_a_device_assertion(std::string_view message, const Call& call) {
   auto has = [&](const char* words) { return message.find(words) != message.npos; };
-  bool of_values = has("out of bounds") || has("out of range") || has("between 0 and 1") || has("multinomial dist");
-  return of_values && !has("Dimension out of range") && !has("setStorage");  // the host checks those
+  bool indexed = std::ranges::any_of(call.tensors, [](auto& tensor) { return isIntegralType(tensor.scalar_type(), false); });
+  bool of_an_index = (has("out of bounds") || has("out of range")) && !has("Dimension") && !has("setStorage");
+  return (indexed && of_an_index) || has("between 0 and 1") || has("multinomial dist");
 }
 
 void require_one_device(const std::string& name, const Call& call, const IValue& first) {
@@ -194,7 +196,7 @@ void run(const OperatorHandle& op, DispatchKeySet, Stack* stack) {
   try {
     op.redispatchBoxed(DispatchKeySet(DispatchKey::CPU), stack);
   } catch (const Error& error) {
-    if (is_a_device_assertion(error.msg())) failure = "device-side assert triggered";
+    if (is_a_device_assertion(error.msg(), call)) failure = "device-side assert triggered";
     require_health();
     throw;
   }

@@ -5,13 +5,22 @@ The judge imports this for its requests, so only the handlers import torch.
 
 import importlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from kernvet.core.protocol import Request
 from kernvet.process import blame
 from kernvet.process.channel import Channel
 from kernvet.process.service import Service, serve
+
+VISIBLE = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")  # where both are set, ROCm heeds the first
+
+
+def each_gpu(count: int, environment: Mapping[str, str]) -> list[dict[str, str]]:
+    """The setting under which a process sees that one alone, since files name "cuda:0"."""
+    variable = next((name for name in VISIBLE if name in environment), VISIBLE[-1])
+    names = environment[variable].split(",") if variable in environment else map(str, range(count))
+    return [{variable: name.strip()} for name in names][:count]
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,14 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from kernvet.backends.census import VISIBLE
 from kernvet.batch.executor import Executor, Lost, Submission
 from kernvet.batch.local import JobProcess
 from kernvet.batch.run import baseline_files
@@ -25,6 +26,7 @@ from kernvet.core.result import BadInput, Remedy, Result
 from kernvet.problems import neighbours
 from kernvet.problems.definitions import search
 from kernvet.problems.pair import Pair
+from kernvet.process.tree import cores
 
 _lock = threading.Lock()
 _holders: set["Connection"] = set()  # of a connection that we made; the user's own is the user's to end
@@ -44,10 +46,16 @@ class Actor:
         if version != __version__:
             return f"A node has kernvet {__version__}, and this is {version}. Install the same on all."
         self._files: dict[str, bytes] = {}
-        self._job = JobProcess(restored(Options, json.loads(options)), folder, dict(os.environ), mirrored=True)
+        self._new_job = partial(JobProcess, restored(Options, json.loads(options)), folder, mirrored=True)
+        self._job = self._new_job(dict(os.environ))
         return None
 
-    def start(self) -> BadInput | Lost | None:
+    def start(self, gpus: int) -> BadInput | Lost | None:
+        """`gpus` is the most that a node has."""
+        if gpus:
+            self._job = self._new_job(
+                on_a_gpu(os.environ, importlib.import_module("ray").get_gpu_ids(), gpus), jobs=gpus
+            )
         try:
             self._job.start()
         except (BadInput, Lost) as error:
@@ -69,6 +77,17 @@ class Actor:
 
     def close(self) -> None:
         self._job.close()
+
+
+def on_a_gpu(inherited: Mapping[str, str], assigned: Sequence[object], gpus: int) -> dict[str, str]:
+    """Ray gives one thread to an actor that reserves no core, and can be told to leave every GPU visible."""
+    environment = dict(inherited)
+    if environment.get("OMP_NUM_THREADS") == "1":
+        environment["OMP_NUM_THREADS"] = str(max(1, cores() // gpus))
+    for variable in VISIBLE:
+        if environment.get(f"RAY_EXPERIMENTAL_NOSET_{variable}", "").lower() not in ("", "0", "false"):
+            environment[variable] = ",".join(map(str, assigned))
+    return environment
 
 
 # This process's connection to Ray, which all its judges share.
@@ -143,7 +162,8 @@ def attached(options: Options, address: str, jobs: int | None, tasks: int | None
     here = replace(options, device=options.device if gpus else "cpu")
     count = min(jobs or gpus, gpus) if gpus else jobs or nodes
     unfit: list[Any] = []
-    job = partial(ActorJob, connection, actors, unfit, here, os.getcwd())
+    crowd = max(int(node["Resources"].get("GPU", 0)) for node in ray.nodes()) if gpus else 0
+    job = partial(ActorJob, connection, actors, unfit, here, os.getcwd(), crowd)
     return Executor([job] * min(count, tasks or count), close=partial(_leave, connection, unfit))
 
 
@@ -158,7 +178,10 @@ def _leave(connection: Connection, actors: list[Any]) -> None:
 class ActorJob:
     """An actor that cannot judge joins `unfit`, and keeps its device from the actors that replace lost ones."""
 
-    def __init__(self, connection: Connection, actors: Any, unfit: list[Any], options: Options, folder: str) -> None:
+    def __init__(
+        self, connection: Connection, actors: Any, unfit: list[Any], options: Options, folder: str, gpus: int = 0
+    ) -> None:
+        self._gpus = gpus
         self._connection, self._actors, self._options, self._folder = connection, actors, options, folder
         self._unfit = unfit
         self._lock, self._closed = threading.Lock(), False
@@ -178,7 +201,7 @@ class ActorJob:
             with self._lock:
                 self._opened = not self._closed
             if self._opened:
-                self._reply(self._remote(actor.start))
+                self._reply(self._remote(actor.start, self._gpus))
         except BadInput:
             with self._lock:
                 self._unfit.append(self._actor)

@@ -43,6 +43,7 @@ class Opening:
 
     options: Options
     locks: str  # the folder in which jobs take turns
+    jobs: int = 1  # that share the machine, each with a GPU
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,9 @@ class Desk:
     def __init__(self, opening: Opening) -> None:
         self._locks, self._host = opening.locks, Turns(opening.locks, "cpu")
         self._turns = self._host
-        self.session = Session(opening.options, self._between_cases, alone=lambda: self._turns.alone())
+        self.session = Session(
+            opening.options, self._between_cases, alone=lambda: self._turns.alone(), jobs=opening.jobs
+        )
         self._loaded, self._served = "", 0
         self._failures: list[tuple[Problem, str]] = []
 

@@ -16,6 +16,7 @@ from typing import Any
 
 import psutil
 
+from kernvet.backends.census import each_gpu
 from kernvet.batch import job as requests
 from kernvet.batch.executor import DeviceLost, Executor, Job, Lost, Submission, can_lock
 from kernvet.core.caches import cache_folder
@@ -29,11 +30,11 @@ from kernvet.process.channel import Channel
 from kernvet.process.descriptors import require_descriptors
 from kernvet.process.forks import python
 from kernvet.process.service import Answer, asked, understood
-from kernvet.process.tree import kill_trees, machine_memory
+from kernvet.process.tree import cores, kill_trees, machine_memory
 
 SHUTDOWN_SECONDS = 15.0  # it first ends its servers, which get five each
 MOST_ON_A_CPU = 8  # unless --jobs asks for more: each job's torch has a thread for every core
-VISIBLE = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")  # where both are set, ROCm heeds the first
+BUILDERS_A_GPU = 6
 
 Place = tuple[str, dict[str, str]]  # a device, and the environment in which it has that name
 
@@ -110,7 +111,9 @@ class JobProcess:
         *,
         judges: bool = True,
         mirrored: bool = False,
+        jobs: int = 1,
     ) -> None:
+        self._jobs = jobs
         self._options, self._folder, self._environment = options, folder, environment
         self._judges, self._mirrored = judges, mirrored
         self._lock, self._closed = threading.Lock(), False
@@ -147,7 +150,7 @@ class JobProcess:
                 start_new_session=True,
             )
         plan = replace(self._options.plan, baseline=scratch.path(self._options.plan.baseline))
-        self._channel.send(requests.Opening(replace(self._options, plan=plan), locks_folder()))
+        self._channel.send(requests.Opening(replace(self._options, plan=plan), locks_folder(), self._jobs))
 
     def judge(self, task: Submission) -> Result | None:
         reply = self._ask(requests.Judge(self._placed(task), task.terms, task.secret_draw), Lost)
@@ -224,10 +227,12 @@ def local(options: Options, jobs: int | None = None, tasks: int | None = None) -
         try:
             return warm.pop()
         except IndexError:
-            return JobProcess(replace(options, device=place[0]), folder, place[1])
+            return JobProcess(
+                replace(options, device=place[0]), folder, place[1], jobs=1 if device == "cpu" else len(chosen)
+            )
 
     builder = partial(JobProcess, replace(options, device=chosen[0][0]), folder, chosen[0][1], judges=False)
-    spare = max(1, _room() - len(chosen))
+    spare = builders(device, len(chosen))
     return Executor([partial(job, place) for place in chosen], [builder] * spare, first.close, device, sandbox)
 
 
@@ -235,16 +240,18 @@ def places(device: str, count: int, jobs: int | None, environment: Mapping[str, 
     """One for each job. `count` devices are of this kind, and the jobs go round them."""
     if device == "cpu" or ":" in device or count <= 1:
         devices = [(device, dict(environment))]
-    elif device == "cuda":  # each job sees only its own, since files name "cuda:0"
-        variable = next((name for name in VISIBLE if name in environment), VISIBLE[-1])
-        names = environment[variable].split(",") if variable in environment else map(str, range(count))
-        devices = [(device, {**environment, variable: name.strip()}) for name in islice(names, count)]
+    elif device == "cuda":
+        devices = [(device, {**environment, **own}) for own in each_gpu(count, environment)]
     else:
         devices = [(f"{device}:{number}", dict(environment)) for number in range(count)]
     return list(islice(cycle(devices), jobs or (_room() if device == "cpu" else len(devices))))
 
 
-def _room() -> int:
+def builders(device: str, jobs: int) -> int:
+    """A build with nvcc takes longer than several checks, so a GPU would idle beside a single builder."""
+    return max(1, (_room() if device == "cpu" else _room(jobs * (1 + BUILDERS_A_GPU))) - jobs)
+
+
+def _room(most: int = MOST_ON_A_CPU) -> int:
     """For how many busy processes of a candidate's the machine has cores and memory."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores, int(machine_memory() / 2**30 / MEMORY), MOST_ON_A_CPU))
+    return max(1, min(cores(), int(machine_memory() / 2**30 / MEMORY), most))

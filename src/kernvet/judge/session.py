@@ -27,6 +27,7 @@ from kernvet.worker.requests import BuildAhead, Sow, Sown
 
 CENSUS, AHEAD, SEEDS = "kernvet.backends.census:main", "kernvet.worker.ahead:main", "kernvet.worker.seeds:main"
 SEED_SECONDS = 600.0  # a precompiled header takes some tens of seconds, and another job may be at it
+LEAST_MEMORY = 2**35  # of a job, however many there are: a limit that is too low would fail honest candidates
 CENSUS_SECONDS = 60.0  # a device that takes longer to add eight numbers is dead
 
 
@@ -37,7 +38,8 @@ class Changed(BadInput):
 class Session:
     """Of its `options`, it heeds the device, the sandbox and the oracle's time limits. The rest are a task's default.
 
-    `progress` is told of each step, between cases. `alone` is entered for a timing.
+    `progress` is told of each step, between cases. `alone` is entered for a timing. `jobs` counts the sessions that share
+    the machine, each with a GPU. `environment` is added to that of its processes.
     """
 
     def __init__(
@@ -47,11 +49,14 @@ class Session:
         *,
         server: Server | None = None,
         alone: Callable[[], AbstractContextManager[object]] = nullcontext,
+        jobs: int = 1,
+        environment: Mapping[str, str] | None = None,
     ) -> None:
+        self.memory = min(machine_memory(), max(LEAST_MEMORY, machine_memory() // jobs))  # its share of the host's
         self.options, self.progress, self.alone = options, progress, alone
-        self._server: Server = server or ForkServer(options.device, (oracle.MODULE, worker.MODULE))
+        self._server: Server = server or ForkServer(options.device, (oracle.MODULE, worker.MODULE), environment)
         self._servers = Servers(self._server, (worker.MODULE,))
-        self.oracle = oracle.Oracle(self._oracle_server, options.timeout, options.compile_timeout)
+        self.oracle = oracle.Oracle(self._oracle_server, options.timeout, options.compile_timeout, self.memory)
         self._sources: dict[str, Mapping[str, str]] = {}  # by problem
         self._seeds: dict[str, str | None] = {}
 
@@ -124,7 +129,7 @@ class Session:
         return stock_of(problem.path, problem.imports) if wanted else None
 
     def allowance(self, options: Options) -> worker.Allowance:
-        half = machine_memory() // 2
+        half = self.memory // 2
         usual = min(half, int(MEMORY * 2**30)) if self.device == "cpu" else half  # a GPU's libraries take gigabytes
         memory = int(options.memory_limit * 2**30) if options.memory_limit else usual
         return worker.Allowance(options.timeout, options.compile_timeout, memory)

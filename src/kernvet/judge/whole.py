@@ -84,7 +84,9 @@ class Whole:
         """Raises Unable or BadInput."""
         if self._candidate is None:
             runner = self.runner
-            survey = replace(runner.survey, inventory=self.oracle.ask(InspectWhole(self.problem, confirming)))
+            survey = replace(
+                runner.survey, inventory=self.oracle.ask(InspectWhole(self.problem, runner.session.memory, confirming))
+            )
             worker = Worker(runner.server, replace(runner.allowance, work=PATIENT_WORK))
             self._candidate = Candidate(
                 self.oracle, worker, runner.uncut, survey, runner.setup, {}, usual=runner.usual, timed=True

@@ -11,7 +11,6 @@ from kernvet.oracle.requests import Blame, CaseRef, Failure, Inspect, MakePlan, 
 from kernvet.problems.pair import Problem
 from kernvet.process.child import Handle, Lost, Server
 from kernvet.process.descriptors import spare
-from kernvet.process.tree import machine_memory
 
 MODULE = "kernvet.oracle.service"
 LEAST_SECONDS = 30.0  # for loading the problem and calling it once, whatever the timeout
@@ -57,8 +56,11 @@ class Stagings:
 class Oracle:
     """Restarts the process when it has died."""
 
-    def __init__(self, server_for: Callable[[Problem], Server], call_seconds: float, compile_seconds: float) -> None:
-        self._server_for = server_for
+    def __init__(
+        self, server_for: Callable[[Problem], Server], call_seconds: float, compile_seconds: float, memory: int
+    ) -> None:
+        """`memory` is the bytes of the host that its session may use."""
+        self._server_for, self._memory = server_for, memory
         self._seconds, self._compile_seconds = max(call_seconds, LEAST_SECONDS), compile_seconds
         self._child: Handle | None = None
         self._serves = ("", False)
@@ -114,7 +116,7 @@ class Oracle:
         if self._child is None or not self._child.running or (problem.path, problem.math_sdpa) != self._serves:
             self.close()
             self._serves = problem.path, problem.math_sdpa
-            self._child = self._server_for(problem).child(f"{MODULE}:main", machine_memory() * 3 // 4)
+            self._child = self._server_for(problem).child(f"{MODULE}:main", self._memory * 3 // 4)
         return self._child
 
     def close(self) -> None:

@@ -146,6 +146,7 @@ class InspectWhole(Request[Inventory]):
     """The weights at the given size, if that can be judged."""
 
     problem: Problem
+    host_bytes: int  # that the session may use
     confirming: bool = False  # a failure at reduced size
 
 

@@ -81,7 +81,7 @@ class Oracle(Auditor):
 
     def inspect_whole(self, request: requests.InspectWhole) -> Inventory:
         """The reference runs first, so that a card which is too small for it is not held against the candidate."""
-        if not self.store.budget(request.problem).reaches(confirming=request.confirming):
+        if not self.store.budget(request.problem).reaches(request.host_bytes, confirming=request.confirming):
             raise Unaffordable("the given size is too large for this device, or has no batch to judge it by")
         (whole := self.store.whole(request.problem)).answered(0)
         return whole.built.inventory

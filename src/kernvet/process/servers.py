@@ -49,6 +49,7 @@ class Servers:
     def __init__(self, first: Server, preload: tuple[str, ...]) -> None:
         require_descriptors()
         self._first, self._preload = first, preload
+        self._common: Flags = getattr(first, "settings", {})  # such as which GPU they see
         self._others: OrderedDict[object, ForkServer] = OrderedDict()
 
     def started(self, settings: Flags) -> Server:
@@ -56,7 +57,9 @@ class Servers:
         if not (changes := _changes(settings, environment_with({}))):
             return self._first
         key = frozenset(changes.items())
-        server = self._others.pop(key, None) or ForkServer(self._first.device, self._preload, changes)
+        server = self._others.pop(key, None) or ForkServer(
+            self._first.device, self._preload, {**self._common, **changes}
+        )
         self._start(key, server)
         return server
 
@@ -65,7 +68,9 @@ class Servers:
             return self.started(settings)
         changes = _changes(settings, environment_with({}))
         key = frozenset(changes.items()), stock
-        server = self._others.pop(key, None) or StockedServer(self._first.device, self._preload, changes, stock)
+        server = self._others.pop(key, None) or StockedServer(
+            self._first.device, self._preload, {**self._common, **changes}, stock
+        )
         self._start(key, server)
         return server
 

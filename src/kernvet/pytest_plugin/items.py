@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any
 
 import pytest
 
+from kernvet.backends.census import each_gpu
 from kernvet.core.codec import restored
 from kernvet.core.options import TIMEOUT, Options
 from kernvet.core.result import BadInput, Result, Verdict
@@ -77,7 +78,7 @@ class Run:
     @cached_property
     def session(self) -> Session:
         """Its server starts with the first case."""
-        session = Session(self.settings)
+        session = _session(self.settings, getattr(self.config, "workerinput", {}))
         self.config.add_cleanup(session.__exit__)
         return session
 
@@ -230,3 +231,17 @@ def _examiner(run: Run, path: str, name: str, imports: Sequence[str]) -> Examine
         if suite.name == name:
             return run.examiner(Located(suite, path, tuple(imports)))
     raise BadInput(f"{path} no longer has a suite named {name}.")
+
+
+def _session(settings: Options, xdist: Mapping[str, Any]) -> Session:
+    """xdist's workers go round the GPUs."""
+    session = Session(settings)
+    if not xdist or settings.device not in ("auto", "cuda"):
+        return session
+    session.start()
+    if session.device != "cuda":
+        return session
+    with session:
+        gpus = each_gpu(session.count().count, os.environ)
+    own = gpus[int(xdist["workerid"].removeprefix("gw")) % len(gpus)]
+    return Session(settings, jobs=xdist["workercount"], environment=own)

@@ -223,13 +223,13 @@ class Budget:
     def share_of(self, sizes: Sizes, share: float) -> Sizes:
         return self.fit(self.work(sizes) * share, eager=True)
 
-    def reaches(self, *, confirming: bool) -> bool:
+    def reaches(self, host_bytes: int, *, confirming: bool) -> bool:
         """Whether the given size is run. On a GPU, that is tried unless it surely cannot be held."""
         if self.on_host:
             return bool(self.chunk(confirming=confirming))
         held = self.reduction.full.held
         on_device, on_host = 2 * held.weights + held.inputs + held.outputs, 3 * held.weights + 2 * held.outputs
-        return on_device <= self._device.room() and on_host <= machine_memory()
+        return on_device <= self._device.room() and on_host <= host_bytes
 
     def chunk(self, *, confirming: bool = True) -> Sizes:
         """The batch at which the given size is judged in chunks; empty if it cannot be. A failure is worth more."""
