@@ -8,6 +8,7 @@ counts as if it were not fused; cuDNN's workspaces do not count.
 """
 
 import sys
+import warnings
 import weakref
 from pathlib import Path
 from typing import Any
@@ -79,6 +80,7 @@ def obstacle(path: Path, device: Device) -> tuple[str, float]:
 def main(folder: str, *patterns: str) -> None:
     paths = sorted(Path(folder).glob("level[123]/*.py"), key=lambda path: (path.parent, int(path.name.split("_")[0])))
     paths = [path for path in paths if not patterns or any(text in str(path) for text in patterns)]
+    warnings.simplefilter("ignore")
     device, timed = prepare("cuda", Phases(), for_reference=True), 0
     for path in paths:
         try:

@@ -38,8 +38,8 @@ class Changed(BadInput):
 class Session:
     """Of its `options`, it heeds the device, the sandbox and the oracle's time limits. The rest are a task's default.
 
-    `progress` is told of each step, between cases. `alone` is entered for a timing. `jobs` counts the sessions that share
-    the machine, each with a GPU. `environment` is added to that of its processes.
+    `progress` is told of each step, between cases. `alone` is entered for a timing. `jobs` counts the sessions that
+    share the machine, each with a GPU. `environment` is added to that of its processes.
     """
 
     def __init__(

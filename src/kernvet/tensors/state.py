@@ -39,10 +39,9 @@ def seed_all(seed: int) -> None:
     seed %= 2**32
     random.seed(seed)
     numpy.random.seed(seed)
-    if started_accelerator() is None:
-        torch.default_generator.manual_seed(seed)  # torch.manual_seed also queues a traceback for each absent device
-    else:
-        torch.manual_seed(seed)
+    torch.default_generator.manual_seed(seed)  # torch.manual_seed also queues a traceback for each absent device
+    if (module := started_accelerator()) is not None:
+        module.manual_seed_all(seed)
 
 
 @contextmanager
