@@ -170,7 +170,12 @@ def gru_cell(given: Tensor, hidden: Tensor, state: Tensor, *biases: Tensor | Non
     return new + keep * (state - new), state.new_zeros(len(state), 5 * state.shape[1])
 
 
+def wide_product(first: Tensor, second: Tensor, out_dtype: torch.dtype) -> Tensor:
+    return first.to(out_dtype) @ second.to(out_dtype)
+
+
 _operators = torch.library.Library("aten", "IMPL")
 _operators.impl("_thnn_fused_lstm_cell", lstm_cell, "CUDA")
 _operators.impl("_thnn_fused_gru_cell", gru_cell, "CUDA")
+_operators.impl("mm.dtype", wide_product, "CUDA")
 _operators.impl("record_stream", lambda tensor, stream: None, "CUDA")

@@ -74,5 +74,7 @@ if not triton.knobs.runtime.interpret:
             get_current_target=lambda: GPUTarget("cuda", 90, 32),
             get_active_torch_device=lambda: torch.device("cuda", 0),
             get_device_interface=lambda: torch.cuda,
+            get_empty_cache_for_benchmark=lambda: torch.empty(2**20, device="cuda"),
+            clear_cache=torch.Tensor.zero_,
         )
     )
