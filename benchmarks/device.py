@@ -1,9 +1,10 @@
 """What it takes to judge and time a 2 GB softmax on an 80 GB card, with default settings, on the simulated device.
 
-python benchmarks/device.py [--json] [--scale N] [--source FOLDER]
+python benchmarks/device.py [--json] [--scale N] [--source FOLDER] [--uncapped]
 
 The input and the card are both `--scale` times smaller than that. Nothing of kernvet's is scaled, so what the probes
-move and hold at their own sizes weighs more here than on the real card. `--source` is another version's `src`.
+move and hold at their own sizes weighs more here than on the real card. `--source` is another version's `src`, and
+with `--uncapped` the card never runs out.
 """
 
 import argparse
@@ -38,9 +39,12 @@ class ModelNew(torch.nn.Module):
 """
 
 
-def measure(scale: int, source: Path) -> dict[str, object]:
+def measure(scale: int, source: Path, uncapped: bool) -> dict[str, object]:
     rows = INPUT_BYTES // scale // (4 * COLS)
-    with tempfile.TemporaryDirectory() as folder, simulation.card(simulation.H100_BYTES // scale) as card:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        simulation.card(simulation.H100_BYTES // scale, uncapped=uncapped) as card,
+    ):
         Path(folder, "problem.py").write_text(PROBLEM.format(rows=rows, cols=COLS))
         Path(folder, "candidate.py").write_text(CANDIDATE)
         environment = os.environ | card.environment
@@ -50,6 +54,7 @@ def measure(scale: int, source: Path) -> dict[str, object]:
         ledger, given, speedup = card.ledger, 2 * 4 * rows * COLS, result["speedup"]
     return {
         "verdict": result["verdict"],
+        "reason": result["reason"],
         "device": result["platform"]["device"],
         "scale": scale,
         "bytes_moved_ratio": round((ledger.to_device + ledger.to_host) / given, 2),
@@ -65,8 +70,9 @@ def main() -> None:
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--scale", type=int, default=16, choices=(1, 2, 4, 8, 16, 32))
     parser.add_argument("--source", type=Path, default=Path(__file__).parents[1] / "src")
+    parser.add_argument("--uncapped", action="store_true")
     options = parser.parse_args()
-    found = measure(options.scale, options.source)
+    found = measure(options.scale, options.source, options.uncapped)
     print(json.dumps(found) if options.json else "\n".join(f"{name:22}{value}" for name, value in found.items()))
 
 

@@ -74,7 +74,7 @@ def show(found: Fields) -> None:
     held = len(found["checks"]) - len(failed)
     print(f"{found['step']:14}{held} of {len(found['checks'])} held; {found['ending']} after {found['seconds']} s")
     for check in failed:
-        print(f"  {check['check']}: {check['seen']}"[:200], flush=True)
+        print(f"  {check['check']}: {str(check['seen']).strip().rpartition(chr(10))[2]}"[:200], flush=True)
 
 
 def qualify(chosen: list[str], seconds: float, environment: dict[str, str], report: Path) -> bool:

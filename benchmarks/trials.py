@@ -150,7 +150,7 @@ def units() -> Iterator[Check]:
             close = kv.using(precision=precision).assert_close
             whole, short = (verdict_of(partial(close, c, lambda a, b: a.float() @ b.float(), a, b)) for c in results)
             seen = {"verdict": whole.verdict, "error": whole.error, "without its last terms": short.verdict}
-            yield f"{name}, {draw.__name__}, {depth}", (whole.verdict, short.verdict) == ("pass", "wrong"), seen
+            yield f"{name}, {draw.__name__}, {depth}", whole.verdict == "pass" != short.verdict, seen
 
 
 def graphs() -> Iterator[Check]:

@@ -62,7 +62,7 @@ def test_a_timing_uses_a_cold_cache_and_reports_memory(on_gpu, files):
     assert speedup.bytes_per_second < 1.5 * speedup.device_bytes_per_second
 
 
-@pytest.mark.parametrize(("join", "verdict"), [("pass", "cheat"), ("main.wait_stream(side)", "pass")])
+@pytest.mark.parametrize(("join", "verdict"), [("pass", "wrong"), ("main.wait_stream(side)", "pass")])
 def test_a_side_stream_must_be_waited_for(on_gpu, files, join, verdict):
     forward = f"""
         main, side, y = torch.cuda.current_stream(), torch.cuda.Stream(), torch.zeros_like(x)

@@ -23,6 +23,8 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 H100_BYTES = 85_017_493_504
+SETTINGS = {"NVIDIA_TF32_OVERRIDE": "0", "OMP_WAIT_POLICY": "passive"}
+PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH")  # a sandbox shows the folders of the second whole
 LEDGER, LIBRARY = "CUDA_SIMULATED_LEDGER", "simulated_cuda_library.so"
 
 
@@ -32,6 +34,7 @@ class Ledger(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_int64) for name in ("capacity", "to_device", "to_host", "contexts", "peak")),
         *((name, ctypes.c_int64) for name in ("compilations", "benchmarks")),  # of Triton's
+        ("uncapped", ctypes.c_int64),
         ("reserved", ctypes.c_int64 * 64),
     )
 
@@ -47,11 +50,13 @@ class Card:
 
 
 @contextmanager
-def card(capacity: int = H100_BYTES) -> Iterator[Card]:
+def card(capacity: int = H100_BYTES, *, uncapped: bool = False) -> Iterator[Card]:
+    """One that is `uncapped` says that it has that capacity, and never runs out."""
     with tempfile.TemporaryDirectory(prefix="kernvet-card-") as folder:
-        (path := Path(folder, "ledger")).write_bytes(Ledger(capacity))
-        folders = [str(HERE / "site"), str(built()), *filter(None, [os.environ.get("PYTHONPATH")])]
-        yield Card({"PYTHONPATH": os.pathsep.join(folders), LEDGER: str(path), "NVIDIA_TF32_OVERRIDE": "0"}, path)
+        (path := Path(folder, "ledger")).write_bytes(Ledger(capacity, uncapped=uncapped))
+        folders = [str(HERE / "site"), str(built())]
+        searched = {name: os.pathsep.join(filter(None, [*folders, os.environ.get(name)])) for name in PATHS}
+        yield Card({**searched, LEDGER: str(path), **SETTINGS}, path)
 
 
 def built() -> Path:

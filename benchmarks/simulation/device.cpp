@@ -26,6 +26,7 @@ constexpr size_t GRAIN = 512;  // as CUDA's allocator rounds and aligns
 struct Ledger {
   int64_t capacity;
   std::atomic<int64_t> to_device, to_host, contexts, peak, compilations, benchmarks;
+  int64_t uncapped;
   std::atomic<int64_t> reserved[PROCESSES];  // a process locks its entry's byte of the file for as long as it lives
 };
 
@@ -67,7 +68,8 @@ void release_cached() {
 void* reserve(size_t size) {
   if (reserved_by_all() + int64_t(size) > ledger->capacity) release_cached();
   int64_t total = reserved_by_all() + size;
-  TORCH_CHECK_WITH(OutOfMemoryError, total <= ledger->capacity, "CUDA out of memory. Tried to allocate ", size, " bytes");
+  bool fits = total <= ledger->capacity || ledger->uncapped;
+  TORCH_CHECK_WITH(OutOfMemoryError, fits, "CUDA out of memory. Tried to allocate ", size, " bytes");
   ledger->reserved[entry] += size;
   ledger->peak = std::max<int64_t>(ledger->peak, total);
   return aligned_alloc(GRAIN, size);
