@@ -18,6 +18,24 @@ def npu(monkeypatch):
     return module
 
 
+def gpu(properties):
+    answers = {"get_device_properties": properties, "mem_get_info": (2**36, 2**36), "memory_reserved": 0}
+    return Mock(**{f"{name}.return_value": answer for name, answer in answers.items()})
+
+
+def test_a_cold_call_is_launched_while_the_flush_runs_and_neither_clock_counts_that(monkeypatch):
+    module = gpu(SimpleNamespace(major=9, minor=0))
+    device, ticks = devices.Cuda("cuda", module), iter([0.0, 0.010])
+    first, start, _ = device._events = [module.first, module.start, module.end]
+    first.elapsed_time.return_value, start.elapsed_time.return_value, device._slack = 8.0, 1.0, 0.0005
+    monkeypatch.setattr(device, "flush", module.flush)
+    monkeypatch.setattr(devices, "perf_counter", ticks.__next__)
+    module.reset_mock()
+    assert device.seconds(module.launch, cold=True) == pytest.approx(0.0015)  # so another stream had work
+    order = ["synchronize", "first.record", "flush", "start.record", "launch", "end.record", "synchronize"]
+    assert [call[0] for call in module.method_calls[:7]] == order
+
+
 def test_the_generic_adapter_finds_selects_and_waits_for_its_device(npu):
     assert devices.choose("auto") == "npu"
     assert not npu.method_calls  # any of them may start a driver, in a process that has yet to fork
@@ -49,7 +67,7 @@ def test_a_device_that_is_not_there(npu, asked, words):
 )
 def test_cuda_allows_its_matrix_units_and_the_tf32_that_torch_uses_by_default(major, minor, expected):
     properties = SimpleNamespace(major=major, minor=minor, total_memory=2**36)
-    module = Mock(**{"get_device_properties.return_value": properties})
+    module = gpu(properties)
     assert devices.Cuda("cuda", module).arithmetic() == expected
 
 
@@ -57,7 +75,7 @@ def test_cuda_allows_its_matrix_units_and_the_tf32_that_torch_uses_by_default(ma
 def test_rocm_allows_its_matrix_units(monkeypatch, name, units):
     monkeypatch.setattr(torch.version, "hip", "7.0")
     properties = SimpleNamespace(major=9, minor=4, gcnArchName=name, total_memory=2**36)
-    module = Mock(**{"get_device_properties.return_value": properties})
+    module = gpu(properties)
     assert devices.Cuda("cuda", module).arithmetic() == Arithmetic(units=units)
 
 
