@@ -8,10 +8,13 @@ from functools import partial
 
 import pytest
 
+from kernvet.batch import cluster, local
 from kernvet.batch.executor import DeviceLost, Executor, Lost, Submission, Turns
 from kernvet.batch.local import places
 from kernvet.batch.pool import MOST_LOSSES, Pool, Waiting
+from kernvet.core.options import Options
 from kernvet.core.result import BadInput, Code
+from kernvet.judge import session as sessions
 from kernvet.judge.account import unjudged
 from kernvet.problems.pair import Pair, Problem
 
@@ -174,6 +177,26 @@ def test_each_gpu_gets_a_job_that_sees_it_alone():
     assert seen("cuda:1", 4, 2, {}) == [("cuda:1", None)] * 2
     assert seen("npu", 2, None, {}) == [("npu:0", None), ("npu:1", None)]
     assert seen("cpu", 1, 3, {}) == [("cpu", None)] * 3
+
+
+def test_eight_gpus_get_many_builders(monkeypatch):
+    monkeypatch.setattr(local, "cores", lambda: 96)
+    monkeypatch.setattr(local, "machine_memory", lambda: 2**40)
+    assert [local.builders(*machine) for machine in (("cuda", 8), ("cuda", 1), ("cpu", 8))] == [48, 6, 1]
+
+
+def test_a_ray_actor_on_a_gpu_has_threads_and_sees_its_own(monkeypatch):
+    monkeypatch.setattr(cluster, "cores", lambda: 96)
+    inherited = {"OMP_NUM_THREADS": "1", "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}
+    assert cluster.on_a_gpu(inherited, [5], 8) == inherited | {"OMP_NUM_THREADS": "12", "CUDA_VISIBLE_DEVICES": "5"}
+    assert cluster.on_a_gpu({"OMP_NUM_THREADS": "3"}, [5], 8) == {"OMP_NUM_THREADS": "3"}
+
+
+def test_jobs_share_out_the_hosts_memory(monkeypatch):
+    monkeypatch.setattr(sessions, "machine_memory", lambda: 2**40)
+    options = Options(device="cuda")
+    limits = [sessions.Session(options, jobs=jobs).allowance(options).memory_bytes for jobs in (1, 8, 1000)]
+    assert limits == [2**39, 2**36, 2**34]
 
 
 def test_no_case_runs_on_a_device_while_a_job_times_on_it(tmp_path):

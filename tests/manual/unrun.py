@@ -45,7 +45,11 @@ def flags_parse(words):
 COMMANDS = {
     r": pip install": ("it would change the environment", extras_exist),
     r": \./dev pytest$": ("it is this run of the tests", ci_does_it),
-    r": python benchmarks/": ("it takes minutes to hours, and may need others' files", script_has_the_flags),
+    r": python benchmarks/simulation ": ("tests/device judges on that device", files_exist),
+    r": python benchmarks/(?!simulation)": (
+        "it takes minutes to hours, and may need others' files",
+        script_has_the_flags,
+    ),
     r"^figures\.md: kernvet ": ("so does a command behind a figure", flags_parse),
     r": kernvet serve ": ("it does not end; tests/service starts one", flags_parse),
     r": kernvet batch .* --ray ": ("it needs a cluster; tests/batch/test_ray.py starts one", flags_parse),
