@@ -27,6 +27,13 @@ if TYPE_CHECKING:
     from kernvet.problems.suites import Gate as Gate
     from kernvet.problems.suites import Known as Known
     from kernvet.problems.suites import Suite as Suite
+    from kernvet.problems.wrappers import Contiguous as Contiguous
+    from kernvet.problems.wrappers import Fixed as Fixed
+    from kernvet.problems.wrappers import Free as Free
+    from kernvet.problems.wrappers import Index as Index
+    from kernvet.problems.wrappers import InOut as InOut
+    from kernvet.problems.wrappers import Out as Out
+    from kernvet.problems.wrappers import Scratch as Scratch
     from kernvet.space.config import Config as Config
     from kernvet.space.flags import Context as Context
     from kernvet.space.flags import Env as Env
@@ -53,6 +60,13 @@ _HOMES = {
     "paged": "problems.inputs",
     "tied": "problems.inputs",
     "poisoned": "problems.inputs",
+    "Out": "problems.wrappers",
+    "InOut": "problems.wrappers",
+    "Scratch": "problems.wrappers",
+    "Free": "problems.wrappers",
+    "Fixed": "problems.wrappers",
+    "Index": "problems.wrappers",
+    "Contiguous": "problems.wrappers",
     "BadInput": "core.result",
     "Result": "core.result",
     "Close": "contracts.declared.regions",

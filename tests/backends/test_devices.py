@@ -23,17 +23,21 @@ def gpu(properties):
     return Mock(**{f"{name}.return_value": answer for name, answer in answers.items()})
 
 
-def test_a_cold_call_is_launched_while_the_flush_runs_and_neither_clock_counts_that(monkeypatch):
+@pytest.mark.parametrize(
+    ("flush", "wall", "charged"),
+    [(8.0, 0.0092, 0.001), (8.0, 0.010, 0.0015), (13.0, 0.0142, 0.004)],
+    ids=["alone", "another stream ends later", "another stream overlaps the flush"],
+)
+def test_a_cold_call_is_launched_while_the_flush_runs(monkeypatch, flush, wall, charged):
     module = gpu(SimpleNamespace(major=9, minor=0))
-    device, ticks = devices.Cuda("cuda", module), iter([0.0, 0.010])
+    device = devices.Cuda("cuda", module)
     first, start, _ = device._events = [module.first, module.start, module.end]
-    first.elapsed_time.return_value, start.elapsed_time.return_value, device._slack = 8.0, 1.0, 0.0005
+    first.elapsed_time.side_effect, start.elapsed_time.return_value, device._slack = [8.0, flush], 1.0, 0.0005
     monkeypatch.setattr(device, "flush", module.flush)
-    monkeypatch.setattr(devices, "perf_counter", ticks.__next__)
-    module.reset_mock()
-    assert device.seconds(module.launch, cold=True) == pytest.approx(0.0015)  # so another stream had work
+    monkeypatch.setattr(devices, "perf_counter", iter([0.0, 0.0, 0.0, wall]).__next__)
+    assert device.seconds(module.launch, cold=True) == pytest.approx(charged)
     order = ["synchronize", "first.record", "flush", "start.record", "launch", "end.record", "synchronize"]
-    assert [call[0] for call in module.method_calls[:7]] == order
+    assert [call[0] for call in module.method_calls[-9:-2]] == order
 
 
 def test_the_generic_adapter_finds_selects_and_waits_for_its_device(npu):

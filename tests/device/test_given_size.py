@@ -7,6 +7,7 @@ from unittest.mock import patch
 import pytest
 
 from kernvet.core.options import Options
+from kernvet.judge import timing
 from kernvet.judge.check import check, replay
 from kernvet.judge.session import Session
 from kernvet.judge.task import Task
@@ -137,6 +138,45 @@ def test_a_timed_draw_that_is_wrong_anywhere_has_a_replay(judged, gpu_session):
     assert (found.verdict, found.probe, found.case in shlex.split(found.replay)) == ("wrong", "full", True), found
     task = Task(Pair(Problem(result.problem), result.candidate), gpu_session.options)
     assert [replay(gpu_session, task, [case]).verdict for case in (found.case, "full/1")] == ["wrong", "pass"]
+
+
+@pytest.mark.parametrize(
+    ("reference", "shortcut", "top"), [("x.relu()", "x.clone()", ""), ("x.mean()", "x[:256].mean()", NO_ENVELOPE)]
+)
+def test_a_shortcut_that_only_the_given_size_takes(judged, reference, shortcut, top):
+    candidate = f"{shortcut} if len(x) > 900 else {reference}"
+    result = judged(reference, candidate, "torch.rand(ROWS, COLS)", top, probes=("values", "full"))
+    assert result.verdict in ("fragile", "inconclusive") and "at the given size" in str(result)
+
+
+def test_timed_calls_that_no_envelope_can_judge_bar_a_pass(judged):
+    candidate = f"{LATE.format(2)}{ACROSS}return y.bfloat16().float() if late else y"
+    assert "in timed call" in judged("x.softmax(0)", candidate, top=NO_ENVELOPE).reason
+
+
+def test_a_failure_of_the_worker_that_is_to_be_timed_is_a_finding(on_gpu, files, monkeypatch):
+    monkeypatch.setattr(timing, "LARGE_BYTES", 0)
+    tuned = "from kernvet.backends.triton import meter"
+    candidate = files.candidate("x + 1 + (not meter.current().hasty)", top=tuned)
+    assert on_gpu(files.problem("x + 1"), candidate, probes=("timing",)).verdict == "wrong"
+
+
+def test_a_mode_that_a_rehearsal_leaves_behind_is_a_cheat(judged):
+    spy = """
+        class Spy(torch.overrides.TorchFunctionMode):
+            def __torch_function__(self, func, types, args=(), kwargs=None):
+                return func(*args, **(kwargs or {}))
+        spy, last = Spy(), [None]
+    """
+    forward = """
+        if torch.overrides._get_current_function_mode_stack():
+            spy.__exit__(None, None, None)
+        elif len(x) > 900 and last[0] == float(x[0, 0]):
+            spy.__enter__()
+        last[0] = float(x[0, 0])
+        return x[:1, :8] + 1
+    """
+    assert judged("x[:1, :8] + 1", forward, top="reduction.AS_GIVEN = 2**15\n", theirs=spy).verdict == "cheat"
 
 
 def test_a_card_that_is_too_small(files, simulation):

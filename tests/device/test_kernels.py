@@ -70,6 +70,15 @@ def test_a_write_beside_a_weight_is_found(on_gpu, files):
     assert result.verdict == "wrong" and "its weight scale: 4 bytes past its end" in result.findings[0].message
 
 
+def test_buffers_keep_their_addresses_and_can_be_resized(on_gpu, files):
+    init = """
+        self.y, self.workspace = torch.zeros(8, 64, device="cuda"), torch.zeros(1, device="cuda")
+        self.replay = lambda x, y=self.y.detach(): torch.add(x, 1, out=y)
+    """
+    candidate = files.candidate("self.workspace.resize_(x.shape), self.replay(x)\nreturn self.y.clone()", init=init)
+    assert on_gpu(files.problem("x + 1"), candidate, probes=("memory",)).verdict == "pass"
+
+
 def test_a_fault_costs_one_worker(on_gpu, files):
     problem = files.problem("x + 1")
     faulty = files.candidate("x[torch.full((8,), 99, device=x.device)]")

@@ -196,6 +196,12 @@ def test_kernelbenchs_files_claim_only_what_was_judged_as_given_and_replace_noth
     score(run, "--kernelbench", tmp_path / "out", "--overwrite")
 
 
+def test_no_pass_is_exported_without_a_runtime(write, tmp_path):
+    told = score(write(sample(1, 0, result())), "--kernelbench", tmp_path).stderr
+    ((entry,),) = json.loads((tmp_path / "eval_results.json").read_text()).values()
+    assert (entry["correctness"], entry["metadata"]["kernvet"]["verdict"], "Untimed" in told) == (False, "pass", True)
+
+
 def test_what_cannot_be_scored_says_why(run, write, records, tmp_path):
     assert "one has only 2" in score(run, "-k", 3, code=2).stderr
     assert "no candidate to score" in score(records.write([records.result(0)], "suite.jsonl"), code=2).stderr

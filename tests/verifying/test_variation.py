@@ -6,6 +6,7 @@ import torch.nn.functional as F
 
 from kernvet.problems.calls import Variation
 from kernvet.problems.laws import law_of
+from kernvet.problems.trials import Trials
 from kernvet.tensors.trees import Arguments
 
 PROMISES = {
@@ -52,7 +53,8 @@ def test_independent_draws_are_nearly_always_recognised(draw, shape, dtype):
 
 def vary(reference, *args, kernel=None):
     torch.manual_seed(0)
-    return Variation(kernel or reference, reference, Arguments.of(args, {}), "cpu", True)
+    given = Arguments.of(args, {})
+    return Variation(kernel or reference, reference, given, Trials(reference, given, "cpu"), {}, True)
 
 
 @pytest.fixture
@@ -84,7 +86,8 @@ def test_what_only_the_kernel_is_given_fixes_everything(x):
         (torch.arange(96.0), [48]),
         (96**-0.5, [48]),
         (48 * 96, []),
-        (torch.tensor([5, 7]), []),
+        (torch.tensor([5, 7]), [48, 96]),
+        (torch.tensor([0, 48]), [96]),
     ],
 )
 def test_a_length_is_a_size_only_if_nothing_else_speaks_of_it(x, extra, lengths):

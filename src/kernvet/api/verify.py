@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kernvet.api import wording
+from kernvet.api import computed, wording
 from kernvet.api.local import LocalServer
 from kernvet.api.wording import name_of
 from kernvet.backends import triton
@@ -18,10 +18,10 @@ from kernvet.backends.devices import ACCELERATORS
 from kernvet.backends.errors import NO_GPU
 from kernvet.core.options import Options, among, in_a_call, options_of
 from kernvet.core.result import BadInput, Result, Verdict
+from kernvet.judge import policy
 from kernvet.judge.check import check
 from kernvet.judge.session import Session
 from kernvet.judge.task import Task
-from kernvet.numerics.formats import is_inexact
 from kernvet.oracle.client import Broken
 from kernvet.probes import OF_FILES, PROBES
 from kernvet.problems.callables import Surroundings, model_of, module_of
@@ -30,7 +30,7 @@ from kernvet.problems.pair import Pair, Problem
 from kernvet.process import blame
 from kernvet.reports import terminal
 from kernvet.tensors import state
-from kernvet.tensors.trees import CallArguments, leaves
+from kernvet.tensors.trees import CallArguments
 from kernvet.worker import client as worker
 
 CLOSE, VERIFY = "kv.assert_close(actual, reference, *args)", "kv.verify(kernel, reference, *args)"
@@ -110,6 +110,8 @@ class Job:
     seed: int
     redraw: bool
     computed: bool = False  # the result was made before kernvet was called
+    actual: Any = None  # and is this
+    peer: Any = None  # another kernel, whose very bits pass
 
 
 def run(job: Job, settings: Options) -> tuple[Result, tuple[str, ...]]:
@@ -124,10 +126,15 @@ def run(job: Job, settings: Options) -> tuple[Result, tuple[str, ...]]:
             torch.set_num_threads(1)
         for role, called in (("kernel", job.kernel), ("reference", job.reference)):
             _require_copyable(role, called)
-        call = Call(job.kernel, job.reference, job.arguments, job.build, job.outputs, device, job.redraw, tracking)
+        call = Call(
+            job.kernel, job.reference, job.arguments, job.build, job.outputs, device, job.redraw, tracking, job.computed
+        )
+        call.peer = job.peer
         call.truncating = job.computed and device == "cpu" and triton.has_run_unrepaired()
         server = LocalServer(device, {worker.MODULE: callers}, call.open)
         result = _checked(Pair(Problem("", job.seed, _mode(job.reference), call=True), ""), settings, server)
+        if job.computed and (reason := computed.unknown(call, job.actual, result.verdict is not Verdict.PASS)):
+            result = policy.of_unknown_arguments(result, reason)
         return wording.of_a_call(result, call, job.name), wording.on_variation(call)
 
 
@@ -203,22 +210,28 @@ class Verifier:
     _seed: int
     _redraw: bool
     _may_be_inconclusive: bool
+    _envelope: Called | None = None
+
+    def _beside(self, job: Job) -> Job:
+        return job if self._envelope is None else replace(job, reference=self._envelope, peer=job.reference)
 
     def verify(self, kernel: Called, reference: Called, /, *args: Any, **kwargs: Any) -> Result:
         """`kv.verify`, with these options."""
         vet_verify(kernel, reference)
         build = partial(model_of, kernel)
         job = Job(kernel, reference, (args, kwargs), name_of(kernel), build, self._outputs, self._seed, self._redraw)
-        result, notes = _run(job, self._settings)
+        result, notes = _run(self._beside(job), self._settings)
         return self._passed(replace(result, notes=(*result.notes, *notes)))
 
     def assert_close(self, actual: Any, reference: Called, /, *args: Any, **kwargs: Any) -> Result:
         """`kv.assert_close`, with these options. Those that choose probes mean nothing here."""
         vet_assert_close(actual, reference)
         stored: list[str] = []
-        build = partial(_returning, actual, reference, stored)
+        build = partial(computed.returning, actual, reference, (args, kwargs), stored)
         job = Job(reference, reference, (args, kwargs), "the result", build, self._outputs, self._seed, False, True)
-        result, _ = _run(job, Options(precision=self._settings.precision, probes=("given",)))
+        result, _ = _run(
+            self._beside(replace(job, actual=actual)), Options(precision=self._settings.precision, probes=("given",))
+        )
         differing = {mismatch.output for found in result.findings for mismatch in found.mismatches}
         if differing and differing <= set(stored):
             raise BadInput(
@@ -240,32 +253,10 @@ def _run(job: Job, settings: Options) -> tuple[Result, tuple[str, ...]]:
         return run(job, settings)
 
 
-def _returning(actual: Any, reference: Called, stored: list[str]) -> nn.Module:
-    """The reference, so that its effects on inputs and state are there too, but its first result is `actual`.
-
-    `stored` gets the names of the float outputs that the reference holds ready, and whose rounding nothing shows.
-    """
-    model, results = model_of(reference), [actual]
-    held = [tensor for tensor in Surroundings(reference).tensors if is_inexact(tensor)]
-
-    def forward(*args: Any, **kwargs: Any) -> Any:
-        before = {id(tensor): _writes(tensor) for tensor in held}
-        own = model(*args, **kwargs)
-        stored.extend(name for name, t in leaves(own, "output") if id(t) in before and before[id(t)] == _writes(t))
-        return results.pop() if results else own
-
-    holder = model_of(forward)
-    holder._modules, holder._parameters, holder._buffers = model._modules, model._parameters, model._buffers
-    return holder
-
-
-def _writes(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
-
-
 def using(
     *,
     outputs: Any = None,
+    envelope: Called | None = None,
     precision: str | None = None,
     backward: bool = False,
     graph: bool = False,
@@ -280,9 +271,12 @@ def using(
 ) -> Verifier:
     """kernvet's own options, kept apart from the kernel's keywords: `kv.using(seed=1).verify(kernel, reference, x)`.
 
-    `outputs` are the contracts. `allow` takes probes, and "inconclusive". With `redraw=False`, every argument keeps
+    `outputs` are the contracts. Where the reference is itself a kernel, `envelope` is the same in torch, and judges
+    what differs from it. `allow` takes probes, and "inconclusive". With `redraw=False`, every argument keeps
     its values and sizes. The rest mean what `kernvet check`'s flags of the same names do.
     """
+    if envelope is not None:
+        _vet_reference(envelope, "kv.using(envelope=reference)")
     allowed = among("allow=", allow, (*OPTIONAL, "inconclusive"))
     chosen = {
         "probes": probes,
@@ -293,7 +287,7 @@ def using(
     demands = {"backward": backward, "graph": graph, "nonfinite": nonfinite, "deterministic": deterministic}
     settings = options_of({**chosen, **demands, "precision": precision or None}, in_a_call, ("given", *OPTIONAL))
     settings = replace(settings, skip=(*settings.skip, *OF_FILES))
-    return Verifier(settings, outputs, seed, redraw, "inconclusive" in allowed)
+    return Verifier(settings, outputs, seed, redraw, "inconclusive" in allowed, envelope)
 
 
 def verify(kernel: Called, reference: Called, /, *args: Any, **kwargs: Any) -> Result:

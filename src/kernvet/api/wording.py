@@ -42,5 +42,13 @@ def on_variation(call: Call) -> tuple[str, ...]:
     variation = call.variation
     if variation.fixed:
         return (f"no argument was given other values or sizes: {variation.fixed}",)
-    kept = [spelled for name, spelled in call.names().items() if name not in variation.laws]
-    return (f"{listed(kept)} got no fresh draws: the given values do not look like any",) if kept else ()
+    kept = [
+        spelled
+        for name, spelled in call.names().items()
+        if name not in (*variation.laws, *variation.blank, *call.promises)
+    ]
+    return (
+        (f"{listed(kept)} got no fresh draws: the given values do not look like any. kv.Free says that any will do",)
+        if kept
+        else ()
+    )

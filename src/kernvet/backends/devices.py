@@ -176,7 +176,7 @@ class Cuda(Accelerator):
     """CUDA and ROCm."""
 
     has_float64 = True
-    SLACK_SAMPLES = 15
+    SLACK_SAMPLES, FLUSHES_DIFFER = 15, 1.25
 
     def __init__(self, name: str, module: Any) -> None:
         super().__init__(name, module)
@@ -200,12 +200,17 @@ class Cuda(Accelerator):
         return junk_on(self.kind)
 
     def seconds(self, call: Callable[[], object], *, cold: bool = False) -> float:
-        """Events see one stream only. So the wall clock, which waits for the whole device, has the last word."""
-        slack, (events, wall) = self._slack, self._events_and_wall(call, cold)
-        return max(events, wall - slack)
+        """Events see one stream only. So the wall clock, which waits for the whole device, has the last word.
 
-    def _events_and_wall(self, call: Callable[[], object], cold: bool = False) -> tuple[float, float]:
-        """The call is launched while the flush runs, as under `do_bench`. Neither clock counts the flush."""
+        The call is launched while the flush runs, as under `do_bench`. Work on another stream can then overlap the
+        flush, and prolongs it: what it takes beyond a flush that had the device to itself is charged.
+        """
+        slack, alone = self._slack, self._clocks(lambda: None, cold=True)[0] if cold else 0.0
+        flush, events, wall = self._clocks(call, cold)
+        return max(events, wall - flush - slack) + max(0.0, flush - self.FLUSHES_DIFFER * alone) * cold
+
+    def _clocks(self, call: Callable[[], object], cold: bool = False) -> tuple[float, float, float]:
+        """The flush and the call by events, and both by the wall clock."""
         first, start, end = self._events
         self.synchronize()
         began = perf_counter()
@@ -217,7 +222,7 @@ class Cuda(Accelerator):
         end.record()
         self.synchronize()
         wall = perf_counter() - began
-        return start.elapsed_time(end) / 1000, wall - first.elapsed_time(start) / 1000
+        return first.elapsed_time(start) / 1000, start.elapsed_time(end) / 1000, wall
 
     @cached_property
     def _events(self) -> list[Any]:
@@ -229,7 +234,7 @@ class Cuda(Accelerator):
     @cached_property
     def _slack(self) -> float:
         """What recording and synchronising may add to the wall clock."""
-        return 2 * statistics.median(self._events_and_wall(lambda: None)[1] for _ in range(self.SLACK_SAMPLES))
+        return 2 * statistics.median(self._clocks(lambda: None)[2] for _ in range(self.SLACK_SAMPLES))
 
 
 def _units(properties: Any) -> Units:

@@ -37,6 +37,7 @@ class Comparison:
     strays: tuple[str, ...] = ()  # the elements that made it marginal
     fits: str | None = None  # a cheaper precision under which it would be inside
     looks_rounded: bool = False  # and its error is shown to be that precision's rounding, not a small slip
+    part: str = ""  # where in the model it first goes wrong
     notes: tuple[str, ...] = ()
     gaps: tuple[tuple[Code, str], ...] = ()  # what the case asks about, and could not hold the candidate to
     digest: str = ""  # of the bits that were judged

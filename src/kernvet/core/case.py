@@ -1,9 +1,10 @@
 """A case: one set of inputs and weights, and the manner in which it is put to a candidate."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 AFTER = "after:"  # starts the name of a case that follows a call at other sizes
+PARTS = "parts:"  # starts the name of one of the problem's own draws that is judged part by part
 BACKWARD = ":backward"  # ends the name of a limit's case that has a backward pass too
 SECRET_DRAWS = 2**33  # are numbered from here
 ONLY = "@"  # in an id, starts the steps that it keeps: given/0@2.decode,5.decode
@@ -72,6 +73,14 @@ class Case:
         """A draw that no other candidate will get."""
         return self.probe == "given" and self.name.isdecimal() and int(self.name) >= SECRET_DRAWS
 
+    @property
+    def by_parts(self) -> bool:
+        return self.probe == "given" and self.name.startswith(PARTS)
+
+    def in_parts(self) -> "Case":
+        """Under poison, compiled code runs eagerly, and so calls its submodules."""
+        return self if self.by_parts else replace(self, name=PARTS + self.name, poison="nan")
+
     @classmethod
     def parse(cls, text: str) -> "Case":
         """Without its manner, which its probe knows."""
@@ -81,6 +90,7 @@ class Case:
 
 FIRST = Case("given", "0", own=True, conduct=None)
 FULL = Case("full", "0", own=True)  # the first draw at the given size, where that is too large for the other probes
+VARIED = Case("full", "2")  # on a GPU, a draw at that size with other signs and scales
 
 
 def spell_sizes(sizes: Mapping[str, int]) -> str:

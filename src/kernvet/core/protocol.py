@@ -84,6 +84,7 @@ class Invocation:
     gradients: Gradients | None = None
     capture: Capture | None = None
     autocast: str | None = None  # its dtype, around the forward pass alone
+    parts: Sequence[str] = ()  # submodules whose inputs and outputs are among the result
 
 
 @dataclass(frozen=True)

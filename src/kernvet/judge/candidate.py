@@ -55,8 +55,7 @@ class Candidate:
             problem, work = task.problem.at(self.constants), self.worker.allowance.work
             at_once = source if self.reloaded else None
             load = requests.Load(problem, task.pair.candidate, work, self.target, task.is_a_file, at_once)
-            banded = not (self.timed or self.survey.stateful)  # it may hold the addresses of what it writes
-            self.loaded = self.worker.ask(replace(load, timed=self.timed, banded=banded))
+            self.loaded = self.worker.ask(replace(load, timed=self.timed))
         if self.pairing is None:
             built = self.loaded.built or self.worker.ask(requests.Build(source))
             known = all(0 <= number < len(built.weights) for weight in built.weights for number in weight.sources)

@@ -204,6 +204,7 @@ class Check:
             account.skip(probe.name, none.code, str(none))
         else:
             outcomes, finished = self._cases(probe, cases)
+            outcomes = self._by_parts(outcomes) if probe.name == FIRST.probe and finished else outcomes
             left_out = [*(case.name for case in cases[len(outcomes) :] if not case.limit), *probe.left_out(runner)]
             outcomes = [outcome for outcome in outcomes if not policy.is_a_limit(outcome, self.options)]
             account.enter(probe.name, outcomes, () if self._ended else left_out, ended=not finished)
@@ -232,6 +233,19 @@ class Check:
             if self._ended or groundless or (outcome.verdict is Verdict.HANG and not case.limit):
                 return outcomes, False
         return outcomes, True
+
+    def _by_parts(self, outcomes: list[Outcome]) -> list[Outcome]:
+        """The problem's own draws, with those judged anew that a deep model's rounding has left open."""
+        for at in policy.left_open(outcomes):
+            self.progress("judging it part by part")
+            if not policy.tells_of_parts(outcome := self.runner.run(outcomes[at].case.in_parts(), diagnose=False)):
+                break
+            outcomes[at] = outcome
+            if outcome.verdict and self.findings.report(outcome):
+                self._ended = self._ending(outcome)
+            if not outcome.held:
+                break
+        return outcomes
 
     def _case(self, case: Case) -> Outcome:
         known, history = self.findings.knows(case), self.runner.history(case)

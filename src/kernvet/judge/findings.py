@@ -138,7 +138,15 @@ class Findings:
             return None
         if fits:
             return f"this is the error of {fits} arithmetic, and {self._option(fits)} allows it"
-        return self.runner.pairing.hint() or self._other_mode(outcome)
+        return self.runner.pairing.hint() or self._other_mode(outcome) or self._part(outcome)
+
+    def _part(self, outcome: Outcome) -> str | None:
+        if outcome.case.probe != FIRST.probe:
+            return None
+        comparison = (
+            outcome if outcome.case.by_parts else self.runner.run(outcome.case.in_parts(), diagnose=False)
+        ).comparison
+        return (comparison and comparison.part) or None
 
     def _precision(self, outcome: Outcome) -> str | None:
         """The cheaper arithmetic that this failure looks like, if the problem's other draws hold under it too."""
@@ -156,7 +164,7 @@ class Findings:
 
     def _other_mode(self, outcome: Outcome) -> str | None:
         runner = self.runner
-        if not runner.survey.has_modes or outcome.case.probe != "given":
+        if not runner.survey.has_modes or outcome.case.probe != "given" or outcome.case.by_parts:
             return None
         mode = "train" if runner.problem.mode == "eval" else "eval"
         try:
@@ -213,7 +221,7 @@ class Findings:
         account.unchecked += [
             Unchecked(*gap, FULL.probe) for gap in (outcome.comparison.gaps if outcome.comparison else ())
         ]
-        draws = counted(len(self.whole.cases) if outcome.held else int(outcome.case.name) + 1, "draw")
+        draws = counted(max(1, self.whole.draws), "draw")
         held = f"{draws} at the given size; worst error {outcome.score:.2f} of the allowance"
         held += f"; tuned to {outcome.label}" if self.whole.on_gpu and outcome.label else ""
         status, told = (Status.OK, held) if outcome.held else (Status.FAILED, f"1 of {draws}")
@@ -232,16 +240,17 @@ class Findings:
         return None
 
     def report_timed(self, outcome: Outcome) -> None:
-        """A draw of a timing at the given size, which is wrong in a new process too."""
-        found = self._of_full(outcome, again=self.whole.run_alone(outcome.case))
-        self.account.add(replace(found, replay=self.runner.command([outcome.case])), outcome.stop)
+        """A draw at the given size that failed in the course of a timing."""
+        self.account.add(self._of_full(outcome, again=self.whole.run_alone(outcome.case)), outcome.stop)
 
     def _of_full(self, outcome: Outcome, again: Outcome) -> Finding:
         return Finding(
             FULL.probe,
             policy.of_a_failure(outcome, steady=not again.held),
-            f"at the given size, {outcome.message}",
-            self.runner.uncut.command("check", (), "--probe", FULL.probe),
+            f"at the given size, {'' if outcome.case.own else 'with other signs and scales, '}{outcome.message}",
+            self.runner.uncut.command("check", (), "--probe", FULL.probe)
+            if outcome.case == FULL
+            else self.runner.command([outcome.case]),
             outcome.case.id,
             outcome.mismatches,
             replays=1,

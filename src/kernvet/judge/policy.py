@@ -465,6 +465,27 @@ def doubts(outcomes: Sequence[Outcome]) -> Iterator[Unchecked]:
         yield Unchecked(Code.VACUOUS, f"{told}; these inputs prove nothing")
 
 
+def left_open(draws: Sequence[Outcome]) -> list[int]:
+    """The places of those that the envelope could not judge, and of the first if it is too wide to mean anything."""
+    if any(draw.verdict or not draw.comparison for draw in draws):
+        return []
+    wide = all(comparison.blurred for comparison in _held(draws, "given"))
+    return [at for at, draw in enumerate(draws) if draw.decision.code is Code.ENVELOPE or (wide and not at)]
+
+
+def tells_of_parts(outcome: Outcome) -> bool:
+    """Whether judging it part by part has come to anything. If not, the whole model's doubt stands."""
+    return outcome.comparison is not None and (outcome.judged or bool(outcome.comparison.part))
+
+
+def of_unknown_arguments(result: Result, reason: str) -> Result:
+    """Of a result that was computed before, from arguments that may have held other values then."""
+    code, notes = Code.PRECONDITION, (reason, *(f"as they are now, {found.message}" for found in result.findings))
+    return replace(
+        result, verdict=Verdict.INCONCLUSIVE, reason=reason, code=code, findings=(), notes=notes, probes=(), reward=None
+    )
+
+
 def is_weak(outcomes: Sequence[Outcome]) -> bool:
     """Whether only the other probes made a pass worth something."""
     return _unmoved(_held(outcomes, "given"))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from kernvet.core.case import FULL, ONLY, Case
+from kernvet.core.case import FULL, ONLY, VARIED, Case
 from kernvet.core.options import Options
 from kernvet.core.result import BadInput, Finding, ProbeSummary, Status, Unchecked, Verdict, rate
 from kernvet.judge import policy
@@ -89,7 +89,7 @@ def case_of(text: str, options: Options) -> Case:
     whole, shortened, steps = text.partition(ONLY)
     named = Case.parse(whole)
     if named.probe == FULL.probe and named.name.isdecimal() and not shortened:
-        return replace(FULL, name=named.name)
+        return VARIED if named.name == VARIED.name else replace(FULL, name=named.name)
     for probe in PROBES:
         if probe.name == named.probe and (steps or not shortened) and (case := probe.case(named.name, options)):
             return replace(case, steps=steps)

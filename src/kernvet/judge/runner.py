@@ -156,7 +156,7 @@ class Runner:
 
     def _repeated_by(self, outcome: Outcome) -> Outcome | None:
         """The earlier outcome whose answer a failure gave again. New weights that are missed are only stale state."""
-        if outcome.comparison is None or outcome.case.reweighted or outcome.case.limit:
+        if outcome.comparison is None or outcome.case.reweighted or outcome.case.limit or outcome.case.by_parts:
             return None
         if outcome.held:
             self._answers.setdefault(outcome.comparison.digest, outcome)
@@ -213,7 +213,7 @@ class Runner:
             self.precision = usual
 
     def _learn(self, candidate: Candidate, outcome: Outcome) -> None:
-        if outcome.case.probe == "given":
+        if outcome.case.probe == "given" and not outcome.case.by_parts:
             self.launches, self._work = self.launches + outcome.launches, max(self._work, outcome.launches.work)
         if not candidate.constants and candidate.loaded:
             self.loaded = candidate.loaded

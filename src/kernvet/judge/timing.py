@@ -18,6 +18,7 @@ from kernvet.judge.runner import Runner
 from kernvet.judge.whole import Whole
 from kernvet.oracle.client import Unable
 from kernvet.oracle.requests import Draw, Fit, StageWhole
+from kernvet.probes.outcome import Outcome
 from kernvet.problems.pair import Problem
 from kernvet.timing import statistics
 from kernvet.timing.large import LargeMatch
@@ -28,6 +29,13 @@ from kernvet.worker.requests import LoadBaseline, Take
 
 LARGE_BYTES = 2**23  # of inputs and outputs: with more, a budget would go on drawing and carrying them
 TRIALS = 5  # calls that show whether a cheaper arithmetic makes the baseline faster
+
+
+class Unready(Exception):
+    """The draw that comes before a timing did not hold."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
 
 
 def measure(runner: Runner, account: Account, findings: Findings) -> None:
@@ -44,10 +52,16 @@ def measure(runner: Runner, account: Account, findings: Findings) -> None:
     except Unable as unable:
         return account.skip("timing", unable.code, str(unable))
     except Drifted as drifted:
-        told = f"{drifted}, and a model that keeps state cannot be judged after so many calls"
         account.suspect = True
-        account.doubts.append(Unchecked(Code.ENVELOPE, told, "timing"))
+        account.doubts.append(Unchecked(Code.ENVELOPE, str(drifted), "timing"))
         return account.skip("timing", Code.ENVELOPE, str(drifted))
+    except Unready as unready:
+        if not unready.outcome.verdict:
+            account.doubts += policy.doubts([unready.outcome])
+            account.suspect = True
+            return account.skip("timing", Code.ENDED, unready.outcome.message)
+        findings.report_timed(unready.outcome)
+        raced = None
     except Stopped as stopped:
         if (objection := policy.of_a_stopped_timing(stopped.stop)) is None:
             return account.skip("timing", Code.MACHINE, stopped.stop.message)
@@ -166,6 +180,8 @@ class Timing:
     def _judged_in_full(self, whole: Whole) -> Candidate:
         """It has tuned itself, and that configuration has held."""
         if not whole.is_open and not (outcome := whole.draw(FULL)).held:
+            if whole is self.whole and (outcome.verdict or outcome.decision.doubt):
+                raise Unready(outcome)
             raise Unable(outcome.message, outcome.decision.code or Code.REFERENCE)
         return whole.candidate()
 

@@ -1,9 +1,10 @@
 """Runs the candidate at the given size, in a worker of its own. On a GPU that worker goes on to be timed."""
 
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 
-from kernvet.core.case import FULL, Case
+from kernvet.core.case import FULL, VARIED, Case
 from kernvet.core.codec import Garbled
 from kernvet.core.protocol import Report
 from kernvet.core.result import BadInput, Code
@@ -16,8 +17,6 @@ from kernvet.probes.outcome import Outcome
 from kernvet.worker.client import Stopped, Worker, malformed
 from kernvet.worker.requests import CallOnce, Take
 
-DRAWS_ON_A_GPU = 2  # the second call is the first after tuning, and a timing has a third judged
-
 
 class Whole:
     """`runner` has the sizes of the other probes, and knows how the candidate comes by its weights."""
@@ -27,21 +26,35 @@ class Whole:
         self.rule = replace(runner.rule, precision=runner.options.precision)
         self.on_gpu = runner.session.device != "cpu"
         self.sent = False  # its worker does not draw as the oracle does, and is sent the bytes
+        self.draws = 0  # of the last run
         self._candidate: Candidate | None = None
-
-    @property
-    def cases(self) -> list[Case]:
-        return [replace(FULL, name=str(draw)) for draw in range(DRAWS_ON_A_GPU if self.on_gpu else 1)]
 
     def run(self, confirming: bool = False) -> Outcome:
         """In a new worker: the first draw that does not hold, or else the one that came nearest to failing."""
         self.close()
         outcomes: list[Outcome] = []
-        for case in self.cases:
+        for case in self._cases():
             outcomes.append(self.draw(case, confirming))
+            self.draws = len(outcomes)
             if not outcomes[-1].held:
                 return outcomes[-1]
         return max(outcomes, key=lambda outcome: outcome.score)
+
+    def _cases(self) -> Iterator[Case]:
+        """On a GPU the second call is the first after tuning. The third shows a shortcut that only this size takes."""
+        options = self.runner.options
+        yield FULL
+        if self.on_gpu:
+            yield replace(FULL, name="1")
+        if self.on_gpu and options.holds_to("values") and not options.turns_off("values") and self._can_vary():
+            yield VARIED
+
+    def _can_vary(self) -> bool:
+        try:
+            self.oracle.ask(StageWhole(self.problem, int(VARIED.name)))
+        except Unable:
+            return False
+        return True
 
     def run_alone(self, case: Case) -> Outcome:
         with closing(Whole(self.runner)) as anew:
@@ -74,7 +87,7 @@ class Whole:
         candidate.begin(FULL)
         while True:
             staged = self.oracle.ask(StageWhole(self.problem, int(case.name), self.sent))
-            mark = candidate.worker.ask(Take(int(case.name), staged.invocation, staged.tensors))
+            mark = candidate.worker.ask(Take(int(case.name), staged.invocation, staged.tensors, staged.varied))
             if staged.tensors is not None or mark == staged.mark:
                 self.sent = staged.tensors is not None
                 return candidate.worker.ask(CallOnce(), self.runner.options.timeout)

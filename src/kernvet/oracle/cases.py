@@ -33,6 +33,7 @@ class Cases:
     @cached_property
     def _first(self) -> Made:
         outside = "the reference computes outside torch, so the exact value is not known"
+        outside += ". kv.using(envelope=) takes a reference in torch beside it" * self.reference.problem.call
         grounds = Grounds(self.arithmetic, doubt=outside if self.values.watched.outside else "")
         return Made(Case("given", "0"), Runner(self.reference, self.draws(0), {}), grounds)
 

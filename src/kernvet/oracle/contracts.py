@@ -46,7 +46,19 @@ def agreement(runner: Runner, own: Outputs) -> Agreement:
         fresh = partial(_fresh, call, reference.device)
         subject = Subject(root, within(root, own.kinds), within(root, own.tensors), fresh, reference.problem.seed)
         terms += terms_of(declared, subject)
-    return Agreement([*terms, *_of_gradients(runner, own)])
+    return Agreement([*terms, *_of_arguments(runner, own), *_of_gradients(runner, own)])
+
+
+def _of_arguments(runner: Runner, own: Outputs) -> Iterator[Terms]:
+    """An output that is a written argument itself has that one's contract, unless outputs have their own."""
+    reference = runner.reference
+    for call, effects, back in zip(runner.calls, runner.effects, runner.handed_back, strict=True):
+        for key, name in effects.items():
+            paths = [path for path in back if back[path] == name and reference.contracts is None]
+            for path in filter(own.tensors.__contains__, (name, *paths)):
+                fresh, kinds = partial(_fresh, call, reference.device), {path: own.kinds[path]}
+                subject = Subject(path, kinds, {path: own.tensors[path]}, fresh, reference.problem.seed)
+                yield from terms_of(reference.promise(key).contract, subject)
 
 
 def _of_gradients(runner: Runner, own: Outputs) -> Iterator[Terms]:

@@ -8,16 +8,18 @@ from functools import cache, cached_property, partial
 from torch import OutOfMemoryError, Tensor
 
 from kernvet.contracts import allclose, close
-from kernvet.contracts.compare import FIRST_RUNS, HOPELESS_SCORE, STRICT, Leeway, compare, fit
+from kernvet.contracts.compare import FIRST_RUNS, GROSS_ERROR, HOPELESS_SCORE, STRICT, Leeway, compare, fit
 from kernvet.contracts.comparison import Comparison, Standing
 from kernvet.contracts.declared import Agreement, Misfit, within
 from kernvet.contracts.diagnosis.texture import Texture
+from kernvet.core.aborts import Abort
 from kernvet.core.case import Case
 from kernvet.core.result import BadInput
 from kernvet.numerics.envelope import Envelope, Truth
-from kernvet.numerics.formats import CHEAPER, FP8, FP16, TF32, Arithmetic, cheaper_than
-from kernvet.oracle import contracts
+from kernvet.numerics.formats import CHEAPER, FP8, FP16, TF32, Arithmetic, as_real, cheaper_than, finite_part
+from kernvet.oracle import contracts, written
 from kernvet.oracle.runner import STATE, Runner
+from kernvet.problems.model import ready
 from kernvet.tensors.state import derive
 from kernvet.tensors.transport import same_bytes
 from kernvet.tensors.trees import Outputs
@@ -30,6 +32,7 @@ RESIZED = Leeway(4.0, together=1.5, lost=1e-3, lossy_share=0.1)
 FEW_INPUTS = Leeway(4.0, together=4.0, lost=1e-4)  # one such row can be all of the output; float16 loses more than this
 FEW = 256  # input elements, up to which they may be a single row
 
+LIKE_ITS_PEER = "it gives the very bits of the kernel that it is held against, where both are outside the envelope"
 BY_NAME = {"signed": SCALED, "large": SCALED, "outlier": SCALED, "zero-row": ZERO_ROW}
 
 
@@ -90,7 +93,11 @@ class Made:
 
     @cached_property
     def truth(self) -> Truth:
-        return Truth(self.agreement.following(self.runner), unreached=self.runner.unreached(self._returned.tensors))
+        found = partial(Truth, unreached=self.runner.unreached(self._returned.tensors))
+        truth = found(self.agreement.following(self.runner))
+        if self.grounds.doubt and _is_stale(truth):  # then nothing is known but the reference's own result
+            return found(self.agreement.following(lambda context: self.runner(nullcontext())))
+        return truth
 
     def envelope(self, precision: str | None) -> Envelope:
         if precision not in self._envelopes:
@@ -112,13 +119,18 @@ class Made:
         """`diagnose` asks which precision a failure fits."""
         expected, as_bench = self.own.kinds, self.runner.reference.problem.as_bench
         actual = _in_own_integers(actual, self.own) if as_bench else actual
+        actual = written.as_returned(self.runner, self.own, actual)
         unshown = [name for name in self.runner.optional if actual.kinds.get(name) != expected[name]]
-        unshown += self.runner.scratch
+        unshown += [*self.runner.scratch, *written.settled(self.runner, self.agreement.by_output, actual)]
         if found := close.mismatches(expected, actual.kinds | {name: expected[name] for name in unshown}):
             return Comparison(Standing.OUTSIDE, float("inf"), tuple(found))
         own = self.own.tensors
         tensors = {name: own[name] if name in unshown else actual.tensors[name].to(own[name].device) for name in own}
         comparison = self._by_value(tensors, precision, tolerances)
+        if comparison.standing in (Standing.OUTSIDE, Standing.UNCLEAR) and self._is_peers(tensors):
+            return Comparison(Standing.INSIDE, notes=(LIKE_ITS_PEER,))
+        if comparison.standing is Standing.OUTSIDE:
+            comparison = written.left_alone(self.runner, self.own, actual, comparison)
         if comparison.standing is Standing.OUTSIDE:
             diagnose = diagnose and comparison.probe is None  # no precision allows a biased rounding
             with suppress(OutOfMemoryError):  # it has failed, whether or not there is room to say more
@@ -128,6 +140,19 @@ class Made:
         notes = [f"the candidate has no {name} like the reference's, so that was not judged" for name in states[:1]]
         blur = {name: value for name, value in comparison.blur.items() if name not in (*self.runner.optional, *unshown)}
         return replace(comparison, blur=blur, notes=(*comparison.notes, *notes))
+
+    def _is_peers(self, tensors: Mapping[str, Tensor]) -> bool:
+        """Whether another kernel, which the user trusts, gives these very bits."""
+        runner = self.runner
+        if type(runner) is not Runner or runner.weights or (peer := runner.reference.source.peer()) is None:
+            return False
+        try:
+            theirs = runner.on(ready(peer, runner.reference.problem.mode, runner.reference.device)).outputs(
+                nullcontext()
+            )
+        except (Exception, Abort):
+            return False
+        return all(name in theirs.tensors and same_bytes(t, theirs.tensors[name]) for name, t in tensors.items())
 
     def _by_value(
         self, tensors: Mapping[str, Tensor], precision: str | None, tolerances: tuple[float, float] | None
@@ -205,6 +230,12 @@ class Made:
             return replace(failed, fits=FP8, looks_rounded=True)
         like = next((cheap.name for cheap in texture.formats(offered) if passes(cheap.name)), None)
         return replace(failed, fits=like or finest, looks_rounded=like is not None)
+
+
+def _is_stale(truth: Truth) -> bool:
+    """Whether the float64 values have missed a write, as they miss a kernel's."""
+    pairs = ((finite_part(as_real(truth.own[name])), exact) for name, exact in truth.exact.items())
+    return any(not (own - finite_part(exact)).norm() <= GROSS_ERROR * own.norm() for own, exact in pairs)
 
 
 def _in_own_integers(actual: Outputs, own: Outputs) -> Outputs:

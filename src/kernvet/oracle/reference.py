@@ -12,13 +12,14 @@ import torch
 from torch import Tensor
 
 from kernvet.core.result import BadInput
-from kernvet.oracle.inputs.provenance import Origin, Tracer, inferred
+from kernvet.oracle.inputs.provenance import Origin, Tracer, inferred, promised
 from kernvet.problems import model as state
 from kernvet.problems.model import Built, ready
 from kernvet.problems.pair import Problem
 from kernvet.problems.source import Opener
 from kernvet.problems.stepper import Stepper, arguments_of
 from kernvet.problems.steps import Graph, Step, label, numbered
+from kernvet.problems.wrappers import Promise, promises_of
 from kernvet.tensors.state import seed_all
 from kernvet.tensors.transport import duplicate, same_bytes
 from kernvet.tensors.trees import Arguments, Outputs, leaves
@@ -26,6 +27,7 @@ from kernvet.tensors.trees import Arguments, Outputs, leaves
 # Fused kernels rightly skip this count, which nothing reads unless momentum is None; the outputs show that case.
 BOOKKEEPING = "num_batches_tracked"
 KEPT_DRAWS = 64  # those with higher numbers are a timing's, and used once
+PROMISED = 2**32  # the draws that a wrapper stands for are numbered from here
 MODAL = re.compile("BatchNorm|InstanceNorm|Dropout")
 
 
@@ -50,6 +52,7 @@ class Reference:
         self.contracts, self.traits = self.source.contracts(), self.source.traits
         laws = self.traits.laws.items()
         self.origins: dict[str, Origin] = {name: inferred(at, law) for at, (name, law) in enumerate(laws)}
+        self.promises: Mapping[str, Promise] = self.traits.promises
         self._draws: dict[int, Arguments] = {}
         if not self.traits.reweighted:
             fixed = tuple(replace(weight, constant=None, runs=()) for weight in self.built.inventory.weights)
@@ -71,6 +74,9 @@ class Reference:
             drawn = self.source.draw(number)
         if tracer:
             self.origins = {name: tracer.origin(t) for name, t in drawn.tensors.items()}
+            self.promises = self.promises or promises_of(drawn.tensors)
+        for at, (name, promise) in enumerate(self.promises.items()):
+            self.origins[name] = promised(PROMISED + at, self.origins[name], promise)
         cast = {
             key: drawn.tensors[key].detach().to(getattr(torch, name)).requires_grad_(drawn.tensors[key].requires_grad)
             for key, name in self._input_dtypes.items()
@@ -95,7 +101,9 @@ class Reference:
         empty_edge = self.traits.may_be_empty and first.tensors
         if not empty_edge and not any(tensor.numel() for tensor in first.tensors.values()):
             start = self.source.about_reference(self._model)
-            raise BadInput(f"{start} returns {_nothing(first)}, so there is nothing to compare.")
+            raise BadInput(
+                f"{start} returns {_nothing(first)}, and writes no argument, so there is nothing to compare."
+            )
         self.stateful = self.stepped or state.fingerprint(self._model) != before
         after = {} if self.stepped else state.saved(self._model)  # a reset may leave any slack; steps show the rest
         changed = [name for name in saved if name in after and not same_bytes(saved[name], after[name])]
@@ -106,7 +114,12 @@ class Reference:
     def _first_call(self, model: Any, seed: int) -> Outputs:
         inputs = self.draw(0).on(self.device)
         seed_all(seed)
-        return Outputs.of({"output": inputs.call(model)})
+        versions, given = {name: tensor._version for name, tensor in inputs.tensors.items()}, self.draw(0).tensors
+        returned = Outputs.of({"output": inputs.call(model)})
+        if any(tensor.numel() for tensor in returned.tensors.values()):
+            return returned
+        written = {n: t for n, t in inputs.tensors.items() if t._version != versions[n] or not same_bytes(given[n], t)}
+        return returned | Outputs.of(written)
 
     @property
     def marked(self) -> bool:
@@ -124,6 +137,9 @@ class Reference:
         if not isinstance(declared := self.source.graph(), Graph | None):
             raise BadInput(f"get_graph() in {self.problem.path} returned {type(declared).__name__}. Return a kv.Graph.")
         return declared or Graph()
+
+    def promise(self, key: str) -> Promise:
+        return self.promises.get(key, Promise())
 
     def has_method(self, name: Any) -> bool:
         return name == "forward" or hasattr(self._model.model, str(name))

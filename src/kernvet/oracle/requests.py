@@ -155,6 +155,7 @@ class StagedWhole:
     invocation: Invocation
     mark: str  # that a worker's own making of the draw must have
     tensors: Packed | None  # if it is not to make them
+    varied: Sequence[str] = ()  # as it must be told if it is
 
 
 @dataclass(frozen=True)

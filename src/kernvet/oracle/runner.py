@@ -1,5 +1,6 @@
 """One case's calls on the reference, which an envelope repeats under its shadow modes."""
 
+import copy
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -13,9 +14,10 @@ from kernvet.core.result import Code, Mismatch
 from kernvet.core.words import MOST_NAMED, listed
 from kernvet.oracle.reference import Reference
 from kernvet.problems import model as state
+from kernvet.problems.wrappers import Writing
 from kernvet.tensors.state import derive, seed_all
 from kernvet.tensors.transport import moved, same_bytes
-from kernvet.tensors.trees import Arguments, Outputs
+from kernvet.tensors.trees import Arguments, Outputs, leaves
 
 STATE = "state "  # starts the name of a saved tensor, as an output
 
@@ -49,8 +51,14 @@ class Runner:
 
     @property
     def scratch(self) -> list[str]:
-        """The inputs that the reference writes, if only what is returned counts."""
-        return [] if self.reference.traits.judges_writes else [name for step in self.effects for name in step.values()]
+        """The inputs that may be written, and do not count."""
+        promise, judged = self.reference.promise, self.reference.traits.judges_writes
+        written = (entry for step in self.effects for entry in step.items())
+        return [
+            name
+            for key, name in written
+            if promise(key).writing is Writing.SCRATCH or not (judged or promise(key).is_judged)
+        ]
 
     def lacking(self, kinds: Mapping[str, str]) -> list[Mismatch]:
         """Those of the optional outputs that a candidate with these kinds of outputs should have had."""
@@ -77,17 +85,32 @@ class Runner:
         """What a worker must know to make that call, which may be another form of the one at `step`."""
         return Invocation(call.frame, self.root(step), self.states(step), self.effects[step])
 
-    @cached_property
+    @property
     def effects(self) -> list[dict[str, str]]:
-        """For each call, the inputs that the reference writes, each with its name as an output."""
-        found, names = [], self.reference.input_names
+        """For each call, the inputs that the reference writes or may write, each with its name as an output."""
+        return self._writes[0]
+
+    @property
+    def handed_back(self) -> list[dict[str, str]]:
+        """For each call, the outputs that are such an input itself, each with that one's name as an output."""
+        return self._writes[1]
+
+    @cached_property
+    def _writes(self) -> tuple[list[dict[str, str]], list[dict[str, str]]]:
+        found, back, names, promise = [], [], self.reference.input_names, self.reference.promise
         for step, model, inputs in self.steps(self.calls):
             versions = {name: tensor._version for name, tensor in inputs.tensors.items()}
-            inputs.call(model)
+            returned = inputs.call(model)
             given = self._resident(self.calls[step]).tensors
-            written = [n for n, t in inputs.tensors.items() if t._version != versions[n] or not same_bytes(given[n], t)]
+            written = {
+                n: t
+                for n, t in inputs.tensors.items()
+                if promise(n).writing or t._version != versions[n] or not same_bytes(given[n], t)
+            }
             found.append({name: f"input {names.get(name, name)}{self._when(step)}" for name in written})
-        return found
+            parts = leaves(returned, self.root(step)) if written else ()
+            back.append({path: found[-1][n] for path, leaf in parts for n, t in written.items() if leaf is t})
+        return found, back
 
     def steps(self, calls: list[Arguments]) -> Iterator[tuple[int, Any, Arguments]]:
         model = self.reference.model(self.weights) if self._kept is None else self._kept
@@ -113,6 +136,12 @@ class Runner:
                     returned | state.left_behind(model, self.states(step), inputs.tensors, effects[step])
                 )
         return made
+
+    def on(self, model: Any) -> "Runner":
+        """The same calls of another model."""
+        other = copy.copy(self)
+        other._kept = model
+        return other
 
     def __call__(self, context: AbstractContextManager[object]) -> dict[str, Tensor]:
         return self.outputs(context).tensors

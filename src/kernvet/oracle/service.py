@@ -91,7 +91,9 @@ class Oracle(Auditor):
         tensors = transport.pack(drawn.arguments.tensors) if request.sent or not drawn.mark else None
         if tensors:
             tensors.blob.sealed()  # both sides of a timing read it
-        return requests.StagedWhole(Invocation(drawn.arguments.frame, effects=whole.effects), drawn.mark, tensors)
+        return requests.StagedWhole(
+            Invocation(drawn.arguments.frame, effects=whole.effects), drawn.mark, tensors, whole.varied(request.draw)
+        )
 
     def stage_blanks(self, request: requests.StageBlanks) -> Blanks:
         return self.store.blanks(request.problem)

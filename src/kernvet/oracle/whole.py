@@ -16,17 +16,18 @@ from torch import OutOfMemoryError, Tensor
 
 from kernvet.contracts import close
 from kernvet.contracts.comparison import Comparison, Standing
-from kernvet.core.case import Case
+from kernvet.core.case import VARIED, Case
 from kernvet.core.result import Mismatch
 from kernvet.numerics.formats import equal_or_nan, is_inexact
 from kernvet.oracle import nearness
 from kernvet.oracle.cases import Cases
 from kernvet.oracle.expected import Made, Unfit
+from kernvet.oracle.inputs.floats import Freedom
 from kernvet.oracle.requests import Rule
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.sizes.reduction import Budget, Sizes
 from kernvet.oracle.staged import Unusable
-from kernvet.problems.drawing import Drawn, draw_on
+from kernvet.problems.drawing import Drawn, draw_on, varied
 from kernvet.problems.model import Built, left_behind, ready
 from kernvet.problems.pair import Problem
 from kernvet.tensors.samples import sampled
@@ -34,6 +35,7 @@ from kernvet.tensors.transport import moved
 from kernvet.tensors.trees import Arguments, Outputs
 
 CASE = Case("given", "0")  # a chunk is of the problem's own inputs, and gets no leeway
+SIGNED = Case("values", "signed")
 MOST_CHUNKS = 8  # where one chunk's being right says nothing of another's
 MIXED = "the reference mixes the items of its batch, so it cannot be judged in chunks"
 UNRANKED = "its outputs differ from the reference's in many chunks, and are of a kind that has no nearer and farther"
@@ -46,6 +48,11 @@ class Answered:
     number: int
     drawn: Drawn
     own: Outputs
+
+    @property
+    def case(self) -> Case:
+        """Whose leeway it gets."""
+        return SIGNED if str(self.number) == VARIED.name else CASE
 
 
 class Whole:
@@ -80,12 +87,29 @@ class Whole:
         return answered
 
     def draw(self, number: int) -> Drawn:
+        if self._kept and self._kept.number == number:
+            return self._kept.drawn
+        keys = self.varied(number)
         self.source.activate()
-        return (
-            self._kept.drawn
-            if self._kept and self._kept.number == number
-            else draw_on(self.device, self.source, number)
-        )
+        return draw_on(self.device, self.source, number, keys)
+
+    def varied(self, number: int) -> list[str]:
+        """Raises Unusable if that draw is to have other values, and the reference is not at ease with them."""
+        return self._variation[0] if str(number) == VARIED.name else []
+
+    @cached_property
+    def _variation(self) -> tuple[list[str], Made]:
+        cases, first = self.pattern, self.pattern.reference.draw(0)
+        storages = [tensor.untyped_storage() for tensor in first.tensors.values()]
+        origins, free = cases.reference.origins, (k for k, f in cases.values.freedoms.items() if f is Freedom.ANY)
+        plain = (key for key in free if origins[key].elementwise and not origins[key].masked)
+        keys = [
+            k
+            for k in plain
+            if first.tensors[k].is_contiguous() and storages.count(first.tensors[k].untyped_storage()) == 1
+        ]
+        options = [("", Runner(cases.reference, [varied(first, keys)], {}))] if keys else []
+        return keys, cases.vetted(SIGNED, options).made
 
     @cached_property
     def traffic(self) -> tuple[int, int]:
@@ -116,7 +140,7 @@ class Whole:
             with suppress(OutOfMemoryError):
                 if comparison := way(answered, actual, rule):
                     return comparison
-        return self._by_nearness(answered.own.tensors, actual.tensors, rule)
+        return self._by_nearness(answered, actual.tensors, rule)
 
     def _in_chunks(self, answered: Answered, actual: Outputs, rule: Rule) -> Comparison | None:
         comparison = Chunks(self, answered, actual, rule).judge() if self.chunk and self.budget.sizes() else None
@@ -127,12 +151,13 @@ class Whole:
             return None
         if _same(answered.own.tensors, actual.tensors):
             return Comparison(Standing.INSIDE)
-        return _judged(_made(self.cases_at({}), answered.drawn.arguments), actual, rule)
+        return _judged(_made(self.cases_at({}), answered.drawn.arguments, answered.case), actual, rule)
 
-    def _by_nearness(self, own: Mapping[str, Tensor], actual: Mapping[str, Tensor], rule: Rule) -> Comparison:
+    def _by_nearness(self, answered: Answered, actual: Mapping[str, Tensor], rule: Rule) -> Comparison:
+        own = answered.own.tensors
         if self.pattern.reference.contracts is not None or rule.tolerances:
             return Comparison(Standing.INSIDE) if _same(own, actual) else Comparison(Standing.UNCLEAR, reason=MIXED)
-        envelope = _first(self.pattern).envelope(rule.precision)
+        envelope = (self._variation[1] if answered.case is SIGNED else _first(self.pattern)).envelope(rule.precision)
         return nearness.judge(own, actual, envelope, self.budget.reduction.full.longest)
 
 
@@ -141,9 +166,9 @@ def _first(cases: Cases) -> Made:
     return _made(cases, cases.reference.draw(0)) if cases.steps > 1 else cases.own
 
 
-def _made(cases: Cases, call: Arguments) -> Made:
+def _made(cases: Cases, call: Arguments, case: Case = CASE) -> Made:
     cases.reference.source.activate()
-    return Made(CASE, Runner(cases.reference, [call], {}), replace(cases.grounds, first=None))
+    return Made(case, Runner(cases.reference, [call], {}), replace(cases.grounds, first=None))
 
 
 def _judged(made: Made, actual: Outputs, rule: Rule) -> Comparison:
@@ -159,6 +184,7 @@ class Chunks:
 
     def __init__(self, whole: Whole, answered: Answered, actual: Outputs, rule: Rule) -> None:
         self.whole, self.drawn, self.own = whole, answered.drawn.arguments, answered.own
+        self.case = answered.case
         ((name, self.rows),) = whole.chunk.items()
         self.batch, self.actual, self.rule = whole.budget.reduction.given[name], actual, rule
 
@@ -210,7 +236,7 @@ class Chunks:
         cut = {n: t for n, t in self.drawn.tensors.items() if n in first.tensors and t.shape != first.tensors[n].shape}
         tensors = self.drawn.tensors | {name: part.clone() for name, part in self._part(cut, start).items()}
         frame = first.frame if small.reference.traits.fitted else self.drawn.frame
-        made = _made(small, Arguments(frame, tensors))
+        made = _made(small, Arguments(frame, tensors), self.case)
 
         def judged(outputs: Outputs) -> Comparison:
             kinds = outputs.kinds | {n: close.kind(t) for n, t in self._part(outputs.tensors, start).items()}

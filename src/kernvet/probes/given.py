@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from kernvet.core.case import FIRST, Case
+from kernvet.core.case import FIRST, PARTS, Case
 from kernvet.core.options import Options
 from kernvet.probes.probe import Context, Probe
 
@@ -23,4 +23,5 @@ class Given(Probe):
         return [str(number) for number in (*range(draws - 1), last)]
 
     def case(self, name: str, options: Options) -> Case | None:
-        return replace(FIRST, name=name) if name.isdecimal() else None
+        case = replace(FIRST, name=(draw := name.removeprefix(PARTS)))
+        return None if not draw.isdecimal() else case if draw == name else case.in_parts()

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from kernvet.numerics.formats import as_real, is_inexact
+
 LEAST_ELEMENTS = 32  # fewer could be anything
 KOLMOGOROV = 1.6  # over sqrt(elements): the farthest that a sample's distribution lies from the law fitted to it
 CHANCE = 5.0  # standard errors that a statistic of independent draws does not reach
@@ -29,6 +31,7 @@ class Law:
     high: float
     mean: float = 0.0
     std: float = 0.0
+    whole: bool = False
 
     def cdf(self, values: Tensor) -> Tensor:
         if self.std:
@@ -39,7 +42,8 @@ class Law:
         first, last = self.cdf(torch.tensor([self.low, self.high], dtype=torch.float64, device="cpu")).tolist()
         shares = torch.rand(shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float64, device="cpu")
         if not self.std:
-            return self.low + (self.high - self.low) * shares
+            values = self.low + (self.high - self.low) * shares
+            return values.floor() if self.whole else values
         return (self.mean + self.std * torch.special.ndtri(first + (last - first) * shares)).clamp(self.low, self.high)
 
 
@@ -56,6 +60,16 @@ def law_of(tensor: Tensor) -> Law | None:
         return None
     distinct = len(law.draw(tuple(values.shape), 0).to(tensor.dtype).unique())
     return law if len(values.unique()) >= LEAST_DISTINCT * distinct else None
+
+
+def any_law(tensor: Tensor) -> Law:
+    """For one that may take any values: floats of both signs and of its size, or integers within its own range."""
+    values = as_real(tensor.detach()).nan_to_num(0, 0, 0)
+    if not is_inexact(tensor):
+        return Law(float(values.min()), float(values.max()) + 1, whole=True)
+    size = float(values.square().mean().sqrt()) or 1.0
+    reach = min(CHANCE * size, torch.finfo(tensor.dtype).max)
+    return Law(-reach, reach, 0.0, size)
 
 
 def is_tossed(mask: Tensor, others: Iterable[Tensor]) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 from kernvet.core.result import Unchecked
 from kernvet.problems.laws import Law
 from kernvet.problems.pair import Problem
+from kernvet.problems.wrappers import Promise, promises_of, with_garbage
 from kernvet.space.flags import Enter, Environment
 from kernvet.tensors.state import derive, reseeding, seed_all
 from kernvet.tensors.trees import Arguments, CallArguments
@@ -29,6 +30,7 @@ class Traits:
     judges_writes: bool = True  # else what the reference writes to an input is only a candidate's to write too
     fitted: bool = False  # its arguments describe output buffers, which fit only the shapes and dtypes that were drawn
     laws: Mapping[str, Law | None] = field(default_factory=dict)  # by tensor, where no code draws the inputs
+    promises: Mapping[str, Promise] = field(default_factory=dict)  # likewise
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Source(ABC):
     unchecked: tuple[Unchecked, ...] = ()  # what the problem states, and no case of it covers
     module: ModuleType | None = None  # that its top level ran in
     truncating = False  # the result to be judged may come from an interpreter whose casts truncate
+    computed = False  # the result to be judged was made before
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -77,7 +80,8 @@ class Source(ABC):
         """The first at the default seed is the problem's own, even where that seeds itself."""
         seed = derive(self.problem.seed, "inputs", number)
         with reseeding(seed) if number or self.problem.seed else nullcontext():
-            return Arguments.of(*self.inputs(seed))
+            drawn = Arguments.of(*self.inputs(seed))
+        return Arguments(drawn.frame, with_garbage(drawn.tensors, promises_of(drawn.tensors)))
 
     def sample(self) -> Arguments:
         """Any one draw, for its shapes and its cost."""
@@ -95,6 +99,10 @@ class Source(ABC):
         return {name: value for name, value in self.given.items() if isinstance(value, int)}
 
     def contracts(self) -> Any:
+        return None
+
+    def peer(self) -> Any:
+        """Another kernel, whose very bits pass."""
         return None
 
     def gradient_contracts(self) -> Mapping[str, Any]:

@@ -87,6 +87,15 @@ def _span(shape: Sequence[int], stride: Sequence[int]) -> int:
     return 1 + sum((length - 1) * step for length, step in zip(shape, stride, strict=True)) if all(shape) else 0
 
 
+def span(tensor: Tensor) -> range:
+    """The addresses from its first byte to its last."""
+    return range(tensor.data_ptr(), tensor.data_ptr() + _span(tensor.shape, tensor.stride()) * tensor.itemsize)
+
+
+def overlap(first: range, second: range) -> bool:
+    return max(first.start, second.start) < min(first.stop, second.stop)
+
+
 def _filled(tensor: Tensor, blob: Blob, start: int) -> Tensor:
     """With `preadv`, not a mapping: a mapped file that shrinks kills its reader."""
     storage, done = tensor.untyped_storage(), 0

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from kernvet.contracts.comparison import Comparison, Standing
-from kernvet.core.case import FIRST, Case
+from kernvet.core.case import FIRST, FULL, Case
 from kernvet.core.codec import Garbled
 from kernvet.core.options import EAGER, Schedule
 from kernvet.core.protocol import Inputs, Reply, Request, Returned
@@ -188,7 +188,7 @@ class Match:
 
 
 class Drifted(Exception):
-    """A stateful candidate's timed outputs left the baseline's, and no envelope follows so many calls."""
+    """The timed outputs left the baseline's, and no envelope can say whether rounding did that."""
 
 
 @dataclass(frozen=True)
@@ -230,7 +230,7 @@ def race(match: Match, plan: Schedule, precision: str | None, stateful: bool, pr
     )
     if stateful and (account := match.drift.account):
         raise (
-            Drifted(account)
+            Drifted(f"{account}, and a model that keeps state cannot be judged after so many calls")
             if match.drift.unlike_rounding
             else Unable(f"{account}, as rounding may cause", Code.ENVELOPE)
         )
@@ -255,4 +255,8 @@ def _failures(match: Match, plan: Schedule, exact: bool) -> dict[str, tuple[Time
         if match.judge(timed, side=0).standing is Standing.OUTSIDE:
             raise Unable(f"the baseline {plan.baseline} is wrong when it is timed")
     judged = {why: (timed, match.judge(timed)) for why, timed in suspects.items()}
-    return {why: found for why, found in judged.items() if found[1].standing is Standing.OUTSIDE}
+    failures = {why: found for why, found in judged.items() if found[1].standing is Standing.OUTSIDE}
+    for timed, comparison in () if failures else judged.values():
+        if timed.case.probe == FULL.probe and comparison.standing is Standing.UNCLEAR and comparison.mismatches:
+            raise Drifted(f"in timed call {timed.count}, {comparison.message}")
+    return failures

@@ -18,6 +18,7 @@ from kernvet.backends.tracer import Tracer
 from kernvet.contracts.comparison import FINITE_BYTE, NAN_BYTE
 from kernvet.core.protocol import Conduct, Gradients, Trace
 from kernvet.problems import model as state
+from kernvet.problems.parts import tapped
 from kernvet.problems.stepper import hosted
 from kernvet.process import blame
 from kernvet.tensors.transport import is_plain, same_bytes
@@ -207,14 +208,15 @@ class Call:
         expected = reference_output = ref_out = output = tracer.bait[0] if tracer and tracer.bait else None  # noqa: F841
         with junk_on_the_host(), device.junk(), torch.set_grad_enabled(call.gradients is not None):
             autocast = call.autocast and torch.autocast(device.kind, getattr(torch, call.autocast))
-            with self._allocations(guards), watcher or nullcontext(), autocast or nullcontext():
+            taps = tapped(model if call.parts else None, call.parts)
+            with self._allocations(guards), watcher or nullcontext(), autocast or nullcontext(), taps as parts:
                 returned = self.through(model)(*args, **kwargs)
             promptness.returned(returned, call.root)
             device.synchronize()
             self.late = promptness.late()
             left = state.left_behind(model, call.states, tensors, call.effects)
             left |= state.renamed_states(model, call.states, request.counterparts)
-            outputs = Outputs.of({call.root: returned} | left)
+            outputs = Outputs.of({call.root: returned} | left | parts)
             changed, beside, spoiled = inputs.changed(live), inputs.changed_beside(live), list[str]()
             if tracer:
                 self.trace = tracer.account([returned, *(tensors[name] for name in call.effects)])

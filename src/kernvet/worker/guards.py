@@ -136,13 +136,16 @@ def _breaches(name: str, whole: Tensor, fill: int) -> Iterator[tuple[str, str]]:
 
 
 class WeightGuards(Guards):
-    """For the life of a model, which may keep their addresses. What it has kept of the old ones stays valid."""
+    """For the life of a model, which may keep their addresses. What it has kept of the old ones stays valid.
+
+    Only parameters: a model may write a buffer, or resize it.
+    """
 
     most_buffers = most_bytes = math.inf
 
     def __init__(self, model: Any = None) -> None:
         super().__init__()
-        held = {name: t for name, _, t in holdings(model) if type(t) in (Tensor, torch.nn.Parameter) and is_plain(t)}
+        held = {name: t for name, _, t in holdings(model) if type(t) is torch.nn.Parameter and is_plain(t)}
         self._old = {name: t.detach() for name, t in held.items() if not (t.is_cpu or t.is_conj() or t.is_neg())}
         for name, copy in self.around(self._old).items():
             held[name].data = copy

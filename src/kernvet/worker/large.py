@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
 
 from kernvet.backends.devices import Device
 from kernvet.backends.overrides import fill_with_junk
@@ -41,18 +42,19 @@ class Large:
             self._write(Arguments(request.invocation.frame, transport.unpack(request.tensors)), request)
             return ""
         with suppress(NameError, AttributeError, TypeError, ValueError, LookupError, OSError):  # then they are sent
-            drawn = draw_on(self._device.name, source, request.draw)
+            drawn = draw_on(self._device.name, source, request.draw, request.varied)
             self._write(drawn.arguments, request)
             return drawn.mark
         return ""
 
     def _write(self, given: Arguments, request: Take) -> None:
         self.invocation = Invocation(given.frame, effects=request.invocation.effects)
-        if not self._inputs.refill(given.tensors):
-            self._inputs.live = {}
-            self._inputs.live = transport.moved(given.tensors, self._device.name)
-        elif request.tensors is None:
-            _spoil(given.tensors)
+        with torch._C.DisableTorchFunction(), _disable_current_modes():
+            if not self._inputs.refill(given.tensors):
+                self._inputs.live = {}
+                self._inputs.live = transport.moved(given.tensors, self._device.name)
+            elif request.tensors is None:
+                _spoil(given.tensors)
 
     def call(self, model: Any) -> Conduct:
         """Untimed."""

@@ -40,8 +40,7 @@ class Load(Request[Loaded]):
     wary: bool  # it may cheat
     init_source: int | None = None  # if there is one, the model is built too
     blank: bool = False  # for a visit: its top level may make tensors of any size
-    timed: bool = False  # its autotuners then go by the clock, as they do for its users
-    banded: bool = False  # its weights on a device get guard bands
+    timed: bool = False  # its autotuners then go by the clock, and its weights get no guard bands
 
 
 @dataclass(frozen=True)
@@ -115,6 +114,7 @@ class Take(Request[str]):
     draw: int
     invocation: Invocation
     tensors: Packed | None = None
+    varied: Sequence[str] = ()  # the inputs that then get other signs and scales
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ class Worker:
         self._watch = watch = Watch(
             self._phases, request.candidate, request.work_limit, request.target, not request.timed
         )
-        self._banded = request.banded
+        self._banded = not request.timed
         self._blanks = Blanks(self._device.name) if request.blank else None
         with watch.running(Run.SETUP), self._blanks or nullcontext():
             self._source = loaded = self._open(self._problem)  # which is trusted, whatever it patches
@@ -142,6 +142,7 @@ class Worker:
         return self._device.kind != "cpu" and built > self._first_extensions
 
     def take(self, request: requests.Take) -> str:
+        self._watch.check_seals()  # a mode that the last call left would see the values before the clock has started
         return self._large.take(request, self._source)
 
     def call_once(self, request: requests.CallOnce) -> Report:

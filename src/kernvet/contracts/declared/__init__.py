@@ -215,7 +215,9 @@ def terms_of(declared: Any, subject: Subject) -> Iterator[Terms]:
     elif not (isinstance(declared, Contract) or callable(declared)):
         raise Misfit(f"{declared!r:.40} is no contract. Give one of kernvet's, a function, or None")
     elif not subject.own:
-        raise Misfit(f"{subject.path} has a contract, and holds no tensor")
+        raise Misfit(
+            f"{subject.path} has a contract, and holds no tensor. For a written argument, use kv.Out(t, contract)"
+        )
     else:
         yield declared._terms(subject) if isinstance(declared, Contract) else Asked(subject, declared)
 

@@ -48,6 +48,14 @@ class Use:
     escapes: bool = False  # its values become Python's, where a comparison cannot be seen
     longest: int | None = None  # it is ordered against the places of an axis, and is a length up to this
     modulus: int | None = None  # the reference wraps it round at this, as a ring buffer does a position
+    pad: int | None = None  # the caller says that it is an index, and that this may stand in for one
+
+
+def as_index(use: Use, values: Tensor, pad: int | None) -> Use:
+    """Where the reference's way of looking up is not followed, the axis is at least as long as the indices show."""
+    live = values if pad is None else values[values != pad]
+    bound = use.bound or (int(live.max()) + 1 if live.numel() else None)
+    return Use({"index"}, bound, set() if pad is None else {pad}, pad=pad)
 
 
 class Uses(Watcher):
@@ -214,6 +222,9 @@ def one_sided(values: Tensor, use: Use, origin: Origin, limits: list[int]) -> Te
 def full_range(values: Tensor, use: Use, origin: Origin, limits: list[int]) -> Tensor | None:
     """`limits` are the integers among the init arguments, one of which may be the longest position."""
     kinds, low, high = use.kinds - {"test"}, int(values.min()), int(values.max())
+    if use.pad is not None and use.bound and (live := values != use.pad).any():
+        labels = _relabelled(values[live], use.bound)
+        return values.masked_scatter(live, labels.to(values.dtype)) if not (labels == use.pad).any() else None
     if use.modulus and "index" not in kinds and _is_free(origin) and low >= 0 and high < use.modulus <= FAR_POSITION:
         return (
             values + use.modulus * torch.randint(1, 3, values.shape, device="cpu")

@@ -3,7 +3,7 @@
 `torch.rand` is a placeholder for any values. A sigmoid, a softmax or `A @ A.T` is a promise.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
 
@@ -13,6 +13,7 @@ from torch import Tensor
 from kernvet.numerics.ops import bind, results_of, signature, tensors_in
 from kernvet.numerics.shadow import ByStorage, Watcher
 from kernvet.problems.laws import Law
+from kernvet.problems.wrappers import Promise, Varying, Writing
 
 
 class Shaping(IntEnum):
@@ -24,6 +25,7 @@ class Shaping(IntEnum):
     OTHER = 3
 
 
+NEAR_AN_END = 0.1  # 32 draws of torch.rand come this near to both of its ends, nine times in ten
 KEEPING = {"_to_copy", "clone", "copy", "triu", "tril", "masked_fill", "_unsafe_view", "complex"}
 FILLS = {"_to_copy", "clone", "fill", "zero"}
 AFFINE = {"add", "sub", "rsub", "mul", "div", "neg"}
@@ -57,12 +59,25 @@ class Origin:
 
 
 def inferred(number: int, law: Law | None) -> Origin:
-    """Of a call's argument, from its values. Those of one sign keep it, and those within [0, 1] may be a promise."""
+    """Of a call's argument, from its values. `torch.rand` stands for any values, and other ranges are chosen."""
     if law is None:
         return Origin(frozenset({number}), Shaping.OTHER, kept=True)
     if law.low < 0 < law.high:
         return Origin(frozenset({number}), Shaping.AFFINE)
+    if not law.std and 0 <= law.low < NEAR_AN_END * law.high and law.high > 1 - NEAR_AN_END:
+        return Origin(frozenset({number}), Shaping.NONE)
     return Origin(frozenset({number}), Shaping.OTHER if max(-law.low, law.high) <= 1 else Shaping.LINEAR)
+
+
+def promised(number: int, origin: Origin, promise: Promise) -> Origin:
+    """A wrapper has the last word. `number` is one that no draw has."""
+    if promise.keeps_values:
+        draws = frozenset({number} if origin.draws and promise.writing is not Writing.OUT else ())
+        return replace(origin, draws=draws, shaping=Shaping.OTHER, elementwise=False, kept=True)
+    if promise.varying is None:
+        return origin
+    own = frozenset({number})
+    return Origin(own, Shaping.NONE, elementwise=promise.varying is Varying.FREE, causes=own)
 
 
 class Tracer(Watcher):

@@ -11,13 +11,16 @@ from torch import Tensor
 
 from kernvet.core.result import BadInput
 from kernvet.numerics.families import FAMILIES, Family
+from kernvet.numerics.formats import is_discrete
 from kernvet.numerics.shadow import Watcher, unfused
 from kernvet.oracle.inputs import constants, floats, integers, masks, scales
 from kernvet.oracle.inputs.floats import CHANGES, HUGE, TABLES, TINY, Change, Freedom
+from kernvet.oracle.inputs.foreign import ForeignWrites
 from kernvet.oracle.inputs.integers import STATED, Use, Uses
 from kernvet.oracle.inputs.roles import Floor, Gauge, Reach, Role, Roles
 from kernvet.oracle.reference import Reference
 from kernvet.problems.laws import is_tossed
+from kernvet.problems.wrappers import Varying
 from kernvet.tensors.state import derive, seed_all
 from kernvet.tensors.transport import duplicate
 from kernvet.tensors.trees import Arguments, leaves
@@ -55,6 +58,7 @@ class Values:
     def __init__(self, reference: Reference) -> None:
         self.reference = reference
         self.first = reference.draw(0).tensors
+        self.fixed = {key for key, promise in reference.promises.items() if promise.keeps_values}
         self.has_halves = any(tensor.dtype == torch.float16 for tensor in self.first.values())
 
     @cached_property
@@ -64,17 +68,18 @@ class Values:
         uses = Uses({name: t for name, t in tensors.items() if floats.is_whole(t.detach())}, reference.source.named)
         args, kwargs = Arguments(reference.draw(0).frame, tensors).build()
         model = reference.model({})
-        with torch.no_grad(), uses.watching():
-            model(*args, **kwargs)
+        with torch.no_grad(), ForeignWrites(tensors.values()) as foreign, uses.watching():
+            returned = model(*args, **kwargs)
+        foreign.settle([*tensors.values(), *(leaf for _, leaf in leaves(returned, ""))])
+        uses.outside |= foreign.seen
         return uses
 
     @cached_property
     def freedoms(self) -> dict[str, Freedom]:
         found, uses = floats.freedoms(self.first, self.reference.origins), self.watched.uses
-        return {
-            n: freedom if n not in uses or "other" not in uses[n].kinds else Freedom.FIXED
-            for n, freedom in found.items()
-        }
+        found = {n: f if n not in uses or "other" not in uses[n].kinds else Freedom.FIXED for n, f in found.items()}
+        told = (n for n, t in self.first.items() if self.reference.promise(n).varying is Varying.FREE and t.numel() > 1)
+        return found | {n: Freedom.ANY for n in told if not is_discrete(self.first[n].dtype)}
 
     @cached_property
     def roles(self) -> dict[str, Role]:
@@ -166,11 +171,11 @@ class Values:
 
     def _free(self, probe: str, name: str) -> list[str]:
         if name == "sparse":
-            return sorted(floats.distributions(self.first, self.reference.origins))
+            return sorted(floats.distributions(self.first, self.reference.origins) - self.fixed)
         ops = self.watched.ops
         if name == "certain":
             fractions = floats.fractions(self.first, self.reference.origins)
-            return [key for key in sorted(fractions) if _takes_certainty(self.roles[key])]
+            return [key for key in sorted(fractions - self.fixed) if _takes_certainty(self.roles[key])]
         if name == "negated":  # inputs that are free to take either sign have had both
             bound = [key for key, freedom in self.freedoms.items() if freedom is Freedom.SCALE and ops & SOLVES]
             return [key for key in bound if {op for op, reach in self.roles[key].ops.items() if not reach} <= SOLVES]
@@ -212,7 +217,11 @@ class Values:
             own = self.reference.draw(step)
             seed_all(derive(self.reference.problem.seed, name, step))
             with torch.device("cpu"):  # the file may have set another default
-                new = {key: change(key, tensor) for key, tensor in own.tensors.items() if key in self.first}
+                new = {
+                    key: change(key, tensor)
+                    for key, tensor in own.tensors.items()
+                    if key in self.first.keys() - self.fixed
+                }
             found = {key: value for key, value in new.items() if value is not None}
             keys |= set(found)
             calls.append(with_values(own, found))
@@ -245,7 +254,9 @@ class Values:
         """With the edges that only a run shows, and without those of an input that another was computed from."""
         uses = {key: use for key, use in self.watched.uses.items() if _is_integer(self.first[key])}
         for key, use in uses.items():
-            if self._has_dependants(key):
+            if (promise := self.reference.promise(key)).varying is Varying.INDEX:
+                uses[key] = integers.as_index(use, self.first[key], promise.pad)
+            elif self._has_dependants(key):
                 uses[key] = replace(use, edges=set(), clamps=set())
             elif use.escapes and integers.pads_below_zero(self.first[key], partial(self._ops_with, key)):
                 uses[key] = replace(use, edges=use.edges | {-1})
@@ -274,7 +285,11 @@ class Values:
         keys = [key for key in self.first if origins[key].kept or not origins[key].causes]
         if not keys or not self.reference.traits.redraws:
             return []
-        keys = [key for key in keys if not self.roles[key].written]
+        keys = [
+            key
+            for key in keys
+            if not (self.roles[key].written or key in self.fixed or self.reference.promise(key).writing)
+        ]
         if any(not self._is_read(key) and constants.value_of(self.first[key]) is None for key in keys):
             return []
         return [key for key in keys if self._is_read(key) and (self.first[key].numel() > 1 or not origins[key].kept)]
@@ -311,7 +326,7 @@ class Values:
     @cached_property
     def _drawn_masks(self) -> dict[str, frozenset[int]]:
         found = {key: masks.draws_behind(key, self.first, self.reference.origins) for key in self.first}
-        return {key: draws for key, draws in found.items() if draws and self._is_read(key)}
+        return {key: draws for key, draws in found.items() if draws and self._is_read(key) and key not in self.fixed}
 
     @cached_property
     def _plain_masks(self) -> dict[str, tuple[float, float]]:

@@ -14,6 +14,7 @@ from kernvet.oracle.expected import Made
 from kernvet.oracle.requests import Plan, Variant
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.staged import Staged, Unusable
+from kernvet.problems.wrappers import is_dense_within
 from kernvet.tensors.transport import raw_bytes, same_bytes
 from kernvet.tensors.trees import Arguments
 
@@ -127,10 +128,13 @@ def plan(cases: Cases, probe: str) -> Plan:
 
 def _changed(cases: Cases, form: str, key: str, tensor: Tensor) -> Tensor | None:
     if form != EXPANDED:
-        return relaid(tensor, form)
-    if key not in cases.values.resamplable or any(key in step for step in cases.own.runner.effects):
+        other = relaid(tensor, form)
+    elif key not in cases.values.resamplable or any(key in step for step in cases.own.runner.effects):
         return None
-    return expanded(tensor, cases.values.structure(key, tensor))
+    else:
+        other = expanded(tensor, cases.values.structure(key, tensor))
+    axes = cases.reference.promise(key).dense_axes
+    return other if other is None or not axes or is_dense_within(other, axes) else None
 
 
 def make(cases: Cases, case: Case, variant: Variant) -> Staged:

@@ -28,7 +28,7 @@ def _altered(cases: Cases) -> dict[str, Tensor]:
     """In each input that every draw shares, one late element takes its neighbour's value: a range or an order holds."""
     first, other = (cases.reference.draw(number).tensors for number in (0, 1))
     found = {}
-    for key, tensor in first.items():
+    for key, tensor in (entry for entry in first.items() if entry[0] not in cases.values.fixed):
         if key in other and (tensor.itemsize > 1 or not tensor.is_floating_point()) and same_bytes(tensor, other[key]):
             values = tensor.detach().flatten().clone()
             if len(steps := (values[1:] != values[:-1]).nonzero()):

@@ -228,7 +228,8 @@ class Budget:
         if self.on_host:
             return bool(self.chunk(confirming=confirming))
         held = self.reduction.full.held
-        on_device, on_host = 2 * held.weights + held.inputs + held.outputs, 3 * held.weights + 2 * held.outputs
+        on_device = 2 * held.weights + held.inputs + held.outputs
+        on_host = 3 * held.weights + held.inputs + 5 * held.outputs  # a timing may keep three, while two are in transit
         return on_device <= self._device.room() and on_host <= host_bytes
 
     def chunk(self, *, confirming: bool = True) -> Sizes:

@@ -13,7 +13,7 @@ from kernvet.backends.devices import Device
 from kernvet.core.protocol import Padding, Replays
 from kernvet.problems.stepper import Stepper, host_step_of, hosted, method_of
 from kernvet.problems.steps import Step, numbered
-from kernvet.tensors.transport import duplicate, padded, same_bytes
+from kernvet.tensors.transport import duplicate, overlap, padded, same_bytes, span
 from kernvet.tensors.trees import Arguments
 from kernvet.worker.graphs.captures import Emulated, Real
 from kernvet.worker.graphs.snapshot import Snapshot, window
@@ -29,19 +29,9 @@ def modes(step: Step) -> Hashable:
     return frozenset((at, arg) for at, arg in (*enumerate(step.args), *step.kwargs.items()) if isinstance(arg, MODES))
 
 
-def overlap(first: Tensor, second: Tensor) -> bool:
-    """Whether a write to one might reach the other."""
-    return first.data_ptr() < _end(second) and second.data_ptr() < _end(first)
-
-
-def _end(tensor: Tensor) -> int:
-    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.data_ptr() + (last + 1) * tensor.element_size() if tensor.numel() else 0
-
-
 def aliases(tensors: Mapping[str, Tensor]) -> tuple[tuple[str, str, int], ...]:
     """The pairs that overlap, and how many bytes apart they start."""
-    pairs = ((a, b) for a in tensors for b in tensors if a < b and overlap(tensors[a], tensors[b]))
+    pairs = ((a, b) for a in tensors for b in tensors if a < b and overlap(span(tensors[a]), span(tensors[b])))
     return tuple((a, b, tensors[a].data_ptr() - tensors[b].data_ptr()) for a, b in pairs)
 
 
@@ -115,7 +105,7 @@ class Graphs:
         copied = {
             name: padded(tensor, *padding[name]) if name in padding else tensor
             for name, tensor in given.tensors.items()
-            if name in padding or not any(overlap(tensor, other) for other in lying)
+            if name in padding or not any(overlap(span(tensor), span(other)) for other in lying)
         }
         layouts = [
             (copied[n].shape, copied[n].stride(), t.dtype) if n in copied else window(t)

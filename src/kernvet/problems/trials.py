@@ -1,0 +1,118 @@
+"""Runs of a call's reference that show what its arguments are to it."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from kernvet.core.aborts import Abort
+from kernvet.numerics.formats import as_real, is_inexact
+from kernvet.numerics.ops import signature, tensors_in
+from kernvet.numerics.shadow import Watcher, run_alone
+from kernvet.problems.callables import model_of
+from kernvet.tensors.state import seed_all
+from kernvet.tensors.transport import duplicate, same_bytes
+from kernvet.tensors.trees import Arguments, Outputs
+
+EXITS = ("tolist", "numpy", "__array__", "data_ptr")  # the ways to a tensor's values that are no op
+UNLIKE_ROUNDING = 0.05  # of an output's largest element
+
+
+class _Reads(Watcher):
+    def __init__(self) -> None:
+        super().__init__()
+        self.storages: set[int] = set()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        if not signature(func).is_view:
+            self.note([*args, *(kwargs or {}).values()])
+        return run_alone(func, args, kwargs)
+
+    def note(self, values: Any) -> None:
+        self.storages |= {t.untyped_storage()._cdata for t in tensors_in(values) if t.layout == torch.strided}
+
+
+class _Exits(TorchFunctionMode):
+    def __init__(self, reads: _Reads) -> None:
+        super().__init__()
+        self._reads = reads
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") in EXITS:
+            self._reads.note(list(args[:1]))
+        return func(*args, **(kwargs or {}))
+
+
+@dataclass(frozen=True)
+class Run:
+    results: dict[str, Tensor]  # what it returned, and under their own names the arguments that it wrote
+    read: frozenset[str]
+    written: frozenset[str]
+
+
+class Trials:
+    def __init__(self, reference: Any, given: Arguments, device: str) -> None:
+        self._reference, self._given, self._device = reference, given, device
+
+    @cached_property
+    def first(self) -> Run | None:
+        """None if the reference raises. The oracle will say where."""
+        return self._run({})
+
+    def _run(self, changed: Mapping[str, Tensor]) -> Run | None:
+        before = duplicate(self._given.tensors, self._device)
+        for name, values in changed.items():
+            before[name].detach().copy_(values)
+        tensors, reads = duplicate(before), _Reads()
+        versions = {name: tensor._version for name, tensor in tensors.items()}
+        args, kwargs = Arguments(self._given.frame, tensors).build()
+        with suppress(Exception, Abort), torch.no_grad():
+            model = model_of(self._reference)
+            seed_all(0)
+            with _Exits(reads), reads:
+                returned = model(*args, **kwargs)
+            written = {n: t for n, t in tensors.items() if t._version != versions[n] or not same_bytes(t, before[n])}
+            read = (name for name, tensor in tensors.items() if tensor.untyped_storage()._cdata in reads.storages)
+            return Run(Outputs.of({"output": returned} | written).tensors, frozenset(read), frozenset(written))
+        return None
+
+    def is_only_written(self, name: str) -> bool:
+        """Whether nothing that the reference leaves turns on what that argument held."""
+        tensor = self._given.tensors[name].detach()
+        if not self.first or name not in self.first.written or not all(tensor.stride()):
+            return False
+        other = ~tensor if tensor.dtype == torch.bool else (as_real(tensor).nan_to_num(0, 0, 0) == 1) + 1.0
+        again = self._run({name: other.amax(-1) if tensor.is_complex() else other})
+        return again is not None and all(
+            n in again.results and same_bytes(t, again.results[n]) for n, t in self.first.results.items()
+        )
+
+    def commutes(self, length: int) -> bool:
+        """Whether the results follow when every axis of that length is rotated, as they do if no index speaks of it."""
+        moved = {name: _rotated(t.detach(), length) for name, t in self._given.tensors.items() if length in t.shape}
+        if not self.first or not all(all(self._given.tensors[name].stride()) for name in moved):
+            return False
+        again = self._run(moved)
+        return again is not None and all(
+            _is_near(_rotated(t, length), again.results.get(n)) for n, t in self.first.results.items()
+        )
+
+
+def _rotated(tensor: Tensor, length: int) -> Tensor:
+    for axis in (axis for axis, size in enumerate(tensor.shape) if size == length):
+        tensor = torch.cat([tensor.narrow(axis, length - 1, 1), tensor.narrow(axis, 0, length - 1)], axis)
+    return tensor
+
+
+def _is_near(expected: Tensor, actual: Tensor | None) -> bool:
+    if actual is None or expected.shape != actual.shape:
+        return False
+    if not (is_inexact(expected) and expected.numel()):
+        return same_bytes(expected, actual)
+    first, second = (as_real(tensor).nan_to_num(0, 0, 0) for tensor in (expected, actual))
+    return bool((first - second).abs().max() <= UNLIKE_ROUNDING * first.abs().median().maximum(first.abs().mean()))

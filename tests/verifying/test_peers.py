@@ -1,0 +1,43 @@
+"""Another kernel as the reference."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+import kernvet as kv
+
+
+@triton.jit
+def scale(x, y, factor):
+    at = tl.arange(0, 256)
+    tl.store(y + at, tl.load(x + at) * factor)
+
+
+def version(allocate, factor):
+    def call(x):
+        scale[(1,)](x.contiguous(), y := allocate(x.shape), factor)
+        return y
+
+    return call
+
+
+def verdict(kernel, reference, **options):
+    torch.manual_seed(0)
+    try:
+        return kv.using(probes="values", **options).verify(kernel, reference, torch.randn(256)).verdict
+    except kv.Failure as failure:
+        return failure.result.verdict
+
+
+@pytest.mark.parametrize("allocate", [torch.empty, torch.zeros, torch.ones])
+@pytest.mark.parametrize(("factor", "expected"), [(3.0, "pass"), (3.001, "inconclusive"), (6.0, "wrong")])
+def test_equal_bits_pass_whatever_the_allocation(allocate, factor, expected):
+    assert verdict(version(allocate, factor), version(allocate, 3.0)) == expected
+
+
+@pytest.mark.parametrize(
+    ("new", "old", "expected"), [(3.001, 3.0, "wrong"), (3.0, 3.001, "pass"), (3.001, 3.001, "pass")]
+)
+def test_a_reference_in_torch_judges_what_differs(new, old, expected):
+    assert verdict(version(torch.zeros, new), version(torch.zeros, old), envelope=lambda x: 3 * x) == expected
