@@ -67,6 +67,7 @@ def test_a_deep_network_with_no_part_in_common_stays_inconclusive(judged):
     end = """
         for block in self.layers:
             x = F.layer_norm(F.linear(x.float(), block.fc.weight.float(), block.fc.bias.float()).relu(), (32,))
-        return x.bfloat16()
+            x = x.bfloat16()
+        return x
     """
     assert "too wide" in judged(16, "bfloat16", end=end).reason
