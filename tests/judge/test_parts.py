@@ -54,6 +54,7 @@ def test_a_failure_names_the_first_part_that_goes_wrong(judged, change, named):
 def test_a_deep_network_of_16_bits_passes(judged, change):
     result = judged(16, "bfloat16", **change)
     assert result.verdict == "pass" and "part by part" in str(result.unchecked), result.reason
+    assert ("differs from the reference at layers.0.fc" in str(result.notes)) == bool(change)
 
 
 def test_a_fault_that_its_rounding_hides_is_found(judged, pasted):

@@ -23,6 +23,7 @@ from kernvet.contracts.comparison import WIDEST_BLUR, Comparison, Standing
 from kernvet.core.case import FIRST
 from kernvet.core.protocol import Invocation
 from kernvet.core.result import Code
+from kernvet.core.words import MOST_NAMED, listed
 from kernvet.numerics.formats import finite_part
 from kernvet.oracle.cases import Cases
 from kernvet.oracle.expected import Made
@@ -122,10 +123,11 @@ class Search:
         self.cases, self.call, self.actual, self.precision = cases, call, actual, precision
 
     def through(self, taps: list[str]) -> Comparison:
+        shared = taps
         for _ in range(MOST_ROUNDS):
             stretch = Stretch(self, taps, taps)
             if not (failing := [name for name in stretch.failing if name in taps]):
-                return self._of_the_end(stretch)
+                return self._of_the_end(stretch, [read_tap(name)[1] for name in shared if name not in taps])
             before, after = taps[: (at := taps.index(first := failing[0]))], taps[at:]
             if (healed := self._healed(before, after)) is None:
                 return self._of_a_part(stretch, before, first)
@@ -144,13 +146,15 @@ class Search:
         stretch = Stretch(self, before, after)
         return next(((after.index(n) if n in after else len(after)) for n in reached if stretch.holds(n)), None)
 
-    def _of_the_end(self, stretch: Stretch) -> Comparison:
+    def _of_the_end(self, stretch: Stretch, dropped: list[str]) -> Comparison:
         """A tap that is a little out is no evidence: the candidate may carry more digits past it than it shows."""
         found = stretch.made.judge(stretch.actual, self.precision, None, False)
         if found.standing in (Standing.INSIDE, Standing.MARGINAL):
             widest = max(found.blur.values(), default=0.0)
             blur = {name: widest for name in found.blur if not name.startswith(TAP)}
-            return replace(found, blur=blur, mismatches=(), strays=(), notes=(), gaps=((Code.ENVELOPE, BY_PARTS),))
+            other = f"it differs from the reference at {listed(dict.fromkeys(dropped), MOST_NAMED)}, and not further on"
+            gaps = ((Code.ENVELOPE, BY_PARTS),)
+            return replace(found, blur=blur, mismatches=(), strays=(), notes=(other,) * bool(dropped), gaps=gaps)
         ends = tuple(each for each in found.mismatches if not each.output.startswith(TAP))
         part = "every submodule that the two share is right, and the fault comes after the last of them" * bool(ends)
         if found.standing is Standing.OUTSIDE and ends and found.score > MATTERS:
