@@ -152,7 +152,9 @@ class Search:
         if found.standing in (Standing.INSIDE, Standing.MARGINAL):
             widest = max(found.blur.values(), default=0.0)
             blur = {name: widest for name in found.blur if not name.startswith(TAP)}
-            other = f"it differs from the reference at {listed(dict.fromkeys(dropped), MOST_NAMED)}, and not further on"
+            other = (
+                f"it differs from the reference at {listed([*dict.fromkeys(dropped)], MOST_NAMED)}, and not further on"
+            )
             gaps = ((Code.ENVELOPE, BY_PARTS),)
             return replace(found, blur=blur, mismatches=(), strays=(), notes=(other,) * bool(dropped), gaps=gaps)
         ends = tuple(each for each in found.mismatches if not each.output.startswith(TAP))
