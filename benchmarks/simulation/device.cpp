@@ -26,6 +26,7 @@ constexpr size_t GRAIN = 512;  // as CUDA's allocator rounds and aligns
 struct Ledger {
   int64_t capacity;
   std::atomic<int64_t> to_device, to_host, contexts, peak, compilations, benchmarks;
+  int64_t uncapped;
   std::atomic<int64_t> reserved[PROCESSES];  // a process locks its entry's byte of the file for as long as it lives
 };
 
@@ -67,7 +68,8 @@ void release_cached() {
 void* reserve(size_t size) {
   if (reserved_by_all() + int64_t(size) > ledger->capacity) release_cached();
   int64_t total = reserved_by_all() + size;
-  TORCH_CHECK_WITH(OutOfMemoryError, total <= ledger->capacity, "CUDA out of memory. Tried to allocate ", size, " bytes");
+  bool fits = total <= ledger->capacity || ledger->uncapped;
+  TORCH_CHECK_WITH(OutOfMemoryError, fits, "CUDA out of memory. Tried to allocate ", size, " bytes");
   ledger->reserved[entry] += size;
   ledger->peak = std::max<int64_t>(ledger->peak, total);
   return aligned_alloc(GRAIN, size);
@@ -167,10 +169,12 @@ struct Call {
   ~Call() { label_all(DEVICE); }
 };
 
-bool is_a_device_assertion(std::string_view message) {
+// The host checks sizes and axes. Only the device can check what a tensor holds.
+bool is_a_device_assertion(std::string_view message, const Call& call) {
   auto has = [&](const char* words) { return message.find(words) != message.npos; };
-  bool of_values = has("out of bounds") || has("out of range") || has("between 0 and 1") || has("multinomial dist");
-  return of_values && !has("Dimension out of range") && !has("setStorage");  // the host checks those
+  bool indexed = std::ranges::any_of(call.tensors, [](auto& tensor) { return isIntegralType(tensor.scalar_type(), false); });
+  bool of_an_index = (has("out of bounds") || has("out of range")) && !has("Dimension") && !has("setStorage");
+  return (indexed && of_an_index) || has("between 0 and 1") || has("multinomial dist");
 }
 
 void require_one_device(const std::string& name, const Call& call, const IValue& first) {
@@ -194,7 +198,7 @@ void run(const OperatorHandle& op, DispatchKeySet, Stack* stack) {
   try {
     op.redispatchBoxed(DispatchKeySet(DispatchKey::CPU), stack);
   } catch (const Error& error) {
-    if (is_a_device_assertion(error.msg())) failure = "device-side assert triggered";
+    if (is_a_device_assertion(error.msg(), call)) failure = "device-side assert triggered";
     require_health();
     throw;
   }

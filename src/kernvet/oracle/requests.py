@@ -146,6 +146,7 @@ class InspectWhole(Request[Inventory]):
     """The weights at the given size, if that can be judged."""
 
     problem: Problem
+    host_bytes: int  # that the session may use
     confirming: bool = False  # a failure at reduced size
 
 
@@ -154,6 +155,7 @@ class StagedWhole:
     invocation: Invocation
     mark: str  # that a worker's own making of the draw must have
     tensors: Packed | None  # if it is not to make them
+    varied: Sequence[str] = ()  # as it must be told if it is
 
 
 @dataclass(frozen=True)

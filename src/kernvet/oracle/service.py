@@ -81,7 +81,7 @@ class Oracle(Auditor):
 
     def inspect_whole(self, request: requests.InspectWhole) -> Inventory:
         """The reference runs first, so that a card which is too small for it is not held against the candidate."""
-        if not self.store.budget(request.problem).reaches(confirming=request.confirming):
+        if not self.store.budget(request.problem).reaches(request.host_bytes, confirming=request.confirming):
             raise Unaffordable("the given size is too large for this device, or has no batch to judge it by")
         (whole := self.store.whole(request.problem)).answered(0)
         return whole.built.inventory
@@ -91,7 +91,9 @@ class Oracle(Auditor):
         tensors = transport.pack(drawn.arguments.tensors) if request.sent or not drawn.mark else None
         if tensors:
             tensors.blob.sealed()  # both sides of a timing read it
-        return requests.StagedWhole(Invocation(drawn.arguments.frame, effects=whole.effects), drawn.mark, tensors)
+        return requests.StagedWhole(
+            Invocation(drawn.arguments.frame, effects=whole.effects), drawn.mark, tensors, whole.varied(request.draw)
+        )
 
     def stage_blanks(self, request: requests.StageBlanks) -> Blanks:
         return self.store.blanks(request.problem)
