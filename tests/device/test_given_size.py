@@ -156,7 +156,7 @@ def test_timed_calls_that_no_envelope_can_judge_bar_a_pass(judged):
 
 def test_a_failure_of_the_worker_that_is_to_be_timed_is_a_finding(on_gpu, files, monkeypatch):
     monkeypatch.setattr(timing, "LARGE_BYTES", 0)
-    tuned = "from kernvet.backends.triton import meter"
+    tuned = "from kernvet.backends import meter"
     candidate = files.candidate("x + 1 + (not meter.current().hasty)", top=tuned)
     assert on_gpu(files.problem("x + 1"), candidate, probes=("timing",)).verdict == "wrong"
 

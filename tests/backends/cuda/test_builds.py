@@ -82,7 +82,7 @@ FAULTY = {
 LACKING = {
     "#include <cutlass/gemm/device/gemm.h>": "cutlass/gemm/device/gemm.h is not emulated",
     "#include <cudnn.h>\ncudnnHandle_t handle;": "cudnnHandle_t is not emulated (cuda.cu:2)",
-    "__global__ void k(unsigned* x) { *x = __vadd4(1, 2); }": "__vadd4 is not emulated",
+    "__global__ void k(int n) { if (n) goto end; int i = n; end:; }": "may be their lack",
     "int f(cudaDeviceProp p) { return p.pciBusID; }": "pciBusID",
     "#include <cooperative_groups.h>\nnamespace cg = cooperative_groups;\nauto f = cg::this_cluster;": "this_cluster",
     "#include <cooperative_groups.h>\nusing namespace cooperative_groups;\nauto f = this_cluster;": "this_cluster",

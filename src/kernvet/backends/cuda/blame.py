@@ -29,6 +29,8 @@ CUDAS_NAME = re.compile(
     r"|(nv_)?(half|bfloat16)2?|h2?(tanh|exp)\w*|(u?(char|short|int|long|longlong)|float|double|dim)[1-4]\w*"
     r"|r?normf?|fdivide|syncthreads_\w+|cuuint\w+|cyl_bessel_\w+|clock64|\w*kernvet\w*"
 )
+# What g++ may insist on in a kernel, which only nvcc's own front end would read.
+PEDANTRY = re.compile(r"-fpermissive|'typename'|'template'|jump to|designator|sorry|constexpr' function")
 UNDECLARED = re.compile(r"'(\w+)' (was not declared|has not been declared|is not a member of 'at|does not name a type)")
 CUDAS_SYMBOL = re.compile(
     r"undefined symbol: (cu[a-z]*[A-Z]\w+|__\w+|_ZNK?(2at|3c10)(4cuda|6native)\w+|_ZN7kernvet\w+)"
@@ -105,7 +107,7 @@ def lack(output: str, source: Source | None) -> str | None:
     if unknown := _unknown(source.line(file, int(error[2])), source):
         return f"{unknown} is not emulated ({place})"
     is_ours = file == GENERATED or not files.get(file) or re.search(rf"^{re.escape(str(INCLUDE))}.*note", output, re.M)
-    return told if is_ours or _concerns_ours(message, source) else None
+    return told if is_ours or PEDANTRY.search(message) or _concerns_ours(message, source) else None
 
 
 def _unknown(line: str, source: Source) -> str | None:

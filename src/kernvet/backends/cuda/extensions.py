@@ -25,7 +25,7 @@ EXTENSION_H, APART = "#include <torch/extension.h>", "kernvet_main"
 SYMBOL = re.compile(r"^[ 0-9a-f]{16} (\w) (.*)", re.MULTILINE)
 LONGEST_OUTPUT = 3000
 
-_loaded: dict[Path, tuple[Project, Any]] = {}  # with its module
+_loaded: dict[Path, Project] = {}  # by folder
 
 
 def load(project: Project, imported: Callable[[], Any]) -> Any:
@@ -38,20 +38,19 @@ def load(project: Project, imported: Callable[[], Any]) -> Any:
     if outcome.doubt:
         raise NotEmulated(outcome.doubt)
     launch.connect(project.folder / f"{project.name}.so", catches=USES_TORCH.search(project.text) is not None)
+    _loaded[project.folder] = project
     try:
-        _loaded[project.folder] = project, imported()
+        return imported()
     except (ImportError, OSError) as error:
         if symbol := blame.CUDAS_SYMBOL.search(f"{error} {error.__cause__}"):
             raise NotEmulated(f"{symbol[1]} is not emulated") from None
+        if re.search(r"ifndef\s+__CUDA_ARCH__|!\s*defined\W+__CUDA_ARCH__", project.text):
+            raise NotEmulated(f"code that only nvcc's pass for the host sees is not emulated: {error}") from None
         raise
-    return _loaded[project.folder][1]
 
 
-def is_emulated(module: object) -> bool:
-    return any(
-        module is loaded or getattr(module, "__file__", 0) == getattr(loaded, "__file__", 1)
-        for _, loaded in _loaded.values()
-    )
+def is_emulated(module: Any) -> bool:
+    return Path(module.__file__).parent in _loaded
 
 
 @contextmanager
@@ -59,7 +58,7 @@ def observe(emulation: Emulation) -> Iterator[None]:
     with launch.observed(emulation):
         yield
     if emulation.compile_first and emulation.target:
-        for project, _ in _loaded.values():
+        for project in _loaded.values():
             _vet(project, emulation.target)
 
 
