@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,11 +13,13 @@ from torch import Tensor, nn
 from kernvet.api import wording
 from kernvet.api.local import LocalServer
 from kernvet.api.wording import name_of
-from kernvet.backends import triton
+from kernvet.assertions import tape
+from kernvet.backends import standin, triton
 from kernvet.backends.devices import ACCELERATORS
 from kernvet.backends.errors import NO_GPU
 from kernvet.core.options import Options, among, in_a_call, options_of
 from kernvet.core.result import BadInput, Result, Verdict
+from kernvet.judge import policy
 from kernvet.judge.check import check
 from kernvet.judge.session import Session
 from kernvet.judge.task import Task
@@ -118,7 +120,8 @@ def run(job: Job, settings: Options) -> tuple[Result, tuple[str, ...]]:
     tensors = [*Surroundings(job.arguments).tensors, *around.tensors, *around.weights]
     device, tracking = _device(tensors), torch.is_grad_enabled()
     _require_working(device)
-    with _borrowed(around, device):
+    unrepaired = job.computed and device == "cpu" and triton.has_run_only_unrepaired()
+    with _borrowed(around, device, job.kernel, job.reference):
         callers = state.read_flags()  # the kernel keeps the caller's threads
         if sum(tensor.numel() for tensor in tensors) <= ONE_THREAD:
             torch.set_num_threads(1)
@@ -128,16 +131,19 @@ def run(job: Job, settings: Options) -> tuple[Result, tuple[str, ...]]:
         call.truncating = job.computed and device == "cpu" and triton.has_run_unrepaired()
         server = LocalServer(device, {worker.MODULE: callers}, call.open)
         result = _checked(Pair(Problem("", job.seed, _mode(job.reference), call=True), ""), settings, server)
+        result = policy.of_an_unrepaired_result(result) if unrepaired else result
         return wording.of_a_call(result, call, job.name), wording.on_variation(call)
 
 
 @contextmanager
-def _borrowed(around: Surroundings, device: str) -> Iterator[None]:
+def _borrowed(around: Surroundings, device: str, *called: Any) -> Iterator[None]:
     with (
+        tape.paused(),
         state.preserved(),
         around.preserved(),
         warnings.catch_warnings(action="ignore"),  # those that a test suite turns into errors would become verdicts
         triton.borrowed(device),
+        standin.borrowed(called) if device == "cpu" and not torch.accelerator.is_available() else nullcontext(),
         torch.inference_mode(False),
         torch.enable_grad(),
     ):

@@ -50,11 +50,16 @@ def prepare(device_name: str, phases: Phases, *, for_reference: bool = False) ->
     faulthandler.enable(all_threads=False)  # a segfault's log then names the user's line
     device = open_device(device_name)
     target = (device.reference_device if for_reference else device.name).partition(":")[0]
+    compiling = partial(phases.within, "compiling")
+    install(target, compiling if for_reference else partial(phases.within, WAITING), compiling)
+    return device
+
+
+def install(target: str, waiting: Phase, compiling: Phase) -> None:
     standin.install(target)
     for backend in BACKENDS:
-        backend.install(target, partial(phases.within, "compiling" if for_reference else WAITING))
-    compilers.install(partial(phases.within, "compiling"))
-    return device
+        backend.install(target, waiting)
+    compilers.install(compiling)
 
 
 def unopened(device_name: str, error: BaseException) -> str:

@@ -23,6 +23,22 @@ class Standing(StrEnum):
     INSIDE = "inside"
 
 
+class Obstacle(StrEnum):
+    """What keeps a test's own comparison from being judged."""
+
+    NO_KERNEL = "no kernel"
+    KERNELS = "kernels"
+    EITHER = "either"
+    CONSTANT = "constant"
+    OUTSIDE = "outside"
+    RANDOM = "random"
+    MOVED = "moved"
+    QUANTISED = "quantised"
+    LOST = "lost"
+    LARGE = "large"
+    DIFFERS = "differs"
+
+
 @dataclass(frozen=True)
 class Comparison:
     standing: Standing

@@ -253,6 +253,38 @@ class Cause:
 
 
 @dataclass(frozen=True)
+class Allowance:
+    """A test's own tolerance, beside the one that rounding needs."""
+
+    atol: float
+    rtol: float
+    needed_atol: float
+    needed_rtol: float
+    size: float  # the mean of the expected values' sizes
+    too_tight: bool  # a right kernel fails it, or the correctly rounded exact value does
+    factor: float  # it lets every value be off by this share
+    offset: float  # or by this much
+    zeros_pass: bool
+
+
+@dataclass(frozen=True)
+class Assertion:
+    """One comparison that a test made by itself, under `pytest --kernvet`."""
+
+    path: str
+    line: int
+    held: bool  # by the test's own tolerance
+    verdict: Verdict
+    message: str = ""  # how it is wrong, or why it was not judged
+    code: Code | None = None  # of that reason
+    kernels: tuple[str, ...] = ()
+    dtype: str | None = None
+    precision: str | None = None  # the cheaper arithmetic that it was allowed
+    error: float | None = None  # as a share of the allowance: the worst of those that share its reference
+    allowance: Allowance | None = None
+
+
+@dataclass(frozen=True)
 class Result:
     id: str
     problem: str
@@ -293,6 +325,7 @@ class Result:
     reads: tuple[Read, ...] = ()  # other files than those that the problem's and the candidate's texts name
     sandbox: str | None = None  # the mechanism that confined the candidate
     of_call: bool = False  # it is of `kv.verify`, so `problem` and `candidate` are names, and no command replays it
+    assertions: tuple[Assertion, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         return json_value(asdict(self))

@@ -8,10 +8,10 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from kernvet.contracts.comparison import WIDEST_BLUR, Comparison, Standing
+from kernvet.contracts.comparison import WIDEST_BLUR, Comparison, Obstacle, Standing
 from kernvet.core.case import FIRST, FULL, Case
 from kernvet.core.options import Options, Spell, as_flag
-from kernvet.core.result import HELD, UNTRIED, Code, Finding, Mismatch, Result, Speedup, Unchecked, Verdict
+from kernvet.core.result import HELD, UNTRIED, Assertion, Code, Finding, Mismatch, Result, Speedup, Unchecked, Verdict
 from kernvet.core.stop import Cause, Stop, StopKind
 from kernvet.core.words import counted, spell_cuts
 from kernvet.probes.outcome import Decision, Outcome
@@ -564,6 +564,73 @@ def of_a_suite(verdicts: Iterable[Verdict]) -> Verdict:
     """One that was skipped whole has shown nothing."""
     found = worst(verdicts)
     return Verdict.INCONCLUSIVE if found is Verdict.SKIPPED else found
+
+
+# Tests that do not know of kernvet
+
+
+OBSTACLES = {
+    Obstacle.NO_KERNEL: (Code.INAPPLICABLE, "no kernel was seen on either side"),
+    Obstacle.DIFFERS: (Code.INAPPLICABLE, "the two differ, and the test goes on"),
+    Obstacle.KERNELS: (Code.REFERENCE, "each side comes from a kernel of its own"),
+    Obstacle.EITHER: (Code.REFERENCE, "both sides come from the same launches, so either could be the expected one"),
+    Obstacle.CONSTANT: (Code.REFERENCE, "the expected value is not computed from the kernel's inputs"),
+    Obstacle.OUTSIDE: (Code.REFERENCE, "the expected value is in part from NumPy, Python, a file or before the test"),
+    Obstacle.RANDOM: (Code.REFERENCE, "one side draws random numbers that the other does not get"),
+    Obstacle.MOVED: (Code.ENVELOPE, "the expected value is a copy of an input, which says nothing of rounding"),
+    Obstacle.QUANTISED: (Code.ENVELOPE, "the kernel's side goes through 8 bits, and the reference does not"),
+    Obstacle.LOST: (Code.UNSEEN, "the expected value's ops could not be followed, or run again"),
+    Obstacle.LARGE: (Code.TOO_LARGE, "it is beyond the bounds on the tape or on an envelope's work"),
+}
+
+
+def of_an_obstacle(obstacle: Obstacle) -> Decision:
+    return _excused(*OBSTACLES[obstacle])
+
+
+def of_an_assertion(comparison: Comparison, caveat: Obstacle | None) -> Decision:
+    """`caveat` is why a right kernel might be outside. There is one draw, so what is marginal stays open."""
+    if comparison.standing is Standing.INSIDE:
+        blurred = _excused(Code.ENVELOPE, f"honest rounding is over {WIDEST_BLUR:.0%} of the result")
+        return blurred if comparison.blurred else Decision(held=True)
+    if caveat:
+        return of_an_obstacle(caveat)
+    if comparison.standing is Standing.OUTSIDE:
+        return _failed(Verdict.WRONG, comparison.message)
+    return _excused(Code.ENVELOPE, comparison.reason or "it is outside, but no farther than another algorithm can be")
+
+
+def verdict_of(decision: Decision) -> Verdict:
+    return decision.verdict or (Verdict.PASS if decision.held else Verdict.INCONCLUSIVE)
+
+
+def faults_of_a_test(
+    stop: Stop | None, raced: Sequence[str], assertions: Sequence[Assertion], failed: bool
+) -> Iterator[tuple[str, Verdict, str]]:
+    """Each with its probe. A race is excused only where all that the test compares is right with the other timing."""
+    if stop and stop.kind in (StopKind.FAULT, StopKind.DEADLOCK):
+        yield "memory", STOPS[stop.kind], stop.message
+    if failed or {assertion.verdict for assertion in assertions} != {Verdict.PASS}:
+        yield from (("races", Verdict.WRONG, race) for race in raced)
+
+
+def doubts_of_a_test(stop: Stop | None, assertions: Sequence[Assertion], failed: bool) -> Iterator[Unchecked]:
+    if stop and stop.kind is StopKind.LACKING:
+        yield Unchecked(Code.MACHINE, stop.message)
+    if failed:
+        yield Unchecked(Code.ENDED, "the test failed by itself")
+    yield from (Unchecked(a.code, a.message) for a in assertions if a.code and a.code is not Code.INAPPLICABLE)
+    if not any(assertion.verdict is Verdict.PASS for assertion in assertions):
+        yield Unchecked(Code.INAPPLICABLE, "the test compares no kernel's result with a reference's")
+
+
+def of_an_unrepaired_result(result: Result) -> Result:
+    """Triton's own interpreter may have computed it, which is wrong in bfloat16 whatever the kernel."""
+    if not result.verdict.failed:
+        return result
+    reason = "the result is off, but Triton's own interpreter ran before kernvet could repair it. Run the kernel again"
+    doubted = replace(result, verdict=Verdict.INCONCLUSIVE, reason=reason, code=Code.MACHINE, reward=None)
+    return replace(doubted, findings=(), notes=(reason, *result.notes))
 
 
 # The other commands

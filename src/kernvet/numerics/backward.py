@@ -29,7 +29,7 @@ class Unfolding(Watcher):
         name, kwargs = signature(func).name, kwargs or {}
         if func.namespace == "prims":
             return func.impl_aten(*args, **kwargs)
-        if _is_composite(func):  # autograd takes these apart, and the parts of a backward op run below it
+        if is_composite(func):  # autograd takes these apart, and the parts of a backward op run below it
             with self:
                 return func._op_dk(COMPOSITE, *args, **kwargs)
         if name == "relu":
@@ -57,7 +57,7 @@ class Unfolding(Watcher):
 
 
 @cache
-def _is_composite(func: Any) -> bool:
+def is_composite(func: Any) -> bool:
     has = partial(torch._C._dispatch_has_kernel_for_dispatch_key, func.name())
     return func.namespace == "aten" and has(COMPOSITE) and not has(torch._C.DispatchKey.CPU)
 

@@ -125,6 +125,11 @@ class Envelope:
             self._bands[runs] = widened(bands, self.truth.unreached)
         return self._bands[runs]
 
+    @property
+    def runs(self) -> int:
+        """The most that any band has been made from."""
+        return max(self._bands)
+
     def sample(self, runs: int) -> None:
         """Bring `spreads` and `margins`, which are all that noisy runs leave, up to that many runs."""
         done, sums = next(iter(self.spreads.values())).runs, Sums()

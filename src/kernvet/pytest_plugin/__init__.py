@@ -1,7 +1,7 @@
-"""Collects each module-level `kv.Suite` under pytest.
+"""Collects each module-level `kv.Suite` under pytest, and with --kernvet judges the other tests too.
 
 pytest loads this in every run, so it imports nothing of kernvet's, and does nothing, until a test file has a suite
-or a record is asked for.
+or a flag asks for more.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from typing import Any
 import pytest
 
 IMPORTING = "kernvet.problems.suites"  # imported along with kv.Suite
+PRECISIONS = ("tf32", "fp16", "bf16", "fp8")
 REPORTED = "kernvet_case"  # the attribute of a KernelCase, and of its report, that tells the summary what was seen
 
 
@@ -31,6 +32,8 @@ def seconds(text: str) -> float:
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("kernvet", "kernvet's suites").addoption
+    add("--kernvet", action="store_true", help="judge the comparisons that ordinary tests make, with or without a GPU")
+    add("--kernvet-precision", choices=PRECISIONS, help="a cheaper arithmetic that --kernvet allows every kernel")
     add("--kernvet-seed", type=int, metavar="N", default=0, help="decides every draw and input")
     add("--kernvet-cases", type=count, metavar="N", help="draws for each suite, before top-ups")
     add("--kernvet-strength", type=count, metavar="T", help="top up to every valid combination of this many knobs")
@@ -42,7 +45,20 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--kernvet-overwrite", action="store_true", help="let --kernvet-record replace an earlier record")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    _adopt(early_config, early_config.known_args_namespace)
+
+
+def _adopt(config: pytest.Config, options: Any) -> None:
+    if options.kernvet and not config.pluginmanager.has_plugin("kernvet-watcher"):
+        from kernvet.pytest_plugin.adoption import start
+
+        start(config, options.kernvet_device)
+
+
 def pytest_configure(config: pytest.Config) -> None:
+    _adopt(config, config.option)  # if a conftest.py is what loaded this plugin
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(_Listener(config))
     if config.getoption("kernvet_record") is not None and not config.getoption("collectonly", False):
@@ -79,6 +95,8 @@ class Module(pytest.Module):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pycollect_makeitem(collector: pytest.Collector, name: str, obj: object) -> list[pytest.Collector] | None:
+    if obj is sys.modules["kernvet"]:
+        sys.modules["kernvet"]._repair_triton()
     importing = sys.modules.get(IMPORTING)
     if importing is None or not isinstance(collector, pytest.Module) or not (suites := list(importing.held_by(obj))):
         return None

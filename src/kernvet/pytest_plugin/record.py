@@ -15,6 +15,7 @@ import pytest
 from kernvet.core.codec import restored
 from kernvet.core.result import BadInput, Result
 from kernvet.judge.account import skipped
+from kernvet.pytest_plugin.adoption import blank, result_in
 from kernvet.pytest_plugin.items import KernelCase, Run
 from kernvet.records.format import Ending, Fields
 from kernvet.suites.run import planned
@@ -54,11 +55,19 @@ class _Sender:
         report = outcome.get_result()
         told = _outcome(item, report) if isinstance(item, KernelCase) else Carried()
         if not self.planned:
-            cases = [case for case in item.session.items if isinstance(case, KernelCase)]
-            told = replace(told, plan=tuple(planned(case.examiner.located, case.case) for case in cases))
+            adopted = item.config.getoption("kernvet")
+            items = [each for each in item.session.items if adopted or isinstance(each, KernelCase)]
+            told = replace(told, plan=tuple(map(_planned, items)))
             self.planned = True
         if told != Carried():
             setattr(report, CARRIED, json.dumps(asdict(told)))
+
+
+def _planned(item: pytest.Item) -> Fields:
+    if isinstance(item, KernelCase):
+        return planned(item.examiner.located, item.case)
+    named = blank(item)
+    return {"id": named.id, "problem": named.problem, "candidate": named.candidate}
 
 
 def _outcome(item: KernelCase, report: pytest.TestReport) -> Carried:
@@ -85,6 +94,8 @@ class _Recorder:
     def pytest_sessionstart(self) -> None:
         command = ["pytest", *map(str, self.config.invocation_params.args)]
         settings = asdict(self.run.settings) | asdict(self.run.extent)
+        if precision := self.config.getoption("kernvet_precision"):
+            settings["precision"] = precision
         try:
             self.log.begin(command, settings | {"fail_fast": self._most_failures == 1}, "--kernvet-overwrite")
         except BadInput as error:
@@ -100,8 +111,8 @@ class _Recorder:
             if told.plan is not None and not self.planned:
                 self.planned = True
                 self.log.plan(told.plan)
-            if told.result:
-                self.log.result(told.result.to_json())
+            if result := told.result or result_in(report):
+                self.log.result(result.to_json())
             if told.unrun:
                 self.log.pass_over([told.unrun.id], told.unrun.reason)
                 self.error = self.error or told.unrun.reason

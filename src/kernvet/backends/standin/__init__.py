@@ -5,10 +5,14 @@ turned back into the CPU. Both happen in the file's own code (`rewriter`), so to
 their speed, and no mode has to be active. A device that escapes all the same raises NotEmulated.
 """
 
-from kernvet.backends.standin import devices, patches, rewriter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from kernvet.backends.standin import devices, loaded, patches, rewriter
 from kernvet.backends.standin.rewriter import rewrite
 
-__all__ = ["install", "rewrite"]
+__all__ = ["borrowed", "install", "rewrite"]
 
 
 def install(target: str) -> None:
@@ -22,3 +26,16 @@ def install(target: str) -> None:
     if devices.setting.emulated:
         patches.install_operators()
         patches.install_scripts()
+
+
+@contextmanager
+def borrowed(called: Iterable[Any]) -> Iterator[None]:
+    """The CPU stands in while these run, in a process that has imported them already, and is left as it was."""
+    with ExitStack() as undo:
+        if devices.setting.target is None:
+            undo.callback(vars(devices.setting).update, vars(devices.setting).copy())
+            devices.setting.choose("cpu")
+            undo.enter_context(patches.for_a_while())
+        if devices.setting.emulated:
+            undo.enter_context(loaded.rewritten(called))
+        yield

@@ -6,7 +6,8 @@ import importlib.machinery
 import sys
 import types
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import torch
@@ -28,6 +29,26 @@ CUDA_VERSION = "12.8"  # what torch 2.11 is built with; code reads `torch.versio
 GO_BETWEENS = ("torch.cuda", "torch.nn.", "torch.utils._device", __package__)  # they only act for their caller
 
 
+_changes: list[tuple[Any, str, Any]] = []  # that `install` made, each with what its owner had of its own
+_NOTHING = object()
+
+
+def _change(owner: Any, name: str, value: Any) -> None:
+    _changes.append((owner, name, type(owner) if name == "__class__" else vars(owner).get(name, _NOTHING)))
+    setattr(owner, name, value)
+
+
+@contextmanager
+def for_a_while() -> Iterator[None]:
+    try:
+        install()
+        yield
+    finally:
+        while _changes:
+            owner, name, before = _changes.pop()
+            delattr(owner, name) if before is _NOTHING else setattr(owner, name, before)
+
+
 def install() -> None:
     for name in setting.absent:
         _add_methods(name)
@@ -39,10 +60,10 @@ def install() -> None:
 
 
 def _add_methods(name: str) -> None:
-    setattr(torch.Tensor, name, _move_tensor)
+    _change(torch.Tensor, name, _move_tensor)
     if name != "cuda":
-        setattr(torch.nn.Module, name, _move_module)
-        setattr(torch.Tensor, f"is_{name}", False)
+        _change(torch.nn.Module, name, _move_module)
+        _change(torch.Tensor, f"is_{name}", False)
 
 
 def _move_tensor(tensor: torch.Tensor, device: Any = None, non_blocking: bool = False, **options: Any) -> torch.Tensor:
@@ -59,14 +80,13 @@ def _redirect_default_device() -> None:
     """`set_default_device` and `with torch.device(...)` both make a DeviceContext."""
     context: Any = torch.utils._device.DeviceContext
     construct = context.__init__
-    context.__init__ = lambda self, device: construct(self, real_or_index(device))
+    _change(context, "__init__", lambda self, device: construct(self, real_or_index(device)))
 
 
 def _emulate_cuda() -> None:
-    tensor: Any = torch.Tensor
-    tensor.pin_memory = lambda self, device=None: self
-    tensor.record_stream = lambda self, stream: None
-    torch.cuda._lazy_init = functools.partial(_guard_driver, torch.cuda._lazy_init)
+    _change(torch.Tensor, "pin_memory", lambda self, device=None: self)
+    _change(torch.Tensor, "record_stream", lambda self, stream: None)
+    _change(torch.cuda, "_lazy_init", functools.partial(_guard_driver, torch.cuda._lazy_init))
     api = {name: value for name, value in vars(cuda).items() if not name.startswith("__")}
     api |= {name: getattr(cuda, name) for name in vars(torch.cuda) if name.endswith("Tensor")}
     for module in (torch.cuda, torch.cuda.memory, torch.cuda.random, torch.cuda.streams, torch.cuda.graphs):
@@ -97,7 +117,7 @@ def _disguise(module: types.ModuleType, answers: Callable[[], Mapping[str, Any]]
                 return answers()[name]
             return super().__getattribute__(name)
 
-    module.__class__ = Disguised
+    _change(module, "__class__", Disguised)
 
 
 def _asks_as_user(scope: dict[str, Any]) -> bool:

@@ -25,6 +25,7 @@ from kernvet.process import blame
 __all__ = [
     "borrowed",
     "classify",
+    "has_run_only_unrepaired",
     "has_run_unrepaired",
     "install",
     "is_compiling",
@@ -45,7 +46,8 @@ LAUNCHERS = {
 NOT_INTERPRETED = "a Triton kernel runs on CPU tensors only if TRITON_INTERPRET=1 was set before triton was imported"
 NOT_COMPILED = "TRITON_INTERPRET=1 keeps a Triton kernel off the device that its tensors are on: unset it"
 
-_variants: set[str] = set()  # that this process has compiled, whichever loading of their file did
+# That this process has compiled, whichever loading of their file did: whether each uses TF32, and random numbers.
+_variants: dict[str, tuple[bool, bool]] = {}
 
 
 def preload(device: str) -> None:
@@ -102,19 +104,22 @@ def _reported(run: Callable[..., Any]) -> Callable[..., Any]:
         if not kwargs.get("warmup") and blame.package(function.__module__) != "kernvet":  # as in the self-check
             attempts.current().launched(function.__name__)
             if type(kernel).__module__ == "triton.runtime.jit":
-                _count_native(function.__name__, getattr(compiled, "hash", ""))
+                _count_native(function.__name__, compiled)
         return compiled
 
     vars(reported).update(is_reported=True)
     return reported
 
 
-def _count_native(name: str, variant: str) -> None:
-    current = meter.current()
+def _count_native(name: str, compiled: Any) -> None:
+    current, variant = meter.current(), getattr(compiled, "hash", "")
     meter.note(current.native, name)
     if variant not in _variants:
-        _variants.add(variant)
+        code = getattr(compiled, "asm", {}).get("ttir", "")
+        _variants[variant] = "inputPrecision = tf32" in code, "tt.mulhiui" in code  # which is the heart of Philox
         current.work += meter.VARIANT_WORK
+    current.tf32 |= _variants[variant][0]
+    current.random |= _variants[variant][1]
 
 
 # In a process that we did not start, TRITON_INTERPRET was the caller's to set.
@@ -158,6 +163,10 @@ def has_run_unrepaired() -> bool:
     """Whether Triton's own interpreter has launched a kernel in this process. Its casts to bfloat16 truncate."""
     builder = getattr(sys.modules.get("triton.runtime.interpreter"), "interpreter_builder", None)
     return hasattr(builder, "grid_dim")
+
+
+def has_run_only_unrepaired() -> bool:
+    return has_run_unrepaired() and not hooks.launched
 
 
 def is_compiling() -> bool:

@@ -3,14 +3,19 @@
 import functools
 import importlib
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, NoReturn
 
 from kernvet.backends import attempts
 from kernvet.backends.compilers import when_imported
 from kernvet.backends.triton import meter
 from kernvet.core.aborts import NotEmulated
+from kernvet.process import blame
+
+INTERPRETER = "triton.runtime.interpreter"
 
 _failures: list[str] = []
+launched: set[str] = set()  # the user's kernels that have run here
 
 
 @functools.cache
@@ -56,6 +61,8 @@ def _run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> 
     from kernvet.backends.triton import launch, target
 
     current = meter.current()
+    if blame.package(kernel.fn.__module__) != "kernvet":  # as in the self-check
+        launched.add(kernel.__name__)
     with current.on_launch():
         if not warmup:
             launch.launch(kernel, args, kwargs, grid, current)
@@ -66,6 +73,22 @@ def _unsupported(repair: str) -> NotEmulated:
     import triton
 
     return NotEmulated(f"on Triton {triton.__version__}, the interpreter's repair of {repair} does not hold")
+
+
+def _language() -> None:
+    """A device function that Triton's own interpreter has called leaves its stand-ins in `triton.language`."""
+    import triton.language as tl
+
+    def is_stand_in(value: Any) -> bool:
+        function = value.func if isinstance(value, functools.partial) else value
+        return value is print or (isinstance(function, FunctionType) and function.__module__ == INTERPRETER)
+
+    for holder in (tl, tl.core, tl.math, tl.tensor, tl.core.tensor_descriptor_base):
+        for name, value in list(vars(holder).items()):
+            if is_stand_in(value):  # it holds what it wraps; what it only replaces, one of two modules still has
+                wrapped = (getattr(value, "__kwdefaults__", None) or {}).get("member")
+                twins = (vars(module)[name] for module in (tl, tl.core) if name in vars(module))
+                setattr(holder, name, wrapped or next(twin for twin in twins if not is_stand_in(twin)))
 
 
 def _launches() -> None:
@@ -95,6 +118,8 @@ def _device_functions() -> None:
             error = RuntimeError("Cannot call @triton.jit'd outside of the scope of a kernel")
             attempts.current().failed(kernel.__name__, error)
             raise error
+        if kernel.fn.__module__ == "triton.language.random":
+            meter.current().random = True
         return rewritten(kernel)(*args, **kwargs)
 
     def defined(name: str, kernel: Any) -> Any:
@@ -142,4 +167,4 @@ def _gluon() -> None:
     when_imported("triton.experimental.gluon._runtime", lambda module: setattr(module.GluonJITFunction, "run", refuse))
 
 
-_REPAIRS = (_launches, _device_functions, _types, _autotuning, _driver, _gluon)
+_REPAIRS = (_language, _launches, _device_functions, _types, _autotuning, _driver, _gluon)

@@ -1,0 +1,184 @@
+"""Holds the kernel's side of each claim against the other's envelope, and its tolerance against what that needs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from kernvet.assertions.claims import Claim, Claims
+from kernvet.assertions.replay import Replay
+from kernvet.assertions.sides import Recovery, Sides, inputs_among, sides_of
+from kernvet.contracts import diagnosis
+from kernvet.contracts.advice import Room
+from kernvet.contracts.close import dtype_name
+from kernvet.contracts.compare import ALL_RUNS, GLANCING_RUNS, Attempt, Leeway, compare
+from kernvet.contracts.comparison import Comparison, Obstacle, Standing
+from kernvet.core.aborts import NotEmulated
+from kernvet.core.result import PRECISIONS, Allowance, Assertion, Mismatch, Verdict
+from kernvet.judge import policy
+from kernvet.numerics.envelope import OF_A_WEIGHT, Envelope, Truth
+from kernvet.numerics.formats import Arithmetic, is_double
+from kernvet.oracle.tolerance import Draws
+
+# No other draw can confirm a few stray elements, and a test's kernel is often another algorithm than its reference.
+LEEWAY = Leeway(4.0, together=1.5)
+
+
+@dataclass(frozen=True)
+class Terms:
+    arithmetic: Arithmetic
+    seed: int
+    precision: str | None  # that the user allows, whatever the kernel shows
+
+
+@dataclass(frozen=True)
+class Measured:
+    comparison: Comparison
+    precision: str | None = None
+    allowance: Allowance | None = None
+
+
+@dataclass(frozen=True)
+class Judged:
+    assertion: Assertion
+    mismatches: tuple[Mismatch, ...] = ()
+
+
+def judge(claims: Claims, failed: bool, terms: Terms) -> list[Judged]:
+    """`failed` says that the test did. Then its last claim, if that did not hold, was meant to."""
+    found = list(claims.found.values())
+    meant = [claim.held or (failed and claim is found[-1]) for claim in found]
+    parted = [sides_of(claim) if wanted else Obstacle.DIFFERS for claim, wanted in zip(found, meant, strict=True)]
+    recovery = Recovery(sides for sides in parted if isinstance(sides, Sides))
+    measured: dict[Sides, Measured | Obstacle] = dict(recovery.obstacles)
+    for group in _groups([sides for sides in parted if isinstance(sides, Sides) and sides not in measured]):
+        try:
+            measured |= _Group(group, recovery, terms).measured()
+        except (Exception, NotEmulated):  # of any op that a reference may call, in float64 and on other values
+            measured |= dict.fromkeys(group, Obstacle.LOST)
+    return [
+        _judged(claim, sides, measured[sides], claims) if isinstance(sides, Sides) else _unjudged(claim, sides)
+        for claim, sides in zip(found, parted, strict=True)
+    ]
+
+
+def _unjudged(claim: Claim, obstacle: Obstacle) -> Judged:
+    decision = policy.of_an_obstacle(obstacle)
+    return Judged(Assertion(claim.path, claim.line, claim.held, Verdict.INCONCLUSIVE, decision.message, decision.code))
+
+
+def _judged(claim: Claim, sides: Sides, measured: Measured | Obstacle, claims: Claims) -> Judged:
+    if isinstance(measured, Obstacle):
+        return _unjudged(claim, measured)
+    comparison = measured.comparison
+    decision = policy.of_an_assertion(comparison, sides.caveat(claims.tape))
+    verdict = policy.verdict_of(decision)
+    kernels = tuple(dict.fromkeys(launch.name for launch in sides.launches))
+    assertion = Assertion(claim.path, claim.line, claim.held, verdict, decision.message, decision.code, kernels)
+    facts = replace(assertion, dtype=dtype_name(sides.dtype), precision=measured.precision, error=comparison.score)
+    if verdict is Verdict.PASS:
+        return Judged(replace(facts, allowance=measured.allowance))
+    return Judged(facts, comparison.mismatches if verdict.failed else ())
+
+
+def _groups(all_sides: Sequence[Sides]) -> list[list[Sides]]:
+    """Those whose references have ops in common, as an output and its gradients do, share their runs."""
+    groups: list[list[Sides]] = []
+    for sides in all_sides:
+        joined = [group for group in groups if any(not sides.steps.isdisjoint(other.steps) for other in group)]
+        groups = [group for group in groups if group not in joined]
+        groups.append([*(other for group in joined for other in group), sides])
+    return groups
+
+
+class _Group:
+    def __init__(self, group: Sequence[Sides], recovery: Recovery, terms: Terms) -> None:
+        self.terms, self.sides = terms, {_name(at, sides): sides for at, sides in enumerate(group)}
+        inputs = inputs_among({value for sides in group for value in sides.shared})
+        outputs = {name: (sides.expected, sides.dtype) for name, sides in self.sides.items()}
+        self.truth = Truth(Replay(outputs, {value: recovery.data[value] for value in inputs if value in recovery.data}))
+        self.truth.upcasts |= any(not is_double(dtype) for sides in group for dtype in sides.dtypes)
+        own = self.truth.own
+        self.actual = {name: sides.actual.to(own[name].device, sides.dtype) for name, sides in self.sides.items()}
+        self._envelopes: dict[str | None, Envelope] = {}
+
+    def measured(self) -> dict[Sides, Measured]:
+        """Each at the finest precision that a glance shows it to fit, or else at the cheapest that it may use."""
+        found: dict[str, Measured] = {}
+        ladders = {name: self._ladder(sides) for name, sides in self.sides.items()}
+        for precision in (None, *PRECISIONS):
+            left = [name for name, ladder in ladders.items() if name not in found and precision in ladder]
+            last = [name for name in left if ladders[name][-1] == precision]
+            shares = self._glance(precision) if len(last) < len(left) else {}
+            near = [name for name in left if name in last or shares[name] <= 1]
+            for name, comparison in self._compared(precision, near, last):
+                if name in last or comparison.standing is Standing.INSIDE:
+                    found[name] = Measured(comparison, precision, self._allowance(name, precision, comparison))
+        for name in [name for name, each in found.items() if each.precision and each.comparison.blurred]:
+            [(_, strict)] = self._compared(None, [name], [])  # what needs no allowance is not lost in it
+            if strict.standing is Standing.INSIDE:
+                found[name] = Measured(strict, None, self._allowance(name, None, strict))
+        return {self.sides[name]: measured for name, measured in found.items()}
+
+    def _ladder(self, sides: Sides) -> list[str | None]:
+        allowed = {*sides.precisions(), self.terms.precision}
+        return [None, *(precision for precision in PRECISIONS if precision in allowed)]
+
+    def _envelope(self, precision: str | None) -> Envelope:
+        if precision not in self._envelopes:
+            arithmetic = self.terms.arithmetic.allowing(precision)
+            self._envelopes[precision] = Envelope(self.truth, arithmetic, self.terms.seed)
+        return self._envelopes[precision]
+
+    def _glance(self, precision: str | None) -> dict[str, float]:
+        return Attempt(self._envelope(precision), self.actual, GLANCING_RUNS, lenient=False).shares
+
+    def _compared(
+        self, precision: str | None, names: Sequence[str], last: Sequence[str]
+    ) -> Iterator[tuple[str, Comparison]]:
+        """All together, and then alone each that is amiss. Only a failure at its `last` precision is diagnosed."""
+        while names:
+            with diagnosis.spared():
+                together = self._compare(precision, names)
+            amiss = [mismatch.output for mismatch in together.mismatches if mismatch.output in names]
+            for name in amiss:
+                yield name, _only(name, self._compare(precision, [name]) if name in last else together)
+            if not amiss:
+                yield from ((name, _only(name, together)) for name in names)
+                return
+            names = [name for name in names if name not in amiss]
+
+    def _compare(self, precision: str | None, names: Sequence[str]) -> Comparison:
+        """Indices stay the kernel's, since the other results may follow its choice among ties."""
+        tensors = self.truth.own | {name: self.actual[name] for name in (*names, *self.truth.tags)}
+        return compare(self._envelope(precision), tensors, leeway=LEEWAY)
+
+    def _allowance(self, name: str, precision: str | None, comparison: Comparison) -> Allowance | None:
+        tolerance, envelope = self.sides[name].claim.tolerance, self._envelope(precision)
+        if tolerance is None or comparison.standing is not Standing.INSIDE or envelope.bands(0)[name].discrete:
+            return None
+        band = envelope.bands(min(ALL_RUNS, max(GLANCING_RUNS, envelope.runs)))[name]
+        draws = Draws(any(edge.error.any() for edge in self.truth.edges))
+        draws.add(band)
+        if not draws.all_sizes.any():
+            return None
+        if not self.truth.picks:
+            draws.add_run(None, self.actual[name], band.own)
+        given, size = draws.under(*tolerance), float(draws.all_sizes.mean())
+        tight = given.room is Room.TOO_TIGHT or not self.sides[name].claim.held
+        return Allowance(*tolerance, *draws.needed(), size, tight, given.factor or 0.0, given.offset, given.zeros_pass)
+
+
+def _name(at: int, sides: Sides) -> str:
+    step = sides.expected.value.step
+    return f"{OF_A_WEIGHT}{at}" if step and step.backward else str(at)
+
+
+def _only(name: str, comparison: Comparison) -> Comparison:
+    mismatches = tuple(replace(found, output="the result") for found in comparison.mismatches if found.output == name)
+    elsewhere = comparison.standing is not Standing.INSIDE and not mismatches
+    return replace(
+        comparison,
+        standing=Standing.UNCLEAR if elsewhere else comparison.standing,
+        reason="it goes with indices that are not the reference's" if elsewhere else comparison.reason,
+        mismatches=mismatches,
+        blur={name: comparison.blur.get(name, 0.0)},
+    )

@@ -1,0 +1,131 @@
+"""What `pytest --kernvet` says of one test, and of a run's tolerances."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from rich.text import Text
+
+from kernvet.core.result import Allowance, Assertion, Result, Verdict
+from kernvet.core.words import counted
+from kernvet.reports.terminal import evidence_of
+from kernvet.reports.text import paragraphs, plain
+
+LOOSE = 10.0  # times what rounding needs, at a value of typical size
+LISTED = 12  # tolerances of each kind, unless all are asked for
+LISTED_FINDINGS = 4  # of one test
+
+
+def account(result: Result) -> Text:
+    """Empty if there is nothing to add to the test's own outcome."""
+    heading = [plain(f"{result.verdict}: {result.findings[0].message}")] if result.verdict.failed else []
+    blocks = [heading, *map(evidence_of, result.findings[:LISTED_FINDINGS])]
+    return paragraphs([*blocks, [plain(_too_tight(a)) for a in result.assertions if _is_right_and_failed(a)]])
+
+
+def _is_right_and_failed(assertion: Assertion) -> bool:
+    return assertion.verdict is Verdict.PASS and not assertion.held
+
+
+def _too_tight(assertion: Assertion) -> str:
+    allowance, told = assertion.allowance, f"{assertion.path}:{assertion.line}: the kernel is right"
+    told += f" for {assertion.precision} arithmetic" if assertion.precision else ""
+    if allowance is None:
+        return f"{told}: it differs from the reference only as rounding, or another choice among ties, can make it"
+    return f"{told}, and the tolerance is too tight: {_given(allowance)}, where rounding needs {_needed(allowance)}"
+
+
+def _given(allowance: Allowance) -> str:
+    return f"atol={allowance.atol:.3g}, rtol={allowance.rtol:.3g}"
+
+
+def _needed(allowance: Allowance) -> str:
+    return f"atol={allowance.needed_atol:g}, rtol={allowance.needed_rtol:g}"
+
+
+@dataclass
+class Site:
+    """One tolerance at one line, for one dtype, over all the tests that reach it."""
+
+    place: str
+    dtype: str
+    allowance: Allowance  # the most that any of them needs, and the least that passes in any
+    sizes: tuple[float, float]  # the least and the greatest typical value
+    count: int = 1
+
+    def add(self, other: Allowance) -> None:
+        own, self.count = self.allowance, self.count + 1
+        most = {name: max(vars(own)[name], vars(other)[name]) for name in ("needed_atol", "needed_rtol", "too_tight")}
+        least = {name: min(vars(own)[name], vars(other)[name]) for name in ("factor", "offset", "zeros_pass")}
+        self.allowance = replace(own, **most, **least)
+        self.sizes = min(self.sizes[0], other.size), max(self.sizes[1], other.size)
+
+    @property
+    def looseness(self) -> float:
+        pair = self.allowance
+        return min((pair.atol + pair.rtol * s) / (pair.needed_atol + pair.needed_rtol * s) for s in self.sizes)
+
+
+@dataclass
+class Tally:
+    tests: Counter[Verdict] = field(default_factory=Counter)
+    verdicts: Counter[Verdict] = field(default_factory=Counter)  # of the assertions
+    reasons: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, str] = field(default_factory=dict)  # a place for each reason
+    sites: dict[tuple[str, str, float, float], Site] = field(default_factory=dict)
+    silent: int = 0  # tests in which no comparison was found
+
+    def add(self, result: Result) -> None:
+        self.tests[result.verdict] += 1
+        self.silent += result.verdict is Verdict.INCONCLUSIVE and not result.assertions
+        for assertion in result.assertions:
+            place, dtype = f"{assertion.path}:{assertion.line}", assertion.dtype or ""
+            self.verdicts[assertion.verdict] += 1
+            if assertion.verdict is Verdict.INCONCLUSIVE:
+                self.reasons[assertion.message] += 1
+                self.examples[assertion.message] = min(place, self.examples.get(assertion.message, place))
+            elif allowance := assertion.allowance:
+                if site := self.sites.get(key := (place, dtype, allowance.atol, allowance.rtol)):
+                    site.add(allowance)
+                else:
+                    self.sites[key] = Site(place, dtype, allowance, (allowance.size, allowance.size))
+
+
+def summary(tally: Tally, whole: bool) -> Text:
+    sites = sorted(tally.sites.values(), key=lambda site: (-site.looseness, site.place, site.dtype))
+    tight = [site for site in reversed(sites) if site.allowance.too_tight]
+    loose = [site for site in sites if site.looseness >= LOOSE and not site.allowance.too_tight]
+    of = f"of {counted(len(sites), 'tolerance')}"
+    return paragraphs(
+        [
+            list(_listed(f"Too tight for a right kernel: {len(tight)} {of}", tight, whole)),
+            list(_listed(f"At least {LOOSE:g} times looser than rounding needs: {len(loose)} {of}", loose, whole)),
+            list(_counts(tally)),
+        ]
+    )
+
+
+def _listed(heading: str, sites: Sequence[Site], whole: bool) -> Iterator[Text]:
+    if sites:
+        yield plain(heading)
+    for site in sites if whole else sites[:LISTED]:
+        pair, times = site.allowance, "" if site.allowance.too_tight else f", {site.looseness:,.0f} times too loose"
+        yield plain(f"  {site.place}  {site.dtype}, {counted(site.count, 'comparison')}")
+        yield plain(f"    has     {_given(pair)}{times}")
+        yield plain(f"    needs   {_needed(pair)}")
+        if not pair.too_tight:
+            zeros = "an output of all zeros; " * pair.zeros_pass
+            yield plain(f"    passes  {zeros}every value times 1 +/- {pair.factor:.2g}, or +/- {pair.offset:.2g}")
+    if not whole and len(sites) > LISTED:
+        yield plain(f"  and {len(sites) - LISTED:,} more, which -v lists")
+
+
+def _counts(tally: Tally) -> Iterator[Text]:
+    right, unjudged, total = tally.verdicts[Verdict.PASS], tally.verdicts[Verdict.INCONCLUSIVE], tally.verdicts.total()
+    ran = counted(tally.tests.total() - tally.tests[Verdict.SKIPPED], "test")
+    told = f"{right:,} within rounding, {total - right - unjudged:,} wrong, {unjudged:,} not judged"
+    yield plain(f"{counted(total, 'comparison')} in {ran}: {told}")
+    for reason, count in sorted(tally.reasons.items(), key=lambda item: (-item[1], item[0])):
+        yield plain(f"  {count:>5,}  {reason} (as at {tally.examples[reason]})")
+    if tally.silent:
+        yield plain(f"{counted(tally.silent, 'test')} reached no comparison of tensors")

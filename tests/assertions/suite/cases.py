@@ -1,0 +1,317 @@
+"""Tests as a kernel repository writes them. Each name starts with what `pytest --kernvet` must make of it."""
+
+import ctypes
+import unittest
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from kernels import Product, dot, jitter, last_argmax, norm, nothing, times, times_op, total
+from torch.testing import assert_close
+
+LOOSE = {"atol": 1e-2, "rtol": 1e-2}
+OFF = 1.002
+EARLIER = torch.randn(256, device="cuda")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def x():
+    return torch.randn(256, device="cuda")
+
+
+@pytest.fixture
+def y():
+    return torch.randn(256).cuda()
+
+
+def rows(dtype=torch.float32):
+    return torch.randn(8, 96, device="cuda").to(dtype), torch.randn(96, device="cuda").to(dtype)
+
+
+def reference(x, w):
+    return F.rms_norm(x.float(), x.shape[1:], w.float(), 1e-6).to(x.dtype)
+
+
+def by_elements(a, b):
+    assert not ((a - b).abs() > 0.01 + 0.02 * b.abs()).sum().item()
+
+
+def by_ratio(a, b):
+    error, base = ((t.detach().flatten().square().mean().sqrt().item()) for t in (a - b, a))
+    assert error / (base + 1e-8) < 0.01
+
+
+def by_largest(a, b):
+    assert (a - b).abs().max().item() <= 0.03
+
+
+def by_norm(a, b):
+    assert (a - b).norm() / b.norm() < 0.01
+
+
+def by_allclose(a, b):
+    assert a.allclose(b, **LOOSE)
+
+
+def by_isclose(a, b):
+    assert torch.isclose(a, b, **LOOSE).all()
+
+
+def by_numpy(a, b):
+    np.testing.assert_allclose(a.cpu().numpy(), b.cpu().numpy(), **LOOSE)
+
+
+def by_containers(a, b):
+    assert_close({"out": [a]}, {"out": [b]}, **LOOSE)
+
+
+def by_swapping(a, b):
+    assert_close(b, a, **LOOSE)
+
+
+KIN = [by_elements, by_ratio, by_largest, by_norm, by_allclose, by_isclose, by_numpy, by_containers, by_swapping]
+
+
+@pytest.mark.parametrize("check", KIN)
+def test_right_by(check, x, y):
+    check(times(x, y), x * y)
+
+
+@pytest.mark.parametrize("check", KIN)
+def test_wrong_by(check, x, y):
+    check(times(x, y, OFF), x * y)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_right_norm(dtype):
+    x, w = rows(dtype)
+    assert_close(norm(x, w), reference(x, w), atol=0.1, rtol=0.05)  # loose
+
+
+def test_wrong_epsilon():
+    x, w = rows()
+    assert_close(norm(x, w, eps=1e-3), reference(x, w), **LOOSE)  # epsilon
+
+
+def test_right_against_float64():
+    x, w = rows()
+    assert_close(norm(x, w).double(), F.rms_norm(x.double(), [96], w.double(), 1e-6), **LOOSE)
+
+
+def test_right_with_inputs_that_only_the_kernel_has_rounded():
+    x, w = rows()
+    assert_close(norm(x.bfloat16(), w.bfloat16(), half=True).float(), reference(x, w), atol=0.1, rtol=0.1)
+
+
+def test_wrong_half_precision_inside():
+    x, w = rows()
+    assert_close(norm(x, w, half=True), reference(x, w), **LOOSE)
+
+
+def test_wrong_though_each_side_rounds_the_inputs_itself(x, y):
+    assert_close(times(x.half().float(), y, 1.0001), x.half().float() * y, **LOOSE)
+
+
+def test_wrong_in_place(x, y):
+    expected = x.clone().mul_(y)
+    assert_close(times(x, y, OFF, out=x), expected, **LOOSE)
+
+
+def test_right_though_its_inputs_change_later(x, y):
+    out, expected = times(x, y), torch.empty_like(x)
+    for half in (slice(128), slice(128, None)):
+        expected[half] = x[half] * y[half]
+    x.zero_()
+    assert_close(out, expected)
+    out.zero_()
+
+
+def test_wrong_in_inference_mode(x, y):
+    with torch.inference_mode():
+        assert_close(times(x, y, OFF).reshape(16, 16).T.contiguous(), (x * y).reshape(16, 16).T.contiguous(), **LOOSE)
+
+
+def test_wrong_in_a_custom_op(x, y):
+    assert_close(times_op(x, y, OFF), x * y, **LOOSE)
+
+
+def test_wrong_through_an_address(x):
+    out, source = torch.empty_like(x), (x * 2.002).numpy()
+    ctypes.memmove(out.data_ptr(), source.ctypes.data, out.nbytes)
+    assert_close(out, x * 2, **LOOSE)
+
+
+def test_wrong_kernel_that_stores_nothing(x):
+    assert_close(times(nothing(x), x) + nothing(x), x * 1e-4, **LOOSE)
+
+
+def gradients(x, y, scale):
+    upstream, found = torch.randn_like(x), []
+    for product in (lambda a, b: Product.apply(a, b, scale), torch.mul):
+        a, b = x.clone().requires_grad_(), y.clone().requires_grad_()
+        (out := product(a, b).sin()).backward(upstream)
+        found.append((out, a.grad, b.grad))
+    assert_close(*found, **LOOSE)
+
+
+def test_right_gradients(x, y):
+    gradients(x, y, 1.0)
+
+
+def test_wrong_gradient(x, y):
+    gradients(x, y, OFF)
+
+
+def test_right_against_fused_attention():
+    q, ones, found = torch.randn(1, 2, 16, 8, device="cuda"), torch.ones(1, 2, 16, 8, device="cuda"), []
+    for attend in (
+        lambda q: Product.apply((q @ q.mT / 8**0.5).softmax(-1) @ q, ones, 1.0),
+        lambda q: F.scaled_dot_product_attention(q, q, q),
+    ):
+        out = attend(leaf := q.clone().requires_grad_())
+        found.append((out, *torch.autograd.grad(out, leaf, q)))
+    assert_close(*found, **LOOSE)
+
+
+def test_right_at_tf32():
+    a, b = torch.randn(2, 32, 32, device="cuda")
+    assert_close(dot(a, b), a @ b, atol=0.05, rtol=0.05)
+
+
+def test_wrong_beyond_tf32():
+    a, b = torch.randn(2, 32, 32, device="cuda")
+    assert_close(dot(a, b, 1.02), a @ b, atol=0.05, rtol=0.05)
+
+
+def test_right_despite_a_race_that_nothing_reads(x):
+    assert_close(total(x[:8], False), x[:8].sum())
+
+
+def test_wrong_race(x):
+    assert_close(total(x[:8], True), x[:8].sum())
+
+
+def test_wrong_overrun():
+    x, w = rows()
+    norm(x, w, masked=False)
+
+
+def test_wrong_overrun_that_is_caught():
+    with pytest.raises(BaseException):  # noqa: B017
+        norm(*rows(), masked=False)
+
+
+def test_tight_tolerance():
+    x, w = rows()
+    assert_close(norm(x, w), reference(x, w), atol=0, rtol=1e-9)  # tight
+
+
+def test_tight_among_ties(x):
+    scores = x.view(8, 32).round()
+    assert torch.equal(last_argmax(scores), scores.argmax(1))
+
+
+class TestInAClass(unittest.TestCase):
+    def test_wrong_under_unittest(self):
+        self.assertTrue(torch.allclose(times(EARLIER, EARLIER, OFF), EARLIER.square(), **LOOSE))
+
+
+@pytest.mark.xfail(strict=True, reason="upstream")
+def test_known_failure(x, y):
+    assert_close(times(x, y, 2.0), x * y)
+
+
+def test_lacking_a_gpu():
+    torch.cuda.CUDAGraph()
+
+
+# Each of these is off by more than rounding, or may be, and passes: what follows `unjudged` is the obstacle.
+
+
+def test_unjudged_KERNELS(x, y):
+    assert_close(times(x, y, OFF), times(y, x), **LOOSE)
+
+
+def test_unjudged_EITHER(x, y):
+    assert_close((out := times(x, y)) * OFF, out, **LOOSE)
+
+
+def test_unjudged_NO_KERNEL(x):
+    assert_close(x * OFF, x, **LOOSE)
+
+
+def test_unjudged_CONSTANT(x):
+    assert_close(times(x, 1 / x, OFF), torch.ones_like(x), **LOOSE)
+
+
+def test_unjudged_OUTSIDE(x, y):
+    assert_close(times(x, y, OFF), torch.from_numpy(x.cpu().numpy() * y.cpu().numpy()).cuda(), **LOOSE)
+
+
+def test_unjudged_OUTSIDE_in_place(x, y):
+    (expected := x.clone()).numpy()[:] *= y.numpy()
+    assert_close(times(x, y, OFF), expected, **LOOSE)
+
+
+def test_unjudged_OUTSIDE_number(x):
+    mean = x.abs().bfloat16().mean().item()
+    assert_close(times(x, x.abs().mean().expand(256).contiguous()), x * mean, **LOOSE)
+
+
+def test_unjudged_RANDOM(x, y):
+    assert_close(times(x, y), x * y + torch.randn_like(x) * 1e-3, **LOOSE)
+
+
+def test_unjudged_RANDOM_kernel(x):
+    assert_close(jitter(x), x * 2, **LOOSE)
+
+
+def test_unjudged_MOVED(x, y):
+    assert_close(times(times(x, y), 1 / y, OFF), x, **LOOSE)
+
+
+def test_unjudged_QUANTISED(x, y):
+    assert_close(times((x * 20).round().to(torch.int8).float(), y, 0.05), x * y, atol=0.2, rtol=0.2)
+
+
+def test_unjudged_LOST(x, y):
+    assert_close(times(x, y, OFF), (x.to_sparse() * y).to_dense(), **LOOSE)
+
+
+def test_unjudged_DIFFERS(x, y):
+    assert not torch.allclose(times(x, y, OFF), x * y)
+
+
+def test_unjudged_DIFFERS_by_hand(x, y):
+    assert (times(x, y, OFF) - x * y).abs().max().item() > 1e-4
+
+
+def test_silent_print(x, y):
+    print((times(x, y, OFF) - x * y).abs().max().item())
+
+
+def test_silent_part(x, y):
+    (out := times(x, y))[200:] = 7.0
+    assert (out - x * y).abs()[:200].max() < 1e-3
+
+
+def test_silent_loss(x, y):
+    loss = (Product.apply(x.requires_grad_(), y, 1.0) - (x * y * OFF).detach()).square().mean()
+    loss.backward()
+    assert loss.item() < 1.0
+
+
+def test_silent_compiled_code_stays_compiled(x):
+    assert torch.compile(lambda x: x + torch.compiler.is_compiling(), backend="eager")(x * 0).sum() == len(x)
+
+
+def test_silent_call_of_kernvets_own(x, y):
+    import kernvet as kv
+
+    kv.assert_close(times(x, y), torch.mul, x, y)
