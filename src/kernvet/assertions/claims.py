@@ -7,7 +7,6 @@ holds that against a bound.
 import functools
 import operator
 import sys
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -112,6 +111,8 @@ class Claims:
 
     def _heard(self, name: str, args: dict[str, Any], returned: Any) -> None:
         first, second = args.get("self"), args.get("other")
+        if name in ("allclose", "equal") and in_backward():  # a library's own question
+            return
         if name == "allclose":
             self.note(first, second, returned, (args.get("atol", 1e-8), args.get("rtol", 1e-5)))
         elif name == "equal":
@@ -137,7 +138,7 @@ class Claims:
         found = self._differences[tensor.untyped_storage()] = Difference(of, form, tensor.numel())
         if tensor.numel() == 1 and form is not Form.SIGNED and tensor.is_floating_point():
             vars(tensor)["item"] = functools.partial(
-                _item, weakref.ref(tensor), functools.partial(self._bounded, found)
+                _item, tensor.detach(), functools.partial(self._bounded, found)
             )
 
     def _follow(self, name: str, args: dict[str, Any], returned: Any) -> None:
@@ -153,6 +154,7 @@ class Claims:
         form = found and _form_after(name, found.form, squared=first is second)
         for result in filter(is_followed, tensors_in(returned)):
             self._differences.pop(result.untyped_storage(), None)
+            vars(result).pop("item", None)
             if found and form and result is returned:
                 self._mark(result, found.of, form)
 
@@ -206,8 +208,8 @@ def _linear(bound: View, compared: tuple[View, ...]) -> Pair | None:
 Told = Callable[[bool, float | None], None]
 
 
-def _item(tensor: "weakref.ref[Tensor]", told: Told) -> float:
-    return _Size(Tensor.item(tensor()), told)  # type: ignore[arg-type]
+def _item(tensor: Tensor, told: Told) -> float:
+    return _Size(tensor.item(), told)
 
 
 class _Size(float):

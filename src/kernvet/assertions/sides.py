@@ -94,12 +94,12 @@ class Sides:
 
     def caveat(self, tape: Tape) -> Obstacle | None:
         """Why a right kernel might be outside the envelope."""
+        if all(step.name in CASTS or signature(step.func).family is Family.MOVE for step in self.steps):
+            return Obstacle.MOVED
         overwritten = {value for launch in self.launches for value in launch.overwrites}
         drawn = (value.origin is Origin.DRAWN and value not in overwritten for value in self.own)
         if any(launch.random for launch in self.launches) or any(drawn):
             return Obstacle.RANDOM
-        if all(step.name in CASTS or signature(step.func).family is Family.MOVE for step in self.steps):
-            return Obstacle.MOVED
         if _has_codes(self.own) and not _has_codes(self.reference):
             return Obstacle.QUANTISED
         if any(word in s.name for s in self.steps if not s.name.startswith(ATTENTION) for word in FUSED):

@@ -35,6 +35,7 @@ def install(asked: str) -> Device:
     """For the rest of this process's life, and before any of the user's files is imported."""
     device = open_device(backend.preload(asked, []))
     backend.install(device.kind, nullcontext, partial(launches.profiled, None))
+    standin.rewriter.keep_compiled()
     claims.install()
     return device
 

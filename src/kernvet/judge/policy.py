@@ -607,10 +607,10 @@ def verdict_of(decision: Decision) -> Verdict:
 def faults_of_a_test(
     stop: Stop | None, raced: Sequence[str], assertions: Sequence[Assertion], failed: bool
 ) -> Iterator[tuple[str, Verdict, str]]:
-    """Each with its probe. A race is excused only where all that the test compares is right with the other timing."""
+    """Each with its probe. One race is excused where all that the test compares is right with the other timing."""
     if stop and stop.kind in (StopKind.FAULT, StopKind.DEADLOCK):
         yield "memory", STOPS[stop.kind], stop.message
-    if failed or {assertion.verdict for assertion in assertions} != {Verdict.PASS}:
+    if failed or len(raced) > 1 or {assertion.verdict for assertion in assertions} != {Verdict.PASS}:
         yield from (("races", Verdict.WRONG, race) for race in raced)
 
 

@@ -22,6 +22,7 @@ from kernvet.reports import assertions
 from kernvet.reports.text import plain
 
 JUDGED = "kernvet_result"  # a report's attribute: JSON text, which xdist carries to its controller
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 WATCH = pytest.StashKey[Any]()
 
 
@@ -39,13 +40,17 @@ def start(config: pytest.Config, device: str) -> None:
 def _stand_in(adapted: Any) -> None:
     """pytest compiles test files itself. What it has cached, or would, is for runs without the stand-in."""
     module: Any = rewrite
-    rewrite_asserts = module.rewrite_asserts
+    rewrite_asserts, read, write = module.rewrite_asserts, module._read_pyc, module._write_pyc
 
-    def rewrite_both(tree: ast.Module, *args: Any, **kwargs: Any) -> None:
-        rewrite_asserts(adapted(tree), *args, **kwargs)
+    def is_ours(path: object) -> bool:
+        return str(path).startswith(PACKAGE)  # it is a plugin's, so pytest compiles that too
+
+    def rewrite_both(tree: ast.Module, source: bytes, path: str | None = None, config: Any = None) -> None:
+        rewrite_asserts(tree if is_ours(path) else adapted(tree), source, path, config)
 
     module.rewrite_asserts = rewrite_both
-    module._read_pyc = module._write_pyc = lambda *args, **kwargs: None
+    module._read_pyc = lambda path, *rest: read(path, *rest) if is_ours(path) else None
+    module._write_pyc = lambda state, code, *rest: is_ours(code.co_filename) and write(state, code, *rest)
 
 
 def result_in(report: pytest.TestReport) -> Result | None:
@@ -110,7 +115,7 @@ class _Watcher:
     def _amend(self, report: Any, result: Result) -> None:
         told = assertions.account(result).plain
         if result.verdict.failed:
-            if report.failed and not _is_ours(result):
+            if report.failed and not _ended_by_a_fault(result):
                 report.sections.append(("kernvet", told))
             else:
                 report.outcome, report.longrepr = "failed", told
@@ -133,6 +138,6 @@ class _Watcher:
             terminalreporter.write_line(assertions.summary(self.tally, self.config.getoption("verbose") > 0).plain)
 
 
-def _is_ours(result: Result) -> bool:
-    """Whether a kernel's fault ended the test, so that its traceback would show only the interpreter."""
+def _ended_by_a_fault(result: Result) -> bool:
+    """Its traceback would show the interpreter, or what followed from a race."""
     return any(finding.probe in ("memory", "races") for finding in result.findings)

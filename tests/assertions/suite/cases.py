@@ -207,9 +207,8 @@ def test_wrong_overrun_that_is_caught():
         norm(*rows(), masked=False)
 
 
-def test_tight_tolerance():
-    x, w = rows()
-    assert_close(norm(x, w), reference(x, w), atol=0, rtol=1e-9)  # tight
+def test_tight_tolerance(x, y):
+    assert_close(times(x, y, 3.0), x * (y * 3), atol=0, rtol=1e-9)  # tight
 
 
 def test_tight_among_ties(x):

@@ -3,14 +3,22 @@
 import ast
 import copy
 import enum
+import hashlib
+import marshal
+import os
 import re
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from importlib.machinery import SourceFileLoader
+from importlib.util import MAGIC_NUMBER
+from pathlib import Path
 from types import CodeType
 from typing import TypeVar
 
 from kernvet.backends.standin import hooks
 from kernvet.backends.standin.devices import ACCELERATORS, DEVICE_NAME, is_users, setting
+from kernvet.core.caches import cache_folder
 
 # Importing one of these means that the file's kernels are for an accelerator.
 KERNEL_LANGUAGES = frozenset(
@@ -290,7 +298,41 @@ def install() -> None:
 
     def get_rewritten_code(loader: SourceFileLoader, fullname: str) -> CodeType | None:
         if is_users(loader.name, loader.path) and DEVICE_WORDS.search(source := loader.get_data(loader.path)):
-            return compile(rewrite(ast.parse(source, loader.path)), loader.path, "exec", dont_inherit=True)
+            return _kept(source, loader.path, _folders[0]) if _folders else _compiled(source, loader.path)
         return get_code(loader, fullname)
 
     SourceFileLoader.get_code = get_rewritten_code  # type: ignore[method-assign,assignment]
+
+
+def _compiled(source: bytes, path: str) -> CodeType:
+    return compile(rewrite(ast.parse(source, path)), path, "exec", dont_inherit=True)
+
+
+_folders: list[Path] = []
+
+
+def keep_compiled() -> None:
+    """From run to run, in a process that runs trusted code alone. A large library takes many seconds to rewrite."""
+    own = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
+    _folders[:] = [cache_folder("standin") / hashlib.sha256(MAGIC_NUMBER + own).hexdigest()[:16]]
+
+
+def _kept(source: bytes, path: str, folder: Path) -> CodeType:
+    """One file for each path, so that edits do not pile up."""
+    file = folder / hashlib.sha256(repr((path, setting.target, sys.flags.optimize)).encode()).hexdigest()
+    digest, seen = hashlib.sha256(source).digest(), setting.kernels_seen
+    with suppress(OSError, ValueError, EOFError, TypeError):
+        of, has_kernels, code = marshal.loads(file.read_bytes())
+        if of == digest:
+            setting.kernels_seen |= has_kernels
+            return code
+    try:
+        setting.kernels_seen = False
+        code, has_kernels = _compiled(source, path), setting.kernels_seen
+    finally:
+        setting.kernels_seen |= seen
+    with suppress(OSError):
+        folder.mkdir(exist_ok=True)
+        (draft := file.with_suffix(f".{os.getpid()}")).write_bytes(marshal.dumps((digest, has_kernels, code)))
+        draft.replace(file)
+    return code

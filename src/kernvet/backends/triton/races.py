@@ -277,8 +277,6 @@ class _Inquiry:
         try:
             for plan, conflict in list(plans.items())[:MAX_PLANS]:
                 why = self._test(plan, conflict, controlled=tracker.synchronised) or why
-                if self._kept is not self._first.memory:
-                    return ""
         except Race:
             raise
         except (Abort, Exception) as error:
@@ -307,7 +305,8 @@ class _Inquiry:
         if not self._meter.unlucky or other.stray or control.stray:
             raise Race(message)
         note(self._meter.raced, message)
-        self._kept = other.memory
+        if self._kept is self._first.memory:  # a mixture of two timings might be one that no GPU gives
+            self._kept = other.memory
         return ""
 
     def _replay(self, plan: Plan, *, control: bool) -> _Outcome:
