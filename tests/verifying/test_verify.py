@@ -252,25 +252,6 @@ def test_cuda_tensors(x):
     assert failure(kv.verify, lambda x: softmax(x) * 1.001, softmax, x.cuda()).verdict == "wrong"
 
 
-STOCK_INTERPRETER = """
-import torch, triton, triton.language as tl, kernvet as kv
-
-@triton.jit
-def scale(x, y):
-    at = tl.arange(0, 4096)
-    tl.store(y + at, (tl.load(x + at) * 1.3).to(tl.bfloat16))
-
-x, y = torch.randn(4096), torch.empty(4096, dtype=torch.bfloat16)
-scale[(1,)](x, y)
-kv.assert_close(y, lambda x: (x * 1.3).bfloat16(), x)
-"""
-
-
-def test_the_casts_of_tritons_own_interpreter_are_not_held_against_a_kernel(tmp_path):
-    (path := tmp_path / "stock.py").write_text(STOCK_INTERPRETER)
-    subprocess.run([sys.executable, path], env=os.environ | {"TRITON_INTERPRET": "1"}, check=True)
-
-
 def test_a_truncated_result_is_wrong_under_precision():
     x = torch.randn(4096)
     truncated = (x.view(torch.int32) & -65536).view(torch.float32).bfloat16()

@@ -137,9 +137,7 @@ class Claims:
     def _mark(self, tensor: Tensor, of: Subtraction, form: Form) -> None:
         found = self._differences[tensor.untyped_storage()] = Difference(of, form, tensor.numel())
         if tensor.numel() == 1 and form is not Form.SIGNED and tensor.is_floating_point():
-            vars(tensor)["item"] = functools.partial(
-                _item, tensor.detach(), functools.partial(self._bounded, found)
-            )
+            vars(tensor)["item"] = functools.partial(_item, tensor.detach(), functools.partial(self._bounded, found))
 
     def _follow(self, name: str, args: dict[str, Any], returned: Any) -> None:
         first, second = args.get("self"), args.get("other")

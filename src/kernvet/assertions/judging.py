@@ -1,25 +1,36 @@
 """Holds the kernel's side of each claim against the other's envelope, and its tolerance against what that needs."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
 
 from kernvet.assertions.claims import Claim, Claims
 from kernvet.assertions.replay import Replay
-from kernvet.assertions.sides import Recovery, Sides, inputs_among, sides_of
+from kernvet.assertions.sides import STEP_WORK, Recovery, Sides, inputs_among, sides_of
 from kernvet.contracts import diagnosis
 from kernvet.contracts.advice import Room
 from kernvet.contracts.close import dtype_name
-from kernvet.contracts.compare import ALL_RUNS, GLANCING_RUNS, Attempt, Leeway, compare
+from kernvet.contracts.compare import AS_GOOD_AS_EXACT, GLANCING_RUNS, GROSS_ELEMENTS, Attempt, Leeway, compare
 from kernvet.contracts.comparison import Comparison, Obstacle, Standing
 from kernvet.core.aborts import NotEmulated
 from kernvet.core.result import PRECISIONS, Allowance, Assertion, Mismatch, Verdict
 from kernvet.judge import policy
-from kernvet.numerics.envelope import OF_A_WEIGHT, Envelope, Truth
-from kernvet.numerics.formats import Arithmetic, is_double
+from kernvet.numerics.envelope import GRADIENT, OF_A_WEIGHT, Band, Envelope, Truth
+from kernvet.numerics.formats import Arithmetic, as_real, finite_part, is_double
 from kernvet.oracle.tolerance import Draws
 
 # No other draw can confirm a few stray elements, and a test's kernel is often another algorithm than its reference.
 LEEWAY = Leeway(4.0, together=1.5)
+# Such an algorithm may cancel, most of all for a gradient. Its errors are then noise, which does not follow the values.
+LOST, LOST_IN_A_GRADIENT = 1e-4, 1e-3
+FOLLOWING = 0.5  # a correlation of errors and values, beyond which they are a factor
+SMALL_WORK = 2**20  # elements: up to here, noisy runs are made for a tolerance's sake however often it has been met
+SAMPLED, EXTREMES = 2**14, 64  # elements of a large result to which a tolerance is fitted: evenly spaced, and the worst
+
+_fitted: set[object] = set()  # the tolerances that have been, each with its line and dtype
 
 
 @dataclass(frozen=True)
@@ -94,9 +105,11 @@ class _Group:
         self.terms, self.sides = terms, {_name(at, sides): sides for at, sides in enumerate(group)}
         inputs = inputs_among({value for sides in group for value in sides.shared})
         outputs = {name: (sides.expected, sides.dtype) for name, sides in self.sides.items()}
-        self.truth = Truth(Replay(outputs, {value: recovery.data[value] for value in inputs if value in recovery.data}))
+        own = {name: sides.claim.tensors[1 - sides.kernels].to(sides.dtype) for name, sides in self.sides.items()}
+        replay = Replay(outputs, {value: recovery.data[value] for value in inputs if value in recovery.data})
+        self.is_small = sum(step.work + STEP_WORK for step in replay.steps) <= SMALL_WORK
+        self.truth = Truth(lambda context: own if isinstance(context, nullcontext) else replay(context))
         self.truth.upcasts |= any(not is_double(dtype) for sides in group for dtype in sides.dtypes)
-        own = self.truth.own
         self.actual = {name: sides.actual.to(own[name].device, sides.dtype) for name, sides in self.sides.items()}
         self._envelopes: dict[str | None, Envelope] = {}
 
@@ -129,6 +142,9 @@ class _Group:
         return self._envelopes[precision]
 
     def _glance(self, precision: str | None) -> dict[str, float]:
+        quick = Attempt(self._envelope(precision), self.actual, 0)
+        if quick.worst <= AS_GOOD_AS_EXACT:
+            return quick.shares
         return Attempt(self._envelope(precision), self.actual, GLANCING_RUNS, lenient=False).shares
 
     def _compared(
@@ -137,34 +153,60 @@ class _Group:
         """All together, and then alone each that is amiss. Only a failure at its `last` precision is diagnosed."""
         while names:
             with diagnosis.spared():
-                together = self._compare(precision, names)
+                together = self._compare(precision, names, LEEWAY)
             amiss = [mismatch.output for mismatch in together.mismatches if mismatch.output in names]
             for name in amiss:
-                yield name, _only(name, self._compare(precision, [name]) if name in last else together)
+                yield (
+                    name,
+                    _only(name, self._compare(precision, [name], self._leeway(name)) if name in last else together),
+                )
             if not amiss:
                 yield from ((name, _only(name, together)) for name in names)
                 return
             names = [name for name in names if name not in amiss]
 
-    def _compare(self, precision: str | None, names: Sequence[str]) -> Comparison:
+    def _leeway(self, name: str) -> Leeway:
+        exact = finite_part(self.truth.exact[name]).flatten()
+        errors = finite_part(as_real(self.actual[name]).flatten() - exact)
+        follows = len(exact) >= GROSS_ELEMENTS and errors.dot(exact).abs() > FOLLOWING * errors.norm() * exact.norm()
+        return LEEWAY if follows else replace(LEEWAY, lost=LOST_IN_A_GRADIENT if name.startswith(GRADIENT) else LOST)
+
+    def _compare(self, precision: str | None, names: Sequence[str], leeway: Leeway) -> Comparison:
         """Indices stay the kernel's, since the other results may follow its choice among ties."""
         tensors = self.truth.own | {name: self.actual[name] for name in (*names, *self.truth.tags)}
-        return compare(self._envelope(precision), tensors, leeway=LEEWAY)
+        return compare(self._envelope(precision), tensors, leeway=leeway)
 
     def _allowance(self, name: str, precision: str | None, comparison: Comparison) -> Allowance | None:
-        tolerance, envelope = self.sides[name].claim.tolerance, self._envelope(precision)
-        if tolerance is None or comparison.standing is not Standing.INSIDE or envelope.bands(0)[name].discrete:
+        claim, envelope = self.sides[name].claim, self._envelope(precision)
+        if claim.tolerance is None or comparison.standing is not Standing.INSIDE or envelope.bands(0)[name].discrete:
             return None
-        band = envelope.bands(min(ALL_RUNS, max(GLANCING_RUNS, envelope.runs)))[name]
+        site = claim.path, claim.line, claim.tolerance, self.sides[name].dtype
+        if site in _fitted and claim.held and not (envelope.runs or self.is_small):
+            return None
+        _fitted.add(site)
+        band, actual = _sampled(envelope.bands(max(GLANCING_RUNS, envelope.runs))[name], self.actual[name])
         draws = Draws(any(edge.error.any() for edge in self.truth.edges))
         draws.add(band)
         if not draws.all_sizes.any():
             return None
         if not self.truth.picks:
-            draws.add_run(None, self.actual[name], band.own)
-        given, size = draws.under(*tolerance), float(draws.all_sizes.mean())
-        tight = given.room is Room.TOO_TIGHT or not self.sides[name].claim.held
-        return Allowance(*tolerance, *draws.needed(), size, tight, given.factor or 0.0, given.offset, given.zeros_pass)
+            draws.add_run(None, actual, band.own)
+        given, size = draws.under(*claim.tolerance), float(draws.all_sizes.mean())
+        tight, needed = given.room is Room.TOO_TIGHT or not claim.held, draws.needed()
+        return Allowance(*claim.tolerance, *needed, size, tight, given.factor or 0.0, given.offset, given.zeros_pass)
+
+
+def _sampled(band: Band, actual: Tensor) -> tuple[Band, Tensor]:
+    """The largest values are kept, and those that need most beyond the rounding of their own size."""
+    if actual.numel() <= 2 * SAMPLED or actual.is_complex():
+        return band, actual
+    size, own = finite_part(band.exact).abs().flatten().float(), band.own.flatten().float()
+    relative, sigma = size * (torch.finfo(actual.dtype).eps / 2), band.sigma.flatten().float()
+    gaps = finite_part(actual.flatten().float() - own).abs()
+    worst = (key.topk(EXTREMES).indices for key in (size, sigma - relative, sigma - 4 * relative, gaps - 4 * relative))
+    at = torch.cat([torch.arange(0, len(size), len(size) // SAMPLED | 1, device=size.device), *worst])
+    own, exact, sigma, free, actual = (t.flatten()[at] for t in (band.own, band.exact, band.sigma, band.free, actual))
+    return Band(own, exact, sigma, free, None), actual
 
 
 def _name(at: int, sides: Sides) -> str:

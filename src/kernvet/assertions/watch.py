@@ -21,6 +21,7 @@ from kernvet.core.stop import NONE, Stop, StopKind
 from kernvet.core.words import counted, listed
 from kernvet.judge import policy
 from kernvet.process import blame
+from kernvet.process.server import keep_freed_memory
 from kernvet.tensors import state
 from kernvet.worker.watch import describe
 
@@ -33,6 +34,7 @@ HOME = os.getcwd()  # as pytest started: a test may change folders
 
 def install(asked: str) -> Device:
     """For the rest of this process's life, and before any of the user's files is imported."""
+    keep_freed_memory()
     device = open_device(backend.preload(asked, []))
     backend.install(device.kind, nullcontext, partial(launches.profiled, None))
     standin.rewriter.keep_compiled()
@@ -97,6 +99,8 @@ class Watch:
 
     def _stop(self, error: BaseException | None) -> Stop | None:
         """How kernvet or the machine ended it, if either did. The test may have caught that."""
+        if self.device.kind == "cpu" and type(error).__module__.startswith("torch._dynamo."):
+            return Stop(StopKind.LACKING, "torch.compile failed, and may have met the CPU's stand-in for a GPU")
         cause = error if isinstance(error, Abort) else self._swallowed or error
         stop = describe(cause, self.claims.path, self.device, NONE) if cause else None
         return stop if stop and stop.kind is not StopKind.RAISED else None

@@ -89,7 +89,7 @@ def _prctl(option: int, value: int) -> None:
         ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """As a GPU's allocator does. Fresh pages for every tensor would take half of a run, and blur every timing."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(M_MMAP_THRESHOLD, KEPT_BLOCK)
@@ -98,7 +98,7 @@ def _keep_freed_memory() -> None:
 
 def _warm_up(asked: str, preload: list[str]) -> str:
     """Nothing here may run a parallel op: children of a process that has would hang."""
-    _keep_freed_memory()
+    keep_freed_memory()
     gc.disable()  # importing torch makes many objects and little garbage
     device: str = importlib.import_module(BACKENDS).preload(asked, preload)
     gc.freeze()  # keeps the children's collectors off pages that they share

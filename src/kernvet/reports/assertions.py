@@ -19,7 +19,9 @@ LISTED_FINDINGS = 4  # of one test
 def account(result: Result) -> Text:
     """Empty if there is nothing to add to the test's own outcome."""
     shown = result.findings[:LISTED_FINDINGS]
-    blocks = [[plain(f"{found.verdict}: {found.message}"), *evidence_of(found)[2:]] for found in shown]  # less its own heading
+    blocks = [
+        [plain(f"{found.verdict}: {found.message}"), *evidence_of(found)[2:]] for found in shown
+    ]  # less its own heading
     return paragraphs([*blocks, [plain(_too_tight(a)) for a in result.assertions if _is_right_and_failed(a)]])
 
 

@@ -291,6 +291,10 @@ def test_unjudged_DIFFERS_by_hand(x, y):
     assert (times(x, y, OFF) - x * y).abs().max().item() > 1e-4
 
 
+def test_open_cancelling_algorithm(x, y):
+    assert_close(times(x, y) + 300 - 300, x * y, **LOOSE)
+
+
 def test_silent_print(x, y):
     print((times(x, y, OFF) - x * y).abs().max().item())
 
@@ -314,3 +318,7 @@ def test_silent_call_of_kernvets_own(x, y):
     import kernvet as kv
 
     kv.assert_close(times(x, y), torch.mul, x, y)
+
+
+def test_skipped_by_itself():
+    pytest.skip("later")

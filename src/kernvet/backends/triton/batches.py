@@ -46,7 +46,7 @@ def _habits(kernel: Any, constants: tuple[int, ...]) -> _Habits:
 
 
 @functools.cache
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """glibc gives memory back, to fault it in again, unless it is less than twice the largest block yet freed."""
     np.empty(KEPT_BYTES // 2, np.uint8)
 
@@ -92,7 +92,7 @@ class Batches:
         self._body, self._programs, self._regions = body, programs, regions_of(values)
         self._habits = _habits(kernel, tuple(value for value in values.values() if type(value) is int))
         self._ledger = Ledger(self._regions, self._habits.stored, len(programs))
-        _keep_freed_memory()
+        keep_freed_memory()
         self._resume: int | None = 0  # the first program for which a batch may be tried again
         self._is_sampled = False  # whether the budget has seen enough programs to have refused a uniform launch
 
