@@ -9,17 +9,18 @@ from torch import Tensor
 
 from kernvet.assertions.claims import Claim, Claims
 from kernvet.assertions.replay import Replay
-from kernvet.assertions.sides import STEP_WORK, Recovery, Sides, inputs_among, sides_of
-from kernvet.contracts import diagnosis
+from kernvet.assertions.sides import Recovery, Sides, inputs_among, sides_of
+from kernvet.contracts import close, diagnosis
 from kernvet.contracts.advice import Room
 from kernvet.contracts.close import dtype_name
-from kernvet.contracts.compare import AS_GOOD_AS_EXACT, GLANCING_RUNS, GROSS_ELEMENTS, Attempt, Leeway, compare
-from kernvet.contracts.comparison import Comparison, Obstacle, Standing
+from kernvet.contracts.compare import GLANCING_RUNS, GROSS_ELEMENTS, Attempt, Leeway, compare
+from kernvet.contracts.comparison import WIDEST_BLUR, Comparison, Obstacle, Standing
 from kernvet.core.aborts import NotEmulated
 from kernvet.core.result import PRECISIONS, Allowance, Assertion, Mismatch, Verdict
 from kernvet.judge import policy
 from kernvet.numerics.envelope import GRADIENT, OF_A_WEIGHT, Band, Envelope, Truth
-from kernvet.numerics.formats import Arithmetic, as_real, finite_part, is_double
+from kernvet.numerics.formats import Arithmetic, any_of, as_real, finite_part, is_double
+from kernvet.numerics.spread import ONE_SAMPLE, typical_variance
 from kernvet.oracle.tolerance import Draws
 
 # No other draw can confirm a few stray elements, and a test's kernel is often another algorithm than its reference.
@@ -27,10 +28,11 @@ LEEWAY = Leeway(4.0, together=1.5)
 # Such an algorithm may cancel, most of all for a gradient. Its errors are then noise, which does not follow the values.
 LOST, LOST_IN_A_GRADIENT = 1e-4, 1e-3
 FOLLOWING = 0.5  # a correlation of errors and values, beyond which they are a factor
-SMALL_WORK = 2**20  # elements: up to here, noisy runs are made for a tolerance's sake however often it has been met
+AS_GOOD_AS_OWN = 0.6  # of the limits on all elements together: errors so near the reference's own need no noisy run
+REFIT = 2.0  # times the rounding that a tolerance was last fitted to, at which it is worth noisy runs again
 SAMPLED, EXTREMES = 2**14, 64  # elements of a large result to which a tolerance is fitted: evenly spaced, and the worst
 
-_fitted: set[object] = set()  # the tolerances that have been, each with its line and dtype
+_fitted: dict[object, tuple[float, float]] = {}  # by line, tolerance and dtype: the most error, absolute and relative
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,6 @@ class _Group:
         outputs = {name: (sides.expected, sides.dtype) for name, sides in self.sides.items()}
         own = {name: sides.claim.tensors[1 - sides.kernels].to(sides.dtype) for name, sides in self.sides.items()}
         replay = Replay(outputs, {value: recovery.data[value] for value in inputs if value in recovery.data})
-        self.is_small = sum(step.work + STEP_WORK for step in replay.steps) <= SMALL_WORK
         self.truth = Truth(lambda context: own if isinstance(context, nullcontext) else replay(context))
         self.truth.upcasts |= any(not is_double(dtype) for sides in group for dtype in sides.dtypes)
         self.actual = {name: sides.actual.to(own[name].device, sides.dtype) for name, sides in self.sides.items()}
@@ -115,7 +116,8 @@ class _Group:
 
     def measured(self) -> dict[Sides, Measured]:
         """Each at the finest precision that a glance shows it to fit, or else at the cheapest that it may use."""
-        found: dict[str, Measured] = {}
+        near_own = {name: comparison for name in self.sides if (comparison := self._as_good_as_own(name))}
+        found = {name: Measured(comparison) for name, comparison in near_own.items()}
         ladders = {name: self._ladder(sides) for name, sides in self.sides.items()}
         for precision in (None, *PRECISIONS):
             left = [name for name, ladder in ladders.items() if name not in found and precision in ladder]
@@ -124,12 +126,22 @@ class _Group:
             near = [name for name in left if name in last or shares[name] <= 1]
             for name, comparison in self._compared(precision, near, last):
                 if name in last or comparison.standing is Standing.INSIDE:
-                    found[name] = Measured(comparison, precision, self._allowance(name, precision, comparison))
-        for name in [name for name, each in found.items() if each.precision and each.comparison.blurred]:
-            [(_, strict)] = self._compared(None, [name], [])  # what needs no allowance is not lost in it
-            if strict.standing is Standing.INSIDE:
-                found[name] = Measured(strict, None, self._allowance(name, None, strict))
-        return {self.sides[name]: measured for name, measured in found.items()}
+                    found[name] = Measured(comparison, precision)
+        inside = {name: each for name, each in found.items() if each.comparison.standing is Standing.INSIDE}
+        fitted = {name: self._allowance(name, e.precision) for name, e in inside.items() if not e.comparison.blurred}
+        return {self.sides[name]: replace(each, allowance=fitted.get(name)) for name, each in found.items()}
+
+    def _as_good_as_own(self, name: str) -> Comparison | None:
+        """The reference's own result is one honest run, and an envelope is no narrower than its errors."""
+        floor = self._envelope(None).bands(0)[name]
+        if floor.discrete or self.truth.tags or self.truth.opaque or any_of(floor.free):
+            return None
+        squares = finite_part(as_real(floor.own) - floor.exact).square()
+        typical = (ONE_SAMPLE * typical_variance(squares, floor.exact)).masked_fill(floor.exact == 0, 0.0)
+        band = replace(floor, sigma=torch.maximum(floor.sigma, torch.maximum(squares, typical).sqrt()))
+        score, blur = close.score(band, self.actual[name]), close.blur(band, False)
+        is_near = score.value <= 1 and score.aggregate <= AS_GOOD_AS_OWN and blur <= WIDEST_BLUR
+        return Comparison(Standing.INSIDE, score.value) if is_near else None
 
     def _ladder(self, sides: Sides) -> list[str | None]:
         allowed = {*sides.precisions(), self.terms.precision}
@@ -142,9 +154,6 @@ class _Group:
         return self._envelopes[precision]
 
     def _glance(self, precision: str | None) -> dict[str, float]:
-        quick = Attempt(self._envelope(precision), self.actual, 0)
-        if quick.worst <= AS_GOOD_AS_EXACT:
-            return quick.shares
         return Attempt(self._envelope(precision), self.actual, GLANCING_RUNS, lenient=False).shares
 
     def _compared(
@@ -176,14 +185,23 @@ class _Group:
         tensors = self.truth.own | {name: self.actual[name] for name in (*names, *self.truth.tags)}
         return compare(self._envelope(precision), tensors, leeway=leeway)
 
-    def _allowance(self, name: str, precision: str | None, comparison: Comparison) -> Allowance | None:
+    def _is_worth_fitting(self, name: str) -> bool:
+        """Noisy runs are made for a tolerance's sake when it is new, or the reference rounds more than it has there."""
+        claim, exact = self.sides[name].claim, finite_part(self.truth.exact[name])
+        error = float(finite_part(as_real(self.truth.own[name]) - exact).square().mean().sqrt())
+        errors = error, error / (float(exact.square().mean().sqrt()) or 1.0)
+        most = _fitted.get(site := (claim.path, claim.line, claim.tolerance, self.sides[name].dtype))
+        if most and all(now <= REFIT * before for now, before in zip(errors, most, strict=True)):
+            return not claim.held
+        _fitted[site] = (max(errors[0], most[0]), max(errors[1], most[1])) if most else errors
+        return True
+
+    def _allowance(self, name: str, precision: str | None) -> Allowance | None:
         claim, envelope = self.sides[name].claim, self._envelope(precision)
-        if claim.tolerance is None or comparison.standing is not Standing.INSIDE or envelope.bands(0)[name].discrete:
+        if claim.tolerance is None or envelope.bands(0)[name].discrete or not self.actual[name].numel():
             return None
-        site = claim.path, claim.line, claim.tolerance, self.sides[name].dtype
-        if site in _fitted and claim.held and not (envelope.runs or self.is_small):
+        if not (self._is_worth_fitting(name) or envelope.runs):
             return None
-        _fitted.add(site)
         band, actual = _sampled(envelope.bands(max(GLANCING_RUNS, envelope.runs))[name], self.actual[name])
         draws = Draws(any(edge.error.any() for edge in self.truth.edges))
         draws.add(band)

@@ -1,6 +1,6 @@
 """Which side of a claim is the kernel's, which is the reference's, and the inputs at which the two part."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -39,6 +39,7 @@ class Sides:
     launches: list[Step]  # that only it rests on
     shared: set[Value] = field(default_factory=set)  # of the reference's values, those that the kernel's side read
     own: list[Value] = field(default_factory=list)  # the kernel's side, back to those
+    sighted: Container[Value] = ()  # the test's inputs, of which a gradient's kernel may need fewer than its reference
 
     @property
     def actual(self) -> Tensor:
@@ -80,9 +81,8 @@ class Sides:
 
     @cached_property
     def unshared(self) -> list[Value]:
-        """What the reference starts from, and the kernel's side had no sight of."""
-        seen = set(computed_from(self.shared))
-        return [v for v in self.reference if v.origin not in (Origin.OP, Origin.BLANK) and v not in seen]
+        """What the reference starts from, and no kernel's side had sight of."""
+        return [v for v in self.reference if v.origin not in (Origin.OP, Origin.BLANK) and v not in self.sighted]
 
     def obstacle(self) -> Obstacle | None:
         for value in self.unshared:
@@ -187,6 +187,9 @@ class Recovery:
         repeated = self._repeated(wanted)
         for sides in wanted:
             sides.part(self._alike)
+        sighted = set(computed_from(value for sides in wanted for value in sides.shared))
+        for sides in wanted:
+            sides.sighted = sighted
             if obstacle := sides.obstacle() if sides in repeated else Obstacle.LOST:
                 self.obstacles[sides] = obstacle
 

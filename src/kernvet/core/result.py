@@ -280,7 +280,7 @@ class Assertion:
     kernels: tuple[str, ...] = ()
     dtype: str | None = None
     precision: str | None = None  # the cheaper arithmetic that it was allowed
-    error: float | None = None  # as a share of the allowance: the worst of those that share its reference
+    error: float | None = None  # as a share of the allowance, or the worst of those that share its noisy runs
     allowance: Allowance | None = None
 
 
