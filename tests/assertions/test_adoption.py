@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 from types import SimpleNamespace
 from xml.etree import ElementTree
@@ -42,6 +43,8 @@ def line_of(mark, name="cases.py"):
 def test_an_unedited_suite(tmp_path, kernvet):
     """In one test, since each process of an outer xdist would run a fixture again."""
     shutil.copytree(SUITE, tmp_path, dirs_exist_ok=True)
+    build = ["cc", "-shared", "-fPIC", f"-I{sysconfig.get_path('include')}", "native.c", "-o", "native.so"]
+    subprocess.run(build, cwd=tmp_path, check=True)
     words = "--kernvet --kernvet-device cpu cases.py -n 1 --kernvet-record r.jsonl --junitxml junit.xml"
     done, record = pytest_in(tmp_path, *words.split()), Record(str(tmp_path / "r.jsonl"))
     results = {result["id"].rpartition("::test_")[2]: result for result in record.results()}

@@ -84,6 +84,12 @@ class Claims:
             stack.enter_context(self.tape.recording())
             yield
 
+    def clear(self) -> None:
+        """Its copies must not wait for the collector of cycles."""
+        self.found.clear()
+        self._differences.clear()
+        self.tape.clear()
+
     def note(self, first: Any, second: Any, held: bool, tolerance: Pair | None) -> None:
         """Of several things said at one line about the same two tensors, the last counts."""
         followed = is_followed(first) and is_followed(second)

@@ -12,6 +12,7 @@ from kernvet.assertions.claims import Claim
 from kernvet.assertions.replay import ATTENTION, Replay, computed_from, lineage
 from kernvet.assertions.tape import Origin, Step, Tape, Value, View, checksum
 from kernvet.contracts.comparison import Obstacle
+from kernvet.core.aborts import NotEmulated
 from kernvet.numerics.families import Family
 from kernvet.numerics.formats import CHEAPER, FP8, FP16, TF32, equal_or_nan, is_fp8
 from kernvet.numerics.ops import signature
@@ -28,15 +29,12 @@ def _is_float(dtype: torch.dtype) -> bool:
     return dtype.is_floating_point or dtype.is_complex
 
 
-def _with_loans(value: Value) -> list[Value]:
-    return [*value.reads, *(value.lent.reads if value.lent else ())]
-
-
 @dataclass(eq=False)
 class Sides:
     claim: Claim
     kernels: int  # the place of the kernel's side in the claim
     launches: list[Step]  # that only it rests on
+    idle: bool  # they changed nothing, and its values are constants that they were handed
     shared: set[Value] = field(default_factory=set)  # of the reference's values, those that the kernel's side read
     own: list[Value] = field(default_factory=list)  # the kernel's side, back to those
     sighted: Container[Value] = ()  # the test's inputs, of which a gradient's kernel may need fewer than its reference
@@ -55,7 +53,19 @@ class Sides:
         return computed_from([self.expected.value])
 
     def reads(self, value: Value) -> list[Value]:
-        return _with_loans(value) if value.lent in self.launches else value.reads
+        return [*value.reads, *value.lent.reads] if value.lent and self._was_left(value) else value.reads
+
+    def _was_left(self, value: Value) -> bool:
+        return self.idle and value.lent in self.launches
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether the launches' arguments were seen."""
+        return all(launch.results for launch in self.launches)
+
+    def inputs(self) -> list[Value]:
+        """With all that they were made from. What was merely in a kernel's reach may be the reference's own work."""
+        return computed_from(self.shared if self.is_sure else inputs_among(self.shared))
 
     def part(self, alike: Mapping[tuple[int, int | None], list[Value]]) -> None:
         """`alike` has values by their bytes: each side may have cast or drawn the same input for itself."""
@@ -63,7 +73,7 @@ class Sides:
 
         def unless_shared(value: Value) -> list[Value]:
             equals = () if value.origin in (Origin.KERNEL, Origin.BLANK) else alike.get(_bytes_of(value), ())
-            same = computed.intersection([value, *equals]) if value.lent not in self.launches else ()
+            same = () if self._was_left(value) else computed.intersection([value, *equals])
             self.shared.update(same)
             self.own += [] if same else [value]
             return [] if same else self.reads(value)
@@ -98,7 +108,7 @@ class Sides:
             return Obstacle.MOVED
         overwritten = {value for launch in self.launches for value in launch.overwrites}
         drawn = (value.origin is Origin.DRAWN and value not in overwritten for value in self.own)
-        if any(launch.random for launch in self.launches) or any(drawn):
+        if any(launch.random for launch in self.launches) or (self.is_sure and any(drawn)):
             return Obstacle.RANDOM
         if _has_codes(self.own) and not _has_codes(self.reference):
             return Obstacle.QUANTISED
@@ -122,7 +132,7 @@ class Sides:
         actual, both = self.actual, [tensor.dtype for tensor in self.claim.tensors]
         if not all(dtype.is_floating_point for dtype in both):
             return torch.promote_types(*both)
-        narrower = (dtype for dtype in self.dtypes if dtype.is_floating_point and 1 < dtype.itemsize < both[0].itemsize)
+        narrower = (dtype for dtype in self.dtypes if dtype.is_floating_point and 1 < dtype.itemsize < actual.itemsize)
         through = [dtype for dtype in narrower if equal_or_nan(actual.to(dtype).to(actual.dtype), actual).all()]
         return max([*both, *through], key=lambda dtype: torch.finfo(dtype).eps)
 
@@ -162,13 +172,13 @@ def sides_of(claim: Claim) -> Sides | Obstacle:
         return Obstacle.LARGE
     values = [lineage([view.value], lambda value: value.reads) for view in claim.views]
     first, second = ({v.step for v in side if v.step and v.step.is_kernel} for side in values)
-    if not first and not second:
+    if idle := not first and not second:
         first, second = ({value.lent for value in side if value.lent} for side in values)
     if first == second:
         return Obstacle.EITHER if first else Obstacle.NO_KERNEL
     if first - second and second - first:
         return Obstacle.KERNELS
-    return Sides(claim, int(second > first), sorted(first ^ second, key=lambda step: step.number))
+    return Sides(claim, int(second > first), sorted(first ^ second, key=lambda step: step.number), idle)
 
 
 class Recovery:
@@ -187,7 +197,7 @@ class Recovery:
         repeated = self._repeated(wanted)
         for sides in wanted:
             sides.part(self._alike)
-        sighted = set(computed_from(value for sides in wanted for value in sides.shared))
+        sighted = {value for sides in wanted for value in sides.inputs()}
         for sides in wanted:
             sides.sighted = sighted
             if obstacle := sides.obstacle() if sides in repeated else Obstacle.LOST:
@@ -209,7 +219,7 @@ class Recovery:
 
     def _repeated(self, wanted: list[Sides]) -> set[Sides]:
         outputs = {str(at): (sides.expected, sides.expected.layout.dtype) for at, sides in enumerate(wanted)}
-        with suppress(RuntimeError, IndexError):
+        with suppress(Exception, NotEmulated):
             again = Replay(outputs, {}).as_recorded(self._seen).values()
             return {s for s, t in zip(wanted, again, strict=True) if _same(t, s.claim.tensors[1 - s.kernels])}
         return set()

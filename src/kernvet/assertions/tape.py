@@ -101,7 +101,7 @@ class Step:
     after_kernel: bool
     func: Any = None
     args: dict[str, Any] = field(default_factory=dict)
-    results: list[Layout] = field(default_factory=list)
+    results: list[Layout] = field(default_factory=list)  # of a kernel, its arguments, where they can be seen
     overwrites: list[Value] = field(default_factory=list)
     work: float = 0.0  # in elements
     backward: bool = False
@@ -176,6 +176,9 @@ class Tape(Watcher):
                 yield
         finally:
             self.busy = before
+
+    def clear(self) -> None:
+        self._values.clear()
 
     # What a storage holds now.
 
@@ -336,7 +339,8 @@ class Tape(Watcher):
         if seen is None:
             return
         with self.aside(), _disable_current_modes():
-            step = self._step(function, list(seen.values()), is_kernel=True)
+            # Another kernel's result is likelier to be what this one is compared with than what it reads.
+            step = self._step(function, [value for value in seen.values() if not value.after_kernel], is_kernel=True)
             changed = self._take_back(seen.items(), step, surely=False)
         self._idle[function] += -MOST_STEPS if changed else 1
 
@@ -359,7 +363,8 @@ class Tape(Watcher):
         after = Value(Origin.GIVEN, storage.nbytes(), before.dtype, checksum=now)
         if self._exposed[storage] not in TO_PYTHON:
             after.origin = Origin.KERNEL
-            after.step = self._step(RAW_POINTER, [self._values[other] for other in self._exposed], is_kernel=True)
+            reach = (self._values[other] for other in self._exposed)
+            after.step = self._step(RAW_POINTER, [value for value in reach if not value.after_kernel], is_kernel=True)
             after.step.overwrites = [before]
         self._values[storage] = after
 

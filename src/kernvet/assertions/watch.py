@@ -70,6 +70,7 @@ class Watch:
             torch.use_deterministic_algorithms(False)
             terms = Terms(self.device.arithmetic(), blank.seed, precision)
             judged = judging.judge(self.claims, error is not None, terms) if not self.device.has_failed() else []
+        self.claims.clear()
         assertions = tuple(replace(each.assertion, path=_spelled(each.assertion.path)) for each in judged)
         faults = policy.faults_of_a_test(stop, self.launches.raced, assertions, error is not None)
         findings = [Finding(probe, verdict, message, replay, "test") for probe, verdict, message in faults]

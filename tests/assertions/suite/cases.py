@@ -3,6 +3,7 @@
 import ctypes
 import unittest
 
+import native
 import numpy as np
 import pytest
 import torch
@@ -147,8 +148,29 @@ def test_wrong_through_an_address(x):
     assert_close(out, x * 2, **LOOSE)
 
 
+def natively(x, factor):
+    out = torch.empty_like(x)
+    native.scale(x.untyped_storage().data_ptr(), out.untyped_storage().data_ptr(), len(x), factor)
+    return out
+
+
+def test_right_extension(x, y):
+    expected = x / 3
+    assert_close(natively(x, 1 / 3), expected, **LOOSE)
+
+
+def test_wrong_extension(x, y):
+    expected = x / 3
+    assert_close(natively(x, 0.333), expected, **LOOSE)
+
+
+def test_right_on_constants():
+    x = torch.linspace(-1, 1, 256, device="cuda")
+    assert_close(times(x, x), x * x)
+
+
 def test_wrong_kernel_that_stores_nothing(x):
-    assert_close(times(nothing(x), x) + nothing(x), x * 1e-4, **LOOSE)
+    assert_close(nothing(x), x * 1e-4, **LOOSE)
 
 
 def gradients(x, y, scale):
@@ -235,6 +257,15 @@ def test_lacking_a_gpu():
 
 def test_unjudged_KERNELS(x, y):
     assert_close(times(x, y, OFF), times(y, x), **LOOSE)
+
+
+def test_unjudged_KERNELS_of_an_extension(x):
+    assert_close(natively(x, 2.0), natively(x, 2.0))
+
+
+def test_unjudged_RANDOM_beside_an_extension(x):
+    expected = x * 2 + torch.randn_like(x) * 1e-3
+    assert_close(natively(x, 2.0), expected, **LOOSE)
 
 
 def test_unjudged_EITHER(x, y):

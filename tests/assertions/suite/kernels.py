@@ -106,10 +106,10 @@ def last_argmax(x):
 
 
 @triton.jit
-def _nothing(out):
+def _nothing(x, out):
     pass
 
 
 def nothing(x):
-    _nothing[(1,)](out := torch.zeros_like(x), num_warps=1 + len(x) * 0)
+    _nothing[(1,)](x, out := torch.zeros_like(x))
     return out
