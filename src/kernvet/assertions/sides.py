@@ -37,7 +37,7 @@ class Sides:
     idle: bool  # they changed nothing, and its values are constants that they were handed
     shared: set[Value] = field(default_factory=set)  # of the reference's values, those that the kernel's side read
     own: list[Value] = field(default_factory=list)  # the kernel's side, back to those
-    sighted: Container[Value] = ()  # the test's inputs, of which a gradient's kernel may need fewer than its reference
+    sighted: Container[Value] = ()  # the test's inputs: for one gradient, either side may need only some of them
 
     @property
     def actual(self) -> Tensor:
@@ -107,7 +107,7 @@ class Sides:
         if all(step.name in CASTS or signature(step.func).family is Family.MOVE for step in self.steps):
             return Obstacle.MOVED
         overwritten = {value for launch in self.launches for value in launch.overwrites}
-        drawn = (value.origin is Origin.DRAWN and value not in overwritten for value in self.own)
+        drawn = (v.origin is Origin.DRAWN and v not in overwritten and v not in self.sighted for v in self.own)
         if any(launch.random for launch in self.launches) or (self.is_sure and any(drawn)):
             return Obstacle.RANDOM
         if _has_codes(self.own) and not _has_codes(self.reference):

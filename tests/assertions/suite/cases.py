@@ -190,6 +190,11 @@ def test_wrong_gradient(x, y):
     gradients(x, y, OFF)
 
 
+def test_wrong_result_that_needs_only_some_inputs(x, y):
+    assert_close(times(x, y), x * y)
+    assert_close(times(x, y * 0 + x, OFF), x * x, **LOOSE)
+
+
 def test_right_against_fused_attention():
     q, ones, found = torch.randn(1, 2, 16, 8, device="cuda"), torch.ones(1, 2, 16, 8, device="cuda"), []
     for attend in (
