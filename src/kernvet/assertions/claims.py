@@ -75,6 +75,7 @@ class Claims:
         self.path, self.tape = path, Tape(self._heard)
         self.found: dict[object, Claim] = {}  # the latest is last
         self._differences = ByStorage()
+        self._by_rms: set[frozenset[View]] = set()  # of these, a bound on the largest difference is only a short cut
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -87,6 +88,7 @@ class Claims:
     def clear(self) -> None:
         """Its copies must not wait for the collector of cycles."""
         self.found.clear()
+        self._by_rms.clear()
         self._differences.clear()
         self.tape.clear()
 
@@ -153,6 +155,8 @@ class Claims:
             if one.form is not Form.SIGNED and isinstance(gap, Tensor) and bound is not None:
                 self._bound(one, not bool((gap > bound).any()), bound)
             return
+        if found and name == "sqrt":
+            self._by_rms.add(frozenset(found.of.views))
         if found and in_backward():
             found.of.is_loss = True
         form = found and _form_after(name, found.form, squared=first is second)
@@ -172,7 +176,7 @@ class Claims:
         if subtraction.is_loss or tuple(map(self.tape.view, subtraction.tensors)) != subtraction.views:
             return
         tolerance = None
-        if found.form is Form.ABSOLUTE and bound is not None:
+        if found.form is Form.ABSOLUTE and bound is not None and frozenset(subtraction.views) not in self._by_rms:
             spread = isinstance(bound, Tensor) and bound.numel() > 1
             tolerance = _linear(self.tape.view(bound), subtraction.views) if spread else (float(bound), 0.0)  # type: ignore[arg-type]
         self.note(*subtraction.tensors, held, tolerance)

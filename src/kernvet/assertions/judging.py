@@ -25,8 +25,8 @@ from kernvet.oracle.tolerance import Draws
 
 # No other draw can confirm a few stray elements, and a test's kernel is often another algorithm than its reference.
 LEEWAY = Leeway(4.0, together=1.5)
-# Such an algorithm may cancel, most of all for a gradient. Its errors are then noise, which does not follow the values.
-LOST, LOST_IN_A_GRADIENT = 1e-4, 1e-3
+# Such an algorithm may cancel. Its errors are then noise that does not follow the values, up to this share of them.
+LOST, LOST_IN_A_GRADIENT, LOST_AMONG_GRADIENTS = 1e-4, 1e-5, 1e-3
 FOLLOWING = 0.5  # a correlation of errors and values, beyond which they are a factor
 AS_GOOD_AS_OWN = 0.6  # of the limits on all elements together: errors so near the reference's own need no noisy run
 REFIT = 2.0  # times the rounding that a tolerance was last fitted to, at which it is worth noisy runs again
@@ -167,18 +167,35 @@ class _Group:
             for name in amiss:
                 yield (
                     name,
-                    _only(name, self._compare(precision, [name], self._leeway(name)) if name in last else together),
+                    _only(
+                        name,
+                        self._compare(precision, [name], self._leeway(name, precision)) if name in last else together,
+                    ),
                 )
             if not amiss:
                 yield from ((name, _only(name, together)) for name in names)
                 return
             names = [name for name in names if name not in amiss]
 
-    def _leeway(self, name: str) -> Leeway:
+    def _leeway(self, name: str, precision: str | None) -> Leeway:
         exact = finite_part(self.truth.exact[name]).flatten()
         errors = finite_part(as_real(self.actual[name]).flatten() - exact)
-        follows = len(exact) >= GROSS_ELEMENTS and errors.dot(exact).abs() > FOLLOWING * errors.norm() * exact.norm()
-        return LEEWAY if follows else replace(LEEWAY, lost=LOST_IN_A_GRADIENT if name.startswith(GRADIENT) else LOST)
+        if len(exact) >= GROSS_ELEMENTS and errors.dot(exact).abs() > FOLLOWING * errors.norm() * exact.norm():
+            return LEEWAY
+        if not name.startswith(GRADIENT):
+            return replace(LEEWAY, lost=LOST)
+        cancels = float(errors.square().mean().sqrt()) <= self._among_gradients(name, self._envelope(precision))
+        return replace(LEEWAY, lost=LOST_AMONG_GRADIENTS if cancels else LOST_IN_A_GRADIENT)
+
+    def _among_gradients(self, name: str, envelope: Envelope) -> float:
+        """The error of a gradient that is a running sum over another, as a decay's is in linear attention."""
+        bands = envelope.bands(envelope.runs)
+        elements = bands[name].exact.numel()
+        others = (b.sigma for n, b in bands.items() if n != name and n.startswith(GRADIENT) and b.sigma.dim())
+        sums = ((sigma, max(sigma.shape) * sigma.numel() / elements) for sigma in others if sigma.numel() >= elements)
+        return max(
+            (close.RMS_Z * float(finite_part(s).square().mean() * terms) ** 0.5 for s, terms in sums), default=0.0
+        )
 
     def _compare(self, precision: str | None, names: Sequence[str], leeway: Leeway) -> Comparison:
         """Indices stay the kernel's, since the other results may follow its choice among ties."""

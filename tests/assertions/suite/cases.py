@@ -45,7 +45,7 @@ def by_elements(a, b):
 
 def by_ratio(a, b):
     error, base = ((t.detach().flatten().square().mean().sqrt().item()) for t in (a - b, a))
-    assert error / (base + 1e-8) < 0.01
+    assert (a - b).abs().max().item() <= 1e-6 or error / (base + 1e-8) < 0.01
 
 
 def by_largest(a, b):
@@ -329,6 +329,14 @@ def test_unjudged_DIFFERS_by_hand(x, y):
 
 def test_open_cancelling_algorithm(x, y):
     assert_close(times(x, y) + 300 - 300, x * y, **LOOSE)
+
+
+def test_open_gradient_that_cancels_another(x, y):
+    a, b = x.clone().requires_grad_(), y.clone().requires_grad_()
+    expected = torch.autograd.grad((a * b).sin().mul(a * 0 + 1).sum() + (a * a * 300).sum(), (a, b))
+    slope = (x * y).cos()
+    large = times(slope, y) + 600 * x
+    assert_close((large, times(slope, x) + large - large), expected, **LOOSE)
 
 
 def test_silent_print(x, y):
