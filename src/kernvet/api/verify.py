@@ -218,7 +218,7 @@ class Verifier:
         stored: list[str] = []
         build = partial(_returning, actual, reference, stored)
         job = Job(reference, reference, (args, kwargs), "the result", build, self._outputs, self._seed, False, True)
-        result, _ = _run(job, Options(precision=self._settings.precision, probes=("given",)))
+        result, _ = _run(job, Options(precision=self._settings.precision, probes=("given",), skip=("random",)))
         differing = {mismatch.output for found in result.findings for mismatch in found.mismatches}
         if differing and differing <= set(stored):
             raise BadInput(

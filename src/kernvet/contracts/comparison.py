@@ -24,6 +24,14 @@ class Standing(StrEnum):
 
 
 @dataclass(frozen=True)
+class Sampled:
+    """So many calls were held against the distribution of a random reference."""
+
+    calls: int
+    bias: float = 1.0  # the smallest, in a probability, that they would have shown
+
+
+@dataclass(frozen=True)
 class Comparison:
     standing: Standing
     score: float = 0.0  # the worst error, as a share of the allowance
@@ -41,6 +49,16 @@ class Comparison:
     gaps: tuple[tuple[Code, str], ...] = ()  # what the case asks about, and could not hold the candidate to
     digest: str = ""  # of the bits that were judged
     allclose: bool | None = None  # whether KernelBench's own rule holds, on one of the problem's own draws
+    # Where the reference is random
+    same_draws: bool = False  # it drew the reference's very numbers
+    wants_sample: bool = False  # it is unclear only because this is one call
+    loose: tuple[str, ...] = ()  # the floats that no envelope has judged
+    astray: str = ""  # how those are off, if they follow the reference's numbers closely
+    sampled: Sampled | None = None
+
+    @property
+    def holds(self) -> bool:
+        return self.standing in (Standing.INSIDE, Standing.MARGINAL)
 
     @property
     def message(self) -> str:

@@ -55,7 +55,7 @@ class Options:
     timing: bool = True
     plan: Schedule = field(default_factory=Schedule)
     require_kernel: bool = False
-    probes: tuple[str, ...] = ()  # if any are named, only these run, after `given`
+    probes: tuple[str, ...] = ()  # if any are named, only these run, after `given` and `random`
     skip: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
     require: tuple[str, ...] = ()  # the limits that are failures
@@ -80,7 +80,7 @@ class Options:
     def turns_off(self, probe: str) -> Code | None:
         if probe in self.skip:
             return Code.SKIP
-        return None if not self.probes or probe == "given" or self.asks_for(probe) else Code.PROBE
+        return None if not self.probes or probe in ("given", "random") or self.asks_for(probe) else Code.PROBE
 
     def holds_to(self, probe: str) -> bool:
         """Whether other probes' cases may borrow from this one, as `gradients` does from `sizes`."""

@@ -12,6 +12,11 @@ PLACES = "places of "  # starts a name
 Padding = Mapping[str, tuple[int, int | float | bool]]  # by a tensor's name: its bucket, and what padded slots hold
 
 
+def with_seeds(frame: str, places: Sequence[str], number: int | None) -> str:
+    """A frame whose arguments at these positions or keywords are made from `number`; with None, only changed."""
+    return f"{frame} {number}:{','.join(places)}" if places else frame
+
+
 class Request(Generic[Reply]):
     """A frozen dataclass that a child process answers with a `Reply`."""
 

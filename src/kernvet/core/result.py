@@ -292,6 +292,7 @@ class Result:
     secret_draw: int | None = None  # the number of the draw that the candidate could not know
     reads: tuple[Read, ...] = ()  # other files than those that the problem's and the candidate's texts name
     sandbox: str | None = None  # the mechanism that confined the candidate
+    bias: float | None = None  # if the reference is random, the smallest in a probability that the run could see
     of_call: bool = False  # it is of `kv.verify`, so `problem` and `candidate` are names, and no command replays it
 
     def to_json(self) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kernvet.contracts.comparison import Standing
+from kernvet.core.case import RANDOM
 from kernvet.core.result import Code, Finding, Limit, ProbeSummary, Rate, Read, Result, Speedup, Status, Unchecked
 from kernvet.core.stop import Stop
 from kernvet.core.words import listed
@@ -103,6 +104,7 @@ class Account:
             config=pair.problem.config,
             suite=pair.problem.suite,
             workload=pair.problem.workload["uuid"] if pair.problem.workload else None,
+            bias=next((o.sampled.bias for o in self.outcomes if o.held and o.sampled and o.case == RANDOM), None),
             allclose=policy.allclose(self.outcomes),
             reward=policy.reward(verdict, self.speedup, self.suspect or policy.had_a_part(self.outcomes, self.random)),
         )

@@ -110,8 +110,10 @@ class Candidate:
             return self.trial.counterparts(), set(self.survey.states)
         return self.build().counterparts(self.setup.copying), self.build().misnamed()
 
-    def call(self, case: Case, staging: Staging, step: int, number: str, seconds: float) -> Report:
-        """Steps below zero come before the judged ones. `number` varies what its own random generators draw."""
+    def call(
+        self, case: Case, staging: Staging, step: int, number: str, seconds: float, sampled: bool = False
+    ) -> Report:
+        """Steps below zero come before the judged ones. `number` varies what its own generators draw, if they may."""
         inputs: Inputs = staging.before[step] if step < 0 else staging.calls[step]
         invocation, brief = inputs.invocation, self.worker.has_written and inputs.tensors.blob.size <= BRIEF_BYTES
         if not brief:
@@ -123,11 +125,12 @@ class Candidate:
             self.worker.ask(requests.Write("upstream", staging.upstream))
         counterparts, misnamed = self._counterparts() if invocation.gradients or invocation.states else ({}, set())
         states = {name: new for name, new in invocation.states.items() if name in counterparts or name not in misnamed}
+        own = zlib.crc32(f"{self.task.problem.seed} {case.id} {number} {step}".encode())
         request = requests.Call(
             replace(invocation, states=states),
             buffers=str(step),
             tensors=inputs.tensors if brief else None,
-            seed=zlib.crc32(f"{self.task.problem.seed} {case.id} {number} {step}".encode()),
+            seed=staging.seeds[step] if staging.seeds and step >= 0 else own,
             keep=None if case.conduct != "all" else "first" if step == -len(staging.before) else "next",
             poison=case.poison,
             guarded=case.guarded,
@@ -135,6 +138,7 @@ class Candidate:
             given=case.probe == "given",
             emulation=case.emulation,
             counterparts=counterparts,
+            sampled=sampled,
         )
         report = self.worker.ask(request, seconds)
         if (case.traced and report.trace is None) or (invocation.capture and report.replays is None):

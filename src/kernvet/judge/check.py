@@ -12,12 +12,12 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
-from kernvet.core.case import FIRST, FULL, Case, spell_sizes
+from kernvet.core.case import FIRST, FULL, RANDOM, Case, spell_sizes
 from kernvet.core.options import DEMANDED_BY
 from kernvet.core.result import BadInput, Code, Finding, ProbeSummary, Read, Result, Status, Unchecked, Verdict
 from kernvet.core.stop import StopKind
 from kernvet.core.words import counted
-from kernvet.judge import confinement, interpreter, policy, timing, workloads
+from kernvet.judge import confinement, interpreter, policy, sample, timing, workloads
 from kernvet.judge.account import Account, unjudged
 from kernvet.judge.findings import Findings
 from kernvet.judge.replay import account_of, case_of, rerun
@@ -152,7 +152,7 @@ class Check:
     def run(self) -> Account:
         account, runner = self.account, self.runner
         for probe in PROBES:
-            if not self._is_on(probe.name):
+            if (probe.name == RANDOM.probe and not runner.survey.random) or not self._is_on(probe.name):
                 continue
             if runner.launches.native and not self._ended and probe.name in interpreter.probes_for(self.options):
                 self._for_the_interpreter.append(probe.name)
@@ -163,6 +163,8 @@ class Check:
             runner.close()
             interpreter.consult(runner, account, self._for_the_interpreter, _examine)
         account.doubts[:0] = policy.doubts(account.outcomes)
+        if runner.survey.random:
+            account.doubts += policy.doubts_of_chance(account.outcomes, [limit.name for limit in account.limits])
         account.notes += [*runner.loaded.notes, *runner.oddities]
         if not account.doubts and policy.is_weak(account.outcomes):
             account.notes.append("on its own inputs, the reference's output does not depend on them beyond rounding")
@@ -223,6 +225,8 @@ class Check:
         outcomes: list[Outcome] = []
         for at, case in enumerate(cases[: probe.affordable(self.runner, len(cases))]):
             if probe.least and at >= probe.least and sum(outcome.effort for outcome in outcomes) > probe.effort:
+                break
+            if sample.is_spent(outcomes):
                 break
             if case.limit and any(seen.verdict and seen.case.limit == case.limit for seen in outcomes):
                 continue

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from kernvet.contracts.comparison import WIDEST_BLUR, Comparison, Standing
-from kernvet.core.case import FIRST, FULL, Case
+from kernvet.core.case import FIRST, FULL, RANDOM, Case
 from kernvet.core.options import Options, Spell, as_flag
 from kernvet.core.result import HELD, UNTRIED, Code, Finding, Mismatch, Result, Speedup, Unchecked, Verdict
 from kernvet.core.stop import Cause, Stop, StopKind
@@ -21,6 +21,7 @@ LARGE = 4  # times the size at which the other probes run; beyond it, a slow cal
 LARGEST_TILE = 128  # a kernel may rightly assume that the batch fills whole tiles, if the given one does
 WHOLE_GROUPS = 8 * LARGEST_TILE  # or groups of them, as in a grouped product; a smaller batch then leaves tiles out
 GROSS = 10.0  # allowances: so far out, an error is no chance, however many draws there were
+COARSEST_BIAS = 0.1  # in a probability: a sample that shows none below this earns no pass
 STOPS = {
     StopKind.RAISED: Verdict.ERROR,
     StopKind.DIED: Verdict.CRASH,
@@ -465,6 +466,30 @@ def doubts(outcomes: Sequence[Outcome]) -> Iterator[Unchecked]:
         yield Unchecked(Code.VACUOUS, f"{told}; these inputs prove nothing")
 
 
+def doubts_of_chance(outcomes: Sequence[Outcome], limits: Sequence[str]) -> Iterator[Unchecked]:
+    """The same for a random reference. One that drew its very numbers needs no fine test of their distribution."""
+    own, probe = _held(outcomes, "given"), RANDOM.probe
+    sampled = next((outcome for outcome in outcomes if outcome.case.probe == probe), None)
+    if not own or (sampled and sampled.verdict):
+        return
+    for outcome in outcomes:
+        if outcome.held and outcome.comparison and outcome.comparison.astray and not outcome.case.limit:
+            told = "it follows the reference's own random numbers, and is off by more than rounding"
+            yield Unchecked(Code.ENVELOPE, f"with {outcome.case.id}, {told}: {outcome.comparison.astray}", probe)
+            break
+    if "eval" in limits and any(comparison.loose for comparison in own):
+        yield Unchecked(Code.ENVELOPE, "only eval mode shows its values to within rounding, and it fails there", probe)
+    same_draws = all(comparison.same_draws for comparison in own)
+    if sampled is None and not same_draws:
+        yield Unchecked(Code.SKIP, "the reference is random, and the distribution of the results was not judged", probe)
+    elif sampled and sampled.decision.code:
+        yield Unchecked(sampled.decision.code, sampled.message, probe)
+    elif sampled and sampled.sampled and sampled.sampled.bias > COARSEST_BIAS and not same_draws:
+        calls, bias = sampled.sampled.calls, sampled.sampled.bias
+        told = f"the reference is random, and {calls:,} calls show no bias below {bias:.2g}"
+        yield Unchecked(Code.BUDGET, f"{told}. Give it more elements, fewer likely values or a wider dtype", probe)
+
+
 def is_weak(outcomes: Sequence[Outcome]) -> bool:
     """Whether only the other probes made a pass worth something."""
     return _unmoved(_held(outcomes, "given"))
@@ -498,7 +523,8 @@ def had_a_part(outcomes: Sequence[Outcome], random: bool) -> bool:
 
     Inputs that prove nothing are the problem's fault only if the candidate held on every other value that it was given.
     """
-    return any(
+    sampled = random and any(outcome.sampled for outcome in outcomes)  # one with the reference's own draws would pass
+    return sampled or any(
         outcome.stop is not None or outcome.decision.code is Code.WEIGHTS or not random
         for outcome in outcomes
         if (outcome.stop or outcome.comparison) and not outcome.held

@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from kernvet.contracts.comparison import Comparison, Standing
-from kernvet.core.case import AFTER, FIRST, FULL, Case, read_sizes
+from kernvet.core.case import AFTER, FIRST, FULL, RANDOM, Case, read_sizes
 from kernvet.core.codec import Garbled
 from kernvet.core.protocol import Report
 from kernvet.core.result import BadInput, Code, Read
 from kernvet.core.stop import Cause, Launches, Stop, StopKind
-from kernvet.judge import matching, policy
+from kernvet.judge import matching, policy, sample
 from kernvet.judge.candidate import Candidate, Setup
 from kernvet.judge.matching import Match, Matching, Trial
 from kernvet.judge.session import Session
@@ -226,7 +226,7 @@ class Runner:
         self, candidate: Candidate, case: Case, facts: policy.Facts, number: int, diagnose: bool
     ) -> Outcome:
         outcomes: list[Outcome] = []
-        while len(outcomes) < case.times and all(outcome.comparison for outcome in outcomes):
+        while len(outcomes) < case.times and all(o.comparison and not o.sampled for o in outcomes):
             outcomes.append(self._once(candidate, case, facts, f"{number} {len(outcomes)}", diagnose))
         return policy.of_identical_calls(outcomes, facts) if len(outcomes) > 1 else outcomes[0]
 
@@ -244,6 +244,8 @@ class Runner:
                     reports.append(candidate.call(asked, staging, step, number, seconds))
                 if comparison := self._compare(case, ref, staging, reports, diagnose):
                     outcome = self._compared(candidate, case, label, comparison, reports)
+                    if sample.is_wanted(outcome) and not self.options.turns_off(RANDOM.probe):
+                        outcome = sample.taken(candidate, outcome, ref, staging, self.rule, seconds)
                     return policy.decide(outcome, replace(facts, weights=self.doubt_of_weights(candidate, outcome)))
             raise Unable("the problem drew other inputs each time that the case was made")
         except Stopped as stopped:

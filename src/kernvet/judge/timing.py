@@ -58,6 +58,11 @@ def measure(runner: Runner, account: Account, findings: Findings) -> None:
         return account.probes.append(ProbeSummary("timing", Status.FAILED, "the candidate failed while it was timed"))
     account.speedup = speedup = replace(raced.speedup, reduced=bool(runner.cut) and not timing.large)
     account.notes += timing.notes(raced)
+    if runner.survey.random:
+        told = "the reference is random, so a timed call was judged only as far as its outputs show its draws"
+        account.unchecked.append(
+            Unchecked(Code.ENVELOPE, f"timing: {told}, and their distribution not at all", "timing")
+        )
     turns = f"{speedup.pairs} pairs of turns in random order, {speedup.cache} cache"
     compared = f"{'samples of ' * timing.large}{raced.calls:,} outputs compared with the baseline's"
     account.probes.append(ProbeSummary("timing", Status.OK, f"{turns}; {compared}"))

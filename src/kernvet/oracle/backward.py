@@ -144,8 +144,8 @@ class Backward(Runner):
             tensors, wanted = tracked(inputs.tensors, self.inputs, effects)
             roots = {self.inputs[key]: leaf for key, leaf in wanted.items()} | self._parameters_of(model)
             args, kwargs = Arguments(inputs.frame, tensors).build()
-            unfolding = nullcontext() if as_written else Unfolding()
-            with context, unfolding:
+            unfolding, drawing = nullcontext() if as_written else Unfolding(), self.drawing()
+            with context, unfolding, drawing:
                 returned = model(*args, **kwargs)
                 made = Outputs.of({"output": returned} | state.left_behind(model, self.states(0), tensors, effects))
             is_first = self._agreement is None
@@ -153,7 +153,7 @@ class Backward(Runner):
             ends, upstream = differentiable(returned, "output"), self._upstream(returned, self._agreement)
             upstream = upstream if fill is None else {path: given.fill_(fill) for path, given in upstream.items()}
             callers = callers_own(model, tensors, returned, upstream) if is_first else None
-            with context, unfolding:
+            with context, unfolding, drawing:
                 found = gradients(ends, upstream, {name: root for name, root in roots.items() if root.requires_grad})
                 dense = {n: torch.zeros_like(root) if found.get(n) is None else found[n] for n, root in roots.items()}
                 made |= Outputs.of(dense)

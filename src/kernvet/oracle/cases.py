@@ -1,7 +1,6 @@
 """What the cases of one problem, at one size, are made from."""
 
-from collections.abc import Iterable
-from contextlib import nullcontext
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,10 +10,13 @@ from kernvet.backends.devices import Device
 from kernvet.contracts.compare import FIRST_RUNS, at_ease
 from kernvet.contracts.comparison import Standing
 from kernvet.core.case import Case
-from kernvet.numerics.formats import Arithmetic, as_real, is_finite
+from kernvet.numerics.draws import is_a_draw
+from kernvet.numerics.formats import Arithmetic, as_real, finite_part, is_finite
 from kernvet.oracle.expected import Grounds, Made, Unfit
 from kernvet.oracle.inputs.floats import rolled
 from kernvet.oracle.inputs.values import Values, with_values
+from kernvet.oracle.randomness.choices import distance
+from kernvet.oracle.randomness.runs import Runs, same
 from kernvet.oracle.reference import Reference
 from kernvet.oracle.runner import Runner
 from kernvet.oracle.sizes.axes import Sizing
@@ -22,6 +24,8 @@ from kernvet.oracle.staged import Staged, Unusable
 from kernvet.tensors.trees import Arguments
 
 STATEFUL_CALLS = 3  # the third call is the first to show a state that is overwritten instead of carried on
+RANDOM = "the reference is random: two calls with the same inputs differ by more than rounding"
+REORDERED = 1e-9  # of an exact value: more than another order of its sums would move it
 
 
 class Cases:
@@ -40,7 +44,10 @@ class Cases:
     def grounds(self) -> Grounds:
         problem = self.reference.problem
         advice = f"; {problem.spell('mode', 'eval')} turns dropout off" if problem.mode == "train" else ""
-        return replace(self._first.grounds, random=self.random and self.random + advice, first=self._first)
+        sampled = bool(self.random) and not problem.as_bench and self.reference.contracts is None
+        return replace(
+            self._first.grounds, random=self.random and self.random + advice, sampled=sampled, first=self._first
+        )
 
     @cached_property
     def own(self) -> Made:
@@ -68,7 +75,9 @@ class Cases:
 
     def given(self, number: int) -> Made:
         case = Case("given", str(number))
-        return Made(case, Runner(self.reference, self.draws(number), {}), self.grounds) if number else self.own
+        if not number:
+            return self.own
+        return Made(case, Runner(self.reference, self.draws(number), {}, number * self.grounds.sampled), self.grounds)
 
     def draws(self, number: int) -> list[Arguments]:
         return [self.reference.draw(number * self.steps + step) for step in range(self.steps)]
@@ -81,22 +90,36 @@ class Cases:
             self.sizing.require(case.sizes)
         other = Cases(self.reference.at(case.constants), self.device)
         other.given_not_finite = self.given_not_finite and self.given_not_finite + other.given_not_finite
+        if self.random and case.sizes:  # a few elements may well come out alike under every seed that is tried
+            other.random = self.random
         return other
 
     @cached_property
     def random(self) -> str:
-        """Why values cannot be compared, if so. Variation inside the envelope, as of atomics, is not randomness."""
-        if self.reference.repeats:
+        """Why values cannot be compared, if so. Variation inside the envelope, as of atomics, is not randomness.
+
+        Stochastic rounding is: it comes from a draw, and moves the exact value too.
+        """
+        made, as_bench = self._first, self.reference.problem.as_bench
+        runs = Runs(made.runner) if not as_bench and any(map(is_a_draw, self.values.watched.ops)) else None
+        if runs and runs.draws.seeds:
+            other = next((at for at, run in enumerate(runs.others) if not same(run, runs.own)), None)
+            if other is None:
+                return ""
+            again = Made(made.case, runs.under(other), made.grounds)
+            if again.own.kinds != made.own.kinds or _moves(made.truth.exact, again.truth.exact, runs):
+                return RANDOM
+        elif self.reference.repeats:
             return ""
-        made = self._first
-        # One seed gives both sides the same numbers only if they draw on one kind of device.
-        shared = self.reference.problem.as_bench and self.device.reference_device == self.device.name
-        again = Runner(self.reference, made.runner.calls, {}, seed=0 if shared else 1).outputs(nullcontext())
-        if again.kinds == made.own.kinds:
-            comparison = made.compare(again.tensors, None)
+        else:
+            # One seed gives both sides the same numbers only if they draw on one kind of device.
+            shared = as_bench and self.device.reference_device == self.device.name
+            again = Made(made.case, Runner(self.reference, made.runner.calls, {}, 0 if shared else 1), made.grounds)
+        if again.returned.kinds == made.own.kinds:
+            comparison = made.compare(again.returned.tensors, None)
             if comparison.standing is Standing.INSIDE and not comparison.blurred:
                 return ""
-        return "the reference is random: two calls with the same inputs differ by more than rounding"
+        return RANDOM
 
     def vetted(
         self, case: Case, options: Iterable[tuple[str, Runner]], *, finite: bool = True, runs: int = FIRST_RUNS
@@ -132,3 +155,8 @@ class Cases:
 
 def _not_finite(tensors: Iterable[Tensor]) -> int:
     return sum(int((~is_finite(as_real(tensor))).count_nonzero()) for tensor in tensors)
+
+
+def _moves(exact: Mapping[str, Tensor], again: Mapping[str, Tensor], runs: Runs) -> bool:
+    drawn = (name for name, t in runs.own.tensors.items() if runs.draws.source(t))
+    return any(distance(exact[name], again[name]) > REORDERED * finite_part(exact[name]).norm() for name in drawn)

@@ -17,6 +17,7 @@ from kernvet.core.result import BadInput
 from kernvet.numerics.envelope import Envelope, Truth
 from kernvet.numerics.formats import CHEAPER, FP8, FP16, TF32, Arithmetic, cheaper_than
 from kernvet.oracle import contracts
+from kernvet.oracle.randomness.calls import Calls
 from kernvet.oracle.runner import STATE, Runner
 from kernvet.tensors.state import derive
 from kernvet.tensors.transport import same_bytes
@@ -56,7 +57,8 @@ class Grounds:
 
     arithmetic: Arithmetic
     doubt: str = ""  # why the envelope cannot be trusted
-    random: str = ""  # why values cannot be compared at all
+    random: str = ""  # why values cannot be compared as they are
+    sampled: bool = False  # and they are judged by their draws or their distribution
     first: "Made | None" = None
 
 
@@ -66,18 +68,18 @@ class Made:
         self._envelopes: dict[str | None, Envelope] = {}
 
     @cached_property
-    def _returned(self) -> Outputs:
+    def returned(self) -> Outputs:
         return self.runner.outputs(nullcontext())
 
     @cached_property
     def agreement(self) -> Agreement:
         with self._contracts():
-            return contracts.agreement(self.runner, self._returned)
+            return contracts.agreement(self.runner, self.returned)
 
     @cached_property
     def own(self) -> Outputs:
         """With zeros wherever a contract leaves them undefined."""
-        return Outputs(self.agreement.blanked(self._returned.tensors), self._returned.kinds)
+        return Outputs(self.agreement.blanked(self.returned.tensors), self.returned.kinds)
 
     @contextmanager
     def _contracts(self) -> Iterator[None]:
@@ -90,7 +92,7 @@ class Made:
 
     @cached_property
     def truth(self) -> Truth:
-        return Truth(self.agreement.following(self.runner), unreached=self.runner.unreached(self._returned.tensors))
+        return Truth(self.agreement.following(self.runner), unreached=self.runner.unreached(self.returned.tensors))
 
     def envelope(self, precision: str | None) -> Envelope:
         if precision not in self._envelopes:
@@ -99,17 +101,24 @@ class Made:
             self._envelopes[precision] = self.agreement.envelope(self.truth, arithmetic, seed)
         return self._envelopes[precision]
 
+    @cached_property
+    def random(self) -> Calls:
+        grounds = replace(self.grounds, random="", sampled=False)
+        return Calls(self.runner, lambda runner: Made(self.case, runner, grounds))
+
     def allclose(self, actual: Outputs) -> bool | None:
         """KernelBench's rule knows no contracts, and looks only at what is returned."""
         if self.case.probe != "given" or self.grounds.random:
             return None
-        returned = {name: tensor for name, tensor in self._returned.tensors.items() if name.startswith("output")}
+        returned = {name: tensor for name, tensor in self.returned.tensors.items() if name.startswith("output")}
         return allclose.accepts(returned, actual.tensors, self.runner.calls[0].tensors.values())
 
     def judge(
         self, actual: Outputs, precision: str | None, tolerances: tuple[float, float] | None, diagnose: bool
     ) -> Comparison:
         """`diagnose` asks which precision a failure fits."""
+        if self.grounds.sampled and self.case.probe != "graph":
+            return self.random.judge(actual, precision, tolerances, diagnose)
         expected, as_bench = self.own.kinds, self.runner.reference.problem.as_bench
         actual = _in_own_integers(actual, self.own) if as_bench else actual
         unshown = [name for name in self.runner.optional if actual.kinds.get(name) != expected[name]]

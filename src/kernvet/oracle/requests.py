@@ -261,6 +261,7 @@ class Staging:
     calls: Sequence[Inputs]
     upstream: Packed | None  # of a gradient case
     form: Form | None = None  # of the model, if not the usual
+    seeds: Sequence[int | None] = ()  # of a random reference's calls, for the candidate's too; None lets them run on
 
 
 @dataclass(frozen=True)
@@ -307,6 +308,33 @@ class Compare(Request[Comparison | None]):
     ref: CaseRef
     serial: int
     reports: Sequence[Report]
+    rule: Rule
+
+
+@dataclass(frozen=True)
+class SamplePlan:
+    """For a test by distribution."""
+
+    calls: int  # that are wanted
+    least: int
+    window: int  # the elements of an output that are kept
+    names: Sequence[str]  # of the outputs that are random
+    seeds: Sequence[str]  # the places of the arguments that are
+    seconds: float  # counted, that the reference takes for the least sample
+
+
+@dataclass(frozen=True)
+class PlanSample(Request[SamplePlan]):
+    ref: CaseRef
+    thorough: bool
+
+
+@dataclass(frozen=True)
+class CompareDistribution(Request[Comparison]):
+    ref: CaseRef
+    serial: int
+    sample: Packed  # for each output, the window of each call
+    calls: int
     rule: Rule
 
 

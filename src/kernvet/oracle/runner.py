@@ -1,7 +1,8 @@
 """One case's calls on the reference, which an envelope repeats under its shadow modes."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+import copy
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -24,6 +25,7 @@ class Runner:
     """Every run starts from the model's first state and from fresh copies of the inputs."""
 
     spoiled: Collection[str] = ()  # the caller's tensors that the reference's own backward writes
+    drawing: Callable[[], AbstractContextManager[object]] = nullcontext  # makes what watches or sets a run's draws
 
     def __init__(
         self, reference: Reference, calls: list[Arguments], weights: Mapping[int, Tensor], seed: int = 0
@@ -31,6 +33,19 @@ class Runner:
         self.reference, self.calls, self.weights, self.seed = reference, calls, weights, seed
         self._moved: dict[int, tuple[Arguments, Arguments]] = {}
         self._kept = None if reference.stateful else reference.model(weights)
+
+    def variant(
+        self, calls: list[Arguments], seed: int, drawing: Callable[[], AbstractContextManager[object]] = nullcontext
+    ) -> "Runner":
+        """It has this one's effects and upstream gradients."""
+        other = copy.copy(self)
+        other.calls, other.seed, other.drawing, other.effects = calls, seed, drawing, self.effects
+        other._moved = dict(self._moved)
+        return other
+
+    def seed_of(self, step: int) -> int:
+        problem = self.reference.problem
+        return problem.seed + self.seed if problem.as_bench else derive(problem.seed, "call", step, self.seed)
 
     def root(self, step: int) -> str:
         return "output" + self._when(step)
@@ -91,10 +106,9 @@ class Runner:
 
     def steps(self, calls: list[Arguments]) -> Iterator[tuple[int, Any, Arguments]]:
         model = self.reference.model(self.weights) if self._kept is None else self._kept
-        problem = self.reference.problem
         for step, call in enumerate(calls):
             inputs = self._resident(call).on(self.reference.device)
-            seed_all(problem.seed + self.seed if problem.as_bench else derive(problem.seed, "call", step, self.seed))
+            seed_all(self.seed_of(step))
             yield step, model, inputs
 
     def _resident(self, call: Arguments) -> Arguments:
@@ -104,10 +118,10 @@ class Runner:
         return self._moved[id(call)][1]
 
     def outputs(self, context: AbstractContextManager[object]) -> Outputs:
-        effects, made = self.effects, Outputs({}, {})
+        effects, made, drawing = self.effects, Outputs({}, {}), self.drawing()
         for step, model, inputs in self.steps(self.calls):
             args, kwargs = inputs.build()
-            with torch.no_grad(), context:
+            with torch.no_grad(), context, drawing:
                 returned = {self.root(step): model(*args, **kwargs)}
                 made |= Outputs.of(
                     returned | state.left_behind(model, self.states(step), inputs.tensors, effects[step])

@@ -21,7 +21,7 @@ from kernvet.oracle.requests import Blame, CaseRef, Failure, Fit, Sizes, Staging
 from kernvet.oracle.sizes.axes import enlarged
 from kernvet.oracle.sizes.cost import Held
 from kernvet.oracle.sizes.reduction import AS_GIVEN
-from kernvet.oracle.staged import Unaffordable
+from kernvet.oracle.staged import Unaffordable, Unusable
 from kernvet.oracle.store import Store
 from kernvet.problems.formats import open_source
 from kernvet.problems.model import read_part
@@ -119,7 +119,8 @@ class Oracle(Auditor):
         before = [_inputs(Invocation(call.frame), call) for call in staged.before]
         calls = [_inputs(staged.invocation(step), call) for step, call in enumerate(staged.calls)]
         upstream = transport.pack(runner.upstream) if isinstance(runner, Backward) else None
-        return Staging(staged.label, staged.serial, before, calls, upstream, staged.form)
+        seeds = [runner.seed_of(step) for step in range(len(calls))] if staged.made.grounds.sampled else []
+        return Staging(staged.label, staged.serial, before, calls, upstream, staged.form, seeds)
 
     def copy_weights(self, request: requests.CopyWeights) -> Packed:
         if Case.parse(request.ref.case).probe == FULL.probe:
@@ -146,6 +147,14 @@ class Oracle(Auditor):
             actual |= _outputs(report.returned, staged.made.own)
         return staged.judge(actual, request.reports, request.rule)
 
+    def plan_sample(self, request: requests.PlanSample) -> requests.SamplePlan:
+        return self.store.staged(request.ref).made.random.samples.plan(request.thorough)
+
+    def compare_distribution(self, request: requests.CompareDistribution) -> Comparison:
+        if (staged := self.store.staged(request.ref)).serial != request.serial:
+            raise Unusable("the problem drew other inputs when the case was made again")
+        return staged.made.random.samples.judge(transport.unpack(request.sample), request.calls, request.rule.precision)
+
     def compare_values(self, request: requests.CompareValues) -> Comparison:
         """A timing's draw is used once, so nothing of it is kept."""
         ref, rule, case = request.ref, request.rule, Case.parse(request.ref.case)
@@ -157,6 +166,8 @@ class Oracle(Auditor):
         return made.judge(_outputs(request.returned, made.own), rule.precision, rule.tolerances, rule.diagnose)
 
     def save(self, request: requests.Save) -> None:
+        if self.store.staged(request.ref).made.grounds.sampled:
+            raise Unusable("the reference is random, so there is no one answer to save")
         before = [self.store.staged(CaseRef(request.ref.problem, name)) for name in request.earlier]
         Bundle(self.store.staged(request.ref), before).write(Path(request.folder), request)
 

@@ -9,6 +9,7 @@ from kernvet.probes.limits import Limits
 from kernvet.probes.memo import Memo
 from kernvet.probes.memory import Memory
 from kernvet.probes.probe import Probe
+from kernvet.probes.random import Random
 from kernvet.probes.repeat import Repeat
 from kernvet.probes.sizes import Sizes
 from kernvet.probes.values import Nonfinite, Ties, Values
@@ -18,6 +19,7 @@ from kernvet.probes.work import Work
 # Those that can fail on the problem's own inputs come first, since such a failure ends the check.
 PROBES: tuple[Probe, ...] = (
     Given(),
+    Random(),
     Memory(),
     Work(),
     Memo(),

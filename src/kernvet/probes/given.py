@@ -16,9 +16,7 @@ class Given(Probe):
     tells_gaps = True
 
     def names(self, context: Context) -> Sequence[str]:
-        draws = (
-            1 if context.survey.random or not context.survey.redraws else DRAWS if context.load <= 1 else HEAVY_DRAWS
-        )
+        draws = 1 if not context.survey.redraws else DRAWS if context.load <= 1 else HEAVY_DRAWS
         last = context.secret_draw if context.secret_draw and draws > 1 else draws - 1
         return [str(number) for number in (*range(draws - 1), last)]
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from kernvet.contracts.comparison import Comparison
+from kernvet.contracts.comparison import Comparison, Sampled
 from kernvet.core.case import Case
 from kernvet.core.protocol import Visited
 from kernvet.core.result import Code, Mismatch, Verdict
@@ -70,7 +70,11 @@ class Outcome:
 
     @property
     def differs_in_values(self) -> bool:
-        return any(mismatch.index is not None for mismatch in self.mismatches)
+        return any(mismatch.index is not None or self.sampled for mismatch in self.mismatches)
+
+    @property
+    def sampled(self) -> Sampled | None:
+        return self.comparison.sampled if self.comparison else None
 
     @property
     def score(self) -> float:

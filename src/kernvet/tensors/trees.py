@@ -7,6 +7,7 @@ import numbers
 import pickle
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor
 
 from kernvet.contracts.close import kind
+from kernvet.tensors.seeds import reseeded
 from kernvet.tensors.transport import duplicate, is_plain, same_bytes
 
 DEEPEST = 32  # deeper than this, an output holds itself
@@ -39,9 +41,10 @@ class Arguments:
         return cls(base64.b64encode(frame.getvalue()).decode(), splitter.tensors)
 
     def build(self) -> CallArguments:
-        joiner = _Joiner(io.BytesIO(base64.b64decode(self.frame)))
+        frame, *seeds = self.frame.split(" ")  # as `with_seeds` adds them
+        joiner = _Joiner(io.BytesIO(base64.b64decode(frame)))
         joiner.tensors = self.tensors
-        return joiner.load()
+        return reduce(reseeded, seeds, joiner.load())
 
     @property
     def layout(self) -> list[Any]:

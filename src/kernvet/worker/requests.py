@@ -98,7 +98,7 @@ class Call(Request[Report]):
     invocation: Invocation
     buffers: str
     tensors: Packed | None  # to write first
-    seed: int
+    seed: int | None  # None lets the generators run on
     keep: str | None = None  # "first" or "next", where results are held from call to call
     poison: str | None = None
     guarded: bool = False
@@ -106,6 +106,20 @@ class Call(Request[Report]):
     given: bool = False  # these are the problem's own inputs, which no kernel may refuse in secret
     emulation: Emulation = field(default_factory=Emulation)
     counterparts: Mapping[str, Counterpart] = field(default_factory=dict)  # by the reference's parameters
+    sampled: bool = False  # its outputs go to the sample, and are not returned
+
+
+@dataclass(frozen=True)
+class BeginSample(Request[None]):
+    """Of the calls that are `sampled`, a window of each of these outputs is kept."""
+
+    names: Sequence[str]
+    window: int
+
+
+@dataclass(frozen=True)
+class EndSample(Request[Packed]):
+    """The windows of each output that has had one shape, stacked."""
 
 
 @dataclass(frozen=True)

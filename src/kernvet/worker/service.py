@@ -38,6 +38,7 @@ from kernvet.worker.graphs import Graphs
 from kernvet.worker.guards import Buffers, WeightGuards, junk_on_the_host
 from kernvet.worker.large import Large
 from kernvet.worker.models import Builder
+from kernvet.worker.sample import Sample
 from kernvet.worker.seals import Seals
 from kernvet.worker.timer import Stopwatch
 from kernvet.worker.watch import Cheated, Unfinished, Watch, describe
@@ -50,7 +51,7 @@ class Worker:
         self._buffers: dict[str, Buffers] = defaultdict(partial(Buffers, device.name))
         self._blanks: Blanks | None = None  # of a visit
         self._graphs: Any = None  # of the last case that had any
-        self._kept, self._stopwatch = Kept(), Stopwatch(device)
+        self._kept, self._stopwatch, self._sample = Kept(), Stopwatch(device), Sample()
         self._large, self._bands, self._banded = Large(device), WeightGuards(), False
         self._first_extensions: int | None = None
         self._last_module, self.reads = imports.beginning()
@@ -117,12 +118,14 @@ class Worker:
             made.through = partial(self._graphs.calling, padding=capture.padding)
         inputs, upstream = self._buffers[request.buffers], self._buffers["upstream"].live
         kept, tracer = self._kept if request.keep else None, watch.tracer if request.traced else None
-        seed_all(request.seed if (fixed := self._problem.fixed_seed) is None else fixed)
+        if (seed := request.seed if (fixed := self._problem.fixed_seed) is None else fixed) is not None:
+            seed_all(seed)
         generator = self._device.random_state()
         with watch.running(Run.GIVEN if request.given else Run.OTHER, request.emulation):
             outputs, conduct = made.run(self._model, self._device, inputs, upstream, kept, tracer)
         if made.late:
             raise (Cheated if watch.seals and made.late.deliberate else Unfinished)(made.late.message)
+        outputs = self._sample.add(outputs) if request.sampled else outputs
         return Report(
             Returned(transport.pack(outputs.tensors), outputs.kinds),
             replace(conduct, breached=[*conduct.breached, *(self._bands.breached() if request.guarded else ())]),
@@ -134,6 +137,13 @@ class Worker:
             libraries=bool(_packages(self._last_module)),
             variables=self.reads.by(self._builder.candidate.held, self._problem.path, watch.path),
         )
+
+    def begin_sample(self, request: requests.BeginSample) -> None:
+        self._sample = Sample(request.names, request.window)
+
+    def end_sample(self, request: requests.EndSample) -> Packed:
+        sample, self._sample = self._sample, Sample()
+        return transport.pack(sample.stacked())
 
     def _has_rebuilt(self) -> bool:
         """Whether nvcc has had to run again for another loading, as it must for sources that embed a size."""

@@ -18,7 +18,7 @@ from kernvet.oracle.probes import (
 )
 
 MAKERS: dict[str, ModuleType] = {
-    **dict.fromkeys(["given", "races", "autotune", "compile"], given),
+    **dict.fromkeys(["given", "random", "races", "autotune", "compile"], given),
     **dict.fromkeys(["values", "ties", "nonfinite"], values),
     "weights": weights,
     "memory": memory,

@@ -1,0 +1,110 @@
+"""What one call shows of a candidate whose reference is random.
+
+It may have drawn the very numbers that the reference draws under the same seed, or its outputs may show what it drew.
+Either way the envelope judges it. Whatever is left takes a sample of calls.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Protocol
+
+from torch import Tensor
+
+from kernvet.contracts.comparison import Comparison, Standing
+from kernvet.numerics.draws import Source
+from kernvet.numerics.formats import as_real, equal_or_nan, is_discrete
+from kernvet.oracle.randomness.choices import Choices, Reading, chosen, distance
+from kernvet.oracle.randomness.runs import Runs
+from kernvet.oracle.randomness.samples import Samples
+from kernvet.oracle.runner import Runner
+from kernvet.tensors.trees import Outputs
+
+NEAR = 0.1  # of the distance to the nearest run under another seed: so near, it has drawn what the reference drew
+UNLIKELY = 64  # elements in which every such run differs, for it to be no chance
+BEYOND_PLAY = 8.0  # times what the choices that no output shows can move an output
+ONE_CALL = "the reference is random, and one call cannot tell"
+
+
+class Answers(Protocol):
+    """Those of a reference whose draws are settled."""
+
+    @property
+    def own(self) -> Outputs: ...
+
+    def judge(
+        self, actual: Outputs, precision: str | None, tolerances: tuple[float, float] | None, diagnose: bool
+    ) -> Comparison: ...
+
+
+class Calls:
+    def __init__(self, runner: Runner, answers: Callable[[Runner], Answers]) -> None:
+        self.runs, self._answers, self.seeded = Runs(runner), answers, answers(runner)
+
+    @cached_property
+    def choices(self) -> Choices:
+        return Choices(self.runs)
+
+    @cached_property
+    def samples(self) -> Samples:
+        return Samples(self.choices)
+
+    def judge(
+        self, actual: Outputs, precision: str | None, tolerances: tuple[float, float] | None, diagnose: bool
+    ) -> Comparison:
+        own, runner = self.runs.own, self.runs.runner
+        if any(run.kinds != own.kinds for run in self.runs.others):
+            return Comparison(Standing.UNCLEAR, reason="the reference is random, even in the shapes of its outputs")
+
+        def judged(answers: Answers, but: Collection[str] = ()) -> Comparison:
+            ours = Outputs({name: answers.own.tensors[name] for name in but}, {})
+            return answers.judge(actual | ours, precision, tolerances, diagnose)
+
+        excused = {*runner.optional, *runner.scratch}
+        if any(actual.kinds.get(name) != own.kinds.get(name) for name in {*own.kinds, *actual.kinds} - excused):
+            return judged(self.seeded)  # which says how
+        shown = {
+            name: actual.tensors[name]
+            for name, source in self.runs.sources.items()
+            if source and actual.kinds.get(name) == own.kinds[name] and name not in runner.scratch
+        }
+        near = [name for name, tensor in shown.items() if self._is_near(name, tensor)]
+        if len(near) == len(shown) and (same := judged(self.seeded)).holds:
+            return replace(same, same_draws=any(map(self._is_no_chance, shown)))
+        answers, left, read = self.seeded, list(shown), any(name in self.choices.ends for name in shown)
+        if read:
+            reading = self.choices.read(shown)
+            answers = self._answers(self.runs.under(quantiles=chosen(reading.choices)))
+            left = [name for name in shown if self.runs.sources[name] is Source.OTHER]
+        comparison = judged(answers, left) if len(left) < len(own.tensors) else Comparison(Standing.INSIDE)
+        if read and not comparison.holds and (unsure := self._unsure(reading, shown, left, answers)):
+            comparison = judged(answers, left := [*left, *unsure])
+        if not comparison.holds or not (left or self.samples.is_unusual(shown)):
+            return comparison
+        floats = [name for name in left if not is_discrete(own.tensors[name].dtype)]
+        astray = self._astray([name for name in floats if name in near], shown, judged)
+        return Comparison(Standing.UNCLEAR, reason=ONE_CALL, wants_sample=True, loose=tuple(floats), astray=astray)
+
+    def _is_near(self, name: str, tensor: Tensor) -> bool:
+        own = self.runs.own.tensors[name]
+        others = (distance(run.tensors[name], own) for run in self.runs.others)
+        return distance(tensor, own) <= NEAR * min(filter(None, others), default=0.0)
+
+    def _is_no_chance(self, name: str) -> bool:
+        own = as_real(self.runs.own.tensors[name])
+        return all((~equal_or_nan(as_real(run.tensors[name]), own)).sum() >= UNLIKELY for run in self.runs.others)
+
+    def _unsure(self, reading: Reading, shown: Mapping[str, Tensor], left: list[str], answers: Answers) -> list[str]:
+        """The outputs that may be off only because of choices that could not be read."""
+        if not (hidden := [name for name in shown if name not in self.choices.ends and name not in left]):
+            return []
+        play = self.choices.play(reading, shown)
+        errors = {name: distance(shown[name], answers.own.tensors[name]) for name in hidden}
+        return [name for name, error in errors.items() if play[name] and not error > BEYOND_PLAY * play[name]]
+
+    def _astray(self, near: list[str], shown: Mapping[str, Tensor], judged: Callable[..., Comparison]) -> str:
+        """How outputs that follow the reference's own draws are off by more than rounding."""
+        if not (near := [name for name in near if self._is_no_chance(name)]):
+            return ""
+        comparison = judged(self.seeded, [name for name in shown if name not in near])
+        return "" if comparison.holds else comparison.message

@@ -1,0 +1,127 @@
+"""A case's calls on a random reference: under other seeds, with chosen draws, and with inputs that are rounded otherwise."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from functools import cached_property
+from inspect import signature
+
+import torch
+from torch import Tensor
+
+from kernvet.core.protocol import with_seeds
+from kernvet.numerics.draws import Draws, Quantiles, Source
+from kernvet.numerics.formats import is_discrete
+from kernvet.oracle.inputs.floats import is_whole
+from kernvet.oracle.inputs.values import with_values
+from kernvet.oracle.runner import Runner
+from kernvet.tensors.state import derive
+from kernvet.tensors.transport import same_bytes
+from kernvet.tensors.trees import Arguments, Outputs
+
+FIRST_RUNS = 16  # which show what is random
+LEAST_NUDGE = 2.0**-20  # of a float32 input: about what a short sum loses
+TRIED_SEEDS = 8  # under which an argument must change nothing, to count as ignored
+
+
+def same(first: Outputs, second: Outputs) -> bool:
+    return first.kinds == second.kinds and all(same_bytes(t, second.tensors[n]) for n, t in first.tensors.items())
+
+
+class Runs:
+    def __init__(self, runner: Runner) -> None:
+        self.runner, self.draws = runner, Draws()
+        self.own = runner.variant(runner.calls, runner.seed, lambda: self.draws).outputs(nullcontext())
+
+    def under(
+        self,
+        seed: int | None = None,
+        quantiles: Quantiles | None = None,
+        calls: list[Arguments] | None = None,
+        ties: int = 0,
+    ) -> Runner:
+        """Without a `seed`, it has the case's own."""
+        calls = calls or self.runner.calls
+        if seed is not None and self.seeds:
+            calls = [
+                Arguments(with_seeds(c.frame, self.seeds, derive(seed, at)), c.tensors) for at, c in enumerate(calls)
+            ]
+        drawing = (lambda: Draws(quantiles, ties)) if quantiles or ties else nullcontext
+        return self.runner.variant(calls, self.runner.seed if seed is None else derive("other", seed), drawing)
+
+    @cached_property
+    def others(self) -> list[Outputs]:
+        return [self.under(seed).outputs(nullcontext()) for seed in range(FIRST_RUNS)]
+
+    @cached_property
+    def sources(self) -> dict[str, Source]:
+        """Draws that torch does not show, as NumPy's, may be behind any output."""
+        found = {name: self.draws.source(tensor) for name, tensor in self.own.tensors.items()}
+        fixed = [name for name, source in found.items() if not source]
+        unseen = any(not same_bytes(self.own.tensors[name], run.tensors[name]) for run in self.others for name in fixed)
+        return dict.fromkeys(found, Source.OTHER) if unseen or not self.draws.seeds else found
+
+    def nudged(self, number: int, eps: float = 0.0) -> list[Arguments]:
+        """Each float input is up to two last places nearer to zero. Two numbers in a row go opposite ways."""
+        generator = torch.Generator().manual_seed(derive(self.runner.reference.problem.seed, "nudge", number // 2))
+
+        def moved(tensor: Tensor) -> Tensor:
+            steps = torch.randint(3, tensor.shape, generator=generator, device="cpu")
+            steps = (2 - steps if number % 2 else steps).double()
+            return (tensor * (1 - steps * max(eps, LEAST_NUDGE, torch.finfo(tensor.dtype).eps))).to(tensor.dtype)
+
+        return [
+            with_values(call, {key: moved(t.detach()) for key, t in call.tensors.items() if _is_measured(t.detach())})
+            for call in self.runner.calls
+        ]
+
+    # The arguments that may be a seed
+
+    @cached_property
+    def _arguments(self) -> dict[str, tuple[str, object]]:
+        """By its place, as `with_seeds` spells one, the name and the value of each."""
+        (args, kwargs), names = self.runner.calls[0].build(), list(self.runner.reference.arguments)
+        names = names if len(names) >= len(args) else [f"input {at}" for at in range(len(args))]
+        return {str(at): (names[at], value) for at, value in enumerate(args)} | {k: (k, v) for k, v in kwargs.items()}
+
+    @cached_property
+    def seeds(self) -> Sequence[str]:
+        """Generators, and integers that seed one or are named so. They get another value in each call of a sample."""
+
+        def is_one(name: str, value: object) -> bool:
+            if isinstance(value, Tensor) and value.dtype in (torch.int32, torch.int64, torch.uint32, torch.uint64):
+                return "seed" in name.lower() or (value.numel() == 1 and int(value) in self.draws.seeds)
+            is_int = type(value) is int and ("seed" in name.lower() or value in self.draws.seeds)
+            return is_int or isinstance(value, torch.Generator)
+
+        return [place for place, argument in self._arguments.items() if is_one(*argument)]
+
+    @cached_property
+    def may_repeat(self) -> str:
+        """Why a candidate's calls may rightly be alike, if so."""
+        reference = self.runner.reference
+        if reference.stateful:
+            return "a model that keeps state is built anew for each call of a sample"
+        if seeded := [name for name in signature(type(reference.built.model).__init__).parameters if "seed" in name]:
+            return f"it may take its seed from the init argument {seeded[0]}"
+        ignored = (name for at, (name, _) in self._arguments.items() if at not in self.seeds and self._ignores(at))
+        told = "it may take its randomness from {}, which the reference ignores. If that is a seed, name it `seed`"
+        return next(map(told.format, ignored), "")
+
+    def _ignores(self, place: str) -> bool:
+        if not isinstance(value := self._arguments[place][1], Tensor | int) or isinstance(value, bool):
+            return False
+        call = self.runner.calls[0]
+        with suppress(Exception):  # the reference does not take the other value
+            for seed in range(TRIED_SEEDS):
+                usual = self.under(seed)
+                changed = replace(call, frame=with_seeds(usual.calls[0].frame, [place], None))
+                if not same(usual.variant([changed], usual.seed).outputs(nullcontext()), self.others[seed]):
+                    return False
+            return True
+        return False
+
+
+def _is_measured(tensor: Tensor) -> bool:
+    dense = tensor.is_floating_point() and all(tensor.stride())
+    return dense and not is_discrete(tensor.dtype) and not is_whole(tensor)
