@@ -156,6 +156,11 @@ FAMILIES = {
             "another mask": lambda x, r: norm(r + Redrawn.apply(x, 0.25)),
         },
     ),
+    "softmax": (
+        lambda x: F.dropout(x, 0.2).softmax(-1),
+        normal(MATRIX),
+        {"ok": lambda x: drop(x, 0.2).softmax(-1), "scale 1.001": lambda x: drop(x, 0.2, scale=1.001).softmax(-1)},
+    ),
     "attention": (
         lambda s, v: F.dropout(s.softmax(-1), 0.25) @ v,
         normal((64, 64), (64, 32)),
@@ -180,12 +185,19 @@ FAMILIES = {
     "top-k": (
         lambda x: pick(top_k(x)),
         normal(LOGITS),
-        {"ok": lambda x: by_gumbel(top_k(x)), "k+1": lambda x: by_gumbel(top_k(x, 21)), "k-2": lambda x: by_gumbel(top_k(x, 18))},
+        {
+            "ok": lambda x: by_gumbel(top_k(x)),
+            "k+1": lambda x: by_gumbel(top_k(x, 21)),
+            "k-2": lambda x: by_gumbel(top_k(x, 18)),
+        },
     ),
     "top-p": (
         lambda x: pick(top_p(3 * x)),
         normal(LOGITS),
-        {"ok": lambda x: by_gumbel(top_p(3 * x)), "last token lost": lambda x: by_gumbel(top_p(3 * x, inclusive=False))},
+        {
+            "ok": lambda x: by_gumbel(top_p(3 * x)),
+            "last token lost": lambda x: by_gumbel(top_p(3 * x, inclusive=False)),
+        },
     ),
     "top-p-bf16": (
         lambda x: pick(top_p(3 * x)),
@@ -241,6 +253,7 @@ def main():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("-v", "--verbose", action="store_true", help="say why the first seed's did not pass")
     options = parser.parse_args()
+    torch.set_num_threads(1)
     for family in options.families:
         for name in (name for name in FAMILIES[family][2] if name.startswith("ok") or not options.right):
             started, seeds = time.process_time(), range(options.first, options.first + options.seeds)

@@ -21,5 +21,7 @@ def sample(logits, k, temperature):
     least = logits.topk(k).values[:, -1].contiguous()
     tokens, block = logits.new_empty(rows, dtype=torch.int64), triton.next_power_of_2(vocabulary)
     each = max(1, 8192 // block)
-    _pick[(triton.cdiv(rows, each),)](logits.contiguous(), least, tokens, rows, vocabulary, temperature, seed, each, block)
+    _pick[(triton.cdiv(rows, each),)](
+        logits.contiguous(), least, tokens, rows, vocabulary, temperature, seed, each, block
+    )
     return tokens

@@ -53,7 +53,7 @@ class Comparison:
     same_draws: bool = False  # it drew the reference's very numbers
     wants_sample: bool = False  # it is unclear only because this is one call
     loose: tuple[str, ...] = ()  # the floats that no envelope has judged
-    astray: str = ""  # how those are off, if they follow the reference's numbers closely
+    astray: str = ""  # how those are off, if some draws of the reference's come close
     sampled: Sampled | None = None
 
     @property

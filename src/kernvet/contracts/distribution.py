@@ -2,8 +2,8 @@
 
 Runs that take no part in the test give each element some scores from 0 to 1, and each call some statistics of those.
 If both sides have one distribution, the candidate's calls are a random choice among all, however the elements of one
-call depend on each other. Chernoff's bound holds for the mean of such a choice, at any size of sample: Hoeffding (1963),
-"Probability inequalities for sums of bounded random variables", theorems 1 and 4.
+call depend on each other. Chernoff's bound holds for the mean of such a choice, at any size of sample, since
+drawing without replacement only lowers a convex function's mean (Hoeffding, 1963).
 """
 
 import math

@@ -80,6 +80,7 @@ class Case:
 
 
 FIRST = Case("given", "0", own=True, conduct=None)
+FIRSTS = (FIRST.id, "gradients/own")  # the cases of the first draw, forward and backward
 RANDOM = Case("random", "own", own=True)  # a sample of calls on the first draw
 FULL = Case("full", "0", own=True)  # the first draw at the given size, where that is too large for the other probes
 

@@ -474,10 +474,10 @@ def doubts_of_chance(outcomes: Sequence[Outcome], limits: Sequence[str]) -> Iter
         return
     for outcome in outcomes:
         if outcome.held and outcome.comparison and outcome.comparison.astray and not outcome.case.limit:
-            told = "it follows the reference's own random numbers, and is off by more than rounding"
+            told = "the reference comes close with the draws that it seems to have made, but not within rounding"
             yield Unchecked(Code.ENVELOPE, f"with {outcome.case.id}, {told}: {outcome.comparison.astray}", probe)
             break
-    if "eval" in limits and any(comparison.loose for comparison in own):
+    if "eval" in limits and all(comparison.loose for comparison in own):
         yield Unchecked(Code.ENVELOPE, "only eval mode shows its values to within rounding, and it fails there", probe)
     same_draws = all(comparison.same_draws for comparison in own)
     if sampled is None and not same_draws:

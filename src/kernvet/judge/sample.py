@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from kernvet.contracts.comparison import Comparison
-from kernvet.core.case import RANDOM, Case
+from kernvet.core.case import FIRSTS, RANDOM, Case
 from kernvet.core.codec import Garbled
 from kernvet.core.protocol import with_seeds
 from kernvet.core.result import Code
@@ -43,7 +43,7 @@ def taken(candidate: Candidate, first: Outcome, ref: CaseRef, staging: Staging, 
     assert first.comparison is not None
     plan, each = oracle.ask(PlanSample(ref, case.probe == RANDOM.probe)), first.launches.work
     work = plan.least * each + plan.seconds
-    if work > CASE_WORK and not (case.probe in NEEDED or (case.own and case.backward)):
+    if work > CASE_WORK and case.probe not in NEEDED and case.id not in FIRSTS:
         raise Unable("the reference is random, and a sample of calls would take too long", Code.BUDGET)
     calls = max(plan.least, min(plan.calls, int(THOROUGH_WORK / max(each, 1e-9)))) // 2 * 2
     candidate.worker.ask(requests.BeginSample(plan.names, plan.window))
@@ -56,7 +56,7 @@ def taken(candidate: Candidate, first: Outcome, ref: CaseRef, staging: Staging, 
     except Garbled as garbled:
         raise malformed(str(garbled)) from None
     effort = first.effort + max(LEAST_WORK, work)
-    return replace(first, comparison=_joined(first.comparison, sampled), effort=effort)
+    return replace(first, comparison=_joined(case, first.comparison, sampled), effort=effort)
 
 
 def _call(
@@ -76,9 +76,9 @@ def _call(
         candidate.call(plain, replace(staging, calls=calls, seeds=seeds), step, "", seconds, sampled=True)
 
 
-def _joined(first: Comparison, sampled: Comparison) -> Comparison:
-    told = "{} was judged by its distribution alone, so an error below the bias that a sample shows would pass"
-    loose = [(Code.ENVELOPE, told.format(name)) for name in first.loose[:1]]
+def _joined(case: Case, first: Comparison, sampled: Comparison) -> Comparison:
+    told = "was judged by its distribution alone, so an error below the bias that a sample shows would pass"
+    loose = [(Code.ENVELOPE, f"{name} {told}") for name in first.loose[:1] if case.id in FIRSTS]
     gaps, notes = (*first.gaps, *loose, *sampled.gaps), first.notes
     kept = {"loose": first.loose, "astray": first.astray, "same_draws": first.same_draws, "digest": first.digest}
     return replace(sampled, gaps=gaps, notes=notes, **kept)  # type: ignore[arg-type]

@@ -15,7 +15,7 @@ COINS = {"bernoulli", "native_dropout"}
 UNIFORMS = {"rand", "rand_like", "uniform"}
 INTEGERS = {"randint", "randint_like"}
 OP_WORK = 4000  # what an op costs whatever its size, in elements
-DRAW_WORK = 5  # elements, for each that is drawn or sorted
+DRAW_WORK = 15  # elements, for each that is drawn or sorted
 
 Quantiles = Callable[[int, int], Tensor]  # for so many draws from this one on: 0 is a draw's least value, 1 its most
 

@@ -12,7 +12,7 @@ from kernvet.contracts.compare import FIRST_RUNS, HOPELESS_SCORE, STRICT, Leeway
 from kernvet.contracts.comparison import Comparison, Standing
 from kernvet.contracts.declared import Agreement, Misfit, within
 from kernvet.contracts.diagnosis.texture import Texture
-from kernvet.core.case import Case
+from kernvet.core.case import FIRSTS, Case
 from kernvet.core.result import BadInput
 from kernvet.numerics.envelope import Envelope, Truth
 from kernvet.numerics.formats import CHEAPER, FP8, FP16, TF32, Arithmetic, cheaper_than
@@ -104,7 +104,8 @@ class Made:
     @cached_property
     def random(self) -> Calls:
         grounds = replace(self.grounds, random="", sampled=False)
-        return Calls(self.runner, lambda runner: Made(self.case, runner, grounds))
+        searches = self.case.id in FIRSTS  # which is slow
+        return Calls(self.runner, lambda runner: Made(self.case, runner, grounds), searches)
 
     def allclose(self, actual: Outputs) -> bool | None:
         """KernelBench's rule knows no contracts, and looks only at what is returned."""

@@ -1,10 +1,12 @@
 """Reads a candidate's random choices from its outputs, so that the reference can be made to choose alike.
 
-An output shows them if each of its elements has one value at a draw's low end and another at its high end, and no third.
-So it is with dropout and whatever follows it element by element, and with stochastic rounding. Runs of the reference
-find which draw that is, and prove it.
+An output shows them if each element has one value at a draw's low end, another at its high end, and no third. So it is
+with dropout and whatever follows it element by element, and with stochastic rounding. Runs of the reference find which
+draw that is, and prove it. Behind a norm or a softmax, where an element only mostly follows its own draw, they are
+searched for.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -21,6 +23,8 @@ TOSSES, FEW_DRAWS = 3, 256  # runs with random choices prove a reading; it takes
 TAILS = [end for bits in (3, 6, 10, 14, 18) for end in (2.0**-bits, 1 - 2.0**-bits)]  # where rare values lie
 CLEAR = 4  # times what rounding moves them, two values must be apart to be told apart
 CLEAR_ULPS = 8
+PARTS, SETTLED = 4, 1 / 4  # a round of a search turns the open draws in so many runs, and settles this share of them
+SEARCH_SECONDS = 1.5  # counted
 
 Tensors = Mapping[str, Tensor]
 
@@ -113,6 +117,36 @@ class Choices:
             votes.index_add_(0, draw.flatten(), torch.where(equal_or_nan(low, high), 0.0, lean).flatten())
             unread[draw[readable]] = False
         return Reading(votes > 0, unread)
+
+    def can_search(self, name: str) -> bool:
+        own, runs = self.runs.own.tensors[name], self.runs
+        affordable = self._search_runs * runs.seconds <= SEARCH_SECONDS
+        return affordable and runs.sources[name] is Source.SETTABLE and own.numel() == self.count > 1
+
+    @property
+    def _search_runs(self) -> float:
+        return math.log(max(1, self.count), 1 / (1 - SETTLED)) * (PARTS + 1)
+
+    def search(self, name: str, output: Tensor, start: Tensor | None = None) -> Tensor:
+        """The choices that come nearest, if each element mostly follows the draw of its own number. Only a proposal.
+
+        Turning a draw moves the other elements a little, so those that matter most are settled first, and left alone.
+        """
+        wanted, choices = as_real(output).cpu().flatten(), self.tossed(0) if start is None else start
+        order = torch.randperm(self.count, generator=torch.Generator().manual_seed(0), device="cpu")
+
+        def made(choices: Tensor) -> Tensor:
+            return self.outputs(chosen(choices))[name].flatten()
+
+        for keep in (1.0, 1.0, *[1 - SETTLED] * self.count):
+            usual, moves = made(choices), torch.zeros(self.count, dtype=torch.float64, device="cpu")
+            for part in order.chunk(PARTS):
+                moves[part] = (made(choices.index_put((part,), ~choices[part])) - usual)[part]
+            choices = choices ^ ((wanted - usual - moves).abs() < (wanted - usual).abs())
+            small = finite_part(moves[order]).abs().argsort()[: int(keep * len(order))]
+            if not len(order := order[small.sort().values]):
+                break
+        return choices
 
     def play(self, reading: Reading, shown: Tensors) -> dict[str, float]:
         """How far each output can be from where this reading puts it, for a candidate that is right."""

@@ -1,4 +1,4 @@
-"""A case's calls on a random reference: under other seeds, with chosen draws, and with inputs that are rounded otherwise."""
+"""A case's calls on a random reference: under other seeds, with chosen draws, and with its inputs rounded otherwise."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
@@ -21,6 +21,7 @@ from kernvet.tensors.trees import Arguments, Outputs
 
 FIRST_RUNS = 16  # which show what is random
 LEAST_NUDGE = 2.0**-20  # of a float32 input: about what a short sum loses
+RUN_WORK, WORK_A_SECOND = 1e5, 5e8  # in elements: a run's own overhead; about what a core does
 TRIED_SEEDS = 8  # under which an argument must change nothing, to count as ignored
 
 
@@ -60,6 +61,11 @@ class Runs:
         fixed = [name for name, source in found.items() if not source]
         unseen = any(not same_bytes(self.own.tensors[name], run.tensors[name]) for run in self.others for name in fixed)
         return dict.fromkeys(found, Source.OTHER) if unseen or not self.draws.seeds else found
+
+    @property
+    def seconds(self) -> float:
+        """Of one run, counted."""
+        return (self.draws.work + RUN_WORK) / WORK_A_SECOND
 
     def nudged(self, number: int, eps: float = 0.0) -> list[Arguments]:
         """Each float input is up to two last places nearer to zero. Two numbers in a row go opposite ways."""

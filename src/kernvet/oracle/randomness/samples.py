@@ -21,17 +21,14 @@ from kernvet.tensors.transport import same_bytes
 from kernvet.tensors.trees import Arguments, Outputs
 
 WINDOW, LEAST_WINDOW = 2**15, 2**9  # elements of a call that are scored, and of one output among many
-FEW_CALLS, LEAST_CALLS, MOST_CALLS = (
-    16,
-    24,
-    1024,
-)  # for other probes; for `random`. With fewer, no bound gets low enough
+FEW_CALLS = 16  # for a case of another probe; with fewer, no bound gets low enough
+LEAST_CALLS, MOST_CALLS = 24, 2048  # for the probe `random`, which tests pairs of calls too
+LEAST_LABELS = 2**14  # in all its calls, so that a value with a chance of 1% shows
 MOST_ELEMENTS = 2**21  # of a sample
 AIM, ERRORS = 0.01, 10  # the bias that a sample is sized to show, and the standard errors that this takes
 RUNS_A_CALL, LEAST_RUNS = 4, 160  # of the reference, in the test
 FIT_RUNS, LABEL_RUNS, MOST_FIT = 48, 4, 2048  # that define the scores; labels need so many for each call
-RUN_WORK, WORK_A_SECOND = 1e5, 5e8  # in elements: a run's own overhead; about what a core does
-THOROUGH_SECONDS = 6.0  # of the reference, beyond the least sample
+THOROUGH_SECONDS = 4.0  # of the reference, beyond the least sample
 ALIKE = math.log(1e-2)  # the chance below which calls are taken to depend on each other, where that is an excuse
 UNUSUAL = 8.0  # standard deviations of the first runs, beyond which one call asks for a sample
 
@@ -95,17 +92,19 @@ class Samples:
     def plan(self, thorough: bool) -> SamplePlan:
         calls = least = LEAST_CALLS if thorough else FEW_CALLS
         if thorough and self.names:
-            half = len(self.runs.others) // 2
-            laws = self._laws({name: values[:half] for name, values in self._first.items()})
-            levels = (
-                law.scale.scores(self._first[name][half:])[LEVEL].sum((1, 2)) / law.size for name, law in laws.items()
-            )
-            wanted = max(float(ERRORS * level.std() / AIM) ** 2 for level in levels)
-            wanted = MOST_CALLS if any(law.scale.labels or law.size < LEAST_WINDOW for law in laws.values()) else wanted
+            wanted = max(map(self._wanted, self.names))
             room = MOST_ELEMENTS / sum(values[0].numel() for values in self._first.values())
             affordable = THOROUGH_SECONDS / self._seconds(MOST_CALLS) * MOST_CALLS
             calls = max(least, int(min(wanted, room, affordable, MOST_CALLS)))
         return SamplePlan(calls, least, self.window, self.names, self.runs.seeds, self._seconds(least))
+
+    def _wanted(self, name: str) -> float:
+        """The first runs show where elements vary together. They are too few to show that they vary little."""
+        fit, others = self._first[name].chunk(2)
+        law = self._laws({name: fit})[name]
+        variance = float((law.scale.scores(others)[LEVEL].sum((1, 2)) / law.size).var())
+        least = (1 / 4 if name in self.ends else 1 / 12) / law.size
+        return max((ERRORS / AIM) ** 2 * max(variance, least), LEAST_LABELS / law.size if law.scale.labels else 0)
 
     def _counts(self, calls: int) -> tuple[int, int, int]:
         """The runs of the fit, of each variant, and of the test."""
@@ -115,7 +114,7 @@ class Samples:
 
     def _seconds(self, calls: int) -> float:
         fit, variant, test = self._counts(calls)
-        return (fit + 4 * variant + test) * (self.runs.draws.work + RUN_WORK) / WORK_A_SECOND
+        return (fit + 4 * variant + test) * self.runs.seconds
 
     # The test
 
