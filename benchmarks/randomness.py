@@ -6,6 +6,7 @@ Each kernel draws other numbers than its reference, but for those of `same-draws
 Only the probes `given`, `random` and `gradients` run, unless `--all-probes` is given.
 """
 
+# ruff: noqa: ANN
 import argparse
 import time
 from collections import Counter
@@ -82,7 +83,7 @@ def pick(logits):
 
 
 def speculate(target, draft, tokens, draw=torch.rand_like, choose=pick, residual=True):
-    """Keeps a draft's token with the ratio of the two probabilities, and else draws from what the target has more of."""
+    """Keeps a draft's token with the ratio of its two probabilities, or draws from what the target has more of."""
     p, q = target.softmax(-1), draft.softmax(-1)
     ratio = (p / q).gather(1, tokens[:, None]).squeeze(1)
     return torch.where(draw(ratio) < ratio, tokens, choose(((p - q * residual).clamp(min=0) + 1e-30).log()))

@@ -271,13 +271,13 @@ class Slack:
     elements: dict[Key, float]
 
     @classmethod
-    def of(cls, laws: Mapping[str, Law], plain: Summary, variants: Sequence[Summary]) -> "Slack":
-        """The variants are runs with the seeds of `plain`."""
+    def of(cls, laws: Mapping[str, Law], plain: Summary, variants: Sequence[Summary], grain: float) -> "Slack":
+        """The variants are runs with the seeds of `plain`. `grain` is the step of the reference's uniform numbers."""
         moved = {
             key: HEADROOM * torch.stack([(variant.means[key] - mean).abs() for variant in variants]).amax(0)
             for key, mean in plain.means.items()
         }
-        floors = {key: NOISE if key[1] == STRAY else ROUNDING for key in moved}
+        floors = {key: NOISE if key[1] == STRAY else ROUNDING + grain for key in moved}
         statistics = {
             key: NOISE + HEADROOM * max(abs(float((other.statistics[key] - own).mean())) for other in variants)
             for key, own in plain.statistics.items()

@@ -16,7 +16,7 @@ from kernvet.probes.outcome import Outcome
 from kernvet.worker import requests
 from kernvet.worker.client import malformed
 
-THOROUGH_WORK = 10.0  # of the probe `random`, beyond its least sample, in about seconds of interpreting
+THOROUGH_WORK = 6.0  # of the probe `random`, beyond its least sample, in about seconds of interpreting
 CASE_WORK = 4.0  # the most that a sample may take, unless a pass rests on its case
 LEAST_WORK = 0.25  # is counted for any sample
 PROBE_WORK = 3.0  # after so much of it, a probe puts no further case. So a check takes at most some hundred samples

@@ -29,9 +29,10 @@ class Source(IntEnum):
 
 
 def is_a_draw(name: str) -> bool:
-    """Whether an aten op of this name may draw."""
+    """Whether an aten op of this name is there to draw. Attention and recurrent layers only may."""
     packet = getattr(torch.ops.aten, name, None)
-    return packet is not None and any(signature(getattr(packet, form)).is_random for form in packet.overloads())
+    forms = [signature(getattr(packet, form)) for form in packet.overloads()] if packet else []
+    return any(form.is_random and not {"dropout_p", "dropout"} & {*form.positional} for form in forms)
 
 
 class Draws(Watcher):
@@ -42,6 +43,7 @@ class Draws(Watcher):
         self._quantiles, self._ties, self._sources = quantiles, ties, ByStorage()
         self.count, self.work = 0, 0.0  # of the draws that can be set; of all ops, in elements
         self.uniform = False  # some of those have more than two values
+        self.grain = 0.0  # the coarsest step of those that are floats
         self.ranks = False  # it sorts, or takes the largest
         self.seeds: set[int] = set()  # of the generators that it drew from
         self._escaped = False  # Python has read a random value
@@ -86,6 +88,7 @@ class Draws(Watcher):
             if name == "native_dropout":
                 results[0].copy_(named["input"] * drawn * (1 / (1 - named["p"]) if named["p"] < 1 else 0.0))
         self.count, self.uniform = self.count + drawn.numel(), self.uniform or name not in COINS
+        self.grain = max(self.grain, torch.finfo(drawn.dtype).eps / 2 if name in UNIFORMS else 0.0)
         return Source.SETTABLE
 
     def _reorder(self, named: dict[str, Any], indices: Tensor) -> None:

@@ -37,6 +37,7 @@ class Cases:
     @cached_property
     def _first(self) -> Made:
         outside = "the reference computes outside torch, so the exact value is not known"
+        outside += ". kv.using(envelope=) takes a reference in torch beside it" * self.reference.problem.call
         grounds = Grounds(self.arithmetic, doubt=outside if self.values.watched.outside else "")
         return Made(Case("given", "0"), Runner(self.reference, self.draws(0), {}), grounds)
 
@@ -44,7 +45,9 @@ class Cases:
     def grounds(self) -> Grounds:
         problem = self.reference.problem
         advice = f"; {problem.spell('mode', 'eval')} turns dropout off" if problem.mode == "train" else ""
-        sampled = bool(self.random) and not problem.as_bench and self.reference.contracts is None
+        sampled = bool(self.random) and not (
+            problem.as_bench or self._first.grounds.doubt or self._first.agreement.by_output
+        )
         return replace(
             self._first.grounds, random=self.random and self.random + advice, sampled=sampled, first=self._first
         )

@@ -5,6 +5,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from inspect import signature
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,6 +23,7 @@ from kernvet.tensors.trees import Arguments, Outputs
 FIRST_RUNS = 16  # which show what is random
 LEAST_NUDGE = 2.0**-20  # of a float32 input: about what a short sum loses
 RUN_WORK, WORK_A_SECOND = 1e5, 5e8  # in elements: a run's own overhead; about what a core does
+WIDE_INTEGERS = (torch.int32, torch.int64, torch.uint32, torch.uint64)
 TRIED_SEEDS = 8  # under which an argument must change nothing, to count as ignored
 
 
@@ -84,7 +86,7 @@ class Runs:
     # The arguments that may be a seed
 
     @cached_property
-    def _arguments(self) -> dict[str, tuple[str, object]]:
+    def _arguments(self) -> dict[str, tuple[str, Any]]:
         """By its place, as `with_seeds` spells one, the name and the value of each."""
         (args, kwargs), names = self.runner.calls[0].build(), list(self.runner.reference.arguments)
         names = names if len(names) >= len(args) else [f"input {at}" for at in range(len(args))]
@@ -93,14 +95,21 @@ class Runs:
     @cached_property
     def seeds(self) -> Sequence[str]:
         """Generators, and integers that seed one or are named so. They get another value in each call of a sample."""
+        return [place for place in self._arguments if self._is_a_seed(place)]
 
-        def is_one(name: str, value: object) -> bool:
-            if isinstance(value, Tensor) and value.dtype in (torch.int32, torch.int64, torch.uint32, torch.uint64):
-                return "seed" in name.lower() or (value.numel() == 1 and int(value) in self.draws.seeds)
-            is_int = type(value) is int and ("seed" in name.lower() or value in self.draws.seeds)
-            return is_int or isinstance(value, torch.Generator)
-
-        return [place for place, argument in self._arguments.items() if is_one(*argument)]
+    def _is_a_seed(self, place: str) -> bool:
+        name, value = self._arguments[place]
+        if not (type(value) is int or (isinstance(value, Tensor) and value.dtype in WIDE_INTEGERS)):
+            return isinstance(value, torch.Generator)
+        if "seed" in name.lower():
+            return True
+        if (isinstance(value, Tensor) and value.numel() != 1) or int(value) not in self.draws.seeds:
+            return False
+        call, draws = self.runner.calls[0], Draws()
+        with suppress(Exception):  # the reference does not take the next number
+            changed = replace(call, frame=with_seeds(call.frame, [place], None))
+            self.runner.variant([changed], self.runner.seed, lambda: draws).outputs(nullcontext())
+        return int(value) + 1 in draws.seeds
 
     @cached_property
     def may_repeat(self) -> str:

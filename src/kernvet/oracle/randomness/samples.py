@@ -43,7 +43,12 @@ class Yardstick:
 class Samples:
     def __init__(self, choices: Choices) -> None:
         self.runs, self.ends, own = choices.runs, choices.ends, choices.runs.own.tensors
-        self.names = [name for name, source in self.runs.sources.items() if source and own[name].numel()]
+        runner = self.runs.runner
+        apart = {
+            *runner.scratch,
+            *(path for back in runner.handed_back for path in back),
+        }  # a written argument is here twice
+        self.names = [n for n, source in self.runs.sources.items() if source and own[n].numel() and n not in apart]
         self.window = max(LEAST_WINDOW, WINDOW // max(1, len(self.names)))
         self._yardsticks: dict[object, Yardstick] = {}
 
@@ -127,18 +132,16 @@ class Samples:
             variants = [self._made(seeds[:paired], self.runs.nudged(at, eps)) for at in range(2)]
             variants += [self._made(seeds[:paired], ties=ties) for ties in (1, -1) if self.runs.draws.ranks]
             plain = Summary.of(laws, self._made(seeds[:paired]))
-            slack = Slack.of(laws, plain, [Summary.of(laws, variant) for variant in variants])
+            slack = Slack.of(laws, plain, [Summary.of(laws, variant) for variant in variants], self.runs.draws.grain)
             self._yardsticks[key] = Yardstick(laws, Summary.of(laws, self._made(seeds)), slack)
         return self._yardsticks[key]
 
     def judge(self, sample: Sample, calls: int, precision: str | None) -> Comparison:
         """An output that the first call had, and a later one lacks or has in another shape, is not in the sample."""
         sample = {n: sample[n].double() for n in self.names if n in sample and sample[n].shape == self._shape(n, calls)}
-        if lost := [
-            name for name in self.names if name not in (*sample, *self.runs.runner.optional, *self.runs.runner.scratch)
-        ]:
+        if lost := [name for name in self.names if name not in (*sample, *self.runs.runner.optional)]:
             return Comparison(Standing.UNCLEAR, reason=f"{lost[0]} changes its shape from call to call")
-        if not (sample := {name: values for name, values in sample.items() if name not in self.runs.runner.scratch}):
+        if not sample:
             return Comparison(Standing.INSIDE, sampled=Sampled(calls, 0.0))
         eps = CHEAPER.get(precision, BF16).eps if precision else 0.0
         yardstick = self._yardstick([name for name in self.names if name in sample], calls, eps)
