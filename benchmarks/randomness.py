@@ -6,7 +6,6 @@ Each kernel draws other numbers than its reference, but for those of `same-draws
 Only the probes `given`, `random` and `gradients` run, unless `--all-probes` is given.
 """
 
-# ruff: noqa: ANN
 import argparse
 import time
 from collections import Counter
@@ -16,6 +15,8 @@ import torch
 import torch.nn.functional as F
 
 import kernvet as kv
+from kernvet.judge import replay
+from kernvet.oracle.randomness import samples
 
 
 def uniform(like):
@@ -249,14 +250,16 @@ def main():
     parser.add_argument("families", nargs="*", default=list(FAMILIES))
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--first", type=int, default=0, help="seed")
-    parser.add_argument("--right", action="store_true", help="only the kernels that are right")
+    parser.add_argument("--kernels", default="", help="only those whose names start so")
+    parser.add_argument("--calls", type=int, default=samples.MOST_CALLS, help="the most in a sample")
     parser.add_argument("--all-probes", action="store_true")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("-v", "--verbose", action="store_true", help="say why the first seed's did not pass")
     options = parser.parse_args()
     torch.set_num_threads(1)
+    samples.MOST_CALLS, replay.REPLAY_SECONDS = options.calls, 0.0
     for family in options.families:
-        for name in (name for name in FAMILIES[family][2] if name.startswith("ok") or not options.right):
+        for name in (name for name in FAMILIES[family][2] if name.startswith(options.kernels)):
             started, seeds = time.process_time(), range(options.first, options.first + options.seeds)
             probes = () if options.all_probes else "gradients"
             results = [judge(family, name, seed, options.device, probes) for seed in seeds]

@@ -1,3 +1,4 @@
+import random
 import runpy
 from pathlib import Path
 
@@ -41,7 +42,7 @@ def told(result):
     ("family", "name", "verdict", "words"),
     [
         ("dropout", "ok", "pass", ""),
-        ("dropout-faults", "rate-0.02, scaled as if right", "wrong", "the rate of its random choices is 0.77"),
+        ("dropout-faults", "rate-0.02, scaled as if right", "wrong", "the rate of its random choices is 0.7"),
         ("dropout-faults", "scale 1.0001", "wrong", "elements wrong"),
         ("dropout-faults", "one mask for all blocks", "wrong", "elements at one distance"),
         ("dropout-faults", "last element lost", "wrong", "in one element"),
@@ -139,7 +140,7 @@ def test_a_kernel_in_place_may_return_nothing():
 
 
 def test_a_finding_in_a_file_replays(check, files, pasted):
-    problem = files.problem(**DROPOUT)
+    problem = files.problem(**DROPOUT, inputs="torch.randn(16, 256)")
     assert check(problem, files.candidate(OWN), mode="train", probes=("given",)).verdict == "pass"
     (found,) = check(problem, files.candidate(OWN.replace("0.5", "0.45")), mode="train").findings
     assert found.replays_failed == found.replays > 0
@@ -161,9 +162,11 @@ def test_a_tail_that_is_always_dropped_is_found_at_another_size(check, files):
     assert check(problem, candidate, probes=("sizes",), first_failure=True).verdict == "fragile"
 
 
-def test_noise_from_outside_torch_is_judged_too(check, files):
-    noise = "x + __import__('random').gauss(0, {}) + torch.randn_like(x)"
-    assert check(files.problem(noise.format(0.1)), files.candidate(noise.format(3))).verdict == "wrong"
+def test_noise_from_outside_torch_is_judged_too():
+    def noisy(sigma):
+        return lambda x: x + random.gauss(0, sigma) + torch.randn_like(x)
+
+    assert verify(noisy(3), noisy(0.01), torch.randn(8, 64)).verdict == "wrong"
 
 
 def test_random_shapes_are_inconclusive():

@@ -29,6 +29,8 @@ LEAST_SPREAD, LEAST_ULPS = 1e-3, 8  # of a float, beside its output's size and i
 EVEN_SPREAD = 12**-0.5  # of scores that are uniform
 BATCH = 2**20  # elements that are scored at once
 LEVEL, STRAY = "level", "stray"
+DIFFERENCE = "the mean square difference of two calls"
+COVARIANCE, OVERLAP = "the covariance of two calls", "the largest covariance of two calls at one offset"
 
 Array = NDArray[numpy.float64]
 Scores = dict[str, Tensor]  # each of them calls x rows x columns
@@ -191,16 +193,13 @@ class Law:
         first, second = centred.flatten(1)[0::2], centred.flatten(1)[1::2]
         return {
             DIFFERENCE: (first - second).square().sum(1) / self.size,
-            "the covariance of two calls": (first * second).sum(1) / self.size,
-            "the largest covariance of two calls at one offset": _lags(first, second).abs().amax(1) / self.size,
+            COVARIANCE: (first * second).sum(1) / self.size,
+            OVERLAP: _lags(first, second).abs().amax(1) / self.size,
         }
 
     def likeness(self, centred: Tensor) -> Tensor:
         """Of each call to each run of the fit. Two outputs that follow the same draws are like the same runs."""
         return torch.nn.functional.normalize(centred.flatten(1) @ self.fit.flatten(1).T, dim=1)
-
-
-DIFFERENCE = "the mean square difference of two calls"
 
 
 def _groups(typical: Tensor, level: Tensor) -> Iterator[tuple[str, Tensor]]:
@@ -316,11 +315,12 @@ class Test:
         return tuple(filter(None, found))
 
     def _of_statistics(self, name: str) -> Mismatch | None:
-        """The plainest that rejects."""
+        """The plainest that rejects. Calls that depend on each other can make any do so."""
         keys = [key for key, chance in self.chances.items() if key[0] == name and chance < self.log_alarm]
         if not keys:
             return None
-        key = (name, DIFFERENCE) if name in self.are_alike(self.log_alarm) and self._repeats(name) else keys[0]
+        key = (name, OVERLAP) if (name, OVERLAP) in keys and (name, COVARIANCE) not in keys else keys[0]
+        key = (name, DIFFERENCE) if (name, DIFFERENCE) in keys and self._repeats(name) else key
         theirs, ours = (float(side.statistics[key].mean()) for side in (self.theirs, self.ours))
         return Mismatch(
             name, f"{key[1]} is {theirs:.4g}, and the reference's is {ours:.4g}{self._odds(self.chances[key])}"

@@ -45,7 +45,8 @@ def taken(candidate: Candidate, first: Outcome, ref: CaseRef, staging: Staging, 
     work = plan.least * each + plan.seconds
     if work > CASE_WORK and case.probe not in NEEDED and case.id not in FIRSTS:
         raise Unable("the reference is random, and a sample of calls would take too long", Code.BUDGET)
-    calls = max(plan.least, min(plan.calls, int(THOROUGH_WORK / max(each, 1e-9)))) // 2 * 2
+    wanted = 0 if first.comparison.same_draws else plan.calls  # then only the step from call to call is in question
+    calls = max(plan.least, min(wanted, int(THOROUGH_WORK / max(each, 1e-9)))) // 2 * 2
     candidate.worker.ask(requests.BeginSample(plan.names, plan.window))
     for number in range(calls):
         _call(candidate, case, staging, plan.seeds, number, seconds)

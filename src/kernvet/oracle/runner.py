@@ -40,7 +40,7 @@ class Runner:
     ) -> "Runner":
         """It has this one's effects and upstream gradients."""
         other = copy.copy(self)
-        other.calls, other.seed, other.drawing, other.effects = calls, seed, drawing, self.effects
+        other.calls, other.seed, other.drawing, other._writes = calls, seed, drawing, self._writes
         other._moved = dict(self._moved)
         return other
 

@@ -47,7 +47,7 @@ class Samples:
         apart = {
             *runner.scratch,
             *(path for back in runner.handed_back for path in back),
-        }  # a written argument is here twice
+        }  # which are judged as arguments
         self.names = [n for n, source in self.runs.sources.items() if source and own[n].numel() and n not in apart]
         self.window = max(LEAST_WINDOW, WINDOW // max(1, len(self.names)))
         self._yardsticks: dict[object, Yardstick] = {}
