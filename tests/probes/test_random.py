@@ -1,3 +1,4 @@
+import json
 import random
 import runpy
 from pathlib import Path
@@ -172,3 +173,40 @@ def test_noise_from_outside_torch_is_judged_too():
 def test_random_shapes_are_inconclusive():
     result = verify(*[lambda x: x[torch.rand_like(x) < 0.5]] * 2, torch.randn(256))
     assert (result.verdict, "shapes" in result.reason) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(
+    ("reference", "kernel"),
+    [
+        (lambda x: F.dropout(x, 1e-3), lambda x: x * 0),
+        (lambda x: torch.cat([x * 0 + 1e3, x * 0 + 1]).multinomial(1), lambda x: torch.ones_like(x).long()),
+    ],
+)
+def test_a_rare_value_is_no_evidence_though_the_first_runs_all_agree(reference, kernel):
+    result = kv.using(allow="inconclusive").assert_close(kernel(torch.ones(1)), reference, torch.ones(1))
+    assert (result.verdict, "random" in result.reason) == ("inconclusive", True)
+
+
+def test_a_reference_that_seeds_itself_with_a_constant_is_not_random():
+    def projected(x):
+        return x @ torch.randn(64, 8, generator=torch.Generator().manual_seed(5))
+
+    assert verify(lambda x: projected(x) * 1.0001, lambda x: projected(x), torch.randn(8, 64)).verdict == "wrong"
+
+
+def test_a_suite_finds_the_rate_at_which_the_mask_is_wrong(files, kernvet):
+    suite = """
+    import kernvet as kv
+
+    suite = kv.Suite(
+        "dropout",
+        reference=lambda x, p: F.dropout(x, p),
+        kernel=lambda x, p: torch.where(torch.rand(x.shape[::-1]).T >= min(p, 0.4), x / (1 - p), 0),
+        space=kv.Space(p=kv.Choice(0.25, 0.5)),
+        inputs=lambda c: (torch.randn(16, 256), c.p),
+        probes="given",
+    )
+    """
+    lines = kernvet("run", files.write(suite), "--json").stdout.splitlines()
+    results = [result for line in lines if "verdict" in (result := json.loads(line))]
+    assert {(result["config"]["p"], result["verdict"]) for result in results} == {(0.25, "pass"), (0.5, "wrong")}

@@ -79,7 +79,7 @@ def _call(
 
 def _joined(case: Case, first: Comparison, sampled: Comparison) -> Comparison:
     told = "was judged by its distribution alone, so an error below the bias that a sample shows would pass"
-    loose = [(Code.ENVELOPE, f"{name} {told}") for name in first.loose[:1] if case.id in FIRSTS]
+    loose = [(Code.ENVELOPE, f"{name} {told}") for name in first.loose[:1] if case.id in FIRSTS and sampled.holds]
     gaps, notes = (*first.gaps, *loose, *sampled.gaps), first.notes
     kept = {"loose": first.loose, "astray": first.astray, "same_draws": first.same_draws, "digest": first.digest}
     return replace(sampled, gaps=gaps, notes=notes, **kept)  # type: ignore[arg-type]

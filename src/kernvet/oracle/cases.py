@@ -108,7 +108,7 @@ class Cases:
         if runs and runs.draws.seeds:
             other = next((at for at, run in enumerate(runs.others) if not same(run, runs.own)), None)
             if other is None:
-                return ""
+                return RANDOM if runs.may_differ else ""
             again = Made(made.case, runs.under(other), made.grounds)
             if again.own.kinds != made.own.kinds or _moves(made.truth.exact, again.truth.exact, runs):
                 return RANDOM

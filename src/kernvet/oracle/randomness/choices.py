@@ -17,7 +17,7 @@ from torch import Tensor
 
 from kernvet.numerics.draws import Quantiles, Source
 from kernvet.numerics.formats import as_real, equal_or_nan, finite_part, is_discrete
-from kernvet.oracle.randomness.runs import Runs
+from kernvet.oracle.randomness.runs import Runs, at_one
 
 TOSSES, FEW_DRAWS = 3, 256  # runs with random choices prove a reading; it takes eight times as many for so few draws
 TAILS = [end for bits in (3, 6, 10, 14, 18) for end in (2.0**-bits, 1 - 2.0**-bits)]  # where rare values lie
@@ -31,10 +31,6 @@ Tensors = Mapping[str, Tensor]
 
 def chosen(choices: Tensor) -> Quantiles:
     return lambda start, count: choices[start : start + count].double()
-
-
-def _all(quantile: float) -> Quantiles:
-    return lambda start, count: torch.full((count,), quantile, dtype=torch.float64, device="cpu")
 
 
 class Ends(NamedTuple):
@@ -67,7 +63,7 @@ class Choices:
         return _real(made.tensors)
 
     def _ends(self, names: list[str]) -> dict[str, Ends]:
-        low, high = self.outputs(_all(0.0)), self.outputs(_all(1.0))
+        low, high = self.outputs(at_one(0.0)), self.outputs(at_one(1.0))
         names = [name for name in names if not equal_or_nan(low[name], high[name]).all()]
         for run in self._usual_runs():
             names = [n for n in names if (equal_or_nan(run[n], low[n]) | equal_or_nan(run[n], high[n])).all()]
@@ -82,7 +78,7 @@ class Choices:
             run = self.outputs(chosen(choices := self.tossed(toss)))
             follows = {name: torch.where(choices[draw], high[name], low[name]) for name, draw in draws.items()}
             draws = {name: draw for name, draw in draws.items() if equal_or_nan(run[name], follows[name]).all()}
-        nudged = [(self.outputs(_all(0.0), at), self.outputs(_all(1.0), at)) for at in range(2 * bool(draws))]
+        nudged = [(self.outputs(at_one(0.0), at), self.outputs(at_one(1.0), at)) for at in range(2 * bool(draws))]
         ends = {}
         for name, draw in draws.items():
             moves = ((below[name] - low[name]).abs() + (above[name] - high[name]).abs() for below, above in nudged)
@@ -92,7 +88,7 @@ class Choices:
 
     def _usual_runs(self) -> Iterator[dict[str, Tensor]]:
         yield from (_real(run.tensors) for run in self.runs.others)
-        yield from (self.outputs(_all(tail)) for tail in (TAILS if self.runs.draws.uniform else ()))
+        yield from (self.outputs(at_one(tail)) for tail in (TAILS if self.runs.draws.uniform else ()))
 
     def _readable(self, name: str, low: Tensor, high: Tensor, moved: Tensor) -> Tensor:
         """Neighbouring floats can be told apart only if most are such, as in a rounding."""

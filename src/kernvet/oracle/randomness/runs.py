@@ -31,6 +31,10 @@ def same(first: Outputs, second: Outputs) -> bool:
     return first.kinds == second.kinds and all(same_bytes(t, second.tensors[n]) for n, t in first.tensors.items())
 
 
+def at_one(quantile: float) -> Quantiles:
+    return lambda start, count: torch.full((count,), quantile, dtype=torch.float64, device="cpu")
+
+
 class Runs:
     def __init__(self, runner: Runner) -> None:
         self.runner, self.draws = runner, Draws()
@@ -63,6 +67,18 @@ class Runs:
         fixed = [name for name, source in found.items() if not source]
         unseen = any(not same_bytes(self.own.tensors[name], run.tensors[name]) for run in self.others for name in fixed)
         return dict.fromkeys(found, Source.OTHER) if unseen or not self.draws.seeds else found
+
+    @property
+    def may_differ(self) -> bool:
+        """Whether another seed might give other outputs, where the first have not: few elements, or a likely value."""
+        sources, other = {self.draws.source(tensor) for tensor in self.own.tensors.values()} - {Source.NONE}, Draws()
+        seeded = self.under(0)
+        seeded.variant(seeded.calls, seeded.seed, lambda: other).outputs(nullcontext())
+        if not sources or other.seeds == self.draws.seeds:  # it seeds itself with a constant
+            return False
+        if Source.OTHER in sources or self.draws.uniform:
+            return True
+        return not all(same(self.under(quantiles=at_one(end)).outputs(nullcontext()), self.own) for end in (0.0, 1.0))
 
     @property
     def seconds(self) -> float:

@@ -74,7 +74,7 @@ class Samples:
         return {name: Law(self._scale(name, values, eps), values) for name, values in fit.items()}
 
     def is_unusual(self, outputs: Mapping[str, Tensor]) -> bool:
-        """Whether one call's choices look amiss, as where a tail is all dropped. Only a sample can say that they are."""
+        """Whether one call's choices look amiss, as where a tail is all dropped. Only a sample can tell."""
         if not (names := [name for name in self.names if name in self.ends and name in outputs]):
             return False
         laws, usual = self._glance
