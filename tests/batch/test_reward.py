@@ -39,7 +39,7 @@ def test_a_candidate_that_keeps_itself_from_being_judged_earns_nothing(check, fi
 
 @pytest.mark.parametrize(
     ("reference", "candidate", "reward"),
-    [("x * 2", "x + x", 1), ("x * 2", "x", 0), ("x * 0", "x * 0", None), ("x + torch.rand_like(x)", "x + 0.5", None)],
+    [("x * 2", "x + x", 1), ("x * 2", "x", 0), ("x * 0", "x * 0", None), ("x[torch.rand_like(x) < 0.5]", "x[0]", None)],
 )
 def test_only_a_problem_that_no_candidate_could_pass_gives_no_reward(check, files, reference, candidate, reward):
     assert check(files.problem(reference), files.candidate(candidate), probes=("values",)).reward == reward

@@ -43,7 +43,7 @@ def test_fail_fast_ends_the_run_and_its_record_says_what_was_left(files, pasted,
 
 
 def test_inconclusive_exits_3(files, pasted):
-    done = pasted(f"kernvet check {files.problem('torch.rand_like(x)')} {files.candidate('x')}")
+    done = pasted(f"kernvet check {files.problem('x * 0')} {files.candidate('x * 0')}")
     assert done.exit_code == 3
     assert done.stdout.splitlines()[-1].startswith("INCONCLUSIVE")
 

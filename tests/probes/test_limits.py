@@ -109,7 +109,7 @@ def test_a_limit_replays_and_can_be_required(kernvet, pasted, files, tmp_path):
 
 
 def test_a_required_limit_that_cannot_be_judged_is_inconclusive(check, files):
-    pair = files.problem("F.dropout(x, 0.5, self.training)"), files.candidate("x.clone()")
+    pair = files.problem("x[F.dropout(x, 0.5, self.training) != 0]"), files.candidate("x.flatten().clone()")
     assert check(*pair, probes=("limits",)).verdict == "pass"
     assert check(*pair, probes=("limits",), require=("train",)).verdict == "inconclusive"
 

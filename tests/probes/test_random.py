@@ -202,7 +202,7 @@ def test_a_suite_finds_the_rate_at_which_the_mask_is_wrong(files, kernvet):
         "dropout",
         reference=lambda x, p: F.dropout(x, p),
         kernel=lambda x, p: torch.where(torch.rand(x.shape[::-1]).T >= min(p, 0.4), x / (1 - p), 0),
-        space=kv.Space(p=kv.Choice(0.25, 0.5)),
+        space=kv.Space(p=kv.Choice([0.25, 0.5])),
         inputs=lambda c: (torch.randn(16, 256), c.p),
         probes="given",
     )
