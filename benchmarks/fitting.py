@@ -69,7 +69,7 @@ def obstacle(path: Path, device: Device) -> tuple[str, float]:
     side = max(holding.peak, held.weights + 2 * held.inputs) + 2 * device.cache_bytes  # a draw lies beside the last
     need = (2 * side + held.weights + store.KEPT_BYTES + 3 * CONTEXT_BYTES) / GB
     if holding.drawn:
-        return f"the reference is random ({holding.drawn}), so nothing passes", need
+        return f"the reference is random ({holding.drawn}), and is judged only at a reduced size", need
     if not budget.affords(budget.sizes()):
         return "no size is small enough for an envelope", need
     if not budget.reaches(HOST_BYTES, confirming=False):
