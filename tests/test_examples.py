@@ -38,8 +38,23 @@ def merged(kernel):
     return lambda order, experts, *rest: kernel(order, experts.clamp(max=3), *rest)
 
 
+def unseeded(kernel):
+    return lambda x, p, seed: kernel(x, p, 7)
+
+
+def wider(kernel):
+    return lambda logits, k, temperature: kernel(logits, k + 1, temperature)
+
+
 @pytest.mark.parametrize(
-    ("name", "fault"), [("cache_write", unpadded), ("paged_attention", short), ("moe_alignment", merged)]
+    ("name", "fault"),
+    [
+        ("cache_write", unpadded),
+        ("paged_attention", short),
+        ("moe_alignment", merged),
+        ("dropout", unseeded),
+        ("sampler", wider),
+    ],
 )
 def test_serving(root, monkeypatch, name, fault):
     path = root / "examples" / "serving" / f"test_{name}.py"

@@ -91,8 +91,8 @@ def test_the_failure_is_the_report_and_names_options_not_flags(x):
 
 
 def test_inconclusive_raises_unless_allowed(x):
-    assert failure(kv.verify, F.dropout, F.dropout, x).verdict == "inconclusive"
-    assert kv.using(allow="inconclusive").verify(F.dropout, F.dropout, x).verdict == "inconclusive"
+    assert failure(kv.verify, torch.zeros_like, torch.zeros_like, x).verdict == "inconclusive"
+    assert kv.using(allow="inconclusive").verify(torch.zeros_like, torch.zeros_like, x).verdict == "inconclusive"
 
 
 def test_a_kernel_may_rely_on_what_its_arguments_promise(x):

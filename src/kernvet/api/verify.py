@@ -235,7 +235,8 @@ class Verifier:
         build = partial(computed.returning, actual, reference, (args, kwargs), stored)
         job = Job(reference, reference, (args, kwargs), "the result", build, self._outputs, self._seed, False, True)
         result, _ = _run(
-            self._beside(replace(job, actual=actual)), Options(precision=self._settings.precision, probes=("given",))
+            self._beside(replace(job, actual=actual)),
+            Options(precision=self._settings.precision, probes=("given",), skip=("random",)),
         )
         differing = {mismatch.output for found in result.findings for mismatch in found.mismatches}
         if differing and differing <= set(stored):

@@ -13,11 +13,12 @@ from kernvet.contracts.comparison import Comparison, Standing
 from kernvet.contracts.declared import Agreement, Misfit, within
 from kernvet.contracts.diagnosis.texture import Texture
 from kernvet.core.aborts import Abort
-from kernvet.core.case import Case
+from kernvet.core.case import FIRSTS, Case
 from kernvet.core.result import BadInput
 from kernvet.numerics.envelope import Envelope, Truth
 from kernvet.numerics.formats import CHEAPER, FP8, FP16, TF32, Arithmetic, as_real, cheaper_than, finite_part
 from kernvet.oracle import contracts, written
+from kernvet.oracle.randomness.calls import Calls
 from kernvet.oracle.runner import STATE, Runner
 from kernvet.problems.model import ready
 from kernvet.tensors.state import derive
@@ -59,7 +60,8 @@ class Grounds:
 
     arithmetic: Arithmetic
     doubt: str = ""  # why the envelope cannot be trusted
-    random: str = ""  # why values cannot be compared at all
+    random: str = ""  # why values cannot be compared as they are
+    sampled: bool = False  # and they are judged by their draws or their distribution
     first: "Made | None" = None
 
 
@@ -69,18 +71,18 @@ class Made:
         self._envelopes: dict[str | None, Envelope] = {}
 
     @cached_property
-    def _returned(self) -> Outputs:
+    def returned(self) -> Outputs:
         return self.runner.outputs(nullcontext())
 
     @cached_property
     def agreement(self) -> Agreement:
         with self._contracts():
-            return contracts.agreement(self.runner, self._returned)
+            return contracts.agreement(self.runner, self.returned)
 
     @cached_property
     def own(self) -> Outputs:
         """With zeros wherever a contract leaves them undefined."""
-        return Outputs(self.agreement.blanked(self._returned.tensors), self._returned.kinds)
+        return Outputs(self.agreement.blanked(self.returned.tensors), self.returned.kinds)
 
     @contextmanager
     def _contracts(self) -> Iterator[None]:
@@ -93,7 +95,7 @@ class Made:
 
     @cached_property
     def truth(self) -> Truth:
-        found = partial(Truth, unreached=self.runner.unreached(self._returned.tensors))
+        found = partial(Truth, unreached=self.runner.unreached(self.returned.tensors))
         truth = found(self.agreement.following(self.runner))
         if self.grounds.doubt and _is_stale(truth):  # then nothing is known but the reference's own result
             return found(self.agreement.following(lambda context: self.runner(nullcontext())))
@@ -106,11 +108,17 @@ class Made:
             self._envelopes[precision] = self.agreement.envelope(self.truth, arithmetic, seed)
         return self._envelopes[precision]
 
+    @cached_property
+    def random(self) -> Calls:
+        grounds = replace(self.grounds, random="", sampled=False)
+        searches = self.case.id in FIRSTS  # which is slow
+        return Calls(self.runner, lambda runner: Made(self.case, runner, grounds), searches)
+
     def allclose(self, actual: Outputs) -> bool | None:
         """KernelBench's rule knows no contracts, and looks only at what is returned."""
         if self.case.probe != "given" or self.grounds.random:
             return None
-        returned = {name: tensor for name, tensor in self._returned.tensors.items() if name.startswith("output")}
+        returned = {name: tensor for name, tensor in self.returned.tensors.items() if name.startswith("output")}
         return allclose.accepts(returned, actual.tensors, self.runner.calls[0].tensors.values())
 
     def judge(
@@ -120,6 +128,8 @@ class Made:
         expected, as_bench = self.own.kinds, self.runner.reference.problem.as_bench
         actual = _in_own_integers(actual, self.own) if as_bench else actual
         actual = written.as_returned(self.runner, self.own, actual)
+        if self.grounds.sampled and self.case.probe != "graph":
+            return self.random.judge(actual, precision, tolerances, diagnose)
         unshown = [name for name in self.runner.optional if actual.kinds.get(name) != expected[name]]
         unshown += [*self.runner.scratch, *written.settled(self.runner, self.agreement.by_output, actual)]
         if found := close.mismatches(expected, actual.kinds | {name: expected[name] for name in unshown}):
