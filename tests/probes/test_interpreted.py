@@ -134,3 +134,19 @@ def test_a_stride_that_is_assumed_positive_is_left_open_for_a_broadcast(check, f
     result = check(files.problem("2 * x"), files.candidate(launch, top=kernel), probes=("layout",))
     assert result.verdict == "pass"
     assert any("calls 0 positive" in gap.message for gap in result.unchecked)
+
+
+def test_a_harmless_race_does_not_hide_the_next(check, files):
+    kernel = """
+        import triton
+        import triton.language as tl
+
+        @triton.jit
+        def total(x, out, last):
+            row, at = tl.program_id(0), tl.arange(0, 64)
+            tl.store(last, row)
+            tl.store(out + at, tl.load(out + at) + tl.load(x + row * 64 + at))
+    """
+    forward = "out = x.new_zeros(64)\ntotal[(len(x),)](x, out, x.new_zeros(1).int())\nreturn out"
+    (found,) = check(files.problem("x.sum(0)"), files.candidate(forward, top=kernel), probes=("races",)).findings
+    assert (found.verdict, found.case) == ("wrong", "races/1")

@@ -20,6 +20,7 @@ class Emulation:
     target: str | None = None
     unlucky: bool = False  # races come out the other way
     hasty: bool = False  # on a device, an autotuner takes the first configuration that runs, and times none
+    race: int = 0  # which of each launch's races comes out the other way
 
 
 @dataclass(frozen=True)

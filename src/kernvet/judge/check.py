@@ -207,6 +207,9 @@ class Check:
         else:
             outcomes, finished = self._cases(probe, cases)
             outcomes = self._by_parts(outcomes) if probe.name == FIRST.probe and finished else outcomes
+            if finished and (more := [c for name in probe.further(outcomes) if (c := probe.case(name, self.options))]):
+                later, finished = self._cases(probe, more)
+                cases, outcomes = cases + more, outcomes + later
             left_out = [*(case.name for case in cases[len(outcomes) :] if not case.limit), *probe.left_out(runner)]
             outcomes = [outcome for outcome in outcomes if not policy.is_a_limit(outcome, self.options)]
             account.enter(probe.name, outcomes, () if self._ended else left_out, ended=not finished)

@@ -11,6 +11,7 @@ from kernvet.probes.probe import Context, NoCases, Probe
 
 TUNING_PATIENCE = 12.0  # small tiles, and the trial launches, cost more than the call that fitted
 MOST_CONFIGS = 2**16  # far more than any budget reaches; a worker may claim any number
+MOST_RACES = 6  # of one launch, as the interpreter tests no more
 RACING_PATIENCE = 20.0  # tracking accesses and confirming a race cost more than the call that fitted
 
 
@@ -51,9 +52,18 @@ class Races(Interpreted):
     name = "races"
 
     def case(self, name: str, options: Options) -> Case | None:
-        emulation = Emulation(RACING_PATIENCE, target=options.target, unlucky=True)
+        if name != "own" and not name.isdecimal():
+            return None
+        emulation = Emulation(
+            RACING_PATIENCE, target=options.target, unlucky=True, race=0 if name == "own" else int(name)
+        )
         poison = "finite" if options.target else None  # or a stale load may find an earlier call's right answer
-        return Case(self.name, name, own=True, poison=poison, emulation=emulation) if name == "own" else None
+        return Case(self.name, name, own=True, poison=poison, emulation=emulation)
+
+    def further(self, outcomes: Sequence[Outcome]) -> list[str]:
+        """A harmless race must not hide the next one of its launch."""
+        raced = len(outcomes[0].launches.raced) if outcomes[0].held else 0
+        return [str(number) for number in range(1, min(raced, MOST_RACES))]
 
     def held(self, context: Context, outcomes: Sequence[Outcome]) -> str:
         launches, parties = outcomes[0].launches, "programs or warps" if context.options.target else "programs"

@@ -69,6 +69,10 @@ class Probe:
     def cases(self, context: Context) -> list[Case]:
         return [case for name in self.names(context) if (case := self.case(name, context.options))]
 
+    def further(self, outcomes: Sequence[Outcome]) -> list[str]:
+        """The names of the cases that these outcomes call for."""
+        return []
+
     def affordable(self, context: Context, count: int) -> int:
         """How many of so many cases the size of the problem allows."""
         return count

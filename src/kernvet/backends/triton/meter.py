@@ -40,6 +40,7 @@ class Meter:
     target: str | None = None
     unlucky: bool = False
     hasty: bool = False
+    race: int = 0
     batched: bool = True  # whether programs may run in step, which changes nothing but the time taken
     launches: list[tuple[str, tuple[int, ...]]] = field(default_factory=list)  # kernel name, grid
     work: float = 0.0  # counted, in units of about a second
@@ -78,11 +79,13 @@ def metered(
     target: str | None = None,
     unlucky: bool = False,
     hasty: bool = False,
+    race: int = 0,
 ) -> Iterator[Meter]:
     """Count the launches made inside, run each under `on_launch()`, and raise OverBudget past `limit`.
 
     With `races`, a launch whose result depends on the timing of its programs raises Race.
     With `unlucky`, it leaves the other timing's result in memory instead, so that the call's outputs can be judged.
+    That is the timing of each launch's race of the number `race`.
     With `config`, each autotuner makes trial launches, and then runs that configuration of its ranking.
     With `compile_first`, a kernel that the real compiler's front end rejects raises KernelCompileError.
     With `target`, so does one that cannot be built for that GPU, or does not fit it.
@@ -91,7 +94,17 @@ def metered(
     if target is not None and target not in TARGETS:
         raise ValueError(f"unknown target {target!r}: choose from {', '.join(TARGETS)}")
     _open.append(
-        Meter(limit, on_launch, races or unlucky, config, compile_first or target is not None, target, unlucky, hasty)
+        Meter(
+            limit,
+            on_launch,
+            races or unlucky,
+            config,
+            compile_first or target is not None,
+            target,
+            unlucky,
+            hasty,
+            race,
+        )
     )
     try:
         yield _open[-1]

@@ -267,6 +267,7 @@ class _Inquiry:
         self._name, self._run, self._regions, self._meter = name, run, regions, meter
         self._first = _Outcome(self._memory(), [])
         self._kept = self._first.memory  # what the caller will find
+        self._races = 0
 
     def test_all(self, tracker: Tracker) -> str:
         """Returns why some suspicion was left open, if one was."""
@@ -305,8 +306,9 @@ class _Inquiry:
         if not self._meter.unlucky or other.stray or control.stray:
             raise Race(message)
         note(self._meter.raced, message)
-        if self._kept is self._first.memory:  # a mixture of two timings might be one that no GPU gives
+        if self._races == self._meter.race:  # a mixture of two timings might be one that no GPU gives
             self._kept = other.memory
+        self._races += 1
         return ""
 
     def _replay(self, plan: Plan, *, control: bool) -> _Outcome:
