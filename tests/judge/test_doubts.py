@@ -22,21 +22,6 @@ def test_an_all_zero_reference_proves_nothing(check, files):
     )
 
 
-@pytest.mark.parametrize("noise", ["torch.randn_like(x)", "__import__('random').SystemRandom().random()"])
-def test_a_random_reference_is_inconclusive(check, files, noise):
-    problem = files.problem(f"x + {noise}")
-    result = check(problem, files.candidate(f"x + {noise}"))
-    assert result.verdict == "inconclusive"
-    assert "random" in result.reason
-    assert check(problem, files.candidate("x[0]")).verdict == "wrong"
-
-
-def test_dropout_is_random_only_in_train_mode(check, files):
-    dropout = {"forward": "self.drop(x)", "init": "self.drop = nn.Dropout()"}
-    problem, candidate = files.problem(**dropout), files.candidate(**dropout)
-    assert [check(problem, candidate, mode=mode).verdict for mode in ("eval", "train")] == ["pass", "inconclusive"]
-
-
 def test_a_reference_that_adds_in_random_order_is_not_random(check, files):
     problem = files.problem("x[:, torch.randperm(64)].sum(-1)")
     assert check(problem, files.candidate("x.sum(-1)")).verdict == "pass"

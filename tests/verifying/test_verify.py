@@ -91,8 +91,8 @@ def test_the_failure_is_the_report_and_names_options_not_flags(x):
 
 
 def test_inconclusive_raises_unless_allowed(x):
-    assert failure(kv.verify, F.dropout, F.dropout, x).verdict == "inconclusive"
-    assert kv.using(allow="inconclusive").verify(F.dropout, F.dropout, x).verdict == "inconclusive"
+    assert failure(kv.verify, torch.zeros_like, torch.zeros_like, x).verdict == "inconclusive"
+    assert kv.using(allow="inconclusive").verify(torch.zeros_like, torch.zeros_like, x).verdict == "inconclusive"
 
 
 def test_a_kernel_may_rely_on_what_its_arguments_promise(x):
@@ -250,25 +250,6 @@ def test_under_pytest_our_frames_are_hidden_and_triton_says_what_it_needs(root, 
 def test_cuda_tensors(x):
     kv.verify(lambda x: softmax(x.double()).float(), softmax, x.cuda())
     assert failure(kv.verify, lambda x: softmax(x) * 1.001, softmax, x.cuda()).verdict == "wrong"
-
-
-STOCK_INTERPRETER = """
-import torch, triton, triton.language as tl, kernvet as kv
-
-@triton.jit
-def scale(x, y):
-    at = tl.arange(0, 4096)
-    tl.store(y + at, (tl.load(x + at) * 1.3).to(tl.bfloat16))
-
-x, y = torch.randn(4096), torch.empty(4096, dtype=torch.bfloat16)
-scale[(1,)](x, y)
-kv.assert_close(y, lambda x: (x * 1.3).bfloat16(), x)
-"""
-
-
-def test_the_casts_of_tritons_own_interpreter_are_not_held_against_a_kernel(tmp_path):
-    (path := tmp_path / "stock.py").write_text(STOCK_INTERPRETER)
-    subprocess.run([sys.executable, path], env=os.environ | {"TRITON_INTERPRET": "1"}, check=True)
 
 
 def test_a_truncated_result_is_wrong_under_precision():

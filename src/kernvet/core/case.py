@@ -20,6 +20,7 @@ class Emulation:
     target: str | None = None
     unlucky: bool = False  # races come out the other way
     hasty: bool = False  # on a device, an autotuner takes the first configuration that runs, and times none
+    race: int = 0  # which of each launch's races comes out the other way
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,8 @@ class Case:
 
 
 FIRST = Case("given", "0", own=True, conduct=None)
+FIRSTS = (FIRST.id, "gradients/own")  # the cases of the first draw, forward and backward
+RANDOM = Case("random", "own", own=True)  # a sample of calls on the first draw
 FULL = Case("full", "0", own=True)  # the first draw at the given size, where that is too large for the other probes
 VARIED = Case("full", "2")  # on a GPU, a draw at that size with other signs and scales
 

@@ -12,12 +12,12 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
-from kernvet.core.case import FIRST, FULL, Case, spell_sizes
+from kernvet.core.case import FIRST, FULL, RANDOM, Case, spell_sizes
 from kernvet.core.options import DEMANDED_BY
 from kernvet.core.result import BadInput, Code, Finding, ProbeSummary, Read, Result, Status, Unchecked, Verdict
 from kernvet.core.stop import StopKind
 from kernvet.core.words import counted
-from kernvet.judge import confinement, interpreter, policy, timing, workloads
+from kernvet.judge import confinement, interpreter, policy, sample, timing, workloads
 from kernvet.judge.account import Account, unjudged
 from kernvet.judge.findings import Findings
 from kernvet.judge.replay import account_of, case_of, rerun
@@ -152,7 +152,7 @@ class Check:
     def run(self) -> Account:
         account, runner = self.account, self.runner
         for probe in PROBES:
-            if not self._is_on(probe.name):
+            if (probe.name == RANDOM.probe and not runner.survey.random) or not self._is_on(probe.name):
                 continue
             if runner.launches.native and not self._ended and probe.name in interpreter.probes_for(self.options):
                 self._for_the_interpreter.append(probe.name)
@@ -163,6 +163,8 @@ class Check:
             runner.close()
             interpreter.consult(runner, account, self._for_the_interpreter, _examine)
         account.doubts[:0] = policy.doubts(account.outcomes)
+        if runner.survey.random:
+            account.doubts += policy.doubts_of_chance(account.outcomes, [limit.name for limit in account.limits])
         account.notes += [*runner.loaded.notes, *runner.oddities]
         if not account.doubts and policy.is_weak(account.outcomes):
             account.notes.append("on its own inputs, the reference's output does not depend on them beyond rounding")
@@ -205,6 +207,9 @@ class Check:
         else:
             outcomes, finished = self._cases(probe, cases)
             outcomes = self._by_parts(outcomes) if probe.name == FIRST.probe and finished else outcomes
+            if finished and (more := [c for name in probe.further(outcomes) if (c := probe.case(name, self.options))]):
+                later, finished = self._cases(probe, more)
+                cases, outcomes = cases + more, outcomes + later
             left_out = [*(case.name for case in cases[len(outcomes) :] if not case.limit), *probe.left_out(runner)]
             outcomes = [outcome for outcome in outcomes if not policy.is_a_limit(outcome, self.options)]
             account.enter(probe.name, outcomes, () if self._ended else left_out, ended=not finished)
@@ -224,6 +229,8 @@ class Check:
         outcomes: list[Outcome] = []
         for at, case in enumerate(cases[: probe.affordable(self.runner, len(cases))]):
             if probe.least and at >= probe.least and sum(outcome.effort for outcome in outcomes) > probe.effort:
+                break
+            if sample.is_spent(outcomes):
                 break
             if case.limit and any(seen.verdict and seen.case.limit == case.limit for seen in outcomes):
                 continue

@@ -8,10 +8,10 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from kernvet.contracts.comparison import WIDEST_BLUR, Comparison, Standing
-from kernvet.core.case import FIRST, FULL, Case
+from kernvet.contracts.comparison import WIDEST_BLUR, Comparison, Obstacle, Standing
+from kernvet.core.case import FIRST, FULL, RANDOM, Case
 from kernvet.core.options import Options, Spell, as_flag
-from kernvet.core.result import HELD, UNTRIED, Code, Finding, Mismatch, Result, Speedup, Unchecked, Verdict
+from kernvet.core.result import HELD, UNTRIED, Assertion, Code, Finding, Mismatch, Result, Speedup, Unchecked, Verdict
 from kernvet.core.stop import Cause, Stop, StopKind
 from kernvet.core.words import counted, spell_cuts
 from kernvet.probes.outcome import Decision, Outcome
@@ -21,6 +21,7 @@ LARGE = 4  # times the size at which the other probes run; beyond it, a slow cal
 LARGEST_TILE = 128  # a kernel may rightly assume that the batch fills whole tiles, if the given one does
 WHOLE_GROUPS = 8 * LARGEST_TILE  # or groups of them, as in a grouped product; a smaller batch then leaves tiles out
 GROSS = 10.0  # allowances: so far out, an error is no chance, however many draws there were
+COARSEST_BIAS = 0.1  # in a probability: a sample that shows none below this earns no pass
 STOPS = {
     StopKind.RAISED: Verdict.ERROR,
     StopKind.DIED: Verdict.CRASH,
@@ -495,6 +496,30 @@ def of_unknown_arguments(result: Result, reason: str) -> Result:
     )
 
 
+def doubts_of_chance(outcomes: Sequence[Outcome], limits: Sequence[str]) -> Iterator[Unchecked]:
+    """The same for a random reference. One that drew its very numbers needs no fine test of their distribution."""
+    own, probe = _held(outcomes, "given"), RANDOM.probe
+    sampled = next((outcome for outcome in outcomes if outcome.case.probe == probe), None)
+    if not own or (sampled and sampled.verdict):
+        return
+    for outcome in outcomes:
+        if outcome.held and outcome.comparison and outcome.comparison.astray and not outcome.case.limit:
+            told = "the reference comes close with the draws that it seems to have made, but not within rounding"
+            yield Unchecked(Code.ENVELOPE, f"with {outcome.case.id}, {told}: {outcome.comparison.astray}", probe)
+            break
+    if "eval" in limits and all(comparison.loose for comparison in own):
+        yield Unchecked(Code.ENVELOPE, "only eval mode shows its values to within rounding, and it fails there", probe)
+    same_draws = all(comparison.same_draws for comparison in own)
+    if sampled is None and not same_draws:
+        yield Unchecked(Code.SKIP, "the reference is random, and the distribution of the results was not judged", probe)
+    elif sampled and sampled.decision.code:
+        yield Unchecked(sampled.decision.code, sampled.message, probe)
+    elif sampled and sampled.sampled and sampled.sampled.bias > COARSEST_BIAS and not same_draws:
+        calls, bias = sampled.sampled.calls, sampled.sampled.bias
+        told = f"the reference is random, and {calls:,} calls show no bias below {bias:.2g}"
+        yield Unchecked(Code.BUDGET, f"{told}. Give it more elements, fewer likely values or a wider dtype", probe)
+
+
 def is_weak(outcomes: Sequence[Outcome]) -> bool:
     """Whether only the other probes made a pass worth something."""
     return _unmoved(_held(outcomes, "given"))
@@ -528,7 +553,8 @@ def had_a_part(outcomes: Sequence[Outcome], random: bool) -> bool:
 
     Inputs that prove nothing are the problem's fault only if the candidate held on every other value that it was given.
     """
-    return any(
+    sampled = random and any(outcome.sampled for outcome in outcomes)  # one with the reference's own draws would pass
+    return sampled or any(
         outcome.stop is not None or outcome.decision.code is Code.WEIGHTS or not random
         for outcome in outcomes
         if (outcome.stop or outcome.comparison) and not outcome.held
@@ -594,6 +620,73 @@ def of_a_suite(verdicts: Iterable[Verdict]) -> Verdict:
     """One that was skipped whole has shown nothing."""
     found = worst(verdicts)
     return Verdict.INCONCLUSIVE if found is Verdict.SKIPPED else found
+
+
+# Tests that do not know of kernvet
+
+
+OBSTACLES = {
+    Obstacle.NO_KERNEL: (Code.INAPPLICABLE, "no kernel was seen on either side"),
+    Obstacle.DIFFERS: (Code.INAPPLICABLE, "the two differ, and the test goes on"),
+    Obstacle.KERNELS: (Code.REFERENCE, "each side comes from a kernel of its own"),
+    Obstacle.EITHER: (Code.REFERENCE, "both sides come from the same launches, so either could be the expected one"),
+    Obstacle.CONSTANT: (Code.REFERENCE, "the expected value is not computed from the kernel's inputs"),
+    Obstacle.OUTSIDE: (Code.REFERENCE, "the expected value is in part from NumPy, Python, a file or before the test"),
+    Obstacle.RANDOM: (Code.REFERENCE, "one side draws random numbers that the other does not get"),
+    Obstacle.MOVED: (Code.ENVELOPE, "the expected value is a copy of an input, which says nothing of rounding"),
+    Obstacle.QUANTISED: (Code.ENVELOPE, "the kernel's side goes through 8 bits, and the reference does not"),
+    Obstacle.LOST: (Code.UNSEEN, "the expected value's ops could not be followed, or run again"),
+    Obstacle.LARGE: (Code.TOO_LARGE, "it is beyond the bounds on the tape or on an envelope's work"),
+}
+
+
+def of_an_obstacle(obstacle: Obstacle) -> Decision:
+    return _excused(*OBSTACLES[obstacle])
+
+
+def of_an_assertion(comparison: Comparison, caveat: Obstacle | None) -> Decision:
+    """`caveat` is why a right kernel might be outside. There is one draw, so what is marginal stays open."""
+    if comparison.standing is Standing.INSIDE:
+        blurred = _excused(Code.ENVELOPE, f"honest rounding is over {WIDEST_BLUR:.0%} of the result")
+        return blurred if comparison.blurred else Decision(held=True)
+    if caveat:
+        return of_an_obstacle(caveat)
+    if comparison.standing is Standing.OUTSIDE:
+        return _failed(Verdict.WRONG, comparison.message)
+    return _excused(Code.ENVELOPE, comparison.reason or "it is outside, but no farther than another algorithm can be")
+
+
+def verdict_of(decision: Decision) -> Verdict:
+    return decision.verdict or (Verdict.PASS if decision.held else Verdict.INCONCLUSIVE)
+
+
+def faults_of_a_test(
+    stop: Stop | None, raced: Sequence[str], assertions: Sequence[Assertion], failed: bool
+) -> Iterator[tuple[str, Verdict, str]]:
+    """Each with its probe. One race is excused where all that the test compares is right with the other timing."""
+    if stop and stop.kind in (StopKind.FAULT, StopKind.DEADLOCK):
+        yield "memory", STOPS[stop.kind], stop.message
+    if failed or len(raced) > 1 or {assertion.verdict for assertion in assertions} != {Verdict.PASS}:
+        yield from (("races", Verdict.WRONG, race) for race in raced)
+
+
+def doubts_of_a_test(stop: Stop | None, assertions: Sequence[Assertion], failed: bool) -> Iterator[Unchecked]:
+    if stop and stop.kind is StopKind.LACKING:
+        yield Unchecked(Code.MACHINE, stop.message)
+    if failed:
+        yield Unchecked(Code.ENDED, "the test failed by itself")
+    yield from (Unchecked(a.code, a.message) for a in assertions if a.code and a.code is not Code.INAPPLICABLE)
+    if not any(assertion.verdict is Verdict.PASS for assertion in assertions):
+        yield Unchecked(Code.INAPPLICABLE, "the test compares no kernel's result with a reference's")
+
+
+def of_an_unrepaired_result(result: Result) -> Result:
+    """Triton's own interpreter may have computed it, which is wrong in bfloat16 whatever the kernel."""
+    if not result.verdict.failed:
+        return result
+    reason = "the result is off, but Triton's own interpreter ran before kernvet could repair it. Run the kernel again"
+    doubted = replace(result, verdict=Verdict.INCONCLUSIVE, reason=reason, code=Code.MACHINE, reward=None)
+    return replace(doubted, findings=(), notes=(reason, *result.notes))
 
 
 # The other commands
