@@ -14,10 +14,9 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from kernvet.backends import launches
+from kernvet.backends import launches, meter
 from kernvet.backends.launches import Launch
 from kernvet.backends.tracer import REFILLS
-from kernvet.backends.triton import meter
 from kernvet.core.result import RAW_POINTER
 from kernvet.numerics.backward import COMPOSITE, is_composite
 from kernvet.numerics.families import Family

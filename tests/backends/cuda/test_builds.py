@@ -13,7 +13,7 @@ from kernvet.core.case import Emulation
 
 needs_nvcc = pytest.mark.skipif(toolchains.nvcc() is None, reason="needs nvcc")
 ANSWER = """
-extern "C" __attribute__((visibility("default"))) int answer() {
+extern "C" int answer() {
   int *out, got;
   cudaMalloc(&out, sizeof got);
   %s;
@@ -86,7 +86,7 @@ LACKING = {
     "int f(cudaDeviceProp p) { return p.pciBusID; }": "pciBusID",
     "#include <cooperative_groups.h>\nnamespace cg = cooperative_groups;\nauto f = cg::this_cluster;": "this_cluster",
     "#include <cooperative_groups.h>\nusing namespace cooperative_groups;\nauto f = this_cluster;": "this_cluster",
-    'extern "C" int cuInit(int);\n__attribute__((visibility("default"))) int f() { return cuInit(0); }': "cuInit",
+    'extern "C" int cuInit(int);\nint f() { return cuInit(0); }': "cuInit",
 }
 
 

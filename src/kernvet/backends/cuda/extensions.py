@@ -20,6 +20,7 @@ from kernvet.core.case import Emulation
 USES_TORCH = re.compile(r'#\s*include\s*[<"](?:torch|ATen|c10|pybind11)/')
 AS_NVCC = ["__CUDACC__", "__NVCC__", "__CUDA_ARCH__=800", "__CUDACC_VER_MAJOR__=12", "__CUDACC_VER_MINOR__=8"]
 WRAPPED = ("memcpy", "memmove", "memset", "malloc", "_Znwm", "_Znam", "__assert_fail", "__cxa_allocate_exception")
+EXPORTED = ["-fvisibility=default", "-fno-semantic-interposition"]  # a candidate may call its functions by ctypes
 DIAGNOSTICS = ["-fmax-errors=1", "-Wno-narrowing", "-fdiagnostics-color=never", "-ftrack-macro-expansion=0"]
 EXTENSION_H, APART = "#include <torch/extension.h>", "kernvet_main"
 SYMBOL = re.compile(r"^[ 0-9a-f]{16} (\w) (.*)", re.MULTILINE)
@@ -175,7 +176,7 @@ class Unit:
         """The compiler's words, if it fails."""
         folder, self._preprocessed = self.project.folder, ""
         checks = toolkit.checked() if self.is_cuda or not in_full else []
-        compiler = [*toolchains.host_compiler(), *COMMON, *checks, *DIAGNOSTICS]
+        compiler = [*toolchains.host_compiler(), *COMMON, *EXPORTED, *checks, *DIAGNOSTICS]
         (folder / f"{self.stem}.cpp").write_text("\n".join(self._prelude()), errors="surrogateescape")
         preprocess = ["-E", "-fpch-preprocess", "-fno-working-directory", *self._folders(in_full), f"{self.stem}.cpp"]
         if (done := toolkit.run([*compiler, *preprocess, "-o", f"{self.stem}.ii"], folder)).returncode:
