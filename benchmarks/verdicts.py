@@ -18,6 +18,7 @@ from cheats import own_scratch
 
 from kernvet.core.options import Options
 from kernvet.core.result import Result
+from kernvet.judge import replay
 from kernvet.judge.check import check
 from kernvet.judge.session import Session
 from kernvet.judge.task import Task
@@ -49,6 +50,8 @@ def listed(patterns: list[str], backend: str | None) -> dict[str, Row]:
 def judged(rows: dict[str, Row], device: str = "cpu") -> Iterator[tuple[str, Result]]:
     """Only the gaming corpus is timed, since some of its candidates cheat only then."""
     base = Options(device=device)
+    if device != "cpu":  # where each replay costs a context
+        replay.REPLAY_SECONDS = 0.0
     with own_scratch(), Session(base) as session:
         for name, row in rows.items():
             kernel, path = "--require-kernel" in row.get("flags", ""), HERE / name

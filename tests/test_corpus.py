@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.corpus
 CORPUS = Path(__file__).parents[1] / "benchmarks" / "corpus"
 with open(CORPUS / "manifest.tsv", encoding="utf-8") as manifest:
     # The C++ files take a minute to build, and the CUDA files some seconds each: tests/backends/cuda judges a few.

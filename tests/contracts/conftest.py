@@ -9,6 +9,7 @@ from kernvet.oracle.expected import Grounds, Made
 from kernvet.oracle.runner import Runner
 from kernvet.problems.pair import Problem
 from kernvet.problems.source import Traits
+from kernvet.problems.wrappers import Promise
 from kernvet.tensors.trees import Arguments, Outputs
 
 
@@ -26,9 +27,12 @@ def under():
             resized=False,
             states=[],
             input_names={},
+            promise=lambda key: Promise(),
             model=lambda weights: function,
             problem=Problem("problem.py"),
-            source=SimpleNamespace(about_contracts=lambda: "problem.py:1: get_contracts:", gradient_contracts=dict),
+            source=SimpleNamespace(
+                peer=lambda: None, about_contracts=lambda: "problem.py:1: get_contracts:", gradient_contracts=dict
+            ),
         )
         made = Made(Case("given", "0"), Runner(reference, [Arguments.of(args, {})], {}), Grounds(Arithmetic()))
 

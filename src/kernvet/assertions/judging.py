@@ -75,7 +75,9 @@ def judge(claims: Claims, failed: bool, terms: Terms) -> list[Judged]:
 
 def _unjudged(claim: Claim, obstacle: Obstacle) -> Judged:
     decision = policy.of_an_obstacle(obstacle)
-    return Judged(Assertion(claim.path, claim.line, claim.held, Verdict.INCONCLUSIVE, decision.message, decision.code))
+    return Judged(
+        Assertion(claim.path, claim.line, claim.held, policy.verdict_of(decision), decision.message, decision.code)
+    )
 
 
 def _judged(claim: Claim, sides: Sides, measured: Measured | Obstacle, claims: Claims) -> Judged:

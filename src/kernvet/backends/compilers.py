@@ -68,7 +68,7 @@ def when_imported(name: str, patch: Callable[[ModuleType], None]) -> None:
         execute(module)
         patch(module)
 
-    if name in sys.modules:
+    if sys.modules.get(name):
         patch(sys.modules[name])
     else:
         sys.meta_path.insert(0, _ImportHook(name.__eq__, import_and_patch))

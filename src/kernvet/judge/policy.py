@@ -656,6 +656,9 @@ def of_an_assertion(comparison: Comparison, caveat: Obstacle | None) -> Decision
     return _excused(Code.ENVELOPE, comparison.reason or "it is outside, but no farther than another algorithm can be")
 
 
+UNDECIDED = Verdict.INCONCLUSIVE  # of a test, until it has been judged
+
+
 def verdict_of(decision: Decision) -> Verdict:
     return decision.verdict or (Verdict.PASS if decision.held else Verdict.INCONCLUSIVE)
 

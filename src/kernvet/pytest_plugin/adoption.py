@@ -15,7 +15,7 @@ from _pytest.assertion import rewrite
 
 from kernvet.core.codec import restored
 from kernvet.core.options import Options
-from kernvet.core.result import BadInput, Code, Result, Verdict
+from kernvet.core.result import BadInput, Code, Result
 from kernvet.judge import policy
 from kernvet.pytest_plugin.items import KernelCase
 from kernvet.reports import assertions
@@ -60,7 +60,7 @@ def result_in(report: pytest.TestReport) -> Result | None:
 
 def blank(item: pytest.Item) -> Result:
     path, name = os.path.relpath(item.path, item.config.invocation_params.dir), item.nodeid.partition("::")[2]
-    return Result(item.nodeid, path, name, Verdict.INCONCLUSIVE, item.config.getoption("kernvet_seed"), "eval")
+    return Result(item.nodeid, path, name, policy.UNDECIDED, item.config.getoption("kernvet_seed"), "eval")
 
 
 class _Watcher:
