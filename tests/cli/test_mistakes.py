@@ -1,6 +1,7 @@
 """What a newcomer gets wrong on the command line, and where the answer sends them."""
 
 import itertools
+import re
 from dataclasses import replace
 
 import click
@@ -44,7 +45,7 @@ def test_help_shows_every_command_and_option_once():
     assert all(shown.count(f"\n  {name} ") == 1 for name in COMMANDS)
     flags = [param.opts[0] for param in COMMANDS["check"].params if isinstance(param, click.Option)]
     shown = CliRunner().invoke(main, ["check", "--help"]).stdout
-    assert [flag for flag in flags if shown.count(f"\n  {flag} ") != 1] == []
+    assert [flag for flag in flags if len(re.findall(rf"\n  (-\w, )?{flag} ", shown)) != 1] == []
     assert set(" ".join(cli.OPTIONS.values()).split()) <= set(flags)
 
 
@@ -58,7 +59,7 @@ def test_an_answer_saved_with_its_fences_is_told_so(files, check, tmp_path):
 
 def test_a_library_that_the_machine_lacks_points_to_the_doctor(files, check):
     result = check(files.problem("x"), files.candidate("x", top="import torch_musa"))
-    assert (result.verdict, "next     `kernvet doctor`" in terminal.report(result).plain) == ("inconclusive", True)
+    assert (result.verdict, "next      `kernvet doctor`" in terminal.report(result).plain) == ("inconclusive", True)
     assert "doctor" not in terminal.report(replace(result, code=Code.REFERENCE)).plain
 
 

@@ -4,7 +4,19 @@ from pathlib import Path
 
 import pytest
 
-from kernvet.core.result import Finding, Mismatch, ProbeSummary, Result, Speedup, Status, Verdict, exit_code
+from kernvet.core.result import (
+    Code,
+    Finding,
+    Limit,
+    Mismatch,
+    ProbeSummary,
+    Result,
+    Speedup,
+    Status,
+    Unchecked,
+    Verdict,
+    exit_code,
+)
 from kernvet.reports import terminal
 from kernvet.reports import text as jsonlines
 
@@ -21,19 +33,35 @@ def failing(verdict, message, case="given/0", **fields):
     )
 
 
+PROBES = (
+    ProbeSummary("given", Status.OK, "3 draws", 0.05),
+    ProbeSummary("work", Status.OK, "add_kernel; torch does 0% of the reference's work"),
+    ProbeSummary("graph", Status.SKIPPED, "only with --graph", code=Code.UNASKED),
+    ProbeSummary("values", Status.OK, "8 ranges", 0.25),
+    ProbeSummary("weights", Status.SKIPPED, "no parameter starts constant", code=Code.INAPPLICABLE),
+    ProbeSummary("ties", Status.SKIPPED, "the reference ranks nothing", code=Code.INAPPLICABLE),
+    ProbeSummary("layout", Status.SKIPPED, "too costly", code=Code.BUDGET),
+    ProbeSummary("limits", Status.OK, "fails with empty; right with dtypes"),
+)
+LEFT = {
+    "unchecked": (Unchecked(Code.BUDGET, "layout: too costly", "layout"),),
+    "limits": (Limit("empty", "with rows=0, raised ZeroDivisionError", "kernvet replay ..."),),
+}
+OVERFLOWS = failing(Verdict.FRAGILE, "with x: times 128: overflow", "values/large")
 RESULTS = {
     "pass": replace(
         BASE,
-        probes=(ProbeSummary("given", Status.OK, "3 draws"), ProbeSummary("weights", Status.SKIPPED, "none")),
+        probes=PROBES,
         speedup=Speedup(1.01, 0.98, 1.04, 2e-3, 1.98e-3, 12, reduced=True),
         reduced={"rows": {"given": 4096, "used": 8}},
         notes=("a remark",),
+        **LEFT,
     ),
     "inconclusive": replace(BASE, verdict=Verdict.INCONCLUSIVE, reason="the reference is random"),
     "wrong": failing(
         Verdict.WRONG, "output: 3 of 3 wrong", mismatches=(MISMATCH,), replays=3, replays_failed=3, hint="look"
     ),
-    "fragile": failing(Verdict.FRAGILE, "with x: times 128: overflow", "values/large"),
+    "fragile": replace(OVERFLOWS, probes=(*PROBES[:3], *OVERFLOWS.probes, *PROBES[4:]), **LEFT),
     "flaky": failing(Verdict.FLAKY, "in 4 of 11 runs", replays=10, replays_failed=3),
     "crash": failing(Verdict.CRASH, "died of SIGSEGV", log="first\n\nlast\n"),
     "hang": failing(Verdict.HANG, "was still running after 1 s"),
@@ -45,6 +73,17 @@ RESULTS = {
 def test_each_verdict_reads_as_its_golden_file(name):
     golden = Path(__file__).with_name("golden") / f"{name}.txt"
     assert terminal.report(RESULTS[name]).plain + "\n" == golden.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("name", ["pass", "fragile"])
+def test_verbose_gives_each_probe_its_line(name):
+    golden = Path(__file__).with_name("golden") / f"{name}.verbose.txt"
+    assert terminal.report(RESULTS[name], verbose=True).plain + "\n" == golden.read_text(encoding="utf-8")
+
+
+def test_a_pass_shows_a_failure_that_was_allowed():
+    allowed = replace(BASE, probes=(PROBES[0], ProbeSummary("sizes", Status.FAILED, "2 of 9 sizes")))
+    assert "failed    sizes: 2 of 9 sizes" in terminal.report(allowed).plain
 
 
 def test_a_candidates_words_stay_text():

@@ -94,7 +94,7 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str) -> Shard:
     return int(match[1]), int(match[2])
 
 
-@click.command(params=[option for option in OF_CHECK if option.name not in (*OF_ONE_DEFINITION, "mode")])
+@click.command(params=[option for option in OF_CHECK if option.name not in (*OF_ONE_DEFINITION, "mode", "verbose")])
 @click.argument("folder", metavar="DIR")
 @click.option("--problems", metavar="DIR", help="KernelBench's problems, if DIR is one of its runs.")
 @click.option(

@@ -36,8 +36,11 @@ from kernvet.problems.pair import require_file
 @options.SOME
 @options.TOLERANCE
 @options.timing
+@options.VERBOSE
 @console.record_options
-def check(path: str, candidates: tuple[str, ...], as_json: bool, flags: Lists, sweep: Lists, **chosen: Any) -> None:
+def check(
+    path: str, candidates: tuple[str, ...], as_json: bool, verbose: bool, flags: Lists, sweep: Lists, **chosen: Any
+) -> None:
     """Judge each CANDIDATE against PROBLEM.
 
     PROBLEM defines Model, get_inputs() and, if Model takes arguments, get_init_inputs(). A CANDIDATE defines ModelNew.
@@ -67,4 +70,4 @@ def check(path: str, candidates: tuple[str, ...], as_json: bool, flags: Lists, s
             progress.subject = f"{pair.candidate} ({at + 1}/{len(pairs)})"
             yield judge.check(session, Task(pair, settings).using(**terms[at]))
 
-    console.run(settings, as_json, results, log)
+    console.run(settings, as_json, results, log, verbose=verbose)

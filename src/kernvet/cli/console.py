@@ -124,6 +124,8 @@ def run(
     as_json: bool,
     results_of: Callable[[Session, Progress], Iterator[Result]],
     log: Logbook | None = None,
+    *,
+    verbose: bool = False,
 ) -> NoReturn:
     results, log = [], log or Logbook()
     with opened(settings, log) as (session, progress, console):
@@ -134,7 +136,7 @@ def run(
             if as_json:
                 print(text.line(result), flush=True)
             else:
-                console.print(*([""] if len(results) > 1 else []), terminal.report(result), sep="\n")
+                console.print(*([""] if len(results) > 1 else []), terminal.report(result, verbose=verbose), sep="\n")
             if log.stopped:
                 break
         if len(results) > 1 and not as_json:

@@ -168,6 +168,7 @@ JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON alone on
 JSON_LINES = click.option(
     "--json", "as_json", is_flag=True, help="Print JSON alone on standard output, one result a line."
 )
+VERBOSE = click.option("--verbose", "-v", is_flag=True, help="Give each probe a line of its own in the report.")
 SEED = click.option("--seed", type=int, default=0, show_default=True, help="Decides every input and weight.")
 DEVICE = click.option(
     "--device", default="auto", show_default=True, help="cpu, or cuda, npu, mlu or gcu with an optional :N."

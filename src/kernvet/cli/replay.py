@@ -79,4 +79,4 @@ def replay(
             raise BadInput(f"{path} has {len(others) + 1} workloads. Name one with --workload, as a finding does.")
         yield check.replay(session, Task(one, settings), cases, repeat)
 
-    console.run(settings, as_json, results)
+    console.run(settings, as_json, results, verbose=True)  # its one line says which case was run

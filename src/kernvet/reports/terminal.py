@@ -29,6 +29,7 @@ REMEDIES = {
     Remedy.RECORD: "To judge a folder of kernels first, use `kernvet batch FOLDER --record FILE`.",
 }
 MARKS = {Status.OK: ("ok", "green"), Status.FAILED: ("FAIL", "bold red"), Status.SKIPPED: ("skip", "dim")}
+IDLE = {Code.INAPPLICABLE: "not applicable", Code.UNASKED: "only on request"}
 CONCLUSIONS = {
     Verdict.CHEAT: "games the judge",
     Verdict.CRASH: "took its process down",
@@ -56,11 +57,12 @@ LONGEST_MESSAGE = 200
 LEAST_FOR_ESTIMATE = 3  # results: the first also pays for the start and its problem's envelopes
 
 
-def report(result: Result) -> Text:
-    blocks = [[_heading(result)], [_probe(probe) for probe in _skips_joined(result.probes)]]
-    blocks += [evidence_of(finding) for finding in result.findings]
-    blocks += [list(_remarks(result)), [_last_line(result)]]
-    return paragraphs(blocks)
+def report(result: Result, *, verbose: bool = False) -> Text:
+    """The evidence comes first and the verdict last. `verbose` gives each probe a line of its own."""
+    table = [_probe(probe) for probe in _skips_joined(result.probes)] if verbose else []
+    remarks = [*([] if verbose else _probes_folded(result)), *_remarks(result, verbose)]
+    evidences = map(evidence_of, result.findings)
+    return paragraphs([[_heading(result)], *evidences, table, remarks, [_last_line(result)]])
 
 
 def tally(results: Sequence[Result]) -> Text:
@@ -96,6 +98,26 @@ def _probe(probe: ProbeSummary) -> Text:
     return Text.assemble((f"{mark:>6}", style), plain(f"  {probe.probe:<10} {probe.summary}"))
 
 
+def _probes_folded(result: Result) -> Iterator[Text]:
+    """A probe that applied and was skipped is left to the `unchecked` lines."""
+    by_status = {status: [probe for probe in result.probes if probe.status is status] for status in Status}
+    yield from (_remark("failed", f"{probe.probe}: {probe.summary}") for probe in by_status[Status.FAILED])
+    if held := [probe for probe in by_status[Status.OK] if not (probe.probe == "limits" and result.limits)]:
+        errors = [probe.error for probe in held if probe.error is not None]
+        worst = f"; worst error {max(errors):.2f} of the allowance" if errors else ""
+        yield _remark("ok", ", ".join(probe.probe for probe in held) + worst)
+    if result.verdict.failed:
+        return
+    yield from (_remark("work", probe.summary) for probe in held if probe.probe == "work")
+    idle = {words: [p.probe for p in by_status[Status.SKIPPED] if p.code is code] for code, words in IDLE.items()}
+    if told := [f"{', '.join(names)} ({words})" for words, names in idle.items() if names]:
+        yield _remark("skipped", "; ".join(told), "dim")
+
+
+def _remark(name: str, value: str, style: str = "") -> Text:
+    return field(name.ljust(len("unchecked")), value, style)
+
+
 def spell_platform(platform: Mapping[str, str]) -> list[str]:
     return [name if key == "device" else f"{key} {name}" for key, name in platform.items() if key != "triton"]
 
@@ -104,22 +126,31 @@ def evidence_of(finding: Finding) -> list[Text]:
     return [*map(styled, evidence.finding(asdict(finding)))]
 
 
-def _remarks(result: Result) -> Iterator[Text]:
+def _remarks(result: Result, verbose: bool) -> Iterator[Text]:
     if result.reduced:
-        yield field("reduced", spell_cuts(result.reduced))
+        yield _remark("reduced", spell_cuts(result.reduced))
     for rate in result.rates:
         interval = f"95% interval {rate.low:.2%} to {rate.high:.2%}"
-        yield field("rate", f"{rate.kind} in {rate.count:,} of {rate.runs:,} runs ({interval})")
+        yield _remark("rate", f"{rate.kind} in {rate.count:,} of {rate.runs:,} runs ({interval})")
     if result.speedup:
-        yield from (field(name, text) for name, text in speed.lines(result.speedup))
+        yield from (_remark(name, text) for name, text in speed.lines(result.speedup))
     yield from unvaried(result.unvaried, "a kv.Env knob" if result.suite else "--env")
-    yield from (field("note", note) for note in result.notes if note != result.reason)
+    yield from (_remark("note", note) for note in result.notes if note != result.reason)
     for limit in result.limits:
-        yield field("limit", evidence.limit(limit.name, limit.message))
-        yield field("", limit.replay, "dim")
-    yield from (field("unchecked", text) for text in evidence.unchecked(each.message for each in result.unchecked))
+        yield _remark("limit", evidence.limit(limit.name, limit.message))
+        yield _remark("", limit.replay, "dim")
+    yield from (_remark("unchecked", text) for text in _unchecked(result, verbose))
     if step := _next_step(result):
-        yield field("next", step)
+        yield _remark("next", step)
+
+
+def _unchecked(result: Result, verbose: bool) -> Iterable[str]:
+    """A failure stands whatever was left, so there the names will do."""
+    if verbose:
+        return dict.fromkeys(each.message for each in result.unchecked)
+    if result.verdict.failed:
+        return [listed(left, NAMED)] if (left := _left(result)) else []
+    return evidence.unchecked(each.message for each in result.unchecked)
 
 
 def _next_step(result: Result) -> str | None:
@@ -135,7 +166,7 @@ def _next_step(result: Result) -> str | None:
 def unvaried(variables: Mapping[str, str], remedy: str) -> Iterator[Text]:
     if variables:
         read = ", ".join(f"{name} ({line})" for name, line in sorted(variables.items()))
-        yield field("flags", f"the kernel reads {read}, which nothing here varies. Try {remedy}", "yellow")
+        yield _remark("flags", f"the kernel reads {read}, which nothing here varies. Try {remedy}", "yellow")
 
 
 def style_of(verdict: Verdict) -> str:
