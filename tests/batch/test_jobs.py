@@ -51,7 +51,7 @@ def test_a_killed_batch_leaves_nothing_and_its_resume_repeats_nothing(tree, text
 
 @pytest.fixture
 def desk(session, monkeypatch, tmp_path):
-    def lent(options, progress, alone):
+    def lent(options, progress, alone, jobs):
         for name, value in {"options": options, "progress": progress, "alone": alone}.items():
             monkeypatch.setattr(session, name, value)
         return session

@@ -105,7 +105,7 @@ def test_a_blunder_on_a_branch_may_be_one_that_the_given_sizes_do_not_reach(chec
         ("if n > 0: at = at[0]", HUGE, "error"),  # both sides are compiled
         ("if BLOCK < 64: at = at[0]", HUGE, "error"),
         ("at = tl.reduce(at, 0)", HUGE, "error"),
-        ("tl.static_assert(BLOCK > 16)", SQUARE, "inconclusive"),
+        ("tl.static_assert(BLOCK > 16)", SQUARE, "error"),  # at the given size too
     ],
 )
 def test_an_ill_formed_kernel_is_no_refusal_of_a_size(check, files, extra, sizes, verdict):

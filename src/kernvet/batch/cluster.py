@@ -162,7 +162,7 @@ def attached(options: Options, address: str, jobs: int | None, tasks: int | None
     here = replace(options, device=options.device if gpus else "cpu")
     count = min(jobs or gpus, gpus) if gpus else jobs or nodes
     unfit: list[Any] = []
-    crowd = max(int(node["Resources"].get("GPU", 0)) for node in ray.nodes()) if gpus else 0
+    crowd = max((int(node["Resources"].get("GPU", 0)) for node in ray.nodes()), default=1) if gpus else 0
     job = partial(ActorJob, connection, actors, unfit, here, os.getcwd(), crowd)
     return Executor([job] * min(count, tasks or count), close=partial(_leave, connection, unfit))
 
