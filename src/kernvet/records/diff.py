@@ -1,10 +1,11 @@
 """Compares two runs, case by case and platform by platform."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 
+from kernvet.core.options import as_flag
 from kernvet.core.result import PRECISIONS, ExitCode, rate
 from kernvet.records.format import Ending, Fields
 from kernvet.records.reader import Record
@@ -48,17 +49,13 @@ class Merged:
         return [record for record in self.records if record["ending"] not in (Ending.FINISHED, Ending.FAIL_FAST)]
 
     def platforms(self) -> list[Fields]:
-        """For each device, how many rows had each verdict."""
-        counts = defaultdict[str, Counter[str]](Counter)
-        pairs = Counter((row.device, row.verdict) for rows in self.cases.values() for row in rows)
-        for (device, verdict), count in pairs.items():
-            counts[device][verdict] = count
-        return [_tally(device, verdicts) for device, verdicts in sorted(counts.items())]
+        return by_platform([row for rows in self.cases.values() for row in rows])
 
 
 def by_platform(rows: Rows) -> list[Fields]:
+    """For each device, how many rows had each verdict."""
     devices = sorted({row.device for row in rows})
-    return [_tally(device, Counter(a.verdict for a in rows if a.device == device)) for device in devices]
+    return [_tally(device, Counter(row.verdict for row in rows if row.device == device)) for device in devices]
 
 
 def _tally(device: str, verdicts: Counter[str]) -> Fields:
@@ -260,7 +257,9 @@ def _weaker(base: Terms, new: Terms) -> Iterator[str]:
     bounds = [name for name in ("atol", "rtol") if name in after]
     envelope = "atol" not in before and "rtol" not in before  # no pair of bounds is known to be as tight
     yield from (f"with --{name} {after[name]}" for name in bounds if envelope or after[name] > before.get(name, 0))
-    yield from (f"without --{_flag(name)}" for name in dropped)
+    yield from (f"without {as_flag(name)}" for name in dropped)
+    if waived := before["require"] - after["require"]:
+        yield f"without {as_flag('require', ','.join(sorted(waived)))}"
 
 
 def easier(base: Terms, new: Terms, verdict: str) -> Iterator[str]:
@@ -268,7 +267,11 @@ def easier(base: Terms, new: Terms, verdict: str) -> Iterator[str]:
     before, after = base.settings, new.settings
     for name, caused in LIMITS.items():
         if caused == verdict and after.get(name, 0) > before.get(name, 0):
-            yield f"with --{_flag(name)} {after[name]:g}"
+            yield f"with {as_flag(name)} {after[name]:g}"
+    if before.get("target") and after.get("target") != before["target"]:
+        yield f"with --target {after.get('target')}, where it failed with {before['target']}"
+    if after.get("math_sdpa") and not before.get("math_sdpa"):
+        yield "with --math-sdpa"
     if verdict == "flaky" and after.get("repeat", 1) < before.get("repeat", 1):
         yield f"without --repeat {before['repeat']}"
 
@@ -279,10 +282,6 @@ def _rank(precision: str | None) -> int:
 
 def _probes(names: frozenset[str] | set[str]) -> str:
     return f"{'probe' if len(names) == 1 else 'probes'} {', '.join(sorted(names))}"
-
-
-def _flag(name: str) -> str:
-    return name.replace("_", "-")
 
 
 # What got worse without a change of verdict. Each takes one case's rows on one platform.

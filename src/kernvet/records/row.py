@@ -49,9 +49,10 @@ class Terms:
 
     @classmethod
     def of(cls, run: Mapping[str, Any], own: Mapping[str, Any], probes: States) -> "Terms":
-        """The run's choices come first."""
+        """The run's choices come first, and its lists add to the case's."""
         settings = {**own, **{name: value for name, value in run.items() if value is not None and value is not False}}
-        settings["allow"] = {*(run.get("allow") or ()), *(own.get("allow") or ())} - {"inconclusive"}
+        for name in ("allow", "require"):
+            settings[name] = {*(run.get(name) or ()), *(own.get(name) or ())} - {"inconclusive"}
         ran = frozenset(name for name, status, _ in probes if status != Status.SKIPPED)
         failed = frozenset(name for name, status, _ in probes if status == Status.FAILED)
         return cls(run, settings, ran, failed, {name: code for name, _, code in probes if name not in ran})
