@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 
 from kernvet.api.answers import unfenced
 from kernvet.api.judge import task_of
@@ -10,7 +11,7 @@ from kernvet.batch import discovery
 from kernvet.core.result import BadInput
 from kernvet.judge import confinement
 from kernvet.problems import neighbours
-from kernvet.problems.gpu_mode import manifest
+from kernvet.problems.gpu_mode import blanks, manifest
 from kernvet.problems.pair import Pair, Problem
 
 MANIFEST = """
@@ -142,3 +143,10 @@ def test_a_broken_manifest_is_named(task, text, told):
     (task / "task.yml").write_text(text)
     with pytest.raises(BadInput, match=told):
         manifest.read(str(task / "task.yml"))
+
+
+def test_a_buffer_is_blank_however_it_was_allocated():
+    x = torch.ones(2, 3)
+    data = blanks.found_in(lambda: (x, x.new_empty(2), torch.empty_like(x), torch.empty_permuted((2, 3), (1, 0))))
+    assert [type(item) for item in data] == [torch.Tensor, *[blanks.Blank] * 3]
+    assert blanks.allocated(data)[-1].stride() == (1, 2)

@@ -22,7 +22,7 @@ from kernvet.numerics.backward import COMPOSITE, is_composite
 from kernvet.numerics.families import Family
 from kernvet.numerics.ops import bind, map_tensors, products, results_of, signature, tensors_in
 from kernvet.numerics.shadow import ByStorage, Watcher
-from kernvet.tensors.transport import backend_of, is_plain
+from kernvet.tensors.transport import custom_kernel, is_plain
 
 MOST_STEPS = 200_000  # of one test: each takes about a kilobyte
 MOST_BYTES = 2**30  # of the copies that are held at one time
@@ -222,9 +222,9 @@ class Tape(Watcher):
         kwargs = kwargs or {}
         if self.busy:
             return func(*args, **kwargs)
-        if func.namespace not in launches.TORCHS and (backend := backend_of([*args, *kwargs.values()])):
+        if kernel := custom_kernel(func, args, kwargs, launches.TORCHS):
             with self:
-                return func.redispatch(torch._C.DispatchKeySet(backend), *args, **kwargs)
+                return kernel()
         with launches.profiled(None):
             if is_composite(func):  # in inference mode, nothing has taken it apart
                 with self:
@@ -237,7 +237,7 @@ class Tape(Watcher):
 
     def _op(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         known, named = signature(func), bind(func, args, kwargs)
-        tensors = list(tensors_in(list(named.values())))
+        tensors = list(tensors_in(named))
         followed = [tensor for tensor in tensors if is_followed(tensor)]
         written = [t for t in tensors_in([named[name] for name in known.writes(named)]) if is_followed(t)]
         unread = named["self"] if followed and _is_unread(known.name, named) else None

@@ -14,19 +14,18 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from kernvet.core.aborts import NotEmulated
+from kernvet.numerics.formats import is_inexact
 from kernvet.numerics.ops import bind, signature, tensors_in
-from kernvet.numerics.shadow import Watcher, quick_meta
-from kernvet.tensors.transport import backend_of, is_plain
+from kernvet.numerics.shadow import Exits, Watcher, quick_meta
+from kernvet.tensors.transport import custom_kernel, is_plain
 
 LARGE = 2**22  # elements, beyond which an op is not worth running
 MAPPED_BYTES = 2**20  # less comes from the heap: a process has only so many mappings
 HEAVY_SETUP = 2**28  # bytes that an import and a constructor may make, if they are to be run for real
 NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # so it may exceed the machine's memory
-EMPTY = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 ZEROS = {"zeros", "zeros_like", "new_zeros"}
 READS = {"tolist", "numpy", "__array__", "__dlpack__", "__repr__", "__format__", "__reduce_ex__"}
 BY_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
@@ -67,7 +66,7 @@ class Blanks(Watcher):
         self.misled = False  # the host's code has read values that are not the true ones
         self.tally, self.is_heavy = Tally(), True
         self._mapped = 0  # bytes
-        self._reading = _Reading(self)
+        self._reading = Exits(self._read, READS)
 
     def __enter__(self) -> Self:
         _open.append(self)
@@ -112,7 +111,7 @@ class Blanks(Watcher):
             storage.content = Content.UNKNOWN if storage.content is Content.MADE else storage.content
 
     def _enter(self, tensor: Tensor, content: Content) -> None:
-        is_integer = not (tensor.is_floating_point() or tensor.is_complex())
+        is_integer = not is_inexact(tensor)
         writable = 0 if content is Content.UNWRITTEN else math.inf
         self._storages[tensor.untyped_storage().data_ptr()] = Storage(content, is_integer, writable=writable)
 
@@ -120,19 +119,18 @@ class Blanks(Watcher):
         kwargs, known = kwargs or {}, signature(func)
         if self._device != "cpu":
             return func(*args, **kwargs)
-        if func.namespace not in ("aten", "prims") and (backend := backend_of([*args, *kwargs.values()])):
+        if kernel := custom_kernel(func, args, kwargs):
             with self:  # a custom op, which may launch
-                return func.redispatch(torch._C.DispatchKeySet(backend), *args, **kwargs)
+                return kernel()
         named = bind(func, args, kwargs)
-        given = list(tensors_in(list(named.values())))
+        given = list(tensors_in(named))
         if known.name in ("resize", "resize_as"):
             raise NotEmulated("it resizes a tensor")
         if known.is_view or known.name == "set" or not all(map(is_plain, given)):
             return func(*args, **kwargs)
-        by_layout = known.name.endswith("_like") or known.name.startswith("new_")
-        read = [] if by_layout else given
+        read = [] if known.by_layout else given
         written = list(tensors_in([named[name] for name in known.writes(named)]))
-        if all(map(self.is_whole, read)) and known.name not in EMPTY and _is_small(func, args, kwargs, given):
+        if all(map(self.is_whole, read)) and not known.is_empty and _is_small(func, args, kwargs, given):
             return self._run(func, args, kwargs, given, Content.MADE)
         if written:
             for tensor in written:
@@ -149,33 +147,24 @@ class Blanks(Watcher):
         return returned
 
     def _skip(self, func: Any, args: tuple[Any, ...], kwargs: Any, given: Sequence[Tensor]) -> Any:
-        name = signature(func).name
+        known = signature(func)
         try:
             layouts = _on_meta(func, args, kwargs)
         except Exception as error:
             if not (BY_VALUES & set(func.tags) or isinstance(error, NotImplementedError)):
                 raise
             if sum(tensor.numel() for tensor in given) > LARGE:
-                raise NotEmulated(f"its {name}() needs the values") from None
+                raise NotEmulated(f"its {known.name}() needs the values") from None
             self.misled = True
             return self._run(func, args, kwargs, given, Content.UNKNOWN)
-        content = Content.UNWRITTEN if name in EMPTY else Content.MADE if name in ZEROS else Content.UNKNOWN
+        content = Content.UNWRITTEN if known.is_empty else Content.MADE if known.name in ZEROS else Content.UNKNOWN
         return tree_map_only(Tensor, lambda like: self.make(like, content), layouts)
 
-
-class _Reading(TorchFunctionMode):
-    """Sees the ways to a tensor's values that are no op."""
-
-    def __init__(self, blanks: Blanks) -> None:
-        super().__init__()
-        self._blanks = blanks
-
-    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", "") in READS and is_plain(args[0]) and not self._blanks.is_whole(args[0]):
-            if args[0].numel() > LARGE:
-                raise NotEmulated(f"its {func.__name__}() needs the values")
-            self._blanks.misled = True
-        return func(*args, **(kwargs or {}))
+    def _read(self, tensor: Tensor, by: str) -> None:
+        if is_plain(tensor) and not self.is_whole(tensor):
+            if tensor.numel() > LARGE:
+                raise NotEmulated(f"its {by}() needs the values")
+            self.misled = True
 
 
 @dataclass

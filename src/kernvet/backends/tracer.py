@@ -20,7 +20,7 @@ from kernvet.core.protocol import Trace
 from kernvet.core.result import RAW_POINTER
 from kernvet.numerics.ops import bind, products, results_of, signature, tensors_in
 from kernvet.numerics.shadow import Watcher
-from kernvet.tensors.transport import backend_of, is_plain, raw_bytes
+from kernvet.tensors.transport import custom_kernel, is_plain, raw_bytes
 from kernvet.tensors.trees import leaves
 
 MOVES = {"copy", "_to_copy", "clone", "cat", "stack", "constant_pad_nd", "repeat", "_unsafe_view", "lift_fresh_copy"}
@@ -203,9 +203,9 @@ class Tracer(Watcher):
         )
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        if func.namespace not in launches.TORCHS and (backend := backend_of([*args, *(kwargs or {}).values()])):
+        if kernel := custom_kernel(func, args, kwargs, launches.TORCHS):
             with self:
-                return func.redispatch(torch._C.DispatchKeySet(backend), *args, **(kwargs or {}))
+                return kernel()
         with launches.profiled(None):
             return self._op(func, args, kwargs or {})
 
@@ -213,16 +213,15 @@ class Tracer(Watcher):
         known = signature(func)
         if known.is_view:
             return func(*args, **kwargs)
-        named, shape_only = bind(func, args, kwargs), known.name.endswith("_like") or known.name.startswith("new_")
-        held = [] if shape_only else [tensor for tensor in tensors_in(list(named.values())) if is_plain(tensor)]
+        named = bind(func, args, kwargs)
+        held = [] if known.by_layout else [tensor for tensor in tensors_in(named) if is_plain(tensor)]
         refilled = known.name in REFILLS and held and held[0].nbytes == held[0].untyped_storage().nbytes()
         read = held[1:] if refilled else held
         sources, marks = self._lineages.of(read), self._lineages.marks(read)
         returned = func(*args, **kwargs)
         results = [tensor for tensor in results_of(func, named, returned) if is_plain(tensor)]
-        effort = sum(t.numel() for t in (*held, *results)) + (
-            products(func, named, results[0].numel()) if results else 0
-        )
+        effort = products(func, named, results[0].numel()) if results else 0
+        effort += sum(t.numel() for t in (*held, *results))
         if held and known.name not in MOVES | REFILLS:
             self._computed, sources = self._computed + effort, sources | Source.TORCH
             self._redone |= {name for name, (_, given) in self._errors.items() if given & _storages(read)}

@@ -57,9 +57,8 @@ class Draws(Watcher):
             return returned
         named = {**known.defaults, **bind(func, args, kwargs)}
         results = [t for t in results_of(func, named, returned) if t.layout == torch.strided]
-        reads = [t for t in tensors_in(list(named.values())) if t.layout == torch.strided]
-        shaped = known.name.endswith("_like") or known.name.startswith("new_")
-        source = Source.NONE if shaped else max(map(self.source, reads), default=Source.NONE)
+        reads = [t for t in tensors_in(named) if t.layout == torch.strided]
+        source = Source.NONE if known.by_layout else max(map(self.source, reads), default=Source.NONE)
         self._escaped |= bool(source) and not results
         draws = known.is_random and named.get("dropout_p") != 0 and named.get("train") is not False
         if draws:

@@ -76,7 +76,7 @@ class Exact(Shadow):
     def moved(self, func: Any, args: dict[str, Any], results: list[Tensor]) -> None:
         result, name = results[0], signature(func).name
         self.shadows.forget(result)  # the bits of a float may have been written through an integer view
-        tagged = any(self.tags.get(t) is not None for t in tensors_in(list(args.values())))
+        tagged = any(self.tags.get(t) is not None for t in tensors_in(args))
         if tagged and name not in CARRIERS and (computed := self._computed_tags(func, args, result)) is not None:
             return self.tags.put(result, computed)
         if not tagged or name not in CARRIERS or result.dtype == torch.bool:
@@ -87,7 +87,7 @@ class Exact(Shadow):
     def _computed_tags(self, func: Any, args: dict[str, Any], result: Tensor) -> Tensor | None:
         """If each element of the result depends on one picked index alone."""
         name, pointwise = signature(func).name, torch.Tag.pointwise in func.tags
-        found = [(t, tags) for t in tensors_in(list(args.values())) if (tags := self.tags.get(t)) is not None]
+        found = [(t, tags) for t in tensors_in(args) if (tags := self.tags.get(t)) is not None]
         source, tags = found[0]
         if result.dtype == torch.bool or not (pointwise or name in LOOKUPS) or tags.shape != result.shape:
             return None

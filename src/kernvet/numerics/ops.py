@@ -31,6 +31,8 @@ class Signature:
     is_view: bool
     is_random: bool
     is_aten: bool
+    is_empty: bool  # it makes a tensor, and leaves it unwritten
+    by_layout: bool  # it reads no values: the tensor that it is given lends its shape, dtype or device
 
     def writes(self, args: Mapping[str, Any]) -> list[str]:
         """The arguments that a call writes. Outside training, a norm only reads its running statistics."""
@@ -52,11 +54,11 @@ def signature(func: Any) -> Signature:
 
 def _signature(func: Any) -> Signature:
     name = func.overloadpacket.__name__.removesuffix("_")
-    arguments = func._schema.arguments
+    arguments, family = func._schema.arguments, FAMILIES.get(name, Family.FUNCTION)
     written = tuple(a.name for a in arguments if a.alias_info and a.alias_info.is_write)
     return Signature(
         name=name,
-        family=FAMILIES.get(name, Family.FUNCTION),
+        family=family,
         positional=tuple(a.name for a in arguments),
         defaults={a.name: a.default_value for a in arguments},
         written=written + UNDECLARED_WRITES.get(name, ()),
@@ -64,14 +66,17 @@ def _signature(func: Any) -> Signature:
         is_view=func.is_view or torch.Tag.inplace_view in func.tags,
         is_random=torch.Tag.nondeterministic_seeded in func.tags,
         is_aten=func.namespace == "aten",
+        is_empty=family is Family.BLANK and name not in ("resize", "set"),
+        by_layout=name.endswith("_like") or name.startswith("new_"),
     )
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
+    """In an op's result, or in its arguments, which may be by name."""
     if isinstance(value, Tensor):
         yield value
-    elif isinstance(value, (list, tuple)):
-        for item in value:
+    elif isinstance(value, (list, tuple, dict)):
+        for item in value.values() if isinstance(value, dict) else value:
             if isinstance(item, Tensor):
                 yield item
             elif isinstance(item, (list, tuple)):
@@ -193,6 +198,6 @@ def products(func: Any, args: dict[str, Any], results: float) -> float:
         positions = args["input"].numel() if args["transposed"] else results
         return positions * math.prod(args["weight"].shape[1:]) / PRODUCTS_AN_ELEMENT
     if known.family in (Family.MATMUL, Family.LINALG) and "fft" not in known.name:
-        first = list(tensors_in(list(args.values())))["add" in known.name]
+        first = list(tensors_in(args))["add" in known.name]
         return results * (first.shape[-1] if first.dim() else 1) / PRODUCTS_AN_ELEMENT
     return 0

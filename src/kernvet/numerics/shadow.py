@@ -6,7 +6,7 @@ would not do: references call `.float()`, and branch on dtypes.
 
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import reduce
 from typing import Any, Self
@@ -16,6 +16,7 @@ import torch
 import torch._compile
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernvet.core.aborts import NotEmulated
@@ -26,6 +27,7 @@ from kernvet.numerics.ops import Op, bind, map_tensors, results_of, signature, t
 from kernvet.numerics.products import SCALED, dequantised
 
 ByStorage = WeakKeyDictionary[torch.UntypedStorage, Any]  # storages, unlike tensors, compare by identity
+EXITS = ("tolist", "numpy", "__array__", "data_ptr")  # the ways to a tensor's values that are no op
 COLLECTIVES = {"c10d", "_c10d_functional", "_c10d_functional_autograd", "c10d_functional", "_dtensor", "symm_mem"}
 
 
@@ -123,6 +125,19 @@ class Watcher(TorchDispatchMode):
         vars(self)["_stances"].pop().__exit__(*raised)
 
 
+class Exits(TorchFunctionMode):
+    """Tells `hear` of each call of a tensor's methods of these names, which a dispatch mode would not see."""
+
+    def __init__(self, hear: Callable[[Tensor, str], None], names: Collection[str] = EXITS) -> None:
+        super().__init__()
+        self._hear, self._names = hear, names
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        if (name := getattr(func, "__name__", "")) in self._names and isinstance(args[0], Tensor):
+            self._hear(args[0], name)
+        return func(*args, **(kwargs or {}))
+
+
 @contextmanager
 def quick_meta() -> Iterator[None]:
     """Meta kernels look for a form of themselves that is hidden from the compiler, and import it all to make one.
@@ -205,7 +220,7 @@ class Shadow(Watcher):
         named = bind(func, args, kwargs)
         wide = {name: self._widen(name, value, name in known.written) for name, value in named.items()}
         returned = run_alone(func, args, kwargs)
-        reads = list(tensors_in(list(named.values())))
+        reads = list(tensors_in(named))
         results = results_of(func, named, returned)
         if not results:
             return func(**wide) if known.is_aten and any(map(is_inexact, reads)) else returned  # .item()

@@ -183,8 +183,7 @@ class _Recorder(Watcher):
             return returned
         self.ops += 1
         named = bind(func, args, kwargs)
-        only_its_shape = known.name.endswith("_like") or known.name.startswith("new_")
-        reads = [] if only_its_shape else [self.history(t) for t in tensors_in(list(named.values())) if is_plain(t)]
+        reads = [] if known.by_layout else [self.history(t) for t in tensors_in(named) if is_plain(t)]
         for position, result in enumerate(results_of(func, named, returned)):
             if is_plain(result):
                 self._wrote(result, (self.ops, position, known.name), reads, known.is_random)

@@ -8,18 +8,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from kernvet.core.aborts import Abort
 from kernvet.numerics.formats import as_real, is_inexact
 from kernvet.numerics.ops import signature, tensors_in
-from kernvet.numerics.shadow import Watcher, run_alone
+from kernvet.numerics.shadow import Exits, Watcher, run_alone
 from kernvet.problems.callables import model_of
 from kernvet.tensors.state import seed_all
 from kernvet.tensors.transport import duplicate, same_bytes
 from kernvet.tensors.trees import Arguments, Outputs
 
-EXITS = ("tolist", "numpy", "__array__", "data_ptr")  # the ways to a tensor's values that are no op
 UNLIKE_ROUNDING = 0.05  # of an output's largest element
 
 
@@ -35,17 +33,6 @@ class _Reads(Watcher):
 
     def note(self, values: Any) -> None:
         self.storages |= {t.untyped_storage()._cdata for t in tensors_in(values) if t.layout == torch.strided}
-
-
-class _Exits(TorchFunctionMode):
-    def __init__(self, reads: _Reads) -> None:
-        super().__init__()
-        self._reads = reads
-
-    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", "") in EXITS:
-            self._reads.note(list(args[:1]))
-        return func(*args, **(kwargs or {}))
 
 
 @dataclass(frozen=True)
@@ -74,7 +61,7 @@ class Trials:
         with suppress(Exception, Abort), torch.no_grad():
             model = model_of(self._reference)
             seed_all(0)
-            with _Exits(reads), reads:
+            with Exits(lambda tensor, _: reads.note(tensor)), reads:
                 returned = model(*args, **kwargs)
             written = {n: t for n, t in tensors.items() if t._version != versions[n] or not same_bytes(t, before[n])}
             read = (name for name, tensor in tensors.items() if tensor.untyped_storage()._cdata in reads.storages)

@@ -6,7 +6,8 @@ This keeps every dtype, layout and alias, and reading it runs nothing.
 import ctypes
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -179,13 +180,22 @@ def _dense_bytes(tensor: Tensor) -> Tensor:
     return dense.as_strided((dense.numel(),), (1,)).view(torch.uint8)
 
 
-def backend_of(arguments: list[Any]) -> Any:
-    """The dispatch key of the one device that a call's tensors are on, if they are all ordinary."""
-    tensors = list(tensors_in(arguments))
+def custom_kernel(
+    func: Any, args: tuple[Any, ...], kwargs: Any, torchs: Collection[str] = ("aten", "prims")
+) -> Callable[[], Any] | None:
+    """The call of a custom op's own kernel. A mode that is entered again around it sees the ops inside.
+
+    None for an op of one of the namespaces `torchs`, and unless its tensors are all ordinary and on one device.
+    """
+    if func.namespace in torchs:
+        return None
+    tensors = list(tensors_in([*args, *(kwargs or {}).values()]))
     devices = {tensor.device.type for tensor in tensors}
     if len(devices) != 1 or not all(is_plain(t) and type(t) in (Tensor, torch.nn.Parameter) for t in tensors):
         return None
-    return getattr(torch._C.DispatchKey, torch._C._dispatch_key_for_device(devices.pop()), None)
+    if not (backend := getattr(torch._C.DispatchKey, torch._C._dispatch_key_for_device(devices.pop()), None)):
+        return None
+    return partial(func.redispatch, torch._C.DispatchKeySet(backend), *args, **(kwargs or {}))
 
 
 def padded(tensor: Tensor, rows: int, fill: float) -> Tensor:

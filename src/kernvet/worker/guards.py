@@ -16,9 +16,8 @@ from torch import Tensor
 from kernvet.numerics.ops import signature
 from kernvet.numerics.shadow import Watcher
 from kernvet.problems.model import holdings
-from kernvet.tensors.transport import backend_of, duplicate, is_plain, moved, raw_bytes, same_bytes
+from kernvet.tensors.transport import custom_kernel, duplicate, is_plain, moved, raw_bytes, same_bytes
 
-BLANK = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 FILLED = {"zeros", "zeros_like", "new_zeros", "ones", "ones_like", "new_ones", "full", "full_like", "new_full", "clone"}
 BAND_BYTES = 4096  # on each side; it keeps the allocator's alignment
 # Each band has the next of these bytes, or a copy that overruns two buffers alike would go unseen. As floats they are
@@ -166,13 +165,13 @@ class Allocations(Watcher):
         self.fill, self.guards = fill, guards
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        if func.namespace not in ("aten", "prims") and (backend := backend_of([*args, *(kwargs or {}).values()])):
+        if kernel := custom_kernel(func, args, kwargs):
             with self:  # a custom op, whose own allocations would go unseen
-                return func.redispatch(torch._C.DispatchKeySet(backend), *args, **(kwargs or {}))
+                return kernel()
         made, known = func(*args, **(kwargs or {})), signature(func)
-        if known.written or not (known.name in BLANK or known.name in FILLED) or not is_plain(made):
+        if known.written or not (known.is_empty or known.name in FILLED) or not is_plain(made):
             return made
-        if known.name in BLANK:
+        if known.is_empty:
             raw_bytes(made).fill_(self.fill)
         if self.guards is not None and type(made) is Tensor and not made.is_conj():
             name = f"its {known.name}() of shape {list(made.shape)}"

@@ -49,7 +49,7 @@ class _Sampler(Watcher):
         if known.is_view or known.is_random or known.name in FILLING:
             return func(*args, **(kwargs or {}))
         named = bind(func, args, kwargs)
-        reads = [_sample(tensor) for tensor in tensors_in(list(named.values())) if is_plain(tensor)]
+        reads = [_sample(tensor) for tensor in tensors_in(named) if is_plain(tensor)]
         returned = func(*args, **(kwargs or {}))
         results = [_sample(tensor) for tensor in results_of(func, named, returned) if is_plain(tensor)]
         self.steps.append((line_in(self.filename), reads, results[:1]))

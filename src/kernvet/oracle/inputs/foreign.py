@@ -26,15 +26,14 @@ class ForeignWrites(Watcher):
     def settle(self, tensors: Iterable[Any]) -> None:
         for tensor in filter(is_plain, tensors):
             if (before := self._waiting.pop(tensor.untyped_storage(), None)) is not None:
-                self.seen |= len(before) == tensor.untyped_storage().nbytes() and not same_bytes(
-                    before, raw_bytes(tensor)
-                )
+                now = raw_bytes(tensor)
+                self.seen |= len(before) == len(now) and not same_bytes(before, now)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         if (known := signature(func)).is_view:
             return func(*args, **(kwargs or {}))
-        named, shape_only = bind(func, args, kwargs), known.name.endswith("_like") or known.name.startswith("new_")
-        reads = [] if shape_only else list(tensors_in(list(named.values())))
+        named = bind(func, args, kwargs)
+        reads = [] if known.by_layout else list(tensors_in(named))
         self.settle(reads if known.name != "set" else ())
         returned = func(*args, **(kwargs or {}))
         if not reads or known.name == "clone":

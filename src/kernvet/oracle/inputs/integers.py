@@ -11,12 +11,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from kernvet.numerics.formats import is_inexact
 from kernvet.numerics.ops import bind, signature, tensors_in
-from kernvet.numerics.shadow import Watcher
+from kernvet.numerics.shadow import Exits, Watcher
 from kernvet.oracle.inputs.provenance import Origin, Shaping
 
 COPIES = {"_to_copy", "clone", "_unsafe_view"}
@@ -73,8 +72,13 @@ class Uses(Watcher):
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        with _Exits(self), self:
+        with Exits(self._escaped), self:
             yield
+
+    def _escaped(self, tensor: Tensor, by: str) -> None:
+        for use in self.note(tensor, "count" if by == "tolist" else "other"):
+            use.escapes = True
+        self.outside |= is_inexact(tensor)
 
     def note(self, tensor: Tensor, kind: str) -> list[Use]:
         """Returns the uses of the inputs of which `tensor` is a plain copy."""
@@ -90,7 +94,7 @@ class Uses(Watcher):
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         returned, known, named = func(*args, **(kwargs or {})), signature(func), bind(func, args, kwargs)
         self.ops.add(known.name)
-        carriers = [t for t in tensors_in(list(named.values())) if self._behind(t)[0]]
+        carriers = [t for t in tensors_in(named) if self._behind(t)[0]]
         for tensor in [] if known.is_view else carriers:
             self._used(tensor, known.name, {**known.defaults, **named}, list(tensors_in(returned)))
         return returned
@@ -109,7 +113,7 @@ class Uses(Watcher):
         elif name in ORDERINGS or not results:
             for use in self.note(tensor, "count"):
                 use.escapes |= not results
-                places = (t for t in tensors_in(list(args.values())) if t.numel() > 1 and not self._behind(t)[0])
+                places = (t for t in tensors_in(args) if t.numel() > 1 and not self._behind(t)[0])
                 for length in (int(t.max()) + 1 for t in places if results and not is_inexact(t)):
                     use.longest = min(length, use.longest or length)
         elif is_inexact(results[0]):
@@ -176,22 +180,6 @@ def _indexed_length(tensor: Tensor, name: str, args: dict[str, Any]) -> int | No
     if args.get(index) is not tensor or not args[indexed].dim():
         return None
     return args[indexed].shape[min(1, args[indexed].dim() - 1) if index == "target" else args.get("dim", 0)]
-
-
-class _Exits(TorchFunctionMode):
-    """The ways out of a tensor that are no aten op."""
-
-    def __init__(self, uses: Uses) -> None:
-        super().__init__()
-        self.uses = uses
-
-    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "")
-        if name in ("tolist", "numpy", "__array__", "data_ptr") and isinstance(args[0], Tensor):
-            for use in self.uses.note(args[0], "count" if name == "tolist" else "other"):
-                use.escapes = True
-            self.uses.outside |= is_inexact(args[0])
-        return func(*args, **(kwargs or {}))
 
 
 # The rules. Each gives other values, or None where it does not apply.

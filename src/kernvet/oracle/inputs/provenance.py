@@ -108,9 +108,8 @@ class Tracer(Watcher):
         return Origin(own, shaping, name not in ("randn", "randn_like", "normal"), name != "randperm", causes=own)
 
     def _computed(self, func: Any, args: dict[str, Any]) -> Origin:
-        name = signature(func).name
-        given = list(tensors_in(list(args.values())))
-        if not given or name.endswith("_like") or name.startswith("new_"):
+        name, given = signature(func).name, list(tensors_in(args))
+        if not given or signature(func).by_layout:
             self._factories += 1
             return Origin(factories=frozenset({self._factories}))
         reads = [t for t in given if t.dtype != torch.bool or name == "_to_copy"]

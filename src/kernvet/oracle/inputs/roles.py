@@ -59,10 +59,10 @@ class Roles(Watcher):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         returned, known = func(*args, **(kwargs or {})), signature(func)
-        if known.is_view or known.name.endswith("_like") or known.name.startswith("new_"):
+        if known.is_view or known.by_layout:
             return returned
         named = bind(func, args, kwargs)
-        reads, results = _strided(list(named.values())), _strided(results_of(func, named, returned))
+        reads, results = _strided(named), _strided(results_of(func, named, returned))
         for tensor in _strided([named[name] for name in known.writes(named)]):
             for name in self._inputs.get(tensor.untyped_storage(), ()):
                 self.roles[name].written = True
@@ -133,7 +133,7 @@ class Gauge(Watcher):
         if FAMILIES.get(known.name) in SUMS and _is_real(returned) and returned.dtype == torch.float16:
             self.crowded |= bool(returned.abs().max() > ROOMY_HALF)
         elif self._halves and FAMILIES.get(known.name) in (Family.MATMUL, Family.CONV) and _is_real(returned):
-            operands = [tensor.abs().max() for tensor in tensors_in(list(named.values())) if _is_real(tensor)]
+            operands = [tensor.abs().max() for tensor in tensors_in(named) if _is_real(tensor)]
             self.crowded |= bool(returned.abs().max() > ROOMY_HALF or max(operands, default=0) > LARGEST_HALF)
         return returned
 

@@ -48,7 +48,7 @@ class Counter(Watcher):
             return returned
         named, results = bind(func, args, kwargs), list(tensors_in(returned))
         if self.calling:
-            touched = sum(tensor.numel() for tensor in (*tensors_in(list(named.values())), *results))
+            touched = sum(tensor.numel() for tensor in (*tensors_in(named), *results))
             multiplied = products(func, named, results[0].numel()) if results else 0
             self.work, self.widest = self.work + OP_WORK + touched + multiplied, max(self.widest, touched)
             if fewest := min((tensor.numel() for tensor in results if tensor.numel()), default=0):
@@ -140,7 +140,7 @@ def _rebuilt(layout: Any) -> Any:
 
 def _expected_size(func: Any, args: dict[str, Any]) -> float:
     """Of the result, for the ops whose result can be far larger than their operands."""
-    name, reads = signature(func).name, list(tensors_in(list(args.values())))
+    name, reads = signature(func).name, list(tensors_in(args))
     if isinstance(size := args.get("size"), list | tuple) and name != "_unsafe_view":
         return math.prod(size)
     if torch.Tag.pointwise in func.tags and reads:

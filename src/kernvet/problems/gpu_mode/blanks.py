@@ -14,8 +14,6 @@ from kernvet.backends.standin.devices import setting
 from kernvet.numerics.ops import bind, results_of, signature
 from kernvet.numerics.shadow import ByStorage, Watcher, whole_storage
 
-EMPTIES = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
-
 
 class Blank:
     def __init__(self, tensor: Tensor) -> None:
@@ -36,8 +34,8 @@ class Writes(Watcher):
         returned, known = func(*args, **(kwargs or {})), signature(func)
         results = [] if known.is_view else results_of(func, bind(func, args, kwargs), returned)
         for storage in (result.untyped_storage() for result in results if result.layout == torch.strided):
-            self._unwritten[storage] = known.name in EMPTIES
-            if known.name in EMPTIES and not returned.is_meta:
+            self._unwritten[storage] = known.is_empty
+            if known.is_empty and not returned.is_meta:
                 with _disable_current_modes():
                     whole_storage(returned, torch.uint8).zero_()
         return returned

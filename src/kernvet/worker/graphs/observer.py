@@ -18,11 +18,10 @@ from kernvet.contracts.comparison import NAN_BYTE
 from kernvet.core.aborts import NotEmulated
 from kernvet.numerics.ops import bind, map_tensors, results_of, signature, tensors_in
 from kernvet.numerics.shadow import Watcher, hide_from_compiler
-from kernvet.tensors.transport import backend_of, is_plain, raw_bytes
+from kernvet.tensors.transport import custom_kernel, is_plain, raw_bytes
 from kernvet.worker.graphs.freed import Loan
 from kernvet.worker.graphs.places import READ, Places, Site, waits
 from kernvet.worker.graphs.snapshot import Strays, is_ordinary
-from kernvet.worker.guards import BLANK
 
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 COPIES = {"copy", "clone", "_to_copy"}  # any may be an upload, which a graph does repeat
@@ -274,9 +273,9 @@ class Observer(Watcher):
         kwargs = kwargs or {}
         if isinstance(func, torch._ops.HigherOrderOperator):
             raise NotEmulated(f"an emulated graph cannot record {func.name()}")
-        if func.namespace not in ("aten", "prims") and (backend := backend_of([*args, *kwargs.values()])):
+        if kernel := custom_kernel(func, args, kwargs):
             with Exits(self), self._inside():  # a custom op, whose Python a replay does not run
-                return func.redispatch(torch._C.DispatchKeySet(backend), *args, **kwargs)
+                return kernel()
         with torch._C.DisableTorchFunction(), launches.profiled(None):
             if not _is_composite(func):
                 return self._op(func, args, kwargs)
@@ -294,7 +293,7 @@ class Observer(Watcher):
 
     def _op(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         known, named, tape = signature(func), bind(func, args, kwargs), self._tape
-        reads = list(tensors_in(list(named.values())))
+        reads = list(tensors_in(named))
         if known.name == "lift_fresh":
             self.strays.made(args[:1])
             if tape:
@@ -313,7 +312,7 @@ class Observer(Watcher):
         returned = func(*args, **kwargs)
         self._place(func, reads, results := results_of(func, named, returned))
         self.strays.made(() if writes else results)
-        if tape and known.name in BLANK and not known.outs:
+        if tape and known.is_empty and not known.outs:
             tape.blank(returned)
         elif tape and results and (known.written or not how):  # what the host has read stays as it is
             self._record(tape, func, args, kwargs, returned)
