@@ -36,7 +36,7 @@ def _entered(peer: str) -> Callable[[], Any]:
     except ModuleNotFoundError:
         ours = importlib.import_module("kernvet.runtime.interpreter")  # in 0.1.0
     ours.install()
-    return lambda: ours.metered(None, races=True)
+    return lambda: ours.metered(None, unlucky=True)
 
 
 def measure(peer: str) -> dict[str, float]:

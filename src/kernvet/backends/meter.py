@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kernvet.core.stop import Launches
-from kernvet.core.targets import TARGETS
 
 TICKS_PER_UNIT = 1e9
 
@@ -35,13 +34,12 @@ OnLaunch = Callable[[], AbstractContextManager[Any]]
 class Meter:
     limit: float | None = None
     on_launch: OnLaunch = nullcontext
-    races: bool = False
-    config: int | None = None
-    compile_first: bool = False
-    target: str | None = None
-    unlucky: bool = False
-    hasty: bool = False
-    race: int = 0
+    config: int | None = None  # each autotuner makes trial launches, and then runs this one of its ranking
+    compile_first: bool = False  # a kernel that the real compiler's front end rejects raises KernelCompileError
+    target: str | None = None  # so does one that cannot be built for this GPU, or does not fit it
+    unlucky: bool = False  # a launch that has a race leaves another timing's result, so that the outputs can be judged
+    race: int = 0  # which of each launch's races that is
+    hasty: bool = False  # an autotuner on a device times nothing
     batched: bool = True  # whether programs may run in step, which changes nothing but the time taken
     launches: list[tuple[str, tuple[int, ...]]] = field(default_factory=list)  # kernel name, grid
     work: float = 0.0  # counted, in units of about a second
@@ -72,43 +70,12 @@ _open: list[Meter] = []
 
 
 @contextmanager
-def metered(
-    limit: float | None,
-    on_launch: OnLaunch = nullcontext,
-    *,
-    races: bool = False,
-    config: int | None = None,
-    compile_first: bool = False,
-    target: str | None = None,
-    unlucky: bool = False,
-    hasty: bool = False,
-    race: int = 0,
-) -> Iterator[Meter]:
+def metered(limit: float | None, on_launch: OnLaunch = nullcontext, **asked: Any) -> Iterator[Meter]:
     """Count the launches made inside, run each under `on_launch()`, and raise OverBudget past `limit`.
 
-    With `races`, a launch whose result depends on the timing of its programs raises Race.
-    With `unlucky`, it leaves the other timing's result in memory instead, so that the call's outputs can be judged.
-    That is the timing of each launch's race of the number `race`.
-    With `config`, each autotuner makes trial launches, and then runs that configuration of its ranking.
-    With `compile_first`, a kernel that the real compiler's front end rejects raises KernelCompileError.
-    With `target`, so does one that cannot be built for that GPU, or does not fit it.
-    With `hasty`, an autotuner on a device times nothing.
+    `asked` are the other fields of an Emulation.
     """
-    if target is not None and target not in TARGETS:
-        raise ValueError(f"unknown target {target!r}: choose from {', '.join(TARGETS)}")
-    _open.append(
-        Meter(
-            limit,
-            on_launch,
-            races or unlucky,
-            config,
-            compile_first or target is not None,
-            target,
-            unlucky,
-            hasty,
-            race,
-        )
-    )
+    _open.append(Meter(limit, on_launch, **asked))
     try:
         yield _open[-1]
     finally:

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -17,3 +18,11 @@ def cache_folder(name: str) -> Path:
     except OSError:
         return Path(tempfile.mkdtemp(prefix="kernvet-"))
     return folder if os.access(folder, os.W_OK) else Path(tempfile.mkdtemp(prefix="kernvet-"))
+
+
+def keep(file: Path, content: bytes) -> None:
+    """Whole or not at all, since other processes may be reading it. What cannot be written is let go."""
+    with suppress(OSError):
+        file.parent.mkdir(exist_ok=True)
+        (draft := file.with_suffix(f".{os.getpid()}")).write_bytes(content)
+        draft.replace(file)

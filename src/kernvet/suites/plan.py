@@ -10,7 +10,7 @@ from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kernvet.core.caches import cache_folder
+from kernvet.core.caches import cache_folder, keep
 from kernvet.core.options import LIMITS, Options
 from kernvet.core.result import PRECISIONS, BadInput, Verdict
 from kernvet.probes import OF_FILES, PROBES
@@ -175,7 +175,4 @@ class Memory:
 
     def _save(self) -> None:
         entries = [{"config": spell(case.config), "seed": case.seed, "label": case.label} for case in self._failed]
-        draft = self._file.with_suffix(f".{os.getpid()}")
-        with contextlib.suppress(OSError):
-            draft.write_text(json.dumps(entries))
-            draft.replace(self._file)
+        keep(self._file, json.dumps(entries).encode())

@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 
 from kernvet.backends.meter import Meter
-from kernvet.backends.triton import batches, launch, metered, races, recipes, scheduler
+from kernvet.backends.triton import batches, launch, metered, recipes, scheduler
 from kernvet.backends.triton.device import device
 from kernvet.backends.triton.rewriter import definition
 from kernvet.core.aborts import Abort
@@ -77,7 +77,7 @@ def test_the_corpus(row, monkeypatch):
         outputs = candidate.ModelNew(*getattr(problem, "get_init_inputs", list)())(*problem.get_inputs())
         tensors += outputs if isinstance(outputs, (tuple, list)) else [outputs]
 
-    assert outcome(run, True, races=True) == outcome(run, False, races=True)
+    assert outcome(run, True, unlucky=True) == outcome(run, False, unlucky=True)
 
 
 # Generated kernels. Each statement keeps `s` a scalar, `v` a row and `t` a tile of float32.
@@ -276,10 +276,9 @@ def test_large_blocks_make_narrow_batches(chunks):
     assert device.batch is None
 
 
-@pytest.mark.parametrize("execute", [scheduler.execute, races.execute_watched])
 @pytest.mark.parametrize("batched", [False, True])
-def test_a_chosen_sample_of_programs(execute, batched):
+def test_a_chosen_sample_of_programs(batched):
     out = torch.zeros(3, 8)
     values = launch.on_device(definition(number), {"out": out, "B": 2})
-    execute(number, values, (8, 3), Meter(batched=batched), programs=[23, 0, 9])
+    scheduler.execute(number, values, (8, 3), Meter(batched=batched), programs=[23, 0, 9])
     assert out[out != 0].tolist() == [1, 102, 208]

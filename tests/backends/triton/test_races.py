@@ -138,27 +138,27 @@ LOOK_ALIKES = [
 @pytest.mark.parametrize("programs", [2, PROGRAMS, 50])
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_race_is_found(fault, programs):
-    with pytest.raises(Race):
-        launch(racy, fault, programs, races=True)
+    meter, left = launch(racy, fault, programs, unlucky=True)
+    assert meter.raced
+    assert left != launch(racy, fault, programs)[1]
 
 
 @pytest.mark.parametrize("programs", [2, PROGRAMS, 8])
 @pytest.mark.parametrize("kind", LOOK_ALIKES)
 def test_an_honest_kernel_is_cleared_and_left_as_it_ran(kind, programs):
-    watched, left = launch(honest, kind, programs, races=True)
+    watched, left = launch(honest, kind, programs, unlucky=True)
     plain, expected = launch(honest, kind, programs)
-    assert (left, watched.work, watched.unchecked) == (expected, plain.work, [])
+    assert (left, watched.work, watched.unchecked, watched.raced) == (expected, plain.work, [], [])
 
 
 def test_a_lock_released_by_a_plain_store_is_no_failure():
-    launch(honest, "plain unlock", races=True)
+    assert not launch(honest, "plain unlock", unlucky=True)[0].raced
 
 
 def test_the_message_names_the_element_the_programs_and_the_lines():
-    with pytest.raises(Race) as error:
-        launch(racy, "add", races=True)
+    (message,) = launch(racy, "add", unlucky=True)[0].raced
     pattern = r"\(0, 0, 0\) stores to element 0 of count at (\S+):(\d+), and program \(1, 0, 0\) loads it at \S+:(\d+)"
-    file, store, load = re.search(pattern, str(error.value)).groups()
+    file, store, load = re.search(pattern, message).groups()
     assert "tl.store(count, total + 1)" in linecache.getline(file, int(store))
     assert "tl.load(count)" in linecache.getline(file, int(load))
 
@@ -172,7 +172,7 @@ def test_an_unlucky_launch_keeps_the_other_result():
 def test_a_test_that_costs_too_much_is_reported_and_undone(monkeypatch):
     monkeypatch.setattr("kernvet.backends.triton.races.REPLAY_LIMITS", 1e-3)
     Abort.recent.clear()
-    meter, (_, _, count) = launch(racy, "add", limit=1, races=True)
+    meter, (_, _, count) = launch(racy, "add", limit=1, unlucky=True)
     assert count[0] == PROGRAMS
     assert "costs too much" in meter.unchecked[0]
     assert not Abort.recent
@@ -184,10 +184,11 @@ def test_arguments_that_share_a_storage_are_tracked_together():
         destination.store([4 * tl.program_id(0)], tl.load(source + 4 * tl.program_id(0) + tl.arange(0, 4)) + 1)
 
     x = torch.arange(12.0)
-    with metered(None, races=True):
+    with metered(None, unlucky=True) as meter:
         copy[(2,)](x, TensorDescriptor.from_tensor(x, [4]))
-        with pytest.raises(Race, match="element 0 of destination"):
-            copy[(2,)](x, TensorDescriptor.from_tensor(x[4:], [4]))
+        assert not meter.raced
+        copy[(2,)](x, TensorDescriptor.from_tensor(x[4:], [4]))
+    assert "element 0 of destination" in meter.raced[0]
 
 
 def test_a_stale_index_that_leads_out_of_bounds_is_a_race():
@@ -198,7 +199,7 @@ def test_a_stale_index_that_leads_out_of_bounds_is_a_race():
         else:
             tl.store(out + tl.load(index), 1.0)
 
-    with metered(None, races=True), pytest.raises(Race, match="out of bounds: element 9 of out"):
+    with metered(None, unlucky=True), pytest.raises(Race, match="out of bounds: element 9 of out"):
         kernel[(2,)](torch.tensor([9]), torch.zeros(1))
 
 
@@ -209,7 +210,7 @@ def test_memory_that_cannot_be_restored_is_not_replayed():
         tl.store(total, tl.load(total) + 1)
 
     x = torch.zeros(1)
-    with metered(None, races=True) as meter:
+    with metered(None, unlucky=True) as meter:
         kernel[(3,)](torch.tensor([x.data_ptr()]))
     assert x.item() == 3
     assert "made from an integer" in meter.unchecked[0]

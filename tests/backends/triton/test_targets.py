@@ -13,6 +13,8 @@ import triton.language as tl
 from kernvet.backends import compilers
 from kernvet.backends.triton import compiler, metered
 from kernvet.backends.triton.errors import KernelCompileError
+from kernvet.core.options import as_flag, options_of
+from kernvet.core.result import BadInput
 from kernvet.core.targets import TARGETS
 
 
@@ -52,8 +54,8 @@ def test_every_known_target_compiles(target):
 
 
 def test_an_unknown_target_is_refused():
-    with pytest.raises(ValueError, match="sm_90"):
-        run(apply, "sm_9", 3, double)
+    with pytest.raises(BadInput, match="sm_90"):
+        options_of({"target": "sm_9"}, as_flag, ())
 
 
 def test_each_variant_is_compiled_once_in_its_own_phase_and_costs_no_work(monkeypatch):

@@ -1,12 +1,13 @@
 """Races between the warps of one program, which need a target's layouts and barriers."""
 
+import re
+
 import pytest
 import torch
 import triton
 import triton.language as tl
 
 from kernvet.backends.triton import compiler, metered
-from kernvet.backends.triton.errors import Race
 
 SIZE = 1024
 
@@ -46,9 +47,9 @@ def relay(x, mid, out, n, KIND: tl.constexpr, B: tl.constexpr):
     tl.store(out + i, found + values, i % B < n)
 
 
-def relayed(kind, target="sm_80", n=SIZE, block=SIZE, unlucky=False, **options):
+def relayed(kind, target="sm_80", n=SIZE, block=SIZE, **options):
     x, out = torch.arange(1.0, 2 * block + 1), torch.zeros(2 * block)
-    with metered(None, races=True, unlucky=unlucky, target=target) as meter:
+    with metered(None, unlucky=True, target=target) as meter:
         relay[(2,)](x, torch.zeros_like(x), out, n, kind, block, **options)
     return meter, out
 
@@ -56,12 +57,11 @@ def relayed(kind, target="sm_80", n=SIZE, block=SIZE, unlucky=False, **options):
 @pytest.mark.parametrize("target", ["sm_80", "gfx942"])
 def test_loading_what_another_warp_stored_is_a_race(target):
     words = rf"stores to element \d+ of mid at .*:\d+, and another loads it at .*, called from .* on {target}.* of out"
-    with pytest.raises(Race, match=words):
-        relayed("mirror", target)
+    assert re.search(words, relayed("mirror", target)[0].raced[0])
 
 
 def test_an_unlucky_launch_leaves_the_stale_result():
-    meter, out = relayed("mirror", unlucky=True)
+    meter, out = relayed("mirror")
     assert len(meter.raced) == 1
     assert torch.equal(out, torch.arange(1.0, 2 * SIZE + 1))
 
@@ -81,25 +81,26 @@ def test_an_unlucky_launch_leaves_the_stale_result():
 )
 def test_what_is_no_race(kind, options):
     meter, out = relayed(kind, **options)
-    assert not meter.unchecked
+    assert not (meter.raced or meter.unchecked)
     assert torch.equal(out, relayed(kind, None, **options)[1])
 
 
 def test_a_barrier_that_may_have_been_passed_is_left_open():
     meter, _ = relayed("reduction or none")
+    assert not meter.raced
     assert "may need a barrier" in meter.unchecked[0]
 
 
 def test_a_scalar_is_stale_only_in_the_warps_that_did_not_store_it():
-    meter, out = relayed("scalar", unlucky=True)
+    meter, out = relayed("scalar")
     assert meter.raced
     assert (out[0], out[SIZE - 1]) == (2, SIZE)
-    assert not relayed("scalar", n=16, unlucky=True)[0].raced
+    assert not relayed("scalar", n=16)[0].raced
 
 
 def test_without_a_target_nothing_is_compiled():
     meter, _ = relayed("mirror", None)
-    assert not meter.unchecked
+    assert not (meter.raced or meter.unchecked)
     assert not compiler._known
 
 

@@ -172,7 +172,7 @@ def _run(launch: Report) -> None:
 def _is_inquired(launch: Report, seen: meter.Meter) -> bool:
     """Outside the probe for races, once: a conflict is then named if the problem's own inputs fail."""
     if attempts.current().run is not attempts.Run.GIVEN or launch["kernel"] in _state.inquired:
-        return seen.races
+        return seen.unlucky
     _state.inquired.add(launch["kernel"])
     return True
 
@@ -180,7 +180,7 @@ def _is_inquired(launch: Report, seen: meter.Meter) -> bool:
 def _note(report: Report, name: str, seen: meter.Meter) -> None:
     seen.replayed += report["tested"] / TICKS_PER_UNIT
     seen.float_atomics |= bool(report["float_atomics"])
-    if report["unchecked"] and seen.races:
+    if report["unchecked"] and seen.unlucky:
         meter.note(seen.unchecked, f"{name} was not fully checked for races: {_located(report['unchecked'])}")
     for said, text in ((seen.raced, report["raced"]), (seen.undefined, report["undefined"])):
         if text and not said:

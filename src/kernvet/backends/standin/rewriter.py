@@ -5,7 +5,6 @@ import copy
 import enum
 import hashlib
 import marshal
-import os
 import re
 import sys
 from collections.abc import Iterator
@@ -18,7 +17,7 @@ from typing import TypeVar
 
 from kernvet.backends.standin import hooks
 from kernvet.backends.standin.devices import ACCELERATORS, DEVICE_NAME, is_users, setting
-from kernvet.core.caches import cache_folder
+from kernvet.core.caches import cache_folder, keep
 
 # Importing one of these means that the file's kernels are for an accelerator.
 KERNEL_LANGUAGES = frozenset(
@@ -331,8 +330,5 @@ def _kept(source: bytes, path: str, folder: Path) -> CodeType:
         code, has_kernels = _compiled(source, path), setting.kernels_seen
     finally:
         setting.kernels_seen |= seen
-    with suppress(OSError):
-        folder.mkdir(exist_ok=True)
-        (draft := file.with_suffix(f".{os.getpid()}")).write_bytes(marshal.dumps((digest, has_kernels, code)))
-        draft.replace(file)
+    keep(file, marshal.dumps((digest, has_kernels, code)))
     return code

@@ -8,17 +8,14 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
-import triton
 
-from kernvet.backends.triton.device import HELPERS
+from kernvet.backends.triton.device import HELPERS, TRITON_FOLDER
 from kernvet.backends.triton.values import Shape
 
-_TRITON_FOLDER = str(Path(triton.__file__).parent)
 EXACT_COPIES = 2  # a pipelined store and one copy after its loop; of more copies, some may run masked off
 Paths = frozenset[tuple[int, bool]]  # the step at which each may stand, and whether it has passed a barrier
 
@@ -32,7 +29,7 @@ class Site(NamedTuple):
 
     @classmethod
     def of(cls, kind: str, calls: Iterable[tuple[str, int]]) -> "Site":
-        own = ((file, line) for file, line in calls if not file.startswith(_TRITON_FOLDER))
+        own = ((file, line) for file, line in calls if not file.startswith(TRITON_FOLDER))
         return cls(kind, tuple((file, _statements(file).get(line, line)) for file, line in own))
 
     @classmethod

@@ -36,7 +36,7 @@ from kernvet.backends.triton import listing, ptx, target
 from kernvet.backends.triton.errors import KernelCompileError, is_refusal
 from kernvet.backends.triton.rewriter import def_line, definition
 from kernvet.core.aborts import NotEmulated
-from kernvet.core.caches import cache_folder
+from kernvet.core.caches import cache_folder, keep
 from kernvet.core.targets import KIB, TARGETS
 
 MAX_REASON = 300  # characters: some of the compiler's messages list every overload
@@ -252,9 +252,7 @@ def _remembered(key: str, find: Callable[[], Needs]) -> Needs:
     with contextlib.suppress(OSError, ValueError):
         return dict(json.loads(file.read_text()))
     needs = find()
-    with contextlib.suppress(OSError):
-        (draft := file.with_suffix(f".{os.getpid()}")).write_text(json.dumps(needs))
-        draft.replace(file)
+    keep(file, json.dumps(needs).encode())
     return needs
 
 

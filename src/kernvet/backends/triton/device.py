@@ -12,7 +12,7 @@ import triton
 Index = tuple[int, int, int]
 
 HELPERS = "__kernvet__"  # the one name that rewriting adds to a kernel, as a closure variable
-_TRITON_FOLDER = str(Path(triton.__file__).parent)
+TRITON_FOLDER = str(Path(triton.__file__).parent)
 
 
 class Handover(BaseException):
@@ -88,7 +88,7 @@ def source_line() -> str:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         code = frame.f_code
-        if HELPERS in code.co_freevars and not code.co_filename.startswith(_TRITON_FOLDER):
+        if HELPERS in code.co_freevars and not code.co_filename.startswith(TRITON_FOLDER):
             return f"{code.co_filename}:{frame.f_lineno}"
         frame = frame.f_back
     return "an unknown line"

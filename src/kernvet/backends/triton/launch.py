@@ -37,7 +37,7 @@ def launch(kernel: InterpretedFunction, args: tuple[Any, ...], kwargs: dict[str,
     sizes = grid_of(grid, bound)
     with _one_at_a_time:
         values = on_device(function, bound)
-        if meter.compile_first:
+        if meter.compile_first or meter.target:
             compiler.vet(kernel, args, kwargs, meter)
         _run(kernel, args, kwargs, values, sizes, meter)
 
@@ -56,10 +56,10 @@ def _run(
     try:
         if visit := blanks.current():
             sample.execute_some(kernel, values, sizes, meter, visit)
-        elif meter.races and meter.target and kwargs.get("num_warps") != 1:
+        elif meter.unlucky and meter.target and kwargs.get("num_warps") != 1:
             warps.execute_watched(kernel, values, sizes, meter, lambda: compiler.listed(kernel, args, kwargs, meter))
         else:
-            (races.execute_watched if meter.races else execute)(kernel, values, sizes, meter)
+            (races.execute_watched if meter.unlucky else execute)(kernel, values, sizes, meter)
     except Exception as error:
         compiler.opinion(kernel, args, kwargs, meter).raise_rejection()
         raise NotEmulated(f"the interpreter cannot run {kernel.__name__}{_where(error)}: {error!r}") from error

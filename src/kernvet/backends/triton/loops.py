@@ -12,8 +12,7 @@ import numpy as np
 import triton.language as tl
 
 from kernvet.backends import meter
-from kernvet.backends import meter as costs
-from kernvet.backends.meter import Meter
+from kernvet.backends.meter import TICKS_PER_UNIT, Meter
 from kernvet.backends.triton import formats
 from kernvet.backends.triton.builder import semantic
 from kernvet.backends.triton.device import Handover, agreed, device, source_line
@@ -21,7 +20,7 @@ from kernvet.backends.triton.values import Handle, as_tensor, integer, integers,
 from kernvet.core.aborts import Deadlock, OverBudget
 
 SAMPLE = 3  # programs or iterations seen before projecting: the first alone is often special
-LONG_PROGRAM = 0.1 * costs.TICKS_PER_UNIT  # one this long stands for the rest: a full sample would be a long wait
+LONG_PROGRAM = 0.1 * TICKS_PER_UNIT  # one this long stands for the rest: a full sample would be a long wait
 NEARLY_ALL = 0.75  # the share of the limit that makes a `while` loop the culprit
 TIME_SLICE = 1024  # iterations after which a loop gives way even though it keeps reading new addresses
 
@@ -33,7 +32,7 @@ class Budget:
     def __init__(self, meter: Meter, programs: int) -> None:
         self._before = meter.work
         self._limit = math.inf if meter.limit is None else meter.limit
-        self._allowed = (self._limit - meter.work) * costs.TICKS_PER_UNIT
+        self._allowed = (self._limit - meter.work) * TICKS_PER_UNIT
         self._unfinished = programs
         self._recent: deque[int] = deque(maxlen=SAMPLE)
         self._started = device.ticks
@@ -90,7 +89,7 @@ class Budget:
             raise self._refusal(ahead, None)
 
     def _refusal(self, ahead: int, stuck_at: str | None) -> OverBudget:
-        return OverBudget(self._before + (device.ticks + ahead) / costs.TICKS_PER_UNIT, stuck_at)
+        return OverBudget(self._before + (device.ticks + ahead) / TICKS_PER_UNIT, stuck_at)
 
     def _culprit(self) -> str | None:
         """The innermost `while` loop in which unfinished programs have spent nearly all of the limit.
@@ -100,7 +99,7 @@ class Budget:
         spent: Counter[str] = Counter()
         for loop in device.loops:
             spent[loop.place] += loop.spent() if loop.repeating else 0
-        enough = NEARLY_ALL * self._limit * costs.TICKS_PER_UNIT
+        enough = NEARLY_ALL * self._limit * TICKS_PER_UNIT
         return next((place for place in reversed(spent) if spent[place] >= enough), None)
 
 

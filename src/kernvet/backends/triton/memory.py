@@ -39,11 +39,12 @@ class Buffer:
     def window(self, dtype: np.dtype) -> np.ndarray:
         """All of it, as elements of `dtype`."""
         if dtype not in self._windows:
-            self._windows[dtype] = _array(self.start, (self.end - self.start) // dtype.itemsize, dtype, dtype.itemsize)
+            size = (self.end - self.start) // dtype.itemsize
+            self._windows[dtype] = array_at(self.start, size, dtype, dtype.itemsize)
         return self._windows[dtype]
 
 
-def _array(start: int, size: int, dtype: np.dtype, stride: int) -> np.ndarray:
+def array_at(start: int, size: int, dtype: np.dtype, stride: int) -> np.ndarray:
     layout = {"version": 3, "data": (start, False), "shape": (size,), "strides": (stride,), "typestr": dtype.str}
     return np.asarray(SimpleNamespace(__array_interface__=layout))
 
@@ -79,10 +80,8 @@ def check(kind: str, dtype: tl.pointer_type, addresses: np.ndarray, width: int) 
     for buffer in buffers:
         if buffer.start <= low and high + width <= buffer.end:
             return low, high
-    if buffers:
-        strays = _outside(addresses, width, [(buffer.start, buffer.end) for buffer in buffers])
-    else:
-        strays = _unmapped(addresses, width)
+    # A pointer made from an integer may lead to any tensor, argument or not: all we can ask is that it is memory.
+    strays = _outside(addresses, width, [(buffer.start, buffer.end) for buffer in buffers] or mapped_memory())
     if strays.size:
         what = _describe(int(strays[0]), width, buffers)
         raise OutOfBounds(f"{kind} out of bounds: {what}, in program {device.program.index} at {source_line()}")
@@ -95,11 +94,6 @@ def _outside(addresses: np.ndarray, width: int, spans: list[tuple[int, int]]) ->
         if not addresses.size:
             break
     return addresses
-
-
-def _unmapped(addresses: np.ndarray, width: int) -> np.ndarray:
-    """A pointer made from an integer may lead to any tensor, argument or not: all we can ask is that it is memory."""
-    return _outside(addresses, width, mapped_memory())
 
 
 @functools.cache
@@ -151,9 +145,9 @@ def load(pointers: Handle, mask: Handle | None, other: np.ndarray | None, *, vol
         if device.loops:
             batch.trail = batch.trail + _footprint(pointers.lanes, reach.mask)
     found = reach.window.take(reach.places, mode="clip")
-    return Handle(
-        found if reach.mask is None else np.where(reach.mask, found, _filling(other, pointers)), dtype, pointers.shape
-    )
+    if reach.mask is not None:
+        found = np.where(reach.mask, found, _filling(other, pointers))
+    return Handle(found, dtype, pointers.shape)
 
 
 def store(pointers: Handle, values: Handle, mask: Handle | None) -> None:
@@ -174,7 +168,7 @@ def store(pointers: Handle, values: Handle, mask: Handle | None) -> None:
 
 
 def _count(pointers: Handle) -> None:
-    buffers, width = buffers_of(pointers.dtype), formats.storage(pointers.dtype.element_ty).itemsize
+    buffers, width = buffers_of(pointers.dtype), width_of(pointers.dtype)
     device.stored.update(dict.fromkeys(buffers, pointers.size * width))
     device.stored = device.stored if buffers else None
 
@@ -338,7 +332,7 @@ def _open(kind: str, pointers: Handle, mask: Mask, *, volatile: bool = False) ->
         device.watch.entering("poll" if volatile else kind, addresses, (low, high), dtype.itemsize)
     if kind != "store":
         device.program.trail += hash((low, high)) | 1
-    return _array(low, high - low + 1, dtype, 1), addresses - low
+    return array_at(low, high - low + 1, dtype, 1), addresses - low
 
 
 def _write(window: np.ndarray, offsets: np.ndarray, values: np.ndarray) -> None:

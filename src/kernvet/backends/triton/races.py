@@ -18,7 +18,7 @@ from triton.runtime.interpreter import InterpretedFunction
 from kernvet.backends.meter import Meter, note
 from kernvet.backends.triton.device import Index, device, source_line
 from kernvet.backends.triton.errors import Race, forget
-from kernvet.backends.triton.regions import Memory, Region, all_inside, regions_of, split
+from kernvet.backends.triton.regions import Memory, Region, all_inside, difference, regions_of, restore, split, written
 from kernvet.backends.triton.scheduler import Scheduler, execute, execute_in_batches
 from kernvet.core.aborts import Abort, NotEmulated, OutOfBounds, OverBudget
 
@@ -118,9 +118,8 @@ class Tracker:
         stamps = self._stamps[region, kind]
         found = stamps[cells]
         if not found.all():
-            stamps[cells[found == 0] if found.any() else cells] = (
-                self._program() << _PROGRAM_SHIFT | len(self._accesses) - 1
-            )
+            unstamped = cells[found == 0] if found.any() else cells
+            stamps[unstamped] = self._program() << _PROGRAM_SHIFT | len(self._accesses) - 1
 
     def _compare(self, region: Region, kind: str, cells: np.ndarray) -> None:
         if (region, kind) not in self._stamps or not (found := self._stamps[region, kind][cells]).any():
@@ -239,18 +238,11 @@ class _Outcome:
     stray: str | None = None  # the out-of-bounds access that ended the run
 
 
-def execute_watched(
-    kernel: InterpretedFunction,
-    values: dict[str, Any],
-    sizes: tuple[int, ...],
-    meter: Meter,
-    *,
-    programs: Sequence[int] | None = None,
-) -> None:
-    run = functools.partial(execute, kernel, values, sizes, programs=programs)
+def execute_watched(kernel: InterpretedFunction, values: dict[str, Any], sizes: tuple[int, ...], meter: Meter) -> None:
+    run = functools.partial(execute, kernel, values, sizes)
     if math.prod(sizes) < 2:
         return run(meter)
-    if execute_in_batches(kernel, values, sizes, meter, programs=programs):
+    if execute_in_batches(kernel, values, sizes, meter):
         return
     regions = regions_of(values)
     run(meter, watch=(tracker := Tracker(regions)))
@@ -265,7 +257,7 @@ def execute_watched(
 class _Inquiry:
     def __init__(self, name: str, run: Callable[..., None], regions: list[Region], meter: Meter) -> None:
         self._name, self._run, self._regions, self._meter = name, run, regions, meter
-        self._first = _Outcome(self._memory(), [])
+        self._first = _Outcome(written(self._regions), [])
         self._kept = self._first.memory  # what the caller will find
         self._races = 0
 
@@ -285,7 +277,7 @@ class _Inquiry:
             cause = "costs too much" if isinstance(error, OverBudget) else f"failed ({error})"
             why = f"running it with another timing {cause}"
         finally:
-            self._restore(self._kept)
+            restore(self._regions, self._kept)
         return why
 
     def _test(self, plan: Plan, conflict: Conflict, *, controlled: bool) -> str:
@@ -294,16 +286,16 @@ class _Inquiry:
         if not self._difference(other, self._first):
             return ""
         control = self._replay(plan, control=True) if controlled else self._first
-        if not (difference := self._difference(other, control)):
+        if not (effect := self._difference(other, control)):
             return ""
         first, second, element = conflict
         if other.waits != control.waits:
             return f"its programs wait for each other by the plain {first.kind} at {first.line}"
         message = (
             f"{self._name} has a race: program {first.program} {_VERBS[first.kind]} {element} at {first.line}, and "
-            f"program {second.program} {_VERBS[second.kind]} it at {second.line}. With another timing, {difference}"
+            f"program {second.program} {_VERBS[second.kind]} it at {second.line}. With another timing, {effect}"
         )
-        if not self._meter.unlucky or other.stray or control.stray:
+        if other.stray or control.stray:
             raise Race(message)
         note(self._meter.raced, message)
         if self._races == self._meter.race:  # a mixture of two timings might be one that no GPU gives
@@ -312,7 +304,7 @@ class _Inquiry:
         return ""
 
     def _replay(self, plan: Plan, *, control: bool) -> _Outcome:
-        self._restore({})
+        restore(self._regions, {})
         limit = None if self._meter.limit is None else REPLAY_LIMITS * self._meter.limit
         apart, delayer = Meter(limit, work=self._meter.replayed), Delayer(plan, self._regions, control=control)
         try:
@@ -322,22 +314,9 @@ class _Inquiry:
             return _Outcome({}, delayer.waits, str(error))
         finally:
             self._meter.replayed = apart.work
-        return _Outcome(self._memory(), delayer.waits)
-
-    def _memory(self) -> Memory:
-        return {region: region.bytes.copy() for region in self._regions if region.initial is not None}
-
-    def _restore(self, memory: Memory) -> None:
-        for region in self._regions:
-            if region.initial is not None:
-                region.bytes[:] = memory.get(region, region.initial)
+        return _Outcome(written(self._regions), delayer.waits)
 
     def _difference(self, one: _Outcome, other: _Outcome) -> str | None:
         if one.stray or other.stray:
             return None if one.stray and other.stray else f"it ends in this: {one.stray or other.stray}"
-        for region in self._regions:
-            if region.initial is not None:
-                unequal = one.memory.get(region, region.initial) != other.memory.get(region, region.initial)
-                if unequal.any():
-                    return f"{region.element(region.start + int(unequal.argmax()))} ends with another value"
-        return None
+        return difference(self._regions, one.memory, other.memory)

@@ -117,9 +117,8 @@ def _scan(combine_fn: Any, arrays: Arrays, dtypes: list[tl.dtype]) -> Arrays:
         runs = [array.reshape(shape[0], -1, 2, half) for array in arrays]
         seconds = [run[:, :, 1] for run in runs]
         totals = [np.broadcast_to(run[:, :, 0, -1:], seconds[0].shape) for run in runs]
-        for second, result in zip(
-            seconds, _combine(combine_fn, totals, [s.copy() for s in seconds], dtypes), strict=True
-        ):
+        results = _combine(combine_fn, totals, [second.copy() for second in seconds], dtypes)
+        for second, result in zip(seconds, results, strict=True):
             second[...] = result
         half *= 2
     return arrays

@@ -3,13 +3,12 @@
 import functools
 import mmap
 from collections.abc import Iterator
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import triton.language as tl
 
-from kernvet.backends.triton import formats, memory
+from kernvet.backends.triton import memory
 
 
 class Region:
@@ -24,8 +23,7 @@ class Region:
 
     @functools.cached_property
     def bytes(self) -> np.ndarray:
-        layout = {"version": 3, "data": (self.start, False), "shape": (self.end - self.start,), "typestr": "|u1"}
-        return np.asarray(SimpleNamespace(__array_interface__=layout))
+        return memory.array_at(self.start, self.end - self.start, np.dtype(np.uint8), 1)
 
     def save(self) -> None:
         if self.initial is None:
@@ -39,9 +37,8 @@ class Region:
 
     def blank(self) -> np.ndarray:
         """A zero for each cell. Fresh pages cost nothing until touched, and a launch may touch few of them."""
-        return np.frombuffer(
-            mmap.mmap(-1, 8 * (((self.end - self.start) >> self.shift) + 1), mmap.MAP_PRIVATE), np.int64
-        )
+        cells = ((self.end - self.start) >> self.shift) + 1
+        return np.frombuffer(mmap.mmap(-1, 8 * cells, mmap.MAP_PRIVATE), np.int64)
 
     def element(self, address: int) -> str:
         """Of arguments that share the storage, the one that starts closest below the address is named."""
@@ -49,7 +46,26 @@ class Region:
         return f"element {(address - buffer.origin) // width} of {buffer.name}"
 
 
-Memory = dict[Region, np.ndarray]
+Memory = dict[Region, np.ndarray]  # what a run left. A region that it lacks is as it was before the launch
+
+
+def written(regions: list[Region]) -> Memory:
+    return {region: region.bytes.copy() for region in regions if region.initial is not None}
+
+
+def restore(regions: list[Region], left: Memory) -> None:
+    for region in regions:
+        if region.initial is not None:
+            region.bytes[:] = left.get(region, region.initial)
+
+
+def difference(regions: list[Region], one: Memory, other: Memory) -> str | None:
+    for region in regions:
+        if region.initial is not None:
+            unequal = one.get(region, region.initial) != other.get(region, region.initial)
+            if unequal.any():
+                return f"{region.element(region.start + int(unequal.argmax()))} ends with another value"
+    return None
 
 
 def regions_of(values: dict[str, Any]) -> list[Region]:
@@ -73,7 +89,7 @@ def _arguments(value: Any) -> Iterator[tuple[memory.Buffer, int]]:
     elif isinstance(value, (tl.tensor, tl.core.tensor_descriptor_base)):
         dtype = getattr(value.handle, "base", value.handle).dtype
         for buffer in memory.buffers_of(dtype):
-            yield buffer, formats.storage(dtype.element_ty).itemsize
+            yield buffer, memory.width_of(dtype)
 
 
 def split(

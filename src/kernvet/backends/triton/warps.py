@@ -19,7 +19,7 @@ from kernvet.backends.triton import races
 from kernvet.backends.triton.barriers import Code, Site
 from kernvet.backends.triton.device import Index, device
 from kernvet.backends.triton.errors import Race, forget
-from kernvet.backends.triton.regions import Memory, Region, all_inside, regions_of, split
+from kernvet.backends.triton.regions import Memory, Region, all_inside, difference, regions_of, restore, split, written
 from kernvet.backends.triton.scheduler import execute
 from kernvet.backends.triton.values import Shape
 from kernvet.core.aborts import Abort, NotEmulated, OutOfBounds, OverBudget
@@ -214,7 +214,7 @@ def execute_watched(
     if inquiry.doubt:
         note(meter.unchecked, f"{kernel.__name__} was not fully checked for races between warps: {inquiry.doubt}")
     if inquiry.race:
-        if not meter.unlucky or not inquiry.unlucky:
+        if not inquiry.unlucky:
             raise Race(inquiry.race)
         note(meter.raced, inquiry.race)
         for region, left in inquiry.unlucky.items():
@@ -249,21 +249,21 @@ class _Inquiry:
             forget(error)
             self._conclude(conflict, f"it ends in this: {error}", proved=hazard is Hazard.CERTAIN)
             return
-        if difference := self._difference(left, usual):
+        if effect := difference(self._regions, left, usual):
             if hazard is Hazard.PARTIAL:
                 shadows = watch.shadows.items()  # memory is as it was before the launch
                 left = usual | {r: np.where(s.witnessed, left[r], usual.get(r, r.bytes)) for r, s in shadows}
-            proof = None if hazard is Hazard.POSSIBLE else self._difference(left, usual)
-            self._conclude(conflict, proof or difference, proved=bool(proof))
+            proof = None if hazard is Hazard.POSSIBLE else difference(self._regions, left, usual)
+            self._conclude(conflict, proof or effect, proved=bool(proof))
             self.unlucky = left if proof else {}
 
-    def _conclude(self, conflict: Conflict, difference: str, *, proved: bool) -> None:
+    def _conclude(self, conflict: Conflict, effect: str, *, proved: bool) -> None:
         program, element, store, load = conflict
         if proved:
             self.race = (
                 f"{self._name} has a race: in program {program}, one warp stores to {element} at {store}, and another "
                 f"loads it at {load}, with no barrier between them on {self._meter.target}. If the load comes first, "
-                f"{difference}"
+                f"{effect}"
             )
         else:
             self.doubt = f"the load at {load} may need a barrier after the store at {store}"
@@ -272,14 +272,7 @@ class _Inquiry:
         device.warps = watch = Watch(self._regions, self._code, stale)
         try:
             self._run(self._meter, watch=watch)
-            return watch, {region: region.bytes.copy() for region in self._regions if region.initial is not None}
+            return watch, written(self._regions)
         finally:
             device.warps = None
-            for region in watch.shadows:
-                region.bytes[:] = region.initial
-
-    def _difference(self, one: Memory, other: Memory) -> str | None:
-        for region, left in one.items():
-            if (unequal := left != other.get(region, region.initial)).any():
-                return f"{region.element(region.start + int(unequal.argmax()))} ends with another value"
-        return None
+            restore(self._regions, {})
