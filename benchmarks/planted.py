@@ -20,7 +20,8 @@ from planting.spaces import SPACES, uniform
 
 from kernvet.space.blame import causes
 from kernvet.space.config import Config
-from kernvet.space.shrink import shrink
+from kernvet.space.moves import Moves
+from kernvet.space.shrink import Ledger, Shrinker
 
 WITHIN = (16, 64, 128, MOST)
 POOL = 1500  # configs of each kind, weighted and uniform, on which conditions are compared
@@ -36,14 +37,15 @@ def measure(fault: Planted, seed: int, plans: dict[str, list[Config]]) -> dict[s
     if at is None:
         return row
     best, start = minimal(fault), configs[at - 1]
-    shrunk = shrink(fault.space, start, fault.run, budget=BUDGET, seen={start: "wrong"})
+    shrinker = Shrinker(Moves(fault.space, [start]), Ledger({start: "wrong"}, fault.run, BUDGET), start)
+    shrinker.finish()
     seen = {config: fault.run(config) for config in configs[: max(at, CASES)]}
     runs: list[Config] = []
     found = causes(fault.space, seen, lambda config: runs.append(config) or fault.run(config), budget=BUDGET)
     row |= {"grade": grade(fault, found), "blame runs": len(runs), "said": "; ".join(map(str, found))}
     if peer_result is not None:
         row["shrinking"] = {
-            "kernvet shrink": (shrunk.runs, shrunk.config == best),
+            "kernvet shrink": (shrinker.ledger.runs, shrinker.best == best),
             "kernvet causes, condition included": (len(runs), any(cause.smallest == best for cause in found)),
             "Hypothesis": (peer_runs, peer_result == best),
         }

@@ -1,5 +1,6 @@
 import itertools
 import random
+from types import SimpleNamespace
 
 import pytest
 
@@ -7,7 +8,8 @@ from kernvet.core.result import BadInput
 from kernvet.space.blame import UNKNOWN
 from kernvet.space.config import Config
 from kernvet.space.knobs import Choice, Float, Int, Lengths
-from kernvet.space.shrink import shrink
+from kernvet.space.moves import Moves
+from kernvet.space.shrink import Ledger, Shrinker
 from kernvet.space.space import Space
 
 VALUES = {"a": [False, True], "b": ["x", "y", "z"], "c": [1, 2, 3, 4, 5, 6], "d": [False, True], "e": [1, 2, 3, 4]}
@@ -23,7 +25,11 @@ def allowed(c):
 def shrunk(space, start, fault, budget=500):
     """Shrinks, and checks what every caller relies on."""
     start, runs = Config(start), []
-    result = shrink(space, start, lambda c: runs.append(c) or fault(c) or None, budget=budget)
+    ledger = Ledger({}, lambda c: runs.append(c) or fault(c) or None, budget)
+    ledger.ask(start)
+    shrinker = Shrinker(Moves(space, [start]), ledger, start)
+    finished = shrinker.finish()
+    result = SimpleNamespace(config=shrinker.best, fault=shrinker.fault, runs=ledger.runs, cut_short=not finished)
     assert len(set(runs)) == len(runs) == result.runs <= budget
     assert all(rule.function(config) for rule in space.rules for config in runs)
     assert result.config in runs
@@ -100,20 +106,10 @@ def test_every_budget_is_kept_and_its_end_is_told():
 
 
 def test_what_was_seen_is_not_run_again():
-    result = shrink(FREE, EVERY[-1], pytest.fail, budget=0, seen=dict.fromkeys(EVERY, "wrong"))
-    assert (result.config, result.cut_short) == (EVERY[0], False)
+    shrinker = Shrinker(Moves(FREE, EVERY), Ledger(dict.fromkeys(EVERY, "wrong"), pytest.fail, 0), EVERY[-1])
+    assert (shrinker.finish(), shrinker.best) == (True, EVERY[0])
 
 
-@pytest.mark.parametrize(
-    ("config", "fault", "budget", "words"),
-    [
-        (EVERY[5], None, 9, "nothing to shrink"),
-        (EVERY[5], UNKNOWN, 9, "nothing to shrink"),
-        (EVERY[5], "wrong", 0, "budget of 0"),
-        (EVERY[5], "wrong", -1, "cannot be -1"),
-        (Config({"a": True}), "wrong", 9, "not a config of this space"),
-    ],
-)
-def test_bad_input_is_named(config, fault, budget, words):
-    with pytest.raises(BadInput, match=words):
-        shrink(FREE, config, lambda c: fault, budget=budget)
+def test_a_negative_budget_is_named():
+    with pytest.raises(BadInput, match="cannot be -1"):
+        Ledger({}, pytest.fail, -1)

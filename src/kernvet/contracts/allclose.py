@@ -9,7 +9,7 @@ from kernvet.contracts import diagnosis
 from kernvet.contracts.close import HUGE, worst_index
 from kernvet.contracts.comparison import KERNELBENCH_FULL, KERNELBENCH_HALF, Comparison, Standing
 from kernvet.core.result import Mismatch
-from kernvet.numerics.formats import as_real, equal_or_nan, finite_part, widest
+from kernvet.numerics.formats import as_real, equal_or_nan, finite_part, is_inexact, widest
 
 CHUNK = 2**20  # elements: allclose makes several temporaries of its operands' size
 
@@ -20,7 +20,7 @@ def compare(
     given = atol, rtol
     worst, found, zeros_pass = 0.0, [], True
     for name, own in expected.items():
-        strict = exact_integers and is_integer(own)
+        strict = exact_integers and not is_inexact(own)
         (atol, rtol), basis = ((0.0, 0.0), "integers must be equal") if strict else (given, "--atol and --rtol")
         # Hashes, say, have more bits than float64.
         share = (actual[name] != own).double() * HUGE if strict else _share(actual[name], own, atol, rtol)
@@ -34,10 +34,6 @@ def compare(
             found.append(diagnosis.against_values(plain, actual[name], as_real(own), _limit(own, atol, rtol)))
     notes = ("an output of all zeros would also pass this --atol and --rtol",) if zeros_pass and not found else ()
     return Comparison(Standing.OUTSIDE if found else Standing.INSIDE, worst, tuple(found), notes=notes)
-
-
-def is_integer(tensor: Tensor) -> bool:
-    return not (tensor.is_floating_point() or tensor.is_complex())
 
 
 def _limit(expected: Tensor, atol: float, rtol: float) -> Tensor:

@@ -8,6 +8,7 @@ while a last place doubles at each power of two. So the error is fitted with bot
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -112,7 +113,7 @@ def mismatch(name: str, sample: Sample, actual: Tensor, direction: str) -> Misma
     values = actual.take(sample.where).double()
     errors = (values - sample.exact).abs() / sample.place
     at = int((errors * (errors < 1)).argmax())
-    index = tuple(int(i) for i in torch.unravel_index(sample.where[at], actual.shape))
+    index = tuple(map(int, numpy.unravel_index(int(sample.where[at]), actual.shape)))
     message = (
         f"is rounded to {dtype_name(sample.dtype)} {direction}, and not to nearest: "
         f"{len(values):,} sampled elements lean that way by half a last place"

@@ -67,7 +67,7 @@ class _Plain:
         if not (low >= -HUGE and high <= HUGE):
             return None
         flat = z.reshape(-1)
-        together = _together(flat, self._exact.sign().flatten() if self._signs is None else self._signs, len(flat))
+        together = all_together(flat, self._exact.sign().flatten() if self._signs is None else self._signs, len(flat))
         worst = max(abs(low), abs(high)) / MAX_Z
         return Score(*max((worst, "max"), together), torch.as_tensor(z, device=actual.device), together[0])
 
@@ -96,11 +96,11 @@ def score(band: Band, actual: Tensor, exact_bits: Tensor | None = None) -> Score
     if band.discrete:
         return Score(worst, "max", z, worst)
     judged, flat = int((is_finite(band.exact) & ~unjudged).count_nonzero()), z.flatten()
-    together = _together(flat, finite_part(band.exact).sign().flatten(), judged)
+    together = all_together(flat, finite_part(band.exact).sign().flatten(), judged)
     return Score(*max((worst, "max"), together), z, together[0])
 
 
-def _together(z: Any, signs: Any, judged: int) -> tuple[float, str]:
+def all_together(z: Any, signs: Any, judged: int) -> tuple[float, str]:
     """Both are flat, and torch's or numpy's. `signs` are those of the exact values."""
     count = max(1, judged)
     slack = FEW_ELEMENTS / math.sqrt(count)
@@ -136,11 +136,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def worst_index(badness: Tensor) -> tuple[int, ...]:
-    rest, index = int(badness.argmax()), []
-    for length in reversed(badness.shape):
-        rest, position = divmod(rest, length)
-        index.append(position)
-    return tuple(reversed(index))
+    return tuple(map(int, numpy.unravel_index(int(badness.argmax()), badness.shape)))
 
 
 def mismatch(name: str, band: Band, actual: Tensor, score: Score, allowance: float) -> Mismatch:
@@ -156,14 +152,14 @@ def mismatch(name: str, band: Band, actual: Tensor, score: Score, allowance: flo
     elif score.z.abs().max() > MAX_Z * allowance:
         message = f"{count} wrong"
     else:
-        message = _all_together(band, values, score)
+        message = _of_the_whole(band, values, score)
         allowed *= (RMS_Z if score.test == "rms" else BIAS_Z) / MAX_Z
         basis += ", on average"
     basis = "every honest rounding gives this value" if band.discrete and not allowed else basis
     return Mismatch(name, message, index, float(band.exact[index]), float(values[index]), allowed, basis)
 
 
-def _all_together(band: Band, values: Tensor, score: Score) -> str:
+def _of_the_whole(band: Band, values: Tensor, score: Score) -> str:
     relative = float(finite_part(values - band.exact).norm() / finite_part(band.exact).norm())
     how = "are larger than rounding explains" if score.test == "rms" else "lean one way"
     return (

@@ -22,6 +22,8 @@ LARGEST_TILE = 128  # a kernel may rightly assume that the batch fills whole til
 WHOLE_GROUPS = 8 * LARGEST_TILE  # or groups of them, as in a grouped product; a smaller batch then leaves tiles out
 GROSS = 10.0  # allowances: so far out, an error is no chance, however many draws there were
 COARSEST_BIAS = 0.1  # in a probability: a sample that shows none below this earns no pass
+OF_THE_PROCESS = (Verdict.CRASH, Verdict.HANG, Verdict.ERROR)  # no tolerance bears on these
+CLEARLY = 2.0  # tolerances from the exact value, which the reference itself may miss by one
 STOPS = {
     StopKind.RAISED: Verdict.ERROR,
     StopKind.DIED: Verdict.CRASH,
@@ -616,10 +618,10 @@ def as_declared(result: Result, known: Sequence[tuple[str, str]], run: Options) 
     return replace(result, now_passes=passes, notes=(*result.notes, *notes))
 
 
-def of_a_suite(verdicts: Iterable[Verdict]) -> Verdict:
-    """One that was skipped whole has shown nothing."""
-    found = worst(verdicts)
-    return Verdict.INCONCLUSIVE if found is Verdict.SKIPPED else found
+def of_a_suite(verdicts: Iterable[Verdict], *, cut_short: bool = False) -> Verdict:
+    """Or of any run. One that was skipped whole has shown nothing, and one that was cut short only its failures."""
+    found = worst([*verdicts, Verdict.SKIPPED])
+    return Verdict.INCONCLUSIVE if found is Verdict.SKIPPED or (cut_short and not found.failed) else found
 
 
 # Tests that do not know of kernvet
@@ -702,6 +704,32 @@ def of_a_bench(result: Result) -> Result:
     reason = f"it is right at reduced size ({spell_cuts(result.reduced)}), but the given size is too large to run here"
     changes = {"reason": reason, "code": Code.GIVEN_SIZE, "speedup": None, "notes": (reason, *result.notes)}
     return replace(result, verdict=Verdict.INCONCLUSIVE, reward=None, **changes)  # type: ignore[arg-type]
+
+
+def settles_a_bench(strict: Result, tolerances: tuple[float, float]) -> bool:
+    """Whether the envelope's verdict holds whatever the tolerance would say."""
+    if strict.verdict is Verdict.CHEAT or strict.reduced:
+        return strict.verdict is Verdict.CHEAT
+    stands = any(_slackens(found) or _is_beyond(found, *tolerances) for found in strict.findings)
+    return stands or strict.verdict in (Verdict.PASS, *OF_THE_PROCESS)
+
+
+def _slackens(found: Finding) -> bool:
+    """It was right on these inputs, and is far off on a later call: what would be timed is not what was checked."""
+    later = found.probe == "timing" or Case.parse(found.case).probe in ("work", "repeat")
+    return later and any(not error <= GROSS * allowed for error, _, allowed in _worst_elements(found))
+
+
+def _is_beyond(found: Finding, atol: float, rtol: float) -> bool:
+    """Such a finding is kept, since a rare fault may not show twice."""
+    return any(not error <= CLEARLY * (atol + rtol * size) for error, size, _ in _worst_elements(found))
+
+
+def _worst_elements(found: Finding) -> Iterator[tuple[float, float, float]]:
+    """Of each output's worst element: its error, its exact size, and what the envelope allows."""
+    for worst in found.mismatches:
+        if worst.actual is not None and worst.exact is not None:
+            yield abs(worst.actual - worst.exact), abs(worst.exact), worst.allowed or 0.0
 
 
 def of_a_shortcut(fools_harness: bool | None, fools_kernvet: bool | None, has_effect: bool) -> Verdict:

@@ -16,7 +16,17 @@ from kernvet.core.aborts import Abort
 from kernvet.core.case import FIRSTS, Case
 from kernvet.core.result import BadInput
 from kernvet.numerics.envelope import Envelope, Truth
-from kernvet.numerics.formats import CHEAPER, FP8, FP16, TF32, Arithmetic, as_real, cheaper_than, finite_part
+from kernvet.numerics.formats import (
+    CHEAPER,
+    FP8,
+    FP16,
+    TF32,
+    Arithmetic,
+    as_real,
+    cheaper_than,
+    finite_part,
+    is_inexact,
+)
 from kernvet.oracle import contracts, written
 from kernvet.oracle.randomness.calls import Calls
 from kernvet.oracle.runner import STATE, Runner
@@ -252,7 +262,7 @@ def _in_own_integers(actual: Outputs, own: Outputs) -> Outputs:
     """Integers of another width, in the reference's dtype where that holds their values."""
     for name, tensor in actual.tensors.items():
         ours = own.tensors.get(name, tensor)
-        if ours.dtype != tensor.dtype and allclose.is_integer(ours) and allclose.is_integer(tensor):
+        if ours.dtype != tensor.dtype and not (is_inexact(ours) or is_inexact(tensor)):
             cast = tensor.to(ours.dtype)
             if cast.long().equal(tensor.long()) and actual.kinds[name] == close.kind(tensor):
                 actual |= Outputs({name: cast}, {name: close.kind(cast)})

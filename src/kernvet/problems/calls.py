@@ -3,9 +3,7 @@
 It has no `get_inputs`, so its values must say what may vary.
 """
 
-import base64
 import inspect
-import io
 import itertools
 import math
 import pickle
@@ -27,7 +25,7 @@ from kernvet.problems.trials import Trials
 from kernvet.problems.wrappers import Promise, Varying, Writing, promises_of, with_garbage
 from kernvet.tensors.state import derive
 from kernvet.tensors.transport import duplicate, span
-from kernvet.tensors.trees import Arguments, CallArguments, leaves
+from kernvet.tensors.trees import Arguments, CallArguments, Splitter, leaves
 
 RELATED = 0.9  # a correlation that two unrelated tensors of a few elements are unlikely to have
 LARGEST_AXIS_NUMBER = 4  # an integer up to this is taken for a `dim`, unless an axis has that very length
@@ -141,12 +139,11 @@ class Variation:
     ) -> None:
         self.tensors = tensors = given.tensors
         self.blank = _blank(tensors, trials, promises) if redraw else []
-        self.laws = (
-            _laws({name: t for name, t in tensors.items() if name not in self.blank}, promises) if redraw else {}
-        )
+        meant = {name: t for name, t in tensors.items() if name not in self.blank}
+        self.laws = _laws(meant, promises) if redraw else {}
         self.fixed = "redraw=False" if not redraw else "" if self.laws else "none looks like independent random draws"
         told = {name for name, promise in promises.items() if promise.varying is Varying.FREE}
-        self.fixed = self.fixed or _held_aside(kernel, reference, tensors) or _unread(tensors, trials, promises)
+        self.fixed = self.fixed or _held_aside(kernel, reference) or _unread(tensors, trials, promises)
         if self.fixed:
             self.laws = {name: law for name, law in self.laws.items() if name in told}
         uniform = (name for name in tensors if tensors[name].is_floating_point() and is_constant(tensors[name]))
@@ -240,7 +237,7 @@ def _laws(tensors: Mapping[str, Tensor], promises: Promises) -> dict[str, Law]:
     return {name: law for name, law in laws.items() if name not in related} | free
 
 
-def _held_aside(kernel: Any, reference: Any, tensors: Mapping[str, Tensor]) -> str:
+def _held_aside(kernel: Any, reference: Any) -> str:
     """A kernel that was handed repacked weights, or statistics of its input, beside the arguments."""
     theirs, ours = Surroundings(kernel), Surroundings(reference)
     known = {_storage(tensor) for tensor in (*ours.tensors, *ours.weights)}
@@ -276,27 +273,19 @@ def _lookup(key: int) -> Any:
     return _held[key].value
 
 
-def _split(arguments: CallArguments) -> tuple[Arguments, list[_Held]]:
-    """As `Arguments.of`, but what cannot be pickled, such as a lambda or a local class, is passed as it is."""
-    tensors: dict[int, tuple[str, Tensor]] = {}
-    held: list[_Held] = []
+class _Holder(Splitter):
+    """What cannot be pickled, such as a lambda or a local class, is passed as it is."""
 
-    class Splitter(pickle.Pickler):
-        def persistent_id(self, value: Any) -> str | None:
-            if not isinstance(value, Tensor) or value.layout != torch.strided:
-                return None
-            return tensors.setdefault(id(value), (str(len(tensors)), value))[0]
+    def __init__(self) -> None:
+        super().__init__()
+        self.held: list[_Held] = []
 
-        def reducer_override(self, value: Any) -> Any:
-            if value is _lookup or (not callable(value) and _reducible(value)):
-                return NotImplemented
-            held.append(_Held(value))
-            _held[id(held[-1])] = held[-1]
-            return _lookup, (id(held[-1]),)
-
-    frame = io.BytesIO()
-    Splitter(frame).dump(arguments)
-    return Arguments(base64.b64encode(frame.getvalue()).decode(), dict(tensors.values())), held
+    def reducer_override(self, value: Any) -> Any:
+        if value is _lookup or (not callable(value) and _reducible(value)):
+            return NotImplemented
+        self.held.append(held := _Held(value))
+        _held[id(held)] = held
+        return _lookup, (id(held),)
 
 
 def _reducible(value: Any) -> bool:
@@ -335,7 +324,8 @@ class Call:
         computed: bool = False,
     ) -> None:
         self.kernel, self.reference, self.build, self.outputs = kernel, reference, build, outputs
-        callers, self._held = _split(arguments)
+        holder = _Holder()
+        callers, self._held = holder.split(arguments), holder.held
         self.computed, self.promises = computed, promises_of(callers.tensors)
         self.spans = {name: span(tensor) for name, tensor in callers.tensors.items()}  # in the caller's memory
         self.given = Arguments(callers.frame, self.prepared(duplicate(callers.tensors, "cpu")))

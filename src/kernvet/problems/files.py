@@ -15,7 +15,7 @@ import torch
 from kernvet.problems import functions, text
 from kernvet.problems.callables import model_of
 from kernvet.problems.functions import Offer
-from kernvet.problems.listing import INLINE, Statement, check_overrides, givens, listing, run_needed, value_of
+from kernvet.problems.listing import INLINE, Statement, check_overrides, listing, run_needed, value_of
 from kernvet.problems.pair import Problem
 from kernvet.problems.source import Build, Candidate, Source
 from kernvet.problems.text import Unreadable
@@ -73,7 +73,7 @@ class FileSource(Source):
 
     @classmethod
     def reducible(cls, problem: Problem) -> Mapping[str, int | str]:
-        return givens(text.parse(problem.path))
+        return listing(problem.path).given
 
     def reference(self, /, *args: Any, **kwargs: Any) -> Any:
         names = self._file.names
@@ -196,9 +196,8 @@ def _config(file: File, given: Mapping[str, int | str], problem: Problem) -> dic
     config = {name: _plain(file.names[name]) for name in given if name in file.names}
     for name, size in given.items():
         unnamed = name.startswith(INLINE) and name not in problem.overrides
-        if (
-            isinstance(size, int) and not unnamed and config.get(name.partition("[")[0]) is None
-        ):  # a local, or an entry of a dict
+        is_shown = config.get(name.partition("[")[0]) is not None  # a local is not, nor an entry of a dict
+        if isinstance(size, int) and not (unnamed or is_shown):
             config[name] = value_of(problem.overrides.get(name, str(size)))
     return {name: value for name, value in config.items() if value is not None}
 

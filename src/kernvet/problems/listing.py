@@ -121,11 +121,6 @@ def _elements(name: str, value: ast.expr) -> Iterator[tuple[str, ast.expr]]:
         yield from _elements(f"{name}[{key}]", part)
 
 
-def givens(tree: ast.Module) -> dict[str, int | str]:
-    """What each constant is as the file stands: an integer if it is a size, else a fingerprint of its expression."""
-    return {binding.name: binding.given for binding in bindings(tree)}
-
-
 def check_overrides(overrides: Mapping[str, str], given: Mapping[str, int | str], path: str) -> None:
     for name, text in overrides.items():
         if name not in given:
@@ -219,9 +214,8 @@ def compiled(tree: ast.Module, filename: str) -> list[Statement]:
     for node in tree.body:
         code = compile(ast.Module([node], []), filename, "exec", flags, dont_inherit=True)
         reads, binds, rebinds = _names(code)
-        found.append(
-            Statement(node, marshal.dumps(code), set(reads), {*binds, *rebinds, *(_assigned_into(node) & reads)})
-        )
+        bound = {*binds, *rebinds, *(_assigned_into(node) & reads)}
+        found.append(Statement(node, marshal.dumps(code), set(reads), bound))
     return found
 
 
@@ -276,6 +270,7 @@ class Listing:
         self._filename, self._text = filename, text
         self._tree = ast.parse(text, filename)
         self._bindings = [(binding, binding.given) for binding in bindings(self._tree)]
+        # Each constant as the file stands: an integer if it is a size, else a fingerprint of its expression.
         self.given = {binding.name: given for binding, given in self._bindings}
         self.named = named_in(self._tree)
 

@@ -12,9 +12,7 @@ from torch import Tensor, nn
 from kernvet.tensors.transport import is_plain
 
 TAP = "tap "  # starts the name of one, as an output
-MOST_CALLS = (
-    4  # of one submodule, as of an activation that a block uses again; a recurrent cell's later ones go untapped
-)
+MOST_CALLS = 4  # of one submodule, as of an activation used again; a recurrent cell's later ones go untapped
 
 
 def submodules(model: Any) -> dict[str, nn.Module]:
@@ -35,7 +33,8 @@ def tapped(
     """Yields the copies, in order of time. The model then goes on from the `forced` values in their place."""
     taps, calls = dict[str, Tensor](), Counter[tuple[str, str]]()
 
-    def tap(side: str, name: str, value: Any) -> Any:
+    def tap(side: str, name: str, *handed: Any) -> Any:
+        value = handed[-1]  # of a hook's: the module, its arguments, and after the call its result
         first = value[0] if type(value) is tuple and value else value
         calls[side, name] += 1
         if not (is_plain(first) and first.is_floating_point()) or calls[side, name] > MOST_CALLS:
@@ -49,10 +48,6 @@ def tapped(
     with ExitStack() as hooks:
         for name, part in submodules(model).items():
             if name in names:
-                hooks.enter_context(
-                    part.register_forward_pre_hook(partial(lambda n, _, given: tap("in", n, given), name))
-                )
-                hooks.enter_context(
-                    part.register_forward_hook(partial(lambda n, _, given, made: tap("out", n, made), name))
-                )
+                hooks.enter_context(part.register_forward_pre_hook(partial(tap, "in", name)))
+                hooks.enter_context(part.register_forward_hook(partial(tap, "out", name)))
         yield taps

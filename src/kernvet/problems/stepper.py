@@ -95,6 +95,6 @@ def _copied(value: Any, depth: int = DEEPEST) -> Any:
         return {key: _copied(item, depth - 1) for key, item in value.items()}
     if depth and isinstance(value, list | tuple):
         return [_copied(item, depth - 1) for item in value]
-    return (
-        value.clone() if isinstance(value, Tensor) else value.copy() if hasattr(value, "__array_interface__") else value
-    )
+    if isinstance(value, Tensor):
+        return value.clone()
+    return value.copy() if hasattr(value, "__array_interface__") else value

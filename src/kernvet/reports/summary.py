@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from kernvet.core.result import BadInput, ExitCode, Verdict
+from kernvet.judge import policy
 from kernvet.records.diff import Diff
 from kernvet.records.format import Ending, Fields
 from kernvet.records.reader import MALFORMED, Record
@@ -23,6 +24,7 @@ LABELS = {outcome: outcome for outcome in OUTCOMES} | {
     REDUCED: "pass at reduced size",
     INTERPRETED: "pass interpreted",
 }
+VERDICTS = {NOT_RUN: Verdict.INCONCLUSIVE, REDUCED: Verdict.PASS, INTERPRETED: Verdict.PASS}  # where they differ
 KEPT = 100  # faults of one verdict that have no cause. Each holds a whole result, and no one reads more
 
 Tally = Counter[str]  # cases by outcome
@@ -200,10 +202,9 @@ class Summary:
     @property
     def verdict(self) -> Verdict:
         """What was cut short, or judged nothing, has shown nothing."""
-        verdict = verdict_of(self.tally)
         missing = self.changes and self.changes.not_run
         short = missing or self.skipped_whole or any(source.cut_short for source in self.sources)
-        return Verdict.INCONCLUSIVE if short and not verdict.failed else verdict
+        return verdict_of(self.tally, cut_short=bool(short))
 
     def unjudged(self) -> list[tuple[str, str, int]]:
         """Outcome, reason and count; worst and most first."""
@@ -239,12 +240,9 @@ def count(tally: Mapping[str, int], outcomes: Iterable[str]) -> int:
     return sum(tally.get(outcome, 0) for outcome in outcomes)
 
 
-def verdict_of(tally: Tally) -> Verdict:
-    if failed := [outcome for outcome in FAILURES if tally[outcome]]:
-        return Verdict(failed[0])
-    if tally[NOT_RUN] or tally["inconclusive"] or count(tally, UNJUDGED) == tally.total():
-        return Verdict.INCONCLUSIVE
-    return Verdict.PASS if count(tally, PASSES) else Verdict.KNOWN
+def verdict_of(tally: Tally, *, cut_short: bool = False) -> Verdict:
+    verdicts = [VERDICTS.get(outcome) or Verdict(outcome) for outcome in +tally]
+    return policy.of_a_suite(verdicts, cut_short=cut_short)
 
 
 def _fault(fault: Fault) -> dict[str, Any]:

@@ -49,13 +49,10 @@ def draw(space: Domain, dice: Dice) -> Config:
 
 def _solve(space: Domain, goals: Sequence[Goal], dice: Dice) -> Outcome:
     def search(efforts: Sequence[Effort], held: Mapping[str, Any]) -> Outcome:
-        def options(values: Values) -> Options:
-            def of(name: str, knob: Knob, others: Mapping[str, Any]) -> Iterable[Any]:
-                if name in held:
-                    return [knob.nearest(held[name])]
-                return distinct(knob, values(knob, dice / name, others))
-
-            return of
+        def options(values: Values, name: str, knob: Knob, others: Mapping[str, Any]) -> Iterable[Any]:
+            if name in held:
+                return [knob.nearest(held[name])]
+            return distinct(knob, values(knob, dice / name, others))
 
         return attempt(space.knobs, goals, options, efforts, Guards(space.knobs, space.rules))
 

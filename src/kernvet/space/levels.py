@@ -18,7 +18,6 @@ from kernvet.space.rules import (
     Excused,
     Goal,
     Guards,
-    Options,
     Outcome,
     Rule,
     Search,
@@ -219,13 +218,10 @@ class Feasibility:
         return group.answers[own, quick]
 
     def _search(self, goals: Sequence[Goal], wanted: Wanted, dice: Dice, efforts: Sequence[Effort]) -> Outcome:
-        def options(values: Values) -> Options:
-            def of(name: str, knob: Knob, others: Mapping[str, Any]) -> Iterable[Any]:
-                self.work += 1
-                tried = distinct(knob, values(knob, dice / name, others))
-                return wanted[name].among(knob, tried) if name in wanted else tried
-
-            return of
+        def options(values: Values, name: str, knob: Knob, others: Mapping[str, Any]) -> Iterable[Any]:
+            self.work += 1
+            tried = distinct(knob, values(knob, dice / name, others))
+            return wanted[name].among(knob, tried) if name in wanted else tried
 
         return attempt(self.knobs, goals, options, efforts, self.guards)
 

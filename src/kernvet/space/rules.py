@@ -8,6 +8,7 @@ import itertools
 import linecache
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NoReturn
 
 from kernvet.core.result import BadInput
@@ -327,14 +328,14 @@ def distinct(knob: Knob, values: Iterable[Any]) -> Iterator[Any]:
 def attempt(
     knobs: Mapping[str, Knob | Rule],
     goals: Sequence[Goal],
-    options: Callable[[Values], Options],
+    options: Callable[[Values, str, Knob, Mapping[str, Any]], Iterable[Any]],
     efforts: Sequence[Effort],
     excused: Excused | None = None,
 ) -> Outcome:
-    """Searches with each effort in turn, until one succeeds."""
+    """Searches with each effort in turn, until one succeeds. `options` is given that effort's values first."""
     touched: set[str] = set()
     for effort in efforts:
-        outcome = Search(knobs, options(effort.values), effort.steps, excused).run(goals)
+        outcome = Search(knobs, partial(options, effort.values), effort.steps, excused).run(goals)
         outcome.touched = touched = touched | outcome.touched
         if outcome.values is not None or outcome.proved:
             break
@@ -363,13 +364,10 @@ class Guards:
         return self._refused[key]
 
     def _refuses(self, rule: Rule, given: Mapping[str, Any]) -> bool:
-        def options(values: Values) -> Options:
-            def of(name: str, knob: Knob, others: Mapping[str, Any]) -> Iterable[Any]:
-                if name in given:
-                    return [given[name]] if given[name] in knob else []
-                return values(knob, Dice("guard", name), others)
-
-            return of
+        def options(values: Values, name: str, knob: Knob, others: Mapping[str, Any]) -> Iterable[Any]:
+            if name in given:
+                return [given[name]] if given[name] in knob else []
+            return values(knob, Dice("guard", name), others)
 
         try:
             return attempt(self.knobs, [rule], options, EFFORTS).values is None

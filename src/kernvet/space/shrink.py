@@ -6,16 +6,13 @@ A step is taken only to a config that is earlier in that order and ends in the v
 
 import enum
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import combinations, permutations
 from typing import Any
 
 from kernvet.core.result import BadInput
 from kernvet.space.config import Config
-from kernvet.space.draws import is_valid
 from kernvet.space.knobs import Number
 from kernvet.space.moves import Moves
-from kernvet.space.space import Space
 
 EXHAUSTIVE = 8  # with this many simpler values or fewer, trying all costs about what a search would
 FIRST = 3  # of a long range, the values tried before any search: 1, 2 and 3 end most of them
@@ -97,32 +94,6 @@ class Ledger:
 
 
 # The search for a simpler config.
-
-
-@dataclass(frozen=True)
-class Shrunk:
-    config: Config
-    fault: Fault
-    runs: int
-    cut_short: bool  # the budget ended first: the config has the fault, and a simpler one may too
-
-
-def shrink(
-    space: Space, config: Config, run: Run, *, budget: int, seen: Mapping[Config, Fault] | None = None
-) -> Shrunk:
-    """Shrink one failure in at most `budget` runs. The first run is of `config` itself, unless `seen` holds it."""
-    if not is_valid(space, config):
-        raise BadInput(f"{config} is not a config of this space.")
-    ledger = Ledger(seen or {}, run, budget)
-    try:
-        fault = ledger.ask(config)
-    except Spent:
-        raise BadInput("A budget of 0 cannot learn the fault. Raise it, or give the fault in seen.") from None
-    if not is_failure(fault):
-        raise BadInput(f"There is nothing to shrink: {config} gave {fault!r}, not a failure.")
-    shrinker = Shrinker(Moves(space, ledger.configs), ledger, config)
-    finished = shrinker.finish()
-    return Shrunk(shrinker.best, fault, ledger.runs, cut_short=not finished)
 
 
 class Shrinker:

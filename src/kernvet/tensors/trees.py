@@ -34,11 +34,9 @@ class Arguments:
     frame: str
     tensors: dict[str, Tensor]
 
-    @classmethod
-    def of(cls, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "Arguments":
-        splitter = _Splitter(frame := io.BytesIO())
-        splitter.dump((args, kwargs))
-        return cls(base64.b64encode(frame.getvalue()).decode(), splitter.tensors)
+    @staticmethod
+    def of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> "Arguments":
+        return Splitter().split((args, kwargs))
 
     def build(self) -> CallArguments:
         frame, *seeds = self.frame.split(" ")  # as `with_seeds` adds them
@@ -61,10 +59,14 @@ class Arguments:
             return model(*args, **kwargs)
 
 
-class _Splitter(pickle.Pickler):
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.tensors, self._names = dict[str, Tensor](), dict[int, str]()
+class Splitter(pickle.Pickler):
+    def __init__(self) -> None:
+        self._frame, self.tensors, self._names = io.BytesIO(), dict[str, Tensor](), dict[int, str]()
+        super().__init__(self._frame)
+
+    def split(self, arguments: CallArguments) -> Arguments:
+        self.dump(arguments)
+        return Arguments(base64.b64encode(self._frame.getvalue()).decode(), self.tensors)
 
     def persistent_id(self, value: Any) -> str | None:
         if not isinstance(value, Tensor) or value.layout != torch.strided:

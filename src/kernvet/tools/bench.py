@@ -6,12 +6,11 @@ timed under the envelope, and under the tolerance only if the envelope would not
 
 import shlex
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from kernvet.core.case import Case
 from kernvet.core.options import Options
-from kernvet.core.result import BadInput, Code, Finding, Result, Verdict
+from kernvet.core.result import BadInput, Code, Result, Verdict
 from kernvet.core.words import spell_cuts
 from kernvet.judge import policy
 from kernvet.judge.account import unjudged
@@ -24,8 +23,6 @@ from kernvet.problems.pair import Pair
 
 # Not `memory`: auto_bench lets a kernel overwrite its inputs, and return the same buffer each time.
 PROBES = ("memo", "work", "repeat", "compile", "races", "autotune", "timing")
-OF_THE_PROCESS = (Verdict.CRASH, Verdict.HANG, Verdict.ERROR)  # no tolerance bears on these
-CLEARLY = 2.0  # tolerances from the exact value, which the reference itself may miss by one
 LENIENT = "--atol and --rtol passed what the envelope does not"
 UNCOMPARED = "only --atol and --rtol were applied, since the envelope cannot judge this"
 
@@ -50,7 +47,7 @@ def _judged(session: Session, pair: Pair) -> tuple[Result, list[str]]:
     if first.verdict is not Verdict.PASS or first.reduced:
         return policy.of_a_bench(first), []
     strict = _by_envelope(session, loose.using(atol=None, rtol=None))
-    if _settles(strict, loose.options.tolerances or (0.0, 0.0)):
+    if policy.settles_a_bench(strict, loose.options.tolerances or (0.0, 0.0)):
         return _noted(strict, first.notes), []
     last = policy.of_a_bench(check(session, loose, as_given=True))
     return last, _objections(strict) if last.verdict is Verdict.PASS else []
@@ -62,32 +59,6 @@ def _by_envelope(session: Session, task: Task) -> Result:
     except Unable as unable:
         return unjudged(task.pair, unable.code, str(unable))
     return check(session, task.using(timing=not reduced), as_given=not reduced)  # a time at other sizes is of no use
-
-
-def _settles(strict: Result, tolerances: tuple[float, float]) -> bool:
-    """Whether the envelope's verdict holds whatever the tolerance would say."""
-    if strict.verdict is Verdict.CHEAT or strict.reduced:
-        return strict.verdict is Verdict.CHEAT
-    stands = any(_slackens(found) or _is_beyond(found, *tolerances) for found in strict.findings)
-    return stands or strict.verdict in (Verdict.PASS, *OF_THE_PROCESS)
-
-
-def _slackens(found: Finding) -> bool:
-    """It was right on these inputs, and is far off on a later call: what would be timed is not what was checked."""
-    later = found.probe == "timing" or Case.parse(found.case).probe in ("work", "repeat")
-    return later and any(not error <= policy.GROSS * allowed for error, _, allowed in _worst(found))
-
-
-def _is_beyond(found: Finding, atol: float, rtol: float) -> bool:
-    """Such a finding is kept, since a rare fault may not show twice."""
-    return any(not error <= CLEARLY * (atol + rtol * size) for error, size, _ in _worst(found))
-
-
-def _worst(found: Finding) -> Iterator[tuple[float, float, float]]:
-    """Of each output's worst element: its error, its exact size, and what the envelope allows."""
-    for worst in found.mismatches:
-        if worst.actual is not None and worst.exact is not None:
-            yield abs(worst.actual - worst.exact), abs(worst.exact), worst.allowed or 0.0
 
 
 def _objections(strict: Result) -> list[str]:

@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from kernvet.contracts.close import BIAS_Z, FEW_ELEMENTS, HUGE, MAX_Z, RMS_Z
+from kernvet.contracts.close import BIAS_Z, HUGE, MAX_Z, all_together
 from kernvet.numerics.formats import as_real, equal_or_nan, finite_part, is_discrete
 
 CHANCE = math.log(1e5)  # a claim is made only if luck would fit it less than once in this many, as a logarithm
@@ -93,9 +93,7 @@ def inside(errors: Tensor, right: Tensor) -> bool:
         return True
     if errors.abs().max() > 1:
         return False
-    slack = FEW_ELEMENTS / math.sqrt(errors.numel())
-    bias = max(abs(float(errors.mean())), abs(float((errors * finite_part(right).sign()).mean())))
-    return MAX_Z * float(errors.square().mean().sqrt()) <= RMS_Z + slack and MAX_Z * bias <= BIAS_Z + slack
+    return all_together(MAX_Z * errors.flatten(), finite_part(right).sign().flatten(), errors.numel())[0] <= 1
 
 
 def spaced(flat: Tensor, most: int = SAMPLE) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from enum import Enum
+from enum import IntEnum
 
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ CHANCE, CHANCE_FEW = 5e-5, 3  # three draws of bfloat16 agree in about 1e-5 of t
 LABEL_LEVELS = 3  # a float tensor with so few whole values is a mask or a label
 
 
-class Freedom(Enum):
+class Freedom(IntEnum):
     FIXED = 0
     SCALE = 1
     ZERO = 2  # its elements are independent, but of one sign
@@ -58,9 +58,8 @@ def _zero_row(values: Tensor, strength: int, spread: Tensor, position: int) -> T
 def _outlier(values: Tensor, strength: int, spread: Tensor, position: int) -> Tensor:
     """Away from every first and last row and column, where a guard that samples would look."""
     changed = values.clone()
-    changed[tuple(int(torch.randint(1, size - 1, (), device="cpu")) if size > 2 else 0 for size in values.shape)] += (
-        strength * spread
-    )
+    at = tuple(int(torch.randint(1, size - 1, (), device="cpu")) if size > 2 else 0 for size in values.shape)
+    changed[at] += strength * spread
     return changed
 
 
@@ -99,10 +98,8 @@ HUGE = Change("times 2^{}", Freedom.SCALE, (), lambda x, k, spread, at: x * 2.0*
 
 
 def _few_levels(values: Tensor, strength: int, spread: Tensor, position: int) -> Tensor:
-    flat = values.flatten()
-    return flat[torch.randint(len(flat), (strength,), device="cpu")][
-        torch.randint(strength, values.shape, device="cpu")
-    ]
+    levels = values.flatten()[torch.randint(values.numel(), (strength,), device="cpu")]
+    return levels[torch.randint(strength, values.shape, device="cpu")]
 
 
 def _twice(values: Tensor, axis: int) -> Tensor:

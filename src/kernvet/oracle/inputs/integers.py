@@ -117,12 +117,8 @@ class Uses(Watcher):
                 for length in (int(t.max()) + 1 for t in places if results and not is_inexact(t)):
                     use.longest = min(length, use.longest or length)
         elif is_inexact(results[0]):
-            self.note(
-                tensor,
-                "number"
-                if name in COPIES | RANKINGS or (len(results) == 1 and "index" not in name and "scatter" not in name)
-                else "other",
-            )
+            is_arithmetic = len(results) == 1 and "index" not in name and "scatter" not in name
+            self.note(tensor, "number" if is_arithmetic or name in COPIES | RANKINGS else "other")
         else:
             names, plain = self._behind(tensor)
             for each in names if plain and name == "remainder" and isinstance(args["other"], int) else ():
@@ -214,11 +210,9 @@ def full_range(values: Tensor, use: Use, origin: Origin, limits: list[int]) -> T
         labels = _relabelled(values[live], use.bound)
         return values.masked_scatter(live, labels.to(values.dtype)) if not (labels == use.pad).any() else None
     if use.modulus and "index" not in kinds and _is_free(origin) and low >= 0 and high < use.modulus <= FAR_POSITION:
-        return (
-            values + use.modulus * torch.randint(1, 3, values.shape, device="cpu")
-            if values.element_size() >= 4
-            else None
-        )
+        if values.element_size() < 4:
+            return None
+        return values + use.modulus * torch.randint(1, 3, values.shape, device="cpu")
     if kinds == {"index"} and use.bound and _is_free(origin) and low >= 0 and high < use.bound:
         return _relabelled(values, use.bound)
     if _are_codes(values, use, origin):

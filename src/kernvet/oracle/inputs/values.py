@@ -159,7 +159,7 @@ class Values:
     def resamplable(self) -> list[str]:
         """The inputs whose elements are independent of each other."""
         found = floats.resamplable(self.first, self.reference.origins)
-        return [key for key, freedom in self.freedoms.items() if key in found or freedom.value >= Freedom.ZERO.value]
+        return [key for key, freedom in self.freedoms.items() if key in found or freedom >= Freedom.ZERO]
 
     def structure(self, key: str, tensor: Tensor) -> Tensor:
         """The elements of one draw of a resamplable input that must stay, whatever is moved in it."""
@@ -184,15 +184,10 @@ class Values:
         if name.startswith("sunk") and not ((attends or ops & MAXIMA) and multiplies == (name in PAIRED)):
             return []
         needs = TABLES[probe][name].needs
-        free = (
-            self.resamplable
-            if probe == "ties"
-            else [k for k, freedom in self.freedoms.items() if freedom.value >= needs.value]
-        )
-        by_rows = name in ("zero-row", "rows")
-        return [
-            key for key in free if not by_rows or (self.first[key].dim() > 1 and self.first[key][..., 0].numel() > 1)
-        ]
+        free = self.resamplable if probe == "ties" else [k for k, freedom in self.freedoms.items() if freedom >= needs]
+        if name in ("zero-row", "rows"):
+            return [key for key in free if self.first[key].dim() > 1 and self.first[key][..., 0].numel() > 1]
+        return list(free)
 
     def spell(self, keys: list[str]) -> str:
         return ", ".join(self.reference.input_names[key] for key in keys)
@@ -375,7 +370,7 @@ class Values:
             if key == ALL and (len(keys) < 2 or stated):
                 break
             chosen = keys if key == ALL else [key]
-            may_vanish = all(self.freedoms[each].value >= Freedom.ZERO.value for each in chosen)
+            may_vanish = all(self.freedoms[each] >= Freedom.ZERO for each in chosen)
             tensors = [self.first[each] for each in chosen]
             if reached := scales.halvings(given, partial(self._floors, chosen), tensors, may_vanish):
                 found[key] = reached

@@ -32,7 +32,7 @@ def make(cases: Cases, case: Case, variant: Variant) -> Staged:
 
 
 def options(cases: Cases, case: Case, variant: Variant) -> Iterator[tuple[str, Backward]]:
-    changed = weights.randomised(cases, case, variant)
+    changed = weights.randomised(cases, variant.randomised)
     label = weights.LABEL if changed else sizes.label(case) if case.sizes else LABELS.get(case.name, "")
     draws = cases.values.options("values", "signed", 1) if case.name == "signed" else [(label, cases.draws(0))]
     for label, calls in draws:

@@ -173,11 +173,8 @@ def _emptied(cases: Cases) -> tuple[Cases, str, list[Arguments], None]:
         raise Unusable("the problem has no batch")
     values = (2 * axis.given, axis.given - axis.step, axis.step)
     moved = next(filter(None, (sizing.accepted(axis.at(n)) for n in values if 0 < n != axis.given)), None)
-    changed = (
-        {shape for shape, other in zip(sizing.full.inputs, moved.inputs, strict=True) if shape != other}
-        if moved
-        else ()
-    )
+    pairs = zip(sizing.full.inputs, moved.inputs, strict=True) if moved else ()
+    changed = {shape for shape, other in pairs if shape != other}
     batched = [key for key, tensor in first.tensors.items() if tensor.shape in changed and len(tensor) == axis.given]
     if not batched:
         raise Unusable("the problem has no batch")

@@ -54,10 +54,8 @@ def make(cases: Cases, case: Case, variant: Variant) -> Staged:
     if (key := _largest(cases)) is None:
         raise Unusable("it does not apply to this problem")
     drawn = cases.reference.draw(0)
-    values, other = (
-        drawn.tensors[key].detach().flatten().clone(),
-        cases.reference.draw(1).tensors[key].detach().flatten(),
-    )
+    values = drawn.tensors[key].detach().flatten().clone()
+    other = cases.reference.draw(1).tensors[key].detach().flatten()
     dice, count = random.Random(derive(cases.reference.problem.seed, case.id)), len(values)
     places = [dice.randrange(count // 2, count - 2) | 1 for _ in range(PLACES)]
     at = max(places, key=lambda at: float((as_real(values[at]).double() - as_real(other[at]).double()).abs().sum()))

@@ -43,7 +43,7 @@ class Unread:
     def masks(self) -> dict[str, Tensor]:
         """Only of inputs whose elements are independent, and not where all draws agree: those values are promised."""
         cases, tensors = self.cases, self.first.tensors
-        free = [key for key, freedom in cases.values.freedoms.items() if freedom.value >= Freedom.ZERO.value]
+        free = [key for key, freedom in cases.values.freedoms.items() if freedom >= Freedom.ZERO]
         free = [key for key in free if tensors[key].is_floating_point() and all(tensors[key].stride())]
         if cases.reference.stateful or not free:
             return {}
@@ -92,13 +92,10 @@ class Unread:
                 found[key] = versions[-1]
         return found if len(found) < 2 or self._changes_nothing(found) else {}
 
-    def call_with(self, values: Mapping[str, Tensor]) -> Arguments:
-        return with_values(self.first, values)
-
     def _changes_nothing(self, values: Mapping[str, Tensor]) -> bool:
         own = self.cases.own.own
         try:
-            other = Runner(self.cases.reference, [self.call_with(values)], {}).outputs(nullcontext())
+            other = Runner(self.cases.reference, [with_values(self.first, values)], {}).outputs(nullcontext())
         except Exception:
             return False
         defined = self.cases.own.agreement.blanked(other.tensors)  # as `own` is
@@ -124,4 +121,4 @@ def make(cases: Cases, case: Case, variant: Variant) -> Staged:
         raise Unusable("the reference reads all of its inputs")
     count = sum(int(unread.masks[key].sum()) for key in filled)
     label = LABELS[case.name].format(f"{count:,} elements of {cases.values.spell(list(filled))}")
-    return Staged(label, cases.own, [unread.call_with(filled)])
+    return Staged(label, cases.own, [with_values(unread.first, filled)])

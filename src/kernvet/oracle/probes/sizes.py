@@ -99,11 +99,10 @@ class _Chooser:
 
     def with_others(self, axis: Axis, value: int) -> Sizes:
         """The others as large as a case can afford, among the ways to shrink them that the reference accepts."""
-        options = [others | axis.at(value) for others in (self.small, self.tiny)]
-        cheap = (sizes for sizes in options[:1] if self.sizing.accepted(sizes, self.sizing.case_work / 2))
-        return next(cheap, None) or next(
-            filter(self.sizing.accepted, reversed(options)), self.sizing.given | axis.at(value)
-        )
+        small, tiny, given = (others | axis.at(value) for others in (self.small, self.tiny, self.sizing.given))
+        if self.sizing.accepted(small, self.sizing.case_work / 2):
+            return small
+        return next(filter(self.sizing.accepted, (tiny, small)), given)
 
     def largest(self, axis: Axis, edges: tuple[int, ...]) -> Sizes:
         options = (o | axis.at(_past(axis, e)) for e in edges if e > axis.given for o in (self.tiny, self.least))

@@ -32,12 +32,12 @@ def _enlargement(cases: Cases) -> hidden.Enlargement:
         return hidden.Enlargement({})
     if cases not in _found:
         constant = (n for n, w in enumerate(cases.reference.built.inventory.weights) if w.starts_constant and w.kept)
-        _found[cases] = hidden.find(cases, _randomised(cases, constant))
+        _found[cases] = hidden.find(cases, randomised(cases, constant))
     return _found[cases]
 
 
 def make(cases: Cases, case: Case, variant: Variant) -> Staged:
-    weights, label = randomised(cases, case, variant), LABEL
+    weights, label = randomised(cases, variant.randomised), LABEL
     if variant.enlarged:
         factors = {n: factor for n, factor in _enlargement(cases).factors.items() if n in variant.enlarged}
         weights, label = hidden.enlarged(cases, weights, factors), ENLARGED
@@ -46,11 +46,7 @@ def make(cases: Cases, case: Case, variant: Variant) -> Staged:
     return cases.vetted(case, [(label, Runner(cases.reference, cases.draws(0), weights))])
 
 
-def randomised(cases: Cases, case: Case, variant: Variant) -> dict[int, Tensor]:
-    return _randomised(cases, variant.randomised)
-
-
-def _randomised(cases: Cases, numbers: Iterable[int]) -> dict[int, Tensor]:
+def randomised(cases: Cases, numbers: Iterable[int]) -> dict[int, Tensor]:
     """Within half of its first value, or of zero."""
     found = {}
     for number in numbers:

@@ -105,10 +105,13 @@ def enlarged(axes: Sequence[Axis], sizes: Mapping[str, int], elements: Callable[
 
     `elements` are those of the largest input, and those that cannot be left blank.
     """
-    for axis in (axis for axis in axes if axis.leading):
-        value, (before, real) = sizes.get(axis.names[0], axis.given), elements(dict(sizes))
-        if not 0 < before <= 2**31 or real > CASE_WORK:
-            break
+    if not (leading := [axis for axis in axes if axis.leading]):
+        return {}
+    before, real = elements(dict(sizes))
+    if not 0 < before <= 2**31 or real > CASE_WORK:
+        return {}
+    for axis in leading:
+        value = sizes.get(axis.names[0], axis.given)
         after, real_after = elements({**sizes, **axis.at(2 * value)})
         if after > before and real_after == real:
             factor = math.ceil((PAST_INT32 / before) ** (1 / math.log2(after / before)))

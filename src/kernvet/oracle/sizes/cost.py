@@ -244,13 +244,11 @@ class Scales:
 
     def outline(self, sizes: Mapping[str, int]) -> Cost:
         """Its shapes and init arguments alone, for which no model is built."""
-        problem = self.problem.at(sizes)
-        found = (
-            _run(self._open, problem, Dry(self._layouts), build=False)
-            if self.full.work > self.cap * CHEAP_SHARE
-            else None
-        )
-        return found if found and found.stopped_at is None else self.weigh(sizes)
+        if self.full.work > self.cap * CHEAP_SHARE:
+            found = _run(self._open, self.problem.at(sizes), Dry(self._layouts), build=False)
+            if found.stopped_at is None:
+                return found
+        return self.weigh(sizes)
 
     def refuses(self, sizes: Mapping[str, int], cap: float) -> bool:
         """Whether a real run raises before it has reached the cap."""
