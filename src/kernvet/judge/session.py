@@ -27,6 +27,7 @@ from kernvet.worker import client as worker
 from kernvet.worker.requests import BuildAhead, Sow, Sown
 
 CENSUS, AHEAD, SEEDS = "kernvet.backends.census:main", "kernvet.worker.ahead:main", "kernvet.worker.seeds:main"
+OF_BUILDS = "setuptools"  # torch's builder imports it, which takes each new worker longer than its calls do
 SEED_SECONDS = 600.0  # a precompiled header takes some tens of seconds, and another job may be at it
 LEAST_MEMORY = 2**35  # of a job, however many there are: a limit that is too low would fail honest candidates
 CENSUS_SECONDS = 60.0  # a device that takes longer to add eight numbers is dead
@@ -106,13 +107,19 @@ class Session:
 
     def server_for(self, pair: Pair) -> Server:
         """Of every process that imports the candidate."""
+        server: Server
+        code = skim(pair.candidate)
         if self.options.sandbox:
-            server = self._servers.sandboxed(pair.environment, self.options.sandbox_read)
+            shared = self._servers.sandboxed(pair.environment, self.options.sandbox_read)
             compiled = self.options.plan.baseline == COMPILE and pair.candidate == pair.problem.path
-            return confinement.room_for(pair, server, self._seed, compiled)
-        if confinement.SEEDS["cuda"].search(skim(pair.candidate)):
-            self._seed("cuda")  # a worker would make it too, but could not say what takes so long
-        return self._servers.stocked(pair.environment, self._stock(pair.problem))
+            server = confinement.room_for(pair, shared, self._seed, compiled)
+        else:
+            if confinement.SEEDS["cuda"].search(code):
+                self._seed("cuda")  # a worker would make it too, but could not say what takes so long
+            server = self._servers.stocked(pair.environment, self._stock(pair.problem))
+        if neighbours.BUILDS.search(code):
+            server.warm(OF_BUILDS)
+        return server
 
     def _seed(self, name: str) -> str | None:
         """A GPU has no use for any."""

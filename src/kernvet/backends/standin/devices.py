@@ -41,7 +41,9 @@ setting = Setting()
 
 def is_users(module: str, path: str) -> bool:
     """Whether a module is told of the stand-in. On a real device, installed packages need none."""
-    installed = "-packages/" in path
+    _, installed, below = path.rpartition("-packages/")
+    if installed and below.partition("/")[0] in TRUTHFUL:  # also what it has vendored, under another name
+        return False
     if module.partition(".")[0] in TRUTHFUL and (installed or module.startswith("kernvet") or _in_python(path)):
         return False
     return not module.startswith(("torch.", "triton.")) and (setting.emulated or not installed)
