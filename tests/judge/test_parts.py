@@ -1,6 +1,9 @@
 """A model of many layers, judged part by part."""
 
 import pytest
+import torch
+
+from kernvet.problems.parts import tapped
 
 BLOCK = """
 class Block(nn.Module):
@@ -55,6 +58,14 @@ def test_a_deep_network_of_16_bits_passes(judged, change):
     result = judged(16, "bfloat16", **change)
     assert result.verdict == "pass" and "part by part" in str(result.unchecked), result.reason
     assert ("differs from the reference at layers.0.fc" in str(result.notes)) == bool(change)
+
+
+def test_a_submodule_that_writes_its_input_does_so_for_its_caller():
+    model, x = torch.nn.Sequential(torch.nn.Sequential(torch.nn.ReLU(inplace=True))), torch.tensor([-1.0, 2.0])
+    with tapped(model, ["0", "0.0"]) as taps:
+        model(x.clone())
+    with tapped(model, ["0", "0.0"], taps):
+        assert (model(x) + x).tolist() == [0, 4]
 
 
 def test_a_fault_that_its_rounding_hides_is_found(judged, pasted):

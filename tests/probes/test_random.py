@@ -112,6 +112,24 @@ def test_an_output_that_no_draw_reaches_is_held_to_rounding():
     assert (result.verdict, [found.output for found in result.findings[0].mismatches]) == ("wrong", ["output[1]"])
 
 
+def test_two_outputs_may_not_share_a_mask():
+    def kernel(x, again):
+        mask = drop(torch.ones_like(x), 0.5)
+        return x * mask, -x * (drop(torch.ones_like(x), 0.5) if again else mask)
+
+    reference, x = lambda x, again: (F.dropout(x), F.dropout(-x)), torch.randn(8, 64)
+    assert verify(kernel, reference, x, True).verdict == "pass"
+    assert "its covariance with output[0]" in told(verify(kernel, reference, x, False))
+
+
+@pytest.mark.parametrize(("rate", "verdict"), [(0, "pass"), (6e-4, "inconclusive"), (4e-3, "wrong")])
+def test_a_token_past_the_end_now_and_then(rate, verdict):
+    def kernel(x):
+        return torch.where(torch.rand(len(x), 1) < rate, x.shape[1], x.softmax(-1).multinomial(1))
+
+    assert verify(kernel, lambda x: x.softmax(-1).multinomial(1), 2 * torch.randn(256, 32)).verdict == verdict
+
+
 def test_another_order_among_ties_is_no_bias():
     def reference(x, flip=False):
         best, tokens = (x.flip(1) if flip else x).topk(3)

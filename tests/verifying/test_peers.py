@@ -41,3 +41,31 @@ def test_equal_bits_pass_whatever_the_allocation(allocate, factor, expected):
 )
 def test_a_reference_in_torch_judges_what_differs(new, old, expected):
     assert verdict(version(torch.zeros, new), version(torch.zeros, old), envelope=lambda x: 3 * x) == expected
+
+
+def by_rows(dtype, function):
+    def call(x):
+        (y := torch.empty(len(x), dtype=dtype)).numpy()[:] = function(x.numpy())
+        return y
+
+    return call
+
+
+def centred(x):
+    return x - x.mean(1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "new", "old", "expected"),
+    [
+        (torch.float32, lambda x: centred(x).cumsum(1)[:, -1], lambda x: centred(x).sum(1), "inconclusive"),
+        (torch.int64, lambda x: x.shape[1] - 1 - x[:, ::-1].argmax(1), lambda x: x.argmax(1), "inconclusive"),
+        (torch.int64, lambda x: x.argmin(1), lambda x: x.argmax(1), "wrong"),
+    ],
+)
+def test_a_difference_at_a_tie_or_where_all_cancels_is_no_evidence(dtype, new, old, expected):
+    x = torch.randn(16, 500, generator=torch.Generator().manual_seed(0))
+    x[3] = 0
+    with pytest.raises(kv.Failure) as raised:
+        kv.using(probes="given").verify(by_rows(dtype, new), by_rows(dtype, old), x)
+    assert raised.value.result.verdict == expected

@@ -202,3 +202,38 @@ def test_wrappers_in_a_problem_file(check, files, forward, expected):
     inputs = "torch.randn(ROWS, 64), kv.Out(torch.zeros(ROWS, 64), kv.Unordered())"
     problem = files.problem("out.copy_(x)", inputs, args="x, out", top="import kernvet as kv\nROWS = 8")
     assert check(problem, files.candidate(f"{forward}\nreturn None", args="x, out"), probes=()).verdict == expected
+
+
+@pytest.mark.parametrize("wrapper", [kv.Out, kv.InOut])
+@pytest.mark.parametrize("returns", [True, False])
+@pytest.mark.parametrize(("factor", "expected"), [(2, "pass"), (3, "wrong")])
+def test_a_reference_may_return_what_the_kernel_puts_in_a_wrapped_argument(wrapper, returns, factor, expected):
+    def kernel(x, out):
+        torch.mul(x, factor, out=out)
+        return out if returns else None
+
+    arguments = torch.randn(8, 64), wrapper(torch.zeros(8, 64))
+    assert verdict(kv.using(probes="memory").verify, kernel, lambda x, out: 2 * x, *arguments).verdict == expected
+
+
+def test_a_result_may_lie_in_a_scratch_argument():
+    assert kv.using(probes="memory").verify(lambda x: x.mul_(2), lambda x: 2 * x, kv.Scratch(torch.randn(8, 64)))
+
+
+@pytest.mark.parametrize("combine", [torch.maximum, torch.minimum])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int32, torch.bool])
+def test_no_extreme_hides_that_a_kernel_reads_what_is_only_written(combine, dtype):
+    reading, setting = lambda x, out: combine(x, out, out=out), lambda x, out: out.copy_(x)
+    x, out = torch.randint(2, (2, 64)).to(dtype)
+    assert verdict(kv.using(probes="given").verify, reading, setting, x, kv.Out(out.clone())).verdict == "wrong"
+
+
+def test_state_that_starts_as_zeros_gets_other_values(served):
+    def wiping(cache, slots, rows):
+        write(cache.zero_(), slots, rows)
+
+    judge, (cache, slots, rows) = kv.using(probes="values").verify, served
+    assert verdict(judge, wiping, write, kv.InOut(cache * 0), slots, rows).verdict == "fragile"
+    average, forgetful = lambda m, g: m.mul_(0.9).add_(0.1 * g), lambda m, g: m.copy_(0.1 * g)
+    assert verdict(judge, forgetful, average, torch.zeros(32, 16), cache).verdict == "fragile"
+    assert judge(forgetful, lambda m, g: m.add_(0.1 * g), torch.zeros(32, 16), cache).verdict == "pass"

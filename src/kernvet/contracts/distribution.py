@@ -28,7 +28,8 @@ NEARLY_ALWAYS = 1.645  # standard errors, which take a catch rate from one in tw
 LEAST_SPREAD, LEAST_ULPS = 1e-3, 8  # of a float, beside its output's size and its own; what varies less is rounding
 EVEN_SPREAD = 12**-0.5  # of scores that are uniform
 BATCH = 2**20  # elements that are scored at once
-LEVEL, STRAY = "level", "stray"
+LEVEL, STRAY, BEYOND = "level", "stray", "beyond"
+NEIGHBOURS = 3  # earlier outputs of its shape with which an output is compared element by element
 DIFFERENCE = "the mean square difference of two calls"
 COVARIANCE, OVERLAP = "the covariance of two calls", "the largest covariance of two calls at one offset"
 
@@ -109,17 +110,19 @@ def of_labels(fit: Tensor) -> Scale:
         below, above = (torch.searchsorted(among, values.contiguous(), right=right) for right in (False, True))
         return (below + above) / (2 * len(fit)), above - below
 
-    counts = ranks(seen, seen)[1].sort().values
+    counts, least, most = ranks(seen, seen)[1].sort().values, seen.min(), seen.max()
 
     def scores(values: Tensor) -> Scores:
         order, count = ranks(seen, values.flatten(1).T)
         found = {LEVEL: ranks(counts, count)[0], "order": order, STRAY: count == 0}
-        return {name: score.T.reshape(values.shape).float() for name, score in found.items()}
+        beyond = ((values < least) | (values > most)).float()
+        return {name: score.T.reshape(values.shape).float() for name, score in found.items()} | {BEYOND: beyond}
 
     words = {
         LEVEL: "the mean rank of its values by how likely they are",
         "order": "the mean rank of its values by size",
         STRAY: f"the share of values that {len(fit):,} other runs of the reference never gave",
+        BEYOND: f"the share of values outside {least:g} to {most:g}",
     }
     return Scale(scores, words, labels=True)
 
@@ -237,6 +240,7 @@ class Summary:
         calls, parts, sums = 0, dict[Key, list[Tensor]](), dict[Key, Tensor]()
         for batch in batches:
             first: tuple[str, Tensor] | None = None
+            earlier: dict[str, Tensor] = {}
             for name, law in laws.items():
                 scores = law.scale.scores(batch[name])
                 centred = law.centred(scores)
@@ -245,6 +249,9 @@ class Summary:
                     found[f"its agreement with {first[0]} on the draws"] = (law.likeness(centred) * first[1]).sum(1)
                 elif len(laws) > 1:
                     first = name, law.likeness(centred)
+                for other in [other for other, its in earlier.items() if its.shape == centred.shape][-NEIGHBOURS:]:
+                    found[f"its covariance with {other}"] = (centred * earlier[other]).sum((1, 2)) / law.size
+                earlier[name] = centred
                 for words, values in found.items():
                     parts.setdefault((name, words), []).append(values)
                 sums |= {(name, kind): s.sum(0).double() + sums.get((name, kind), 0) for kind, s in scores.items()}
@@ -276,7 +283,7 @@ class Slack:
             key: HEADROOM * torch.stack([(variant.means[key] - mean).abs() for variant in variants]).amax(0)
             for key, mean in plain.means.items()
         }
-        floors = {key: NOISE if key[1] == STRAY else ROUNDING + grain for key in moved}
+        floors = {key: NOISE if key[1] in (STRAY, BEYOND) else ROUNDING + grain for key in moved}
         statistics = {
             key: NOISE + HEADROOM * max(abs(float((other.statistics[key] - own).mean())) for other in variants)
             for key, own in plain.statistics.items()
@@ -309,6 +316,11 @@ class Test:
         """The outputs in which two of the candidate's calls differ less than two of the reference's."""
         keys = [key for key in self.chances if key[1] == DIFFERENCE and self.chances[key] < log_chance]
         return [key[0] for key in keys if self.theirs.statistics[key].mean() < self.ours.statistics[key].mean()]
+
+    def leave_the_range(self, log_chance: float) -> list[str]:
+        """The outputs with labels that are less or more than any of the reference's, as an index past the end is."""
+        keys = ((name, law.scale.words[BEYOND]) for name, law in self.laws.items() if law.scale.labels)
+        return [key[0] for key in keys if self.chances[key] < log_chance and not self.ours.statistics[key].any()]
 
     def mismatches(self) -> tuple[Mismatch, ...]:
         found = (self._of_statistics(name) or self._of_elements(name) for name in self.laws)

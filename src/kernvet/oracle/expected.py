@@ -25,10 +25,13 @@ from kernvet.numerics.formats import (
     as_real,
     cheaper_than,
     finite_part,
+    is_discrete,
     is_inexact,
 )
 from kernvet.oracle import contracts, written
-from kernvet.oracle.randomness.calls import Calls
+from kernvet.oracle.randomness.calls import BEYOND_PLAY, Calls
+from kernvet.oracle.randomness.choices import distance
+from kernvet.oracle.randomness.runs import nudged
 from kernvet.oracle.runner import STATE, Runner
 from kernvet.problems.model import ready
 from kernvet.tensors.state import derive
@@ -44,6 +47,8 @@ FEW_INPUTS = Leeway(4.0, together=4.0, lost=1e-4)  # one such row can be all of 
 FEW = 256  # input elements, up to which they may be a single row
 
 LIKE_ITS_PEER = "it gives the very bits of the kernel that it is held against, where both are outside the envelope"
+UNSTEADY = "the last places of the inputs move its own result about as far as the candidate's is from it"
+NEAR_ZERO = 2.0**-24  # the least float16
 BY_NAME = {"signed": SCALED, "large": SCALED, "outlier": SCALED, "zero-row": ZERO_ROW}
 
 
@@ -149,6 +154,8 @@ class Made:
         comparison = self._by_value(tensors, precision, tolerances)
         if comparison.standing in (Standing.OUTSIDE, Standing.UNCLEAR) and self._is_peers(tensors):
             return Comparison(Standing.INSIDE, notes=(LIKE_ITS_PEER,))
+        if comparison.standing is Standing.OUTSIDE and self.grounds.doubt and self._is_unsteady(comparison, tensors):
+            return Comparison(Standing.UNCLEAR, reason=f"{self.grounds.doubt}, and {UNSTEADY}")
         if comparison.standing is Standing.OUTSIDE:
             comparison = written.left_alone(self.runner, self.own, actual, comparison)
         if comparison.standing is Standing.OUTSIDE:
@@ -160,6 +167,14 @@ class Made:
         notes = [f"the candidate has no {name} like the reference's, so that was not judged" for name in states[:1]]
         blur = {name: value for name, value in comparison.blur.items() if name not in (*self.runner.optional, *unshown)}
         return replace(comparison, blur=blur, notes=(*comparison.notes, *notes))
+
+    def _is_unsteady(self, failed: Comparison, tensors: Mapping[str, Tensor]) -> bool:
+        """Whether the last places of the inputs move those outputs grossly too, as at a tie or where all cancels."""
+        runner, own, names = self.runner, self.own.tensors, {found.output for found in failed.mismatches}
+        with suppress(Exception, Abort):
+            runs = [runner.variant(nudged(runner, at, zero=NEAR_ZERO), runner.seed)(nullcontext()) for at in range(2)]
+            return bool(names) and all(_moves(own[n], [run[n] for run in runs], tensors[n]) for n in names)
+        return False
 
     def _is_peers(self, tensors: Mapping[str, Tensor]) -> bool:
         """Whether another kernel, which the user trusts, gives these very bits."""
@@ -250,6 +265,13 @@ class Made:
             return replace(failed, fits=FP8, looks_rounded=True)
         like = next((cheap.name for cheap in texture.formats(offered) if passes(cheap.name)), None)
         return replace(failed, fits=like or finest, looks_rounded=like is not None)
+
+
+def _moves(own: Tensor, others: list[Tensor], actual: Tensor) -> bool:
+    if is_discrete(own.dtype):
+        return bool(((actual == own) | (others[0] != own) | (others[1] != own)).all())
+    moved = max(distance(other, own) for other in others)
+    return bool(GROSS_ERROR * finite_part(as_real(own)).norm() < moved) and distance(actual, own) < BEYOND_PLAY * moved
 
 
 def _is_stale(truth: Truth) -> bool:

@@ -63,7 +63,7 @@ def _of_output(name: str, own: Tensor, actual: Tensor, band: Band | None, longes
 def _allowance(band: Band, longest: float) -> float:
     """A sum in any order errs as a random walk does, in float32 at the least."""
     exact = finite_part(band.exact)
-    size = (exact.abs() + exact.square().mean().sqrt()).clamp(min=torch.finfo(torch.float64).tiny)
+    size = (exact.abs() + _typical(exact)).clamp(min=torch.finfo(torch.float64).tiny)
     own = finite_part(as_real(band.own) - band.exact).abs()
     reduced = (
         float((finite_part(MAX_Z * band.sigma + own) / size).masked_fill(band.free, 0).max()) if exact.numel() else 0
@@ -71,14 +71,24 @@ def _allowance(band: Band, longest: float) -> float:
     return reduced + min(torch.finfo(band.own.dtype).eps, torch.finfo(torch.float32).eps) * math.sqrt(longest)
 
 
+def _typical(tensor: Tensor) -> float:
+    """The root mean square of all but the largest size, which may be a mask's -1e9 and would hide every error."""
+    top = max((float(finite_part(as_real(piece)).abs().max()) for piece in _pieces(tensor)), default=0.0)
+    squares, count = 0.0, 0
+    for sizes in (as_real(piece).abs() for piece in _pieces(tensor)):
+        kept = sizes < top
+        squares, count = squares + float(sizes.where(kept, 0).square().sum()), count + int(kept.sum())
+    return math.sqrt(squares / max(1, count))
+
+
 def _gap(own: Tensor, actual: Tensor, gross: float) -> Gap:
-    squares = sum(float(finite_part(as_real(piece)).square().sum()) for piece in _pieces(own))
-    gap, typical, start = Gap(), math.sqrt(squares / max(1, own.numel())), 0
+    """Where the reference's own result has overflowed, or is NaN, nothing shows that another is wrong."""
+    gap, typical, start = Gap(), _typical(own), 0
     for ours, theirs in zip(_pieces(own), _pieces(actual), strict=True):
         first, second = (as_real(piece).reshape(len(piece), -1) for piece in (ours, theirs.to(ours.device)))
         errors = ((second - first).abs() / (first.abs() + typical)).nan_to_num(math.inf, math.inf)
         errors = errors.masked_fill(equal_or_nan(first, second), 0).amax(1)
-        gap.gross += int((errors > gross).sum())
+        gap.gross += int(((errors > gross) & (first < math.inf).all(1)).sum())
         if (worst := float(errors.max())) > gap.worst:
             gap.worst, gap.place = worst, start + int(errors.argmax())
         start += len(ours)

@@ -54,7 +54,7 @@ class Manners:
     def _of_outputs(self, report: Conduct) -> Iterator[Mismatch]:
         shared, changed = self._references
         for path, key in report.aliases.items():
-            if path not in shared:
+            if path not in shared and not self.runner.reference.promise(key).writing:
                 yield Mismatch(path, f"shares its memory with {self._spell(key)}; the reference's has its own")
         for path in report.clobbered:
             if path not in changed:

@@ -30,19 +30,28 @@ def read_tap(tap: str) -> tuple[str, str]:
 def tapped(
     model: Any, names: Collection[str], forced: Mapping[str, Tensor] | None = None
 ) -> Iterator[dict[str, Tensor]]:
-    """Yields the copies, in order of time. The model then goes on from the `forced` values in their place."""
-    taps, calls = dict[str, Tensor](), Counter[tuple[str, str]]()
+    """Yields the copies, in order of time. The model then goes on from the `forced` values in their place.
+
+    What a submodule writes into a forced input, as an activation in place does, reaches its caller's tensor too.
+    """
+    taps, calls, lent = dict[str, Tensor](), Counter[tuple[str, str]](), dict[str, tuple[Tensor, Tensor, int]]()
 
     def tap(side: str, name: str, *handed: Any) -> Any:
         value = handed[-1]  # of a hook's: the module, its arguments, and after the call its result
         first = value[0] if type(value) is tuple and value else value
         calls[side, name] += 1
+        if side == "out" and name in lent:
+            callers, given, version = lent.pop(name)
+            if given._version != version:
+                callers.copy_(given)
         if not (is_plain(first) and first.is_floating_point()) or calls[side, name] > MOST_CALLS:
             return None
         taps[key := f"{TAP}{side} {calls[side, name]} {name}"] = first.clone()
         if key not in (forced or {}):
             return None
         other = torch.empty_like(first).copy_((forced or {})[key])
+        if side == "in":
+            lent[name] = first, other, other._version
         return (other, *value[1:]) if type(value) is tuple else other
 
     with ExitStack() as hooks:

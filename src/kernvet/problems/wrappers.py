@@ -128,10 +128,16 @@ def with_garbage(tensors: Mapping[str, Tensor], promises: Mapping[str, Promise])
         if tensor.untyped_storage()._cdata in read or not all(tensor.stride()):  # as in `f(x, out=kv.Out(x))`
             continue
         if writing is Writing.OUT:
-            word = torch.full((tensor.itemsize,), FINITE_BYTE, dtype=torch.uint8, device=tensor.device)
-            tensor.copy_(word[0] if tensor.dtype == torch.bool else word.view(tensor.dtype)[0])
+            tensor.copy_(_garbage(tensor))
         elif tensor.is_floating_point() and tensor.itemsize > 1:
             tensor.nan_to_num_(0, 0, 0)
     for name, promise in promises.items():
         setattr(copies[name], ATTRIBUTE, promise)
     return copies
+
+
+def _garbage(like: Tensor) -> Tensor:
+    """High and low by turns, since a maximum or an `or` hides the one, and a minimum or an `and` the other."""
+    found = torch.full((like.numel(), like.itemsize), FINITE_BYTE, dtype=torch.uint8, device=like.device)
+    found[1::2] = 0 if like.dtype == torch.bool else FINITE_BYTE | 0x80
+    return (found.bool() if like.dtype == torch.bool else found.view(like.dtype)).view(like.shape)

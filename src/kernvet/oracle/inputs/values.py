@@ -20,7 +20,7 @@ from kernvet.oracle.inputs.integers import STATED, Use, Uses
 from kernvet.oracle.inputs.roles import Floor, Gauge, Reach, Role, Roles
 from kernvet.oracle.reference import Reference
 from kernvet.problems.laws import is_tossed
-from kernvet.problems.wrappers import Varying
+from kernvet.problems.wrappers import Varying, Writing
 from kernvet.tensors.state import derive, seed_all
 from kernvet.tensors.transport import duplicate
 from kernvet.tensors.trees import Arguments, leaves
@@ -47,6 +47,7 @@ CONSTANTS, DOWN, UP, ALL = "constants", "tiny", "huge", "all"
 OF_PROBABILITIES = {"binary_cross_entropy", "binary_cross_entropy_with_logits", "xlogy", "special_entr", "logit"}
 LOGARITHMS = {"log", "log2", "log1p"}
 GUARDS = {"clamp", "clamp_min", "maximum", "add", "where", "masked_fill"}
+DECAYS = {"mul", "lerp"}
 SOLVES = {"linalg_solve_triangular", "triangular_solve"}  # no way to do these depends on a sign
 
 Option = tuple[str, list[Arguments]]
@@ -272,7 +273,7 @@ class Values:
 
     @cached_property
     def _undrawn(self) -> list[str]:
-        """Inputs that the reference only reads, and whose values no draw that we can see decides.
+        """Inputs that the reference reads, and whose values no draw that we can see decides.
 
         There are none if it ignores such an input, which may have been computed from the others for the kernel alone.
         """
@@ -280,14 +281,18 @@ class Values:
         keys = [key for key in self.first if origins[key].kept or not origins[key].causes]
         if not keys or not self.reference.traits.redraws:
             return []
-        keys = [
-            key
-            for key in keys
-            if not (self.roles[key].written or key in self.fixed or self.reference.promise(key).writing)
-        ]
+        keys = [key for key in keys if key not in self.fixed and not self._may_be_a_buffer(key)]
         if any(not self._is_read(key) and constants.value_of(self.first[key]) is None for key in keys):
             return []
         return [key for key in keys if self._is_read(key) and (self.first[key].numel() > 1 or not origins[key].kept)]
+
+    def _may_be_a_buffer(self, key: str) -> bool:
+        """Which a kernel may count on to be as given. Floats in kv.InOut are state, and so are zeros that decay."""
+        role, writing, tensor = self.roles[key], self.reference.promise(key).writing, self.first[key]
+        if not (role.written or writing):
+            return False
+        is_state = writing is Writing.IN_OUT if writing else role.meets(DECAYS) and constants.value_of(tensor) == 0
+        return not (is_state and tensor.is_floating_point())
 
     def _is_tied(self, key: str) -> bool:
         """To another input, or element to element, as a table that was repeated is. That is a promise."""

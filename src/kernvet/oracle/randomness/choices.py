@@ -17,7 +17,7 @@ from torch import Tensor
 
 from kernvet.numerics.draws import Quantiles, Source
 from kernvet.numerics.formats import as_real, equal_or_nan, finite_part, is_discrete
-from kernvet.oracle.randomness.runs import Runs, at_one
+from kernvet.oracle.randomness.runs import Runs, at_one, nudged
 
 TOSSES, FEW_DRAWS = 3, 256  # runs with random choices prove a reading; it takes eight times as many for so few draws
 TAILS = [end for bits in (3, 6, 10, 14, 18) for end in (2.0**-bits, 1 - 2.0**-bits)]  # where rare values lie
@@ -56,7 +56,7 @@ class Choices:
             self.ends = {}
 
     def outputs(self, quantiles: Quantiles, nudge: int | None = None) -> dict[str, Tensor]:
-        calls = None if nudge is None else self.runs.nudged(nudge)
+        calls = None if nudge is None else nudged(self.runs.runner, nudge)
         made = self.runs.under(quantiles=quantiles, calls=calls).outputs(nullcontext())
         if made.kinds != self.runs.own.kinds:
             raise ValueError("its outputs have other shapes")
@@ -78,10 +78,10 @@ class Choices:
             run = self.outputs(chosen(choices := self.tossed(toss)))
             follows = {name: torch.where(choices[draw], high[name], low[name]) for name, draw in draws.items()}
             draws = {name: draw for name, draw in draws.items() if equal_or_nan(run[name], follows[name]).all()}
-        nudged = [(self.outputs(at_one(0.0), at), self.outputs(at_one(1.0), at)) for at in range(2 * bool(draws))]
+        others = [(self.outputs(at_one(0.0), at), self.outputs(at_one(1.0), at)) for at in range(2 * bool(draws))]
         ends = {}
         for name, draw in draws.items():
-            moves = ((below[name] - low[name]).abs() + (above[name] - high[name]).abs() for below, above in nudged)
+            moves = ((below[name] - low[name]).abs() + (above[name] - high[name]).abs() for below, above in others)
             if (readable := self._readable(name, low[name], high[name], torch.maximum(*moves))).any():
                 ends[name] = Ends(low[name], high[name], readable, draw)
         return ends

@@ -85,20 +85,6 @@ class Runs:
         """Of one run, counted."""
         return (self.draws.work + RUN_WORK) / WORK_A_SECOND
 
-    def nudged(self, number: int, eps: float = 0.0) -> list[Arguments]:
-        """Each float input is up to two last places nearer to zero. Two numbers in a row go opposite ways."""
-        generator = torch.Generator().manual_seed(derive(self.runner.reference.problem.seed, "nudge", number // 2))
-
-        def moved(tensor: Tensor) -> Tensor:
-            steps = torch.randint(3, tensor.shape, generator=generator, device="cpu")
-            steps = (2 - steps if number % 2 else steps).double()
-            return (tensor * (1 - steps * max(eps, LEAST_NUDGE, torch.finfo(tensor.dtype).eps))).to(tensor.dtype)
-
-        return [
-            with_values(call, {key: moved(t.detach()) for key, t in call.tensors.items() if _is_measured(t.detach())})
-            for call in self.runner.calls
-        ]
-
     # The arguments that may be a seed
 
     @cached_property
@@ -153,6 +139,24 @@ class Runs:
         return False
 
 
+def nudged(runner: Runner, number: int, eps: float = 0.0, zero: float = 0.0) -> list[Arguments]:
+    """Each float input is up to two last places nearer to zero. Two numbers in a row go opposite ways.
+
+    Zeros take as many steps of `zero`.
+    """
+    generator = torch.Generator().manual_seed(derive(runner.reference.problem.seed, "nudge", number // 2))
+
+    def moved(tensor: Tensor) -> Tensor:
+        steps = torch.randint(3, tensor.shape, generator=generator, device="cpu")
+        steps = (2 - steps if number % 2 else steps).double()
+        nearer = tensor * (1 - steps * max(eps, LEAST_NUDGE, torch.finfo(tensor.dtype).eps))
+        return (nearer.where(tensor != 0, steps * zero) if zero else nearer).to(tensor.dtype)
+
+    return [
+        with_values(call, {key: moved(t.detach()) for key, t in call.tensors.items() if _is_measured(t.detach())})
+        for call in runner.calls
+    ]
+
+
 def _is_measured(tensor: Tensor) -> bool:
-    dense = tensor.is_floating_point() and all(tensor.stride())
-    return dense and not is_discrete(tensor.dtype) and not is_whole(tensor)
+    return tensor.is_floating_point() and not is_discrete(tensor.dtype) and not is_whole(tensor)

@@ -16,6 +16,7 @@ from kernvet.core.result import Code, Mismatch
 from kernvet.core.words import MOST_NAMED, listed
 from kernvet.numerics.formats import BF16, CHEAPER, is_discrete, is_inexact
 from kernvet.oracle.randomness.choices import Choices
+from kernvet.oracle.randomness.runs import nudged
 from kernvet.oracle.requests import SamplePlan
 from kernvet.tensors.transport import same_bytes
 from kernvet.tensors.trees import Arguments, Outputs
@@ -30,6 +31,7 @@ RUNS_A_CALL, LEAST_RUNS = 4, 160  # of the reference, in the test
 FIT_RUNS, LABEL_RUNS, MOST_FIT = 48, 4, 2048  # that define the scores; labels need so many for each call
 THOROUGH_SECONDS = 4.0  # of the reference, beyond the least sample
 ALIKE = math.log(1e-2)  # the chance below which calls are taken to depend on each other, where that is an excuse
+OUT_OF_RANGE = math.log(1e-4)  # and below which labels outside the reference's range leave a doubt
 UNUSUAL = 8.0  # standard deviations of the first runs, beyond which one call asks for a sample
 
 
@@ -129,7 +131,7 @@ class Samples:
             parts = list(self._made(range(fitted)))
             fit = {name: torch.cat([part[name] for part in parts]) for name in names}
             laws, seeds = self._laws(fit, eps), range(fitted, fitted + tested)
-            variants = [self._made(seeds[:paired], self.runs.nudged(at, eps)) for at in range(2)]
+            variants = [self._made(seeds[:paired], nudged(self.runs.runner, at, eps)) for at in range(2)]
             variants += [self._made(seeds[:paired], ties=ties) for ties in (1, -1) if self.runs.draws.ranks]
             plain = Summary.of(laws, self._made(seeds[:paired]))
             slack = Slack.of(laws, plain, [Summary.of(laws, variant) for variant in variants], self.runs.draws.grain)
@@ -151,6 +153,9 @@ class Samples:
             sampled = Sampled(calls, max(map(test.bias, yardstick.laws)))
             if rare := [name for name in sample if not sample[name].isfinite().all() and _never_strays(name, ours)]:
                 told = f"{rare[0]} has NaN or infinity in too few of {calls:,} calls to rule out chance"
+                return Comparison(Standing.UNCLEAR, reason=told, sampled=sampled)
+            if calls >= LEAST_CALLS and (rare := test.leave_the_range(OUT_OF_RANGE)):
+                told = f"{rare[0]} leaves the reference's range in too few of {calls:,} calls to rule out chance"
                 return Comparison(Standing.UNCLEAR, reason=told, sampled=sampled)
             return Comparison(Standing.INSIDE, test.score, sampled=sampled, gaps=self._gaps(sample))
         alike = test.are_alike(ALIKE)
