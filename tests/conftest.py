@@ -13,6 +13,8 @@ import pytest
 from click.testing import CliRunner
 
 os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
+# Read when torch is imported. Beside other workers, idle threads that spin make its small ops several times slower.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 from kernvet.cli import console, main
 from kernvet.core.options import Options
