@@ -79,7 +79,7 @@ def clocks() -> tuple[float, float]:
 
 
 def judge(pairs: list[Files]) -> Counter[str]:
-    with tempfile.TemporaryDirectory() as caches, Session(Options(device="cpu", timing=False)) as session:
+    with tempfile.TemporaryDirectory() as caches, Session(Options(device="cpu", timing=False, sandbox=True)) as session:
         os.environ["XDG_CACHE_HOME"] = caches
         return Counter(
             str(check(session, Task(Pair(Problem(str(p)), str(c)), session.options)).verdict) for p, c in pairs
