@@ -17,8 +17,9 @@ from kernvet.judge.task import Task
 from kernvet.probes import PROBES
 from kernvet.probes.outcome import Outcome
 
-MOST_REPLAYS = 10  # each starts a worker; --repeat gives a finer rate
+MOST_REPLAYS = 10  # --repeat gives a finer rate
 REPLAY_SECONDS = 1.0  # further replays are no longer cheap
+ALIKE_SHARE = 0.1  # of that time, for a failure that has come back bit for bit
 FLAKY_REPEATS = 50  # a fault that showed once in eleven runs shows again in these, 99 times in 100
 SHORT_HISTORY = 4  # cases; a fault that does not come back after a longer one is replayed alone
 
@@ -39,13 +40,38 @@ def confirm(runner: Runner, outcome: Outcome, history: Sequence[Case]) -> Replay
     deadline = time.monotonic() + REPLAY_SECONDS
     choices = [alone, *([runner.after_first([history[-1], outcome.case])] if len(history) > SHORT_HISTORY else [])]
     choices += [whole] if history else []
-    shown = next((cases for cases in choices if runner.run_alone(cases, 1).verdict), None)
+    tried = ((cases, runner.run_alone(cases, 1)) for cases in choices)
+    shown, again = next(((cases, again) for cases, again in tried if again.verdict), (None, None))
     cases, failures = shown or (whole if len(history) <= SHORT_HISTORY else alone), [shown is not None]
-    least = 2 if outcome.verdict is Verdict.WRONG else 1
-    while len(failures) < least or (len(failures) < MOST_REPLAYS and time.monotonic() < deadline):
-        failures.append(runner.run_alone(cases, len(failures) + 1).verdict is not None)
+    if again and (alike := _replays_alike(runner, cases, outcome, again)):
+        failures *= alike
+    else:
+        least = 2 if outcome.verdict is Verdict.WRONG else 1
+        while len(failures) < least or (len(failures) < MOST_REPLAYS and time.monotonic() < deadline):
+            failures.append(runner.run_alone(cases, len(failures) + 1).verdict is not None)
     runner.close()
     return Replays(cases, len(failures), sum(failures), cases != alone and all(failures))
+
+
+def _replays_alike(runner: Runner, cases: Sequence[Case], first: Outcome, again: Outcome) -> int:
+    """How many failed in the very same way, if all did.
+
+    One new process has shown that the process is not the cause. Whether chance is, new loadings in one worker show.
+    """
+    if first.of_a_visit or again.drew or _evidence(again) != _evidence(first):
+        return 0
+    deadline, runs = time.monotonic() + REPLAY_SECONDS * ALIKE_SHARE, 1
+    while runs < MOST_REPLAYS and time.monotonic() < deadline:
+        runs += 1
+        if _evidence(runner.run_reloaded(cases, runs)) != _evidence(first):
+            return 0
+    return runs
+
+
+def _evidence(outcome: Outcome) -> object:
+    if outcome.stop:
+        return outcome.stop.kind, outcome.stop.message
+    return outcome.comparison and (outcome.comparison.digest, outcome.comparison.standing)
 
 
 def finding(runner: Runner, outcome: Outcome, replays: Replays) -> Finding:

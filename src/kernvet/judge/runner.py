@@ -97,6 +97,19 @@ class Runner:
             self.run(case, number=number, diagnose=False)
         return self.run(cases[-1], number=number, diagnose=diagnose)
 
+    def run_reloaded(self, cases: Sequence[Case], number: int) -> Outcome:
+        """The outcome of the last of `cases`, after loading the file anew in the present worker. Nothing is retried."""
+        self._candidate = None
+        for case in cases:
+            try:
+                candidate = self.candidate(case)
+                outcome = self._repeatedly(candidate, case, self._facts(case), number, diagnose=False)
+            except Unable as unable:
+                return policy.not_run(case, unable.code, str(unable))
+            if not candidate.worker.sound:
+                self.close()
+        return outcome
+
     def close(self) -> None:
         """End the worker. The next case gets a new one."""
         if self._worker is not None:

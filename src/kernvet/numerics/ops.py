@@ -47,9 +47,9 @@ _signatures: dict[int, tuple[Any, Signature]] = {}
 
 
 def signature(func: Any) -> Signature:
-    if id(func) not in _signatures:
-        _signatures[id(func)] = func, _signature(func)
-    return _signatures[id(func)][1]
+    if (key := id(func)) not in _signatures:
+        _signatures[key] = func, _signature(func)
+    return _signatures[key][1]
 
 
 def _signature(func: Any) -> Signature:
