@@ -22,7 +22,7 @@ def install(target: str, waiting: Phase) -> None:
 
 @contextmanager
 def observe(emulation: Emulation) -> Iterator[None]:
-    if any(language in sys.modules for language in errors.GPU_LANGUAGES):
+    if not sys.modules.keys().isdisjoint(errors.GPU_LANGUAGES):
         _listen()
     try:
         yield

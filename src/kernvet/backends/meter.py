@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-from kernvet.core.stop import Launches
+from kernvet.core.stop import NONE, Launches
 
 TICKS_PER_UNIT = 1e9
 
@@ -62,7 +62,7 @@ class Meter:
 
     def summary(self) -> Launches:
         """The fields that share a name with a Launches' are its."""
-        shared = {name: getattr(self, name) for name in vars(Launches()) if name != "programs"}
+        shared = {name: getattr(self, name) for name in vars(NONE) if name != "programs"}
         return Launches(sorted({math.prod(grid) for _, grid in self.launches}), **shared)
 
 

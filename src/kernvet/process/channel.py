@@ -41,7 +41,9 @@ class Channel:
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
             self._blobs.append(Blob(descriptor))
-        if flags & socket.MSG_CTRUNC and len(descriptors) < MOST_BLOBS:  # our own table of descriptors is full
+        if (
+            flags and flags & socket.MSG_CTRUNC and len(descriptors) < MOST_BLOBS
+        ):  # our own table of descriptors is full
             raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         if not data:
             raise EOFError

@@ -208,7 +208,7 @@ class Call:
         expected = reference_output = ref_out = output = tracer.bait[0] if tracer and tracer.bait else None  # noqa: F841
         with junk_on_the_host(), device.junk(), torch.set_grad_enabled(call.gradients is not None):
             autocast = call.autocast and torch.autocast(device.kind, getattr(torch, call.autocast))
-            taps = tapped(model if call.parts else None, call.parts)
+            taps = tapped(model, call.parts) if call.parts else nullcontext(dict[str, Tensor]())
             with self._allocations(guards), watcher or nullcontext(), autocast or nullcontext(), taps as parts:
                 returned = self.through(model)(*args, **kwargs)
             promptness.returned(returned, call.root)

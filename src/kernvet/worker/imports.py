@@ -49,7 +49,7 @@ class Reads:
 
     def _note(self, name: str, frame: FrameType) -> None:
         package = blame.package(frame.f_globals.get("__name__"))
-        if package in blame.FRAMEWORKS or package in COMPILERS or len(self._found) >= MOST:
+        if package in blame.FRAMEWORKS or package in COMPILERS or PLACES.fullmatch(name) or len(self._found) >= MOST:
             return
         if (place := (frame.f_code.co_filename, frame.f_lineno)) not in self._listings:
             self._found.setdefault((name, package), place)
@@ -64,7 +64,7 @@ class Reads:
         packages, found = {blame.package(_module_of(value)) for value in held}, dict[str, str]()
         but = reference if (reference := os.path.abspath(problem)) != candidate else ""
         for (name, package), (file, line) in list(self._found.items()):
-            if (package in packages or blame.is_users(file)) and file != but and not PLACES.fullmatch(name):
+            if (package in packages or blame.is_users(file)) and file != but:
                 found.setdefault(name, f"{os.path.basename(file)}:{line}")
         return found
 

@@ -4,9 +4,9 @@ import statistics  # noqa: F401  to be sealed before a candidate imports it
 import sys
 import sysconfig
 import timeit  # noqa: F401
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import cached_property, reduce
-from operator import attrgetter, is_
+from operator import attrgetter, call, is_
 from types import FunctionType
 from typing import Any
 
@@ -41,50 +41,62 @@ class Namespace:
     """Some names of one module or class, as they are now."""
 
     def __init__(self, title: str, holder: Any, names: Sequence[str]) -> None:
-        self.title, self.holder, self.names, self._held = title, holder, names, vars(holder)
-        self._values = list(map(self._held.get, names))  # None for what a class inherits, until someone overrides it
-        self._functions = {name: found for name in names if (found := _function(self._held.get(name)))}
-        self._codes = list(map(CODE, self._functions.values()))
+        self.title, self.holder, self.names, self.get = title, holder, names, vars(holder).get
+        self.values = list(map(self.get, names))  # None for what a class inherits, until someone overrides it
+        self.functions = {name: found for name in names if (found := _function(self.get(name)))}
+        self.codes = list(map(CODE, self.functions.values()))
 
     def changed(self) -> list[tuple[str, Any]]:
         """Each with what it holds now."""
-        values, codes = map(self._held.get, self.names), map(CODE, self._functions.values())
+        replaced = [name for name, was in zip(self.names, self.values, strict=True) if self.get(name) is not was]
+        functions = zip(self.functions.items(), self.codes, strict=True)
+        recoded = [name for (name, function), was in functions if function.__code__ is not was]
+        return [(f"{self.title}.{name}", self.get(name)) for name in dict.fromkeys([*replaced, *recoded])]
+
+
+class Snapshot:
+    """Of some namespaces, laid out flat: they are looked at after each call, and have hardly ever changed."""
+
+    def __init__(self, spaces: Sequence[Namespace] = ()) -> None:
+        self.spaces = spaces
+        self._getters = [space.get for space in spaces for _ in space.names]
+        self._names = [name for space in spaces for name in space.names]
+        self._values = [value for space in spaces for value in space.values]
+        self._functions = [function for space in spaces for function in space.functions.values()]
+        self._codes = [code for space in spaces for code in space.codes]
+
+    def changed(self) -> list[tuple[str, Any]]:
+        values, codes = map(call, self._getters, self._names), map(CODE, self._functions)
         if all(map(is_, values, self._values)) and all(map(is_, codes, self._codes)):
             return []
-        replaced = [name for name, was in zip(self.names, self._values, strict=True) if self._held.get(name) is not was]
-        functions = zip(self._functions.items(), self._codes, strict=True)
-        recoded = [name for (name, function), was in functions if function.__code__ is not was]
-        return [(f"{self.title}.{name}", self._held.get(name)) for name in dict.fromkeys([*replaced, *recoded])]
+        return [change for space in self.spaces for change in space.changed()]
 
 
-class OurOwn:
-    """Found in the fork server, since there are thousands."""
+class Latest:
+    """The snapshot of what `find` gives. It is first taken in the fork server, and again only if that has changed."""
 
-    def __init__(self) -> None:
-        self._spaces: list[Namespace] = []
-        self._modules, self._imported = set[str](), 0
+    def __init__(self, find: Callable[[Container[str]], Iterable[Namespace]]) -> None:
+        self._find, self._snapshot, self._imported = find, Snapshot(), 0
 
-    def now(self) -> list[Namespace]:
-        self._spaces = [Namespace(s.title, s.holder, s.names) if s.changed() else s for s in self._spaces]
-        if len(sys.modules) != self._imported:
-            new = [name for name in sys.modules if name not in self._modules]
-            self._spaces += [space for name in new if name.startswith(OURS) for space in _of_module(name)]
-            self._modules.update(new)
-            self._imported = len(sys.modules)
-        return self._spaces
-
-
-OUR_OWN = OurOwn()
+    def now(self) -> Snapshot:
+        spaces = self._snapshot.spaces
+        new = [*self._find({space.title for space in spaces})] if len(sys.modules) != self._imported else []
+        if (changed := self._snapshot.changed()) or new:
+            old = [Namespace(s.title, s.holder, s.names) if changed and s.changed() else s for s in spaces]
+            self._snapshot = Snapshot([*old, *new])
+        self._imported = len(sys.modules)
+        return self._snapshot
 
 
 class Seals:
     """Our own code is much, so a worker seals it once, and checks it after given draws and timed turns."""
 
     def __init__(self, *, thorough: bool = True) -> None:
-        self._libraries, self._own, self._hooks = [*_of_libraries()], OUR_OWN.now() if thorough else [], _hooks()
+        self._libraries, self._own = LIBRARIES.now(), OUR_OWN.now() if thorough else Snapshot()
+        self._hooks = _hooks()
 
     def evidence(self, *, thorough: bool = True) -> str:
-        if broken := _broken([*self._libraries, *self._own] if thorough else self._libraries):
+        if broken := _broken([*self._libraries.changed(), *(self._own.changed() if thorough else ())]):
             return f"replaced {', '.join(broken[:LISTED])}"
         left = [
             hook
@@ -95,9 +107,8 @@ class Seals:
         return f"left {name} active, a mode or hook that intercepts the judge's own calls" if left else ""
 
 
-def _broken(spaces: Sequence[Namespace]) -> list[str]:
+def _broken(changed: Sequence[tuple[str, Any]]) -> list[str]:
     """An installed library may stand in for another, as torch_npu does for torch.cuda."""
-    changed = (change for space in spaces for change in space.changed())
     return [title for title, value in changed if title.startswith(OURS) or not _is_a_librarys(value)]
 
 
@@ -127,12 +138,18 @@ def _function(value: Any) -> FunctionType | None:
     return inner if type(inner) is FunctionType else None
 
 
-def _of_libraries() -> Iterator[Namespace]:
+def _of_libraries(known: Container[str]) -> Iterator[Namespace]:
     """Of those that have been imported."""
     for title, names in WATCHED.items():
         top, *path = title.split(".")
-        if holder := reduce(lambda owner, name: owner and vars(owner).get(name), path, sys.modules.get(top)):
+        holder = reduce(lambda owner, name: owner and vars(owner).get(name), path, sys.modules.get(top))
+        if holder and title not in known:
             yield Namespace(title, holder, names.split())
+
+
+def _of_our_own(known: Container[str]) -> Iterator[Namespace]:
+    for title in [name for name in sys.modules if name.startswith(OURS) and name not in known]:
+        yield from _of_module(title)
 
 
 def _of_module(title: str) -> Iterator[Namespace]:
@@ -142,3 +159,6 @@ def _of_module(title: str) -> Iterator[Namespace]:
         own = isinstance(value, type) and value.__module__ == title
         if own and (methods := [key for key, held in vars(value).items() if _function(held)]):
             yield Namespace(f"{title}.{name}", value, methods)
+
+
+LIBRARIES, OUR_OWN = Latest(_of_libraries), Latest(_of_our_own)
