@@ -8,6 +8,8 @@ import sys
 
 import pytest
 
+from kernvet.backends import cpp
+
 pytestmark = pytest.mark.skipif(shutil.which("c++") is None, reason="needs a C++ compiler")
 
 SETUP = """
@@ -98,3 +100,26 @@ def test_call_gives_its_own_binary_and_builds_only_what_is_new(outcomes, call):
 def test_after_a_killed_build_two_processes_share_one_new_build(outcomes):
     assert outcomes["killed"] == -9
     assert outcomes["together"] == [70, 71]
+
+
+@pytest.mark.parametrize(
+    ("option", "flags", "name"),
+    [
+        ("extra_cflags", ["-I", "{}"], "value.h"),
+        ("extra_cflags", ["-O2 -I{}"], "value.h"),
+        ("extra_cflags", ["-isystem", "{}"], "value.h"),
+        ("extra_cflags", ["-include", "{}/ahead.h"], "ahead.h"),
+        ("extra_cuda_cflags", ["-I{}"], "value.h"),
+        ("extra_cuda_cflags", ["--include-path={}"], "value.h"),
+        ("extra_ldflags", ["{}/part.o"], "part.o"),
+        ("extra_ldflags", ["-L{}", "-lpart"], "libpart.a"),
+    ],
+)
+def test_an_edit_to_a_file_that_a_flag_leads_to_makes_a_new_build(tmp_path, option, flags, name):
+    arguments = {"cpp_sources": '#include "value.h"', option: [flag.format(tmp_path) for flag in flags]}
+
+    def key(content):
+        (tmp_path / name).write_text(content)
+        return cpp._key(arguments, list(cpp._texts(arguments)), "cpu")
+
+    assert key("1") == key("1") != key("2")

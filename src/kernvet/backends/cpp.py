@@ -39,6 +39,8 @@ NOT_SURELY_COMPILED = re.compile(r"//[^\n]*|/\*.*?\*/|#\s*if.*?#\s*endif", re.DO
 MISSING_GPU_HEADER = re.compile(rf"fatal error: '?{GPU_HEADER}")
 STATIC_ASSERTION = re.compile(r"error: static[ _]assert")
 INCLUDE = re.compile(r'#\s*include\s*[<"]([^>"]+)')
+# The options of a compiler that name a folder of headers, and a header that comes ahead of each source.
+SEARCHED, FORCED = ("-I", "-isystem", "-iquote", "-idirafter", "--include-path"), ("-include", "--pre-include")
 UNKEYED = ("sources", "build_directory", "verbose", "keep_intermediates")  # files count by content, not by path
 KEYED_ENVIRONMENT = ("CXX", "CC", "CUDA_HOME", "TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH")
 BUILT = "built"  # written last: a folder without this file was left by a build that failed or was killed
@@ -142,7 +144,7 @@ def _project(builder: Any, build: Callable[..., Any], arguments: Arguments, fold
     finally:
         builder._jit_compile = compile
     folders = [f"-I{os.path.abspath(path)}" for path in _listed(arguments, "extra_include_paths")]
-    host, cuda = (shlex.split(" ".join(_listed(arguments, key))) for key in ("extra_cflags", "extra_cuda_cflags"))
+    host, cuda = _words(arguments, "extra_cflags"), _words(arguments, "extra_cuda_cflags")
     text = "\n".join([*(Path(path).read_text(errors="replace") for path in sources), *texts])
     return Project(arguments["name"], folder, sources, folders + host, folders + cuda, text)
 
@@ -180,14 +182,25 @@ def _key(arguments: Arguments, texts: list[str], target: str) -> str:
     if target == "cuda" and torch.cuda.is_available():
         machine.append(str(torch.cuda.get_device_capability()))
     suffixes = [Path(path).suffix for path in _listed(arguments, "sources")]
-    return hashlib.sha256(repr((keyed, texts, suffixes, machine)).encode()).hexdigest()
+    linked = [hashlib.sha256(path.read_bytes()).hexdigest() for path in _linked(arguments)]
+    return hashlib.sha256(repr((keyed, texts, suffixes, machine, *linked)).encode()).hexdigest()
+
+
+def _linked(arguments: Arguments) -> list[Path]:
+    """The user's objects and archives, which become part of the binary. A shared library is found anew as it loads."""
+    flags = _words(arguments, "extra_ldflags")
+    named = [Path(word) for word in flags if word.endswith((".o", ".a"))]
+    named += [Path(folder, f"lib{name}.a") for folder in _values(flags, ("-L",)) for name in _values(flags, ("-l",))]
+    return [path for path in named if os.path.isfile(path)]
 
 
 def _texts(arguments: Arguments) -> Iterator[str]:
     """The sources, and the user's headers that they include."""
-    flags = [flag.removeprefix("-I").strip() for flag in _listed(arguments, "extra_cflags") if flag.startswith("-I")]
-    folders = [Path(folder) for folder in _listed(arguments, "extra_include_paths") + flags]
+    flags = _words(arguments, "extra_cflags", "extra_cuda_cflags")
+    folders = [*map(Path, _listed(arguments, "extra_include_paths")), *map(Path, _values(flags, SEARCHED))]
     seen: set[Path] = set()
+    for name in _values(flags, FORCED):
+        yield from _with_headers(f'#include "{name}"', Path(), folders, seen)
     for text in _listed(arguments, "cpp_sources") + _listed(arguments, "cuda_sources"):
         yield from _with_headers(text, Path(), folders, seen)
     for path in map(Path, _listed(arguments, "sources")):
@@ -202,6 +215,21 @@ def _with_headers(text: str, beside: Path, folders: list[Path], seen: set[Path])
             if header not in seen and header.is_file():
                 seen.add(header)
                 yield from _with_headers(header.read_text(errors="replace"), header.parent, folders, seen)
+
+
+def _words(arguments: Arguments, *keys: str) -> list[str]:
+    """Flags, as the shell that runs the compiler parts them."""
+    line = " ".join(flag for key in keys for flag in _listed(arguments, key))
+    try:
+        return shlex.split(line)
+    except ValueError:  # an open quote, of which the build will complain
+        return line.split()
+
+
+def _values(words: list[str], options: tuple[str, ...]) -> Iterator[str]:
+    """Of those options, whether joined to them, after a `=`, or in the next word."""
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        yield from (word.removeprefix(name).lstrip("=") or following for name in options if word.startswith(name))
 
 
 def _listed(arguments: Arguments, key: str) -> list[str]:
