@@ -6,6 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("**/*.md"))]
+OTHERS = [ROOT / "CHANGELOG.md", *ROOT.glob("examples/**/README.md"), *ROOT.glob("benchmarks/**/README.md")]
 FENCED = re.compile(r"^ *(?P<fence>```+|~~~+)(?P<kind>[^\n]*)\n(?P<text>.*?)^ *(?P=fence) *$", re.MULTILINE | re.DOTALL)
 
 
@@ -30,8 +31,9 @@ def prose(page):
 
 
 def section(page, title):
-    """The prose under a heading of the second level."""
-    return re.search(rf"^## {title}\n(.*?)(?=^## |\Z)", prose(ROOT / "docs" / page), re.MULTILINE | re.DOTALL)[1]
+    """The prose under a heading of the second level, in a page of the reference."""
+    text = prose(ROOT / "docs" / "reference" / page)
+    return re.search(rf"^## {title}\n(.*?)(?=^## |\Z)", text, re.MULTILINE | re.DOTALL)[1]
 
 
 def rows(text):

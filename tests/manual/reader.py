@@ -16,15 +16,15 @@ from click.testing import CliRunner
 from kernvet.batch import executors
 from kernvet.batch.executor import Executor
 from kernvet.cli import console as running
-from kernvet.cli import main
-from kernvet.core.result import BadInput
+from kernvet.cli import main, options
 from kernvet.judge.check import check as checked
 from kernvet.judge.task import Task
-from kernvet.process.sandbox import mechanisms
 
 from . import unrun
 
-FEW_PROBES, BUDGET = ("values", "timing"), 0.05  # in place of the defaults, but for the README's first command
+FEW_PROBES = ("values", "races")  # in place of the defaults, but for the README's first command and a whole pass
+BUDGET = 0.05
+LISTS_THE_PROBES = re.compile(r" +ok ")
 A_COMMAND = re.compile(r"^(\$ |\./|(kernvet|python|pytest|pip|apt|git) )", re.MULTILINE)
 
 
@@ -60,40 +60,45 @@ class Reader:
         before, *commands = re.split(r"^\$ ", text, flags=re.MULTILINE)
         assert commands and not before, "a console block starts with $"
         for line, *shown in map(str.splitlines, commands):
-            left = shape(printed := self.command(line))
+            left = shape(printed := self.command(line, whole=any(map(LISTS_THE_PROBES.match, shown))))
             for wanted in filter(None, map(shape, shown)):
                 _, found, left = left.partition(wanted)
                 assert found, f"{wanted!r} is not in:\n{printed}"
 
-    def command(self, line):
+    def command(self, line, whole=False):
         words = shlex.split(line, comments=True)
-        if unrun.checked_instead(self.page, line, words) or ("--sandbox" in words and cannot_confine(words)):
+        if unrun.checked_instead(self.page, line, words):
             return ""
         self.unused -= set(words)
-        code, printed = self._run(line, words)
+        code, printed = self._run(line, words, whole)
         assert code == int((re.search(r"# exits (\d+)", line) or "00")[1]), f"{line}\n{printed}"
         return printed
 
-    def _run(self, line, words):
+    def _run(self, line, words, whole):
         match words:
             case ["./dev", "kernvet", *rest]:
                 return self._kernvet(rest, probes=())
             case ["kernvet", *rest]:
-                return self._kernvet(rest, probes=() if rest[0] in ("run", "bench") else FEW_PROBES)
-            case ["pytest" | "rm" | "cd", *_] | ["TRITON_INTERPRET=1", "pytest", *_]:
+                return self._kernvet(rest, probes=FEW_PROBES if rest[0] in ("check", "batch") and not whole else ())
+            case ["pytest", *_]:
                 return in_a_shell(line)
         pytest.fail(f"Nothing runs {words[0]}. Teach the reader, or list the command in unrun.py with a reason.")
 
     def _kernvet(self, words, probes):
         """In this process and on one session, which saves each command an import of torch."""
-        session = self.session
+        session, vetted = self.session, options.vetted
+
+        def cheaper(**chosen):
+            settings = vetted(**chosen)
+            plan = replace(settings.plan, budget=BUDGET)
+            return replace(settings, device="cpu", probes=settings.probes or probes, plan=plan)
 
         def lent(settings):
-            plan = replace(settings.plan, budget=BUDGET)
-            session.options = replace(settings, device="cpu", probes=settings.probes or probes, plan=plan)
+            session.options = replace(settings, device="cpu")
             return session
 
         with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(options, "vetted", cheaper)
             patch.setattr(running, "Session", lambda settings, progress: nullcontext(lent(settings)))
             patch.setattr(executors, "executor", lambda settings, *rest: Executor([lambda: Job(lent(settings))]))
             done = CliRunner().invoke(main, words, catch_exceptions=False, env={"COLUMNS": "200"})
@@ -107,21 +112,9 @@ class Job:
 
 
 def in_a_shell(line):
-    """With a home and a cache of its own, since a page may clear them."""
-    home = os.environ["XDG_CACHE_HOME"]
-    own = {"HOME": home, "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])}
+    own = {"PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])}
     done = subprocess.run(line, shell=True, env=os.environ | own, capture_output=True, text=True)
     return done.returncode, done.stdout + done.stderr
-
-
-def cannot_confine(words):
-    """Where a container forbids the sandbox, its flags are all that can be checked."""
-    try:
-        mechanisms.require()
-    except BadInput:
-        unrun.flags_parse(words)
-        return True
-    return False
 
 
 def shape(text):

@@ -1,4 +1,7 @@
+import re
+import shutil
 from contextlib import chdir
+from xml.etree import ElementTree
 
 import pytest
 
@@ -6,8 +9,9 @@ from kernvet.core.options import Options
 from kernvet.judge import replay
 from kernvet.judge.session import Session
 
+from . import picture
 from .pages import PAGES, Block, blocks
-from .reader import Reader, clear
+from .reader import Reader, clear, shape
 
 
 @pytest.fixture(scope="module")
@@ -21,12 +25,11 @@ def desk(tmp_path_factory):
 
 
 @pytest.fixture
-def reader(desk, root, monkeypatch, tmp_path):
+def reader(desk, root, monkeypatch):
     session, folder = desk
     clear(folder, root)
     session.forget()
     monkeypatch.chdir(folder)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(replay, "REPLAY_SECONDS", 0.0)
     return lambda page: Reader(session, page)
 
@@ -41,6 +44,16 @@ def test_every_block_does_what_the_page_says(reader, page):
             error.add_note(f"in the block at {block.place}")
             raise
     assert not following.unused, "no command uses this file"
+
+
+def test_the_picture_shows_todays_report(reader, desk):
+    def words(svg):
+        """But for the platform, which ends the first line."""
+        lines = (text.text for text in ElementTree.fromstring(svg).iterfind(".//{*}text"))
+        return shape(" ".join(re.sub("·.*", "", line) for line in lines))
+
+    shutil.copytree(picture.FOLDER, desk[1], dirs_exist_ok=True)
+    assert words(picture.drawn(desk[0])) == words(picture.PICTURE.read_text(encoding="utf-8")), picture.__doc__
 
 
 @pytest.mark.parametrize(

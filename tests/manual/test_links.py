@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from .pages import PAGES, ROOT, code, prose
+from .pages import OTHERS, PAGES, ROOT, code, prose
 from .surface import options
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", PAGES + sorted(OTHERS), ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def links(page):

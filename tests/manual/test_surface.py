@@ -8,9 +8,7 @@ from kernvet import probes
 from kernvet.core.result import ExitCode, Verdict
 
 from . import surface
-from .pages import ROOT, code, prose, rows, section
-
-SECTIONS = {"result": ("json.md", "A result"), "record": ("records.md", "The format")}
+from .pages import code, rows, section
 
 
 def firsts(text):
@@ -29,15 +27,15 @@ def test_nothing_that_was_promised_has_changed_and_all_that_is_new_is_pinned():
 
 def test_the_reference_has_every_command_exit_code_and_name():
     commands = {" ".join(["kernvet", name, *surface.arguments(name)]) for name in surface.COMMANDS}
-    assert firsts(section("reference.md", "Commands")) == commands
-    assert firsts(section("reference.md", "Exit codes")) == {str(code.value) for code in ExitCode}
-    assert firsts(section("reference.md", "Python")) == surface.names()
+    assert firsts(section("commands.md", "Commands")) == commands
+    assert firsts(section("commands.md", "Exit codes")) == {str(code.value) for code in ExitCode}
+    assert firsts(section("python.md", "Names")) == surface.names()
 
 
 def test_the_reference_has_every_option_with_its_default():
     told = {
         (command, flag.split()[0]): default.replace("`", "").split(", ")
-        for flags, commands, default, _ in rows(section("reference.md", "Options"))
+        for flags, commands, default, _ in rows(section("commands.md", "Options"))
         for command in commands.split(", ")
         for flag in code(flags)
     }
@@ -47,16 +45,15 @@ def test_the_reference_has_every_option_with_its_default():
 
 
 def test_every_verdict_and_probe_is_described():
-    assert firsts(section("check.md", "Verdicts")) == set(Verdict)
-    overview = prose(ROOT / "docs" / "probes.md").partition("\n## ")[0].replace("| [`", "| `")
-    assert firsts(overview) == set(probes.NAMES)
+    assert firsts(section("probes.md", "Verdicts")) == set(Verdict)
+    assert firsts(section("probes.md", "The probes").replace("| [`", "| `")) == set(probes.NAMES)
 
 
 @pytest.mark.parametrize(
     "kind", ["result", "audit", "cover", "diff", "doctor", "report", "score", "tolerance", "record"]
 )
 def test_every_field_is_described_and_no_other(kind):
-    text = section(*SECTIONS.get(kind, ("json.md", kind)))
+    text = section("json.md", "A result" if kind == "result" else kind)
     names = {name for path in surface.fields()[kind] for name in path.split(".")}
     assert names - set(code(text)) == set()
     assert firsts(text) - names - {"result", "resume"} == set()  # a record's lines that are as others

@@ -51,11 +51,11 @@ COMMANDS = {
         script_has_the_flags,
     ),
     r"^figures\.md: kernvet ": ("so does a command behind a figure", flags_parse),
+    r": kernvet doctor$": ("it builds C++ and starts a sandbox; tests/cli/test_doctor.py runs it", flags_parse),
     r": kernvet serve ": ("it does not end; tests/service starts one", flags_parse),
-    r": kernvet batch .* --ray ": ("it needs a cluster; tests/batch/test_ray.py starts one", flags_parse),
 }
 # Whole blocks, by their page, each with the test that runs it where it has what it needs.
-SCRIPTS = {"ci.md": ("it needs a repository with two commits", "tests/suites/test_records.py")}
+SCRIPTS = {"7-ci.md": ("it needs a repository with two commits", "tests/suites/test_records.py")}
 
 
 def checked_instead(page, line, words):

@@ -1,6 +1,7 @@
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -102,7 +103,7 @@ def test_the_recipe_for_a_pull_request_fails_on_the_new_failure_alone(write, she
     commit([1])
     shell("git update-ref refs/remotes/origin/main HEAD", tmp_path)
     commit([1, 2])
-    recipe = (root / "docs" / "ci.md").read_text().split("```")[1].removeprefix("sh")
+    recipe = re.search(r"^set -e\n[^`]*", (root / "docs" / "guide" / "7-ci.md").read_text(), re.MULTILINE)[0]
     done = shell(f"export TMPDIR='{tmp_path}'\n{recipe}", tmp_path)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "FAIL  1 new, 0 fixed, 1 still failing, 0 not run")
     assert shell("git rev-parse --short origin/main", tmp_path).stdout.strip() in done.stdout

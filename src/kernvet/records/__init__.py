@@ -1,1 +1,1 @@
-"""Writes, reads and compares records, without torch. docs/records.md defines the format."""
+"""Writes, reads and compares records, without torch. docs/reference/json.md defines the format."""
