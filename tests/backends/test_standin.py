@@ -340,3 +340,11 @@ def test_lacks_excuses_no_mistake(mistake):
     with pytest.raises((ImportError, RuntimeError)) as raised:
         mistake()
     assert errors.lacks(raised.value) is None
+
+
+def test_what_setuptools_vendors_is_not_rewritten(monkeypatch):
+    monkeypatch.setattr(standin.devices.setting, "emulated", True)
+    assert standin.devices.is_users("backports.tarfile", "/lib/site-packages/backports/tarfile.py")
+    assert not standin.devices.is_users(
+        "backports.tarfile", "/lib/site-packages/setuptools/_vendor/backports/tarfile.py"
+    )

@@ -174,6 +174,7 @@ KERNEL(divergent) {
 
 KERNEL(asserts) { assert(T < 9); }
 KERNEL(inline_ptx) { asm volatile("mov.f32 %0, %1;" : "=f"(y[I]) : "f"(x[I])); }
+KERNEL(long_shift) { y[I] = 1u << T; }
 KERNEL(to_unsigned) { y[I] = (unsigned)(-fabsf(x[I]) - 2); }
 
 KERNEL(endless) {
@@ -263,9 +264,9 @@ void from_the_host(torch::Tensor y) {
   past_the_end<<<1, 1>>>(values.data(), y.data_ptr<float>(), 0);
 }
 
-void on_the_host(torch::Tensor y, bool with_a_kernel) {
+void on_the_host(torch::Tensor y, bool with_a_kernel, bool of_a_copy) {
   if (with_a_kernel) same_value_from_all<<<1, 1>>>(nullptr, y.data_ptr<float>(), 0);
-  y.data_ptr<float>()[0] = 1;
+  (of_a_copy ? y.cpu() : y).data_ptr<float>()[0] = 1;
 }
 
 void by_address(int64_t x, torch::Tensor y) { past_the_end<<<1, 1>>>((float*)x, y.data_ptr<float>(), 0); }

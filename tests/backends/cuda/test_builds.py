@@ -74,6 +74,7 @@ FAULTY = {
     "__global__ void k(int w) {\n  int w = 1;\n}": "shadows a parameter",
     "__global__ void k(int n) {\n  float own[n];\n}": "variable length array",
     "__global__ void k(int n) {\n  __shared__ float part[n];\n}": "cuda.cu:2:",
+    "__global__ void k() {\n  __shared__ float part[warpSize];\n}": "cuda.cu:2:",
     "__global__ void k(int n) {}\nvoid f() { k<<<1, 1>>>(); }": "too few arguments",
     "template <class T> __global__ void k() { extern __shared__ T s[]; }\nauto a = k<int>, b = k<float>;": "conflict",
     "void f() { C10_CUDA_KERNEL_LAUNCH_CHECK(); }": "was not declared",
@@ -102,6 +103,48 @@ def test_what_is_not_emulated_is_named(build, without_nvcc, source):
     with pytest.raises(NotEmulated) as raised:
         build(source)
     assert LACKING[source] in str(raised.value)
+
+
+SUSPECT = {
+    "namespace { float f(float a) { return a; } }\n__global__ void k(float* x) { *x = f(1); }": "k calls f, which",
+    "template <class F> __global__ void k(F f) {}\nvoid g() { k<<<1, 1>>>([] __device__() {}); }": "g has a __device__",
+    "__constant__ float a[9000];\n__constant__ float b[9000];": "take 72000 bytes",
+    "template <class T> __global__ void k(T* x) { __shared__ T a[4096], b[4096]; *x = a[1] + b[1]; }\n"
+    "auto one = k<float>;\nauto other = k<double>;": "take 65536 bytes",
+}
+
+
+@pytest.mark.parametrize("source", SUSPECT)
+def test_without_nvcc_what_it_may_reject_does_not_run(build, without_nvcc, source):
+    with pytest.raises(NotEmulated, match=SUSPECT[source]):
+        build(source)
+
+
+def test_what_only_looks_as_if_nvcc_would_reject_it(build, without_nvcc):
+    source = """
+    #define BOTH __host__ __device__
+    __device__ int declared(int);
+    int declared(int a) { return a; }
+    constexpr int folded(int a) { return a; }
+    BOTH int both(int a) { return a; }
+    int size() { return 0; }
+    struct Tile { __device__ int size() const { return warpSize; } };
+    __constant__ float table[16384];
+    __global__ void k(int* out) {
+      __shared__ int all[12288];
+      auto own = [] __device__(int a) { return a; };
+      all[0] = declared(1) + folded(2) + both(3) + own(4) + Tile().size();
+      *out = all[0];
+    }"""
+    assert ctypes.CDLL(build(source + ANSWER % "k<<<1, 1>>>(out)")).answer() == 42
+
+
+@needs_nvcc
+def test_nvcc_settles_a_suspicion(build):
+    source = "int one() { return 1; }\n__global__ void k(int* x) { %s *x = one(); }"
+    with pytest.raises(BuildError, match="calling a __host__ function"):
+        build(source % "")
+    assert ctypes.CDLL(build(source % "auto one = [] { return 2; };" + ANSWER % "k<<<1, 1>>>(out)")).answer() == 2
 
 
 def test_a_static_assertion_is_a_refusal(build, without_nvcc):
@@ -133,9 +176,9 @@ def test_a_target_catches_what_only_the_hosts_compiler_accepts(build):
     with backend.observe(Emulation(compile_first=True, target="sm_90"), nullcontext) as seen:
         pass
     assert seen().compiled == ["plain"]
-    build("int one() { return 1; }\n__global__ void k(int* x) { *x = one(); }")
+    build("int one = 1;\n__global__ void k(int* x) { *x = one; }")
     vetted = backend.observe(Emulation(compile_first=True, target="sm_90"), nullcontext)
-    with pytest.raises(BuildError, match=r"cuda\.cu\(2\): error: calling a __host__ function"), vetted:
+    with pytest.raises(BuildError, match=r"cuda\.cu\(2\): error: .* undefined in device code"), vetted:
         pass
 
 

@@ -135,6 +135,7 @@ def test_what_only_looks_like_a_fault(run, name):
         ("misaligned", KernelFault, "moves 16 bytes at once from element 1 of x", "(misaligned)"),
         ("divergent", KernelFault, "divergent barrier: thread (0, 0, 0)", "if (T < 32) __syncthreads"),
         ("asserts", KernelFault, "fails an assertion, in thread (9, 0, 0)", "(asserts)"),
+        ("long_shift", NotEmulated, "a shift by a whole width", "(long_shift)"),
         ("inline_ptx", NotEmulated, "inline PTX", "(inline_ptx)"),
     ],
 )  # fmt: skip
@@ -272,10 +273,12 @@ def test_a_pointer_must_be_to_a_tensor_however_it_came(built):
 
 def test_the_hosts_own_access_to_a_tensor_is_a_doubt(built):
     with observed() as seen:
-        built.on_the_host(torch.zeros(1), True)
+        built.on_the_host(torch.zeros(1), True, True)
     assert line_of("[0] = 1;") in seen().unchecked[0]
     with pytest.raises(NotEmulated, match="launches no kernel"), observed():
-        built.on_the_host(torch.zeros(1), False)
+        built.on_the_host(torch.zeros(1), False, True)
+    with pytest.raises(NotEmulated, match="is an argument's"), observed():
+        built.on_the_host(torch.zeros(1), True, False)
 
 
 def test_no_handler_hides_a_fault(built):

@@ -10,7 +10,7 @@ from typing import Any
 
 from kernvet.backends import meter, toolchains
 from kernvet.backends.compilers import compilation
-from kernvet.backends.cuda import blame, launch, toolkit
+from kernvet.backends.cuda import blame, launch, suspicions, toolkit
 from kernvet.backends.cuda.blame import BuildError, Opinion
 from kernvet.backends.cuda.rewriter import Source, rewrite
 from kernvet.backends.cuda.toolkit import COMMON, INCLUDE, TORCH, Project, system
@@ -112,7 +112,8 @@ def _build_as_one(project: Project) -> bool:
     directives = set(re.findall(r"^\s*#.*\S", Path(main).read_text(errors="replace"), re.MULTILINE))
     if {*map(str.strip, directives)} - {"#include <vector>"} != {EXTENSION_H} or "-D" in " ".join(project.host_flags):
         return False
-    if Unit(project, source, "whole", f'{EXTENSION_H}\nnamespace {APART} {{\n#include "{main}"\n}}').compile():
+    whole = Unit(project, source, "whole", f'{EXTENSION_H}\nnamespace {APART} {{\n#include "{main}"\n}}')
+    if whole.compile() or whole.suspicion():
         return False
     mangled, plain = (toolkit.run(["nm", "-gp", *how, "whole.o"], project.folder).stdout for how in ([], ["-C"]))
     symbols = list(zip(SYMBOL.findall(mangled), SYMBOL.findall(plain), strict=True))
@@ -158,12 +159,12 @@ class Unit:
     def build(self) -> Opinion:
         """First with our binder, and then, unless nvcc finds fault, with all of torch/extension.h."""
         if (output := self.compile()) is None:
-            return Opinion()
+            return self._vetted()
         opinion = blame.ask_nvcc(self.project, self.source) if self.is_cuda else Opinion(doubt="it is not nvcc's")
         if opinion.rejection:
             return opinion
         if self._uses_torch and not blame.MISSING.search(output) and (output := self.compile(in_full=True)) is None:
-            return Opinion()
+            return self._vetted() if opinion.doubt else Opinion()
         if not blame.ERROR.search(output):  # it was killed, or the disk is full: that is not to be remembered
             raise NotEmulated(f"the host's compiler failed on its CUDA C++: {output.strip()[-300:]}")
         if lack := blame.lack(output, Source(self._preprocessed) if self._preprocessed else None):
@@ -171,6 +172,20 @@ class Unit:
         if not opinion.doubt:
             return Opinion(doubt=f"nvcc accepts what the host's compiler does not: {blame.first_error(output)}")
         return Opinion(rejection=output)
+
+    def _vetted(self) -> Opinion:
+        if not (suspicion := self.suspicion()):
+            return Opinion()
+        opinion = blame.ask_nvcc(self.project, self.source)
+        return Opinion(doubt=f"nvcc may reject it, since {suspicion}; {opinion.doubt}") if opinion.doubt else opinion
+
+    def suspicion(self) -> str:
+        """Of a unit that has been compiled."""
+        if not self.is_cuda:
+            return ""
+        symbols = toolkit.run(["nm", "-SC", f"{self.stem}.o"], self.project.folder).stdout
+        of_code = suspicions.of_code(Source(self._preprocessed), self._flags)
+        return next(of_code, "") or next(suspicions.of_sizes(symbols, self.project.text), "")
 
     def compile(self, in_full: bool = False) -> str | None:
         """The compiler's words, if it fails."""
@@ -215,6 +230,8 @@ class Unit:
         if self.is_cuda:
             yield "#include <kernvet/device.h>" + "\n#include <cuda_bf16.h>" * self._uses_torch
         yield f'#include "{self.source}"\n'
+        if self.is_cuda:
+            yield "#undef warpSize\ninline const int warpSize = 32;\n"
 
 
 def _is_a_toolkits(folder: str) -> bool:

@@ -55,6 +55,10 @@ class Answer(IntEnum):
     STOPPED_QUIETLY = 3  # where nothing would catch a C++ exception
 
 
+class HostAccess(ctypes.Structure):
+    _fields_ = (("place", ctypes.c_void_p), ("is_of_an_argument", ctypes.c_bool))
+
+
 @dataclass
 class Call:
     stop: BaseException | None = None
@@ -83,7 +87,7 @@ def _runtime() -> Any:
     runtime: Any = ctypes.PyDLL(str(toolkit.runtime() / toolkit.LIBRARY))
     pointer, size, real, text = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_double, ctypes.c_char_p
     for name, result, *arguments in [
-        ("reset", pointer, size),
+        ("reset", HostAccess, size),
         ("lend", None, pointer, size),
         ("run", text, real, real, ctypes.c_bool),
         ("arguments", text),
@@ -115,17 +119,20 @@ def observed(emulation: Emulation) -> Iterator[None]:
         host_access = _reset(None)
     if found := call.stop or call.rejection:
         raise found
-    if host_access:
+    if host_access.place:
         _doubt_host(host_access, meter.current())
 
 
-def _reset(target: str | None) -> int | None:
-    return _runtime().kernvet_reset(TARGETS.get(target or "", 0)) if _state.libraries else None
+def _reset(target: str | None) -> HostAccess:
+    return _runtime().kernvet_reset(TARGETS.get(target or "", 0)) if _state.libraries else HostAccess()
 
 
-def _doubt_host(place: int, seen: meter.Meter) -> None:
-    """Which tensors would be on the CPU is not known here. Without a kernel, it is hardly only those."""
-    told = f"the host's code touches a tensor's memory at {_line_at(place)}, which would crash if that is on the GPU"
+def _doubt_host(access: HostAccess, seen: meter.Meter) -> None:
+    """Which tensors would be on the CPU is not known here. An argument hardly is, nor are all where no kernel runs."""
+    line = _line_at(access.place)
+    told = f"the host's code touches a tensor's memory at {line}, which would crash if that is on the GPU"
+    if access.is_of_an_argument:
+        raise aborts.NotEmulated(f"{told}, and it is an argument's")
     if not seen.launches and attempts.current().run is not attempts.Run.SETUP:
         raise aborts.NotEmulated(f"{told}, and launches no kernel")
     meter.note(seen.unchecked, told)

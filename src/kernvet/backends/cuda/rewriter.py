@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 GENERATED = "<kernvet>"  # the file that a compiler names for the code that we add
+DEVICE = "__kernvet_device"  # what the preprocessor makes of __device__
 MARKER = re.compile(r'^# (\d+) "((?:\\.|[^"\\])*)"([ \d]*)$', re.MULTILINE)
 NOT_CODE = re.compile(
     r"""^#.*|\bR"(\w*)\((?s:.*?)\)\1"|"(?:\\.|[^"\\\n])*"|(?<![0-9A-Fa-f])'(?:\\.|[^'\\\n])+'""", re.MULTILINE
@@ -116,8 +117,24 @@ def _outermost(code: str) -> str:
     return "".join(" " if depth else letter for _, letter, depth in _depths(code, angles=True))
 
 
+def functions(source: Source) -> Iterator[tuple[str, str, str]]:
+    """The name, head and body of each that is in no other. A declaration's body is empty."""
+    at = 0
+    while found := re.compile(r"\)\s*(?:(?:const|noexcept)\s*)*[{;]").search(source.code, at):
+        opening = found.end() - 1
+        head, at = source.code[source.statement_start(opening) : opening], found.end()
+        with suppress(StopIteration):
+            at = source.closing(opening) + 1 if found[0].endswith("{") else at
+            yield next(_calls(head))[1], head, source.code[found.end() : at]
+
+
+def _calls(head: str) -> Iterator[re.Match[str]]:
+    """The first is the function's own name and bracket."""
+    return (call for call in re.finditer(r"(\w+|>)\s*\(", _outermost(head)) if not re.fullmatch(r"__\w+__", call[1]))
+
+
 def rewrite(text: str, is_cuda: bool) -> str:
-    source = Source(text)
+    source = Source(text := text.replace(DEVICE, ""))
     for pattern, new in DEVICES.items():
         for found in re.finditer(pattern, source.code):
             source.replace(*found.span(), found.expand(new))
@@ -179,9 +196,7 @@ def _kernels(source: Source, found: re.Match[str], number: int) -> None:
     start, opening = source.statement_start(found.start()), source.find("{;", found.end())
     if source.code[opening] == ";":
         return
-    head, end = _outermost(source.code[found.end() : opening]), source.closing(opening) + 1
-    calls = (call for call in re.finditer(r"(\w+|>)\s*\(", head) if not re.fullmatch(r"__\w+__", call[1]))
-    first = found.end() + next(calls).end()
+    first, end = found.end() + next(_calls(source.code[found.end() : opening])).end(), source.closing(opening) + 1
     parameters = dict(_parameters(source.code[first : source.closing(first - 1)]))
     bounds = re.search(r"__launch_bounds__\s*\(", source.code[start:opening])
     most = source.code[start + bounds.end() : source.closing(start + bounds.end() - 1)] if bounds else ""

@@ -28,7 +28,7 @@ COMMON = ["-std=c++20", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing", 
 # Each access and each basic block calls the runtime. A pointer's alignment and a local array's size are checked inline.
 CHECKED = [
     *("-O1", "-g1", "-fwrapv", "-ffp-contract=off", "-fno-plt", "-fno-stack-protector", "-fno-math-errno"),
-    *("-fsanitize=thread,alignment,object-size,float-cast-overflow", "-fsanitize-coverage=trace-pc"),
+    *("-fsanitize=thread,alignment,object-size,float-cast-overflow,shift-exponent", "-fsanitize-coverage=trace-pc"),
     *("--param=tsan-distinguish-volatile=1", "--param=tsan-instrument-func-entry-exit=0"),
     *("-fno-aggressive-loop-optimizations", "-fno-threadsafe-statics"),
     *(["-mno-avx", "-mno-red-zone", "-ffixed-r11", "-ffixed-xmm15"] if platform.machine() == "x86_64" else []),

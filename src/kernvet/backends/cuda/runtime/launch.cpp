@@ -91,7 +91,7 @@ void submit() {
 
 // Its accesses are the device's, although the host makes them here.
 void run_routine() {
-  Place before = host_access;
+  HostAccess before = host_access;
   (*prepared.routine)();
   host_access = before;
 }
@@ -217,10 +217,10 @@ KERNVET_API void kernvet_connect(Answer (*on_launch)(const char*), bool (*on_mis
 }
 
 // Between calls. Returns where the host touched a tensor's memory in the last, if it did.
-KERNVET_API Place kernvet_reset(size_t shared_bytes) {
+KERNVET_API HostAccess kernvet_reset(size_t shared_bytes) {
   end_of_call();
   most_shared = shared_bytes ? shared_bytes : MOST_SHARED, error = 0, is_rejection_read = false;
-  return std::exchange(host_access, nullptr);
+  return std::exchange(host_access, {});
 }
 
 KERNVET_API void kernvet_lend(void* base, size_t bytes) { lend(base, bytes, 1, Format::Other, nullptr); }

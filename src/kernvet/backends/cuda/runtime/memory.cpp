@@ -25,7 +25,7 @@ namespace kernvet {
 std::vector<Region*> active, active_shared;
 std::vector<Store> sampled_stores;
 bool (*locate)(const void*);
-Place host_access;
+HostAccess host_access;
 
 namespace {
 
@@ -176,8 +176,8 @@ void sample(Region& region, char* address, size_t bytes, Access access) {
 }
 
 [[gnu::noinline]] void touch_from_host(const void* address, Place place) {
-  const Region* region = host_access ? nullptr : find(regions, (const char*)address);
-  if (region && region->loan && region->loan->stands()) host_access = place;
+  const Region* region = host_access.is_of_an_argument ? nullptr : find(regions, (const char*)address);
+  if (region && region->loan && region->loan->stands()) host_access = {place, region->loan->is_argument};
 }
 
 bool is_own(const void* address) { return size_t((const char*)address - running->stack) < STACK_BYTES; }
@@ -299,6 +299,7 @@ void lend(void* base, size_t bytes, size_t item, Format format, std::unique_ptr<
   Region* around = find(regions, (char*)base);
   if (!bytes || (around && around->space == Space::Allocation)) return;
   Region& region = enter(regions, base, bytes, item, Space::Tensor);
+  if (loan && region.loan && region.loan->stands()) loan->is_argument |= region.loan->is_argument;
   region.format = format, region.loan = std::move(loan), region.name = "a tensor";
 }
 
@@ -440,6 +441,11 @@ KERNVET_API void __ubsan_handle_float_cast_overflow(const CastOverflow* check, u
          "a cast of a float that is out of range to an unsigned integer" + at(CALLER) + " is not emulated");
   }
 #endif
+}
+
+// A GPU shifts every bit out, and a CPU takes the count modulo the width.
+KERNVET_API void __ubsan_handle_shift_out_of_bounds(const void*, uintptr_t value, uintptr_t) {
+  if (running && value) stop(Ending::Lacking, "a shift by a whole width or more" + at(CALLER) + " is not emulated");
 }
 
 KERNVET_API void* __wrap_memmove(void* to, const void* from, size_t bytes) {

@@ -163,10 +163,16 @@ struct Store {
   size_t bytes;
 };
 
+// Where the host's own code touched a tensor's memory.
+struct HostAccess {
+  Place place;
+  bool is_of_an_argument;
+};
+
 extern std::vector<Region*> active, active_shared;
 extern std::vector<Store> sampled_stores;
 extern bool (*locate)(const void* address);  // Python's search for a tensor whose address went by another way
-extern Place host_access;                    // where the host's own code first touched a tensor's memory
+extern HostAccess host_access;
 
 void forget_launch();
 void begin_run();

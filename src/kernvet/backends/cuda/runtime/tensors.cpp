@@ -40,11 +40,13 @@ kernvet::Format format_of(at::ScalarType type) {
   return type == at::kHalf ? Format::Half : type == at::kBFloat16 ? Format::BFloat16 : Format::Other;
 }
 
-void* lent(const at::TensorBase& tensor) {
+void* lent(const at::TensorBase& tensor, bool is_argument = false) {
   void* address = tensor.mutable_data_ptr();
   const c10::Storage& storage = tensor.storage();
+  auto loan = std::make_unique<StorageLoan>(storage);
+  loan->is_argument = is_argument;
   kernvet::lend(storage.mutable_data(), storage.nbytes(), tensor.itemsize(), format_of(tensor.scalar_type()),
-                std::make_unique<StorageLoan>(storage));
+                std::move(loan));
   return address;
 }
 
@@ -137,7 +139,7 @@ bool load(PyObject* object, bool, at::Tensor& value) {
   auto* tensor = static_cast<c10::TensorImpl*>(PyLong_AsVoidPtr(address));
   Py_DecRef(address);
   value = at::Tensor(c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>::reclaim_copy(tensor));
-  if (value.has_storage() && value.storage().data()) lent(value);
+  if (value.has_storage() && value.storage().data()) lent(value, true);
   return true;
 }
 

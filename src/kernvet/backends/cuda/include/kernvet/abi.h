@@ -59,6 +59,7 @@ struct Loan {
   virtual ~Loan() = default;
   virtual void let_go() = 0;
   virtual bool stands() const = 0;
+  bool is_argument = false;  // Python handed it over
 };
 KERNVET_API void lend(void* base, size_t bytes, size_t item, Format format, std::unique_ptr<Loan> loan);
 KERNVET_API void end_of_call();

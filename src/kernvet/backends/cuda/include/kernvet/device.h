@@ -21,7 +21,15 @@
 // Constants, so that reading them is not checked. Not macros, since the host's code reuses their names.
 KERNVET_API extern const uint3 threadIdx, blockIdx;
 KERNVET_API extern const dim3 blockDim, gridDim;
-constexpr int warpSize = 32;
+extern const int warpSize;  // no constant expression, as for nvcc. It gets its value after the source
+
+// torch's headers were precompiled as the host's.
+#ifdef C10_HOST_DEVICE
+#undef C10_HOST_DEVICE
+#undef C10_DEVICE
+#define C10_HOST_DEVICE __host__ __device__
+#define C10_DEVICE __device__
+#endif
 
 KERNVET_INLINE void __syncthreads(int line = __builtin_LINE()) { kernvet::barrier(line, false); }
 KERNVET_INLINE int __syncthreads_count(int predicate, int line = __builtin_LINE()) {

@@ -4,14 +4,16 @@
 #include <kernvet/abi.h>
 
 #define __host__
-#define __device__
 #define __constant__
 #define __managed__
 #define __grid_constant__
 #define __noinline__
 #define __forceinline__ inline
 #define __align__(bytes) __attribute__((aligned(bytes)))
-#ifndef __CUDACC__  // there, the rewriter reads these
+#ifdef __CUDACC__  // there, the rewriter reads these
+#define __device__ __kernvet_device
+#else
+#define __device__
 #define __global__
 #define __shared__
 #define __launch_bounds__(...)

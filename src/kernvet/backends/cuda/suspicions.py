@@ -1,0 +1,35 @@
+"""Signs that nvcc would reject a source that the host's compiler has built. It is too slow to be asked of every one."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from kernvet.backends.cuda.rewriter import DEVICE, Source, functions
+
+MOST_CONSTANT, MOST_SHARED, MARGINS = 64 << 10, 48 << 10, 128 << 10  # bytes; abi.h has a shared array's margin
+SIZED = re.compile(r"^[0-9a-f]{16} ([0-9a-f]{16}) [bBdDrRuV] (.*)", re.MULTILINE)
+ON_DEVICE = rf"\b(?:{DEVICE}|__global__)\b"
+
+
+def of_code(source: Source, flags: Sequence[str]) -> Iterator[str]:
+    found = list(functions(source))
+    allowed = {name for name, head, _ in found if re.search(rf"{ON_DEVICE}|\bconstexpr\b", head)}
+    hosts = {name for name, _, body in found if body} - allowed
+    for name, head, body in found:
+        if re.search(ON_DEVICE, head):
+            called = hosts.intersection(re.findall(r"(?<![\w.:>])(\w+)\s*(?:<[\w\s,:]*>\s*)?\(", body))
+            yield from (f"{name} calls {other}, which is not __device__" for other in sorted(called))
+        elif re.search(rf"\]\s*{DEVICE}\b", body) and not any("extended-lambda" in flag for flag in flags):
+            yield f"{name} has a __device__ lambda, without --extended-lambda"
+
+
+def of_sizes(symbols: str, text: str) -> Iterator[str]:
+    """`symbols` are as `nm -SC` lists them. A kernel's shared arrays count whether or not it is launched."""
+    sizes, shared = [(name, int(size, 16)) for size, name in SIZED.findall(symbols)], Counter[str]()
+    constants = re.findall(r"\b__constant__\b[^;=\[\n]*?(\w+)\s*\[", text)
+    if (total := sum(size for name, size in sizes if name.rpartition("::")[2] in constants)) > MOST_CONSTANT:
+        yield f"its __constant__ arrays take {total} bytes"
+    for name, size in sizes:
+        if "::kernvet_" in name and size > MARGINS:
+            shared[name.rpartition("::kernvet_")[0]] += size - MARGINS
+    yield from (f"a kernel's shared arrays take {size} bytes" for size in shared.values() if size > MOST_SHARED)
