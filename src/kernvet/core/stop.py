@@ -25,6 +25,7 @@ class Cause(StrEnum):
     KILLED = "killed"  # as by a machine that ran out of memory
     MEMORY = "memory"  # it ran out
     DENIED = "denied"  # the system refused it a file or a socket, as a sandbox does
+    CONFINED = "confined"  # and that was our own sandbox
     MISLED = "misled"  # on blank memory, it went by values that a real call would not have
     HEAVY = "heavy"  # on blank memory, its import or its constructor made more than could be afforded
     DEVICE = "device"  # the device has failed, and its process cannot use it again

@@ -20,7 +20,7 @@ from kernvet.problems.pair import Pair, Problem
 from kernvet.problems.text import is_json, skim
 from kernvet.process.child import Server
 from kernvet.process.sandbox import installed
-from kernvet.process.sandbox.client import ADVICE, STOPPED, WRITES, SandboxServer, Tenancy
+from kernvet.process.sandbox.client import SandboxServer, Tenancy
 from kernvet.process.sandbox.installed import Layout, is_within
 from kernvet.process.sandbox.view import View
 from kernvet.worker.client import Allowance, Stopped, Worker
@@ -38,6 +38,7 @@ SEEDS = {
         r"cuda_sources(?!=None)|with_cuda=True|__global__|is_cuda\(\)|#\s*include\W+(ATen/|c10/)?cu|\.cu\b"
     ),
 }
+ADVICE = "--sandbox-read PATH shows a file or folder"
 SETTINGS = re.compile(r"\w[\w. =,-]*\.json")
 
 
@@ -149,5 +150,4 @@ def require_loadable(problem: Problem, server: Server, allowance: Allowance) -> 
             worker.ask(LoadBaseline(problem, compiled=False, precision=None, work_limit=allowance.work))
         except Stopped as stopped:
             if stopped.stop.kind is StopKind.RAISED or Cause.DENIED in stopped.stop.causes:
-                said = str(stopped).removeprefix(STOPPED).removesuffix(WRITES + ADVICE).rstrip(". ")
-                raise BadInput(f"In the sandbox, {problem.path} {said}. {ADVICE}.") from None
+                raise BadInput(f"In the sandbox, {problem.path} {str(stopped).rstrip('. ')}. {ADVICE}.") from None

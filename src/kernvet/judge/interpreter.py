@@ -31,11 +31,8 @@ def consult(runner: Runner, account: Account, asked: list[str], examine: Examine
         theirs = _examined(runner, asked, examine)
     except (Unable, BadInput) as unable:
         theirs = Account(doubts=[Unchecked(Code.MACHINE, str(unable))])
-    found = [
-        f
-        for f in theirs.findings
-        if policy.is_beyond_a_gpu(f, next((s for g, s in theirs.stops if g.case == f.case), None))
-    ]
+    stops = {finding.case: stop for finding, stop in reversed(theirs.stops)}
+    found = [finding for finding in theirs.findings if policy.is_beyond_a_gpu(finding, stops.get(finding.case))]
     account.findings += [replace(each, message=f"on the interpreter, {each.message}") for each in found]
     account.reads |= theirs.reads
     summaries = {

@@ -39,6 +39,7 @@ REPLAYED = (
     "replays stored answers: it computed its output on new values, and on the same values again "
     "it launched nothing and returned an output that no op had made from its inputs"
 )
+SANDBOX_RULES = "A candidate can write only below its HOME and TMPDIR, and --sandbox-read PATH shows a file or folder"
 UNWATCHABLE = "it resizes a tensor or calls a higher-order op, so its allocations cannot be watched"
 UNJUDGED = "the problem's own inputs could not be judged"
 AT_REDUCED_SIZE = {
@@ -106,6 +107,8 @@ def _of_stop(outcome: Outcome, stop: Stop, facts: Facts) -> Decision:
         return decision
     if stop.kind is StopKind.SLOW:
         return _of_slowness(case, stop, facts)
+    if Cause.CONFINED in causes:  # which says nothing of its kernel
+        return _doubted(Code.MACHINE, f"the sandbox stopped it: it {message}. {SANDBOX_RULES}")
     if stop.kind is StopKind.LACKING:
         return (_doubted if _is_owed(case, causes) else _excused)(Code.MACHINE, message)
     if stop.kind is StopKind.UNSUPPORTED:

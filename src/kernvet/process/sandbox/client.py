@@ -26,8 +26,6 @@ BREACHES = {
     Breach.PROCESSES: f"had more than {caps.MOST_PROCESSES} processes and was stopped",
     Breach.DISK: "wrote more than its scratch folder holds and was stopped",
 }
-WRITES = "A candidate can write only below its HOME and TMPDIR, and "
-STOPPED, ADVICE = "the sandbox stopped it: it ", "--sandbox-read PATH shows a file or folder"
 
 
 def clean_environment() -> dict[str, str]:
@@ -119,7 +117,7 @@ class _Confined(Child):
 
     def ask(self, request: Request[Reply], failure: type[Failure], budgets: Mapping[str, float]) -> Reply | Failure:
         reply = super().ask(request, failure, budgets)
-        return _excused(reply) if isinstance(reply, Stop) else reply  # type: ignore[return-value]
+        return _recognised(reply) if isinstance(reply, Stop) else reply  # type: ignore[return-value]
 
     def pause(self) -> None:
         self._paused = caps.members(self._parent.first, self._process) if self.alive else []
@@ -136,9 +134,8 @@ class _Confined(Child):
             raise stopped from None
 
 
-def _excused(stop: Stop) -> Stop:
-    """What the sandbox kept a candidate from says nothing of its kernel."""
+def _recognised(stop: Stop) -> Stop:
+    """An exception for something that the sandbox kept from it, which only a process outside can tell."""
     if stop.kind is not StopKind.RAISED or not (Cause.DENIED in stop.causes or any(map(os.path.exists, stop.missing))):
         return stop
-    message = f"{STOPPED}{stop.message}. {WRITES}{ADVICE}"
-    return replace(stop, kind=StopKind.LACKING, message=message, causes=(Cause.DENIED,))
+    return replace(stop, kind=StopKind.LACKING, causes=(Cause.DENIED, Cause.CONFINED))
