@@ -19,6 +19,7 @@ SUITE = Path(__file__).with_name("suite")
 # What a test's name starts with: its outcome, and its result's verdict.
 EXPECTED = {
     "right": ("PASSED", "pass"),
+    "agreeing": ("PASSED", "pass"),
     "wrong": ("FAILED", "wrong"),
     "tight": ("FAILED", "inconclusive"),
     "unjudged": ("PASSED", "inconclusive"),
@@ -70,7 +71,10 @@ def _reasons(run):
             code, message = OBSTACLES[Obstacle[found[1]]]
             assert {(a["code"], a["message"]) for a in result["assertions"]} == {(code, message)}, name
             assert message in run.out
+        if result["verdict"] == "pass":
+            assert {a["agrees"] for a in result["assertions"]} == {name.startswith("agreeing")}, name
         assert not (name.startswith("silent") and result["assertions"]), name
+    assert " in agreement, " in run.out and "a fault that both have is not seen" in run.out
     assert run.results["lacking_a_gpu"]["code"] == "machine"
 
 
@@ -80,7 +84,7 @@ def _faults(run):
     assert f"{line_of('epsilon')}: what _norm computed is outside" in run.told["wrong_epsilon"]
     assert [a["verdict"] for a in run.results["wrong_gradient"]["assertions"]] == ["pass", "pass", "wrong"]
     assert [a["precision"] for a in run.results["right_at_tf32"]["assertions"]] == ["tf32"]
-    assert "has a race" in run.results["right_despite_a_race_that_nothing_reads"]["notes"][0]
+    assert "Right with the one timing that ran: _total has a race" in run.out
 
 
 def _tolerances(run):

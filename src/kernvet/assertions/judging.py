@@ -7,20 +7,37 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from kernvet.assertions.agreement import agrees, borrowed
 from kernvet.assertions.claims import Claim, Claims
 from kernvet.assertions.replay import Replay
-from kernvet.assertions.sides import Recovery, Sides, inputs_among, sides_of
-from kernvet.contracts import close, diagnosis
+from kernvet.assertions.sides import Recovery, Sides, inputs_among, same, sides_of
+from kernvet.assertions.sketch import sketch, widened
+from kernvet.assertions.tape import Tape
+from kernvet.contracts import bias, close, diagnosis
 from kernvet.contracts.advice import Room
 from kernvet.contracts.close import dtype_name
-from kernvet.contracts.compare import GLANCING_RUNS, GROSS_ELEMENTS, Attempt, Leeway, compare
+from kernvet.contracts.compare import (
+    AS_GOOD_AS_EXACT,
+    GLANCING_RUNS,
+    GROSS_ELEMENTS,
+    LARGE_OUTPUT,
+    Attempt,
+    Leeway,
+    compare,
+)
 from kernvet.contracts.comparison import WIDEST_BLUR, Comparison, Obstacle, Standing
 from kernvet.core.aborts import NotEmulated
 from kernvet.core.result import PRECISIONS, Allowance, Assertion, Mismatch, Verdict
 from kernvet.judge import policy
 from kernvet.numerics.envelope import GRADIENT, OF_A_WEIGHT, Band, Envelope, Truth
-from kernvet.numerics.formats import Arithmetic, any_of, as_real, finite_part, is_double
-from kernvet.numerics.spread import ONE_SAMPLE, typical_variance
+from kernvet.numerics.formats import (
+    Arithmetic,
+    any_of,
+    as_real,
+    finite_part,
+    is_double,
+    is_finite,
+)
 from kernvet.oracle.tolerance import Draws
 
 # No other draw can confirm a few stray elements, and a test's kernel is often another algorithm than its reference.
@@ -28,7 +45,8 @@ LEEWAY = Leeway(4.0, together=1.5)
 # Such an algorithm may cancel. Its errors are then noise that does not follow the values, up to this share of them.
 LOST, LOST_IN_A_GRADIENT, LOST_AMONG_GRADIENTS = 1e-4, 1e-5, 1e-3
 FOLLOWING = 0.5  # a correlation of errors and values, beyond which they are a factor
-AS_GOOD_AS_OWN = 0.6  # of the limits on all elements together: errors so near the reference's own need no noisy run
+AS_GOOD_AS_HONEST = 0.6  # of the limits on all elements together: errors so near one honest run's need no other
+SURELY_BLURRED = 2 * WIDEST_BLUR  # by one run
 REFIT = 2.0  # times the rounding that a tolerance was last fitted to, at which it is worth noisy runs again
 SAMPLED, EXTREMES = 2**14, 64  # elements of a large result to which a tolerance is fitted: evenly spaced, and the worst
 
@@ -60,31 +78,34 @@ def judge(claims: Claims, failed: bool, terms: Terms) -> list[Judged]:
     found = list(claims.found.values())
     meant = [claim.held or (failed and claim is found[-1]) for claim in found]
     parted = [sides_of(claim) if wanted else Obstacle.DIFFERS for claim, wanted in zip(found, meant, strict=True)]
+    parted = [
+        borrowed(c, parted) or sides if sides is Obstacle.KERNELS else sides
+        for c, sides in zip(found, parted, strict=True)
+    ]
     recovery = Recovery(sides for sides in parted if isinstance(sides, Sides))
     measured: dict[Sides, Measured | Obstacle] = dict(recovery.obstacles)
     for group in _groups([sides for sides in parted if isinstance(sides, Sides) and sides not in measured]):
         try:
-            measured |= _Group(group, recovery, terms).measured()
+            measured |= _Group(group, recovery, terms).measured(claims.tape)
         except (Exception, NotEmulated):  # of any op that a reference may call, in float64 and on other values
             measured |= dict.fromkeys(group, Obstacle.LOST)
     return [
-        _judged(claim, sides, measured[sides], claims) if isinstance(sides, Sides) else _unjudged(claim, sides)
+        _judged(claim, sides, measured[sides]) if isinstance(sides, Sides) else _unreferenced(claim, sides)
         for claim, sides in zip(found, parted, strict=True)
     ]
 
 
-def _unjudged(claim: Claim, obstacle: Obstacle) -> Judged:
-    decision = policy.of_an_obstacle(obstacle)
-    return Judged(
-        Assertion(claim.path, claim.line, claim.held, policy.verdict_of(decision), decision.message, decision.code)
-    )
+def _unreferenced(claim: Claim, obstacle: Obstacle) -> Judged:
+    decision = policy.of_an_obstacle(obstacle, agrees(claim))
+    facts = claim.path, claim.line, claim.held, policy.verdict_of(decision), decision.message, decision.code
+    return Judged(Assertion(*facts, agrees=decision.held))
 
 
-def _judged(claim: Claim, sides: Sides, measured: Measured | Obstacle, claims: Claims) -> Judged:
+def _judged(claim: Claim, sides: Sides, measured: Measured | Obstacle) -> Judged:
     if isinstance(measured, Obstacle):
-        return _unjudged(claim, measured)
+        return _unreferenced(claim, measured)
     comparison = measured.comparison
-    decision = policy.of_an_assertion(comparison, sides.caveat(claims.tape))
+    decision = policy.of_an_assertion(comparison)
     verdict = policy.verdict_of(decision)
     kernels = tuple(dict.fromkeys(launch.name for launch in sides.launches))
     assertion = Assertion(claim.path, claim.line, claim.held, verdict, decision.message, decision.code, kernels)
@@ -115,35 +136,85 @@ class _Group:
         self.truth.upcasts |= any(not is_double(dtype) for sides in group for dtype in sides.dtypes)
         self.actual = {name: sides.actual.to(own[name].device, sides.dtype) for name, sides in self.sides.items()}
         self._envelopes: dict[str | None, Envelope] = {}
+        self._sketches: dict[str | None, dict[str, Tensor]] = {}
+        self._sketched_bands: dict[tuple[str, str | None], Band | None] = {}
+        chosen_alike = all(torch.equal(self.actual[n].double(), self.truth.exact[n]) for n in self.truth.tags)
+        self._is_plain = chosen_alike and not self.truth.opaque
 
-    def measured(self) -> dict[Sides, Measured]:
-        """Each at the finest precision that a glance shows it to fit, or else at the cheapest that it may use."""
+    def measured(self, tape: Tape) -> dict[Sides, Measured | Obstacle]:
+        """Each at the finest precision that a glance shows it to fit, or else at the cheapest that it may use.
+
+        One with a caveat cannot fail, and so is not worth the runs that would show it to be outside.
+        """
+        caveats = {name: caveat for name, sides in self.sides.items() if (caveat := sides.caveat(tape))}
         near_own = {name: comparison for name in self.sides if (comparison := self._as_good_as_own(name))}
         found = {name: Measured(comparison) for name, comparison in near_own.items()}
         ladders = {name: self._ladder(sides) for name, sides in self.sides.items()}
         for precision in (None, *PRECISIONS):
             left = [name for name, ladder in ladders.items() if name not in found and precision in ladder]
-            last = [name for name in left if ladders[name][-1] == precision]
-            shares = self._glance(precision) if len(last) < len(left) else {}
-            near = [name for name in left if name in last or shares[name] <= 1]
+            last = [name for name in left if ladders[name][-1] == precision and name not in caveats]
+            sketched = ((name, self._as_good_as_sketch(name, precision)) for name in left)
+            found |= {name: Measured(comparison, precision) for name, comparison in sketched if comparison}
+            near = [name for name in left if name not in found and (name in last or self._may_fit(name, precision))]
             for name, comparison in self._compared(precision, near, last):
                 if name in last or comparison.standing is Standing.INSIDE:
                     found[name] = Measured(comparison, precision)
         inside = {name: each for name, each in found.items() if each.comparison.standing is Standing.INSIDE}
         fitted = {name: self._allowance(name, e.precision) for name, e in inside.items() if not e.comparison.blurred}
-        return {self.sides[name]: replace(each, allowance=fitted.get(name)) for name, each in found.items()}
+        ended = caveats | {name: replace(each, allowance=fitted.get(name)) for name, each in found.items()}
+        return {sides: ended[name] for name, sides in self.sides.items()}
 
     def _as_good_as_own(self, name: str) -> Comparison | None:
-        """The reference's own result is one honest run, and an envelope is no narrower than its errors."""
-        floor = self._envelope(None).bands(0)[name]
-        if floor.discrete or self.truth.tags or self.truth.opaque or any_of(floor.free):
+        floor, actual = self._envelope(None).bands(0)[name], self.actual[name]
+        if not self._is_plain or any_of(floor.free):
             return None
-        squares = finite_part(as_real(floor.own) - floor.exact).square()
-        typical = (ONE_SAMPLE * typical_variance(squares, floor.exact)).masked_fill(floor.exact == 0, 0.0)
-        band = replace(floor, sigma=torch.maximum(floor.sigma, torch.maximum(squares, typical).sqrt()))
-        score, blur = close.score(band, self.actual[name]), close.blur(band, False)
-        is_near = score.value <= 1 and score.aggregate <= AS_GOOD_AS_OWN and blur <= WIDEST_BLUR
-        return Comparison(Standing.INSIDE, score.value) if is_near else None
+        if floor.discrete:
+            is_exact = same(actual, self.truth.followed.get(name, floor.own)) and same(actual, floor.own)
+            return Comparison(Standing.INSIDE) if is_exact else None
+        lives_on_rounding = finite_part(as_real(floor.own) - floor.exact).norm() > finite_part(floor.exact).norm() / 2
+        limit = 1.0 if actual.numel() > LARGE_OUTPUT else AS_GOOD_AS_EXACT
+        if not lives_on_rounding and (score := close.score(floor, actual).value) <= limit and not self._leans(name):
+            return Comparison(Standing.INSIDE, score)
+        return self._near(name, widened(floor, floor.own))
+
+    def _as_good_as_sketch(self, name: str, precision: str | None) -> Comparison | None:
+        band = self._sketched(name, precision) if self._is_plain else None
+        return self._near(name, band) if band else None
+
+    def _near(self, name: str, band: Band) -> Comparison | None:
+        """By the band of one honest run. None leaves it to more runs."""
+        score = close.score(band, self.actual[name])
+        if score.value > LEEWAY.slack or score.aggregate > AS_GOOD_AS_HONEST:
+            return None
+        blur = close.blur(band, False)
+        is_clear = blur <= WIDEST_BLUR and score.value <= 1 and not self._leans(name)
+        is_blurred = blur > SURELY_BLURRED and not self.truth.edges
+        return Comparison(Standing.INSIDE, score.value, blur={name: blur}) if is_clear or is_blurred else None
+
+    def _leans(self, name: str) -> bool:
+        """Whether its last rounding to 16 bits seems to have a direction."""
+        floor, half = self._envelope(None).bands(0)[name], self.truth.half
+        dtype = floor.own.dtype if floor.own.itemsize == 2 else half and half.dtype
+        sample = bias.Sample.of(floor, dtype) if dtype else None
+        return bool(sample and sample.direction(self.actual[name]))
+
+    def _sketched(self, name: str, precision: str | None) -> Band | None:
+        """None if one run cannot tell."""
+        if (name, precision) not in self._sketched_bands:
+            floor, band = self._envelope(precision).bands(0)[name], None
+            if not (floor.discrete or any_of(floor.free)):
+                if precision not in self._sketches:
+                    self._sketches[precision] = sketch(self._envelope(precision))
+                run = self._sketches[precision][name]
+                if torch.equal(is_finite(as_real(run)), is_finite(floor.exact)):
+                    band = widened(floor, floor.own, run)
+            self._sketched_bands[name, precision] = band
+        return self._sketched_bands[name, precision]
+
+    def _may_fit(self, name: str, precision: str | None) -> bool:
+        if self._is_plain and (band := self._sketched(name, precision)):
+            return close.score(band, self.actual[name]).value <= 1
+        return Attempt(self._envelope(precision), self.actual, GLANCING_RUNS, lenient=False).shares[name] <= 1
 
     def _ladder(self, sides: Sides) -> list[str | None]:
         allowed = {*sides.precisions(), self.terms.precision}
@@ -155,9 +226,6 @@ class _Group:
             self._envelopes[precision] = Envelope(self.truth, arithmetic, self.terms.seed)
         return self._envelopes[precision]
 
-    def _glance(self, precision: str | None) -> dict[str, float]:
-        return Attempt(self._envelope(precision), self.actual, GLANCING_RUNS, lenient=False).shares
-
     def _compared(
         self, precision: str | None, names: Sequence[str], last: Sequence[str]
     ) -> Iterator[tuple[str, Comparison]]:
@@ -167,19 +235,16 @@ class _Group:
                 together = self._compare(precision, names, LEEWAY)
             amiss = [mismatch.output for mismatch in together.mismatches if mismatch.output in names]
             for name in amiss:
-                yield (
-                    name,
-                    _only(
-                        name,
-                        self._compare(precision, [name], self._leeway(name, precision)) if name in last else together,
-                    ),
-                )
+                alone = self._compare(precision, [name], self._leeway(name, precision)) if name in last else together
+                yield name, _only(name, alone)
             if not amiss:
                 yield from ((name, _only(name, together)) for name in names)
                 return
             names = [name for name in names if name not in amiss]
 
     def _leeway(self, name: str, precision: str | None) -> Leeway:
+        if precision is None and any(launch.halved for launch in self.sides[name].launches):
+            return LEEWAY  # its noise has a cause, which nothing allows it
         exact = finite_part(self.truth.exact[name]).flatten()
         errors = finite_part(as_real(self.actual[name]).flatten() - exact)
         if len(exact) >= GROSS_ELEMENTS and errors.dot(exact).abs() > FOLLOWING * errors.norm() * exact.norm():
@@ -219,9 +284,10 @@ class _Group:
         claim, envelope = self.sides[name].claim, self._envelope(precision)
         if claim.tolerance is None or envelope.bands(0)[name].discrete or not self.actual[name].numel():
             return None
-        if not (self._is_worth_fitting(name) or envelope.runs):
+        if not (self._is_worth_fitting(name) or envelope.runs or precision in self._sketches):
             return None
-        band, actual = _sampled(envelope.bands(max(GLANCING_RUNS, envelope.runs))[name], self.actual[name])
+        band = None if envelope.runs else self._sketched(name, precision)
+        band, actual = _sampled(band or envelope.bands(max(GLANCING_RUNS, envelope.runs))[name], self.actual[name])
         draws = Draws(any(edge.error.any() for edge in self.truth.edges))
         draws.add(band)
         if not draws.all_sizes.any():

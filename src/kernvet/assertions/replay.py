@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, UntypedStorage
 
+from kernvet.assertions.shortcuts import shortened
 from kernvet.assertions.tape import Layout, Origin, Step, Value, View
 from kernvet.numerics.backward import Unfolding
 from kernvet.numerics.ops import results_of, signature
 
 ATTENTION = "_scaled_dot_product_"  # starts the name of each of torch's fused forms
+UNFOLDED = (ATTENTION, "backward", "relu")  # in the name of each op that `Unfolding` must see
 
 
 class Diverged(RuntimeError):
@@ -38,19 +41,28 @@ class Replay:
 
     def __init__(self, outputs: Mapping[str, tuple[View, torch.dtype]], inputs: Mapping[Value, UntypedStorage]) -> None:
         self.outputs, self.inputs = outputs, inputs
-        self._made: dict[Step, list[Value]] = {}
+        made: dict[Step, list[Value]] = {}
         for value in computed_from((view.value for view, _ in outputs.values()), inputs):
             if value.step and value.origin is Origin.OP and value not in inputs:
-                self._made.setdefault(value.step, []).append(value)
-        self.steps = sorted(self._made, key=lambda step: step.number)
+                made.setdefault(value.step, []).append(value)
+        self._wanted = {view.value for view, _ in outputs.values()}
+        self._made = shortened({step: made[step] for step in sorted(made, key=lambda step: step.number)}, self._wanted)
+        self.steps = list(self._made)
         self._overwritten = {value for step in self.steps for value in step.overwrites}
         self._last_read = {value: step for step in self.steps for value in step.reads}
 
     def __call__(self, context: AbstractContextManager[object]) -> dict[str, Tensor]:
         """With fused ops taken apart, so that each sum inside them gets its noise."""
-        backward = any(step.backward for step in self.steps)
-        with context, Unfolding() if backward else nullcontext():
-            return self._run(_unfused, lambda value, storage: None)
+        unfolding = Unfolding() if any(step.backward for step in self.steps) else nullcontext()
+
+        def call(step: Step, args: dict[str, Any]) -> list[Tensor]:
+            if not any(word in step.name for word in UNFOLDED):
+                return _as_recorded(step, args)
+            with unfolding:
+                return _unfused(step, args)
+
+        with context:
+            return self._run(call, lambda value, storage: None)
 
     def as_recorded(self, seen: Callable[[Value, UntypedStorage], None]) -> dict[str, Tensor]:
         """`seen` is shown each value that an op makes, before anything overwrites it."""
@@ -72,13 +84,14 @@ class Replay:
             ready = {name: pair for name, pair in self.outputs.items() if pair[0].value in values}
             return {name: _output(tensor(view), dtype) for name, (view, dtype) in ready.items()}
 
-        found = outputs({v.value for v, _ in self.outputs.values() if v.value not in self._made.get(v.value.step, ())})  # type: ignore[arg-type]
+        found = outputs(self._wanted.difference(*self._made.values()))
         for step in self.steps:
             results = call(step, {name: tensor(held) for name, held in step.args.items()})
             for value in self._made[step]:
                 storages[value] = _laid_out(results[value.slot], step.results[value.slot]).untyped_storage()
                 seen(value, storages[value])
-            found |= outputs(self._made[step])
+            if not self._wanted.isdisjoint(self._made[step]):
+                found |= outputs(self._made[step])
             for value in (*step.reads, *self._made[step]):
                 if self._last_read.get(value, step) is step:
                     storages.pop(value, None)
@@ -109,10 +122,14 @@ def _laid_out(result: Tensor, layout: Layout) -> Tensor:
 
 
 def _as_recorded(step: Step, args: dict[str, Any]) -> list[Tensor]:
-    names = signature(step.func).positional
-    keywords = {argument.name for argument in step.func._schema.arguments if argument.kwarg_only}
+    names, keywords = signature(step.func).positional, _keywords(step.func)
     positional = [args[name] for name in names if name in args and name not in keywords]
-    return results_of(step.func, args, step.func(*positional, **{n: a for n, a in args.items() if n in keywords}))
+    return results_of(step.func, args, step.func(*positional, **{n: args[n] for n in keywords if n in args}))
+
+
+@cache
+def _keywords(func: Any) -> set[str]:
+    return {argument.name for argument in func._schema.arguments if argument.kwarg_only}
 
 
 def _unfused(step: Step, args: dict[str, Any]) -> list[Tensor]:

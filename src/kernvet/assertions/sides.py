@@ -104,7 +104,7 @@ class Sides:
 
     def caveat(self, tape: Tape) -> Obstacle | None:
         """Why a right kernel might be outside the envelope."""
-        if all(step.name in CASTS or signature(step.func).family is Family.MOVE for step in self.steps):
+        if self._may_be_a_round_trip():
             return Obstacle.MOVED
         overwritten = {value for launch in self.launches for value in launch.overwrites}
         drawn = (v.origin is Origin.DRAWN and v not in overwritten and v not in self.sighted for v in self.own)
@@ -119,6 +119,13 @@ class Sides:
         if numbers & tape.numbers or (read_early and any(_is_float(value.dtype) for value in self.unshared)):
             return Obstacle.OUTSIDE
         return None
+
+    def _may_be_a_round_trip(self) -> bool:
+        """A gradient that is passed on is none, and nor is what one launch has gathered from the inputs."""
+        if not all(step.name in CASTS or signature(step.func).family is Family.MOVE for step in self.steps):
+            return False
+        gathers = len(self.launches) == 1 and any(step.name not in {*CASTS, "clone"} for step in self.steps)
+        return not (gathers or any(step.backward for step in self.steps))
 
     @cached_property
     def dtypes(self) -> set[torch.dtype]:
@@ -138,7 +145,9 @@ class Sides:
 
     def precisions(self) -> list[str]:
         """The cheaper arithmetics that the kernel's side shows a sign of, finest first."""
-        found = [name for name, cheap in CHEAPER.items() if cheap.dtype in self.dtypes][-1:]
+        by_torch = {value.dtype for value in self.own if value.origin in (Origin.OP, Origin.LOST)}
+        rounded_to = by_torch if all(launch.halved is False for launch in self.launches) else self.dtypes
+        found = [name for name, cheap in CHEAPER.items() if cheap.dtype in rounded_to][-1:]
         if any(map(is_fp8, self.dtypes)):
             return [*found, FP8]
         # A kernel may send through matrix units what its reference sums in other ways.
@@ -221,7 +230,7 @@ class Recovery:
         outputs = {str(at): (sides.expected, sides.expected.layout.dtype) for at, sides in enumerate(wanted)}
         with suppress(Exception, NotEmulated):
             again = Replay(outputs, {}).as_recorded(self._seen).values()
-            return {s for s, t in zip(wanted, again, strict=True) if _same(t, s.claim.tensors[1 - s.kernels])}
+            return {s for s, t in zip(wanted, again, strict=True) if same(t, s.claim.tensors[1 - s.kernels])}
         return set()
 
     def _seen(self, value: Value, storage: UntypedStorage) -> None:
@@ -232,5 +241,7 @@ class Recovery:
             self.data[value] = storage.clone()
 
 
-def _same(first: Tensor, second: Tensor) -> bool:
-    return torch.equal(*(tensor.reshape(-1).view(torch.uint8) for tensor in (first, second)))
+def same(first: Tensor, second: Tensor) -> bool:
+    """But for the sign of a zero, which a shortcut may change."""
+    same_bits = torch.equal(*(tensor.reshape(-1).view(torch.uint8) for tensor in (first, second)))
+    return same_bits or (first.itemsize > 1 and bool(equal_or_nan(first, second).all()))

@@ -1,6 +1,7 @@
 """How each storage of a test came by its bytes: from an op that can be run again, from a kernel, or from outside."""
 
 import ctypes
+import sys
 import weakref
 import zlib
 from collections import Counter
@@ -20,13 +21,14 @@ from kernvet.backends.tracer import REFILLS
 from kernvet.core.result import RAW_POINTER
 from kernvet.numerics.backward import COMPOSITE, is_composite
 from kernvet.numerics.families import Family
-from kernvet.numerics.ops import bind, map_tensors, products, results_of, signature, tensors_in
+from kernvet.numerics.ops import Signature, bind, map_tensors, products, results_of, signature, tensors_in
 from kernvet.numerics.shadow import ByStorage, Watcher
 from kernvet.tensors.transport import custom_kernel, is_plain
 
 MOST_STEPS = 200_000  # of one test: each takes about a kilobyte
 MOST_BYTES = 2**30  # of the copies that are held at one time
 IDLE_CALLS = 3  # of a native function that changed no tensor, after which it is taken for no kernel
+FILLS = REFILLS | {"normal", "uniform", "random", "exponential"}
 TO_PYTHON = ("numpy", "tolist", "__array__")
 
 
@@ -107,6 +109,7 @@ class Step:
     is_kernel: bool = False
     tf32: bool = False  # the kernel multiplied in TF32
     random: bool = False  # the kernel drew random numbers
+    halved: bool | None = None  # the kernel rounded to 16 bits; None where that cannot be seen
 
 
 def checksum(storage: UntypedStorage) -> int:
@@ -219,45 +222,51 @@ class Tape(Watcher):
     # Ops.
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
         if self.busy:
-            return func(*args, **kwargs)
-        if kernel := custom_kernel(func, args, kwargs, launches.TORCHS):
-            with self:
-                return kernel()
-        with launches.profiled(None):
+            return func(*args, **(kwargs or {}))
+        profiler = sys.getprofile()  # first of all, since it is told of every call
+        if hears := callable(profiler):
+            sys.setprofile(None)
+        try:
+            known, kwargs = signature(func), kwargs or {}
+            if not known.is_aten and (kernel := custom_kernel(func, args, kwargs, launches.TORCHS)):
+                with self, launches.profiled(profiler):
+                    return kernel()
             if is_composite(func):  # in inference mode, nothing has taken it apart
                 with self:
                     return func._op_dk(COMPOSITE, *args, **kwargs)
             self.busy = True
-            try:
-                return func(*args, **kwargs) if signature(func).is_view else self._op(func, args, kwargs)
-            finally:
-                self.busy = False
+            return func(*args, **kwargs) if known.is_view else self._op(func, known, args, kwargs)
+        finally:
+            self.busy = False
+            if hears:
+                sys.setprofile(profiler)
 
-    def _op(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        known, named = signature(func), bind(func, args, kwargs)
+    def _op(self, func: Any, known: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        named = bind(func, args, kwargs)
         tensors = list(tensors_in(named))
-        followed = [tensor for tensor in tensors if is_followed(tensor)]
-        written = [t for t in tensors_in([named[name] for name in known.writes(named)]) if is_followed(t)]
+        followed = list(filter(is_followed, tensors))
+        written = [t for name in known.writes(named) for t in tensors_in(named[name]) if is_followed(t)]
         unread = named["self"] if followed and _is_unread(known.name, named) else None
         views = {id(t): self._blank(t) if t is unread else self.view(t) for t in followed}
         self._launched = []
         returned = func(*args, **kwargs)
         results = results_of(func, named, returned)
+        kept = [(slot, result) for slot, result in enumerate(results) if is_followed(result)]
         step = self._step(known.name, [view.value for view in views.values()], is_kernel=bool(self._launched))
-        step.tf32, step.random = any(s.tf32 for s in self._launched), any(s.random for s in self._launched)
-        origin = self._origin(func, named, len(followed) == len(tensors) and all(map(is_followed, results)))
-        step.results = [Layout.of(result) for result in results if is_followed(result)]
+        if self._launched:
+            step.tf32, step.random = any(s.tf32 for s in self._launched), any(s.random for s in self._launched)
+        origin = self._origin(known, named, len(followed) == len(tensors) and len(kept) == len(results))
+        step.results = [Layout.of(result) for _, result in kept]
         if origin is Origin.OP:
             step.func, step.backward = func, in_backward()
-            step.args = {name: map_tensors(lambda t: views[id(t)], value) for name, value in named.items()}
+            step.args = {n: views.get(id(a)) or map_tensors(lambda t: views[id(t)], a) for n, a in named.items()}
             step.overwrites = [views[id(t)].value for t in written]
-            elements = sum(t.numel() for t in results)
-            step.work = max(elements, sum(t.numel() for t in tensors)) + products(func, named, elements)
-        only_read = {t.untyped_storage() for t in followed} - {t.untyped_storage() for t in written}
-        for slot, result in enumerate(results):
-            if is_followed(result) and (storage := result.untyped_storage()) not in only_read:
+            elements = sum(map(Tensor.numel, results))
+            step.work = max(elements, sum(map(Tensor.numel, tensors))) + products(func, named, elements)
+        only_read = set(map(Tensor.untyped_storage, followed)).difference(map(Tensor.untyped_storage, written))
+        for slot, result in kept:
+            if (storage := result.untyped_storage()) not in only_read:
                 made = None if origin is Origin.BLANK else step
                 self._wrote(storage, Value(origin, storage.nbytes(), result.dtype, made, slot))
         if isinstance(returned, float) and not step.after_kernel:
@@ -265,8 +274,7 @@ class Tape(Watcher):
         self._hearer(known.name, named, returned)
         return returned
 
-    def _origin(self, func: Any, named: dict[str, Any], followed: bool) -> Origin:
-        known = signature(func)
+    def _origin(self, known: Signature, named: dict[str, Any], followed: bool) -> Origin:
         if self._launched:  # a library has put a kernel in the op's place
             return Origin.KERNEL
         if not (known.is_aten and followed) or self.steps > MOST_STEPS:
@@ -300,9 +308,10 @@ class Tape(Watcher):
             lent = {} if inside else self._lend((t.untyped_storage(), self.value(t)) for t in tensors)
             step = self._step(launch.name, list(lent.values()), is_kernel=True)
             step.results = [Layout.of(tensor) for tensor in tensors]
-            seen.tf32 = seen.random = False
+            seen.tf32 = seen.random = seen.halved = False
             yield
             step.tf32, step.random = seen.tf32, seen.random
+            step.halved = seen.halved if all(tensor.is_cpu for tensor in tensors) else None
             self._launched = [*self._launched, step] if inside else []
             self._take_back(lent.items(), step, surely=True)
 
@@ -370,12 +379,10 @@ class Tape(Watcher):
 
 def _is_unread(name: str, named: dict[str, Any]) -> bool:
     """Whether the first argument gives the op only a shape, or a place that it fills."""
-    if not is_followed(first := named.get("self")) or not isinstance(first, Tensor):
+    shapes = name.endswith("_like") or name.startswith("new_")
+    if not (shapes or name in FILLS) or not is_followed(first := named.get("self")) or not isinstance(first, Tensor):
         return False
-    if name.endswith("_like") or name.startswith("new_"):
-        return True
-    fills = name in REFILLS | {"normal", "uniform", "random", "exponential"} and named.get("src") is not first
-    return fills and first.nbytes == first.untyped_storage().nbytes()
+    return shapes or (named.get("src") is not first and first.nbytes == first.untyped_storage().nbytes())
 
 
 @contextmanager

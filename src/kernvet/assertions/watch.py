@@ -1,5 +1,6 @@
 """One test under `pytest --kernvet`: where its kernels run, and the result that its claims add up to."""
 
+import inspect
 import os
 import warnings
 from collections.abc import Iterator
@@ -31,6 +32,8 @@ rewrite = standin.rewrite
 PROBE = "given"
 HOME = os.getcwd()  # as pytest started: a test may change folders
 
+_functions: list[tuple[object, str, object]] = []  # torch's, each with its owner and its name
+
 
 def install(asked: str) -> Device:
     """For the rest of this process's life, and before any of the user's files is imported."""
@@ -39,7 +42,27 @@ def install(asked: str) -> Device:
     backend.install(device.kind, nullcontext, partial(launches.profiled, None))
     standin.rewriter.keep_compiled()
     claims.install()
+    for owner in (torch, torch.Tensor, torch.nn.functional):
+        found = ((name, inspect.getattr_static(owner, name, None)) for name in dir(owner))
+        _functions.extend(
+            (owner, name, function) for name, function in found if inspect.isroutine(function) and callable(function)
+        )
     return device
+
+
+@contextmanager
+def _unpatched() -> Iterator[None]:
+    """A test's fixtures are still in place when it is judged, and may have replaced functions of torch's."""
+    patched = [
+        (owner, name, own, now) for owner, name, own in _functions if (now := vars(owner).get(name, own)) is not own
+    ]
+    for owner, name, own, _ in patched:
+        setattr(owner, name, own)
+    try:
+        yield
+    finally:
+        for owner, name, _, now in patched:
+            setattr(owner, name, now)
 
 
 class Watch:
@@ -66,7 +89,13 @@ class Watch:
     def result(self, blank: Result, error: BaseException | None, replay: str, precision: str | None) -> Result:
         """`blank` has its names and its seed. `error` is what the test failed with."""
         stop = self._stop(error)
-        with state.preserved(), warnings.catch_warnings(action="ignore"), torch.inference_mode(False), torch.no_grad():
+        with (
+            _unpatched(),
+            state.preserved(),
+            warnings.catch_warnings(action="ignore"),
+            torch.inference_mode(False),
+            torch.no_grad(),
+        ):
             torch.use_deterministic_algorithms(False)
             terms = Terms(self.device.arithmetic(), blank.seed, precision)
             judged = judging.judge(self.claims, error is not None, terms) if not self.device.has_failed() else []
@@ -76,11 +105,14 @@ class Watch:
         findings = [Finding(probe, verdict, message, replay, "test") for probe, verdict, message in faults]
         wrong = ((a, each) for a, each in zip(assertions, judged, strict=True) if a.verdict.failed)
         findings += [_finding(assertion, each, replay) for assertion, each in wrong]
-        verdict, reason = policy.conclude(findings, list(policy.doubts_of_a_test(stop, assertions, error is not None)))
+        doubts = policy.doubts_of_a_test(stop, self.launches.raced, assertions, error is not None)
+        verdict, reason = policy.conclude(findings, list(doubts))
         passed = [assertion for assertion in assertions if assertion.verdict is Verdict.PASS]
         worst = max((assertion.error or 0.0 for assertion in passed), default=None)
         status = Status.FAILED if findings else Status.OK if passed else Status.SKIPPED
         summary = f"{len(passed)} of {counted(len(assertions), 'comparison')} within rounding"
+        if agreeing := sum(assertion.agrees for assertion in passed):
+            summary += f", {agreeing} of them with no reference"
         unjudged = (Unchecked(a.code, f"{a.path}:{a.line}: {a.message}", PROBE) for a in assertions if a.code)
         return replace(
             blank,

@@ -1,6 +1,7 @@
 """Hears of each entry into code that is neither torch's nor Python: a Triton kernel, an extension, a raw pointer."""
 
 import copy
+import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -73,13 +74,16 @@ class Launch:
 
     def _bound(self) -> dict[str, Any] | None:
         """None if the arguments do not fit, which the launch will say in its own words."""
-        signature = inspect.signature(self.kernel.fn)
+        signature = _signature(self.kernel.fn)
         try:
             bound = signature.bind(*self.args, **{n: v for n, v in self._given().items() if n in signature.parameters})
         except TypeError:
             return None
         bound.apply_defaults()
         return dict(bound.arguments)
+
+
+_signature = functools.lru_cache(inspect.signature)
 
 
 def _wraps_tensor(value: Any) -> bool:

@@ -45,6 +45,7 @@ class Meter:
     work: float = 0.0  # counted, in units of about a second
     float_atomics: bool = False  # whether any were made: on a GPU their order, and so their rounding, varies
     tf32: bool = False  # whether a float32 tl.dot ran at TF32
+    halved: bool = False  # whether an interpreted kernel rounded a value to 16 bits or fewer
     random: bool = False  # whether a kernel called one of Triton's random generators
     configs: int = 0  # the most distinct configurations, after pruning, of any autotuner launched
     tunes: bool = False  # whether any has several before pruning, however alike: a GPU then makes trial launches

@@ -282,6 +282,7 @@ class Assertion:
     precision: str | None = None  # the cheaper arithmetic that it was allowed
     error: float | None = None  # as a share of the allowance, or the worst of those that share its noisy runs
     allowance: Allowance | None = None
+    agrees: bool = False  # it passed with no reference: the sides are equal, or differ by their last rounding alone
 
 
 @dataclass(frozen=True)

@@ -633,7 +633,7 @@ def of_a_suite(verdicts: Iterable[Verdict], *, cut_short: bool = False) -> Verdi
 OBSTACLES = {
     Obstacle.NO_KERNEL: (Code.INAPPLICABLE, "no kernel was seen on either side"),
     Obstacle.DIFFERS: (Code.INAPPLICABLE, "the two differ, and the test goes on"),
-    Obstacle.KERNELS: (Code.REFERENCE, "each side comes from a kernel of its own"),
+    Obstacle.KERNELS: (Code.REFERENCE, "each side comes from a kernel of its own, and they differ"),
     Obstacle.EITHER: (Code.REFERENCE, "both sides come from the same launches, so either could be the expected one"),
     Obstacle.CONSTANT: (Code.REFERENCE, "the expected value is not computed from the kernel's inputs"),
     Obstacle.OUTSIDE: (Code.REFERENCE, "the expected value is in part from NumPy, Python, a file or before the test"),
@@ -645,17 +645,17 @@ OBSTACLES = {
 }
 
 
-def of_an_obstacle(obstacle: Obstacle) -> Decision:
-    return _excused(*OBSTACLES[obstacle])
+def of_an_obstacle(obstacle: Obstacle, agrees: bool = False) -> Decision:
+    """Sides that agree to their last rounding are as near as any envelope asks, unless they may be one result."""
+    has_other_side = obstacle not in (Obstacle.NO_KERNEL, Obstacle.DIFFERS, Obstacle.EITHER)
+    return Decision(held=True) if agrees and has_other_side else _excused(*OBSTACLES[obstacle])
 
 
-def of_an_assertion(comparison: Comparison, caveat: Obstacle | None) -> Decision:
-    """`caveat` is why a right kernel might be outside. There is one draw, so what is marginal stays open."""
+def of_an_assertion(comparison: Comparison) -> Decision:
+    """There is one draw, so what is marginal stays open."""
     if comparison.standing is Standing.INSIDE:
         blurred = _excused(Code.ENVELOPE, f"honest rounding is over {WIDEST_BLUR:.0%} of the result")
         return blurred if comparison.blurred else Decision(held=True)
-    if caveat:
-        return of_an_obstacle(caveat)
     if comparison.standing is Standing.OUTSIDE:
         return _failed(Verdict.WRONG, comparison.message)
     return _excused(Code.ENVELOPE, comparison.reason or "it is outside, but no farther than another algorithm can be")
@@ -674,15 +674,19 @@ def faults_of_a_test(
     """Each with its probe. One race is excused where all that the test compares is right with the other timing."""
     if stop and stop.kind in (StopKind.FAULT, StopKind.DEADLOCK):
         yield "memory", STOPS[stop.kind], stop.message
-    if failed or len(raced) > 1 or {assertion.verdict for assertion in assertions} != {Verdict.PASS}:
+    if failed or len(raced) > 1 or {(a.verdict, a.agrees) for a in assertions} != {(Verdict.PASS, False)}:
         yield from (("races", Verdict.WRONG, race) for race in raced)
 
 
-def doubts_of_a_test(stop: Stop | None, assertions: Sequence[Assertion], failed: bool) -> Iterator[Unchecked]:
+def doubts_of_a_test(
+    stop: Stop | None, raced: Sequence[str], assertions: Sequence[Assertion], failed: bool
+) -> Iterator[Unchecked]:
     if stop and stop.kind is StopKind.LACKING:
         yield Unchecked(Code.MACHINE, stop.message)
     if failed:
         yield Unchecked(Code.ENDED, "the test failed by itself")
+    if raced:
+        yield Unchecked(Code.UNSEEN, "a kernel has a race, and the test's results were seen with one timing only")
     yield from (Unchecked(a.code, a.message) for a in assertions if a.code and a.code is not Code.INAPPLICABLE)
     if not any(assertion.verdict is Verdict.PASS for assertion in assertions):
         yield Unchecked(Code.INAPPLICABLE, "the test compares no kernel's result with a reference's")

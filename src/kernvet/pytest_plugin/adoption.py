@@ -13,6 +13,7 @@ from typing import Any
 import pytest
 from _pytest.assertion import rewrite
 
+from kernvet.core.aborts import Abort
 from kernvet.core.codec import restored
 from kernvet.core.options import Options
 from kernvet.core.result import BadInput, Code, Result
@@ -81,8 +82,14 @@ class _Watcher:
         if WATCH not in item.stash:
             yield
             return
-        with item.stash[WATCH].phase():
-            yield
+        outcome: Any = None
+        try:
+            with item.stash[WATCH].phase():
+                outcome = yield
+        except (Exception, Abort) as late:  # as a backend ends, it raises what the test caught or never heard of
+            if outcome is None:
+                raise
+            outcome.force_exception(late)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Iterator[None]:

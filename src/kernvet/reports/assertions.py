@@ -14,6 +14,9 @@ from kernvet.reports.text import paragraphs, plain
 LOOSE = 10.0  # times what rounding needs, at a value of typical size
 LISTED = 12  # tolerances of each kind, unless all are asked for
 LISTED_FINDINGS = 4  # of one test
+AGREEMENT = (
+    "Sides in agreement are equal up to their last rounding. With no reference, a fault that both have is not seen"
+)
 
 
 def account(result: Result) -> Text:
@@ -75,14 +78,18 @@ class Tally:
     reasons: Counter[str] = field(default_factory=Counter)
     examples: dict[str, str] = field(default_factory=dict)  # a place for each reason
     sites: dict[tuple[str, str, float, float], Site] = field(default_factory=dict)
+    agreeing: int = 0  # of those that passed, the ones with no reference
+    races: set[str] = field(default_factory=set)  # that failed no test
     silent: int = 0  # tests in which no comparison was found
 
     def add(self, result: Result) -> None:
         self.tests[result.verdict] += 1
+        self.races.update(result.notes if result.assertions and not result.findings else ())
         self.silent += result.verdict is Verdict.INCONCLUSIVE and not result.assertions
         for assertion in result.assertions:
             place, dtype = f"{assertion.path}:{assertion.line}", assertion.dtype or ""
             self.verdicts[assertion.verdict] += 1
+            self.agreeing += assertion.agrees
             if assertion.verdict is Verdict.INCONCLUSIVE:
                 self.reasons[assertion.message] += 1
                 self.examples[assertion.message] = min(place, self.examples.get(assertion.message, place))
@@ -102,6 +109,10 @@ def summary(tally: Tally, whole: bool) -> Text:
         [
             list(_listed(f"Too tight for a right kernel: {len(tight)} {of}", tight, whole)),
             list(_listed(f"At least {LOOSE:g} times looser than rounding needs: {len(loose)} {of}", loose, whole)),
+            [
+                plain(f"Right with the one timing that ran: {race}")
+                for race in sorted(tally.races)[: None if whole else 1]
+            ],
             list(_counts(tally)),
         ]
     )
@@ -125,9 +136,12 @@ def _listed(heading: str, sites: Sequence[Site], whole: bool) -> Iterator[Text]:
 def _counts(tally: Tally) -> Iterator[Text]:
     right, unjudged, total = tally.verdicts[Verdict.PASS], tally.verdicts[Verdict.INCONCLUSIVE], tally.verdicts.total()
     ran = counted(tally.tests.total() - tally.tests[Verdict.SKIPPED], "test")
-    told = f"{right:,} within rounding, {total - right - unjudged:,} wrong, {unjudged:,} not judged"
-    yield plain(f"{counted(total, 'comparison')} in {ran}: {told}")
+    agreeing = f"{tally.agreeing:,} in agreement, " * bool(tally.agreeing)
+    told = f"{right - tally.agreeing:,} within rounding, {agreeing}{total - right - unjudged:,} wrong"
+    yield plain(f"{counted(total, 'comparison')} in {ran}: {told}, {unjudged:,} not judged")
     for reason, count in sorted(tally.reasons.items(), key=lambda item: (-item[1], item[0])):
         yield plain(f"  {count:>5,}  {reason} (as at {tally.examples[reason]})")
+    if tally.agreeing:
+        yield plain(AGREEMENT)
     if tally.silent:
         yield plain(f"{counted(tally.silent, 'test')} reached no comparison of tensors")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from kernels import Product, dot, jitter, last_argmax, norm, nothing, times, times_op, total
+from kernels import Product, dot, jitter, last_argmax, norm, nothing, nudge, times, times_op, total
 from torch.testing import assert_close
 
 LOOSE = {"atol": 1e-2, "rtol": 1e-2}
@@ -115,6 +115,10 @@ def test_wrong_half_precision_inside():
     assert_close(norm(x, w, half=True), reference(x, w), **LOOSE)
 
 
+def test_wrong_half_precision_in_a_small_term(x, y):
+    assert_close(nudge(x, y), x + y / 32, **LOOSE)
+
+
 def test_wrong_though_each_side_rounds_the_inputs_itself(x, y):
     assert_close(times(x.half().float(), y, 1.0001), x.half().float() * y, **LOOSE)
 
@@ -216,12 +220,76 @@ def test_wrong_beyond_tf32():
     assert_close(dot(a, b, 1.02), a @ b, atol=0.05, rtol=0.05)
 
 
-def test_right_despite_a_race_that_nothing_reads(x):
+def test_open_race_that_shows_in_no_result(x):
     assert_close(total(x[:8], False), x[:8].sum())
 
 
 def test_wrong_race(x):
     assert_close(total(x[:8], True), x[:8].sum())
+
+
+def test_wrong_race_that_both_sides_have(x):
+    assert torch.equal(total(x[:8], True), total(x[:8], True))
+
+
+def test_agreeing_bits(x, y):
+    assert torch.equal(times(x, y), times(y, x))
+
+
+def test_agreeing_but_for_a_rounding(x, y):
+    assert_close(times(x, y, 3.0), times(x * 3, y), **LOOSE)
+
+
+def test_agreeing_with_a_constant(x):
+    assert_close(times(x, 1 / x), torch.ones_like(x), **LOOSE)
+
+
+def test_right_by_the_other_kernels_reference(x, y):
+    assert_close(first := times(x, y) + x, x * y + x, **LOOSE)
+    assert_close(first, times(x, y + 1), **LOOSE)
+
+
+def test_wrong_by_the_other_kernels_reference(x, y):
+    assert_close(first := times(x, y), x * y, **LOOSE)
+    assert_close(first, times(x, y, OFF), **LOOSE)
+
+
+def test_wrong_gather(x):
+    assert_close(times(x, torch.ones_like(x), OFF).roll(1), x.roll(1), **LOOSE)
+
+
+def test_wrong_gradient_that_is_only_passed_on(x, y):
+    a, b = torch.ones_like(x).requires_grad_(), x.clone().requires_grad_()
+    Product.apply(a, b, OFF).backward(y)
+    (x.requires_grad_() + 1).backward(y)
+    assert_close(b.grad, x.grad, **LOOSE)
+
+
+def test_wrong_with_16_bit_inputs_and_no_rounding_to_them(x, y):
+    x, y = x.bfloat16(), y.bfloat16()
+    assert_close(times(x, y, OFF, out=torch.empty(256, device="cuda")), x.float() * y.float(), **LOOSE)
+
+
+def looped(x, y, scale):
+    a, b, out = x.requires_grad_(), y.requires_grad_(), torch.zeros(8, 32, device="cuda")
+    for row in range(8):
+        out[row] = a.view(8, 32)[row] * b[32 * row : 32 * row + 32]
+    upstream = torch.randn_like(x)
+    expected = torch.autograd.grad(out.flatten(), (a, b), upstream)
+    assert_close(torch.autograd.grad(Product.apply(a, b, scale), (a, b), upstream), expected, **LOOSE)
+
+
+def test_right_against_a_loop(x, y):
+    looped(x, y, 1.0)
+
+
+def test_wrong_against_a_loop(x, y):
+    looped(x, y, OFF)
+
+
+def test_wrong_beside_a_patched_torch(x, y, monkeypatch):
+    assert_close(times(x, y, OFF), x * y, **LOOSE)
+    monkeypatch.setattr(torch, "empty", None)
 
 
 def test_wrong_overrun():
@@ -264,8 +332,18 @@ def test_unjudged_KERNELS(x, y):
     assert_close(times(x, y, OFF), times(y, x), **LOOSE)
 
 
+def test_unjudged_KERNELS_a_last_place_apart(x, y):
+    x, y = x.bfloat16(), y.bfloat16()
+    assert_close(times(x, y, 1.004), times(x, y), **LOOSE)
+
+
+def test_unjudged_EITHER_as_one_result(x, y):
+    out = times(x, y)
+    assert torch.equal(out, out.clone())
+
+
 def test_unjudged_KERNELS_of_an_extension(x):
-    assert_close(natively(x, 2.0), natively(x, 2.0))
+    assert_close(natively(x, 2.0), natively(x, 2.002), **LOOSE)
 
 
 def test_unjudged_RANDOM_beside_an_extension(x):

@@ -56,6 +56,17 @@ def times_op(x: torch.Tensor, y: torch.Tensor, scale: float) -> torch.Tensor:
 
 
 @triton.jit
+def _nudge(x, y, out, N: tl.constexpr):
+    at = tl.arange(0, N)
+    tl.store(out + at, tl.load(x + at) + (tl.load(y + at) / 32).to(tl.float16))
+
+
+def nudge(x, y):
+    _nudge[(1,)](x, y, out := torch.empty_like(x), x.numel())
+    return out
+
+
+@triton.jit
 def _dot(a, b, out, scale, N: tl.constexpr):
     at = tl.arange(0, N)[:, None] * N + tl.arange(0, N)[None, :]
     tl.store(out + at, tl.dot(tl.load(a + at), tl.load(b + at)) * scale)

@@ -72,3 +72,20 @@ def test_a_confined_candidate_of_the_corpus(shell, root, tmp_path):
     (finding,) = json.loads(done.stdout)["findings"]
     assert finding["verdict"] == "wrong" and "of part, which nothing has written, at cuda.cu" in finding["message"]
     assert "nvcc" in next(tmp_path.glob("saved/*/case.json")).read_text()
+
+
+UNEDITED = """
+import pytest, torch
+
+@pytest.mark.parametrize("fault", [0, 3])
+def test_it(fault):
+    x = torch.randn(1000, device="cuda")
+    torch.testing.assert_close(or_else(x, fault), 2 * x)
+"""
+
+
+def test_an_unedited_test_under_the_flag(shell, tmp_path):
+    (tmp_path / "test_it.py").write_text(SOURCE + UNEDITED)
+    printed = shell("pytest --kernvet --kernvet-device cpu -p no:hypothesispytest", tmp_path).stdout
+    assert "wrong: twice goes out of bounds" in printed and "cuda.cu:8" in printed, printed
+    assert "1 within rounding" in printed and "1 failed, 1 passed in" in printed, printed

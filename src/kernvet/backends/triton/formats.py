@@ -108,6 +108,8 @@ def encode(values: np.ndarray, dtype: tl.dtype, count: int, *, toward_zero: bool
     name = dtype.name
     if name in ENCODED or name == "fp16":
         device.ticks += count * meter.CONVERTED_ELEMENT
+        if not (current := meter.current()).halved:
+            current.halved = _is_rounded(values, name)
     if name == "bf16":
         return _to_bfloat16(_to_float(values, np.dtype(np.float32), toward_zero), toward_zero)
     if name in _FLOAT8:
@@ -118,6 +120,13 @@ def encode(values: np.ndarray, dtype: tl.dtype, count: int, *, toward_zero: bool
     if values.dtype.kind == "f" and target.kind != "b":
         return _to_integer(values, target)
     return values.astype(target, copy=False)
+
+
+def _is_rounded(values: np.ndarray, name: str) -> bool:
+    """What numpy has computed in float16 may have been, and so may what is not float32."""
+    if values.dtype != np.float32:
+        return bool((np.isfinite(values) & (values != 0)).any())
+    return bool((values.view(np.uint32) & (~_TF32_BITS if name == "fp16" else np.uint32(0xFFFF))).any())
 
 
 def truncate_to_tf32(values: np.ndarray) -> np.ndarray:
