@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 
 os.environ["TRITON_INTERPRET"] = "1"
@@ -9,7 +10,7 @@ os.environ["TRITON_INTERPRET"] = "1"
 import torch
 from torch import Tensor
 
-from kernvet.backends import cpp, triton
+from kernvet.backends import backend
 from kernvet.core import aborts
 from kernvet.problems.formats import open_source
 from kernvet.problems.pair import Problem
@@ -19,8 +20,7 @@ from kernvet.tensors.trees import Arguments, Outputs
 
 TRIALS = 5  # as in KernelBench
 
-triton.install()
-cpp.install("cpu")
+backend.install("cpu", nullcontext, nullcontext)
 
 
 def _allclose(actual: Tensor, expected: Tensor, tolerance: float) -> bool:

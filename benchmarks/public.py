@@ -102,13 +102,14 @@ def main() -> None:
     parser.add_argument("checkout", type=Path)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--count", type=int, help="of the sample  [default: all]")
+    parser.add_argument("--after", type=int, default=0, help="leave out so many first draws, as ones already seen")
     parser.add_argument("--sample", type=int, default=0, help="its seed")
     options, flags = parser.parse_known_args()
     entries = list(SAMPLES[options.what](options.checkout))
     if not entries:
         parser.error(f"{options.checkout} holds nothing for `{options.what}`")
     random.Random(options.sample).shuffle(entries)
-    lay_out(entries[: options.count], options.folder)
+    lay_out(entries[options.after :][: options.count], options.folder)
     if options.what in ("accepted", "rejected"):
         flags += ["--precision", "tf32"]  # their harness's tolerance lets it through
     command = [sys.executable, "-m", "kernvet", "batch", ".", "--json", "--no-timing", "--record", "run.jsonl", *flags]
