@@ -41,6 +41,7 @@ GLANCING_RUNS = 2  # enough to see that a result is far inside, or that a cheape
 # Twice the runs leave an element's own spread at least 1 / sqrt(2) as wide. The fit over its neighbours mostly follows.
 GLANCING_SHARE = 0.65
 HOPELESS_SCORE = 32.0
+HOPELESS_TOGETHER = 3.0  # the same for the errors together, after FIRST_RUNS
 HOPELESS_ERROR = MAX_Z * WIDEST_BLUR  # relative: a band that holds more than this is blurred
 EASY_SCORE = 0.75  # the reference is at ease on inputs where its own result scores below this
 
@@ -241,10 +242,19 @@ def fit(envelope: Envelope, actual: Tensors) -> Comparison:
     if _is_smooth(envelope) and any(_is_hopeless(band, actual[name]) for name, band in envelope.bands(0).items()):
         return Comparison(Standing.OUTSIDE, math.inf)
     attempt = _follow_choices(Attempt(envelope, actual, GLANCING_RUNS))
-    if attempt.worst <= HOPELESS_SCORE:
+    if attempt.worst <= HOPELESS_SCORE and (attempt.inside or not _errs_throughout(envelope, actual)):
         attempt = _settle(envelope, actual)
     fits = attempt.inside and not _biased(attempt)
     return attempt.passed() if fits else Comparison(Standing.OUTSIDE, attempt.worst)
+
+
+def _errs_throughout(envelope: Envelope, actual: Tensors) -> bool:
+    """Whether the errors together are too large for further runs to help: those widen a band in a few places."""
+    if not _is_smooth(envelope):
+        return False
+    attempt = Attempt(envelope, actual, FIRST_RUNS)
+    many = ((name, score) for name, score in attempt.scores.items() if score.z.numel() >= GROSS_ELEMENTS)
+    return any(score.aggregate > HOPELESS_TOGETHER * attempt.allowance(name) for name, score in many)
 
 
 def _biased(attempt: Attempt) -> tuple[Mismatch, ...]:
