@@ -68,6 +68,17 @@ def test_an_answer_is_taken_out_of_its_fence(answer):
     assert unfenced(answer) == CODE
 
 
+@pytest.mark.parametrize("after", ["", "\n", "</answer>", " </answer>\n"])
+@pytest.mark.parametrize("between", ["\n</think>", "</think>", "</think><answer> ", "\nThat's wrong. Instead: "])
+def test_a_fence_that_shares_its_line_does_not_leave_the_draft_to_be_judged(between, after):
+    assert unfenced(f"<think>\n```python\nclass ModelNew: draft\n```{between}```python\n{CODE}```{after}") == CODE
+
+
+def test_a_fence_in_a_comment_is_code():
+    code = f"# Answer with: ```python\n{CODE}"
+    assert unfenced(f"Here:\n```python\n{code}```") == code
+
+
 @pytest.mark.parametrize("text", [f'"""Use:\n```python\nModelNew()\n```\n"""\n{CODE}', "Sorry!", "```sh\nls\n```"])
 def test_other_text_stays_as_it_is(text):
     assert unfenced(text) == text

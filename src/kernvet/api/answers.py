@@ -1,12 +1,22 @@
 """Takes the code out of a model's answer."""
 
 import ast
+import re
 
 from markdown_it import MarkdownIt
 
 LONGEST = 2**20  # characters: a longer text is taken as it is
 LANGUAGES = ("", "python", "py", "python3", "json")
 MARKS = ("class ModelNew", "def custom_kernel")
+# Markdown sees a fence only on a line of its own, and would take a draft for the answer if the last one shares a line.
+BEFORE_A_BREAK = re.compile(
+    r"""
+    </?\w+>[ \t]*(?=```)  # </think>```python
+    | ^[ \t]*```+(?=[ \t]*</?\w+>)  # ```</answer>
+    | ^[^#"`\n]*:[ \t]*(?=```\w+[ \t\r]*$)  # Here it is: ```python, unless in a comment or a string
+    """,
+    re.MULTILINE | re.VERBOSE,
+)
 
 
 def unfenced(text: str) -> str:
@@ -16,7 +26,8 @@ def unfenced(text: str) -> str:
     """
     if len(text) > LONGEST or not ("```" in text or "~~~" in text) or _is_python(text):
         return text
-    fences = (token for token in MarkdownIt().disable(["html_block", "inline"]).parse(text) if token.type == "fence")
+    tokens = MarkdownIt().disable(["html_block", "inline"]).parse(BEFORE_A_BREAK.sub("\\g<0>\n", text))
+    fences = (token for token in tokens if token.type == "fence")
     blocks = [
         fence.content.removesuffix("\n") + "\n"
         for fence in fences
