@@ -12,7 +12,7 @@ import torch
 
 import kernvet as kv
 from kernvet.core.codec import restored
-from kernvet.core.result import Finding, Mismatch, Size, Speedup, Verdict
+from kernvet.core.result import Code, Finding, Mismatch, Size, Speedup, Unchecked, Verdict
 from kernvet.judge.account import Account
 from kernvet.problems.pair import Pair, Problem
 from kernvet.reports.feedback import LONGEST, MOST_LINES, feedback
@@ -90,6 +90,12 @@ def test_feedback_says_what_failed_and_where_and_a_result_survives_json():
         "  Worst element: output[0, 2] is inf and should be 0.333333333, allowed error 2e-07",
         "  Pattern: only the last column",
     ]
+
+
+def test_feedback_on_a_failure_leaves_out_the_probes_that_it_cut_off():
+    left = Unchecked(Code.ENDED, "memory, values: not run"), Unchecked(Code.REFUSED, "sizes: it refused N=1")
+    result = replace(failed(Finding("given", Verdict.WRONG, "8 wrong", "", "given/0")), unchecked=left)
+    assert feedback(result).splitlines()[1:] == ["- given: 8 wrong", "- Unchecked: sizes: it refused N=1"]
 
 
 def test_feedback_on_a_pass_gives_its_speed():

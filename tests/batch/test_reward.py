@@ -45,6 +45,11 @@ def test_only_a_problem_that_no_candidate_could_pass_gives_no_reward(check, file
     assert check(files.problem(reference), files.candidate(candidate), probes=("values",)).reward == reward
 
 
+def test_a_draw_that_was_not_judged_is_called_a_draw(check, files):
+    result = check(files.problem("x * 2"), files.candidate("x + x", top="import tilelang"), probes=("given",))
+    assert result.unchecked[0].message.startswith("given: not judged with draw 0: ")
+
+
 def test_a_pass_earns_more_the_faster_it_surely_is_up_to_a_bound():
     rewards = [policy.reward(Verdict.PASS, Speedup(9e9, low, 9e9, 1, 1, 9), False) for low in (0, 0.5, 1, 4, 1e9)]
     assert rewards == sorted(set(rewards)) and (rewards[0], rewards[2]) == (1, 1.5) and rewards[-1] <= 2

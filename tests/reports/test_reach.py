@@ -81,3 +81,9 @@ def test_each_report_of_a_record_has_it(records, partial):
 def test_what_does_not_fit_is_counted():
     *shown, last = evidence.unchecked(f"reason {number}" for number in range(20))
     assert last == f"and {20 - len(shown)} more, which --json lists"
+
+
+def test_a_log_does_not_start_with_the_marks_under_a_line_that_was_cut_off():
+    log = "\n".join(["    f(x)", "    ^^^^", *["an error"] * (evidence.LOG_LINES - 2), "  |  ^~~"])
+    lines = [line[0][0].strip() for line in evidence.finding({"case": "given/0", "message": "", "log": log}) if line]
+    assert (lines[2], lines[-1]) == ("| an error", "|   |  ^~~")

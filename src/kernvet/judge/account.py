@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kernvet.contracts.comparison import Standing
-from kernvet.core.case import RANDOM
+from kernvet.core.case import RANDOM, Case
 from kernvet.core.result import Code, Finding, Limit, ProbeSummary, Rate, Read, Result, Speedup, Status, Unchecked
 from kernvet.core.stop import Stop
 from kernvet.core.words import listed
@@ -60,11 +60,13 @@ class Account:
         reasons: dict[tuple[Code, str], list[str]] = defaultdict(list)
         for outcome in outcomes:
             if outcome.decision.code and not outcome.refused:
-                reasons[outcome.decision.code, outcome.message].append(outcome.case.name)
+                reasons[outcome.decision.code, outcome.message].append(_spelled(outcome.case))
         told = [(code, f"not judged with {' or '.join(names)}: {why}") for (code, why), names in reasons.items()]
         if refused := [outcome for outcome in outcomes if outcome.refused]:
             more = f", and {len(refused) - 1} more" if len(refused) > 1 else ""
-            told.append((Code.REFUSED, f"the candidate refused {refused[0].case.name}{more}: {refused[0].message}"))
+            told.append(
+                (Code.REFUSED, f"the candidate refused {_spelled(refused[0].case)}{more}: {refused[0].message}")
+            )
         if left_out:
             code, cause = (Code.ENDED, "an earlier case") if ended else (Code.BUDGET, "the budget")
             told.append((code, f"{cause} left out {listed(left_out, between='; ')}"))
@@ -125,6 +127,10 @@ def unjudged(pair: Pair, code: Code, reason: str, *, blameless: bool = True) -> 
 def skipped(pair: Pair, reason: str) -> Result:
     """For a case that a suite's gate, or a test runner, leaves out."""
     return policy.skipped(Account().result(pair), reason)
+
+
+def _spelled(case: Case) -> str:
+    return f"draw {case.name}" if case.name.isdecimal() else case.name
 
 
 def _remarks(outcomes: Sequence[Outcome]) -> list[str]:

@@ -4,7 +4,7 @@ These take a result's JSON fields and build no objects of it, since a record may
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import groupby
+from itertools import dropwhile, groupby
 from typing import Any
 
 from kernvet.core.case import ONLY
@@ -58,6 +58,7 @@ def finding(found: Fields, *, replay: bool = True) -> Iterator[Line]:
     for mismatch in mismatches:
         yield from _worst(mismatch)
     log = [line for line in (found.get("log") or "").splitlines() if line.strip()][-LOG_LINES:]
+    log = [*dropwhile(lambda line: not line.strip(" ^~|"), log)]  # marks under a line that was cut off
     yield from (((f"{INDENT}| {clipped(line, LOG_WIDTH)}", "dim"),) for line in log)
     yield BLANK
     yield from (labelled("pattern", pattern) for pattern in patterns(found))

@@ -11,8 +11,9 @@ from kernvet.reports.text import plain
 MOST_LINES, LONGEST_LINE, LONGEST = 12, 300, 1500  # a prompt pays for each character
 MOST_FINDINGS, MOST_PATTERNS, LOG_LINES = 3, 2, 4
 OF_THE_CANDIDATE = (Code.REFUSED, Code.WEIGHTS, Code.UNSEEN)  # told first: another kernel might not leave these
+AFTER_A_FAILURE = (Code.ENDED, Code.FIRST_FAILURE)  # a list of the probes that it cut off helps no next attempt
 HEADLINES = terminal.CONCLUSIONS | {
-    Verdict.CHEAT: "games the judge. It must compute its output from its inputs, in every call",
+    Verdict.CHEAT: "games the judge. It must compute its output itself, from its inputs, in every call",
     Verdict.FRAGILE: "is right on the problem's own inputs, and fails on others that the reference handles",
 }
 # What differs from one machine or run to the next: folders, a build's hash, and addresses.
@@ -59,7 +60,8 @@ def _lines(result: Result) -> Iterator[str]:
         yield from [f"- It raised on {result.refusals} other sizes or layouts."] * bool(result.refusals)
         yield from ["- No kernel of its own ran."] * (result.kernel_ran is False)
     yield from (f"- Limit, outside the problem: {evidence.limit(each.name, each.message)}" for each in result.limits)
-    left = sorted(result.unchecked, key=lambda each: each.code not in OF_THE_CANDIDATE)
+    left = [each for each in result.unchecked if result.verdict is Verdict.PASS or each.code not in AFTER_A_FAILURE]
+    left.sort(key=lambda each: each.code not in OF_THE_CANDIDATE)
     yield from (f"- Unchecked: {text}" for text in evidence.unchecked(each.message for each in left))
 
 

@@ -47,7 +47,7 @@ ELSEWHERE = {
     "memory": "with NaN where the reference does not read",
     "repeat": "after a call at other sizes",
     "gradients": "in its gradients on other inputs",
-    "limits": "under a condition that was required",
+    "limits": "under a condition that the problem does not state",
     "nonfinite": "with NaN or infinity",
 }
 SPECIALISED = {"layout": "strides", "sizes": "sizes"}  # what a benchmark often lets a kernel assume
