@@ -14,7 +14,7 @@ import triton.language as tl
 from triton.language.extra import libdevice
 
 from kernvet.backends.compilers import compilation
-from kernvet.backends.meter import Meter, metered
+from kernvet.backends.meter import metered
 from kernvet.backends.triton import launch
 from kernvet.backends.triton.rewriter import definition
 from kernvet.backends.triton.scheduler import execute
@@ -63,7 +63,8 @@ def _outcome(sample: Any, programs: int) -> object:
 
 
 def _execute(sample: Any, x: torch.Tensor, programs: int) -> None:
-    execute(sample, launch.on_device(definition(sample), {"x": x}), (programs,), Meter())
+    with metered(None) as own:
+        execute(sample, launch.on_device(definition(sample), {"x": x}), (programs,), own)
 
 
 def _launch(sample: Any, x: torch.Tensor, programs: int) -> None:
