@@ -1,6 +1,6 @@
 """Holds the kernel's side of each claim against the other's envelope, and its tolerance against what that needs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
@@ -43,7 +43,8 @@ from kernvet.oracle.tolerance import Draws
 # No other draw can confirm a few stray elements, and a test's kernel is often another algorithm than its reference.
 LEEWAY = Leeway(4.0, together=1.5)
 # Such an algorithm may cancel. Its errors are then noise that does not follow the values, up to this share of them.
-LOST, LOST_IN_A_GRADIENT, LOST_AMONG_GRADIENTS = 1e-4, 1e-5, 1e-3
+LOST = 1e-4
+LOST_AMONG_GRADIENTS = 3e-4  # a sigma at most, beside the values of the larger of two gradients
 FOLLOWING = 0.5  # a correlation of errors and values, beyond which they are a factor
 AS_GOOD_AS_HONEST = 0.6  # of the limits on all elements together: errors so near one honest run's need no other
 SURELY_BLURRED = 2 * WIDEST_BLUR  # by one run
@@ -153,7 +154,7 @@ class _Group:
         for precision in (None, *PRECISIONS):
             left = [name for name, ladder in ladders.items() if name not in found and precision in ladder]
             last = [name for name in left if ladders[name][-1] == precision and name not in caveats]
-            sketched = ((name, self._as_good_as_sketch(name, precision)) for name in left)
+            sketched = ((name, self._by_sketch(name, precision, name in last)) for name in left)
             found |= {name: Measured(comparison, precision) for name, comparison in sketched if comparison}
             near = [name for name in left if name not in found and (name in last or self._may_fit(name, precision))]
             for name, comparison in self._compared(precision, near, last):
@@ -177,9 +178,14 @@ class _Group:
             return Comparison(Standing.INSIDE, score)
         return self._near(name, widened(floor, floor.own))
 
-    def _as_good_as_sketch(self, name: str, precision: str | None) -> Comparison | None:
+    def _by_sketch(self, name: str, precision: str | None, is_last: bool) -> Comparison | None:
+        """More runs could neither pass a gradient that cancels and is far outside, nor fail it."""
         band = self._sketched(name, precision) if self._is_plain else None
-        return self._near(name, band) if band else None
+        near = self._near(name, band) if band else None
+        if near or not (band and is_last) or (score := close.score(band, self.actual[name]).value) <= LEEWAY.slack:
+            return near
+        bands = {other: sketched for other in self.sides if (sketched := self._sketched(other, precision))}
+        return Comparison(Standing.MARGINAL, score) if self._cancels(name, precision, bands) else None
 
     def _near(self, name: str, band: Band) -> Comparison | None:
         """By the band of one honest run. None leaves it to more runs."""
@@ -188,7 +194,9 @@ class _Group:
             return None
         blur = close.blur(band, False)
         is_clear = blur <= WIDEST_BLUR and score.value <= 1 and not self._leans(name)
-        is_blurred = blur > SURELY_BLURRED and not self.truth.edges
+        is_blurred = (
+            blur > SURELY_BLURRED and not self.truth.picks and close.blur(band, bool(self.truth.edges)) > SURELY_BLURRED
+        )
         return Comparison(Standing.INSIDE, score.value, blur={name: blur}) if is_clear or is_blurred else None
 
     def _leans(self, name: str) -> bool:
@@ -235,34 +243,45 @@ class _Group:
                 together = self._compare(precision, names, LEEWAY)
             amiss = [mismatch.output for mismatch in together.mismatches if mismatch.output in names]
             for name in amiss:
-                alone = self._compare(precision, [name], self._leeway(name, precision)) if name in last else together
-                yield name, _only(name, alone)
+                yield name, self._alone(name, precision) if name in last else _only(name, together)
             if not amiss:
                 yield from ((name, _only(name, together)) for name in names)
                 return
             names = [name for name in names if name not in amiss]
 
+    def _alone(self, name: str, precision: str | None) -> Comparison:
+        envelope = self._envelope(precision)
+        if not self._leans(name) and self._cancels(name, precision, envelope.bands(envelope.runs)):
+            return Comparison(Standing.MARGINAL, 1.0)
+        return _only(name, self._compare(precision, [name], self._leeway(name, precision)))
+
     def _leeway(self, name: str, precision: str | None) -> Leeway:
+        return replace(LEEWAY, lost=LOST) if self._may_be_noise(name, precision) else LEEWAY
+
+    def _may_be_noise(self, name: str, precision: str | None) -> bool:
+        """Of cancelling. Not if the errors are a factor, nor if the kernel rounds to 16 bits without leave."""
         if precision is None and any(launch.halved for launch in self.sides[name].launches):
-            return LEEWAY  # its noise has a cause, which nothing allows it
+            return False
         exact = finite_part(self.truth.exact[name]).flatten()
         errors = finite_part(as_real(self.actual[name]).flatten() - exact)
-        if len(exact) >= GROSS_ELEMENTS and errors.dot(exact).abs() > FOLLOWING * errors.norm() * exact.norm():
-            return LEEWAY
-        if not name.startswith(GRADIENT):
-            return replace(LEEWAY, lost=LOST)
-        cancels = float(errors.square().mean().sqrt()) <= self._among_gradients(name, self._envelope(precision))
-        return replace(LEEWAY, lost=LOST_AMONG_GRADIENTS if cancels else LOST_IN_A_GRADIENT)
+        return len(exact) < GROSS_ELEMENTS or bool(errors.dot(exact).abs() <= FOLLOWING * errors.norm() * exact.norm())
 
-    def _among_gradients(self, name: str, envelope: Envelope) -> float:
-        """The error of a gradient that is a running sum over another, as a decay's is in linear attention."""
-        bands = envelope.bands(envelope.runs)
-        elements = bands[name].exact.numel()
-        others = (b.sigma for n, b in bands.items() if n != name and n.startswith(GRADIENT) and b.sigma.dim())
-        sums = ((sigma, max(sigma.shape) * sigma.numel() / elements) for sigma in others if sigma.numel() >= elements)
-        return max(
-            (close.RMS_Z * float(finite_part(s).square().mean() * terms) ** 0.5 for s, terms in sums), default=0.0
-        )
+    def _cancels(self, name: str, precision: str | None, bands: Mapping[str, Band]) -> bool:
+        """Whether it is a gradient, and off by what is left of terms that cancel.
+
+        Those are of its own usual size, as in a row of one softmax term. Or it is a running sum over another
+        gradient, as a decay's is in linear attention.
+        """
+        band = bands[name]
+        if not name.startswith(GRADIENT) or band.discrete or not self._may_be_noise(name, precision):
+            return False
+        least, elements = float(finite_part(band.sigma).median()), band.exact.numel()
+        for called, other in bands.items():
+            if called != name and called.startswith(GRADIENT) and other.sigma.dim() and other.sigma.numel() >= elements:
+                summed = _rms(other.sigma) * (max(other.sigma.shape) * other.sigma.numel() / elements) ** 0.5
+                least = max(least, min(summed, LOST_AMONG_GRADIENTS * max(_rms(band.exact), _rms(other.exact))))
+        score = close.score(replace(band, sigma=band.sigma.clamp(min=least)), self.actual[name])
+        return score.value <= LEEWAY.slack and score.aggregate <= LEEWAY.together
 
     def _compare(self, precision: str | None, names: Sequence[str], leeway: Leeway) -> Comparison:
         """Indices stay the kernel's, since the other results may follow its choice among ties."""
@@ -272,8 +291,8 @@ class _Group:
     def _is_worth_fitting(self, name: str) -> bool:
         """Noisy runs are made for a tolerance's sake when it is new, or the reference rounds more than it has there."""
         claim, exact = self.sides[name].claim, finite_part(self.truth.exact[name])
-        error = float(finite_part(as_real(self.truth.own[name]) - exact).square().mean().sqrt())
-        errors = error, error / (float(exact.square().mean().sqrt()) or 1.0)
+        error = _rms(as_real(self.truth.own[name]) - exact)
+        errors = error, error / (_rms(exact) or 1.0)
         most = _fitted.get(site := (claim.path, claim.line, claim.tolerance, self.sides[name].dtype))
         if most and all(now <= REFIT * before for now, before in zip(errors, most, strict=True)):
             return not claim.held
@@ -299,6 +318,10 @@ class _Group:
         return Allowance(*claim.tolerance, *needed, size, tight, given.factor or 0.0, given.offset, given.zeros_pass)
 
 
+def _rms(tensor: Tensor) -> float:
+    return float(finite_part(tensor).square().mean().sqrt())
+
+
 def _sampled(band: Band, actual: Tensor) -> tuple[Band, Tensor]:
     """The largest values are kept, and those that need most beyond the rounding of their own size."""
     if actual.numel() <= 2 * SAMPLED or actual.is_complex():
@@ -313,8 +336,7 @@ def _sampled(band: Band, actual: Tensor) -> tuple[Band, Tensor]:
 
 
 def _name(at: int, sides: Sides) -> str:
-    step = sides.expected.value.step
-    return f"{OF_A_WEIGHT}{at}" if step and step.backward else str(at)
+    return f"{OF_A_WEIGHT}{at}" if any(step.backward for step in sides.steps) else str(at)
 
 
 def _only(name: str, comparison: Comparison) -> Comparison:

@@ -347,8 +347,8 @@ def test_unjudged_KERNELS_of_an_extension(x):
 
 
 def test_unjudged_RANDOM_beside_an_extension(x):
-    expected = x * 2 + torch.randn_like(x) * 1e-3
-    assert_close(natively(x, 2.0), expected, **LOOSE)
+    expected = x * 2.5 + torch.randn_like(x) * 1e-3
+    assert_close(natively(x, 2.5), expected, **LOOSE)
 
 
 def test_unjudged_EITHER(x, y):
@@ -415,6 +415,21 @@ def test_open_gradient_that_cancels_another(x, y):
     slope = (x * y).cos()
     large = times(slope, y) + 600 * x
     assert_close((large, times(slope, x) + large - large), expected, **LOOSE)
+
+
+def test_open_small_gradient_that_cancels_a_large_one(x, y):
+    a, b = x.clone().requires_grad_(), y.clone().requires_grad_()
+    expected = torch.autograd.grad((a * 300 + a * b * 1e-3).square().sum() / 600, (a, b))
+    inner = times(x, y, 1e-3) + x * 300
+    large = times(inner, 300 + y * 1e-3, 1 / 300)
+    assert_close((large, times(inner, x, 1e-3 / 300) + large - large), expected, **LOOSE)
+
+
+def test_open_gradient_with_a_residue_where_it_is_zero(x, y):
+    x, y = x.half(), y.half()
+    (mask := torch.ones_like(x))[:8] = 0
+    (expected,) = torch.autograd.grad(x.requires_grad_() * mask * y, x, x.detach())
+    assert_close(times(x.detach(), y * mask + (1 - mask) * 2e-5), expected.clone(), **LOOSE)
 
 
 def test_silent_print(x, y):
