@@ -130,7 +130,14 @@ RUNS = {
             with scope:
                 expect(((x @ x).dtype, torch.is_autocast_enabled('cuda')), (torch.half, True))
         with torch.autocast(x.device.type, dtype=torch.bfloat16):
-            expect((x @ x).dtype, torch.bfloat16)""",
+            expect((x @ x).dtype, torch.bfloat16)
+            expect((torch.is_autocast_enabled(), torch.get_autocast_gpu_dtype()), (True, torch.bfloat16))
+        expect(torch.is_autocast_enabled(), False)""",
+    "a device handed to a base class": """
+        class Dense(nn.Linear):
+            def __init__(self, width, device='cuda'):
+                super().__init__(width, width, True, device)
+        expect(Dense(2).weight.is_cuda)""",
     "default device": """
         torch.set_default_device('cuda')
         expect(torch.ones(1).item(), 1)

@@ -41,6 +41,10 @@ def adapted(function: Any, name: str | None = None) -> Any:
         return _device
     if function is torch.autocast:
         return _autocast
+    if function is torch.is_autocast_enabled and setting.emulated:
+        return _is_autocast_enabled
+    if function is torch.get_autocast_gpu_dtype and setting.emulated:
+        return functools.partial(torch.get_autocast_dtype, "cpu")
     if function is torch.get_device_module and setting.emulated:
         return _device_module
     if function is functools.partial:
@@ -105,6 +109,10 @@ def _autocast(device_type: str, dtype: torch.dtype | None = None, *args: Any, **
     if dtype is None and setting.emulated and device_type in ACCELERATORS:
         dtype = torch.float16  # the accelerators' default; the CPU's is bfloat16
     return torch.autocast(real(device_type), dtype, *args, **kwargs)
+
+
+def _is_autocast_enabled(device_type: str = "cuda") -> bool:
+    return torch.is_autocast_enabled(real(device_type))
 
 
 def _device_module(device: Any = None) -> Any:

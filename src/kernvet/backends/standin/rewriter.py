@@ -38,6 +38,7 @@ DEVICE_KEYWORDS = frozenset({"device", "device_type", "map_location", "pin_memor
 DEVICE_CALLS = frozenset(
     {"to", "type", "load", "device", "Generator", "autocast", "GradScaler", "Stream", "Event", "get_device_module"}
     | {"is_autocast_enabled", "get_autocast_dtype", "set_autocast_enabled", "set_autocast_dtype", "register_autocast"}
+    | {"get_autocast_gpu_dtype"}
 )
 
 Node = TypeVar("Node", bound=ast.AST)
@@ -207,6 +208,7 @@ class _Rewriter(ast.NodeTransformer):
             case ast.Call(ast.Name("type")):
                 return self.generic_visit(node)
         carries = name_of(node) in DEVICE_CALLS or any(word.arg in DEVICE_KEYWORDS for word in node.keywords)
+        carries |= name_of(node) == "__init__" and bool(node.args)  # a base class may be torch's, and take a device
         self.generic_visit(node)
         if carries:
             node.func = _adapted(node.func)
