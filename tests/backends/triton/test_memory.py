@@ -17,7 +17,7 @@ HAS_BLOCK_POINTERS = hasattr(triton.runtime.interpreter, "BlockPointerHandle")
 def touch(x, start, KIND: tl.constexpr):
     pointers = (x + start + tl.program_id(0) * 4 + tl.arange(0, 4))[:, None]
     if KIND == "load":
-        tl.load(pointers)
+        tl.store(x, tl.sum(tl.load(pointers)), tl.program_id(0) > 1)
     elif KIND == "store":
         tl.store(pointers, 1)
     else:
@@ -31,6 +31,31 @@ def test_an_overrun_is_stopped_before_it_touches_memory(kind):
     with pytest.raises(OutOfBounds, match=message):
         touch[(2,)](x, 0, kind)
     assert not x[4:].any()
+
+
+@triton.jit
+def shifted(x, y, zero, n, USE: tl.constexpr):
+    at = tl.arange(0, 4)
+    inside = n > 0
+    shift = tl.load(zero + at, tl.broadcast_to(inside, [4]))
+    values = tl.load(x + at)
+    if USE == "added":
+        values += shift
+    elif USE == "selected":
+        values += tl.where(inside, shift, 1.0)
+    tl.store(y + at, values)
+
+
+def test_a_load_that_the_compiler_drops_is_no_fault():
+    x, y = torch.arange(4.0), torch.zeros(4)
+    shifted[(1,)](x, y, torch.empty(0), 4, "never")
+    assert torch.equal(y, x)
+
+
+@pytest.mark.parametrize("use", ["added", "selected"])
+def test_a_load_that_the_compiler_keeps_or_moves_is_one(use):
+    with pytest.raises(OutOfBounds, match="of zero, which has no elements"):
+        shifted[(1,)](torch.ones(4), torch.zeros(4), torch.empty(0), 4, use)
 
 
 def test_a_view_may_reach_its_whole_storage_and_no_further():

@@ -150,7 +150,7 @@ def test_a_loop_that_moves_through_memory_is_not_stuck():
 def test_a_fault_in_a_later_program_ends_those_that_wait():
     @triton.jit
     def kernel(flag):
-        while tl.load(flag + tl.program_id(0) // 3) == 0:
+        while tl.load(flag + tl.program_id(0) // 3, volatile=True) == 0:
             pass
 
     with pytest.raises(OutOfBounds, match=r"program \(3, 0, 0\)"):

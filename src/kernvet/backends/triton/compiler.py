@@ -66,6 +66,7 @@ class Opinion:
     refusal: bool = False  # whether the rejection is of these sizes only
     widths: dict[str, int] | None = None  # of its accesses, if that was the question
     listing: dict[str, Any] | None = None  # likewise
+    dropped: list[str] | None = None  # likewise: the places of the loads that it removes
 
     def raise_rejection(self) -> None:
         if self.rejection:
@@ -218,6 +219,15 @@ def _listing(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any], _name: 
         return Opinion(unchecked=brief(str(error)))
 
 
+def _dropped(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any], _name: str, _printed: Any) -> Opinion:
+    """A load that is merged with another operation takes that one's place. Then none is known to be gone."""
+    leave_the_interpreter()
+    module, source, options = _front_end(kernel, args, kwargs)
+    written = listing.loads(str(module))
+    kept = listing.loads(next(str(x) for stage, x, _ in _stages(module, source, options) if stage == "ttir"))
+    return Opinion(dropped=sorted(written - kept) if kept <= written else [])
+
+
 def _lower(module: Any, source: ASTSource, options: Any, shared: int) -> Needs:
     for _, _, metadata in _stages(module, source, options):
         needs = {
@@ -283,6 +293,11 @@ def access_widths(kernel: InterpretedFunction, args: Any, kwargs: dict[str, Any]
     if found.widths is None:
         note(meter.unchecked, f"whether a false hint of {kernel.__name__} does harm: {found.unchecked}")
     return found.widths or {}
+
+
+def dropped_loads(kernel: InterpretedFunction, args: Any, kwargs: dict[str, Any], meter: Meter) -> list[str]:
+    """Each "file:line" whose loads the compiled kernel does not make, as when nothing uses their values."""
+    return _asked(kernel, args, kwargs, meter, meter.target, _dropped).dropped or []
 
 
 def listed(kernel: InterpretedFunction, args: Any, kwargs: dict[str, Any], meter: Meter) -> dict[str, Any]:

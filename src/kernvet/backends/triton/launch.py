@@ -52,7 +52,9 @@ def _run(
 ) -> None:
     meter.launches.append((kernel.__name__, sizes))
     widths = functools.cache(lambda: compiler.access_widths(kernel, args, kwargs, meter))
-    device.compiled = promises.Compiled(list(values.values()), widths, functools.partial(note, meter.unchecked))
+    dropped = functools.cache(lambda: compiler.dropped_loads(kernel, args, kwargs, meter))
+    unchecked = functools.partial(note, meter.unchecked)
+    device.compiled = promises.Compiled(list(values.values()), widths, dropped, unchecked)
     try:
         if visit := blanks.current():
             sample.execute_some(kernel, values, sizes, meter, visit)

@@ -58,6 +58,14 @@ def _name(step: str) -> str:
     return found[2] if (found := _OPERATION.match(step)) else ""
 
 
+def loads(text: str) -> set[str]:
+    """Each "file:line" at which a module loads from memory."""
+    aliases = dict(_ALIAS.findall(text))
+    lines = (line for line in text.splitlines() if _name(line.strip()).endswith("load"))
+    calls = (next(_calls(line.rpartition(" loc(")[2], aliases)) for line in lines)
+    return {f"{file}:{line}" for file, line, _ in calls}
+
+
 def _renumbered(lines: list[str], context: Any) -> Any:
     with tempfile.NamedTemporaryFile("w", suffix=".ttgir") as file:
         file.writelines(_LOCATION.sub(f' loc("ttgir":{step}:1)', line) + "\n" for step, line in enumerate(lines))

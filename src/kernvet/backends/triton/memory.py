@@ -271,7 +271,12 @@ def _data(mask: Handle | None) -> Mask:
 
 def _load_alone(pointers: Handle, mask: Mask, other: np.ndarray | None, volatile: bool) -> Handle:
     mask = _unless_full(mask)
-    window, offsets = _open("load", pointers, mask, volatile=volatile)
+    try:
+        window, offsets = _open("load", pointers, mask, volatile=volatile)
+    except OutOfBounds:
+        if device.compiled is None or source_line() not in device.compiled.dropped():
+            raise
+        return Handle(_filling(None, pointers), pointers.dtype.element_ty, pointers.shape)
     found = window[offsets] if device.warps is None else device.warps.seen(window[offsets])
     if mask is None:
         return of_one(found, pointers.dtype.element_ty, pointers.shape)
