@@ -133,6 +133,19 @@ RUNS = {
             expect((x @ x).dtype, torch.bfloat16)
             expect((torch.is_autocast_enabled(), torch.get_autocast_gpu_dtype()), (True, torch.bfloat16))
         expect(torch.is_autocast_enabled(), False)""",
+    "autocast's lists": """
+        half, row = x.half().requires_grad_(), x[0].half()
+        with torch.autocast('cuda'):
+            wide = half.softmax(-1), half.sum(), half**2, nn.functional.layer_norm(half, half.shape[-1:]), x[0].dot(row)
+            expect({each.dtype for each in wide}, {torch.float32})
+            expect({each.dtype for each in (x.mv(x[0]), row.dot(row), half.sum(dtype=torch.half))}, {torch.half})
+            expect((x.double().exp().dtype, x.int().sum().dtype), (torch.double, torch.long))
+            with torch.autocast('cuda', enabled=False):
+                expect(half.exp().dtype, torch.half)
+        wide[1].backward()
+        expect(half.grad.dtype, torch.half)
+        with torch.autocast('cpu', torch.half):
+            expect((half.softmax(-1).dtype, torch.einsum('ij,jk', x, x).dtype), (torch.half, torch.half))""",
     "a device handed to a base class": """
         class Dense(nn.Linear):
             def __init__(self, width, device='cuda'):

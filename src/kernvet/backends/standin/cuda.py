@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import torch
 
 from kernvet.backends.standin import streams
+from kernvet.backends.standin.autocast import Autocast
 from kernvet.core.aborts import NotEmulated
 
 
@@ -74,7 +75,7 @@ class _Scope(contextlib.ContextDecorator):
         pass
 
 
-class _Autocast(torch.autocast):
+class _Autocast(Autocast):
     def __init__(self, enabled: bool = True, dtype: torch.dtype = torch.float16, cache_enabled: bool = True) -> None:
         super().__init__("cpu", dtype, enabled, cache_enabled)
 
