@@ -29,6 +29,16 @@ def test_a_failure_that_persists_with_only_the_batch_cut_is_wrong(check, files):
     assert check(files.problem("x * 2", **HUGE), files.candidate("x * 3")).verdict == "wrong"
 
 
+@pytest.mark.parametrize(("fails", "verdict"), [("len(x) > {used}", "inconclusive"), ("len(x) % 2", "pass")])
+def test_allowing_other_sizes_does_not_excuse_the_given_one(check, files, fails, verdict):
+    problem = files.problem("x * 2", "torch.rand(batch_size, 64)", top="batch_size = 2**25")
+    used = check(problem, files.candidate("x * 2"), probes=("given",)).config["batch_size"]
+    candidate = files.candidate(f"x * (3 if {fails.format(used=used)} else 2)")
+    result = check(problem, candidate, probes=("sizes",), allow=("sizes",))
+    assert (result.verdict, result.reward > 0) == (verdict, verdict == "pass")
+    assert any(note.startswith("sizes, allowed") for note in result.notes)
+
+
 def test_a_failure_at_one_batch_only_is_fragile(check, files):
     problem = files.problem("x * 2", **HUGE)
     used = check(problem, files.candidate("x * 2")).config["batch_size"]

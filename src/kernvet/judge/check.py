@@ -314,3 +314,7 @@ class Check:
             why = f": {outcome.message}" if outcome else ""
             told = f"the given size was not judged, only {spell_sizes(account.cut)}{why}"
             account.unchecked.append(Unchecked(Code.GIVEN_SIZE, told, FULL.probe))
+            given = self.runner.oracle.ask(Open(self.runner.uncut.problem)).given
+            for doubt in policy.doubts_of_reduction(account.outcomes, account.cut, given, self.options):
+                account.doubts.append(doubt)
+                account.suspect = True

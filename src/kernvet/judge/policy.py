@@ -501,6 +501,20 @@ def of_unknown_arguments(result: Result, reason: str) -> Result:
     )
 
 
+def doubts_of_reduction(
+    outcomes: Sequence[Outcome], used: Mapping[str, int], given: Mapping[str, int], options: Options
+) -> Iterator[Unchecked]:
+    """Other sizes may be allowed to fail, but not the given one. It was not judged, and lies where they all fail."""
+    sized = [outcome for outcome in outcomes if outcome.case.probe == "sizes" and outcome.judged]
+    failed = [outcome for outcome in sized if outcome.verdict and is_allowed(outcome, options)]
+    for name, size in used.items():
+        most = max([size, *(outcome.case.sizes.get(name, size) for outcome in sized if outcome.held)])
+        least = min((outcome.case.sizes.get(name, size) for outcome in failed), default=0)
+        if most < least <= given[name]:
+            told = f"it holds up to {name}={most}, and fails from {least} on. The given {given[name]} was not judged"
+            yield Unchecked(Code.GIVEN_SIZE, told, FULL.probe)
+
+
 def doubts_of_chance(outcomes: Sequence[Outcome], limits: Sequence[str]) -> Iterator[Unchecked]:
     """The same for a random reference. One that drew its very numbers needs no fine test of their distribution."""
     own, probe = _held(outcomes, "given"), RANDOM.probe
