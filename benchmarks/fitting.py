@@ -80,6 +80,8 @@ def obstacle(path: Path, device: Device) -> tuple[str, float]:
 def main(folder: str, *patterns: str) -> None:
     paths = sorted(Path(folder).glob("level[123]/*.py"), key=lambda path: (path.parent, int(path.name.split("_")[0])))
     paths = [path for path in paths if not patterns or any(text in str(path) for text in patterns)]
+    if not paths:
+        sys.exit(f"{folder} has no such problems in folders level1 to level3")
     warnings.simplefilter("ignore")
     device, timed = prepare("cuda", Phases(), for_reference=True), 0
     for path in paths:
