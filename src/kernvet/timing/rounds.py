@@ -29,7 +29,8 @@ STRAY_CALLS, STRAY_SHARE = 2, 0.02  # a tie may fall the other way now and then
 FIRST_SECRET_DRAW = 10**9  # far beyond the draws that a probe makes
 FARTHER = 10  # a repeated answer is suspect once it is so much farther from the baseline's than it first was
 
-Move = Callable[[Side, Sequence[Inputs]], Turn]
+Move = Callable[[Side, Sequence[Inputs], int], Turn]
+CORES = 2**16  # a worker takes a core's number modulo those that it has
 BURST, BURST_BYTES = 8, 2**28  # calls back to back, and what they may hold
 
 
@@ -110,7 +111,8 @@ class Match:
         """Raises Stopped if the candidate fails, and Unable if the baseline does."""
         draws = [self._secret() for _ in range(count)]
         calls = self.oracle.ask(requests.Draw(self.problem, draws))
-        ours, theirs = self._turns(candidate_first, lambda side: move(side, calls))
+        core = self.dice.randrange(CORES)  # on one alone, a side's luck with its neighbours would last all the timing
+        ours, theirs = self._turns(candidate_first, lambda side: move(side, calls, core))
         for timed in self._screened([replace(FIRST, name=str(draw)) for draw in draws], ours, theirs):
             self._keep(timed)
         return ours.sample, theirs.sample

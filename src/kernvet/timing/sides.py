@@ -33,8 +33,8 @@ class Side:
         self.worker, self.cold, self._misnamed = worker, cold, misnamed
         worker.pause()
 
-    def turn(self, calls: Sequence[Inputs]) -> Turn:
-        return self._timed(requests.Prepare([*map(self._own, calls)]), len(calls))
+    def turn(self, calls: Sequence[Inputs], core: int = 0) -> Turn:
+        return self._timed(requests.Prepare([*map(self._own, calls)], core), len(calls))
 
     def large_turn(self, take: requests.Take, places: int, rehearsed: bool) -> Turn:
         """A sample stands for its outputs. A short call is `rehearsed` on the last values, to wake the process."""
@@ -60,9 +60,9 @@ class Side:
         with self._awake() as worker:
             return worker.ask(request)
 
-    def burst(self, calls: Sequence[Inputs]) -> Turn:
+    def burst(self, calls: Sequence[Inputs], core: int) -> Turn:
         with self._awake() as worker:
-            worker.ask(requests.Prepare([*map(self._own, calls)]))
+            worker.ask(requests.Prepare([*map(self._own, calls)], core))
             worker.ask(requests.Burst(), len(calls) * worker.allowance.call_seconds)
             return self._collect(len(calls))
 
