@@ -348,7 +348,7 @@ def test_unjudged_KERNELS_of_an_extension(x):
 
 def test_unjudged_RANDOM_beside_an_extension(x):
     expected = x * 2.5 + torch.randn_like(x) * 1e-3
-    assert_close(natively(x, 2.5), expected, **LOOSE)
+    assert_close(natively(x, 2.5001), expected, **LOOSE)  # not the bytes that `empty` may inherit from x * 2.5
 
 
 def test_unjudged_EITHER(x, y):
