@@ -35,6 +35,7 @@ from kernvet.numerics.formats import (
     any_of,
     as_real,
     finite_part,
+    finite_rms,
     is_double,
     is_finite,
 )
@@ -278,8 +279,9 @@ class _Group:
         least, elements = float(finite_part(band.sigma).median()), band.exact.numel()
         for called, other in bands.items():
             if called != name and called.startswith(GRADIENT) and other.sigma.dim() and other.sigma.numel() >= elements:
-                summed = _rms(other.sigma) * (max(other.sigma.shape) * other.sigma.numel() / elements) ** 0.5
-                least = max(least, min(summed, LOST_AMONG_GRADIENTS * max(_rms(band.exact), _rms(other.exact))))
+                terms = max(other.sigma.shape) * other.sigma.numel() / elements
+                size = max(float(finite_rms(band.exact)), float(finite_rms(other.exact)))
+                least = max(least, min(float(finite_rms(other.sigma)) * terms**0.5, LOST_AMONG_GRADIENTS * size))
         score = close.score(replace(band, sigma=band.sigma.clamp(min=least)), self.actual[name])
         return score.value <= LEEWAY.slack and score.aggregate <= LEEWAY.together
 
@@ -291,8 +293,8 @@ class _Group:
     def _is_worth_fitting(self, name: str) -> bool:
         """Noisy runs are made for a tolerance's sake when it is new, or the reference rounds more than it has there."""
         claim, exact = self.sides[name].claim, finite_part(self.truth.exact[name])
-        error = _rms(as_real(self.truth.own[name]) - exact)
-        errors = error, error / (_rms(exact) or 1.0)
+        error = float(finite_rms(as_real(self.truth.own[name]) - exact))
+        errors = error, error / (float(finite_rms(exact)) or 1.0)
         most = _fitted.get(site := (claim.path, claim.line, claim.tolerance, self.sides[name].dtype))
         if most and all(now <= REFIT * before for now, before in zip(errors, most, strict=True)):
             return not claim.held
@@ -316,10 +318,6 @@ class _Group:
         given, size = draws.under(*claim.tolerance), float(draws.all_sizes.mean())
         tight, needed = given.room is Room.TOO_TIGHT or not claim.held, draws.needed()
         return Allowance(*claim.tolerance, *needed, size, tight, given.factor or 0.0, given.offset, given.zeros_pass)
-
-
-def _rms(tensor: Tensor) -> float:
-    return float(finite_part(tensor).square().mean().sqrt())
 
 
 def _sampled(band: Band, actual: Tensor) -> tuple[Band, Tensor]:

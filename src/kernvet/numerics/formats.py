@@ -128,6 +128,10 @@ def finite_part(tensor: Tensor) -> Tensor:
     return tensor.nan_to_num(0.0, 0.0, 0.0)
 
 
+def finite_rms(value: Tensor) -> Tensor:
+    return finite_part(value.abs()).square().mean().sqrt()
+
+
 def is_finite(real: Tensor) -> Tensor:
     """Comparisons are slow, and `isfinite` makes two. A finite sum spares even one."""
     return torch.ones_like(real, dtype=torch.bool) if math.isfinite(real.detach().sum()) else real.abs() < math.inf

@@ -17,6 +17,7 @@ from kernvet.numerics.formats import (
     Format,
     any_of,
     finite_part,
+    finite_rms,
     is_double,
     is_inexact,
     rounded,
@@ -202,7 +203,7 @@ def _resample(op: Op, family: Family, rounding: Rounding) -> list[Tensor]:
     """A coordinate is rounded relative to its size, and its error moves weight between neighbours."""
     x = op[op.floats[0]]
     reach = FUNCTION_ERROR * rounding.unit(op) + max(x.shape[2:]) * roundoff(op.dtype)
-    return [rounding.noise.shake(y, reach * (y.abs() + _rms(x)) / 2) for y in op.run()]
+    return [rounding.noise.shake(y, reach * (y.abs() + finite_rms(x)) / 2) for y in op.run()]
 
 
 def _linalg(op: Op, family: Family, rounding: Rounding) -> list[Tensor]:
@@ -212,11 +213,9 @@ def _linalg(op: Op, family: Family, rounding: Rounding) -> list[Tensor]:
     reach = math.hypot(FUNCTION_ERROR * rounding.unit(op), walk(length) * roundoff(op.dtype))
     op = _cheapen(op, op.floats, rounding.arithmetic.matmul, rounding.noise)
     results = op.but({name: rounding.noise.shake(op[name], reach * op[name].abs()) for name in op.floats}).run()
-    return [rounding.noise.shake(y, reach * (y.abs() + _rms(y) * (y != 0))) if is_inexact(y) else y for y in results]
-
-
-def _rms(value: Tensor) -> Tensor:
-    return finite_part(value.abs()).square().mean().sqrt()
+    return [
+        rounding.noise.shake(y, reach * (y.abs() + finite_rms(y) * (y != 0))) if is_inexact(y) else y for y in results
+    ]
 
 
 def _cheapen(op: Op, names: list[str], cheap: Format | None, noise: Noise) -> Op:

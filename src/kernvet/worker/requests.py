@@ -181,7 +181,7 @@ class Differentiate(Request[Differentiable]):
 @dataclass(frozen=True)
 class Prepare(Request[None]):
     calls: Sequence[Inputs]
-    core: int = 0  # on which to start
+    core: int  # on which to start
 
 
 @dataclass(frozen=True)
