@@ -1,5 +1,9 @@
 """Another kernel as the reference."""
 
+import importlib
+import subprocess
+import sysconfig
+
 import pytest
 import torch
 import triton
@@ -30,10 +34,41 @@ def verdict(kernel, reference, **options):
         return failure.result.verdict
 
 
-@pytest.mark.parametrize("allocate", [torch.empty, torch.zeros, torch.ones])
+KEPT = torch.zeros(256)
+ALLOCATIONS = {
+    "empty": torch.empty,
+    "zeros": torch.zeros,
+    "ones": torch.ones,
+    "zeroed": lambda shape: torch.empty(shape).zero_(),
+    "computed": lambda shape: torch.ones(shape) * 2,
+}
+
+
+@pytest.mark.parametrize("allocate", ALLOCATIONS.values(), ids=ALLOCATIONS)
 @pytest.mark.parametrize(("factor", "expected"), [(3.0, "pass"), (3.001, "inconclusive"), (6.0, "wrong")])
 def test_equal_bits_pass_whatever_the_allocation(allocate, factor, expected):
     assert verdict(version(allocate, factor), version(allocate, 3.0)) == expected
+
+
+@pytest.mark.parametrize(("factor", "expected"), [(3.0, "pass"), (3.001, "inconclusive"), (6.0, "wrong")])
+def test_a_kernel_is_noticed_where_its_buffer_holds_its_last_answer(factor, expected):
+    keeping = version(lambda shape: KEPT, 3.0)
+    assert verdict(version(torch.zeros, factor), lambda x: keeping(x).clone()) == expected
+
+
+@pytest.mark.parametrize("allocate", [torch.empty, lambda shape: KEPT], ids=["empty", "kept"])
+def test_so_is_an_extension(allocate, root, tmp_path, monkeypatch):
+    source, include = root / "tests/assertions/suite/native.c", sysconfig.get_path("include")
+    subprocess.run(["cc", "-shared", "-fPIC", f"-I{include}", source, "-o", tmp_path / "native.so"], check=True)
+    monkeypatch.syspath_prepend(tmp_path)
+    native = importlib.import_module("native")
+
+    def old(x):
+        x, y = x.clone(), allocate(x.shape)
+        native.scale(x.untyped_storage().data_ptr(), y.untyped_storage().data_ptr(), 256, 3.0)
+        return y.clone()
+
+    assert {verdict(version(torch.zeros, 3.001), old) for _ in range(10)} == {"inconclusive"}
 
 
 @pytest.mark.parametrize(

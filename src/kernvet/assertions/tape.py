@@ -266,6 +266,8 @@ class Tape(Watcher):
             step.work = max(elements, sum(map(Tensor.numel, tensors))) + products(func, named, elements)
         only_read = set(map(Tensor.untyped_storage, followed)).difference(map(Tensor.untyped_storage, written))
         for slot, result in kept:
+            if known.is_empty:
+                _mark(result)
             if (storage := result.untyped_storage()) not in only_read:
                 made = None if origin is Origin.BLANK else step
                 self._wrote(storage, Value(origin, storage.nbytes(), result.dtype, made, slot))
@@ -375,6 +377,15 @@ class Tape(Watcher):
             after.step = self._step(RAW_POINTER, [value for value in reach if not value.after_kernel], is_kernel=True)
             after.step.overwrites = [before]
         self._values[storage] = after
+
+
+def _mark(blank: Tensor) -> None:
+    """Memory that was used before may hold the very bytes that a kernel is about to write, which would hide the kernel.
+
+    One element becomes the least subnormal. The others stay, so that a test which reads them fares as it would have.
+    """
+    if blank.is_cpu and blank.is_floating_point() and blank.itemsize > 1 and blank.numel():
+        ctypes.memmove(blank.data_ptr(), (1).to_bytes(blank.itemsize, sys.byteorder), blank.itemsize)
 
 
 def _is_unread(name: str, named: dict[str, Any]) -> bool:

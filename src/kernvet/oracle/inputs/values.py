@@ -68,8 +68,8 @@ class Values:
         tensors = duplicate(self.first, reference.device)
         uses = Uses({name: t for name, t in tensors.items() if floats.is_whole(t.detach())}, reference.source.named)
         args, kwargs = Arguments(reference.draw(0).frame, tensors).build()
-        model = reference.model({})
-        with torch.no_grad(), ForeignWrites(tensors.values()) as foreign, uses.watching():
+        model, foreign = reference.model({}), ForeignWrites(tensors.values())
+        with torch.no_grad(), foreign.watching(), uses.watching():
             returned = model(*args, **kwargs)
         foreign.settle([*tensors.values(), *(leaf for _, leaf in leaves(returned, ""))])
         uses.outside |= foreign.seen
