@@ -108,6 +108,9 @@ def test_what_is_not_emulated_is_named(build, without_nvcc, source):
 SUSPECT = {
     "namespace { float f(float a) { return a; } }\n__global__ void k(float* x) { *x = f(1); }": "k calls f, which",
     "template <class F> __global__ void k(F f) {}\nvoid g() { k<<<1, 1>>>([] __device__() {}); }": "g has a __device__",
+    "static float scale = 2;\n__global__ void k(float* x) { *x = (*x * scale); }": "k uses scale, which",
+    "int n, *at;\n__device__ int f() { return n; }": "f uses n, which",
+    "const float taps[2] = {1, 2};\n__global__ void k(float* x) { *x = taps[threadIdx.x]; }": "k uses taps, which",
     "__constant__ float a[9000];\n__constant__ float b[9000];": "take 72000 bytes",
     "template <class T> __global__ void k(T* x) { __shared__ T a[4096], b[4096]; *x = a[1] + b[1]; }\n"
     "auto one = k<float>;\nauto other = k<double>;": "take 65536 bytes",
@@ -130,8 +133,13 @@ def test_what_only_looks_as_if_nvcc_would_reject_it(build, without_nvcc):
     int size() { return 0; }
     struct Tile { __device__ int size() const { return warpSize; } };
     __constant__ float table[16384];
+    __device__ int counter;
+    const int ONE = 1;
+    int *out, i, rows, x;
     __global__ void k(int* out) {
       __shared__ int all[12288];
+      int first = ONE + counter + threadIdx.x, rows = table[0];
+      for (int i = 0; i < rows; i++) first++;
       auto own = [] __device__(int a) { return a; };
       all[0] = declared(1) + folded(2) + both(3) + own(4) + Tile().size();
       *out = all[0];

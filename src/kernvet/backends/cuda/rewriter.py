@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 GENERATED = "<kernvet>"  # the file that a compiler names for the code that we add
-DEVICE = "__kernvet_device"  # what the preprocessor makes of __device__
+DEVICE = "__kernvet_device"  # what the preprocessor makes of __device__, __constant__ and __managed__
 MARKER = re.compile(r'^# (\d+) "((?:\\.|[^"\\])*)"([ \d]*)$', re.MULTILINE)
 NOT_CODE = re.compile(
     r"""^#.*|\bR"(\w*)\((?s:.*?)\)\1"|"(?:\\.|[^"\\\n])*"|(?<![0-9A-Fa-f])'(?:\\.|[^'\\\n])+'""", re.MULTILINE
@@ -126,6 +126,14 @@ def functions(source: Source) -> Iterator[tuple[str, str, str]]:
         with suppress(StopIteration):
             at = source.closing(opening) + 1 if found[0].endswith("{") else at
             yield next(_calls(head))[1], head, source.code[found.end() : at]
+
+
+def variables(source: Source) -> Iterator[tuple[str, str]]:
+    """The name and declaration of each that is in no function, class or namespace, with its values left out."""
+    outside = "".join(" " if depth else letter for _, letter, depth in _depths(" ".join(source.code.split())))
+    for statement in (f"{part.rpartition('}')[2]};" for part in re.sub(r"=[^,;]*", "", outside).split(";")):
+        if not re.search(r"[({]|\b(?:typedef|using|namespace|template|struct|class|enum)\b", statement):
+            yield from ((name, statement) for name in re.findall(r"(?<=[ *&,])(\w+) ?(?=[\[,;])", statement))
 
 
 def _calls(head: str) -> Iterator[re.Match[str]]:

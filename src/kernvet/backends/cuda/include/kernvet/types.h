@@ -4,8 +4,8 @@
 #include <kernvet/abi.h>
 
 #define __host__
-#define __constant__
-#define __managed__
+#define __constant__ __device__
+#define __managed__ __device__
 #define __grid_constant__
 #define __noinline__
 #define __forceinline__ inline
