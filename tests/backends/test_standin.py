@@ -247,6 +247,14 @@ RUNS = {
             with torch.cuda.amp.autocast():
                 return x @ x
         expect(compiled(x).dtype, torch.half)""",
+    "compiled autocast's lists": """
+        def scores(x):
+            with torch.autocast('cuda'):
+                return (x @ x).softmax(-1), torch.mv(x, x[0])
+        outside = torch.autocast('cuda')(lambda x: ((x @ x).softmax(-1), torch.mv(x, x[0])))
+        for function in (scores, outside):
+            found = torch.compile(function, backend='aot_eager')(x)
+            expect([tensor.dtype for tensor in found], [torch.float32, torch.half])""",
     "line numbers": "import sys\nexpect((x.is_cuda, sys._getframe().f_lineno), (True, 6))",
 }
 STOPS = {

@@ -18,11 +18,32 @@ PROMOTED = frozenset(
 
 
 _entered: list[torch.autocast] = []
+_traced = False  # compiled code has entered one. Its graph holds torch's own scope, which is not counted
+
+
+def scope(*args: Any, **kwargs: Any) -> torch.autocast:
+    """Takes what follows the device among `torch.autocast`'s arguments."""
+    if not torch.compiler.is_dynamo_compiling():
+        return Autocast("cpu", *args, **kwargs)
+    _note_traced()
+    return torch.autocast("cpu", *args, **kwargs)
+
+
+def _note_traced() -> None:
+    global _traced
+    _registered()
+    _traced = True
+
+
+# What `torch.compiler.assume_constant_result` does, without its import: the compiler calls it, and traces none of it.
+vars(_note_traced)["_dynamo_marked_constant"] = True
 
 
 class Autocast(torch.autocast):
     def __enter__(self) -> Any:
-        if not torch.compiler.is_dynamo_compiling():  # a trace can neither register kernels nor count
+        if torch.compiler.is_dynamo_compiling():  # it was made outside the compiled code
+            _note_traced()
+        else:
             _registered()
             _entered.append(self)
         return super().__enter__()
@@ -48,7 +69,7 @@ def _registered() -> torch.library.Library:
 
 
 def _cast(name: str, operator: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not _entered:
+    if not (_entered or (_traced and torch.compiler.is_compiling())):
         return operator.redispatch(keys.remove(KEY), *args, **kwargs)
     narrow = torch.get_autocast_dtype("cpu")
     is_wide = any(leaf.dtype is not narrow for leaf in tree_leaves(args) if _is_cast(leaf))

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from kernvet.backends.standin import cuda
-from kernvet.backends.standin.autocast import Autocast
+from kernvet.backends.standin.autocast import scope
 from kernvet.backends.standin.devices import ACCELERATORS, real, real_or_index, setting
 
 __all__ = ["adapted", "adapted_method", "cuda", "read", "read_as_helpers", "real_or_index"]
@@ -109,8 +109,7 @@ def _device(*args: Any, **kwargs: Any) -> torch.device:
 def _autocast(device_type: str, dtype: torch.dtype | None = None, *args: Any, **kwargs: Any) -> torch.autocast:
     if not (setting.emulated and device_type in ACCELERATORS):
         return torch.autocast(real(device_type), dtype, *args, **kwargs)
-    scope = torch.autocast if torch.compiler.is_dynamo_compiling() else Autocast  # a trace knows only torch's own
-    return scope("cpu", dtype or torch.float16, *args, **kwargs)  # the accelerators' default; the CPU's is bfloat16
+    return scope(dtype or torch.float16, *args, **kwargs)  # the accelerators' default; the CPU's is bfloat16
 
 
 def _is_autocast_enabled(device_type: str = "cuda") -> bool:
