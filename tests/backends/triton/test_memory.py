@@ -58,6 +58,43 @@ def test_a_load_that_the_compiler_keeps_or_moves_is_one(use):
         shifted[(1,)](torch.ones(4), torch.zeros(4), torch.empty(0), 4, use)
 
 
+@triton.jit
+def row(x):
+    return tl.load(x + tl.arange(0, 4))
+
+
+@triton.jit
+def biased(x, y, bias, USE: tl.constexpr):
+    shift = row(bias)
+    values = row(x)
+    if USE:
+        values += shift
+    tl.store(y + tl.arange(0, 4), values)
+
+
+def test_a_helpers_load_is_dropped_for_one_call_alone():
+    x, y = torch.arange(4.0), torch.zeros(4)
+    biased[(1,)](x, y, torch.empty(0), False)
+    assert torch.equal(y, x)
+    for arguments in [(x, y, torch.empty(0), True), (x[:2].clone(), y, x, False)]:
+        with pytest.raises(OutOfBounds):
+            biased[(1,)](*arguments)
+
+
+@triton.jit
+def padded(x, y, spare, rows):
+    at = tl.program_id(0) * 4 + tl.arange(0, 4)
+    if tl.program_id(0) < rows:
+        tl.store(y + at, tl.load(x + at) * 2)
+        return
+    tl.store(spare + at, tl.load(x + at) * 2)
+
+
+def test_a_load_that_the_compiler_merges_with_another_is_not_dropped():
+    with pytest.raises(OutOfBounds):
+        padded[(3,)](torch.ones(8), torch.zeros(8), torch.zeros(12), 2)
+
+
 def test_a_view_may_reach_its_whole_storage_and_no_further():
     x = torch.zeros(8, dtype=torch.bool)
     touch[(2,)](x[4:6], -4, "store")

@@ -8,6 +8,7 @@ import functools
 import gc
 import hashlib
 import inspect
+import itertools
 import json
 import os
 import re
@@ -33,6 +34,7 @@ from triton.runtime.jit import JITFunction, create_function_from_signature
 from kernvet.backends.compilers import compilation
 from kernvet.backends.meter import Meter, metered, note
 from kernvet.backends.triton import listing, ptx, target
+from kernvet.backends.triton.device import TRITON_FOLDER
 from kernvet.backends.triton.errors import KernelCompileError, is_refusal
 from kernvet.backends.triton.rewriter import def_line, definition
 from kernvet.core.aborts import NotEmulated
@@ -66,7 +68,7 @@ class Opinion:
     refusal: bool = False  # whether the rejection is of these sizes only
     widths: dict[str, int] | None = None  # of its accesses, if that was the question
     listing: dict[str, Any] | None = None  # likewise
-    dropped: list[str] | None = None  # likewise: the places of the loads that it removes
+    loads: dict[str, Any] | None = None  # likewise: the lines of its loads and calls, and the loads that it keeps
 
     def raise_rejection(self) -> None:
         if self.rejection:
@@ -219,13 +221,25 @@ def _listing(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any], _name: 
         return Opinion(unchecked=brief(str(error)))
 
 
-def _dropped(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any], _name: str, _printed: Any) -> Opinion:
-    """A load that is merged with another operation takes that one's place. Then none is known to be gone."""
+def _loads(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any], _name: str, _printed: Any) -> Opinion:
+    """Each gets a number, or two on different branches could be merged, and one would seem to be gone.
+
+    One that is merged with another operation takes that one's place. Then none is known to be gone.
+    """
     leave_the_interpreter()
     module, source, options = _front_end(kernel, args, kwargs)
-    written = listing.loads(str(module))
-    kept = listing.loads(next(str(x) for stage, x, _ in _stages(module, source, options) if stage == "ttir"))
-    return Opinion(dropped=sorted(written - kept) if kept <= written else [])
+    builder, numbers = ir.builder(module.context), itertools.count()
+
+    def number(operation: Any) -> None:
+        if operation.get_name().endswith("load"):
+            operation.get_result(0).set_attr("kernvet.load", builder.get_int32_attr(next(numbers)))
+
+    module.walk(number)
+    written, calls = ([place[0] for place in listing.places(str(module), name)] for name in ("load", "tt.call"))
+    text = next(str(x) for stage, x, _ in _stages(module, source, options) if stage == "ttir")
+    kept = [[line for line in place if not line.startswith(TRITON_FOLDER)] for place in listing.places(text, "load")]
+    is_known = all(place and place[0] in written and {*place[1:]} <= {*calls} for place in kept)
+    return Opinion(loads={"written": written, "calls": calls, "kept": kept} if is_known else None)
 
 
 def _lower(module: Any, source: ASTSource, options: Any, shared: int) -> Needs:
@@ -295,9 +309,12 @@ def access_widths(kernel: InterpretedFunction, args: Any, kwargs: dict[str, Any]
     return found.widths or {}
 
 
-def dropped_loads(kernel: InterpretedFunction, args: Any, kwargs: dict[str, Any], meter: Meter) -> list[str]:
-    """Each "file:line" whose loads the compiled kernel does not make, as when nothing uses their values."""
-    return _asked(kernel, args, kwargs, meter, meter.target, _dropped).dropped or []
+def drops_load(kernel: InterpretedFunction, args: Any, kwargs: dict[str, Any], meter: Meter, lines: list[str]) -> bool:
+    """Whether the compiled kernel does not make the load at the first of these, called through the others."""
+    loads = _asked(kernel, args, kwargs, meter, meter.target, _loads).loads
+    if not (loads and lines and lines[0] in loads["written"] and {*lines[1:]} <= {*loads["calls"]}):
+        return False
+    return not any(lines[: len(kept)] == kept for kept in loads["kept"])  # a shorter one is in a function of its own
 
 
 def listed(kernel: InterpretedFunction, args: Any, kwargs: dict[str, Any], meter: Meter) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The registers of the emulated device. One program runs at a time, or one batch in step, so there is one set."""
 
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
@@ -85,10 +86,14 @@ def agreed(choices: np.ndarray) -> Any:
 
 def source_line() -> str:
     """The "file:line" that the running program has reached in the user's own code."""
+    return next(source_lines(), "an unknown line")
+
+
+def source_lines() -> Iterator[str]:
+    """That one, and then those of the calls that led to it."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         code = frame.f_code
         if HELPERS in code.co_freevars and not code.co_filename.startswith(TRITON_FOLDER):
-            return f"{code.co_filename}:{frame.f_lineno}"
+            yield f"{code.co_filename}:{frame.f_lineno}"
         frame = frame.f_back
-    return "an unknown line"

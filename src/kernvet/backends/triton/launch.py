@@ -52,9 +52,9 @@ def _run(
 ) -> None:
     meter.launches.append((kernel.__name__, sizes))
     widths = functools.cache(lambda: compiler.access_widths(kernel, args, kwargs, meter))
-    dropped = functools.cache(lambda: compiler.dropped_loads(kernel, args, kwargs, meter))
+    drops = functools.cache(lambda *lines: compiler.drops_load(kernel, args, kwargs, meter, list(lines)))
     unchecked = functools.partial(note, meter.unchecked)
-    device.compiled = promises.Compiled(list(values.values()), widths, dropped, unchecked)
+    device.compiled = promises.Compiled(list(values.values()), widths, drops, unchecked)
     try:
         if visit := blanks.current():
             sample.execute_some(kernel, values, sizes, meter, visit)

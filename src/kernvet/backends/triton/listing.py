@@ -38,7 +38,7 @@ def read(text: str, context: Any, lower: Callable[[Any], str]) -> dict[str, Any]
     lines, aliases = ["", *text.splitlines()], dict(_ALIAS.findall(text))
     module = _renumbered(lines, context)
     steps = [_LOCATION.sub("", line).strip() for line in lines]
-    places = [step for step, words in enumerate(steps) if _ACCESS.fullmatch(_name(words))]
+    accessing = [step for step, words in enumerate(steps) if _ACCESS.fullmatch(_name(words))]
     accesses = [
         {
             "step": step,
@@ -47,7 +47,7 @@ def read(text: str, context: Any, lower: Callable[[Any], str]) -> dict[str, Any]
             "spreads": _spreads(steps, step),
             **layout,
         }
-        for step, layout in zip(places, _layouts(module, context), strict=True)
+        for step, layout in zip(accessing, _layouts(module, context), strict=True)
     ]
     successors, regions = _flow(steps)
     barriers = _barriers(lower(module), steps)
@@ -58,12 +58,11 @@ def _name(step: str) -> str:
     return found[2] if (found := _OPERATION.match(step)) else ""
 
 
-def loads(text: str) -> set[str]:
-    """Each "file:line" at which a module loads from memory."""
+def places(text: str, ending: str) -> list[list[str]]:
+    """For each operation whose name ends so: its "file:line", and those of the calls that it was inlined through."""
     aliases = dict(_ALIAS.findall(text))
-    lines = (line for line in text.splitlines() if _name(line.strip()).endswith("load"))
-    calls = (next(_calls(line.rpartition(" loc(")[2], aliases)) for line in lines)
-    return {f"{file}:{line}" for file, line, _ in calls}
+    lines = (line for line in text.splitlines() if _name(line.strip()).endswith(ending))
+    return [[f"{file}:{at}" for file, at, _ in _calls(line.rpartition(" loc(")[2], aliases)] for line in lines]
 
 
 def _renumbered(lines: list[str], context: Any) -> Any:
