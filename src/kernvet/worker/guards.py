@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernvet.backends.cuda import hosts
 from kernvet.numerics.ops import signature
 from kernvet.numerics.shadow import Watcher
 from kernvet.problems.model import holdings
@@ -176,6 +177,7 @@ class Allocations(Watcher):
         if self.guards is not None and type(made) is Tensor and not made.is_conj():
             name = f"its {known.name}() of shape {list(made.shape)}"
             made = self.guards.around({name: made})[name]
+        hosts.allocated(made, args, kwargs or {})
         if made.is_cuda and not torch.cuda.is_current_stream_capturing():
             torch.cuda.current_stream().synchronize()  # or our fill could land after a write from another stream
         return made

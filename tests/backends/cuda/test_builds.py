@@ -184,7 +184,7 @@ def test_a_target_catches_what_only_the_hosts_compiler_accepts(build):
     with backend.observe(Emulation(compile_first=True, target="sm_90"), nullcontext) as seen:
         pass
     assert seen().compiled == ["plain"]
-    build("int one = 1;\n__global__ void k(int* x) { *x = one; }")
+    build("namespace own { int one = 1; }\n__global__ void k(int* x) { *x = own::one; }")
     vetted = backend.observe(Emulation(compile_first=True, target="sm_90"), nullcontext)
     with pytest.raises(BuildError, match=r"cuda\.cu\(2\): error: .* undefined in device code"), vetted:
         pass

@@ -277,7 +277,7 @@ def test_the_hosts_own_access_to_a_tensor_is_a_doubt(built):
     assert line_of("[0] = 1;") in seen().unchecked[0]
     with pytest.raises(NotEmulated, match="launches no kernel"), observed():
         built.on_the_host(torch.zeros(1), False, True)
-    with pytest.raises(NotEmulated, match="is an argument's"), observed():
+    with pytest.raises(NotEmulated, match="as an argument would be"), observed():
         built.on_the_host(torch.zeros(1), True, False)
 
 

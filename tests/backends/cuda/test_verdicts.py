@@ -16,7 +16,8 @@ __global__ void twice(const float* x, float* y, long n, int fault) {
 
 torch::Tensor run(torch::Tensor x, int fault) {
   TORCH_CHECK(fault != 5 && (fault != 6 || x.size(0) > 1 << 20), "not this");
-  auto y = torch::empty_like(x);
+  auto y = fault == 7 ? torch::empty(x.sizes(), x.dtype()) : torch::empty_like(x);
+  if (fault == 8) y = torch::zeros(x.sizes(), x.options()) + torch::zeros({1}).item<float>();
   twice<<<(x.numel() + 255) / 256, fault == 4 ? 2048 : 256>>>(x.data_ptr<float>(), y.data_ptr<float>(), x.numel(), fault);
   return y;
 }""", functions=["run"])
@@ -49,6 +50,13 @@ def test_a_right_kernel_passes_and_is_not_timed(judged):
 def test_an_except_hides_no_fault(judged, fault, verdict, words):
     (finding,) = judged(f"or_else(x, {fault})").findings
     assert (finding.verdict, words in finding.message) == (verdict, True)
+
+
+@pytest.mark.parametrize(("fault", "verdict"), [(7, "wrong"), (8, "pass")])
+def test_a_kernel_cannot_use_a_tensor_that_was_made_without_a_device(judged, fault, verdict):
+    result = judged(f"extension.run(x, {fault})", probes=("memory",))
+    assert result.verdict == verdict
+    assert all("twice uses a tensor that the extension made without a device" in f.message for f in result.findings)
 
 
 @pytest.mark.parametrize(

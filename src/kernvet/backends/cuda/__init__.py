@@ -2,7 +2,7 @@
 
 `rewriter` turns a source into C++, and `extensions` builds that against `include/`, with a check before each access.
 `runtime/` runs its threads, `launch` tells the meter of each launch, and `blame` says whose fault a failed build is.
-`suspicions` says when nvcc must be asked of one that did not fail.
+`suspicions` says when nvcc must be asked of one that did not fail, and `hosts` which tensors would not be on the GPU.
 """
 
 from kernvet.backends.compilers import Phase

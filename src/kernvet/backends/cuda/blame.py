@@ -77,7 +77,7 @@ def _read(output: str, source: str) -> Opinion:
     if (error := ERROR.search(output)) is None:
         return Opinion(doubt=f"nvcc failed: {output.strip()[:200]}")
     if missing := MISSING.search(error[4]):
-        return Opinion(doubt=f"nvcc lacks {missing[1] or missing[2]}")
+        return Opinion(doubt=f"nvcc lacks {missing[1] or missing[2]}: install the CUDA library that has it")
     following = ERROR.search(output, error.end())
     is_installed = error[1].startswith(("/usr/", str(toolkit.TORCH))) or "/bin/../" in error[1]
     if is_installed and source not in output[error.end() : following and following.start()]:

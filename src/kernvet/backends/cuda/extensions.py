@@ -10,7 +10,7 @@ from typing import Any
 
 from kernvet.backends import meter, toolchains
 from kernvet.backends.compilers import compilation
-from kernvet.backends.cuda import blame, launch, suspicions, toolkit
+from kernvet.backends.cuda import blame, hosts, launch, suspicions, toolkit
 from kernvet.backends.cuda.blame import BuildError, Opinion
 from kernvet.backends.cuda.rewriter import Source, rewrite
 from kernvet.backends.cuda.toolkit import COMMON, INCLUDE, TORCH, Project, system
@@ -40,6 +40,7 @@ def load(project: Project, imported: Callable[[], Any]) -> Any:
         raise NotEmulated(outcome.doubt)
     launch.connect(project.folder / f"{project.name}.so", catches=USES_TORCH.search(project.text) is not None)
     _loaded[project.folder] = project
+    hosts.loaded(project.text)
     try:
         return imported()
     except (ImportError, OSError) as error:

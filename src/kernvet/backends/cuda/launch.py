@@ -24,7 +24,7 @@ from typing import Any
 import torch
 
 from kernvet.backends import attempts, blanks, launches, meter, origins
-from kernvet.backends.cuda import sample, toolkit
+from kernvet.backends.cuda import hosts, sample, toolkit
 from kernvet.backends.cuda.sample import TICKS_PER_UNIT, Report
 from kernvet.core import aborts
 from kernvet.core.case import Emulation
@@ -132,7 +132,7 @@ def _doubt_host(access: HostAccess, seen: meter.Meter) -> None:
     line = _line_at(access.place)
     told = f"the host's code touches a tensor's memory at {line}, which would crash if that is on the GPU"
     if access.is_of_an_argument:
-        raise aborts.NotEmulated(f"{told}, and it is an argument's")
+        raise aborts.NotEmulated(f"{told}, as an argument would be")
     if not seen.launches and attempts.current().run is not attempts.Run.SETUP:
         raise aborts.NotEmulated(f"{told}, and launches no kernel")
     meter.note(seen.unchecked, told)
@@ -173,6 +173,7 @@ def _run(launch: Report) -> None:
         before, seen.work = seen.work, seen.work + report["spent"] / TICKS_PER_UNIT
         _note(report, name, seen)
         _conclude(report, before)
+        hosts.touched(name, [region["base"] for region in report["regions"]])
     attempts.current().launched(name)
 
 

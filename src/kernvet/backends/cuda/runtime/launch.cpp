@@ -228,15 +228,18 @@ KERNVET_API void kernvet_lend(void* base, size_t bytes) { lend(base, bytes, 1, F
 // With `for_tests` above zero, conflicts are looked for, and tested with that much more work.
 KERNVET_API const char* kernvet_run(double allowed, double for_tests, bool unlucky) {
   Inquiry found;
+  std::string touched = "[]";
   if (begin(allowed, for_tests > 0 ? Watch::Saving : Watch::Nothing)) {
-    execute();
+    execute(), touched = describe(active);
     if (for_tests > 0 && run.ending == Ending::Finished) found = inquire(for_tests, unlucky);
   } else if (run.ending == Ending::Finished && prepared.ticks > allowed) {
     run.ending = Ending::Budget, run.projected = prepared.ticks;
   } else if (run.ending == Ending::Finished) {
     run_routine(), run.spent = prepared.ticks;
   }
-  return report().text("raced", found.raced).text("unchecked", found.unchecked).number("tested", found.spent).kept();
+  Json told = report();
+  told.raw("regions", touched).text("raced", found.raced).text("unchecked", found.unchecked);
+  return told.number("tested", found.spent).kept();
 }
 
 // The regions that the arguments point into, however they are packed.
