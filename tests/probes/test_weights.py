@@ -224,3 +224,11 @@ def test_a_parameter_that_cancels_is_named_and_may_be_left_out(check, files):
     assert result.verdict == "pass"
     (gap,) = (gap for gap in result.unchecked if gap.probe == "weights")
     assert gap.message.endswith("could not be made to show fc.bias")
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (2, "fragile")])
+def test_weights_that_the_reference_leaves_unwritten_get_values(check, files, factor, verdict):
+    """What it frees first is what `empty` is likely to be handed."""
+    init = "torch.full((64, 32), 1e30).cumsum(0)\nself.w = nn.Parameter(torch.empty(64, 32))"
+    problem = files.problem("torch.tanh(x @ self.w)", init=init)
+    assert check(problem, files.candidate(f"torch.tanh(x @ self.w * {factor})", init=init)).verdict == verdict

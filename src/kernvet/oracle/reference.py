@@ -47,7 +47,7 @@ class Reference:
         self.problem, self.device, self.opener = problem, device, opener
         self.resized = resized  # its sizes are a probe's choice
         self.source = opener(problem)
-        self.built = Built(self.source.constructor(problem.seed))
+        self.built = Built(self.source.constructor(problem.seed), is_reference=True)
         self.stepped = isinstance(self.built.model, Stepper)  # one call is a whole sequence, from the first state
         self.contracts, self.traits = self.source.contracts(), self.source.traits
         laws = self.traits.laws.items()

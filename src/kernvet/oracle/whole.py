@@ -68,7 +68,7 @@ class Whole:
         self.written = runner.effects[0]
         self.effects = {name: output for name, output in self.written.items() if output not in runner.scratch}
         self.source, self.device = reference.opener(problem), reference.device
-        self.built = Built(self.source.constructor(problem.seed))
+        self.built = Built(self.source.constructor(problem.seed), is_reference=True)
         self.weights = [tensor.clone() if reference.stateful else tensor for tensor in self.built.tensors]
         self._model = None if reference.stateful else ready(self.built.model, problem.mode, self.device)
         self._kept: Answered | None = None

@@ -20,7 +20,7 @@ from kernvet.numerics.formats import is_inexact
 from kernvet.numerics.ops import bind, results_of, signature, tensors_in
 from kernvet.numerics.shadow import ByStorage, Watcher, whole_storage
 from kernvet.problems.weights import Inventory, Weight
-from kernvet.tensors.transport import is_plain
+from kernvet.tensors.transport import is_plain, raw_bytes
 
 DEEPEST = 3  # levels of plain lists, dicts and objects that are searched for tensors
 MOST_RUNS = 16  # of constant slices, in a tensor that may be packed from several
@@ -150,9 +150,10 @@ class _Place:
 
 
 class _Recorder(Watcher):
-    def __init__(self, writes: Mapping[Moment, list[tuple[_Place, Tensor]]] | None = None) -> None:
+    def __init__(self, zeroing: bool, writes: Mapping[Moment, list[tuple[_Place, Tensor]]] | None = None) -> None:
         """With `writes` it takes no digests: the first construction has them."""
         super().__init__()
+        self._zeroing = zeroing
         self.writes, self.ops, self._digests = dict(writes or {}), 0, writes is None
         self.histories = ByStorage()
         self.draws: set[str] = set()
@@ -186,6 +187,8 @@ class _Recorder(Watcher):
         reads = [] if known.by_layout else [self.history(t) for t in tensors_in(named) if is_plain(t)]
         for position, result in enumerate(results_of(func, named, returned)):
             if is_plain(result):
+                if known.is_empty and self._zeroing:
+                    raw_bytes(result).zero_()
                 self._wrote(result, (self.ops, position, known.name), reads, known.is_random)
         return returned
 
@@ -205,10 +208,14 @@ class _Recorder(Watcher):
 
 
 class Built:
-    """A model, on the CPU or wherever its constructor put it, with what is known of its weights."""
+    """A model, on the CPU or wherever its constructor put it, with what is known of its weights.
 
-    def __init__(self, make: Callable[[], Any]) -> None:
-        self._make, recorder = make, _Recorder()
+    A reference that expects a checkpoint leaves its weights unwritten. They start at zero, and so get other values
+    from the probe `weights`. What a candidate leaves unwritten stays so.
+    """
+
+    def __init__(self, make: Callable[[], Any], *, is_reference: bool) -> None:
+        self._make, self._is_reference, recorder = make, is_reference, _Recorder(is_reference)
         self.model = recorder.watch(make)
         found = _tensors(self.model, recorder)
         self.tensors = [tensor for _, _, tensor, _ in found]
@@ -224,14 +231,14 @@ class Built:
 
     def again(self, values: Mapping[int, Tensor], early: Collection[int] = ()) -> Any:
         """A new model whose weights of these numbers have these values, or if `early`, start from them."""
-        if not values:
+        if not (values or self._is_reference):
             return self._make()
         writes: dict[Moment, Any] = {}
         for number, value in values.items():
             place = self._places[number]
             if (place := replace(place, moment=self._beginnings[number]) if number in early else place).moment:
                 writes.setdefault(place.moment, []).append((place, value.detach().reshape(place.window[0])))
-        recorder = _Recorder(writes)
+        recorder = _Recorder(self._is_reference, writes)
         model = recorder.watch(self._make)
         names = {name: tensor for name, _, tensor, kept in _tensors(model, recorder) if kept}
         for number, value in values.items():  # for weights that no op wrote, and constructors that took another path

@@ -21,7 +21,8 @@ CASTS = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 def build(source: Source, device: Device, compiled: bool) -> Any:
     """The baseline, watched as a candidate's construction is: another history changes a speed by up to 1%."""
-    model = ready(Built(source.constructor(source.problem.seed)).model, source.problem.mode, device.name)
+    built = Built(source.constructor(source.problem.seed), is_reference=True)
+    model = ready(built.model, source.problem.mode, device.name)
     return torch.compile(model) if compiled else model
 
 
@@ -62,7 +63,7 @@ class Builder:
         return [(path, digest(leaf) if isinstance(leaf, Tensor) else repr(leaf)) for path, leaf in found]
 
     def build(self, init: int) -> Built:
-        return Built(self.constructor(init))
+        return Built(self.constructor(init), is_reference=False)
 
     def constructor(self, init: int) -> Callable[[], Any]:
         return constructor(self.candidate.build, self.inits[init], self._seed)
