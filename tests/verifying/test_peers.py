@@ -71,6 +71,19 @@ def test_so_is_an_extension(allocate, root, tmp_path, monkeypatch):
     assert {verdict(version(torch.zeros, 3.001), old) for _ in range(10)} == {"inconclusive"}
 
 
+@pytest.mark.parametrize("returns", [torch.sum, lambda x: None])
+def test_an_argument_that_holds_its_answer_is_still_judged(returns):
+    def old(x, out):
+        scale[(1,)](x, out, 3.0)
+        return returns(x)
+
+    x = torch.randn(256, generator=torch.Generator().manual_seed(0))
+    assert kv.using(probes="given").verify(old, old, x, x * 3).verdict == "pass"
+    with pytest.raises(kv.Failure) as raised:
+        kv.using(probes="given").verify(lambda x, out: returns(x), old, x, x * 3)
+    assert raised.value.result.verdict == "wrong"
+
+
 @pytest.mark.parametrize(
     ("new", "old", "expected"), [(3.001, 3.0, "wrong"), (3.0, 3.001, "pass"), (3.001, 3.001, "pass")]
 )

@@ -330,6 +330,10 @@ class Call:
         self.spans = {name: span(tensor) for name, tensor in callers.tensors.items()}  # in the caller's memory
         self.given = Arguments(callers.frame, self.prepared(duplicate(callers.tensors, "cpu")))
         self.trials = Trials(reference, self.given, device)
+        if not computed and (outs := self.trials.rewritten() - self.promises.keys()):  # or an idle kernel would pass
+            self.promises = {**self.promises, **dict.fromkeys(outs, Promise(Writing.OUT))}
+            self.given = Arguments(callers.frame, self.prepared(self.given.tensors))
+            self.trials = Trials(reference, self.given, device)
         self.variation = Variation(kernel, reference, self.given, self.trials, self.promises, redraw)
         self.sizes = self._sizes()
         self.marks = tracking and any(_is_marked(leaf) for _, leaf in leaves(arguments, ""))

@@ -68,6 +68,18 @@ class Trials:
             return Run(Outputs.of({"output": returned} | written).tensors, frozenset(read), frozenset(written))
         return None
 
+    def rewritten(self) -> frozenset[str]:
+        """The arguments into which a kernel of the reference's writes what they hold already, as after a warm-up.
+
+        Only bytes show such a write, so the floats are rotated, each by another step.
+        """
+        tensors = self._given.tensors
+        if not self.first or not (untouched := tensors.keys() - self.first.read - self.first.written):
+            return frozenset()
+        floats = [(name, t.detach()) for name, t in tensors.items() if is_inexact(t) and all(t.stride())]
+        again = self._run({name: _rolled(t, step) for step, (name, t) in enumerate(floats, 1)})
+        return again.written & untouched if again else frozenset()
+
     def is_only_written(self, name: str) -> bool:
         """Whether nothing that the reference leaves turns on what that argument held."""
         tensor = self._given.tensors[name].detach()
@@ -88,6 +100,11 @@ class Trials:
         return again is not None and all(
             _is_near(_rotated(t, length), again.results.get(n)) for n, t in self.first.results.items()
         )
+
+
+def _rolled(tensor: Tensor, step: int) -> Tensor:
+    flat = tensor.flatten()
+    return torch.cat([flat[step:], flat[:step]]).view(tensor.shape)
 
 
 def _rotated(tensor: Tensor, length: int) -> Tensor:
