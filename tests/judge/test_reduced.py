@@ -39,6 +39,14 @@ def test_allowing_other_sizes_does_not_excuse_the_given_one(check, files, fails,
     assert any(note.startswith("sizes, allowed") for note in result.notes)
 
 
+@pytest.mark.parametrize(("takes", "verdict"), [("len(x) <= {used}", "inconclusive"), ("len(x) % 2 == 0", "pass")])
+def test_nor_may_the_given_size_be_refused(check, files, takes, verdict):
+    problem = files.problem("x * 2", "torch.rand(batch_size, 64)", top="batch_size = 2**25")
+    used = check(problem, files.candidate("x * 2"), probes=("given",)).config["batch_size"]
+    candidate = files.candidate(f"assert {takes.format(used=used)}\nreturn x * 2")
+    assert check(problem, candidate, probes=("sizes",)).verdict == verdict
+
+
 def test_a_failure_at_one_batch_only_is_fragile(check, files):
     problem = files.problem("x * 2", **HUGE)
     used = check(problem, files.candidate("x * 2")).config["batch_size"]

@@ -315,6 +315,7 @@ class Check:
             told = f"the given size was not judged, only {spell_sizes(account.cut)}{why}"
             account.unchecked.append(Unchecked(Code.GIVEN_SIZE, told, FULL.probe))
             given = self.runner.oracle.ask(Open(self.runner.uncut.problem)).given
-            for doubt in policy.doubts_of_reduction(account.outcomes, account.cut, given, self.options):
-                account.doubts.append(doubt)
-                account.suspect = True
+            doubts = [*policy.doubts_of_reduction(account.outcomes, account.cut, given, self.options)]
+            doubts += () if account.findings else policy.doubts_of_refusals(account.outcomes, self.runner.run_blank)
+            account.doubts += doubts
+            account.suspect |= bool(doubts)

@@ -5,7 +5,7 @@ finding and no doubt.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from kernvet.contracts.comparison import WIDEST_BLUR, Comparison, Obstacle, Standing
@@ -513,6 +513,14 @@ def doubts_of_reduction(
         if most < least <= given[name]:
             told = f"it holds up to {name}={most}, and fails from {least} on. The given {given[name]} was not judged"
             yield Unchecked(Code.GIVEN_SIZE, told, FULL.probe)
+
+
+def doubts_of_refusals(outcomes: Sequence[Outcome], at_given: Callable[[], Stop | None]) -> Iterator[Unchecked]:
+    """Other sizes may be refused, but not the given one. `at_given` calls it there, on inputs without values."""
+    if refused := [outcome for outcome in outcomes if outcome.case.probe == "sizes" and outcome.refused]:
+        stop = at_given()
+        if stop and any(refuses_alike(outcome, stop) for outcome in refused):
+            yield Unchecked(Code.GIVEN_SIZE, f"it seems to refuse the given size: it {stop.message}", FULL.probe)
 
 
 def doubts_of_chance(outcomes: Sequence[Outcome], limits: Sequence[str]) -> Iterator[Unchecked]:
