@@ -146,6 +146,19 @@ RUNS = {
         expect(half.grad.dtype, torch.half)
         with torch.autocast('cpu', torch.half):
             expect((half.softmax(-1).dtype, torch.einsum('ij,jk', x, x).dtype), (torch.half, torch.half))""",
+    "what only the CPU's autocast casts": """
+        cube = x.new_ones(1, 2, 2, 2).bfloat16()
+        for device, dtype in (('cuda', torch.bfloat16), ('cpu', torch.float32)):
+            with torch.autocast(device, torch.bfloat16):
+                expect(nn.functional.max_pool3d(cube, 2).dtype, dtype)""",
+    "a checkpoint under autocast": """
+        from torch.utils.checkpoint import checkpoint
+        for device in ('cuda', 'cpu'):
+            leaf = x.clone().requires_grad_()
+            with torch.autocast(device, torch.bfloat16):
+                y = checkpoint(lambda t: (t @ t).softmax(-1), leaf, use_reentrant=False)
+            y[0, 0].backward()
+            expect(leaf.grad.dtype, x.dtype)""",
     "a device handed to a base class": """
         class Dense(nn.Linear):
             def __init__(self, width, device='cuda'):

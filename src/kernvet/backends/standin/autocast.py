@@ -1,6 +1,7 @@
-"""CUDA's autocast on the CPU. It casts the arguments of many operators that the CPU's own leaves alone."""
+"""CUDA's autocast on the CPU. Each casts the arguments of some operators that the other leaves alone."""
 
 import functools
+import warnings
 from typing import Any
 
 import torch
@@ -18,33 +19,30 @@ PROMOTED = frozenset(
 
 
 _entered: list[torch.autocast] = []
-_traced = False  # compiled code has entered one. Its graph holds torch's own scope, which is not counted
+_latest_is_cudas = False  # of the scopes that the user's code has made
 
 
 def scope(*args: Any, **kwargs: Any) -> torch.autocast:
     """Takes what follows the device among `torch.autocast`'s arguments."""
     if not torch.compiler.is_dynamo_compiling():
         return Autocast("cpu", *args, **kwargs)
-    _note_traced()
-    return torch.autocast("cpu", *args, **kwargs)
+    note_scope(is_cudas=True)
+    return torch.autocast("cpu", *args, **kwargs)  # a trace knows only torch's own
 
 
-def _note_traced() -> None:
-    global _traced
-    _registered()
-    _traced = True
+def note_scope(is_cudas: bool) -> None:
+    global _latest_is_cudas
+    _latest_is_cudas = is_cudas and bool(_registered())
 
 
 # What `torch.compiler.assume_constant_result` does, without its import: the compiler calls it, and traces none of it.
-vars(_note_traced)["_dynamo_marked_constant"] = True
+vars(note_scope)["_dynamo_marked_constant"] = True
 
 
 class Autocast(torch.autocast):
     def __enter__(self) -> Any:
-        if torch.compiler.is_dynamo_compiling():  # it was made outside the compiled code
-            _note_traced()
-        else:
-            _registered()
+        note_scope(is_cudas=True)
+        if not torch.compiler.is_dynamo_compiling():
             _entered.append(self)
         return super().__enter__()
 
@@ -54,22 +52,37 @@ class Autocast(torch.autocast):
         return super().__exit__(*error)
 
 
+def _is_cudas() -> bool:
+    """torch enters a scope again as the CPU's own: in a graph that it compiles, and in a backward, for a checkpoint."""
+    is_reentered = torch.compiler.is_compiling() or torch._C._current_graph_task_id() != -1
+    return bool(_entered) or (_latest_is_cudas and is_reentered)
+
+
 @functools.cache
 def _registered() -> torch.library.Library:
     """A registration lasts as long as its library."""
     library = torch.library.Library("aten", "IMPL")
-    cast_by = torch._C._dispatch_get_registrations_for_dispatch_key
-    for qualified in set(cast_by("AutocastCUDA")) - set(cast_by("AutocastCPU")):
+    cudas, cpus = (set(torch._C._dispatch_get_registrations_for_dispatch_key(k)) for k in ("AutocastCUDA", KEY.name))
+    for qualified in cudas ^ cpus:
         namespace, _, spelled = qualified.partition("::")
         name, _, overload = spelled.partition(".")
         if namespace == "aten":
             operator = getattr(getattr(torch.ops.aten, name), overload or "default")
-            library.impl(operator, functools.partial(_cast, name, operator), KEY.name, with_keyset=True)
+            own = torch.library.get_kernel(operator, KEY.name) if qualified in cpus else None
+            kernel = functools.partial(_uncast, operator, own) if own else functools.partial(_cast, name, operator)
+            with warnings.catch_warnings(action="ignore"):  # that a kernel is overridden
+                library.impl(operator, kernel, KEY.name, with_keyset=True, allow_override=True)
     return library
 
 
+def _uncast(operator: Any, own: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if _is_cudas():
+        return operator.redispatch(keys.remove(KEY), *args, **kwargs)
+    return own.call_boxed(keys, *args, **kwargs)
+
+
 def _cast(name: str, operator: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not (_entered or (_traced and torch.compiler.is_compiling())):
+    if not _is_cudas():
         return operator.redispatch(keys.remove(KEY), *args, **kwargs)
     narrow = torch.get_autocast_dtype("cpu")
     is_wide = any(leaf.dtype is not narrow for leaf in tree_leaves(args) if _is_cast(leaf))
