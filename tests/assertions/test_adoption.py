@@ -100,6 +100,7 @@ def _tolerances(run):
     listed = rf"{line_of('loose')}  float32, 1 comparison\n.*atol=0.1, rtol=0.05.*\n +needs +atol=(\S+), rtol=(\S+)\n"
     assert all(1e-7 < float(needed) < 1e-5 for needed in re.search(listed + " +passes +every value", loose).groups())
     assert f"{line_of('loose')}  bfloat16" not in loose
+    assert run.results["right_sum_that_could_cancel"]["assertions"][0]["allowance"]["needed_atol"] > 0
 
 
 FLAGS = """

@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from kernvet.backends import launches, meter
 from kernvet.backends.launches import Launch
+from kernvet.backends.standin import places
 from kernvet.backends.tracer import REFILLS
 from kernvet.core.result import RAW_POINTER
 from kernvet.numerics.backward import COMPOSITE, is_composite
@@ -165,7 +166,7 @@ class Tape(Watcher):
     def recording(self) -> Iterator[None]:
         before, Tape.running = Tape.running, self
         try:
-            with self, launches.heard_by(self):
+            with self, launches.heard_by(self), places.followed():
                 yield
         finally:
             Tape.running = before
@@ -264,13 +265,16 @@ class Tape(Watcher):
             step.overwrites = [views[id(t)].value for t in written]
             elements = sum(map(Tensor.numel, results))
             step.work = max(elements, sum(map(Tensor.numel, tensors))) + products(func, named, elements)
-        only_read = set(map(Tensor.untyped_storage, followed)).difference(map(Tensor.untyped_storage, written))
+        storages = set(map(Tensor.untyped_storage, followed))
+        only_read = storages.difference(map(Tensor.untyped_storage, written))
         for slot, result in kept:
             if known.is_empty:
                 _mark(result)
             if (storage := result.untyped_storage()) not in only_read:
                 made = None if origin is Origin.BLANK else step
                 self._wrote(storage, Value(origin, storage.nbytes(), result.dtype, made, slot))
+            if storage not in storages:
+                places.made(storage, storages)
         if isinstance(returned, float) and not step.after_kernel:
             self._read_by_python(returned)
         self._hearer(known.name, named, returned)
@@ -332,6 +336,7 @@ class Tape(Watcher):
             if (now := checksum(storage)) != before.checksum or (surely and before.origin is Origin.BLANK):
                 self._values[storage] = Value(Origin.KERNEL, storage.nbytes(), before.dtype, step, checksum=now)
                 step.overwrites.append(before)
+                places.used_by_a_kernel(storage)
             elif surely and before.origin is Origin.OP and all(v.origin is Origin.BLANK for v in before.reads):
                 before.lent = step
         return bool(step.overwrites)

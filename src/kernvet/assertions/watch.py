@@ -40,6 +40,7 @@ def install(asked: str) -> Device:
     keep_freed_memory()
     device = open_device(backend.preload(asked, []))
     backend.install(device.kind, nullcontext, partial(launches.profiled, None))
+    standin.devices.setting.follows = True
     standin.rewriter.keep_compiled()
     claims.install()
     for owner in (torch, torch.Tensor, torch.nn.functional):

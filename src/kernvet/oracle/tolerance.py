@@ -30,6 +30,7 @@ RTOLS = 24  # tried between the least that any element needs and the most
 LOOSEST_RTOL = 0.5  # beyond this a relative tolerance says nothing, and the rest is left to atol
 NEAR_BEST = 1.05  # of the pairs this close to the tightest, the most relative one holds best on larger values
 SMALLEST_SHARE = 0.1  # of the values: what these need, a value that cancels to zero on another draw needs too
+FEW_SIGNS = 12  # fewer values than this may have one sign by chance
 DIGITS = 2
 # Sigmas between an honest kernel and the reference's own result. That is two units in the last place where only
 # the result is rounded, and about three times what the corpus's correct kernels use.
@@ -132,7 +133,8 @@ class Draws:
 
     def needed(self) -> tuple[float, float]:
         least_rtol = HONEST_Z * self.eps / 2
-        return tightest(self.all_sizes, torch.cat(self.needs), least_rtol, crosses_zero=len(self.signs) > 1)
+        crosses_zero = len(self.signs) > 1 or len(self.all_sizes) < FEW_SIGNS
+        return tightest(self.all_sizes, torch.cat(self.needs), least_rtol, crosses_zero=crosses_zero)
 
     def under(self, atol: float, rtol: float) -> Tolerance:
         def passes(sizes: Tensor, gaps: Tensor) -> bool:

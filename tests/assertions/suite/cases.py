@@ -152,6 +152,33 @@ def test_wrong_through_an_address(x):
     assert_close(out, x * 2, **LOOSE)
 
 
+@pytest.mark.parametrize("move", [lambda t: t.cuda(), lambda t: t.to("cuda"), lambda t: t.to(device=0)], ids="abc")
+def test_right_in_place_beside_the_hosts_copy(y, move):
+    host = torch.randn(256) / 2
+    moved = move(host)
+    assert move(moved) is moved and move(y) is y and move(derived := y * 2) is derived
+    times(moved, y, out=moved)
+    assert_close(moved.cpu(), host * y.cpu(), **LOOSE)
+
+
+@pytest.mark.parametrize("move", [lambda t: t.cpu(), lambda t: t.to("cpu")], ids="ab")
+def test_right_in_place_after_a_copy_to_the_host(x, y, move):
+    host = move(x)
+    assert move(host) is host
+    times(x, y, out=x)
+    assert_close(move(x), host * move(y), **LOOSE)
+
+
+def test_wrong_in_place_beside_the_hosts_copy(y):
+    host = torch.randn(256)
+    times(moved := host.cuda(), y, OFF, out=moved)
+    assert_close(moved.cpu(), host * y.cpu(), **LOOSE)
+
+
+def test_right_sum_that_could_cancel(x, y):
+    assert_close(times(x, y).sum(), (x * y).sum(), **LOOSE)
+
+
 def natively(x, factor):
     out = torch.empty_like(x)
     native.scale(x.untyped_storage().data_ptr(), out.untyped_storage().data_ptr(), len(x), factor)

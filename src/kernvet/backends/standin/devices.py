@@ -28,6 +28,7 @@ class Setting:
         self.shown = "cuda"  # the accelerator that users' code sees
         self.absent: tuple[str, ...] = ()
         self.kernels_seen = False  # whether any file of the user's imports a kernel language
+        self.follows = False  # whether `places` is to hear of each factory's device, which is slower
 
     def choose(self, target: str) -> None:
         self.target = target.partition(":")[0]

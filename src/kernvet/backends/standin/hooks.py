@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from kernvet.backends.standin import cuda
-from kernvet.backends.standin.autocast import scope
+from kernvet.backends.standin import cuda, places
+from kernvet.backends.standin.autocast import note_scope, scope
 from kernvet.backends.standin.devices import ACCELERATORS, real, real_or_index, setting
 
 __all__ = ["adapted", "adapted_method", "cuda", "read", "read_as_helpers", "real_or_index"]
@@ -77,13 +77,18 @@ def _from_torch(function: Any) -> bool:
 
 
 def _call(function: Callable[..., Any], name: str | None, /, *args: Any, **kwargs: Any) -> Any:
+    device = kwargs.get("device", args[0] if args and name == "to" else None)
     if args and name == "to":
         args = (real_or_index(args[0]), *args[1:])
     elif args and name == "type" and setting.emulated and isinstance(args[0], str):
         args = (args[0].replace("torch.cuda.", "torch."), *args[1:])
     else:
         args = tuple([real(arg) for arg in args])
-    return function(*args, **_real_keywords(kwargs))
+    made = function(*args, **_real_keywords(kwargs))
+    if torch.compiler.is_dynamo_compiling() or not isinstance(device, str | int | torch.device):
+        return made
+    owner = getattr(function, "__self__", None) if name == "to" else None
+    return places.to_host(owner, made) if str(device) == "cpu" else places.to_device(owner, made)
 
 
 def _real_keywords(kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -108,6 +113,7 @@ def _device(*args: Any, **kwargs: Any) -> torch.device:
 
 def _autocast(device_type: str, dtype: torch.dtype | None = None, *args: Any, **kwargs: Any) -> torch.autocast:
     if not (setting.emulated and device_type in ACCELERATORS):
+        note_scope(is_cudas=False)
         return torch.autocast(real(device_type), dtype, *args, **kwargs)
     return scope(dtype or torch.float16, *args, **kwargs)  # the accelerators' default; the CPU's is bfloat16
 

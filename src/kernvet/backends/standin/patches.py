@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import torch
 import torch.utils._device
 
-from kernvet.backends.standin import cuda, hooks, rewriter
+from kernvet.backends.standin import cuda, hooks, places, rewriter
 from kernvet.backends.standin.devices import ACCELERATORS, DEVICE_NAME, real_or_index, runs_users_code, setting
 from kernvet.core.aborts import NotEmulated
 
@@ -69,7 +69,7 @@ def _add_methods(name: str) -> None:
 def _move_tensor(tensor: torch.Tensor, device: Any = None, non_blocking: bool = False, **options: Any) -> torch.Tensor:
     if setting.emulated or device is None:
         device = setting.target
-    return tensor.to(real_or_index(device), non_blocking=non_blocking, **options)
+    return places.to_device(tensor, tensor.to(real_or_index(device), non_blocking=non_blocking, **options))
 
 
 def _move_module(module: torch.nn.Module, device: Any = None) -> torch.nn.Module:

@@ -203,7 +203,8 @@ class _Rewriter(ast.NodeTransformer):
                 self.generic_visit(node)
                 return self._read(node, *node.args)
             case ast.Call(ast.Attribute(owner, name)) if _is_torch(owner) and name not in DEVICE_CALLS:
-                if DEVICE_KEYWORDS.intersection(keyword.arg for keyword in node.keywords) == {"device"}:
+                named = DEVICE_KEYWORDS.intersection(keyword.arg for keyword in node.keywords)
+                if named == {"device"} and not setting.follows:
                     return self._factory(node)
             case ast.Call(ast.Name("type")):
                 return self.generic_visit(node)
