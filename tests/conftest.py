@@ -44,6 +44,13 @@ def pytest_runtest_setup(item):
             pytest.skip("needs a GPU")
 
 
+@pytest.fixture(autouse=True)
+def _seeded_torch():
+    """What a test draws must not turn on the tests that its worker ran before."""
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(0)
+
+
 def model_source(name, forward, *, args="x", init="pass", init_args=""):
     """A module's source. A `forward` without `return` in it is an expression."""
     forward = textwrap.dedent(forward).strip() if "return" in forward else f"return {forward}"

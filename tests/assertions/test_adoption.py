@@ -66,6 +66,7 @@ def test_an_unedited_suite(tmp_path, kernvet):
 
 
 def _reasons(run):
+    assert re.search(r"reached no comparison of tensors \(as cases.py::test_\w+", run.out)
     for name, result in run.results.items():
         if found := re.match(r"unjudged_([A-Z]+(?:_KERNEL)?)", name):
             code, message = OBSTACLES[Obstacle[found[1]]]

@@ -5,6 +5,7 @@ An op that is large, or that reads what is not known, is not run: it gives blank
 
 import math
 import mmap
+import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -100,20 +101,21 @@ class Blanks(Watcher):
 
     def settle(self) -> None:
         """What an import or a constructor has made is the model's own."""
-        for storage in self._storages.values():
+        for storage in self._storages.copy().values():
             storage.content = Content.OWN if storage.content is Content.MADE else storage.content
             storage.writable = math.inf
         self.tally, self.is_heavy = Tally(), self._mapped > HEAVY_SETUP
 
     def launched(self) -> None:
         """A program that was not run may have written any tensor of this call's, through a table of pointers."""
-        for storage in self._storages.values():
+        for storage in self._storages.copy().values():
             storage.content = Content.UNKNOWN if storage.content is Content.MADE else storage.content
 
     def _enter(self, tensor: Tensor, content: Content) -> None:
         is_integer = not is_inexact(tensor)
         writable = 0 if content is Content.UNWRITTEN else math.inf
-        self._storages[tensor.untyped_storage().data_ptr()] = Storage(content, is_integer, writable=writable)
+        self._storages[address := tensor.untyped_storage().data_ptr()] = Storage(content, is_integer, writable=writable)
+        weakref.finalize(tensor.untyped_storage(), self._storages.pop, address, None)  # no op shows its next owner
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         kwargs, known = kwargs or {}, signature(func)

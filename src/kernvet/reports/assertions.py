@@ -81,11 +81,13 @@ class Tally:
     agreeing: int = 0  # of those that passed, the ones with no reference
     races: set[str] = field(default_factory=set)  # that failed no test
     silent: int = 0  # tests in which no comparison was found
+    first_silent: str = ""  # by name
 
     def add(self, result: Result) -> None:
         self.tests[result.verdict] += 1
         self.races.update(result.notes if result.assertions and not result.findings else ())
-        self.silent += result.verdict is Verdict.INCONCLUSIVE and not result.assertions
+        if result.verdict is Verdict.INCONCLUSIVE and not result.assertions:
+            self.silent, self.first_silent = self.silent + 1, min(result.id, self.first_silent or result.id)
         for assertion in result.assertions:
             place, dtype = f"{assertion.path}:{assertion.line}", assertion.dtype or ""
             self.verdicts[assertion.verdict] += 1
@@ -144,4 +146,4 @@ def _counts(tally: Tally) -> Iterator[Text]:
     if tally.agreeing:
         yield plain(AGREEMENT)
     if tally.silent:
-        yield plain(f"{counted(tally.silent, 'test')} reached no comparison of tensors")
+        yield plain(f"{counted(tally.silent, 'test')} reached no comparison of tensors (as {tally.first_silent})")
