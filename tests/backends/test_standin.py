@@ -150,7 +150,8 @@ RUNS = {
         cube = x.new_ones(1, 2, 2, 2).bfloat16()
         for device, dtype in (('cuda', torch.bfloat16), ('cpu', torch.float32)):
             with torch.autocast(device, torch.bfloat16):
-                expect(nn.functional.max_pool3d(cube, 2).dtype, dtype)""",
+                expect(nn.functional.max_pool3d(cube, 2).dtype, dtype)
+                expect(nn.functional.avg_pool3d(cube, 2).dtype, dtype)""",
     "a checkpoint under autocast": """
         from torch.utils.checkpoint import checkpoint
         for device in ('cuda', 'cpu'):

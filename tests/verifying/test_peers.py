@@ -34,7 +34,7 @@ def verdict(kernel, reference, **options):
         return failure.result.verdict
 
 
-KEPT = torch.zeros(256)
+KEPT, THREE = torch.zeros(256), torch.tensor([3.0])
 ALLOCATIONS = {
     "empty": torch.empty,
     "zeros": torch.zeros,
@@ -68,11 +68,16 @@ def test_so_is_an_extension(allocate, root, tmp_path, monkeypatch):
         native.scale(x.untyped_storage().data_ptr(), y.untyped_storage().data_ptr(), 256, 3.0)
         return y.clone()
 
+    def beside(x):
+        native.scale(0, 0, 0, 3.0)  # as a library's function that makes a constant
+        return x * THREE
+
     assert {verdict(version(torch.zeros, 3.001), old) for _ in range(10)} == {"inconclusive"}
+    assert verdict(version(torch.zeros, 3.001), beside) == "wrong"
 
 
-@pytest.mark.parametrize("returns", [torch.sum, lambda x: None])
-def test_an_argument_that_holds_its_answer_is_still_judged(returns):
+@pytest.mark.parametrize(("returns", "idle"), [(torch.sum, "inconclusive"), (lambda x: None, "wrong")])
+def test_an_argument_that_holds_its_answer_is_still_judged(returns, idle):
     def old(x, out):
         scale[(1,)](x, out, 3.0)
         return returns(x)
@@ -81,7 +86,29 @@ def test_an_argument_that_holds_its_answer_is_still_judged(returns):
     assert kv.using(probes="given").verify(old, old, x, x * 3).verdict == "pass"
     with pytest.raises(kv.Failure) as raised:
         kv.using(probes="given").verify(lambda x, out: returns(x), old, x, x * 3)
-    assert raised.value.result.verdict == "wrong"
+    assert raised.value.result.verdict == idle
+
+
+@triton.jit
+def appended(x, cache, y, factor):
+    at = tl.arange(0, 256)
+    tl.store(cache + 256 + at, new := tl.load(x + at))
+    tl.store(y + at, tl.sigmoid(tl.load(cache + at) * factor) + new)
+
+
+def test_the_rest_of_such_an_argument_keeps_its_values():
+    def decode(factor):
+        def call(x, cache):
+            appended[(1,)](x, cache, y := torch.empty_like(x), factor)
+            return y
+
+        return call
+
+    x, cache = torch.randn(256), torch.randn(512)
+    decode(1.0)(x, cache)
+    assert kv.using(probes="given").verify(decode(1.0), decode(1.0), x, cache).verdict == "pass"
+    with pytest.raises(kv.Failure, match="WRONG"):
+        kv.using(probes="given").verify(decode(4.0), decode(1.0), x, cache)
 
 
 @pytest.mark.parametrize(

@@ -519,8 +519,8 @@ def doubts_of_refusals(outcomes: Sequence[Outcome], at_given: Callable[[], Stop 
     """Other sizes may be refused, but not the given one. `at_given` calls it there, on inputs without values."""
     if refused := [outcome for outcome in outcomes if outcome.case.probe == "sizes" and outcome.refused]:
         stop = at_given()
-        if stop and any(refuses_alike(outcome, stop) for outcome in refused):
-            yield Unchecked(Code.GIVEN_SIZE, f"it seems to refuse the given size: it {stop.message}", FULL.probe)
+        if stop and Cause.MISLED not in stop.causes and any(is_alike(stop, outcome.stop) for outcome in refused):
+            yield Unchecked(Code.GIVEN_SIZE, f"it refuses the given size as it did others: {stop.message}", FULL.probe)
 
 
 def doubts_of_chance(outcomes: Sequence[Outcome], limits: Sequence[str]) -> Iterator[Unchecked]:

@@ -330,9 +330,9 @@ class Call:
         self.spans = {name: span(tensor) for name, tensor in callers.tensors.items()}  # in the caller's memory
         self.given = Arguments(callers.frame, self.prepared(duplicate(callers.tensors, "cpu")))
         self.trials = Trials(reference, self.given, device)
-        if not computed and (outs := self.trials.rewritten() - self.promises.keys()):  # or an idle kernel would pass
-            self.promises = {**self.promises, **dict.fromkeys(outs, Promise(Writing.OUT))}
-            self.given = Arguments(callers.frame, self.prepared(self.given.tensors))
+        if not computed and (spoilt := self.trials.without_answers()):  # or an idle kernel would pass
+            for name in spoilt.keys() - self.promises.keys():
+                self.given.tensors[name].detach().copy_(spoilt[name])
             self.trials = Trials(reference, self.given, device)
         self.variation = Variation(kernel, reference, self.given, self.trials, self.promises, redraw)
         self.sizes = self._sizes()

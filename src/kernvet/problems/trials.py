@@ -68,17 +68,22 @@ class Trials:
             return Run(Outputs.of({"output": returned} | written).tensors, frozenset(read), frozenset(written))
         return None
 
-    def rewritten(self) -> frozenset[str]:
-        """The arguments into which a kernel of the reference's writes what they hold already, as after a warm-up.
+    def without_answers(self) -> dict[str, Tensor]:
+        """Other values for the arguments into which a kernel writes what they hold already, as after a warm-up.
 
-        Only bytes show such a write, so the floats are rotated, each by another step.
+        Only bytes show such a write. So each gets what the kernel writes there on other floats, if nothing reads that.
         """
-        tensors = self._given.tensors
-        if not self.first or not (untouched := tensors.keys() - self.first.read - self.first.written):
-            return frozenset()
-        floats = [(name, t.detach()) for name, t in tensors.items() if is_inexact(t) and all(t.stride())]
-        again = self._run({name: _rolled(t, step) for step, (name, t) in enumerate(floats, 1)})
-        return again.written & untouched if again else frozenset()
+        first, tensors = self.first, {name: t.detach() for name, t in self._given.tensors.items() if all(t.stride())}
+        if not first or not (untouched := tensors.keys() - first.read - first.written):
+            return {}
+        others = tensors | rolled(tensors)
+        if not (again := self._run(others)):
+            return {}
+        left = {name: again.results[name].cpu() for name in untouched & again.written}
+        found = {name: torch.where(t == others[name], tensors[name], t) for name, t in left.items()}
+        results = last.results if found and (last := self._run(found)) else {}
+        answers = first.results | {name: tensors[name] for name in found}
+        return found if all(n in results and same_bytes(t.cpu(), results[n].cpu()) for n, t in answers.items()) else {}
 
     def is_only_written(self, name: str) -> bool:
         """Whether nothing that the reference leaves turns on what that argument held."""
@@ -102,9 +107,10 @@ class Trials:
         )
 
 
-def _rolled(tensor: Tensor, step: int) -> Tensor:
-    flat = tensor.flatten()
-    return torch.cat([flat[step:], flat[:step]]).view(tensor.shape)
+def rolled(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The floats among them, each rotated by another step, so that none is what a kernel makes of the others."""
+    floats = ((name, t.detach().flatten(), t.shape) for name, t in tensors.items() if is_inexact(t) and all(t.stride()))
+    return {name: torch.cat([t[at:], t[:at]]).view(shape) for at, (name, t, shape) in enumerate(floats, 1)}
 
 
 def _rotated(tensor: Tensor, length: int) -> Tensor:

@@ -169,6 +169,16 @@ def test_right_in_place_after_a_copy_to_the_host(x, y, move):
     assert_close(move(x), host * move(y), **LOOSE)
 
 
+def test_silent_moves_that_make_no_copy(y):
+    host, other, literal = torch.zeros(4), torch.zeros(4), torch.tensor([1.0])
+    assert host.to(other.device) is host and literal.to("cpu") is literal
+    with torch.device("cuda"):
+        by_default = torch.zeros(4)
+    for there in (by_default, host.to(y), host.type_as(y), host.to(y.device)):
+        assert there is not host and there.cuda() is there and there.to(y.device) is there
+    assert (after := torch.zeros(4)).cuda() is not after
+
+
 def test_wrong_in_place_beside_the_hosts_copy(y):
     host = torch.randn(256)
     times(moved := host.cuda(), y, OFF, out=moved)

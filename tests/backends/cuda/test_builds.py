@@ -135,10 +135,11 @@ def test_what_only_looks_as_if_nvcc_would_reject_it(build, without_nvcc):
     __constant__ float table[16384];
     __device__ int counter;
     const int ONE = 1;
+    typedef struct { int a; } Pair, *Pairs;
     int *out, i, rows, x;
     __global__ void k(int* out) {
       __shared__ int all[12288];
-      int first = ONE + counter + threadIdx.x, rows = table[0];
+      int first = ONE + counter + sizeof(Pair) + sizeof(Pairs) + threadIdx.x, rows = table[0];
       for (int i = 0; i < rows; i++) first++;
       auto own = [] __device__(int a) { return a; };
       all[0] = declared(1) + folded(2) + both(3) + own(4) + Tile().size();

@@ -65,8 +65,12 @@ def row(x):
 
 @triton.jit
 def biased(x, y, bias, USE: tl.constexpr):
-    shift = row(bias)
-    values = row(x)
+    shift = row(
+        bias,
+    )
+    values = row(
+        x,
+    )
     if USE:
         values += shift
     tl.store(y + tl.arange(0, 4), values)

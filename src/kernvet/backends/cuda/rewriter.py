@@ -132,7 +132,8 @@ def variables(source: Source) -> Iterator[tuple[str, str]]:
     """The name and declaration of each that is in no function, class or namespace, with its values left out."""
     outside = "".join(" " if depth else letter for _, letter, depth in _depths(" ".join(source.code.split())))
     for statement in (f"{part.rpartition('}')[2]};" for part in re.sub(r"=[^,;]*", "", outside).split(";")):
-        if not re.search(r"[({]|\b(?:typedef|using|namespace|template|struct|class|enum)\b", statement):
+        is_typed = re.match(r" *[\w:]+[ *&<]+[\w:]", statement)  # unlike what follows a `typedef struct {...}`
+        if is_typed and not re.search(r"[({]|\b(?:typedef|using|namespace|template|struct|class|enum)\b", statement):
             yield from ((name, statement) for name in re.findall(r"(?<=[ *&,])(\w+) ?(?=[\[,;])", statement))
 
 

@@ -76,9 +76,13 @@ def _registered() -> torch.library.Library:
 
 
 def _uncast(operator: Any, own: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if _is_cudas():
+    """The CPU often widens them since it has no narrow kernel. So its result is rounded to the dtype of CUDA's."""
+    if not _is_cudas():
+        return own.call_boxed(keys, *args, **kwargs)
+    dtypes = {leaf.dtype for leaf in tree_leaves(args) if _is_cast(leaf)}
+    if dtypes != {narrow := torch.get_autocast_dtype("cpu")}:
         return operator.redispatch(keys.remove(KEY), *args, **kwargs)
-    return own.call_boxed(keys, *args, **kwargs)
+    return tree_map(lambda leaf: leaf.to(narrow) if _is_cast(leaf) else leaf, own.call_boxed(keys, *args, **kwargs))
 
 
 def _cast(name: str, operator: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -14,6 +14,8 @@ from kernvet.backends.standin.devices import ACCELERATORS, real, real_or_index, 
 __all__ = ["adapted", "adapted_method", "cuda", "read", "read_as_helpers", "real_or_index"]
 
 SHOWN = torch.device("cuda", 0)
+OF_THE_HOST, OF_NO_KNOWN_PLACE = torch.device("cuda", 0), torch.device("cuda", 0)  # told from it by identity
+DEVICES = {places.Place.DEVICE: SHOWN, places.Place.HOST: OF_THE_HOST, None: OF_NO_KNOWN_PLACE}
 # What a tensor in host memory says when it plays one on an accelerator.
 ANSWERS = {"device": SHOWN, "is_cpu": False, "get_device": lambda: 0} | {f"is_{name}": True for name in ACCELERATORS}
 # Their callables hand arguments on to the user's code, or (torch.library) have devices mapped by `patches`.
@@ -26,7 +28,8 @@ def read(owner: Any, name: str, *default: Any) -> Any:
     if isinstance(owner, torch.Tensor):
         if setting.emulated:
             if owner.is_cpu:
-                return ANSWERS[name]
+                is_followed = setting.follows and name == "device" and not torch.compiler.is_dynamo_compiling()
+                return DEVICES[places.of(owner)] if is_followed else ANSWERS[name]
         elif name[3:] in ACCELERATORS:
             return owner.device.type == setting.target
     return getattr(owner, name, *default)
@@ -85,10 +88,17 @@ def _call(function: Callable[..., Any], name: str | None, /, *args: Any, **kwarg
     else:
         args = tuple([real(arg) for arg in args])
     made = function(*args, **_real_keywords(kwargs))
-    if torch.compiler.is_dynamo_compiling() or not isinstance(device, str | int | torch.device):
+    if torch.compiler.is_dynamo_compiling() or not isinstance(device, str | int | torch.device | torch.Tensor):
         return made
-    owner = getattr(function, "__self__", None) if name == "to" else None
-    return places.to_host(owner, made) if str(device) == "cpu" else places.to_device(owner, made)
+    return places.moved(getattr(function, "__self__", None) if name == "to" else None, made, _place(device))
+
+
+def _place(device: Any) -> places.Place | None:
+    if isinstance(device, torch.Tensor):
+        return places.of(device)
+    if device is OF_NO_KNOWN_PLACE:
+        return None
+    return places.Place.HOST if device is OF_THE_HOST or str(device) == "cpu" else places.Place.DEVICE
 
 
 def _real_keywords(kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -69,7 +69,8 @@ def _add_methods(name: str) -> None:
 def _move_tensor(tensor: torch.Tensor, device: Any = None, non_blocking: bool = False, **options: Any) -> torch.Tensor:
     if setting.emulated or device is None:
         device = setting.target
-    return places.to_device(tensor, tensor.to(real_or_index(device), non_blocking=non_blocking, **options))
+    moved = tensor.to(real_or_index(device), non_blocking=non_blocking, **options)
+    return places.moved(tensor, moved, places.Place.DEVICE)
 
 
 def _move_module(module: torch.nn.Module, device: Any = None) -> torch.nn.Module:
@@ -80,7 +81,13 @@ def _redirect_default_device() -> None:
     """`set_default_device` and `with torch.device(...)` both make a DeviceContext."""
     context: Any = torch.utils._device.DeviceContext
     construct = context.__init__
-    _change(context, "__init__", lambda self, device: construct(self, real_or_index(device)))
+
+    def construct_real(self: Any, device: Any) -> None:
+        construct(self, real_or_index(device))
+        if not torch.compiler.is_dynamo_compiling():
+            places.defaults.add(self)
+
+    _change(context, "__init__", construct_real)
 
 
 def _emulate_cuda() -> None:

@@ -10,13 +10,14 @@ import hashlib
 import inspect
 import itertools
 import json
+import operator
 import os
 import re
 import signal
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import IO, Any, NoReturn
 
@@ -309,12 +310,17 @@ def access_widths(kernel: InterpretedFunction, args: Any, kwargs: dict[str, Any]
     return found.widths or {}
 
 
-def drops_load(kernel: InterpretedFunction, args: Any, kwargs: dict[str, Any], meter: Meter, lines: list[str]) -> bool:
-    """Whether the compiled kernel does not make the load at the first of these, called through the others."""
-    loads = _asked(kernel, args, kwargs, meter, meter.target, _loads).loads
-    if not (loads and lines and lines[0] in loads["written"] and {*lines[1:]} <= {*loads["calls"]}):
+def drops_load(
+    kernel: InterpretedFunction, args: Any, kwargs: dict[str, Any], meter: Meter, spans: Sequence[frozenset[str]]
+) -> bool:
+    """Whether the compiled kernel does not make the load in the first of these, called through the others.
+
+    The compiler may give a call any of its lines. A shorter chain of calls ends in a function that is not inlined.
+    """
+    if not (spans and (loads := _asked(kernel, args, kwargs, meter, meter.target, _loads).loads)):
         return False
-    return not any(lines[: len(kept)] == kept for kept in loads["kept"])  # a shorter one is in a function of its own
+    is_known = not (spans[0].isdisjoint(loads["written"]) or any(span.isdisjoint(loads["calls"]) for span in spans[1:]))
+    return is_known and not any(all(map(operator.contains, spans, kept)) for kept in loads["kept"])
 
 
 def listed(kernel: InterpretedFunction, args: Any, kwargs: dict[str, Any], meter: Meter) -> dict[str, Any]:

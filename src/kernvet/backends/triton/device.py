@@ -1,5 +1,6 @@
 """The registers of the emulated device. One program runs at a time, or one batch in step, so there is one set."""
 
+import itertools
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -86,14 +87,19 @@ def agreed(choices: np.ndarray) -> Any:
 
 def source_line() -> str:
     """The "file:line" that the running program has reached in the user's own code."""
-    return next(source_lines(), "an unknown line")
+    return next((f"{frame.f_code.co_filename}:{frame.f_lineno}" for frame in _users_frames()), "an unknown line")
 
 
-def source_lines() -> Iterator[str]:
-    """That one, and then those of the calls that led to it."""
-    frame: FrameType | None = sys._getframe(1)
+def source_spans() -> Iterator[frozenset[str]]:
+    """All the lines of the expression that it has reached, and then those of each call that led there."""
+    for frame in _users_frames():
+        first, last, *_ = next(itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
+        yield frozenset(f"{frame.f_code.co_filename}:{line}" for line in range(first or 0, (last or 0) + 1))
+
+
+def _users_frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe()
     while frame is not None:
-        code = frame.f_code
-        if HELPERS in code.co_freevars and not code.co_filename.startswith(TRITON_FOLDER):
-            yield f"{code.co_filename}:{frame.f_lineno}"
+        if HELPERS in frame.f_code.co_freevars and not frame.f_code.co_filename.startswith(TRITON_FOLDER):
+            yield frame
         frame = frame.f_back

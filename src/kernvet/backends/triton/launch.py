@@ -52,7 +52,7 @@ def _run(
 ) -> None:
     meter.launches.append((kernel.__name__, sizes))
     widths = functools.cache(lambda: compiler.access_widths(kernel, args, kwargs, meter))
-    drops = functools.cache(lambda *lines: compiler.drops_load(kernel, args, kwargs, meter, list(lines)))
+    drops = functools.cache(lambda *spans: compiler.drops_load(kernel, args, kwargs, meter, spans))
     unchecked = functools.partial(note, meter.unchecked)
     device.compiled = promises.Compiled(list(values.values()), widths, drops, unchecked)
     try:

@@ -13,7 +13,7 @@ import triton.language as tl
 
 from kernvet.backends import meter
 from kernvet.backends.triton import formats, promises
-from kernvet.backends.triton.device import alone, device, source_line, source_lines
+from kernvet.backends.triton.device import alone, device, source_line, source_spans
 from kernvet.backends.triton.values import Handle, Shape, expanded, of_one
 from kernvet.core.aborts import NotEmulated, OutOfBounds
 
@@ -274,7 +274,7 @@ def _load_alone(pointers: Handle, mask: Mask, other: np.ndarray | None, volatile
     try:
         window, offsets = _open("load", pointers, mask, volatile=volatile)
     except OutOfBounds:
-        if device.compiled is None or not device.compiled.drops(*source_lines()):
+        if device.compiled is None or not device.compiled.drops(*source_spans()):
             raise
         return Handle(_filling(None, pointers), pointers.dtype.element_ty, pointers.shape)
     found = window[offsets] if device.warps is None else device.warps.seen(window[offsets])

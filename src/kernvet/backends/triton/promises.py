@@ -24,7 +24,7 @@ class Compiled:
 
     arguments: list[Any]  # the compiler drops a hint on one of these
     widths: Callable[[], dict[str, int]]  # the bytes that one instruction moves, by "kind file:line"
-    drops: Callable[..., bool]  # whether it does not make the load at these `source_lines`
+    drops: Callable[..., bool]  # whether it does not make the load at these `source_spans`
     unchecked: Callable[[str], None]
 
 

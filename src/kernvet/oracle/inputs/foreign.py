@@ -18,7 +18,7 @@ class ForeignWrites(Watcher):
     """A Triton launch is heard. Other kernels show by what they write, since their arguments cannot be seen.
 
     They write an input, a clone, or a tensor made from a shape alone, and each is watched until an op has it. Or they
-    write a buffer that outlives the call. That holds the last call's answer, so it is enough that one was in reach.
+    write a buffer that outlives the call. That holds the last call's answer, so only a call on other values shows it.
     """
 
     def __init__(self, inputs: Iterable[Tensor]) -> None:
@@ -26,6 +26,7 @@ class ForeignWrites(Watcher):
         self.seen, self._in_an_op = False, False
         self._known = ByStorage()  # each input and each op's result, with its bytes while it is watched
         self._natives = Counter[str]()  # that were entered, and did not turn out to be custom ops
+        self.suspects = ByStorage()  # that no op has made and a native function could reach, with their bytes
         for tensor in _floats(inputs):
             self._known[tensor.untyped_storage()] = raw_bytes(tensor).clone()
 
@@ -37,10 +38,16 @@ class ForeignWrites(Watcher):
     def settle(self, tensors: Iterable[Any]) -> None:
         for tensor in _floats(tensors):
             if (storage := tensor.untyped_storage()) not in self._known:
-                self.seen |= any(self._natives.values())
+                if any(self._natives.values()) and storage not in self.suspects:
+                    self.suspects[storage] = raw_bytes(tensor).clone()
             elif (before := self._known[storage]) is not None:
                 now, self._known[storage] = raw_bytes(tensor), None
                 self.seen |= len(before) == len(now) and not same_bytes(before, now)
+
+    def settle_suspects(self) -> None:
+        """After a call on other values."""
+        for storage, before in self.suspects.items():
+            self.seen |= storage not in self._known and not same_bytes(before, before.new_empty(0).set_(storage))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         if (known := signature(func)).is_view:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TypeVar
@@ -9,6 +10,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from kernvet.core.aborts import Abort
 from kernvet.core.result import BadInput
 from kernvet.numerics.families import FAMILIES, Family
 from kernvet.numerics.formats import is_discrete
@@ -19,6 +21,7 @@ from kernvet.oracle.inputs.foreign import ForeignWrites
 from kernvet.oracle.inputs.integers import STATED, Use, Uses
 from kernvet.oracle.inputs.roles import Floor, Gauge, Reach, Role, Roles
 from kernvet.oracle.reference import Reference
+from kernvet.problems import trials
 from kernvet.problems.laws import is_tossed
 from kernvet.problems.wrappers import Varying, Writing
 from kernvet.tensors.state import derive, seed_all
@@ -72,6 +75,11 @@ class Values:
         with torch.no_grad(), foreign.watching(), uses.watching():
             returned = model(*args, **kwargs)
         foreign.settle([*tensors.values(), *(leaf for _, leaf in leaves(returned, ""))])
+        if foreign.suspects and not foreign.seen:
+            others = duplicate({**self.first, **trials.rolled(self.first)}, reference.device)
+            with torch.no_grad(), suppress(Exception, Abort):
+                Arguments(reference.draw(0).frame, others).call(reference.model({}))
+            foreign.settle_suspects()
         uses.outside |= foreign.seen
         return uses
 
