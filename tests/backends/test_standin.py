@@ -151,7 +151,8 @@ RUNS = {
         for device, dtype in (('cuda', torch.bfloat16), ('cpu', torch.float32)):
             with torch.autocast(device, torch.bfloat16):
                 expect(nn.functional.max_pool3d(cube, 2).dtype, dtype)
-                expect(nn.functional.avg_pool3d(cube, 2).dtype, dtype)""",
+                expect(nn.functional.avg_pool3d(cube, 2).dtype, dtype)
+                expect(nn.functional.cross_entropy(cube[0, 0], torch.tensor([0, 1])).dtype, torch.float32)""",
     "a checkpoint under autocast": """
         from torch.utils.checkpoint import checkpoint
         for device in ('cuda', 'cpu'):

@@ -76,12 +76,15 @@ def _registered() -> torch.library.Library:
 
 
 def _uncast(operator: Any, own: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The CPU often widens them since it has no narrow kernel. So its result is rounded to the dtype of CUDA's."""
+    """The CPU often widens them since it has no narrow kernel. Then its result is rounded, as CUDA's would be."""
     if not _is_cudas():
         return own.call_boxed(keys, *args, **kwargs)
-    dtypes = {leaf.dtype for leaf in tree_leaves(args) if _is_cast(leaf)}
-    if dtypes != {narrow := torch.get_autocast_dtype("cpu")}:
+    try:
         return operator.redispatch(keys.remove(KEY), *args, **kwargs)
+    except RuntimeError:
+        narrow = torch.get_autocast_dtype("cpu")
+        if {leaf.dtype for leaf in tree_leaves(args) if _is_cast(leaf)} != {narrow}:
+            raise
     return tree_map(lambda leaf: leaf.to(narrow) if _is_cast(leaf) else leaf, own.call_boxed(keys, *args, **kwargs))
 
 
