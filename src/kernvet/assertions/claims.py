@@ -20,8 +20,8 @@ from torch import Tensor
 from torch.testing._comparison import TensorLikePair
 from torch.utils._python_dispatch import _disable_current_modes
 
-from kernvet.assertions.tape import Tape, View, in_backward, is_followed
-from kernvet.numerics.ops import tensors_in
+from kernvet.assertions.tape import Tape, View, is_followed
+from kernvet.numerics.ops import in_backward, tensors_in
 from kernvet.numerics.shadow import ByStorage
 from kernvet.process import blame
 

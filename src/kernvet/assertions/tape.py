@@ -22,7 +22,7 @@ from kernvet.backends.tracer import REFILLS
 from kernvet.core.result import RAW_POINTER
 from kernvet.numerics.backward import COMPOSITE, is_composite
 from kernvet.numerics.families import Family
-from kernvet.numerics.ops import Signature, bind, map_tensors, products, results_of, signature, tensors_in
+from kernvet.numerics.ops import Signature, bind, in_backward, map_tensors, products, results_of, signature, tensors_in
 from kernvet.numerics.shadow import ByStorage, Watcher
 from kernvet.tensors.transport import custom_kernel, is_plain
 
@@ -122,10 +122,6 @@ def checksum(storage: UntypedStorage) -> int:
 def is_followed(value: Any) -> bool:
     ordinary = isinstance(value, Tensor) and type(value).__torch_dispatch__ is Tensor.__torch_dispatch__
     return ordinary and is_plain(value) and not (value.is_meta or value._is_zerotensor())
-
-
-def in_backward() -> bool:
-    return torch._C._current_graph_task_id() != -1
 
 
 Hearer = Callable[[str, dict[str, Any], Any], None]  # an op's name, its arguments, and what it returned

@@ -314,8 +314,8 @@ class Check:
             why = f": {outcome.message}" if outcome else ""
             told = f"the given size was not judged, only {spell_sizes(account.cut)}{why}"
             account.unchecked.append(Unchecked(Code.GIVEN_SIZE, told, FULL.probe))
-            given = self.runner.oracle.ask(Open(self.runner.uncut.problem)).given
-            doubts = [*policy.doubts_of_reduction(account.outcomes, account.cut, given, self.options)]
-            doubts += () if account.findings else policy.doubts_of_refusals(account.outcomes, self.runner.run_blank)
+            doubts = [*policy.doubts_of_reduction(account.outcomes, account.cut, self.runner.given_sizes, self.options)]
+            if not account.findings and (refused := policy.refused_sizes(account.outcomes)):
+                doubts += policy.doubts_of_refusals(refused, self.runner.run_blank())
             account.doubts += doubts
             account.suspect |= bool(doubts)

@@ -5,7 +5,7 @@ finding and no doubt.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from kernvet.contracts.comparison import WIDEST_BLUR, Comparison, Obstacle, Standing
@@ -515,12 +515,14 @@ def doubts_of_reduction(
             yield Unchecked(Code.GIVEN_SIZE, told, FULL.probe)
 
 
-def doubts_of_refusals(outcomes: Sequence[Outcome], at_given: Callable[[], Stop | None]) -> Iterator[Unchecked]:
-    """Other sizes may be refused, but not the given one. `at_given` calls it there, on inputs without values."""
-    if refused := [outcome for outcome in outcomes if outcome.case.probe == "sizes" and outcome.refused]:
-        stop = at_given()
-        if stop and Cause.MISLED not in stop.causes and any(is_alike(stop, outcome.stop) for outcome in refused):
-            yield Unchecked(Code.GIVEN_SIZE, f"it refuses the given size as it did others: {stop.message}", FULL.probe)
+def refused_sizes(outcomes: Sequence[Outcome]) -> list[Outcome]:
+    return [outcome for outcome in outcomes if outcome.case.probe == "sizes" and outcome.refused]
+
+
+def doubts_of_refusals(refused: Sequence[Outcome], given: Stop | None) -> Iterator[Unchecked]:
+    """Other sizes may be refused, but not the given one. `given` is how it was stopped there, on blank inputs."""
+    if given and Cause.MISLED not in given.causes and any(is_alike(given, outcome.stop) for outcome in refused):
+        yield Unchecked(Code.GIVEN_SIZE, f"it refuses the given size as it did others: {given.message}", FULL.probe)
 
 
 def doubts_of_chance(outcomes: Sequence[Outcome], limits: Sequence[str]) -> Iterator[Unchecked]:

@@ -322,7 +322,7 @@ class Runner:
 
     @property
     def _uncut_sizes(self) -> dict[str, int]:
-        return {name: self._given_sizes[name] for name in self.cut}
+        return {name: self.given_sizes[name] for name in self.cut}
 
     @property
     def enlarged(self) -> Mapping[str, int]:
@@ -366,7 +366,7 @@ class Runner:
         return matching.doubt(pairing, True, self._matches.get(True)) if case.reweighted else ""
 
     @cached_property
-    def _given_sizes(self) -> Mapping[str, int]:
+    def given_sizes(self) -> Mapping[str, int]:
         return self.oracle.ask(requests.Open(self.uncut.problem)).given
 
     # For the probes, and for what follows a failure

@@ -10,7 +10,7 @@ from torch import Tensor
 from kernvet.numerics import ops
 from kernvet.numerics.families import Family
 from kernvet.numerics.formats import Arithmetic, Format, finite_part, is_discrete, is_fp8, is_inexact, roundoff, widest
-from kernvet.numerics.ops import Op, signature
+from kernvet.numerics.ops import Op, in_backward, signature
 from kernvet.numerics.rules import DITHER, RULES, Noise, Rounding, Sum, walk
 from kernvet.numerics.shadow import ByStorage, Shadow
 from kernvet.numerics.spread import Edge, operands
@@ -18,10 +18,6 @@ from kernvet.numerics.spread import Edge, operands
 TIE_BREAK = 2.0**-45  # relative: parts equal scores, and is far too small to reorder float32 ones
 OPAQUE_ERROR = 2.0  # eps of its dtype, on the result of an op whose inside we cannot see
 KEPT_ELEMENTS = 2**24  # of the sums that runs share
-
-
-def _in_backward() -> bool:
-    return torch._C._current_graph_task_id() != -1
 
 
 class Sums:
@@ -74,7 +70,7 @@ class Noisy(Shadow):
         if family not in RULES or not op.floats or not is_inexact(results[0]) or not results[0].numel():
             return op.run()
         # A backward pass may have saved either factor of its terms in the problem's 16-bit dtype.
-        of_products = family is Family.SUM and (self._fusions.is_product(reads[0]) or _in_backward())
+        of_products = family is Family.SUM and (self._fusions.is_product(reads[0]) or in_backward())
         return self._by_rule(
             op, family, results[0], of_products, fp8_factors > 1 and family in (Family.MATMUL, Family.CONV)
         )

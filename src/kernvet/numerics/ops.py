@@ -71,6 +71,10 @@ def _signature(func: Any) -> Signature:
     )
 
 
+def in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
 def tensors_in(value: Any) -> Iterator[Tensor]:
     """In an op's result, or in its arguments, which may be by name."""
     if isinstance(value, Tensor):

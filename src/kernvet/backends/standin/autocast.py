@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
+from kernvet.numerics.ops import in_backward
+
 KEY = torch._C.DispatchKey.AutocastCPU
 # Of the operators that only CUDA's casts, these get its dtype, or their widest. All the others get float32.
 NARROWED = frozenset(
@@ -54,7 +56,7 @@ class Autocast(torch.autocast):
 
 def _is_cudas() -> bool:
     """torch enters a scope again as the CPU's own: in a graph that it compiles, and in a backward, for a checkpoint."""
-    is_reentered = torch.compiler.is_compiling() or torch._C._current_graph_task_id() != -1
+    is_reentered = torch.compiler.is_compiling() or in_backward()
     return bool(_entered) or (_latest_is_cudas and is_reentered)
 
 

@@ -88,7 +88,9 @@ def _call(function: Callable[..., Any], name: str | None, /, *args: Any, **kwarg
     else:
         args = tuple([real(arg) for arg in args])
     made = function(*args, **_real_keywords(kwargs))
-    if torch.compiler.is_dynamo_compiling() or not isinstance(device, str | int | torch.device | torch.Tensor):
+    if not setting.follows or torch.compiler.is_dynamo_compiling():
+        return made
+    if not isinstance(device, str | int | torch.device | torch.Tensor):
         return made
     return places.moved(getattr(function, "__self__", None) if name == "to" else None, made, _place(device))
 
